@@ -1,0 +1,56 @@
+"""Fixtures for the tests and for the examples in docstrings."""
+
+import os
+
+os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
+os.environ.setdefault("CORNU_BACKEND", "jax")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import hypothesis
+import numpy as np
+import pytest
+
+import cornu
+from cornu.random.seeds import set_random_seed
+from cornu.state import settings
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=50, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+TRAINING_ENGINES = ("jax", "torch", "tensorflow")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_settings(request, doctest_namespace):
+    """Start each test seeded and on NumPy. Only slow tests wait for Inductor."""
+    doctest_namespace.update(cornu=cornu, np=np, ops=cornu.ops)
+    before = {k: v for k, v in vars(settings).items() if k != "revision"}
+    settings.inductor = request.node.get_closest_marker("slow") is not None
+    cornu.set_backend("numpy")  # always possible, whatever 64-bit variables linger
+    set_random_seed(0)
+    yield
+    settings.change(**before)
+
+
+@pytest.fixture(params=(*TRAINING_ENGINES, "numpy"))
+def engine(request):
+    """Run the test on every engine."""
+    cornu.set_backend(request.param)
+    return request.param
+
+
+@pytest.fixture(params=TRAINING_ENGINES)
+def training_engine(request):
+    """Run the test on every engine that has gradients."""
+    cornu.set_backend(request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def keras():
+    """The real Keras, on JAX: an oracle and a black box."""
+    import keras
+
+    return keras

@@ -1,0 +1,111 @@
+"""cornu: write a model once, then train and run it on JAX, PyTorch, TensorFlow or NumPy."""
+
+from typing import TYPE_CHECKING
+
+from cornu import ops, random, tree
+from cornu.core.frames import name_scope
+from cornu.core.operation import Operation
+from cornu.core.overlay import StatelessScope
+from cornu.core.switching import set_backend, use_backend
+from cornu.core.symbolic import KerasTensor
+from cornu.core.variable import Variable
+from cornu.lazy import lazy_members
+from cornu.transforms import jit, value_and_grad
+
+if TYPE_CHECKING:
+    from cornu import (
+        activations,
+        backend,
+        callbacks,
+        config,
+        constraints,
+        datasets,
+        dtype_policies,
+        initializers,
+        layers,
+        losses,
+        metrics,
+        models,
+        optimizers,
+        regularizers,
+        saving,
+        utils,
+    )
+    from cornu.dtype_policies import DTypePolicy
+    from cornu.initializers import Initializer
+    from cornu.layers import Input, InputSpec, Layer
+    from cornu.losses import Loss
+    from cornu.metrics import Metric
+    from cornu.modeling import Model, Sequential
+    from cornu.optimizers import Optimizer
+    from cornu.regularizers import Regularizer
+else:
+    __getattr__ = lazy_members(
+        __name__,
+        {
+            "cornu": "activations backend callbacks config constraints datasets dtype_policies "
+            "initializers layers losses metrics models optimizers regularizers saving utils",
+            "cornu.dtype_policies": "DTypePolicy",
+            "cornu.initializers": "Initializer",
+            "cornu.layers": "Input InputSpec Layer",
+            "cornu.losses": "Loss",
+            "cornu.metrics": "Metric",
+            "cornu.modeling": "Model Sequential",
+            "cornu.optimizers": "Optimizer",
+            "cornu.regularizers": "Regularizer",
+        },
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DTypePolicy",
+    "Initializer",
+    "Input",
+    "InputSpec",
+    "KerasTensor",
+    "Layer",
+    "Loss",
+    "Metric",
+    "Model",
+    "Operation",
+    "Optimizer",
+    "Regularizer",
+    "Sequential",
+    "StatelessScope",
+    "Variable",
+    "activations",
+    "backend",
+    "callbacks",
+    "config",
+    "constraints",
+    "datasets",
+    "dtype_policies",
+    "initializers",
+    "jit",
+    "layers",
+    "losses",
+    "metrics",
+    "models",
+    "name_scope",
+    "ops",
+    "optimizers",
+    "random",
+    "regularizers",
+    "saving",
+    "set_backend",
+    "tree",
+    "use_backend",
+    "utils",
+    "value_and_grad",
+    "version",
+]
+
+
+def version() -> str:
+    """Give cornu's version."""
+    return __version__
+
+
+def __dir__() -> list[str]:
+    return __all__

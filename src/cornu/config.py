@@ -1,0 +1,69 @@
+"""Process-wide settings."""
+
+from __future__ import annotations
+
+from cornu import errors
+from cornu.core.switching import backend, set_backend
+from cornu.state import DATA_FORMATS, FLOATX, settings
+
+__all__ = [
+    "backend",
+    "disable_portable_random",
+    "enable_portable_random",
+    "epsilon",
+    "floatx",
+    "image_data_format",
+    "is_portable_random_enabled",
+    "set_backend",
+    "set_epsilon",
+    "set_floatx",
+    "set_image_data_format",
+]
+
+
+def floatx() -> str:
+    """Name the default float dtype."""
+    return settings.floatx
+
+
+def set_floatx(value: str) -> None:
+    """Set the default float dtype: "bfloat16", "float16", "float32" or "float64"."""
+    settings.change(floatx=errors.one_of("floatx", value, FLOATX))
+
+
+def epsilon() -> float:
+    """Give the small number that keeps logarithms and quotients finite."""
+    return settings.epsilon
+
+
+def set_epsilon(value: float) -> None:
+    """Set the number that `epsilon` gives."""
+    settings.change(epsilon=errors.fraction("epsilon", value))
+
+
+def image_data_format() -> str:
+    """Say where images have their channel axis by default."""
+    return settings.data_format
+
+
+def set_image_data_format(data_format: str) -> None:
+    """Set the default to "channels_last" or "channels_first"."""
+    settings.change(data_format=errors.one_of("data_format", data_format.lower(), DATA_FORMATS))
+
+
+def enable_portable_random() -> None:
+    """Make dropout and `cornu.random` give the same numbers on every backend.
+
+    The numbers then come from a hash made of ordinary ops, which is slower where it is not compiled.
+    """
+    settings.change(portable_random=True)
+
+
+def disable_portable_random() -> None:
+    """Go back to each engine's own generator."""
+    settings.change(portable_random=False)
+
+
+def is_portable_random_enabled() -> bool:
+    """Tell whether `enable_portable_random` is in force."""
+    return settings.portable_random

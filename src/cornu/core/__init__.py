@@ -1,0 +1,1 @@
+"""Variables, symbolic tensors, scopes and tracking: what ops and layers are built from."""

@@ -1,0 +1,123 @@
+"""Turns anything array-like into a tensor of the active engine, and back into NumPy."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from cornu import dtypes
+from cornu.engines import registry
+from cornu.engines.base import Array, Engine
+from cornu.engines.operators import Operators
+from cornu.state import local, settings
+from cornu.types import Shape, Tensor, TensorLike
+
+_PLAIN = (*dtypes.PYTHON_SCALARS, np.ndarray, np.generic, str)
+
+
+def is_tensor(x: Any) -> bool:
+    """Tell whether `x` is a tensor of the active engine."""
+    engine = local.engine
+    return type(x) in engine.types or isinstance(x, engine.tensor_class)
+
+
+def is_array(x: Any) -> bool:
+    """Tell whether `x` is a numeric NumPy array, or any engine's tensor."""
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind not in "OSUMm"
+    if x is None or isinstance(x, _PLAIN):
+        return False
+    return is_tensor(x) or registry.owner(x) is not None
+
+
+def static_shape(x: Any) -> Shape:
+    """Give the shape of a tensor as a plain tuple, with None for sizes that a trace leaves open."""
+    return tuple(size if isinstance(size, int) else None for size in x.shape)
+
+
+def usable_dtype(dtype: str) -> str:
+    """Give `dtype`, or with a warning the nearest one that the engine has."""
+    if dtype in dtypes.NARROW and not local.engine.supports(dtype):
+        warnings.warn(
+            f"Using {dtypes.NARROW[dtype]} instead of {dtype}, which JAX has only with "
+            "JAX_ENABLE_X64=1 in the environment.",
+            stacklevel=4,
+        )
+        return dtypes.NARROW[dtype]
+    return dtype
+
+
+def to_tensor(x: TensorLike, dtype: str | None = None) -> Tensor:
+    """Give `x` as a tensor of the active engine, in a dtype that the engine supports."""
+    engine = local.engine
+    if type(x) not in engine.types:
+        x = _adopt(x, engine, dtype)
+    return x if dtype is None or engine.dtype(x) == dtype else engine.cast(x, dtype)
+
+
+def _adopt(x: Any, engine: Engine, dtype: str | None) -> Tensor:
+    if isinstance(x, engine.tensor_class):
+        return engine.accept(x)
+    if isinstance(x, Operators):
+        return x._as_tensor()
+    if type(x) in engine.scalars and type(x) not in dtypes.PYTHON_SCALARS:
+        return engine.full((), x, dtype or dtypes.promote([engine.scalars[type(x)]]))
+    if isinstance(x, list | tuple) and _holds_tensors(x):
+        parts = [to_tensor(part, dtype) for part in x]
+        common = dtypes.promote([engine.dtype(part) for part in parts])
+        return engine.stack([to_tensor(part, common) for part in parts], 0)
+    if dtype is None and not isinstance(x, _PLAIN) and (source := registry.owner(x)):
+        dtype = source.dtype(x)
+        if dtype in dtypes.INEXACT or engine.supports(dtype):
+            dtype = usable_dtype(dtype)
+        else:
+            dtype = None  # integers are narrowed only if they fit
+    return engine.from_numpy(to_host(x, dtype))
+
+
+def _holds_tensors(items: Any) -> bool:
+    return any(
+        _holds_tensors(item) if isinstance(item, list | tuple) else not isinstance(item, _PLAIN)
+        for item in items
+        if item is not None
+    ) and all(
+        hasattr(i, "shape") or isinstance(i, list | tuple) or type(i) in local.engine.scalars
+        for i in items
+    )
+
+
+def to_host(x: Any, dtype: str | None = None) -> Array:
+    """Give `x` as a numeric array, perhaps in the same memory. 64 bits have to be asked for."""
+    array = to_numpy(x)
+    if array.dtype.kind in "OSUMm":
+        raise TypeError(
+            f"Cannot make a tensor from {type(x).__name__} with elements of type {array.dtype}. "
+            "Pass numbers only."
+        )
+    name = dtypes.from_numpy(array.dtype)
+    if dtype is None:
+        from_python = name == "float64" and isinstance(x, float | list | tuple)
+        dtype = settings.floatx if from_python else dtypes.for_host_data(name)
+        if dtype != name and name in dtypes.INTEGERS and array.size:
+            limits = np.iinfo(dtype)
+            if array.min() < limits.min or array.max() > limits.max:
+                raise ValueError(
+                    f"The values, from {array.min()} to {array.max()}, do not fit {dtype}. "
+                    f"Ask for dtype='{name}' explicitly."
+                )
+    return array.astype(dtypes.to_numpy(dtype), copy=False)
+
+
+def to_numpy(x: Any) -> Array:
+    """Give the values of `x` as an array, perhaps in the same memory."""
+    if isinstance(x, _PLAIN):
+        return np.asarray(x)
+    if isinstance(x, list | tuple) and _holds_tensors(x):
+        return np.array([to_numpy(part) for part in x])
+    source = registry.owner(x)
+    if source is None:
+        return np.asarray(x)
+    with source.outside_trace():
+        return source.to_numpy(x)

@@ -1,0 +1,121 @@
+"""The nodes between symbolic inputs and outputs, and a flat plan that runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from cornu import tree
+from cornu.core.symbolic import KerasTensor, Node, node_of
+from cornu.types import Nest, Tensor
+
+
+class Graph:
+    """Finds, orders and runs the nodes that lead from `inputs` to `outputs`, without recursion."""
+
+    def __init__(self, inputs: Nest, outputs: Nest) -> None:
+        self.inputs, self.outputs = tree.flatten(inputs), tree.flatten(outputs)
+        self._output_spec = tree.flatten_with_spec(outputs)[1]
+        self.nodes: list[Node] = []  # each after those that it depends on
+        self.operations = self._order(self._walk())
+        self._plan()
+
+    def _walk(self) -> dict[int, int]:
+        """Fill `nodes`, and number the operations as they are first met from the outputs."""
+        given = {id(x) for x in self.inputs}
+        met: dict[int, int] = {}
+        seen: set[Node] = set()
+        pending: list[KerasTensor | Node] = self.outputs[::-1]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Node):
+                self.nodes.append(item)
+                continue
+            node = node_of(item)
+            if node is None or not (node.input_tensors or id(item) in given):
+                raise ValueError(
+                    f"The outputs depend on {item!r}, which is not among the inputs "
+                    f"{[x.name for x in self.inputs]}. Add it to them."
+                )
+            if node not in seen:
+                seen.add(node)
+                met.setdefault(id(node.operation), len(met))
+                pending += [node, *node.input_tensors[::-1]]
+        self.nodes += [n for x in self.inputs if (n := node_of(x)) is not None and n not in seen]
+        return met
+
+    def _order(self, met: dict[int, int]) -> list[Any]:
+        """Sort operations by falling depth from the outputs, which files depend on."""
+        below: dict[Node | None, int] = {}
+        depth: dict[int, int] = {}
+        for node in self.nodes[::-1]:
+            key = id(node.operation)
+            depth[key] = max(below.get(node, 0), depth.get(key, 0))
+            for parent in map(node_of, node.input_tensors):
+                below[parent] = max(below.get(parent, 0), depth[key] + 1)
+        operations = {id(node.operation): node.operation for node in self.nodes}
+        return [
+            operations[k] for k in sorted(operations, key=lambda k: (-depth[k], met.get(k, -1)))
+        ]
+
+    def _plan(self) -> None:
+        slot = {id(x): i for i, x in enumerate(self.inputs)}
+        calls = [node for node in self.nodes if node.input_tensors]
+        last_use: dict[int, Node | None] = {}
+        for node in calls:
+            slot.update({id(y): len(slot) + i for i, y in enumerate(symbols(node))})
+            last_use.update({slot[id(x)]: node for x in node.input_tensors})
+        self._results = [slot[id(y)] for y in self.outputs]
+        last_use.update(dict.fromkeys(self._results))
+        self._spare = [None] * (len(slot) - len(self.inputs))
+        self._steps = [
+            (
+                _caller(node, slot),
+                _targets(node, slot),
+                [at for x in node.input_tensors if last_use[at := slot[id(x)]] is node],
+            )
+            for node in calls
+        ]
+
+    def run(self, inputs: list[Tensor]) -> Nest:
+        """Compute the outputs from flat inputs. Values are let go after their last use."""
+        values = [*inputs, *self._spare]
+        for call, targets, finished in self._steps:
+            if isinstance(targets, int):
+                values[targets] = call(values)
+            else:
+                leaves = tree.flatten(call(values))
+                for position, at in targets:
+                    values[at] = leaves[position]
+            for at in finished:
+                values[at] = None
+        return self._output_spec.unflatten([values[at] for at in self._results])
+
+
+def symbols(node: Node) -> list[KerasTensor]:
+    """List a node's outputs, without any that are None."""
+    return [y for y in node.output_tensors if isinstance(y, KerasTensor)]
+
+
+def _targets(node: Node, slot: dict[int, int]) -> int | list[tuple[int, int]]:
+    if isinstance(node.outputs, KerasTensor):
+        return slot[id(node.outputs)]
+    return [
+        (i, slot[id(y)]) for i, y in enumerate(node.output_tensors) if isinstance(y, KerasTensor)
+    ]
+
+
+def _caller(node: Node, slot: dict[int, int]) -> Callable[[list[Tensor]], Nest]:
+    operation = node.operation
+    if len(node.args) == 1 and not node.kwargs and isinstance(node.args[0], KerasTensor):
+        source = slot[id(node.args[0])]
+        return lambda values: operation(values[source])
+    leaves, spec = tree.flatten_with_spec((node.args, node.kwargs))
+    sources = [slot[id(x)] if isinstance(x, KerasTensor) else None for x in leaves]
+
+    def call(values: list[Tensor]) -> Nest:
+        filled = [x if at is None else values[at] for x, at in zip(leaves, sources, strict=True)]
+        args, kwargs = spec.unflatten(filled)
+        return operation(*args, **kwargs)
+
+    return call

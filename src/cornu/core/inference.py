@@ -1,0 +1,91 @@
+"""Finds out what shapes a function returns, by running it on tensors without values."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from cornu import tree
+from cornu.core.conversion import is_array, static_shape, to_tensor
+from cornu.core.overlay import Overlay
+from cornu.core.symbolic import KerasTensor, symbols_in
+from cornu.core.variable import Variable
+from cornu.engines.base import Spec, Tensors
+from cornu.engines.graph import Dim, GraphEngine
+from cornu.state import local, scoped
+from cornu.types import Nest
+
+# Native code gets these for unknown sizes. An output size that differs between them is unknown.
+_PROBES = (83, 89)
+
+
+def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Nest:
+    """Give the result of `fn` as symbolic tensors, for arguments that hold symbolic tensors.
+
+    The graph engine is tried first. Code that it cannot run, such as an engine's native ops, then
+    gets the active engine's own abstract tensors. Writes to variables are dropped.
+    """
+    leaves, spec = tree.flatten_with_spec((args, kwargs))
+    symbols = symbols_in(leaves)
+    result: list[Any] = []
+
+    def run(tensors: Tensors) -> Tensors:
+        fill = iter(tensors)
+        args, kwargs = spec.unflatten(
+            [next(fill) if isinstance(x, KerasTensor) else x for x in leaves]
+        )
+        with Overlay():
+            result[:] = tree.flatten_with_spec(fn(*args, **kwargs))
+            return [to_tensor(leaf) for leaf in result[0] if _is_output(leaf)]
+
+    try:
+        specs = _on_graph(run, symbols)
+    except Exception as error:
+        if _is_verdict(error):
+            raise
+        specs = None
+    found = iter(_on_engine(run, symbols) if specs is None else specs)
+    return result[1].unflatten(
+        [KerasTensor(*next(found)) if _is_output(x) else x for x in result[0]]
+    )
+
+
+def _is_output(leaf: Any) -> bool:
+    return isinstance(leaf, GraphEngine.tensor_class | Variable) or is_array(leaf)
+
+
+def _is_verdict(error: Exception) -> bool:
+    """Tell cornu's own complaints about arguments from code that tripped over a graph tensor."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    ours = frame.f_globals.get("__name__", "").startswith("cornu.")
+    return ours and isinstance(error, ValueError | IndexError)
+
+
+def _on_graph(run: Callable[[Tensors], Tensors], symbols: list[KerasTensor]) -> list[Spec]:
+    graph, batch = GraphEngine(local.engine.concrete), Dim()
+    inputs = [
+        graph.full(
+            [(Dim() if i else batch) if s is None else s for i, s in enumerate(x.shape)], 0, x.dtype
+        )
+        for x in symbols
+    ]
+    with scoped(engine=graph, overlay=None):
+        return [(static_shape(y), y.dtype) for y in run(inputs)]
+
+
+def _on_engine(run: Callable[[Tensors], Tensors], symbols: list[KerasTensor]) -> list[Spec]:
+    engine = local.engine.concrete
+
+    def probe(size: int) -> list[Spec]:
+        specs = [(tuple(size if s is None else s for s in x.shape), x.dtype) for x in symbols]
+        with scoped(engine=engine, overlay=None):
+            return engine.evaluate_shapes(run, specs)  # type: ignore[arg-type]
+
+    first = probe(_PROBES[0])
+    if all(None not in x.shape for x in symbols):
+        return first
+    return [
+        (tuple(a if a == b else None for a, b in zip(one, other, strict=True)), dtype)
+        for (one, dtype), (other, _) in zip(first, probe(_PROBES[1]), strict=True)
+    ]

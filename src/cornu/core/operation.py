@@ -1,0 +1,73 @@
+"""`Operation`: anything that can be a node in a model's graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cornu import naming, tree
+from cornu.core.inference import compute_output_spec
+from cornu.core.symbolic import KerasTensor, Node, symbols_in
+from cornu.serialization import Configurable
+from cornu.types import Nest
+
+
+class Operation(Configurable):
+    """Computes `call` on tensors, and records a node when called on symbolic ones."""
+
+    _options: Any = ("name",)
+
+    def __init__(self, name: str | None = None) -> None:
+        vars(self).update(name=naming.choose_name(name, type(self).__name__), _inbound_nodes=[])
+
+    name: str
+    _inbound_nodes: list[Node]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if symbols_in((args, kwargs)):
+            return self.symbolic_call(*args, **kwargs)
+        return self.call(*args, **kwargs)
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the outputs. Subclasses define this."""
+        raise NotImplementedError(f"{type(self).__name__} '{self.name}' needs a `call` method.")
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        """Give symbolic outputs for symbolic inputs, without recording a node."""
+        return compute_output_spec(self.call, *args, **kwargs)
+
+    def symbolic_call(self, *args: Any, **kwargs: Any) -> Nest:
+        """Give symbolic outputs that remember this call."""
+        return self._record(args, kwargs, self.compute_output_spec(*args, **kwargs))
+
+    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: Nest) -> Nest:
+        def fresh(y: Any) -> Any:  # a user's `compute_output_spec` may return an input
+            used = isinstance(y, KerasTensor) and y._keras_history is not None
+            return KerasTensor(y.shape, y.dtype) if used else y
+
+        # The containers are copied, since callers often go on to change theirs.
+        args, kwargs = tree.map_structure(lambda x: x, (args, kwargs))
+        node = Node(self, args, kwargs, tree.map_structure(fresh, outputs))
+        return tree.map_structure(lambda y: y, node.outputs)
+
+    def _first_node(self, wanted: str) -> Node:
+        if not self._inbound_nodes:
+            raise AttributeError(
+                f"'{self.name}' has no `{wanted}`: it has not been called on symbolic tensors."
+            )
+        return self._inbound_nodes[0]
+
+    @property
+    def input(self) -> Nest:
+        """The symbolic input of the first call, or a list of them."""
+        node = self._first_node("input")
+        tensors = node.input_tensors or node.output_tensors
+        return tensors[0] if len(tensors) == 1 else tensors
+
+    @property
+    def output(self) -> Nest:
+        """The symbolic output of the first call, or a list of them."""
+        tensors = self._first_node("output").output_tensors
+        return tensors[0] if len(tensors) == 1 else tensors
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} name={self.name}>"

@@ -1,0 +1,62 @@
+"""Changes the active backend."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cornu.core.variable import wide_variables
+from cornu.engines import registry
+from cornu.engines.base import Engine
+from cornu.errors import BackendError
+from cornu.state import local, scoped
+
+
+def backend() -> str:
+    """Name the backend that this thread uses."""
+    return registry.active_name()
+
+
+def set_backend(backend: str) -> None:
+    """Switch every thread that is not inside `use_backend`, and this one, to another backend.
+
+    Models, optimizers, metrics and seed generators follow when they are next used. If the switch
+    is not possible, this raises and changes nothing.
+
+    Args:
+        backend: "jax", "torch", "tensorflow", "numpy", or the name of a plug-in.
+    """
+    engine = _switchable(backend, list(registry.loaded.values()))
+    registry.set_default(engine)
+    if "engine" in vars(local):
+        local.engine = engine
+
+
+@contextmanager
+def use_backend(backend: str) -> Iterator[None]:
+    """Use another backend in this thread, until the `with` block ends.
+
+    >>> with use_backend("numpy"):
+    ...     print(cornu.config.backend())
+    numpy
+    """
+    # The target's own trace is fine to be in: that is how a `tf.data` function asks for TensorFlow.
+    engine = _switchable(backend, [e for name, e in registry.loaded.items() if name != backend])
+    with scoped(engine=local.engine if local.overlay is not None else engine):
+        yield
+
+
+def _switchable(name: str, must_be_idle: list[Engine]) -> Engine:
+    if name != backend() and (local.overlay is not None or any(e.tracing() for e in must_be_idle)):
+        raise BackendError(
+            f"Cannot switch to {name} inside a traced, differentiated or stateless call. "
+            "Switch before the call or after it."
+        )
+    engine = registry.load(name)
+    if any(not engine.supports(variable.dtype) for variable in wide_variables.values()):
+        gc.collect()  # a discarded model should not stand in the way
+        for variable in wide_variables.values():
+            if not engine.supports(variable.dtype):
+                raise variable._too_wide_for(engine)
+    return engine

@@ -1,0 +1,82 @@
+"""Symbolic tensors, and the nodes that record how they were made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from cornu import dtypes, errors, naming, tree
+from cornu.engines.operators import Operators
+from cornu.types import Config, DTypeLike, Nest, Shape
+
+
+class KerasHistory(NamedTuple):
+    """Which output of which call to which operation a symbolic tensor is."""
+
+    operation: Any
+    node_index: int
+    tensor_index: int
+
+
+class KerasTensor(Operators):
+    """A shape and a dtype without values. Layers and ops called on it build a graph.
+
+    >>> KerasTensor((None, 3))[:, :2].shape
+    (None, 2)
+    """
+
+    _keras_history: KerasHistory | None = None
+    _keras_mask: KerasTensor | None = None
+    __array_ufunc__ = None
+
+    def __init__(
+        self, shape: Sequence[int | None], dtype: DTypeLike = "float32", *, name: str | None = None
+    ) -> None:
+        if not hasattr(shape, "__iter__"):
+            raise ValueError(f"A shape is a tuple of sizes, such as ({shape!r},), not {shape!r}.")
+        self._shape = tuple(s if s is None else errors.whole_number("shape", s, 0) for s in shape)
+        self.dtype = dtypes.standardize_dtype(dtype)
+        self.name = naming.choose_name(name, "KerasTensor")
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes; None where unknown."""
+        return self._shape
+
+    def __repr__(self) -> str:
+        return f"<KerasTensor shape={self._shape}, dtype={self.dtype}, name={self.name}>"
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is symbolic and has no values. Use `cornu.ops` on it, or put this code "
+            "in the `call` method of a layer."
+        )
+
+    __bool__ = __float__ = __int__ = __jax_array__ = __tf_tensor__ = _as_tensor = __array__
+
+
+class Node:
+    """One symbolic call to an operation."""
+
+    def __init__(
+        self, operation: Any, args: tuple[Any, ...], kwargs: Config, outputs: Nest
+    ) -> None:
+        self.operation, self.args, self.kwargs, self.outputs = operation, args, kwargs, outputs
+        self.input_tensors = symbols_in((args, kwargs))
+        self.output_tensors = tree.flatten(outputs)
+        for position, tensor in enumerate(self.output_tensors):
+            if isinstance(tensor, KerasTensor):
+                index = len(operation._inbound_nodes)
+                tensor._keras_history = KerasHistory(operation, index, position)
+        operation._inbound_nodes.append(self)
+
+
+def node_of(tensor: KerasTensor) -> Node | None:
+    """Give the node that made `tensor`."""
+    history = tensor._keras_history
+    return None if history is None else history.operation._inbound_nodes[history.node_index]
+
+
+def symbols_in(value: Nest) -> list[KerasTensor]:
+    """List the symbolic tensors in a nested value."""
+    return [leaf for leaf in tree.flatten(value) if isinstance(leaf, KerasTensor)]

@@ -1,0 +1,1 @@
+"""Engines: the primitives that everything else in cornu is written on."""

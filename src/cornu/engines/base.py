@@ -1,0 +1,332 @@
+"""The engine protocol: what a backend has to provide.
+
+Primitives are called with tensors of their own engine that already share a dtype, and with axes
+that are in range and not negative. They check nothing that the ops above them have checked.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from cornu import dtypes
+from cornu.errors import BackendError
+from cornu.types import Shape, Sizes, Tensor
+
+Array = np.ndarray[Any, Any]
+Axes = tuple[int, ...]
+Tensors = list[Tensor]
+Unary = Callable[[Tensor], Tensor]
+Binary = Callable[[Tensor, Tensor], Tensor]
+Reduction = Callable[[Tensor, Axes, bool], Tensor]  # (x, at least one axis, keepdims)
+Pooling = Callable[[Tensor, Axes, Axes, str], Tensor]  # (channels-last x, window, strides, padding)
+Spec = tuple[Shape, str]
+# Takes variables' values and inputs; gives new values by variable position, and outputs.
+Step = Callable[[Tensors, Tensors], tuple[dict[int, Tensor], Tensors]]
+ScanBody = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+
+
+class Program(Protocol):
+    """A compiled `Step`."""
+
+    def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        """Give the written variables' new storage (none if updated in place), and the outputs."""
+
+    def accepts(self, inputs: Tensors) -> bool:
+        """Tell whether the program also serves inputs of other sizes than it was traced for."""
+
+
+class Engine(abc.ABC):
+    """One backend's primitives. Subclass it to add a backend."""
+
+    name: ClassVar[str]
+    packages: ClassVar[tuple[str, ...]] = ()  # top-level modules that hold its native code
+    differentiates: ClassVar[bool] = True
+    compiles: ClassVar[bool] = True
+    abstract: ClassVar[bool] = False  # its tensors have shapes but no values
+    threads_state: ClassVar[bool] = True  # programs take variables as arguments
+    frees_axes: ClassVar[bool] = False  # one program can serve inputs of many sizes
+
+    tensor_class: Any  # for `isinstance`
+
+    def __init__(self) -> None:
+        self.types: set[type] = set()  # exact tensor types met so far: faster than `isinstance`
+        self.floats: set[Any] = set()  # native dtypes that need no cast to be fractional
+        self.scalars = dict(dtypes.PYTHON_SCALARS)
+        self.fused: dict[str, Callable[..., Any]] = {}  # overrides for `ops.kernels`
+        self.concrete = self  # the engine that holds values
+
+    def adopt(self, module: Any, names: str, **renamed: str) -> None:
+        """Use functions of `module` as primitives, under the same name or another."""
+        for ours, theirs in {**{name: name for name in names.split()}, **renamed}.items():
+            setattr(self, ours, getattr(module, theirs))
+
+    # Conversion and creation.
+
+    @abc.abstractmethod
+    def from_numpy(self, array: Array) -> Tensor:
+        """Copy an array into a tensor of the same dtype."""
+
+    @abc.abstractmethod
+    def to_numpy(self, x: Tensor) -> Array:
+        """Give the values of `x`, perhaps in the tensor's own memory."""
+
+    def feed(self, array: Array) -> Tensor:
+        """Prepare an array that nobody will change as an input for a program."""
+        return self.from_numpy(array)
+
+    def accept(self, x: Any) -> Tensor:
+        """Take an instance of `tensor_class` whose exact type is not in `types` yet."""
+        self.types.add(type(x))
+        return x
+
+    def scalar(self, value: Any, dtype: str) -> Tensor:
+        """Make a number into an operand for a primitive whose other operand is a tensor."""
+        return self.full((), value, dtype)
+
+    def supports(self, dtype: str) -> bool:
+        """Tell whether tensors can have this dtype."""
+        return True
+
+    def dtype(self, x: Tensor) -> str:
+        """Name the dtype of `x`."""
+        return dtypes.from_numpy(x.dtype)
+
+    def shape(self, x: Tensor) -> tuple[Any, ...]:
+        """Give the sizes of `x`, with a scalar tensor or symbol for each unknown one."""
+        return tuple(x.shape)
+
+    cast: Callable[[Tensor, str], Tensor]
+    copy: Unary
+    full: Callable[[Sizes, Any, str], Tensor]
+    arange: Callable[[Any, Any, Any, str], Tensor]
+
+    # Elementwise. Binary primitives broadcast.
+
+    abs: Unary
+    ceil: Unary
+    cos: Unary
+    erf: Unary
+    erfinv: Unary
+    exp: Unary
+    expm1: Unary
+    floor: Unary
+    isinf: Unary
+    isnan: Unary
+    log: Unary
+    log1p: Unary
+    logical_not: Unary
+    negative: Unary
+    rsqrt: Unary
+    sigmoid: Unary
+    sign: Unary
+    sin: Unary
+    sqrt: Unary
+    stop_gradient: Unary
+    tanh: Unary
+    add: Binary
+    bitwise_and: Binary
+    bitwise_xor: Binary
+    divide: Binary
+    equal: Binary
+    floor_divide: Binary
+    less: Binary
+    less_equal: Binary
+    logical_and: Binary
+    logical_or: Binary
+    maximum: Binary
+    minimum: Binary
+    mod: Binary
+    multiply: Binary
+    not_equal: Binary
+    power: Binary
+    right_shift: Binary
+    subtract: Binary
+    where: Callable[[Tensor, Tensor, Tensor], Tensor]
+
+    # Reductions keep the dtype, but `argmax` and `argmin` give int32.
+
+    all: Reduction
+    any: Reduction
+    max: Reduction
+    mean: Reduction
+    min: Reduction
+    sum: Reduction
+    argmax: Callable[[Tensor, int], Tensor]
+    argmin: Callable[[Tensor, int], Tensor]
+    cumsum: Callable[[Tensor, int], Tensor]
+
+    # Rearranging and indexing. Indices are in range and not negative.
+
+    broadcast_to: Callable[[Tensor, Sizes], Tensor]
+    concatenate: Callable[[Tensors, int], Tensor]
+    flip: Callable[[Tensor, Axes], Tensor]
+    pad: Callable[[Tensor, Sequence[Sizes], Any], Tensor]  # (x, (before, after) per axis, value)
+    reshape: Callable[[Tensor, Sizes], Tensor]
+    stack: Callable[[Tensors, int], Tensor]
+    take: Callable[[Tensor, Tensor, int], Tensor]
+    take_along_axis: Callable[[Tensor, Tensor, int], Tensor]
+    transpose: Callable[[Tensor, Axes], Tensor]
+
+    def index(self, x: Tensor, key: tuple[Any, ...]) -> Tensor:
+        """Apply NumPy's basic indexing: ints, slices with positive steps, and None."""
+        return x[key]
+
+    def unstack(self, x: Tensor) -> Tensors:
+        """Split `x` along its first axis, which is dropped."""
+        return [self.index(x, (i,)) for i in range(x.shape[0])]
+
+    # Products and windows. Images are channels-last; padding is "valid" or "same".
+
+    matmul: Binary  # both of rank 2 or more
+    einsum: Callable[..., Tensor]  # the equation has "->"
+    conv: Callable[[Tensor, Tensor, Axes, str, Axes], Tensor]  # (x, kernel, strides, pad, dilation)
+    max_pool: Pooling
+    average_pool: Pooling  # padding does not count towards the average
+
+    # Random draws are a function of the seed, a pair of int32.
+
+    uniform: Callable[[Tensor, Sizes, str], Tensor]
+    normal: Callable[[Tensor, Sizes, str], Tensor]
+
+    def native_seed(self, seed: Any) -> Tensor:
+        """Make a pair of int32 from a seed in the engine's own form."""
+        return self.cast(seed, "int32")
+
+    def seed_native_generator(self, seed: int) -> None:  # noqa: B027
+        """Seed the global generator that users' native code draws from, if there is one."""
+
+    # Storage for variables.
+
+    def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
+        """Make storage that owns `value`, reusing what `release` left, if anything."""
+        return value
+
+    def assign(self, storage: Tensor, value: Tensor) -> Tensor:
+        """Copy `value` into a variable, and give its storage from now on."""
+        return self.copy(value)
+
+    def release(self, storage: Tensor) -> Tensor | None:
+        """Free the memory of a variable that moved away.
+
+        Where users' native objects may refer to `storage`, empty it and return it, so that they
+        fail while the variable is away and work again when it is back.
+        """
+        return None
+
+    def set_trainable(self, storage: Tensor, trainable: bool) -> None:  # noqa: B027
+        """Tell the engine's own autodiff whether to follow a variable."""
+
+    def register_variable_class(self, cls: type) -> None:  # noqa: B027
+        """Let the engine's own functions take instances of `cls`. May be called repeatedly."""
+
+    # Tracing.
+
+    def tracing(self) -> bool:
+        """Tell whether this thread is inside one of the engine's traces."""
+        return False
+
+    def outside_trace(self) -> contextlib.AbstractContextManager[Any]:
+        """Suspend tracing, so that ops compute real values."""
+        return contextlib.nullcontext()
+
+    def trace_id(self) -> object:
+        """Identify the innermost trace that values must not leave; None if there is none."""
+        return None
+
+    def needs_values(self, error: Exception) -> bool:
+        """Tell whether tracing may have raised `error` only because tracers hold no values."""
+        return False
+
+    def no_gradients(self) -> contextlib.AbstractContextManager[Any]:
+        """Skip what the engine would record in case gradients are asked for later."""
+        return contextlib.nullcontext()
+
+    def evaluate_shapes(self, fn: Callable[[Tensors], Tensors], specs: list[Spec]) -> list[Spec]:
+        """Call `fn` on native tensors with these specs, to learn those of its outputs."""
+        outputs = fn([self.full(shape, 0, dtype) for shape, dtype in specs])
+        return [(tuple(y.shape), self.dtype(y)) for y in outputs]
+
+    def value_and_grad(
+        self, fn: Callable[[Tensors], Tensors], primals: Tensors, nested: bool
+    ) -> tuple[Tensors, Tensors]:
+        """Give the outputs of `fn`, and the gradients of the first output, which is a scalar.
+
+        Unused primals get zeros. If `nested`, the results will be differentiated in turn.
+        """
+        raise BackendError(
+            f"The {self.name} backend computes no gradients. Switch to one that does: "
+            "cornu.set_backend('jax'), 'torch' or 'tensorflow'."
+        )
+
+    def compiles_steps(self, jit_compile: bool | str) -> bool:
+        """Tell whether `fit` and its relatives trace their step, given `compile`'s argument."""
+        return self.compiles and jit_compile is not False
+
+    def compile(
+        self,
+        step: Step,
+        state: Tensors,
+        inputs: Tensors,
+        free_axes: list[Axes],
+        optimize: bool | str,
+        donate: bool,
+    ) -> Program:
+        """Trace `step` once, now, and compile it.
+
+        Args:
+            step: The function.
+            state: Variables' storage.
+            inputs: Examples of the inputs.
+            free_axes: For each input, the axes whose size should be left open.
+            optimize: Whether to use the optimising compiler, if that is optional; or "auto".
+            donate: Whether the old values of written variables may be destroyed.
+        """
+        raise BackendError(f"The {self.name} backend has no compiler.")
+
+    # Control flow, on flat lists of tensors.
+
+    def has_value(self, x: Tensor) -> bool:
+        """Tell whether Python can branch on `x`."""
+        return not self.tracing()
+
+    def stages_loops(self) -> bool:
+        """Tell whether loops trace their body once, instead of running it for each turn."""
+        return False
+
+    def cond(self, pred: Tensor, yes: Callable[[], Tensors], no: Callable[[], Tensors]) -> Tensors:
+        """Choose between two branches by a predicate that has no value yet."""
+        return [self.where(pred, a, b) for a, b in zip(yes(), no(), strict=True)]
+
+    def scan(
+        self, body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool, unroll: int
+    ) -> tuple[Tensors, Tensors]:
+        """Run `body` along the first axis of `xs`; give the last carry and the stacked outputs."""
+        columns, rows = [self.unstack(x) for x in xs], []
+        for turn in reversed(range(length)) if reverse else range(length):
+            carry, ys = body(carry, [column[turn] for column in columns])
+            rows.append(ys)
+        ordered = rows[::-1] if reverse else rows
+        return carry, [self.stack(list(ys), 0) for ys in zip(*ordered, strict=True)]
+
+    def while_loop(
+        self, test: Callable[[Tensors], Tensor], body: Callable[[Tensors], Tensors], carry: Tensors
+    ) -> Tensors:
+        """Apply `body` for as long as `test` holds."""
+        while test(carry):
+            carry = body(carry)
+        return carry
+
+
+def same_padding(sizes: Sizes, window: Axes, strides: Axes, dilation: Axes | None = None) -> Any:
+    """Give the (before, after) padding per axis that leaves `ceil(size / stride)` windows."""
+    pads = []
+    for axis, (size, width, stride) in enumerate(zip(sizes, window, strides, strict=True)):
+        reach = (width - 1) * (dilation[axis] if dilation else 1) + 1
+        total = reach - 1 if stride == 1 else max(reach - 1 - (size - 1) % stride, 0)
+        pads.append((total // 2, total - total // 2))
+    return pads

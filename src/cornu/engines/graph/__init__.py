@@ -1,0 +1,6 @@
+"""The graph engine: tensors with a shape and a dtype but no values, for shape inference."""
+
+from cornu.engines.graph.dims import Dim
+from cornu.engines.graph.engine import GraphEngine, Tracer
+
+__all__ = ["Dim", "GraphEngine", "Tracer"]

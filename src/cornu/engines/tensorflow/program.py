@@ -1,0 +1,33 @@
+"""Compiled steps on TensorFlow: a concrete function over real `tf.Variable`s."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from cornu.engines.base import Axes, Step, Tensors
+
+
+class TensorFlowProgram:
+    """A graph that reads and writes variables itself."""
+
+    def __init__(self, step: Step, inputs: Tensors, free_axes: list[Axes], xla: bool) -> None:
+        self._specs = [
+            tf.TensorSpec([None if i in free else size for i, size in enumerate(x.shape)], x.dtype)
+            for x, free in zip(inputs, free_axes, strict=True)
+        ]
+
+        def graph(*xs: tf.Tensor) -> Tensors:
+            return [tf.convert_to_tensor(y) for y in step([], list(xs))[1]]
+
+        function = tf.function(graph, autograph=False, jit_compile=xla)
+        self._run = function.get_concrete_function(*self._specs)
+
+    def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        # The public call binds and checks the signature again, which `jit` has just done.
+        tensors = [tf.convert_to_tensor(x) for x in inputs]
+        return [], self._run._call_flat(tensors, self._run.captured_inputs) or []
+
+    def accepts(self, inputs: Tensors) -> bool:
+        """Check the sizes of the axes that were not left free."""
+        pairs = zip(self._specs, inputs, strict=True)
+        return all(spec.shape.is_compatible_with(x.shape) for spec, x in pairs)

@@ -1,0 +1,5 @@
+"""The PyTorch engine."""
+
+from cornu.engines.torch.engine import TorchEngine
+
+__all__ = ["TorchEngine"]

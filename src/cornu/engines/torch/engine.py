@@ -1,0 +1,214 @@
+"""Primitives on torch tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.nn import functional
+from torch.utils._python_dispatch import _disable_current_modes
+
+from cornu import dtypes
+from cornu.engines.base import Array, Axes, Engine, Program, Reduction, Spec, Step, Tensors
+from cornu.engines.torch import kernels, windows
+from cornu.engines.torch.draws import draw
+from cornu.engines.torch.modes import tracing
+from cornu.types import Sizes, Tensor
+
+_NATIVE = {name: getattr(torch, name) for name in dtypes.ALL}
+_NAMES = {native: name for name, native in _NATIVE.items()}
+
+
+def _reduction(fn: Callable[..., Tensor]) -> Reduction:
+    return lambda x, axes, keepdims: fn(x, axes, keepdims)
+
+
+class TorchEngine(Engine):
+    """Runs on a CUDA device if there is one, or on the one named by `CORNU_TORCH_DEVICE`."""
+
+    name = "torch"
+    packages = ("torch",)
+    frees_axes = True
+    tensor_class = torch.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        best = "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = torch.device(os.environ.get("CORNU_TORCH_DEVICE", best))
+        self._on_host = self.device.type == "cpu"
+        self.types = {torch.Tensor, torch.nn.Parameter, FakeTensor}
+        self.floats = {_NATIVE[name] for name in dtypes.FLOATS}
+        self.scalars.update({torch.SymInt: "int", torch.SymFloat: "float"})
+        self.adopt(
+            torch,
+            "abs add bitwise_and bitwise_xor broadcast_to ceil cos einsum erf erfinv exp expm1 "
+            "flip floor floor_divide isinf isnan log log1p logical_and logical_not logical_or "
+            "matmul maximum minimum reshape rsqrt sigmoid sin sqrt stack tanh where",
+            concatenate="cat",
+            copy="clone",
+            divide="div",
+            equal="eq",
+            less="lt",
+            less_equal="le",
+            mod="remainder",
+            multiply="mul",
+            negative="neg",
+            not_equal="ne",
+            power="pow",
+            right_shift="bitwise_right_shift",
+            stop_gradient="detach",
+            subtract="sub",
+            transpose="permute",
+        )
+        self.adopt(windows, "average_pool conv max_pool")
+        self.all, self.any, self.mean = map(_reduction, (torch.all, torch.any, torch.mean))
+        self.max, self.min = map(_reduction, (torch.amax, torch.amin))
+        self.fused = kernels.FUSED
+
+    def from_numpy(self, array: Array) -> Tensor:
+        return self.feed(np.array(array, order="C"))
+
+    def feed(self, array: Array) -> Tensor:
+        if not (array.flags.writeable and array.flags.c_contiguous):
+            array = np.array(array, order="C")
+        if array.dtype.kind == "V":  # bfloat16
+            x = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        else:
+            x = torch.from_numpy(array)
+        return x if self._on_host else x.to(self.device)
+
+    def to_numpy(self, x: Tensor) -> Any:
+        if x.dtype is torch.bfloat16:
+            return self.to_numpy(x.detach().view(torch.int16)).view(dtypes.to_numpy("bfloat16"))
+        return x.numpy(force=True)
+
+    def dtype(self, x: Tensor) -> str:
+        return _NAMES[x.dtype]
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        return x.to(_NATIVE[dtype])
+
+    def full(self, sizes: Sizes, value: Any, dtype: str) -> Tensor:
+        return torch.full(sizes, value, dtype=_NATIVE[dtype], device=self.device)
+
+    def arange(self, start: Any, stop: Any, step: Any, dtype: str) -> Tensor:
+        if (stop - start) * step < 0:
+            stop = start
+        return torch.arange(start, stop, step, dtype=_NATIVE[dtype], device=self.device)
+
+    def sign(self, x: Tensor) -> Tensor:
+        return torch.where(x != x, x, torch.sign(x))
+
+    def sum(self, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+        return torch.sum(x, axes, keepdims, dtype=x.dtype)
+
+    def argmax(self, x: Tensor, axis: int) -> Tensor:
+        return torch.argmax(x, axis).int()
+
+    def argmin(self, x: Tensor, axis: int) -> Tensor:
+        return torch.argmin(x, axis).int()
+
+    def cumsum(self, x: Tensor, axis: int) -> Tensor:
+        return torch.cumsum(x, axis, dtype=x.dtype)
+
+    def pad(self, x: Tensor, widths: Sequence[Sizes], value: Any) -> Tensor:
+        return functional.pad(x, [width for pair in widths[::-1] for width in pair], value=value)
+
+    def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        if axis == 0 and x.ndim == 2:
+            return torch.embedding(x, indices)
+        picked = torch.index_select(x, axis, indices.reshape(-1))
+        return picked.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+    def take_along_axis(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return torch.gather(x, axis, indices.long())
+
+    def unstack(self, x: Tensor) -> Tensors:
+        return list(torch.unbind(x))
+
+    def uniform(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
+        return draw(seed, list(sizes), _NATIVE[dtype], False)
+
+    def normal(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
+        return draw(seed, list(sizes), _NATIVE[dtype], True)
+
+    def seed_native_generator(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
+        value = value.detach().to(self.device)
+        if husk is None:
+            husk = torch.nn.Parameter(value, requires_grad=False)
+        else:
+            husk.data = value
+        self.set_trainable(husk, trainable)
+        return husk
+
+    def assign(self, storage: Tensor, value: Tensor) -> Tensor:
+        target = storage.detach() if storage.requires_grad else storage
+        target.copy_(value.detach() if value.requires_grad else value)
+        return storage
+
+    def release(self, storage: Tensor) -> Tensor:
+        storage.grad, storage.data = None, storage.new_empty(0)
+        return storage
+
+    def set_trainable(self, storage: Tensor, trainable: bool) -> None:
+        storage.requires_grad_(trainable and storage.is_floating_point())
+
+    def tracing(self) -> bool:
+        return tracing()
+
+    def outside_trace(self) -> contextlib.AbstractContextManager[Any]:
+        return _disable_current_modes()  # type: ignore[no-any-return]
+
+    def needs_values(self, error: Exception) -> bool:
+        return True  # the ways in which torch's tracing fails share no exception type
+
+    def no_gradients(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.no_grad()  # type: ignore[no-any-return]
+
+    def evaluate_shapes(self, fn: Callable[[Tensors], Tensors], specs: list[Spec]) -> list[Spec]:
+        with torch.no_grad():
+            with contextlib.suppress(Exception), FakeTensorMode(allow_non_fake_inputs=True):
+                return super().evaluate_shapes(fn, specs)
+            return super().evaluate_shapes(fn, specs)  # for code that reads values
+
+    def value_and_grad(
+        self, fn: Callable[[Tensors], Tensors], primals: Tensors, nested: bool
+    ) -> tuple[Tensors, Tensors]:
+        with torch.enable_grad():
+            # Fresh nodes, so that only what `fn` itself does with them is differentiated.
+            xs = [
+                x.view_as(x) if nested and x.requires_grad else x.detach().requires_grad_()
+                for x in primals
+            ]
+            outputs = fn(xs)
+            if outputs[0].requires_grad and xs:
+                grads = torch.autograd.grad(
+                    outputs[0], xs, create_graph=nested, materialize_grads=True
+                )
+            else:
+                grads = [torch.zeros_like(x) for x in xs]
+        return outputs if nested else [y.detach() for y in outputs], list(grads)
+
+    def compiles_steps(self, jit_compile: bool | str) -> bool:
+        return jit_compile is True  # Inductor takes too long to start for it to be the default
+
+    def compile(
+        self,
+        step: Step,
+        state: Tensors,
+        inputs: Tensors,
+        free_axes: list[Axes],
+        optimize: bool | str,
+        donate: bool,
+    ) -> Program:
+        from cornu.engines.torch.program import TorchProgram  # its imports are slow
+
+        return TorchProgram(step, state, inputs, free_axes)

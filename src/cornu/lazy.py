@@ -1,0 +1,28 @@
+"""Packages whose members are imported when first used."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def lazy_members(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
+    """Make a module `__getattr__`. `homes` maps a module to the names that come from it.
+
+    Names listed under `package` itself are its submodules.
+    """
+    home_of = {name: home for home, names in homes.items() for name in names.split()}
+
+    def load(name: str) -> Any:
+        home = home_of.get(name)
+        if home is None:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        if home == package:
+            return importlib.import_module(f"{package}.{name}")
+        member = getattr(importlib.import_module(home), name)
+        setattr(sys.modules[package], name, member)
+        return member
+
+    return load

@@ -1,0 +1,214 @@
+"""Branches and loops that also work when compiled. Their bodies may write to variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from cornu import errors, tree
+from cornu.core.conversion import to_tensor
+from cornu.core.overlay import Overlay
+from cornu.core.packing import Layout, pack
+from cornu.core.variable import Variable
+from cornu.engines.base import Tensors
+from cornu.errors import BackendError, ShapeError
+from cornu.ops import elementwise as ew
+from cornu.ops.crossentropy import shapes_differ
+from cornu.state import local
+from cornu.types import Nest, Tensor, TensorLike
+
+
+class _MoreWritesError(Exception):
+    """A body wrote to a variable that was not carried, so it has to be traced again."""
+
+
+class _BodyOverlay(Overlay):
+    def note_loss(self, layer: Any, loss: Tensor) -> None:
+        if not local.engine.abstract:
+            raise BackendError(
+                f"Layer '{layer.name}' adds a loss inside a traced branch or loop, which it "
+                "cannot leave. Return the value from there, and call `add_loss` outside."
+            )
+
+
+class _Writes:
+    """Carries the variables that a traced body writes, alongside the body's own values."""
+
+    def __init__(self, traced: bool = True) -> None:
+        self._traced = traced
+        self._variables: dict[int, Variable] = {}
+
+    def around(self, construct: Callable[[Tensors], Tensors]) -> Tensors:
+        """Run a construct that takes the variables' values, and returns them before its own."""
+        while True:
+            variables = list(self._variables.values())
+            try:
+                results = construct([variable._uncast() for variable in variables])
+            except _MoreWritesError:
+                continue
+            for variable, value in zip(variables, results, strict=False):
+                variable.assign(value)
+            return results[len(variables) :]
+
+    def call(self, fn: Callable[[Tensors], Tensors], values: Tensors) -> Tensors:
+        """Call a body on the rest of `values`, which start with those of the variables."""
+        if not self._traced:
+            return fn(values)
+        count = len(self._variables)
+        with _BodyOverlay(dict(zip(self._variables, values, strict=False))) as overlay:
+            results = fn(values[count:])
+        if overlay.written.keys() - self._variables.keys():
+            self._variables.update(overlay.written)
+            raise _MoreWritesError
+        return [*(overlay.values[key] for key in self._variables), *results]
+
+
+def _matching(value: Nest, layout: Layout, like: Tensors, what: str) -> Tensors:
+    """Flatten `value`, which has to have the structure, shapes and dtypes of an earlier one."""
+    engine, earlier = local.engine, layout.unpack(like)
+
+    def match(old: Any, new: Any) -> Any:
+        if type(new) in engine.scalars and old is not None:
+            new = to_tensor(new, engine.dtype(old))
+        return new
+
+    try:
+        value = tree.map_structure(match, earlier, value)
+    except ValueError as error:
+        raise ValueError(f"{what} must keep one structure. {error}") from None
+    tensors, found = pack(value, numbers=True)
+    if found.slots != layout.slots:
+        raise ValueError(f"{what} must keep tensors, masks and other values in the same places.")
+    for old, new in zip(like, tensors, strict=True):
+        if shapes_differ(tuple(old.shape), tuple(new.shape)) or old.dtype != new.dtype:
+            raise ShapeError(
+                f"{what} must keep shapes and dtypes, but {engine.dtype(old)}{list(old.shape)} "
+                f"became {engine.dtype(new)}{list(new.shape)}."
+            )
+    return tensors
+
+
+def _truth(x: TensorLike) -> Tensor:
+    x = to_tensor(x, "bool")
+    return local.engine.reshape(x, ()) if len(x.shape) else x
+
+
+def cond(pred: TensorLike, true_fn: Callable[[], Nest], false_fn: Callable[[], Nest]) -> Nest:
+    """Give `true_fn()` if `pred` holds, else `false_fn()`. Both must return alike.
+
+    Compiled on torch, both branches run and the results of one are kept.
+    """
+    engine = local.engine
+    if not isinstance(pred, bool | int):
+        pred = _truth(pred)
+    if isinstance(pred, bool | int) or engine.has_value(pred):
+        return true_fn() if pred else false_fn()
+    writes = _Writes()
+    first: list[Any] = []
+
+    def flat(fn: Callable[[], Nest]) -> Tensors:
+        if first:
+            return _matching(fn(), first[1], first[0], "The branches of `cond`")
+        first[:] = pack(fn(), numbers=True)
+        return first[0]  # type: ignore[no-any-return]
+
+    def construct(state: Tensors) -> Tensors:
+        first.clear()
+        return engine.cond(
+            pred,
+            lambda: writes.call(lambda _: flat(true_fn), state),
+            lambda: writes.call(lambda _: flat(false_fn), state),
+        )
+
+    results = writes.around(construct)
+    return first[1].unpack(results)
+
+
+def scan(
+    f: Callable[[Nest, Nest], tuple[Nest, Nest]],
+    init: Nest,
+    xs: Nest = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Nest, Nest]:
+    """Run `carry, y = f(carry, x)` along the first axis of `xs`; give the last carry and all `y`.
+
+    Args:
+        f: The body.
+        init: The first carry.
+        xs: Nested tensors of one length, or None.
+        length: The number of turns, needed if `xs` is None.
+        reverse: Whether to go from the end. The outputs still line up with `xs`.
+        unroll: How many turns to put into one turn of a compiled loop; True for all.
+
+    >>> total, totals = scan(lambda c, x: (c + x, c + x), 0, np.array([1, 2, 3], "int32"))
+    >>> int(total), ops.convert_to_numpy(totals).tolist()
+    (6, [1, 3, 6])
+    """
+    engine = local.engine
+    start, carry_layout = pack(init, numbers=True)
+    inputs, input_layout = pack(xs)
+    lengths = [engine.shape(x)[0] for x in inputs] + ([] if length is None else [length])
+    known = {n for n in lengths if isinstance(n, int)}
+    if not lengths or len(known) > 1 or 0 in known:
+        raise ShapeError(f"`scan` needs one positive length from `xs` or `length`, not {lengths}.")
+    turns = known.pop() if known else lengths[0]
+    whole = turns if isinstance(turns, int) else 1
+    at_once = whole if unroll is True else errors.whole_number("unroll", unroll or 1)
+    writes = _Writes(engine.stages_loops())
+    output_layout: list[Layout] = []
+
+    def body(carry: Tensors, slices: Tensors) -> tuple[Tensors, Tensors]:
+        ys: Tensors = []
+
+        def turn(values: Tensors) -> Tensors:
+            new, y = f(carry_layout.unpack(values), input_layout.unpack(slices))
+            ys[:], layout = pack(y, numbers=True)
+            output_layout[:] = [layout]
+            return _matching(new, carry_layout, values, "The carry of `scan`")
+
+        return writes.call(turn, carry), ys
+
+    def construct(state: Tensors) -> Tensors:
+        carry, ys = engine.scan(body, [*state, *start], inputs, turns, reverse, at_once)
+        return [*carry, *ys]
+
+    results = writes.around(construct)
+    return carry_layout.unpack(results[: len(start)]), output_layout[0].unpack(
+        results[len(start) :]
+    )
+
+
+def while_loop(
+    cond: Callable[..., TensorLike],
+    body: Callable[..., Nest],
+    loop_vars: Nest,
+    maximum_iterations: int | None = None,
+) -> Nest:
+    """Replace `loop_vars` by `body(*loop_vars)` for as long as `cond(*loop_vars)` holds."""
+    engine = local.engine
+    several = isinstance(loop_vars, list | tuple)
+    start, layout = pack((0, tuple(loop_vars) if several else (loop_vars,)), numbers=True)
+    writes = _Writes(engine.stages_loops())
+
+    def test(carry: Tensors) -> Tensor:
+        def holds(values: Tensors) -> Tensors:
+            count, current = layout.unpack(values)
+            go = _truth(cond(*current))
+            limit = maximum_iterations
+            return [go if limit is None else ew.logical_and(go, ew.less(count, limit))]
+
+        return writes.call(holds, carry)[-1]
+
+    def turn(values: Tensors) -> Tensors:
+        count, current = layout.unpack(values)
+        new = body(*current)
+        new = tuple(new) if several and isinstance(new, list | tuple) else (new,)
+        return _matching((count + 1, new), layout, values, "The variables of `while_loop`")
+
+    results = writes.around(
+        lambda state: engine.while_loop(test, lambda c: writes.call(turn, c), [*state, *start])
+    )
+    final = layout.unpack(results)[1]
+    return final if several else final[0]

@@ -1,0 +1,76 @@
+"""Cross-entropies, per sample. Probabilities are clipped to `config.epsilon()` from 0 and 1."""
+
+from __future__ import annotations
+
+from cornu.errors import ShapeError
+from cornu.ops import elementwise as ew
+from cornu.ops import kernels, reductions
+from cornu.ops.activations import log_softmax, softplus
+from cornu.ops.arranging import moveaxis, squeeze
+from cornu.ops.dispatch import float_op, one_axis
+from cornu.ops.indexing import as_indices, take_along_axis
+from cornu.state import local, settings
+from cornu.types import Selector, Tensor, TensorLike
+
+
+def shapes_differ(a: tuple[int | None, ...], b: tuple[int | None, ...]) -> bool:
+    """Tell whether two shapes differ, as far as their sizes are known."""
+    pairs = zip(a, b, strict=False)
+    return len(a) != len(b) or any(m is not None and n is not None and m != n for m, n in pairs)
+
+
+def _check_alike(target: Tensor, output: Tensor, advice: str) -> None:
+    if shapes_differ(tuple(target.shape), tuple(output.shape)):
+        raise ShapeError(
+            f"The targets have shape {tuple(target.shape)}, but the predictions "
+            f"{tuple(output.shape)}. {advice}"
+        )
+
+
+def _log_probabilities(output: Tensor, axis: int) -> Tensor:
+    shares = output / reductions.sum(output, axis, True)
+    return ew.log(ew.clip(shares, settings.epsilon, 1 - settings.epsilon))
+
+
+@float_op
+def binary_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False
+) -> Tensor:
+    """Score each probability, or logit, in `output` against a target from 0 to 1."""
+    _check_alike(target, output, "Give one target for each prediction.")
+    if from_logits:
+        return target * softplus(-output) + (1 - target) * softplus(output)
+    p = ew.clip(output, settings.epsilon, 1 - settings.epsilon)
+    return -(target * ew.log(p) + (1 - target) * ew.log1p(-p))
+
+
+@float_op
+def categorical_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
+) -> Tensor:
+    """Score class probabilities, or logits, against one-hot or soft targets."""
+    _check_alike(target, output, "For integer labels, use sparse_categorical_crossentropy.")
+    logs = log_softmax(output, axis) if from_logits else _log_probabilities(output, axis)
+    return -reductions.sum(target * logs, axis)
+
+
+@float_op
+def sparse_categorical_crossentropy(
+    target: Selector, output: TensorLike, from_logits: bool = False, axis: int = -1
+) -> Tensor:
+    """Score class probabilities, or logits, against integer labels."""
+    rank = len(output.shape)
+    if len(target.shape) == rank and target.shape[one_axis(axis, rank)] == 1:
+        target = squeeze(target, axis)
+    if one_axis(axis, rank) != rank - 1:
+        output = moveaxis(output, axis, -1)
+    if shapes_differ(tuple(target.shape), tuple(output.shape)[:-1]):
+        raise ShapeError(
+            f"Predictions of shape {tuple(output.shape)} need labels of shape "
+            f"{tuple(output.shape)[:-1]}, but got {tuple(target.shape)}. For one-hot labels, use "
+            "categorical_crossentropy."
+        )
+    if from_logits:
+        return kernels.sparse_crossentropy(as_indices(target), output)
+    column = local.engine.reshape(target, (*local.engine.shape(target), 1))
+    return -squeeze(take_along_axis(_log_probabilities(output, -1), column, -1), -1)

@@ -1,0 +1,263 @@
+"""Elementwise arithmetic, comparisons and logic. Binary ops broadcast."""
+
+from __future__ import annotations
+
+from cornu.core.conversion import to_tensor
+from cornu.ops.dispatch import float_op, op, promoted_op
+from cornu.state import local
+from cornu.types import Selector, Tensor, TensorLike
+
+
+@float_op
+def cos(x: TensorLike) -> Tensor:
+    """Compute the cosine of `x`, in radians."""
+    return local.engine.cos(x)
+
+
+@float_op
+def sin(x: TensorLike) -> Tensor:
+    """Compute the sine of `x`, in radians."""
+    return local.engine.sin(x)
+
+
+@float_op
+def tanh(x: TensorLike) -> Tensor:
+    """Compute the hyperbolic tangent."""
+    return local.engine.tanh(x)
+
+
+@float_op
+def exp(x: TensorLike) -> Tensor:
+    """Compute `e ** x`."""
+    return local.engine.exp(x)
+
+
+@float_op
+def expm1(x: TensorLike) -> Tensor:
+    """Compute `exp(x) - 1`, accurately near zero."""
+    return local.engine.expm1(x)
+
+
+@float_op
+def log(x: TensorLike) -> Tensor:
+    """Compute the natural logarithm."""
+    return local.engine.log(x)
+
+
+@float_op
+def log1p(x: TensorLike) -> Tensor:
+    """Compute `log(1 + x)`, accurately near zero."""
+    return local.engine.log1p(x)
+
+
+@float_op
+def sqrt(x: TensorLike) -> Tensor:
+    """Compute the square root."""
+    return local.engine.sqrt(x)
+
+
+@float_op
+def rsqrt(x: TensorLike) -> Tensor:
+    """Compute `1 / sqrt(x)`."""
+    return local.engine.rsqrt(x)
+
+
+@float_op
+def erf(x: TensorLike) -> Tensor:
+    """Compute the Gauss error function."""
+    return local.engine.erf(x)
+
+
+@float_op
+def erfinv(x: TensorLike) -> Tensor:
+    """Invert `erf`, for `x` from -1 to 1."""
+    return local.engine.erfinv(x)
+
+
+@float_op
+def floor(x: TensorLike) -> Tensor:
+    """Round down, giving floats."""
+    return local.engine.floor(x)
+
+
+@float_op
+def ceil(x: TensorLike) -> Tensor:
+    """Round up, giving floats."""
+    return local.engine.ceil(x)
+
+
+@op
+def absolute(x: TensorLike) -> Tensor:
+    """Compute `|x|`. The gradient at zero is zero."""
+    return x if local.engine.dtype(x)[0] in "bu" else local.engine.abs(x)
+
+
+@op
+def negative(x: TensorLike) -> Tensor:
+    """Compute `-x`."""
+    return local.engine.negative(x)
+
+
+@op
+def sign(x: TensorLike) -> Tensor:
+    """Give -1, 0 or 1 by the sign of `x`."""
+    return local.engine.sign(x)
+
+
+@op
+def square(x: TensorLike) -> Tensor:
+    """Compute `x * x`."""
+    return local.engine.multiply(x, x)
+
+
+@float_op
+def isnan(x: TensorLike) -> Tensor:
+    """Tell where `x` is NaN."""
+    return local.engine.isnan(x)
+
+
+@float_op
+def isinf(x: TensorLike) -> Tensor:
+    """Tell where `x` is infinite."""
+    return local.engine.isinf(x)
+
+
+@float_op
+def isfinite(x: TensorLike) -> Tensor:
+    """Tell where `x` is neither infinite nor NaN."""
+    return logical_not(logical_or(isinf(x), isnan(x)))
+
+
+@promoted_op
+def add(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute `x1 + x2`."""
+    return local.engine.add(x1, x2)
+
+
+@promoted_op
+def subtract(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute `x1 - x2`."""
+    return local.engine.subtract(x1, x2)
+
+
+@promoted_op
+def multiply(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute `x1 * x2`."""
+    return local.engine.multiply(x1, x2)
+
+
+@promoted_op
+def floor_divide(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute `x1 / x2`, rounded down."""
+    return local.engine.floor_divide(x1, x2)
+
+
+@promoted_op
+def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute the remainder of `floor_divide`, which has the sign of `x2`."""
+    return local.engine.mod(x1, x2)
+
+
+@promoted_op
+def power(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute `x1 ** x2`."""
+    return local.engine.power(x1, x2)
+
+
+@promoted_op
+def maximum(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Take the larger of each pair."""
+    return local.engine.maximum(x1, x2)
+
+
+@promoted_op
+def minimum(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Take the smaller of each pair."""
+    return local.engine.minimum(x1, x2)
+
+
+@promoted_op
+def equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where `x1 == x2`."""
+    return local.engine.equal(x1, x2)
+
+
+@promoted_op
+def not_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where `x1 != x2`."""
+    return local.engine.not_equal(x1, x2)
+
+
+@promoted_op
+def less(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where `x1 < x2`."""
+    return local.engine.less(x1, x2)
+
+
+@promoted_op
+def less_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where `x1 <= x2`."""
+    return local.engine.less_equal(x1, x2)
+
+
+@promoted_op
+def greater(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where `x1 > x2`."""
+    return local.engine.less(x2, x1)
+
+
+@promoted_op
+def greater_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where `x1 >= x2`."""
+    return local.engine.less_equal(x2, x1)
+
+
+@float_op
+def divide(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute `x1 / x2`."""
+    return local.engine.divide(x1, x2)
+
+
+@float_op
+def divide_no_nan(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute `x1 / x2`, and zero where `x2` is zero."""
+    by_zero = equal(x2, 0)
+    return where(by_zero, 0, divide(x1, where(by_zero, 1, x2)))
+
+
+@op
+def logical_not(x: TensorLike) -> Tensor:
+    """Tell where `x` is false or zero."""
+    return local.engine.logical_not(to_tensor(x, "bool"))
+
+
+@op
+def logical_and(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where both are true."""
+    return local.engine.logical_and(to_tensor(x1, "bool"), to_tensor(x2, "bool"))
+
+
+@op
+def logical_or(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where at least one is true."""
+    return local.engine.logical_or(to_tensor(x1, "bool"), to_tensor(x2, "bool"))
+
+
+@op
+def logical_xor(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Tell where exactly one is true."""
+    return local.engine.not_equal(to_tensor(x1, "bool"), to_tensor(x2, "bool"))
+
+
+@promoted_op
+def where(condition: Selector, x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Take `x1` where `condition` holds, and `x2` elsewhere."""
+    return local.engine.where(to_tensor(condition, "bool"), x1, x2)
+
+
+@promoted_op
+def clip(x: TensorLike, x_min: TensorLike, x_max: TensorLike) -> Tensor:
+    """Limit `x` to a range. At its ends, the gradient still goes to `x`."""
+    engine = local.engine
+    raised = engine.where(engine.less(x, x_min), x_min, x)
+    return engine.where(engine.less(x_max, raised), x_max, raised)

@@ -1,0 +1,124 @@
+"""Composites that an engine may replace with a fused kernel.
+
+They take tensors of the active engine, already of one dtype, and axes that are not negative. An
+override gives the same values and gradients, or `NotImplemented` for a case that it leaves to us.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from cornu.engines.base import Axes
+from cornu.ops import elementwise as ew
+from cornu.ops import reductions
+from cornu.state import local
+from cornu.types import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+COMPOSITES: dict[str, Callable[..., Any]] = {}
+
+
+def fusable(composite: F) -> F:
+    """Let engines override `composite`, under its name."""
+    name = composite.__name__
+    COMPOSITES[name] = composite
+
+    @functools.wraps(composite)
+    def dispatch(*args: Any) -> Any:
+        override = local.engine.fused.get(name)
+        result = NotImplemented if override is None else override(*args)
+        return composite(*args) if result is NotImplemented else result
+
+    return cast(F, dispatch)
+
+
+@fusable
+def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """Compute `x @ kernel + bias` on the last axis of `x`."""
+    engine = local.engine
+    if len(x.shape) == 2:
+        y = engine.matmul(x, kernel)
+    else:
+        *leading, width = engine.shape(x)
+        rows = engine.reshape(x, (math.prod(leading), width))
+        y = engine.reshape(engine.matmul(rows, kernel), (*leading, kernel.shape[1]))
+    return y if bias is None else engine.add(y, bias)
+
+
+@fusable
+def conv_bias(
+    x: Tensor, kernel: Tensor, strides: Axes, padding: str, dilation: Axes, bias: Tensor | None
+) -> Tensor:
+    """Convolve a channels-last `x`, and add `bias`."""
+    y = local.engine.conv(x, kernel, strides, padding, dilation)
+    return y if bias is None else local.engine.add(y, bias)
+
+
+@fusable
+def relu(x: Tensor) -> Tensor:
+    """Compute `max(x, 0)`, with no gradient at zero."""
+    return ew.where(ew.less_equal(x, 0), 0, x)
+
+
+@fusable
+def gelu(x: Tensor, approximate: bool) -> Tensor:
+    """Weight `x` by the normal distribution function, or its tanh approximation."""
+    if approximate:
+        return x * (0.5 + 0.5 * ew.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * (0.5 + 0.5 * ew.erf(x * math.sqrt(0.5)))
+
+
+@fusable
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """Compute the logarithm of `softmax`."""
+    shifted = x - local.engine.stop_gradient(reductions.max(x, axis, True))
+    return shifted - ew.log(reductions.sum(ew.exp(shifted), axis, True))
+
+
+@fusable
+def softmax(x: Tensor, axis: int) -> Tensor:
+    """Turn scores into probabilities along `axis`."""
+    weights = ew.exp(x - local.engine.stop_gradient(reductions.max(x, axis, True)))
+    return weights / reductions.sum(weights, axis, True)
+
+
+@fusable
+def sparse_crossentropy(labels: Tensor, logits: Tensor) -> Tensor:
+    """Give minus the log-probability of each label; classes are on the last axis."""
+    engine, axis = local.engine, len(labels.shape)
+    column = engine.reshape(labels, (*engine.shape(labels), 1))
+    picked = engine.take_along_axis(log_softmax(logits, axis), column, axis)
+    return -engine.reshape(picked, engine.shape(labels))
+
+
+@fusable
+def layer_norm(
+    x: Tensor, axes: Axes, gamma: Tensor | None, beta: Tensor | None, epsilon: float
+) -> Tensor:
+    """Standardise along sorted `axes`, whose sizes are the shape of `gamma` and `beta`."""
+    engine = local.engine
+    spread = [size if i in axes else 1 for i, size in enumerate(engine.shape(x))]
+    centred = x - reductions.mean(x, axes, True)
+    y = centred * ew.rsqrt(reductions.mean(centred * centred, axes, True) + epsilon)
+    y = y if gamma is None else y * engine.reshape(gamma, spread)
+    return y if beta is None else y + engine.reshape(beta, spread)
+
+
+def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    """Give weights of shape (batch, heads, queries, keys); zeros for a query that sees no key."""
+    scores = local.engine.einsum("bqhd,bkhd->bhqk", query * scale, key)
+    if mask is None:
+        return softmax(scores, 3)
+    lowest = -3e4 if local.engine.dtype(scores) == "float16" else -1e30
+    return ew.where(mask, softmax(ew.where(mask, scores, lowest), 3), 0)
+
+
+@fusable
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+) -> Tensor:
+    """Attend. Inputs are (batch, length, heads, depth); `mask` broadcasts to the weights."""
+    return local.engine.einsum("bhqk,bkhd->bqhd", attention_weights(query, key, mask, scale), value)

@@ -1,0 +1,146 @@
+"""Making tensors, converting them, and asking about them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cornu import dtypes
+from cornu.core import conversion
+from cornu.core.conversion import to_tensor, usable_dtype
+from cornu.core.symbolic import KerasTensor
+from cornu.core.variable import Variable
+from cornu.engines.base import Array
+from cornu.engines.operators import OPS
+from cornu.ops.dispatch import op, operation_class
+from cornu.state import local
+from cornu.types import DTypeLike, Sizes, Tensor, TensorLike
+
+
+def asked_dtype(dtype: DTypeLike) -> str:
+    """Name the dtype to use for a `dtype` argument; None is `floatx`."""
+    return usable_dtype(dtypes.standardize_dtype(dtype))
+
+
+def as_sizes(sizes: Any) -> tuple[Any, ...]:
+    """Give a `shape` argument as a tuple. It may be one size, or a vector tensor."""
+    if not hasattr(sizes, "__iter__") or getattr(sizes, "shape", None) == ():
+        return (sizes,)
+    if conversion.is_array(sizes):
+        traced = conversion.is_tensor(sizes) and not local.engine.has_value(sizes)
+        return tuple(local.engine.unstack(sizes) if traced else conversion.to_numpy(sizes).tolist())
+    if any(size is None for size in sizes):
+        raise TypeError(f"The shape {sizes} holds None. Take sizes from `ops.shape(x)`, or use -1.")
+    return tuple(sizes)
+
+
+def convert_to_tensor(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """Give `x` as a tensor of the active backend.
+
+    Without a `dtype`, Python floats become `floatx`, and NumPy's 64-bit types 32-bit ones.
+    """
+    if isinstance(x, KerasTensor):
+        return x if dtype is None else cast(x, dtype)
+    return to_tensor(x, None if dtype is None else asked_dtype(dtype))
+
+
+OPS["convert_to_tensor"] = convert_to_tensor
+
+
+def array(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """Like `convert_to_tensor`, but the result never shares memory with `x`."""
+    tensor = convert_to_tensor(x, dtype)
+    return copy(tensor) if tensor is x or isinstance(x, Variable) else tensor
+
+
+def convert_to_numpy(x: TensorLike) -> Array:
+    """Copy the values of a tensor of any backend, or of a variable, into a NumPy array."""
+    return np.array(conversion.to_numpy(x))
+
+
+def is_tensor(x: Any) -> bool:
+    """Tell whether `x` is a tensor of the active backend."""
+    return conversion.is_tensor(x)
+
+
+def shape(x: TensorLike) -> tuple[Any, ...]:
+    """Give the sizes of `x`. In a trace, an unknown one is a value that ops take as a size."""
+    if isinstance(x, KerasTensor | Variable | np.ndarray):
+        return tuple(x.shape)
+    return local.engine.shape(to_tensor(x))
+
+
+def ndim(x: TensorLike) -> int:
+    """Count the axes of `x`."""
+    return len(x.shape if hasattr(x, "shape") else shape(x))
+
+
+def dtype(x: TensorLike) -> str:
+    """Name the dtype of `x`."""
+    return x.dtype if isinstance(x, KerasTensor | Variable) else local.engine.dtype(to_tensor(x))
+
+
+def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    """Convert `x` to another dtype."""
+    if isinstance(x, KerasTensor):
+        return operation_class("cast")(dtype=dtypes.standardize_dtype(dtype))(x)
+    # Converting first and casting after would send 64-bit host data through 32 bits.
+    return to_tensor(x, asked_dtype(dtype))
+
+
+op(cast)  # gives it a node class; the function itself needs no wrapper
+
+
+@op
+def copy(x: TensorLike) -> Tensor:
+    """Give the values that `x` has now, in memory of their own."""
+    return local.engine.copy(x)
+
+
+@op
+def stop_gradient(variable: TensorLike) -> Tensor:
+    """Give the same values, as a constant for gradients."""
+    return local.engine.stop_gradient(variable)
+
+
+def full(shape: Sizes | int, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """Make a tensor filled with `fill_value`, in `floatx` unless `dtype` says otherwise."""
+    engine, sizes, name = local.engine, as_sizes(shape), asked_dtype(dtype)
+    if type(fill_value) in engine.scalars:
+        return engine.full(sizes, fill_value, name)
+    return engine.copy(engine.broadcast_to(to_tensor(fill_value, name), sizes))
+
+
+def zeros(shape: Sizes | int, dtype: DTypeLike = None) -> Tensor:
+    """Make a tensor of zeros."""
+    return full(shape, 0, dtype)
+
+
+def ones(shape: Sizes | int, dtype: DTypeLike = None) -> Tensor:
+    """Make a tensor of ones."""
+    return full(shape, 1, dtype)
+
+
+@op
+def zeros_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """Make zeros with the shape of `x`, and by default its dtype."""
+    return full(shape(x), 0, dtype or local.engine.dtype(x))
+
+
+@op
+def ones_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """Make ones with the shape of `x`, and by default its dtype."""
+    return full(shape(x), 1, dtype or local.engine.dtype(x))
+
+
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike = None) -> Tensor:
+    """Count from `start` up to but not including `stop`; with one argument, from zero."""
+    engine = local.engine
+    bounds = (0, start) if stop is None else (start, stop)
+    bounds = (*bounds, 1 if step is None else step)
+    if dtype is None:
+        kinds = [engine.scalars.get(type(b)) or engine.dtype(to_tensor(b)) for b in bounds]
+        dtype = dtypes.promote(kinds)
+    first, last, stride = (b.value if isinstance(b, Variable) else b for b in bounds)
+    return engine.arange(first, last, stride, asked_dtype(dtype))

@@ -1,0 +1,109 @@
+"""Distributions.
+
+An integer seed gives the same numbers each time, a `SeedGenerator` new ones, and None those of the
+global generator.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from cornu import dtypes, errors
+from cornu.core.conversion import to_tensor
+from cornu.ops import elementwise as ew
+from cornu.ops.tensors import as_sizes, asked_dtype, zeros_like
+from cornu.random import portable
+from cornu.random.seeds import Seed, draw_seed
+from cornu.state import local, settings
+from cornu.types import DTypeLike, Sizes, Tensor, TensorLike
+
+
+def _standard(kind: str, shape: Sizes, dtype: str, seed: Seed) -> Tensor:
+    """Draw in at least 32 bits: half precision has too few values."""
+    if dtype not in dtypes.FLOATS:
+        raise ValueError(f"A {kind} draw needs a float dtype, not {dtype}. See also `randint`.")
+    source = portable if settings.portable_random or local.portable_random else local.engine
+    wide = "float32" if dtype in dtypes.HALVES else dtype
+    return getattr(source, kind)(draw_seed(seed), as_sizes(shape), wide)
+
+
+def uniform(
+    shape: Sizes,
+    minval: TensorLike = 0.0,
+    maxval: TensorLike = 1.0,
+    dtype: DTypeLike = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Draw evenly from `minval` up to `maxval`."""
+    dtype = asked_dtype(dtype)
+    unit = _standard("uniform", shape, dtype, seed)
+    width = maxval - minval if isinstance(maxval, float) else ew.subtract(maxval, minval)
+    return to_tensor(ew.add(ew.multiply(unit, width), minval), dtype)
+
+
+def normal(
+    shape: Sizes,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Draw from a normal distribution."""
+    dtype = asked_dtype(dtype)
+    return to_tensor(
+        ew.add(ew.multiply(_standard("normal", shape, dtype, seed), stddev), mean), dtype
+    )
+
+
+def truncated_normal(
+    shape: Sizes,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Draw from a normal distribution, within two `stddev` of the mean."""
+    dtype = asked_dtype(dtype)
+    inside = (2 * _standard("uniform", shape, dtype, seed) - 1) * math.erf(math.sqrt(2))
+    unit = ew.clip(math.sqrt(2) * ew.erfinv(inside), -2, 2)
+    return to_tensor(ew.add(ew.multiply(unit, stddev), mean), dtype)
+
+
+def randint(
+    shape: Sizes,
+    minval: TensorLike,
+    maxval: TensorLike,
+    dtype: DTypeLike = "int32",
+    seed: Seed = None,
+) -> Tensor:
+    """Draw integers evenly from `minval` up to but not including `maxval`."""
+    dtype = asked_dtype(dtype)
+    if dtype not in dtypes.INTEGERS:
+        raise ValueError(f"`randint` needs an integer dtype, not {dtype}.")
+    # A float has too few bits for a wide range, so two draws give 16 and 15 of them.
+    high, low = local.engine.unstack(_standard("uniform", (2, *as_sizes(shape)), "float32", seed))
+    bits = to_tensor(high * 2**16, "int32") * 2**15 + to_tensor(low * 2**15, "int32")
+    return to_tensor(ew.add(ew.mod(bits, ew.subtract(maxval, minval)), minval), dtype)
+
+
+def dropout(
+    inputs: TensorLike,
+    rate: float,
+    noise_shape: Sequence[int | None] | None = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Zero a share `rate` of the values, and scale the others up to keep the expected sum.
+
+    `noise_shape` is the shape of the random choice, which is broadcast; None in it stands for the
+    size of that axis of `inputs`.
+    """
+    x = to_tensor(inputs)
+    if errors.fraction("rate", rate) in (0, 1):
+        return zeros_like(x) if rate else x
+    sizes = local.engine.shape(x)
+    if noise_shape is not None:
+        pairs = zip(noise_shape, sizes[len(sizes) - len(noise_shape) :], strict=True)
+        sizes = tuple(size if asked is None else asked for asked, size in pairs)
+    dropped = ew.less(_standard("uniform", sizes, "float32", seed), rate)
+    return ew.where(dropped, 0, ew.multiply(x, 1 / (1 - rate)))

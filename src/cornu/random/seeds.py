@@ -1,0 +1,97 @@
+"""Where seeds come from."""
+
+from __future__ import annotations
+
+import random
+import sys
+from typing import TypeAlias
+
+import numpy as np
+
+from cornu import errors, naming
+from cornu.core.conversion import is_array, to_tensor
+from cornu.core.frames import concretely, inside
+from cornu.core.variable import Variable
+from cornu.engines import registry
+from cornu.engines.base import Array
+from cornu.serialization import Configurable
+from cornu.state import local, scoped
+from cornu.types import Tensor
+
+Seed: TypeAlias = "int | SeedGenerator | Tensor | None"
+
+if "_source" not in globals():
+    _source = random.Random()  # our own, so that no other library's draws shift ours
+    _global: list[SeedGenerator] = []
+
+
+def fresh_seed() -> int:
+    """Give a seed for something that was given none. `set_random_seed` fixes the sequence."""
+    return _source.getrandbits(31)
+
+
+def _start(seed: int) -> Array:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
+        raise ValueError(f"A seed must be an integer, a SeedGenerator or None, but is {seed!r}.")
+    return np.array([int(seed) % 2**32, 0], np.uint32).view(np.int32)
+
+
+class SeedGenerator(Configurable):
+    """Gives a different seed each time it is used. Its state is a variable, so it can be compiled.
+
+    >>> seeds = SeedGenerator(7)
+    >>> float(cornu.random.normal((), seed=seeds)) == float(cornu.random.normal((), seed=seeds))
+    False
+    """
+
+    _tracked_as = "seed"
+    _unsaved = ("name",)
+
+    def __init__(self, seed: int | None = None, name: str | None = None) -> None:
+        self.seed, self.name = seed, naming.choose_name(name, "SeedGenerator")
+        start = _start(fresh_seed() if seed is None else seed)
+        with inside(self):
+            self.state = Variable(start, trainable=False, name="seed_generator_state")
+
+    def next(self, ordered: bool = True) -> Tensor:
+        """Give a pair of int32 to draw with, and move on: by one, or if not `ordered` by a leap."""
+        engine, state = local.engine, self.state.value
+        seed = engine.copy(state)
+        step = engine.arange(0, 2, 1, "int32")
+        self.state.assign(seed + step if ordered else (seed + 1) * 1664525 + step)
+        return seed
+
+
+def _global_generator() -> SeedGenerator:
+    if not _global:
+        with scoped(frame=None):
+            _global.append(
+                SeedGenerator(random.SystemRandom().getrandbits(31), "global_seed_generator")
+            )
+    return _global[0]
+
+
+def draw_seed(seed: Seed) -> Tensor:
+    """Give the pair of int32 that a `seed` argument stands for."""
+    if seed is None or isinstance(seed, SeedGenerator):
+        return (seed or _global_generator()).next()
+    if is_array(seed) and not isinstance(seed, np.integer):
+        return local.engine.native_seed(to_tensor(seed))
+    return to_tensor(_start(seed))
+
+
+def set_random_seed(seed: int) -> None:
+    """Seed cornu, Python, NumPy and the engines.
+
+    After it, initial weights and the order of shuffled data are the same on every backend.
+    """
+    seed = errors.whole_number("seed", seed, least=0) % 2**32
+    _source.seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002 - users' code draws from it
+    with concretely():
+        _global_generator().state.assign(_start(fresh_seed()))
+    for name in registry.BUILT_IN:
+        if sys.modules.get(name):  # imported by the user, whose native code may draw from it
+            registry.load(name)
+    registry.for_every_engine("seed", lambda engine: engine.seed_native_generator(seed))

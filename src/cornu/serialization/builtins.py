@@ -1,0 +1,70 @@
+"""The allow-list: which of cornu's objects a config may name, and what Keras calls their modules."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+# A config can reach only the `__all__` of these packages.
+_KERAS_MODULES = {
+    "cornu.activations": "keras.activations",
+    "cornu.constraints": "keras.constraints",
+    "cornu.dtype_policies": "keras",
+    "cornu.initializers": "keras.initializers",
+    "cornu.interop": "keras.layers",
+    "cornu.layers": "keras.layers",
+    "cornu.losses": "keras.losses",
+    "cornu.metrics": "keras.metrics",
+    "cornu.modeling": "keras",
+    "cornu.optimizers.schedules": "keras.optimizers.schedules",
+    "cornu.optimizers": "keras.optimizers",
+    "cornu.random": "keras.random",
+    "cornu.regularizers": "keras.regularizers",
+}
+_PRIVATE_MODULES = {"Functional": "keras.src.models.functional"}
+# Keras has spelled its modules in many ways, but these words always say which package is meant.
+_PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} | {
+    "models": "cornu.modeling",
+    "mixed_precision": "cornu.dtype_policies",
+    "interop": "cornu.layers",
+}
+_TOP_LEVEL = ("cornu.modeling", "cornu.dtype_policies", "cornu.layers")
+_FUNCTIONS = ("cornu.activations", "cornu.losses", "cornu.metrics")
+_HELPERS = {"get", "serialize", "deserialize", "set_dtype_policy", "dtype_policy", "Input"}
+
+
+def is_built_in(cls: Any) -> bool:
+    """Tell whether a class or function is one of cornu's."""
+    return str(getattr(cls, "__module__", "")).startswith("cornu.")
+
+
+def keras_module(obj: Any) -> str | None:
+    """Name the module under which Keras knows a class or function; None for users' own."""
+    if not is_built_in(obj):
+        return None
+    for package, module in _KERAS_MODULES.items():
+        if f"{obj.__module__}.".startswith(f"{package}."):
+            return _PRIVATE_MODULES.get(obj.__name__, module)
+    return f"keras.src.ops.{obj.group}" if hasattr(obj, "group") else None
+
+
+def members(package: str) -> list[str]:
+    """List the names that a config may use from one of cornu's packages."""
+    return [name for name in importlib.import_module(package).__all__ if name not in _HELPERS]
+
+
+def find(module: str | None, name: str) -> Any:
+    """Look up what a config means by `module` and `name`; None if it is not one of cornu's."""
+    words = (module or "").split(".")
+    if module == "builtins":
+        packages: tuple[str, ...] = _FUNCTIONS
+    elif words[0] not in ("keras", "cornu"):
+        return None
+    else:
+        packages = tuple(_PACKAGES[w] for w in words[::-1] if w in _PACKAGES) or _TOP_LEVEL
+    for package in packages:
+        if name in members(package):
+            found = getattr(importlib.import_module(package), name)
+            if callable(found) and (isinstance(found, type) or package in _FUNCTIONS):
+                return found
+    return None

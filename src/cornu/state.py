@@ -1,0 +1,106 @@
+"""Run-time state: process-wide settings, and the scopes that each thread has open."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cornu.core.frames import Frame
+    from cornu.core.overlay import Overlay
+    from cornu.engines.base import Engine
+
+FLOATX = ("bfloat16", "float16", "float32", "float64")
+DATA_FORMATS = ("channels_last", "channels_first")
+
+
+class Settings:
+    """What `cornu.config` reads and writes. `keras.json` gives the starting values."""
+
+    def __init__(self) -> None:
+        stored = _read_keras_json()
+        self.stored_backend: str | None = stored.get("backend")
+        self.floatx: str = _stored_choice(stored, "floatx", FLOATX, "float32")
+        self.data_format: str = _stored_choice(
+            stored, "image_data_format", DATA_FORMATS, "channels_last"
+        )
+        self.epsilon: float = stored.get("epsilon", 1e-7)
+        self.dtype_policy: str | None = None
+        self.portable_random = False
+        self.inductor = os.environ.get("CORNU_INDUCTOR") != "0"
+        # Counts every change that could outdate a cache, so that "nothing changed" is one compare.
+        self.revision = 0
+
+    def fingerprint(self) -> tuple[object, ...]:
+        """The settings that a traced function bakes in."""
+        return self.floatx, self.data_format, self.epsilon, self.portable_random
+
+    def change(self, **values: object) -> None:
+        """Set the named settings."""
+        vars(self).update(values)
+        self.revision += 1
+
+
+class Local(threading.local):
+    """Open scopes. Class attributes are the process-wide defaults; a thread shadows them.
+
+    This is not a `ContextVar` because `torch.compile` cannot trace those.
+    """
+
+    engine: Engine
+    overlay: Overlay | None = None  # where variables are read and written, if not in their storage
+    autocast: str | None = None  # the dtype that float variables are read as
+    frame: Frame | None = None  # the innermost layer call or name scope
+    watched: dict[int, Any] | None = None  # the layers that the trace in progress depends on
+    gradient_depth = 0
+    portable_random = False
+    defer_initialization = False
+
+
+@contextmanager
+def scoped(**values: object) -> Iterator[None]:
+    """Set attributes of `local` for this thread, until the block ends."""
+    mine = vars(local)
+    before = {name: mine[name] for name in values if name in mine}
+    mine.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            mine.pop(name, None)
+        mine.update(before)
+
+
+def _read_keras_json() -> dict[str, Any]:
+    home = os.environ.get("KERAS_HOME") or os.path.expanduser("~/.keras")
+    path = os.path.join(home, "keras.json")
+    try:
+        with open(path, "rb") as file:
+            stored = json.load(file)
+        if isinstance(stored, dict):
+            return stored
+        problem = "it does not hold a JSON object"
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError) as error:
+        problem = str(error)
+    warnings.warn(f"Ignoring {path}: {problem}. Fix or delete that file.", stacklevel=2)
+    return {}
+
+
+def _stored_choice(stored: dict[str, Any], key: str, known: tuple[str, ...], default: str) -> str:
+    value = stored.get(key, default)
+    if value not in known:
+        raise ValueError(f"keras.json sets {key} to {value!r}. Change it to one of {known}.")
+    return str(value)
+
+
+# Other modules hold these objects, so reloading this one must not replace them.
+if "local" not in globals():
+    settings = Settings()
+    local = Local()

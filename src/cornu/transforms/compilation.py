@@ -1,0 +1,206 @@
+"""`jit`: keeps the traces of a function, and picks or makes the one for each call."""
+
+from __future__ import annotations
+
+import functools
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from cornu import tree
+from cornu.core.conversion import is_array, to_host, to_tensor
+from cornu.core.masks import get_mask
+from cornu.core.packing import MASKED, PLAIN, Layout
+from cornu.core.variable import Variable
+from cornu.engines.base import Engine, Tensors
+from cornu.errors import BackendError, ShapeError
+from cornu.state import local
+from cornu.transforms.tracing import Trace, varying_axes
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_MANY_SIGNATURES = 32
+
+
+class _Family:
+    """The traces for arguments that differ in nothing but their sizes."""
+
+    def __init__(self) -> None:
+        self.by_shapes: dict[tuple[Any, ...], list[Trace]] = {}
+        self.traces: list[Trace] = []
+        self.keeps_sizes = False  # the function could not be traced with free axes
+        self.untraceable = False
+
+
+class Compiled(Generic[P, R]):
+    """What `jit` returns.
+
+    Args:
+        fn: The function.
+        optimize: Whether to use the engine's optimising compiler where that is optional.
+        donate: Whether a written variable's old value may be destroyed.
+        lent: Whether the caller leaves arrays unchanged for good, so that they need no copy.
+        expected: Lists the variables that `fn` probably touches, to save tracing it twice.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        optimize: bool | str = "auto",
+        donate: bool = False,
+        lent: bool = False,
+        expected: Callable[[], Iterable[Variable]] = tuple,
+    ) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._expected, self._lent = fn, expected, lent
+        self._options = {"optimize": optimize, "donate": donate}
+        self._families: dict[Any, _Family] = {}
+        self._warned = False
+
+    @property
+    def trace_count(self) -> int:
+        """How many programs have been compiled so far."""
+        return sum(len(family.traces) for family in self._families.values())
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            return self
+        # One per instance and kept on it, so that the class holds no model alive.
+        key = f"_jit_{id(self)}"
+        if key not in vars(instance):
+            vars(instance)[key] = Compiled(self._fn.__get__(instance, owner))
+        return vars(instance)[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._fn,)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        engine = local.engine
+        if local.overlay is not None or not engine.compiles or engine.tracing():
+            return self._fn(*args, **kwargs)  # it becomes part of the enclosing transform
+        leaves, spec = tree.flatten_with_spec((args, kwargs))
+        inputs, slots, signature = _arguments(leaves, engine, self._lent)
+        frame = local.frame
+        key = (engine, spec, local.autocast, frame and frame[1], *signature)
+        family = self._families.get(key) or self._new_family(key)
+        shapes = tuple([tuple(x.shape) for x in inputs])
+        for trace in family.by_shapes.get(shapes, ()):
+            if trace.is_current():
+                return trace(inputs)  # type: ignore[no-any-return]
+        layout = Layout(spec, tuple(slots))
+        failure = None
+        if not family.untraceable:
+            try:
+                trace = self._trace_for(family, shapes, layout, inputs)
+            except Exception as error:
+                if isinstance(error, BackendError | ShapeError) or not engine.needs_values(error):
+                    raise
+                failure = error
+            else:
+                family.by_shapes[shapes].append(trace)
+                return trace(inputs)  # type: ignore[no-any-return]
+        args, kwargs = layout.unpack([to_tensor(x) for x in inputs])
+        result = self._fn(*args, **kwargs)  # a real mistake is raised again here
+        if failure is not None:
+            family.untraceable = True
+            self._warn_uncompiled(failure)
+        return result
+
+    def _new_family(self, key: Any) -> _Family:
+        self._families[key] = family = _Family()
+        if len(self._families) == _MANY_SIGNATURES:
+            warnings.warn(
+                f"{self._name} has been compiled for {_MANY_SIGNATURES} sets of Python arguments. "
+                "Pass numbers that change as arrays or tensors.",
+                stacklevel=3,
+            )
+        return family
+
+    def _trace_for(self, family: _Family, shapes: Any, layout: Layout, inputs: Tensors) -> Trace:
+        family.by_shapes.setdefault(shapes, [])
+        for trace in family.traces:
+            if trace.is_current() and trace.program.accepts(inputs):
+                return trace
+        expected = [*(family.traces[-1].variables if family.traces else ()), *self._expected()]
+        make = functools.partial(Trace, self._fn, layout, inputs, expected, **self._options)
+        free, made = varying_axes(family.by_shapes), None
+        if any(free) and local.engine.frees_axes and not family.keeps_sizes:
+            try:
+                made = make(free_axes=free)
+            except Exception:  # the code wants to know sizes; any other fault recurs below
+                family.keeps_sizes = True
+        family.traces.append(made or make(free_axes=[()] * len(inputs)))
+        return family.traces[-1]
+
+    @property
+    def _name(self) -> str:
+        return f"`{getattr(self._fn, '__qualname__', type(self._fn).__name__)}`"
+
+    def _warn_uncompiled(self, error: Exception) -> None:
+        if not self._warned:
+            self._warned = True
+            reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+            warnings.warn(
+                f"{self._name} runs uncompiled, because {_users_line(error)} could not be traced "
+                f"({reason}). Use `cornu.ops` there, and `ops.cond` to branch on a tensor.",
+                stacklevel=3,
+            )
+
+
+def _arguments(
+    leaves: list[Any], engine: Engine, lent: bool
+) -> tuple[Tensors, list[Any], list[Any]]:
+    """Sort leaves into tensors and the rest; give the tensors, the slots, and a cache key."""
+    inputs: Tensors = []
+    slots: list[Any] = []
+    signature: list[Any] = []
+    for leaf in leaves:
+        if type(leaf) in engine.types:
+            x = leaf
+        elif is_array(leaf):
+            x = engine.feed(to_host(leaf)) if lent and type(leaf) is np.ndarray else to_tensor(leaf)
+        else:
+            slots.append((leaf,))
+            signature.append(_static_key(leaf))
+            continue
+        mask = get_mask(leaf)
+        slots.append(PLAIN if mask is None else MASKED)
+        for tensor in (x,) if mask is None else (x, to_tensor(mask)):
+            inputs.append(tensor)
+            signature.append((tensor.dtype, len(tensor.shape), mask is None))
+    return inputs, slots, signature
+
+
+def _static_key(leaf: Any) -> Any:
+    if isinstance(leaf, Variable) or type(leaf).__hash__ is None:
+        return id(leaf)  # the trace keeps the object alive
+    return type(leaf), leaf
+
+
+def _users_line(error: Exception) -> str:
+    libraries = ("cornu", *local.engine.packages, "numpy", "optree", "contextlib", "sympy")
+    for frame, line in list(traceback.walk_tb(error.__traceback__))[::-1]:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in libraries:
+            return f"line {line} of {os.path.basename(frame.f_code.co_filename)}"
+    return "part of it"
+
+
+def jit(fn: Callable[P, R]) -> Compiled[P, R]:
+    """Compile `fn` with whichever backend is active when it is called.
+
+    The variables that it reads, writes or makes are found while it is traced. Arrays and tensors
+    among its arguments are traced; for other values, a changed `trainable` or a changed dtype
+    policy, it is traced again. Python side effects happen only while tracing. Code that cannot
+    be traced runs uncompiled, with a warning.
+
+    >>> total = cornu.Variable(0.0)
+    >>> add = jit(lambda x: total.assign_add(ops.sum(x)))
+    >>> _ = add(np.ones(3)), add(np.ones(3))
+    >>> float(total)
+    6.0
+    """
+    return Compiled(fn)

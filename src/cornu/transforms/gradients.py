@@ -1,0 +1,141 @@
+"""Gradients with respect to variables, or to a function's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
+
+from cornu import dtypes, tree
+from cornu.core.conversion import to_tensor
+from cornu.core.overlay import Overlay
+from cornu.core.packing import pack
+from cornu.core.variable import Variable
+from cornu.engines.base import Tensors
+from cornu.errors import ShapeError
+from cornu.state import local
+from cornu.types import Nest, Tensor
+
+P = ParamSpec("P")
+
+
+def _differentiate(
+    fn: Callable[[Tensors], tuple[Tensor, Nest]], primals: Tensors, keys: Sequence[int]
+) -> tuple[Tensor, Nest, Tensors]:
+    """Give the scalar and the extras that `fn` returns, and the scalar's gradients.
+
+    `keys` are the ids of the variables, if any, that the primals stand in for. Writes to variables
+    leave the engine's transform as outputs, and take effect after it.
+    """
+    engine, depth = local.engine, local.gradient_depth
+    found: list[Any] = []
+
+    def pure(xs: Tensors) -> Tensors:
+        with Overlay(dict(zip(keys, xs, strict=False))) as overlay:
+            value, extras = fn(xs)
+            tensors, layout = pack(extras)
+        found[:] = layout, list(overlay.written.values())
+        return [value, *[overlay.values[key] for key in overlay.written], *tensors]
+
+    local.gradient_depth = depth + 1
+    try:
+        (value, *rest), grads = engine.value_and_grad(pure, primals, depth > 0)
+    finally:
+        local.gradient_depth = depth
+    layout, written = found
+    for variable, new in zip(written, rest, strict=False):
+        variable.assign(new)
+    return value, layout.unpack(rest[len(written) :]), grads
+
+
+def value_and_grad(
+    fn: Callable[P, Any], variables: Nest, has_aux: bool = False
+) -> Callable[P, tuple[Any, Nest]]:
+    """Make a function that gives `fn`'s value and its gradients with respect to `variables`.
+
+    Calls can be nested, as for a gradient penalty. What `fn` writes to variables takes effect.
+
+    Args:
+        fn: Returns a float scalar, or with `has_aux` a pair of that and anything else.
+        variables: A variable, or any nested structure of them.
+        has_aux: Whether `fn` returns a pair, which is then passed on as the value.
+
+    Returns:
+        A function of `fn`'s arguments that gives `(value, grads)`. `grads` is structured like
+        `variables` and holds plain tensors: zeros for a variable that `fn` does not use.
+
+    >>> w = cornu.Variable(3.0)
+    >>> value, slope = value_and_grad(lambda x: w * w * x, w)(2.0)
+    >>> float(value), float(slope)
+    (18.0, 12.0)
+    """
+    leaves, spec = tree.flatten_with_spec(variables)
+    for leaf in leaves:
+        if not isinstance(leaf, Variable) or leaf.dtype not in dtypes.INEXACT:
+            raise TypeError(
+                f"`variables` must hold float variables, but has {leaf!r}. For gradients with "
+                "respect to tensors, use `ops.grad`."
+            )
+    unique = {id(variable): variable for variable in leaves}
+
+    def differentiated(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Nest]:
+        def scalar(_: Tensors) -> tuple[Tensor, Nest]:
+            result = fn(*args, **kwargs)
+            if has_aux != isinstance(result, tuple | list) or (has_aux and len(result) != 2):
+                raise TypeError(
+                    "The function must return a scalar, or with `has_aux=True` a pair (scalar, "
+                    f"extras). It returned a {type(result).__name__} with has_aux={has_aux}."
+                )
+            value, extras = result if has_aux else (result, None)
+            value = to_tensor(value)
+            if len(value.shape):
+                raise ShapeError(
+                    f"Gradients need a scalar, but the function returned shape "
+                    f"{tuple(value.shape)}. Reduce it with `ops.mean` or `ops.sum`."
+                )
+            return value, extras
+
+        primals = [variable._uncast() for variable in unique.values()]
+        value, extras, grads = _differentiate(scalar, primals, list(unique))
+        if len(unique) != len(leaves):
+            by_id = dict(zip(unique, grads, strict=True))
+            grads = [by_id[id(variable)] for variable in leaves]
+        return (value, extras) if has_aux else value, spec.unflatten(grads)
+
+    return differentiated
+
+
+def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Nest]:
+    """Make a function that gives the gradient of the sum of `f`'s output.
+
+    Args:
+        f: Returns a tensor.
+        argnums: Which positional argument to differentiate by, or a tuple of them, which gives a
+            tuple of gradients. Each may be a tensor, a variable or a structure of those.
+
+    >>> float(grad(lambda x: x * x)(3.0))
+    6.0
+    """
+    positions = (argnums,) if isinstance(argnums, int) else tuple(argnums)
+
+    def gradient(*args: Any, **kwargs: Any) -> Nest:
+        if any(not -len(args) <= at < len(args) for at in positions):
+            raise ValueError(f"`argnums` is {argnums}, but only {len(args)} arguments were given.")
+        engine = local.engine
+        leaves, spec = tree.flatten_with_spec(tuple(args[at] for at in positions))
+        primals = [to_tensor(leaf) for leaf in leaves]
+        if wrong := {engine.dtype(x) for x in primals} - dtypes.INEXACT:
+            raise TypeError(f"Gradients need float arguments, not {', '.join(wrong)}. Cast them.")
+
+        def total(xs: Tensors) -> tuple[Tensor, None]:
+            filled = list(args)
+            for at, value in zip(positions, spec.unflatten(xs), strict=True):
+                filled[at] = value
+            y = to_tensor(f(*filled, **kwargs))
+            return engine.sum(y, tuple(range(len(y.shape))), False) if len(y.shape) else y, None
+
+        # A variable that is passed in is also followed where `f` reads it directly.
+        keys = [id(leaf) if isinstance(leaf, Variable) else 0 for leaf in leaves]
+        grads = spec.unflatten(_differentiate(total, primals, keys)[2])
+        return grads[0] if isinstance(argnums, int) else grads
+
+    return gradient

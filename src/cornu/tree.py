@@ -1,0 +1,309 @@
+"""Nested structures: flatten them, map over them and compare them.
+
+Lists, tuples, namedtuples, deques, dicts and registered containers are nested; everything else,
+None and variables included, is a leaf. Dicts are walked in the order of their sorted keys, and
+`OrderedDict`s in their own.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import optree
+
+from cornu.types import Nest
+
+__all__ = [
+    "MAP_TO_NONE",
+    "assert_same_paths",
+    "assert_same_structure",
+    "flatten",
+    "flatten_with_path",
+    "is_nested",
+    "lists_to_tuples",
+    "map_shape_structure",
+    "map_structure",
+    "map_structure_up_to",
+    "pack_sequence_as",
+    "register_container",
+    "traverse",
+    "unflatten_as",
+]
+
+Path = tuple[Any, ...]
+_SPACE = "cornu"
+
+# optree's registry outlives a reload of this module, so ours has to as well.
+if "_KINDS" not in globals():
+    # Containers that count as another type when structures are compared.
+    _KINDS: dict[type, type] = {collections.OrderedDict: dict, collections.defaultdict: dict}
+
+
+class MAP_TO_NONE:  # noqa: N801
+    """Return this from the function given to `traverse` to put None in the result."""
+
+
+def register_container(
+    cls: type,
+    flatten: Callable[[Any], tuple[Any, ...]],
+    unflatten: Callable[[Any, Any], Any],
+) -> None:
+    """Make instances of `cls` nested. Registering a class again replaces its functions.
+
+    Args:
+        cls: The container's class.
+        flatten: Takes a container and gives `(children, metadata)`, or
+            `(children, metadata, keys)` to name the children in paths. Metadata is hashable.
+        unflatten: Takes the metadata and the children, and gives a container.
+    """
+    known = optree.register_pytree_node.get(cls, namespace=_SPACE)
+    if known is not None and known.namespace == _SPACE:
+        optree.unregister_pytree_node(cls, namespace=_SPACE)
+    optree.register_pytree_node(cls, flatten, unflatten, namespace=_SPACE)
+
+
+def register_stand_in(cls: type, kind: type) -> None:
+    """Make a wrapper around a list, tuple or dict count as that `kind`, and rebuild as it."""
+
+    def split(wrapper: Any) -> tuple[Any, ...]:
+        children, spec = _one_level(kind(wrapper))
+        return children, spec, spec.entries()
+
+    register_container(cls, split, lambda spec, children: spec.unflatten(children))
+    _KINDS[cls] = _KINDS.get(kind, kind)
+
+
+def is_nested(structure: Nest) -> bool:
+    """Tell a container from a leaf."""
+    return not optree.tree_is_leaf(structure, none_is_leaf=True, namespace=_SPACE)
+
+
+def flatten(structure: Nest) -> list[Any]:
+    """List the leaves.
+
+    >>> flatten({"b": [2, None], "a": 1})
+    [1, 2, None]
+    """
+    try:
+        return optree.tree_leaves(structure, none_is_leaf=True, namespace=_SPACE)
+    except RecursionError:
+        raise _too_deep(structure) from None
+
+
+def flatten_with_spec(structure: Nest) -> tuple[list[Any], optree.PyTreeSpec]:
+    """List the leaves, with a hashable spec whose `unflatten` puts them back."""
+    try:
+        return optree.tree_flatten(structure, none_is_leaf=True, namespace=_SPACE)
+    except RecursionError:
+        raise _too_deep(structure) from None
+
+
+def flatten_with_path(structure: Nest) -> list[tuple[Path, Any]]:
+    """List each leaf after the keys, indices and field names that lead to it.
+
+    >>> flatten_with_path({"a": [7]})
+    [(('a', 0), 7)]
+    """
+    leaves, spec = flatten_with_spec(structure)
+    paths = (tuple(getattr(s, "field", s.entry) for s in steps) for steps in spec.accessors())
+    return list(zip(paths, leaves, strict=True))
+
+
+def pack_sequence_as(structure: Nest, flat_sequence: Iterable[Any]) -> Nest:
+    """Undo `flatten`: arrange `flat_sequence` like `structure`.
+
+    >>> pack_sequence_as({"b": 0, "a": (0, 0)}, [1, 2, 3])
+    {'b': 3, 'a': (1, 2)}
+    """
+    try:
+        spec = optree.tree_structure(structure, none_is_leaf=True, namespace=_SPACE)
+    except RecursionError:
+        raise _too_deep(structure) from None
+    try:
+        return spec.unflatten(flat_sequence)
+    except ValueError as error:
+        raise ValueError(
+            f"The structure has {spec.num_leaves} leaves, and the values do not fit: {error}"
+        ) from None
+
+
+unflatten_as = pack_sequence_as
+
+
+def map_structure(func: Callable[..., Any], *structures: Nest, none_is_leaf: bool = True) -> Nest:
+    """Call `func` on corresponding leaves, and arrange the results like the first structure.
+
+    With `none_is_leaf=False`, None stays None and `func` does not see it.
+
+    >>> map_structure(lambda a, b: a + b, [1, {"k": 2}], [10, {"k": 20}])
+    [11, {'k': 22}]
+    """
+    if not structures or not callable(func):
+        raise TypeError("`map_structure` takes a function and then at least one structure.")
+    first = structures[0]
+    try:
+        leaves, spec = optree.tree_flatten(first, none_is_leaf=none_is_leaf, namespace=_SPACE)
+    except RecursionError:
+        raise _too_deep(first) from None
+    if len(structures) == 1:
+        return spec.unflatten(map(func, leaves))
+    columns = [leaves]
+    for other in structures[1:]:
+        column, other_spec = flatten_with_spec(other)
+        if other_spec != spec:
+            column = _align(first, other, (), none_is_leaf=none_is_leaf)
+        columns.append(column)
+    return spec.unflatten(map(func, *columns))
+
+
+def map_structure_up_to(
+    shallow_structure: Nest, func: Callable[..., Any], *structures: Nest
+) -> Nest:
+    """Like `map_structure`, but go no deeper than `shallow_structure`, whose leaves are None.
+
+    >>> map_structure_up_to([None, None], sum, [(1, 2), (3, 4)])
+    [3, 7]
+    """
+    if not structures or not callable(func):
+        raise TypeError("`map_structure_up_to` takes a structure, a function and more structures.")
+    leaves, spec = flatten_with_spec(shallow_structure)
+    if any(leaf is not None for leaf in leaves):
+        raise ValueError(f"The shallow structure's leaves must be None: {shallow_structure!r}.")
+    columns = [_align(shallow_structure, other, (), prefix=True) for other in structures]
+    return spec.unflatten(map(func, *columns))
+
+
+def map_shape_structure(func: Callable[[Any], Any], structure: Nest) -> Nest:
+    """Like `map_structure`, with lists and tuples of sizes as the leaves.
+
+    >>> map_shape_structure(len, {"image": (None, 8, 8), "label": (None,)})
+    {'image': 3, 'label': 1}
+    """
+
+    def is_shape(x: Any) -> bool:
+        return isinstance(x, list | tuple) and all(s is None or isinstance(s, int) for s in x)
+
+    try:
+        return optree.tree_map(
+            func, structure, is_leaf=is_shape, none_is_leaf=True, namespace=_SPACE
+        )
+    except RecursionError:
+        raise _too_deep(structure) from None
+
+
+def traverse(func: Callable[[Any], Any], structure: Nest, top_down: bool = True) -> Nest:
+    """Call `func` on every container and leaf, depth first, and rebuild from its answers.
+
+    An answer of None keeps the part. Any other replaces it, and from the top down also stops
+    the descent into it.
+
+    >>> traverse(lambda x: sum(x) if isinstance(x, tuple) else None, [(1, 2), [3]])
+    [3, [3]]
+    """
+    if not callable(func):
+        raise TypeError(f"`traverse` takes a function first, but got {func!r}.")
+
+    def visit(part: Nest) -> Nest:
+        answer = func(part) if top_down else None
+        if answer is None:
+            if is_nested(part):
+                children, spec = _one_level(part)
+                part = spec.unflatten([visit(child) for child in children])
+            answer = None if top_down else func(part)
+        if answer is None:
+            return part
+        return None if answer is MAP_TO_NONE else answer
+
+    flatten(structure)  # reports a cycle
+    return visit(structure)
+
+
+def lists_to_tuples(structure: Nest) -> Nest:
+    """Turn every list in `structure` into a tuple."""
+    return traverse(lambda x: tuple(x) if isinstance(x, list) else None, structure, top_down=False)
+
+
+def assert_same_structure(a: Nest, b: Nest) -> None:
+    """Raise a `ValueError` naming the first place where `a` and `b` are nested differently.
+
+    All kinds of dict count as one. Lists, tuples, deques and each namedtuple class do not.
+    """
+    if flatten_with_spec(a)[1] != flatten_with_spec(b)[1]:
+        _align(a, b, ())
+
+
+def assert_same_paths(a: Nest, b: Nest) -> None:
+    """Raise a `ValueError` unless the same keys and indices lead to the leaves of `a` and `b`."""
+    first, second = (set(flatten_with_spec(x)[1].paths()) for x in (a, b))
+    if first != second:
+        sides = {"first": first - second, "second": second - first}
+        only = [
+            f"only the {side} has a leaf at {', '.join(sorted(map(_spell, paths)))}"
+            for side, paths in sides.items()
+            if paths
+        ]
+        raise ValueError(f"The structures differ: {'; '.join(only)}.")
+
+
+def _one_level(container: Nest) -> tuple[list[Any], optree.PyTreeSpec]:
+    answers = iter([False])  # descend into the first thing met, and nothing else
+    return optree.tree_flatten(
+        container, lambda _: next(answers, True), none_is_leaf=True, namespace=_SPACE
+    )
+
+
+def _children(container: Nest) -> dict[Any, Any]:
+    children, spec = _one_level(container)
+    return dict(zip(spec.entries(), children, strict=True))
+
+
+def _align(a: Nest, b: Nest, path: Path, prefix: bool = False, none_is_leaf: bool = True) -> Any:
+    """List the parts of `b` that stand where `a` has its leaves."""
+
+    def differ(first: str, second: str) -> ValueError:
+        return ValueError(
+            f"The structures differ at {_spell(path)}: the first has {first}, the second {second}."
+        )
+
+    def kind(x: Nest) -> type:
+        return _KINDS.get(type(x), type(x))
+
+    def describe(x: Nest) -> str:
+        return f"a {kind(x).__name__}" if is_nested(x) else f"a leaf ({type(x).__name__})"
+
+    if not none_is_leaf and (a is None or b is None):
+        if a is not b:
+            raise differ(describe(a), describe(b))
+        return []
+    if not is_nested(a) and (prefix or not is_nested(b)):
+        return [b]
+    if kind(a) is not kind(b):
+        raise differ(describe(a), describe(b))
+    ours, theirs = _children(a), _children(b)
+    if ours.keys() != theirs.keys():
+        if kind(a) in (list, tuple, collections.deque):
+            raise differ(f"{len(ours)} items", f"{len(theirs)}")
+        raise differ(f"keys {list(ours)}", f"{list(theirs)}")
+    return [
+        part
+        for key, child in ours.items()
+        for part in _align(child, theirs[key], (*path, key), prefix, none_is_leaf)
+    ]
+
+
+def _spell(path: Path) -> str:
+    return "".join(f"[{key!r}]" for key in path) or "the top"
+
+
+def _too_deep(structure: Nest) -> ValueError:
+    pending: list[tuple[Nest, Path, frozenset[int]]] = [(structure, (), frozenset())]
+    while pending:
+        part, path, above = pending.pop()
+        if id(part) in above:
+            return ValueError(f"The structure contains itself at {_spell(path)}. Break the cycle.")
+        if is_nested(part) and len(path) <= optree.MAX_RECURSION_DEPTH:
+            inside = above | {id(part)}
+            pending += [(child, (*path, key), inside) for key, child in _children(part).items()]
+    return ValueError(f"The structure is over {optree.MAX_RECURSION_DEPTH} levels deep.")
