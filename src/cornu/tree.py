@@ -68,11 +68,16 @@ def register_stand_in(cls: type, kind: type) -> None:
     """Make a wrapper around a list, tuple or dict count as that `kind`, and rebuild as it."""
 
     def split(wrapper: Any) -> tuple[Any, ...]:
-        children, spec = _one_level(kind(wrapper))
+        children, spec = _one_level(_unwrapped(wrapper, kind))
         return children, spec, spec.entries()
 
     register_container(cls, split, lambda spec, children: spec.unflatten(children))
     _KINDS[cls] = _KINDS.get(kind, kind)
+
+
+def _unwrapped(wrapper: Any, kind: type) -> Any:
+    # A proxy may stand for a subclass of `kind`, such as a namedtuple.
+    return wrapper.__wrapped__ if wrapper.__class__ is not type(wrapper) else kind(wrapper)
 
 
 def is_nested(structure: Nest) -> bool:
@@ -101,14 +106,13 @@ def flatten_with_spec(structure: Nest) -> tuple[list[Any], optree.PyTreeSpec]:
 
 
 def flatten_with_path(structure: Nest) -> list[tuple[Path, Any]]:
-    """List each leaf after the keys, indices and field names that lead to it.
+    """List each leaf after the keys and indices that lead to it.
 
     >>> flatten_with_path({"a": [7]})
     [(('a', 0), 7)]
     """
     leaves, spec = flatten_with_spec(structure)
-    paths = (tuple(getattr(s, "field", s.entry) for s in steps) for steps in spec.accessors())
-    return list(zip(paths, leaves, strict=True))
+    return list(zip(spec.paths(), leaves, strict=True))
 
 
 def pack_sequence_as(structure: Nest, flat_sequence: Iterable[Any]) -> Nest:
@@ -254,9 +258,14 @@ def _one_level(container: Nest) -> tuple[list[Any], optree.PyTreeSpec]:
     )
 
 
+def _shell(container: Nest) -> optree.PyTreeSpec:
+    children, spec = _one_level(container)
+    return _one_level(spec.unflatten(children))[1]  # rebuilding sheds a wrapper
+
+
 def _children(container: Nest) -> dict[Any, Any]:
     children, spec = _one_level(container)
-    return dict(zip(spec.entries(), children, strict=True))
+    return dict(zip(getattr(container, "_fields", None) or spec.entries(), children, strict=True))
 
 
 def _align(a: Nest, b: Nest, path: Path, prefix: bool = False, none_is_leaf: bool = True) -> Any:
@@ -268,7 +277,7 @@ def _align(a: Nest, b: Nest, path: Path, prefix: bool = False, none_is_leaf: boo
         )
 
     def kind(x: Nest) -> type:
-        return _KINDS.get(type(x), type(x))
+        return _KINDS.get(x.__class__, x.__class__)  # a proxy reports the class behind it
 
     def describe(x: Nest) -> str:
         return f"a {kind(x).__name__}" if is_nested(x) else f"a leaf ({type(x).__name__})"
@@ -281,6 +290,8 @@ def _align(a: Nest, b: Nest, path: Path, prefix: bool = False, none_is_leaf: boo
         return [b]
     if kind(a) is not kind(b):
         raise differ(describe(a), describe(b))
+    if kind(a) not in (list, tuple, dict, collections.deque) and _shell(a) != _shell(b):
+        raise differ(str(_shell(a)), str(_shell(b)))  # in a registered container's metadata
     ours, theirs = _children(a), _children(b)
     if ours.keys() != theirs.keys():
         if kind(a) in (list, tuple, collections.deque):

@@ -70,10 +70,8 @@ def _adopt(x: Any, engine: Engine, dtype: str | None) -> Tensor:
         return engine.stack([to_tensor(part, common) for part in parts], 0)
     if dtype is None and not isinstance(x, _PLAIN) and (source := registry.owner(x)):
         dtype = source.dtype(x)
-        if dtype in dtypes.INEXACT or engine.supports(dtype):
-            dtype = usable_dtype(dtype)
-        else:
-            dtype = None  # integers are narrowed only if they fit
+        # With no dtype, integers are narrowed only if they fit.
+        dtype = usable_dtype(dtype) if dtype in dtypes.INEXACT or engine.supports(dtype) else None
     return engine.from_numpy(to_host(x, dtype))
 
 

@@ -46,6 +46,7 @@ class Engine(abc.ABC):
     name: ClassVar[str]
     packages: ClassVar[tuple[str, ...]] = ()  # top-level modules that hold its native code
     differentiates: ClassVar[bool] = True
+    differentiates_while: ClassVar[bool] = True  # gradients pass through its `while_loop`
     compiles: ClassVar[bool] = True
     abstract: ClassVar[bool] = False  # its tensors have shapes but no values
     threads_state: ClassVar[bool] = True  # programs take variables as arguments

@@ -123,7 +123,7 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
     if hasattr(indices_or_sections, "__len__"):
         cuts = list(as_sizes(indices_or_sections))
     else:
-        size, count = engine.shape(x)[axis], int(indices_or_sections)  # type: ignore[arg-type]
+        size, count = engine.shape(x)[axis], int(indices_or_sections)
         if count < 1 or (isinstance(size, int) and size % count):
             raise ShapeError(f"Cannot cut {size} values into {count} equal parts.")
         cuts = [size // count * i for i in range(1, count)]

@@ -10,7 +10,7 @@ from cornu.core.conversion import to_tensor
 from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
 from cornu.core.variable import Variable
-from cornu.engines.base import Tensors
+from cornu.engines.base import Engine, Tensors
 from cornu.errors import BackendError, ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.crossentropy import shapes_differ
@@ -186,7 +186,10 @@ def while_loop(
     loop_vars: Nest,
     maximum_iterations: int | None = None,
 ) -> Nest:
-    """Replace `loop_vars` by `body(*loop_vars)` for as long as `cond(*loop_vars)` holds."""
+    """Replace `loop_vars` by `body(*loop_vars)` for as long as `cond(*loop_vars)` holds.
+
+    For gradients through a compiled loop, JAX needs `maximum_iterations`.
+    """
     engine = local.engine
     several = isinstance(loop_vars, list | tuple)
     start, layout = pack((0, tuple(loop_vars) if several else (loop_vars,)), numbers=True)
@@ -207,8 +210,20 @@ def while_loop(
         new = tuple(new) if several and isinstance(new, list | tuple) else (new,)
         return _matching((count + 1, new), layout, values, "The variables of `while_loop`")
 
-    results = writes.around(
-        lambda state: engine.while_loop(test, lambda c: writes.call(turn, c), [*state, *start])
-    )
-    final = layout.unpack(results)[1]
+    def step(carry: Tensors) -> Tensors:
+        return writes.call(turn, carry)
+
+    def counted(carry: Tensors, _: Tensors) -> tuple[Tensors, Tensors]:
+        return engine.cond(test(carry), lambda: step(carry), lambda: carry), []
+
+    def construct(state: Tensors) -> Tensors:
+        carry = [*state, *start]
+        if local.gradient_depth and not engine.differentiates_while:
+            if engine.has_value(test(carry)):
+                return Engine.while_loop(engine, test, step, carry)
+            if isinstance(maximum_iterations, int):
+                return engine.scan(counted, carry, [], maximum_iterations, False, 1)[0]
+        return engine.while_loop(test, step, carry)
+
+    final = layout.unpack(writes.around(construct))[1]
     return final if several else final[0]

@@ -18,7 +18,7 @@ from cornu.core.operation import Operation
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.engines.operators import OPS
 from cornu.serialization import deserialize, serialize
-from cornu.state import local
+from cornu.state import local, settings
 from cornu.types import Axis, Config, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,8 +33,10 @@ _ROLES = {
 }
 # Where a file's name for an op is not its own name in camel case.
 _CLASS_NAMES = {"batch_normalization": "BatchNorm", "layer_normalization": "LayerNorm"}
+# Node classes in Keras' files that are another op's under a second name.
+_ALIASES = {"Abs": "absolute", "ConvertToTensor": "array", "TrueDivide": "divide"}
 _GROUPS = {
-    "core": "cast convert_to_tensor stop_gradient unstack",
+    "core": "cast stop_gradient unstack",
     "math": "erf erfinv logsumexp rsqrt",
 }
 _GROUP_OF = {name: group for group, names in _GROUPS.items() for name in names.split()}
@@ -157,7 +159,9 @@ class OpCall(Operation):
     function: ClassVar[Any]
     group: ClassVar[str]
     # Files list these among a node's inputs, although they are no tensors.
-    _PASSED: ClassVar[Config] = {"get_item": "key"}
+    _PASSED = frozenset({("get_item", "key")})
+    # And they list these in the config, which works as long as they are plain numbers.
+    _CONFIGURED = frozenset({("clip", "x_min"), ("clip", "x_max")})
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         super().__init__(name)
@@ -169,12 +173,16 @@ class OpCall(Operation):
         signature = inspect.signature(cls.function)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        inputs, named, options = [], {}, {}
+        inputs: list[Any] = []
+        named: Config = {}
+        options: Config = {}
         for name, value in bound.arguments.items():
-            parameter = signature.parameters[name]
-            is_input = (
-                parameter.annotation in _ROLES or cls._PASSED.get(cls.function.__name__) == name
-            )
+            parameter, place = signature.parameters[name], (cls.function.__name__, name)
+            is_input = parameter.annotation in _ROLES or place in cls._PASSED
+            if place in cls._CONFIGURED and isinstance(value, int | float):
+                is_input = False
+            if name == "data_format":
+                value = value or settings.data_format  # the setting may differ when the node runs
             if parameter.kind is parameter.VAR_POSITIONAL:
                 inputs += value
             elif not is_input and not symbols_in(value):
@@ -187,10 +195,13 @@ class OpCall(Operation):
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         code = self.function.__wrapped__.__code__
-        if code.co_flags & inspect.CO_VARARGS:
-            leading = code.co_varnames[: code.co_argcount]
-            return self.function(*(self.options[name] for name in leading), *args)
-        return self.function(*args, **self.options, **kwargs)
+        # Options and inputs may alternate in the op's signature.
+        ordered, inputs, options = [], list(args), dict(self.options)
+        for name in code.co_varnames[: code.co_argcount]:
+            if not inputs:
+                break
+            ordered.append(options.pop(name) if name in options else inputs.pop(0))
+        return self.function(*ordered, *inputs, **options, **kwargs)
 
     def get_config(self) -> Config:
         return {"name": self.name, **serialize(self.options)}
@@ -198,6 +209,11 @@ class OpCall(Operation):
     @classmethod
     def from_config(cls, config: Config) -> Any:
         known = inspect.signature(cls.function).parameters
+        if lacking := [k for k in config.keys() - known - {"trainable"} if config[k] is True]:
+            raise ValueError(
+                f"The file uses `ops.{cls.function.__name__}` with {lacking[0]}=True, which cornu "
+                "does not have. Save the model without that option."
+            )
         return cls(**{k: deserialize(v) for k, v in config.items() if k in known or k == "name"})
 
 
@@ -209,7 +225,7 @@ def _class_name(name: str) -> str:
 def operation_class(name: str) -> Any:
     """Give the node class for an op's name, or for the name of that class; None if unknown."""
     if name not in OPS:
-        found = next((ours for ours in OPS if _class_name(ours) == name), None)
+        found = next((ours for ours in OPS if _class_name(ours) == name), _ALIASES.get(name))
         return found and operation_class(found)
     function: Any = OPS[name]
     if not hasattr(function, "group"):

@@ -89,7 +89,7 @@ def ceil(x: TensorLike) -> Tensor:
 @op
 def absolute(x: TensorLike) -> Tensor:
     """Compute `|x|`. The gradient at zero is zero."""
-    return x if local.engine.dtype(x)[0] in "bu" else local.engine.abs(x)
+    return x if local.engine.dtype(x).startswith(("bool", "uint")) else local.engine.abs(x)
 
 
 @op

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
-from cornu.engines.base import Reduction
+from cornu.engines.base import Binary, Reduction
+from cornu.errors import ShapeError
 from cornu.ops import elementwise
 from cornu.ops.dispatch import float_op, many_axes, one_axis, op
-from cornu.ops.tensors import asked_dtype
+from cornu.ops.tensors import asked_dtype, full
 from cornu.state import local
 from cornu.types import Axis, DTypeLike, Tensor, TensorLike
 
@@ -36,16 +39,32 @@ def mean(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     return _reduce(local.engine.mean, x, axis, keepdims)
 
 
-@op
-def max(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Find the largest value."""
-    return _reduce(local.engine.max, x, axis, keepdims)
+def _extreme(
+    primitive: Reduction, pick: Binary, x: Tensor, axis: Axis, keepdims: bool, initial: Any
+) -> Tensor:
+    engine = local.engine
+    if 0 in x.shape and 0 in [x.shape[i] for i in many_axes(axis, len(x.shape))]:
+        if initial is None:
+            raise ShapeError(f"Shape {tuple(x.shape)} has no values to pick from. Give `initial`.")
+        return full(engine.shape(sum(x, axis, keepdims)), initial, engine.dtype(x))
+    found = _reduce(primitive, x, axis, keepdims)
+    return found if initial is None else pick(found, to_tensor(initial, engine.dtype(x)))
 
 
 @op
-def min(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Find the smallest value."""
-    return _reduce(local.engine.min, x, axis, keepdims)
+def max(
+    x: TensorLike, axis: Axis = None, keepdims: bool = False, initial: float | None = None
+) -> Tensor:
+    """Find the largest value, counting `initial` as one. Ties share the gradient."""
+    return _extreme(local.engine.max, elementwise.maximum, x, axis, keepdims, initial)
+
+
+@op
+def min(
+    x: TensorLike, axis: Axis = None, keepdims: bool = False, initial: float | None = None
+) -> Tensor:
+    """Find the smallest value, counting `initial` as one. Ties share the gradient."""
+    return _extreme(local.engine.min, elementwise.minimum, x, axis, keepdims, initial)
 
 
 @op
@@ -70,8 +89,10 @@ def var(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 
 @float_op
 def std(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Take the square root of `var`."""
-    return elementwise.sqrt(var(x, axis, keepdims))
+    """Take the square root of `var`. Where all values are equal, the gradient is zero."""
+    variance = var(x, axis, keepdims)
+    flat = elementwise.equal(variance, 0)
+    return elementwise.where(flat, 0, elementwise.sqrt(elementwise.where(flat, 1, variance)))
 
 
 @float_op
@@ -87,6 +108,7 @@ def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tenso
 def _position(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     engine, rank = local.engine, len(x.shape)
     axes = many_axes(axis, rank)
+    x = engine.cast(x, "int8") if engine.dtype(x) == "bool" else x
     flat = engine.reshape(x, (-1,)) if axis is None else x
     found = getattr(engine, name)(flat, 0 if axis is None else axes[0])
     if not keepdims:

@@ -25,6 +25,8 @@ def asked_dtype(dtype: DTypeLike) -> str:
 
 def as_sizes(sizes: Any) -> tuple[Any, ...]:
     """Give a `shape` argument as a tuple. It may be one size, or a vector tensor."""
+    if isinstance(sizes, Variable):
+        sizes = sizes.value
     if not hasattr(sizes, "__iter__") or getattr(sizes, "shape", None) == ():
         return (sizes,)
     if conversion.is_array(sizes):
@@ -32,7 +34,7 @@ def as_sizes(sizes: Any) -> tuple[Any, ...]:
         return tuple(local.engine.unstack(sizes) if traced else conversion.to_numpy(sizes).tolist())
     if any(size is None for size in sizes):
         raise TypeError(f"The shape {sizes} holds None. Take sizes from `ops.shape(x)`, or use -1.")
-    return tuple(sizes)
+    return tuple([size.value if isinstance(size, Variable) else size for size in sizes])
 
 
 def convert_to_tensor(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
@@ -52,6 +54,9 @@ def array(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
     """Like `convert_to_tensor`, but the result never shares memory with `x`."""
     tensor = convert_to_tensor(x, dtype)
     return copy(tensor) if tensor is x or isinstance(x, Variable) else tensor
+
+
+op(array)  # gives it a node class, for Keras' files
 
 
 def convert_to_numpy(x: TensorLike) -> Array:
@@ -107,6 +112,8 @@ def stop_gradient(variable: TensorLike) -> Tensor:
 def full(shape: Sizes | int, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:
     """Make a tensor filled with `fill_value`, in `floatx` unless `dtype` says otherwise."""
     engine, sizes, name = local.engine, as_sizes(shape), asked_dtype(dtype)
+    if isinstance(fill_value, KerasTensor):
+        return OPS["broadcast_to"](cast(fill_value, name), sizes)
     if type(fill_value) in engine.scalars:
         return engine.full(sizes, fill_value, name)
     return engine.copy(engine.broadcast_to(to_tensor(fill_value, name), sizes))
@@ -137,10 +144,13 @@ def ones_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike = None) -> Tensor:
     """Count from `start` up to but not including `stop`; with one argument, from zero."""
     engine = local.engine
-    bounds = (0, start) if stop is None else (start, stop)
-    bounds = (*bounds, 1 if step is None else step)
-    if dtype is None:
-        kinds = [engine.scalars.get(type(b)) or engine.dtype(to_tensor(b)) for b in bounds]
-        dtype = dtypes.promote(kinds)
+    ends = (0, start) if stop is None else (start, stop)
+    bounds = (*ends, 1 if step is None else step)
+    own = dtypes.promote(
+        [engine.scalars.get(type(b)) or engine.dtype(to_tensor(b)) for b in bounds]
+    )
+    name = asked_dtype(own if dtype is None else dtype)
     first, last, stride = (b.value if isinstance(b, Variable) else b for b in bounds)
-    return engine.arange(first, last, stride, asked_dtype(dtype))
+    # Engines differ on whether they round a fractional step or the values.
+    counted = own if own in dtypes.INEXACT and name not in dtypes.INEXACT else name
+    return to_tensor(engine.arange(first, last, stride, counted), name)

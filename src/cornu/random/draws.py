@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from cornu import dtypes, errors
 from cornu.core.conversion import to_tensor
 from cornu.ops import elementwise as ew
@@ -17,6 +19,8 @@ from cornu.random import portable
 from cornu.random.seeds import Seed, draw_seed
 from cornu.state import local, settings
 from cornu.types import DTypeLike, Sizes, Tensor, TensorLike
+
+_BASE = 2**15  # the product of two such digits fits int32
 
 
 def _standard(kind: str, shape: Sizes, dtype: str, seed: Seed) -> Tensor:
@@ -38,8 +42,13 @@ def uniform(
     """Draw evenly from `minval` up to `maxval`."""
     dtype = asked_dtype(dtype)
     unit = _standard("uniform", shape, dtype, seed)
-    width = maxval - minval if isinstance(maxval, float) else ew.subtract(maxval, minval)
-    return to_tensor(ew.add(ew.multiply(unit, width), minval), dtype)
+    plain = isinstance(minval, int | float) and isinstance(maxval, int | float)
+    width = maxval - minval if plain else ew.subtract(maxval, minval)
+    values = to_tensor(ew.add(ew.multiply(unit, width), minval), dtype)
+    if dtype not in dtypes.HALVES:
+        return values
+    rounded_up = ew.equal(values, to_tensor(maxval, dtype))
+    return ew.where(rounded_up, to_tensor(minval, dtype), values)
 
 
 def normal(
@@ -81,10 +90,31 @@ def randint(
     dtype = asked_dtype(dtype)
     if dtype not in dtypes.INTEGERS:
         raise ValueError(f"`randint` needs an integer dtype, not {dtype}.")
-    # A float has too few bits for a wide range, so two draws give 16 and 15 of them.
-    high, low = local.engine.unstack(_standard("uniform", (2, *as_sizes(shape)), "float32", seed))
-    bits = to_tensor(high * 2**16, "int32") * 2**15 + to_tensor(low * 2**15, "int32")
-    return to_tensor(ew.add(ew.mod(bits, ew.subtract(maxval, minval)), minval), dtype)
+    if isinstance(minval, int) and isinstance(maxval, int):
+        limits = np.iinfo(dtype)
+        if not limits.min <= minval < maxval <= limits.max + 1:
+            raise ValueError(
+                f"`minval` must be below `maxval` and the range must fit {dtype}, but they are "
+                f"{minval} and {maxval}."
+            )
+    engine, bits = local.engine, 64 if dtype in dtypes.NARROW else 32
+    work, half = f"int{bits}", 2 ** (bits - 1)  # its overflow wraps, which is undone in the end
+    low, high = (
+        to_tensor((end + half) % (2 * half) - half if isinstance(end, int) else end, work)
+        for end in (minval, maxval)
+    )
+
+    def halves(x: Tensor) -> tuple[Tensor, Tensor]:
+        return ew.mod(ew.floor_divide(x, _BASE), 2 * half // _BASE), ew.mod(x, _BASE)
+
+    # A float has too few bits, and a remainder is biased. So multiply the width by a random
+    # fraction of many digits, by long multiplication, and keep the whole part.
+    fractions = _standard("uniform", (bits // 15 + 1, *as_sizes(shape)), "float32", seed)
+    (upper, lower), carry = halves(high - low - 1), engine.full((), 0, work)
+    for digit in engine.unstack(to_tensor(fractions * _BASE, work)):
+        above, below = halves(carry)
+        carry = digit * upper + above + ew.floor_divide(digit * (lower + 1) + below, _BASE)
+    return to_tensor(low + carry, dtype)
 
 
 def dropout(
@@ -103,6 +133,8 @@ def dropout(
         return zeros_like(x) if rate else x
     sizes = local.engine.shape(x)
     if noise_shape is not None:
+        if len(noise_shape) > len(sizes):
+            raise ValueError(f"`noise_shape` {noise_shape} has more axes than {tuple(x.shape)}.")
         pairs = zip(noise_shape, sizes[len(sizes) - len(noise_shape) :], strict=True)
         sizes = tuple(size if asked is None else asked for asked, size in pairs)
     dropped = ew.less(_standard("uniform", sizes, "float32", seed), rate)

@@ -76,7 +76,10 @@ def draw_seed(seed: Seed) -> Tensor:
     if seed is None or isinstance(seed, SeedGenerator):
         return (seed or _global_generator()).next()
     if is_array(seed) and not isinstance(seed, np.integer):
-        return local.engine.native_seed(to_tensor(seed))
+        pair = local.engine.native_seed(to_tensor(seed))
+        if tuple(pair.shape) != (2,):
+            raise ValueError(f"A tensor seed is a pair of integers, not shape {tuple(pair.shape)}.")
+        return pair
     return to_tensor(_start(seed))
 
 

@@ -54,6 +54,9 @@ class Dim:
     def __mod__(self, other: Any) -> Size:
         return self - self // other * other if isinstance(other, int | Dim) else NotImplemented
 
+    def __rmod__(self, other: Any) -> Size:
+        return other - other // self * self if isinstance(other, int) else NotImplemented
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Dim) and self.terms == other.terms
 
@@ -81,7 +84,7 @@ def _quotient(a: Size, b: Size) -> Size:
     while rest != 0:
         symbols, n = max(_terms(rest).items(), key=_degree)
         if n % scale or Counter(lead) - Counter(symbols):
-            return Dim({(f"({a})//({b})",): 1})
+            return Dim({(f"(({a})//({b}))",): 1})
         term = _size({tuple(sorted((Counter(symbols) - Counter(lead)).elements())): n // scale})
         quotient, rest = quotient + term, rest - term * b
     return quotient

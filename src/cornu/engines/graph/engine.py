@@ -200,7 +200,7 @@ class GraphEngine(Engine):
 
     def reshape(self, x: Tracer, sizes: Sizes) -> Tracer:
         wanted: list[Any] = list(map(_size, sizes))
-        total: Any = math.prod(x.sizes)  # type: ignore[arg-type]
+        total: Any = math.prod(x.sizes)
         if -1 in wanted:
             wanted[wanted.index(-1)] = total // -math.prod(wanted)
         _agree([total, math.prod(wanted)], "reshape between", x.sizes, sizes)

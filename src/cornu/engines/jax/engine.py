@@ -53,6 +53,7 @@ class JaxEngine(Engine):
 
     name = "jax"
     packages = ("jax", "jaxlib", "flax")
+    differentiates_while = False
     tensor_class = jax.Array
 
     def __init__(self) -> None:

@@ -84,14 +84,14 @@ class NumpyEngine(Engine):
         self.floats = {np.dtype(name) for name in ("float16", "float32", "float64")}
         self.adopt(
             np,
-            "abs add bitwise_and bitwise_xor broadcast_to ceil concatenate cos equal flip floor "
+            "abs add bitwise_and bitwise_xor broadcast_to ceil concatenate equal flip floor "
             "isinf isnan less less_equal logical_and logical_not logical_or maximum minimum "
-            "multiply negative not_equal reshape right_shift sign sin stack subtract take "
+            "multiply negative not_equal reshape right_shift sign stack subtract take "
             "take_along_axis tanh transpose where",
             copy="array",
             stop_gradient="asarray",
         )
-        for name in "divide exp expm1 floor_divide log log1p mod power sqrt".split():
+        for name in "cos divide exp expm1 floor_divide log log1p mod power sin sqrt".split():
             setattr(self, name, _quiet(getattr(np, name)))
         for name in ("all", "any", "max", "mean", "min", "sum"):
             setattr(self, name, _reduction(getattr(np, name)))

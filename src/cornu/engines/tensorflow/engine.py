@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from cornu import dtypes
 from cornu.engines.base import Array, Axes, Engine, Program, ScanBody, Spec, Step, Tensors
-from cornu.engines.tensorflow import integration, kernels, loops
+from cornu.engines.tensorflow import gaps, integration, kernels, loops
 from cornu.engines.tensorflow.program import TensorFlowProgram
 from cornu.types import Sizes, Tensor
 
@@ -21,6 +21,11 @@ _NAMES = {native: name for name, native in _NATIVE.items()}
 
 def _ints(sizes: Sizes) -> Tensor:
     return tf.convert_to_tensor(list(sizes), tf.int32)
+
+
+def _layout(x: Tensor) -> str:
+    """Name channels-last: left to the default, the eager gradients of 3D windows fail."""
+    return ("NWC", "NHWC", "NDHWC")[len(x.shape) - 3]
 
 
 class TensorFlowEngine(Engine):
@@ -38,8 +43,8 @@ class TensorFlowEngine(Engine):
         self.adopt(
             tf.math,
             "abs add ceil cos cumsum equal erf erfinv exp expm1 floor less less_equal log log1p "
-            "logical_and logical_not logical_or maximum minimum multiply negative not_equal rsqrt "
-            "sigmoid sign sin sqrt subtract tanh",
+            "logical_and logical_not logical_or multiply not_equal rsqrt "
+            "sigmoid sin sqrt subtract tanh",
             all="reduce_all",
             any="reduce_any",
             divide="truediv",
@@ -61,6 +66,11 @@ class TensorFlowEngine(Engine):
             copy="identity",
             flip="reverse",
         )
+        self.maximum, self.minimum = map(gaps.sharing_ties, (tf.maximum, tf.minimum))
+        for name in "add less less_equal max maximum min minimum multiply".split():
+            setattr(self, name, gaps.with_bools(getattr(self, name)))
+        for name in "average_pool cumsum erfinv floor_divide mean sum".split():
+            setattr(self, name, gaps.in_float32(getattr(self, name)))
         self.fused = kernels.FUSED
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
         integration.install()
@@ -72,7 +82,9 @@ class TensorFlowEngine(Engine):
         return tf.constant(array)
 
     def to_numpy(self, x: Tensor) -> Array:
-        return np.asarray(tf.convert_to_tensor(x))
+        x = tf.convert_to_tensor(x)
+        # A bfloat16 scalar's `__array__` gives no array.
+        return np.asarray(x.numpy() if x.dtype is tf.bfloat16 else x)
 
     def accept(self, x: Any) -> Tensor:
         return tf.convert_to_tensor(x) if isinstance(x, tf.IndexedSlices) else super().accept(x)
@@ -102,6 +114,12 @@ class TensorFlowEngine(Engine):
             return self.cast(tf.constant(np.arange(start, stop, step)), dtype)
         return self.cast(tf.range(*(tf.cast(b, wide) for b in (start, stop, step))), dtype)
 
+    def negative(self, x: Tensor) -> Tensor:
+        return tf.bitwise.invert(x) + 1 if x.dtype.is_unsigned else tf.negative(x)
+
+    def sign(self, x: Tensor) -> Tensor:
+        return tf.minimum(x, 1) if x.dtype.is_unsigned else tf.sign(x)
+
     def argmax(self, x: Tensor, axis: int) -> Tensor:
         return tf.argmax(x, axis, tf.int32)
 
@@ -109,7 +127,10 @@ class TensorFlowEngine(Engine):
         return tf.argmin(x, axis, tf.int32)
 
     def broadcast_to(self, x: Tensor, sizes: Sizes) -> Tensor:
-        return tf.broadcast_to(x, _ints(sizes))
+        if len(sizes) <= 5:  # the most that the kernel can do
+            return tf.broadcast_to(x, _ints(sizes))
+        x = self.reshape(x, (1,) * (len(sizes) - len(x.shape)) + self.shape(x))
+        return self.reshape(tf.tile(x, tf.where(tf.shape(x) == 1, _ints(sizes), 1)), sizes)
 
     def reshape(self, x: Tensor, sizes: Sizes) -> Tensor:
         return tf.reshape(x, _ints(sizes))
@@ -135,7 +156,7 @@ class TensorFlowEngine(Engine):
         self, x: Tensor, kernel: Tensor, strides: Axes, padding: str, dilation: Axes
     ) -> Tensor:
         def plain(x: Tensor, kernel: Tensor) -> Tensor:
-            return tf.nn.convolution(x, kernel, strides, padding.upper(), dilations=dilation)
+            return tf.nn.convolution(x, kernel, strides, padding.upper(), _layout(x), dilation)
 
         groups = x.shape[-1] // kernel.shape[-2]
         if groups == 1:
@@ -146,10 +167,11 @@ class TensorFlowEngine(Engine):
         )
 
     def max_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
-        return tf.nn.max_pool(x, window, strides, padding.upper())
+        pool = gaps.in_float32(tf.nn.max_pool) if len(window) == 3 else tf.nn.max_pool
+        return pool(x, window, strides, padding.upper(), _layout(x))
 
     def average_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
-        return tf.nn.avg_pool(x, window, strides, padding.upper())
+        return tf.nn.avg_pool(x, window, strides, padding.upper(), _layout(x))
 
     def uniform(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
         return tf.random.stateless_uniform(_ints(sizes), seed, dtype=_NATIVE[dtype])

@@ -47,7 +47,7 @@ class TorchEngine(Engine):
         self.adopt(
             torch,
             "abs add bitwise_and bitwise_xor broadcast_to ceil cos einsum erf erfinv exp expm1 "
-            "flip floor floor_divide isinf isnan log log1p logical_and logical_not logical_or "
+            "flip floor isinf isnan log log1p logical_and logical_not logical_or "
             "matmul maximum minimum reshape rsqrt sigmoid sin sqrt stack tanh where",
             concatenate="cat",
             copy="clone",
@@ -101,10 +101,15 @@ class TorchEngine(Engine):
             stop = start
         return torch.arange(start, stop, step, dtype=_NATIVE[dtype], device=self.device)
 
+    def floor_divide(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.div(a, b, rounding_mode="floor")  # `torch.floor_divide` has no gradient
+
     def sign(self, x: Tensor) -> Tensor:
         return torch.where(x != x, x, torch.sign(x))
 
     def sum(self, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+        if x.dtype is torch.uint32:  # it has no arithmetic kernels
+            return torch.sum(x.long(), axes, keepdims).to(x.dtype)
         return torch.sum(x, axes, keepdims, dtype=x.dtype)
 
     def argmax(self, x: Tensor, axis: int) -> Tensor:

@@ -45,6 +45,8 @@ def max_pool(x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
 
 def average_pool(x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
     """Average each window over the part of it that lies inside `x`."""
+    if len(window) == 3 and x.element_size() == 2:  # the CPU has no half-precision kernel
+        return average_pool(x.float(), window, strides, padding).to(x.dtype)
     if padding == "valid":
         return _AVERAGE[len(window) - 1](x.movedim(-1, 1), window, strides).movedim(1, -1)
     pads = same_padding(x.shape[1:-1], window, strides)

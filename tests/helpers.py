@@ -1,0 +1,61 @@
+"""What many test files need: comparisons, finite differences, and sampling of big matrices."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+from cornu import ops, tree
+
+TRAINING_ENGINES = ("jax", "torch", "tensorflow")
+ENGINES = (*TRAINING_ENGINES, "numpy")
+
+
+def floats(*shape, low=-2.0, high=2.0, seed=0):
+    """Make float32 values that depend on nothing but the arguments."""
+    values = np.random.default_rng([seed, *shape]).uniform(low, high, shape)
+    return np.asarray(values, "float32")
+
+
+def integers(*shape, low=0, high=4, seed=0):
+    return np.asarray(np.random.default_rng([seed, *shape]).integers(low, high, shape), "int32")
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Compare nested tensors in shape and value. NaN equals NaN; integers must be exact."""
+    for got, wanted in zip(tree.flatten(actual), tree.flatten(expected), strict=True):
+        got, wanted = ops.convert_to_numpy(got), ops.convert_to_numpy(wanted)
+        assert got.shape == wanted.shape
+        if wanted.dtype.kind in "biu" and got.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, wanted)
+        else:
+            np.testing.assert_allclose(got.astype(float), wanted.astype(float), *[tolerance] * 2)
+
+
+def finite_differences(fn, arrays, step=1e-6):
+    """Give the gradients of the scalar `fn(arrays)`, which has to compute in float64."""
+    arrays = [np.array(x, "float64") for x in arrays]
+    grads = [np.zeros_like(x) for x in arrays]
+    for x, grad in zip(arrays, grads, strict=True):
+        for at in np.ndindex(x.shape):
+            middle = x[at]
+            x[at] = middle + step
+            above = float(fn(arrays))
+            x[at] = middle - step
+            grad[at] = (above - float(fn(arrays))) / (2 * step)
+            x[at] = middle
+    return grads
+
+
+def weighted_sum(outputs):
+    """Reduce nested outputs to a scalar, unevenly: a plain sum hides misplaced gradients."""
+    total = 0.0
+    for seed, y in enumerate(tree.flatten(outputs)):
+        total = ops.add(total, ops.sum(ops.multiply(y, floats(*y.shape, seed=100 + seed))))
+    return total
+
+
+def sampled(*values, name, one_in, salt=""):
+    """Make a test case that is `slow` unless drawn. Other cases do not shift the draw."""
+    drawn = zlib.crc32(f"{salt}/{name}".encode()) // 7 % one_in == 0
+    return pytest.param(*values, id=name, marks=() if drawn else pytest.mark.slow)

@@ -1,0 +1,200 @@
+"""What every op promises. Eager values are always checked; the rest by sample unless `slow`."""
+
+import functools
+import importlib
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+
+import cornu
+from cornu import dtypes, ops, tree
+from tests.helpers import (
+    ENGINES,
+    TRAINING_ENGINES,
+    assert_close,
+    finite_differences,
+    sampled,
+    weighted_sum,
+)
+from tests.ops.contract import all_rows
+
+ROWS = all_rows()
+WITH_TENSORS = [row for row in ROWS if row.arrays]
+# Ops that do not map tensors to tensors, and where they are tested instead.
+DEDICATED = {
+    "cond": "test_control_flow.test_cond",
+    "scan": "test_control_flow.test_scan",
+    "while_loop": "test_control_flow.test_while_loop",
+    "grad": "test_gradients.test_grad_takes_argnums_and_structures",
+    "convert_to_numpy": "test_tensors.test_conversions_share_no_memory",
+    "dtype": "test_tensors.test_questions_about_tensors",
+    "is_tensor": "test_tensors.test_questions_about_tensors",
+    "ndim": "test_tensors.test_questions_about_tensors",
+    "shape": "test_tensors.test_questions_about_tensors",
+}
+TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2}
+
+
+def matrix(rows, engines, one_in):
+    """Run a check for each row and engine: one case in `one_in` by default, the rest if `slow`."""
+
+    def decorate(test):
+        cases = [
+            sampled(row, engine, name=f"{row.id}-{engine}", one_in=one_in, salt=test.__name__)
+            for row in rows
+            for engine in engines
+        ]
+        return pytest.mark.parametrize(("row", "engine"), cases, indirect=["engine"])(test)
+
+    return decorate
+
+
+def tensors(row):
+    return [ops.convert_to_tensor(x) for x in row.arrays]
+
+
+def check(row, result):
+    outputs, expected = tree.flatten(result), row.expected()
+    assert all(ops.is_tensor(y) for y in outputs)
+    assert [ops.dtype(y) for y in outputs] == [y.dtype.name for y in expected]
+    assert_close(outputs, expected, TOLERANCES.get(expected[0].dtype.name, 1e-5))
+
+
+def test_every_public_op_is_covered():
+    assert set(ops.__all__) == {row.name for row in ROWS} | DEDICATED.keys()
+    for place in DEDICATED.values():
+        module, test = place.split(".")
+        assert hasattr(importlib.import_module(f"tests.ops.{module}"), test)
+
+
+@pytest.mark.parametrize("name", sorted({row.name for row in ROWS}))
+def test_every_argument_gets_another_value_than_its_default(name):
+    signature = inspect.signature(getattr(ops, name))
+    untried = {n: p.default for n, p in signature.parameters.items() if p.default is not p.empty}
+    for row in (row for row in ROWS if row.name == name):
+        for key, value in signature.bind(*row.args, **row.kwargs).arguments.items():
+            if key in untried and repr(value) != repr(untried[key]):
+                del untried[key]
+    assert not untried
+
+
+@pytest.mark.parametrize("namespace", ["ops", "random"])
+def test_parameters_have_keras_names_and_positions(keras, namespace):
+    ours, theirs = getattr(cornu, namespace), getattr(keras, namespace)
+    for name in ours.__all__:
+        mine, other = (list(inspect.signature(getattr(m, name)).parameters) for m in (ours, theirs))
+        assert mine == other[: len(mine)], name
+
+
+@matrix(ROWS, ENGINES, one_in=1)
+def test_value(row, engine):
+    check(row, row.run(*tensors(row)))
+
+
+def _as_list(x, convert):
+    # A list says nothing of narrow dtypes, or of the axes behind an empty one.
+    plain = x.ndim and x.size and x.dtype.name in ("float32", "int32", "bool")
+    return convert(x) if plain else x
+
+
+FORMS = {
+    "array": lambda x: x,
+    "variable": cornu.Variable,
+    "list": lambda x: _as_list(x, np.ndarray.tolist),
+    "variables in a list": lambda x: _as_list(x, lambda x: [cornu.Variable(part) for part in x]),
+}
+
+
+@matrix(WITH_TENSORS, ENGINES, one_in=10)
+def test_other_inputs(row, engine):
+    for convert in FORMS.values():
+        check(row, row.run(*map(convert, row.arrays)))
+    function = getattr(ops, row.name)
+    args, kwargs = row.filled(map(cornu.Variable, row.arrays))
+    bound = inspect.signature(function).bind(*args, **kwargs).arguments
+    if "operands" not in bound:
+        check(row, function(**bound))
+
+
+def _is_plain_float(row):
+    kinds = {x.dtype.name for x in row.arrays} & dtypes.INEXACT
+    usual = all(x.size and np.isfinite(x).all() for x in row.arrays)
+    return kinds == {"float32"} and usual and row.smooth and row.dtype is None
+
+
+SMOOTH = [row for row in ROWS if _is_plain_float(row)]
+
+
+def _of_floats(row, fn):
+    """Give the row's float arrays, and `fn` of the op's result as a function of those."""
+
+    def function(values):
+        fill = iter(values)
+        return fn(row.run(*[next(fill) if x.dtype.kind == "f" else x for x in row.arrays]))
+
+    return [x for x in row.arrays if x.dtype.kind == "f"], function
+
+
+@functools.cache
+def _slopes(position):
+    primals, function = _of_floats(SMOOTH[position], weighted_sum)
+    with cornu.use_backend("numpy"):
+        return finite_differences(function, primals)
+
+
+@matrix(SMOOTH, TRAINING_ENGINES, one_in=6)
+def test_gradient(row, engine):
+    primals, function = _of_floats(row, weighted_sum)
+    position = [other.id for other in SMOOTH].index(row.id)
+    assert_close(ops.grad(function)(primals), _slopes(position), 1e-4)
+
+
+@matrix(SMOOTH, ENGINES, one_in=20)
+@pytest.mark.parametrize("half", TOLERANCES)
+def test_half_precision(row, engine, half):
+    primals, function = _of_floats(row, tree.flatten)
+    rounded = [x.astype(dtypes.to_numpy(half)) for x in primals]
+    with cornu.use_backend("numpy"):
+        wide = function([x.astype("float32") for x in rounded])
+    outputs = function([ops.convert_to_tensor(x) for x in rounded])
+    assert [ops.dtype(y) for y in outputs] == [y.dtype.name.replace("float32", half) for y in wide]
+    assert_close(outputs, wide, TOLERANCES[half])
+
+
+def _symbolic(row, shapes):
+    symbols = [cornu.KerasTensor(s, x.dtype) for s, x in zip(shapes, row.arrays, strict=True)]
+    return [(y.shape, y.dtype) for y in tree.flatten(row.run(*symbols))]
+
+
+@matrix(WITH_TENSORS, ["numpy"], one_in=1)
+def test_symbolic(row, engine, monkeypatch):
+    monkeypatch.delattr("cornu.core.inference._on_engine")  # the shape rules alone must do
+    specs = [(y.shape, y.dtype.name) for y in row.expected()]
+    assert _symbolic(row, [x.shape for x in row.arrays]) == specs
+    # An output size has to be unknown if, and only if, it follows the unknown input sizes.
+    grown = tree.flatten(row.run(*[np.resize(x, row.open_shape(x, 13)) for x in row.arrays]))
+    found = _symbolic(row, [row.open_shape(x) for x in row.arrays])
+    for (shape, dtype), (known, name), other in zip(found, specs, grown, strict=True):
+        assert dtype == name
+        for size, a, b in zip(shape, known, other.shape, strict=True):
+            assert size == (a if a == b else None) or (row.vague and size is None)
+
+
+@matrix(ROWS, TRAINING_ENGINES, one_in=16)
+def test_jit(row, engine):
+    compiled = cornu.jit(lambda *xs: row.run(*xs))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*runs uncompiled")
+        cornu.state.settings.inductor = False  # seconds for each row, and none of our code
+        check(row, compiled(*tensors(row)))
+    assert compiled.trace_count == 1
+
+
+@matrix(WITH_TENSORS, ["tensorflow"], one_in=6)
+def test_unknown_sizes(row, engine):
+    import tensorflow as tf
+
+    specs = [tf.TensorSpec(row.open_shape(x), x.dtype) for x in row.arrays]
+    check(row, tf.function(row.run, input_signature=specs, autograph=False)(*tensors(row)))

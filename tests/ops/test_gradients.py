@@ -1,0 +1,76 @@
+"""Gradients where finite differences say nothing: one answer on every engine."""
+
+import numpy as np
+import pytest
+
+import cornu
+from cornu import ops
+from tests.helpers import assert_close
+
+INF = np.inf
+SELU = 1.0507009873554805
+EDGES = {
+    "relu": (ops.relu, [-1, 0, 1], [0, 0, 1]),
+    "leaky_relu": (ops.leaky_relu, [-1, 0, 1], [0.2, 1, 1]),
+    "absolute": (ops.absolute, [-1, 0, 1], [-1, 0, 1]),
+    "sign": (ops.sign, [-1, 0, 1], [0, 0, 0]),
+    "floor": (ops.floor, [0, 0.5], [0, 0]),
+    "softplus": (ops.softplus, [-1e4, -100, 0, 100, 1e4], [0, 0, 0.5, 1, 1]),
+    "sigmoid": (ops.sigmoid, [-1e4, -100, 0, 100, 1e4], [0, 0, 0.25, 0, 0]),
+    "silu": (ops.silu, [-100, 0, 100], [0, 0.5, 1]),
+    "tanh": (ops.tanh, [-100, 0, 100], [0, 1, 0]),
+    "elu": (ops.elu, [-100, 0, 100], [0, 1, 1]),
+    "selu": (ops.selu, [-100, 100], [0, SELU]),
+    "gelu": (ops.gelu, [-1e4, -100, 0, 100, 1e4], [0, 0, 0.5, 1, 1]),
+    "exact gelu": (lambda x: ops.gelu(x, False), [-100, 0, 100], [0, 0.5, 1]),
+    "softsign": (ops.softsign, [0], [1]),
+    "clip": (lambda x: ops.clip(x, 0, 1), [-1, 0, 1, 2], [0, 1, 1, 0]),
+    "maximum left": (lambda x: ops.maximum(x, 0), [-INF, -1, 0, 1, INF], [0, 0, 0.5, 1, 1]),
+    "maximum right": (lambda x: ops.maximum(0, x), [-1, 0, 1], [0, 0.5, 1]),
+    "minimum left": (lambda x: ops.minimum(x, 0), [-1, 0, 1], [1, 0.5, 0]),
+    "minimum right": (lambda x: ops.minimum(0, x), [-1, 0, 1], [1, 0.5, 0]),
+    "max": (ops.max, [2, 1, 2], [0.5, 0, 0.5]),
+    "min": (ops.min, [1, 1, 2], [0.5, 0.5, 0]),
+    "max_pool": (lambda x: ops.max_pool(x[None, :, None], 2), [1, 1, 0, 0], [1, 0, 1, 0]),
+    "std": (ops.std, [3, 3], [0, 0]),
+    "layer_normalization": (ops.layer_normalization, [0, 0], [0, 0]),
+    "power base": (lambda x: ops.power(x, 2), [-3, 0], [-6, 0]),
+    "power exponent": (lambda x: ops.power(0.0, x), [2], [0]),
+    "divide_no_nan": (lambda x: ops.divide_no_nan(x, x * x), [0, 1], [0, -1]),
+    "logsumexp": (ops.logsumexp, [-INF, 1000, 1000], [0, 0.5, 0.5]),
+    "softmax": (lambda x: ops.softmax(x)[1], [-INF, 1000, 1000], [0, 0.25, -0.25]),
+    "log_softmax": (lambda x: ops.log_softmax(x)[0], [-1000, 1000], [1, -1]),
+    "binary logits": (
+        lambda x: ops.binary_crossentropy([1, 1, 1], x, True),
+        [-100, 0, 100],
+        [-1, -0.5, 0],
+    ),
+    "binary probabilities": (lambda x: ops.binary_crossentropy([1, 0], x), [0, 1], [0, 0]),
+    "sparse logits": (
+        lambda x: ops.sparse_categorical_crossentropy([0], x[None], True),
+        [-1000, 1000],
+        [-1, 1],
+    ),
+    "stop_gradient": (lambda x: x * ops.stop_gradient(x), [3], [3]),
+    "cast": (lambda x: ops.cast(x, "float16") * 2, [3], [2]),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_edges(training_engine, name):
+    fn, points, slopes = EDGES[name]
+    assert_close(ops.grad(fn)(np.float32(points)), np.float32(slopes))
+
+
+def test_grad_takes_argnums_and_structures(training_engine):
+    def fn(a, pair, scale):
+        return a * pair["x"] * scale
+
+    a, pair = np.float32([1, 2]), {"x": np.float32([3, 4]), "unused": 1.0}
+    by_pair, by_a = ops.grad(fn, argnums=(1, 0))(a, pair, scale=2)
+    assert_close(by_a, np.float32([6, 8]))
+    assert_close(by_pair, {"x": np.float32([2, 4]), "unused": 0.0})
+
+
+def test_grad_nests(training_engine):
+    assert_close(ops.grad(ops.grad(lambda x: x**3))(cornu.Variable(2.0)), 12.0)
