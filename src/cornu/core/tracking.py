@@ -89,7 +89,7 @@ class Tracking:
             vars(self)[name] = self._adopt(state[name])
 
 
-_BOOKKEEPING = frozenset(("_members", "_pinned", "_arguments", "_cache", "_inbound_nodes"))
+_BOOKKEEPING = frozenset(("_members", "_pinned", "_arguments", "_cache", "_inbound_nodes", "_fixed_weights", "_compile_arguments", "_positions", "_trainable_variables", "_undecayed"))
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
 
 

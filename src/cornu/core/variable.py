@@ -302,6 +302,16 @@ class Variable(Operators):
         return copy
 
 
+def assign_all(variables: Sequence[Variable], values: Sequence[TensorLike], owner: str) -> None:
+    """Assign to all of `variables`, or if any value does not fit, to none."""
+    if len(values) != len(variables):
+        raise ValueError(f"{owner} has {len(variables)} weights, but got {len(values)} values.")
+    for variable, value in zip(variables, values, strict=True):
+        variable._check_shape(np.shape(value) if not hasattr(value, "shape") else value.shape)
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
 def refuse_traced_write(variable: Variable) -> NoReturn:
     """Raise the error for a write that a trace would swallow."""
     raise BackendError(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
@@ -11,6 +12,7 @@ T = TypeVar("T")
 
 class _Scopes(threading.local):
     objects: Mapping[str, Any] = {}
+    trusted = False
 
 
 if "_registered" not in globals():  # a reload must not forget users' registrations
@@ -32,6 +34,26 @@ class CustomObjectScope:
 
     def __exit__(self, *exception: object) -> None:
         _scopes.objects = self._before
+
+
+@contextmanager
+def trusting(trusted: bool) -> Iterator[None]:
+    """Within this block, configs may run code of their own if this or an outer block allows it."""
+    before = _scopes.trusted
+    _scopes.trusted = before or trusted
+    try:
+        yield
+    finally:
+        _scopes.trusted = before
+
+
+def require_trust(what: str) -> None:
+    """Refuse to go on in safe mode."""
+    if not _scopes.trusted:
+        raise ValueError(
+            f"The config holds {what}, and loading that could run any code. If you trust its "
+            "source, pass safe_mode=False."
+        )
 
 
 def register_keras_serializable(

@@ -1,0 +1,32 @@
+# Each target makes .venv and installs what it needs, so a fresh clone needs only Python 3.11+.
+PYTHON ?= python3
+BACKEND ?= jax
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Two test processes with a thread each are faster than one with two.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+.PHONY: demo test lint test-slow bench
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+demo: $(BACKEND:%=.venv/has-%)
+	$(BIN)/python -m cornu.demo --backend $(BACKEND)
+
+test: lint
+	$(PYTEST)
+
+lint: .venv/has-test
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# PART narrows it down, as in `make test-slow PART=tests/ops`.
+test-slow: .venv/has-test
+	$(PYTEST) -m slow $(PART)

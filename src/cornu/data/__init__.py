@@ -1,0 +1,1 @@
+"""Sources of batches for training and inference."""

@@ -1,0 +1,5 @@
+"""Data sets."""
+
+from cornu.datasets import digits
+
+__all__ = ["digits"]

@@ -1,0 +1,55 @@
+"""The base class, and initializers that involve no chance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from cornu import ops
+from cornu.core.conversion import to_numpy
+from cornu.serialization import Configurable
+from cornu.types import Config, DTypeLike, Tensor, TensorLike
+
+InitializerLike: TypeAlias = Callable[..., Any] | str | Config
+
+
+class Initializer(Configurable):
+    """Makes a weight's first value. Subclasses define `__call__(shape, dtype=None)`."""
+
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike = None) -> Tensor:
+        """Make a tensor, in `floatx` unless `dtype` says otherwise."""
+        return ops.cast(self._on_host(tuple(shape)), dtype)
+
+    def _on_host(self, shape: tuple[int, ...]) -> Any:
+        """Built-in initializers compute with NumPy, so that no engine changes their values."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `__call__` method.")
+
+    def clone(self) -> Self:
+        """Make another like this one, which draws other values unless it was given a seed."""
+        return self.from_config(self.get_config())
+
+
+class Constant(Initializer):
+    """Fill with `value`, which may also be an array that broadcasts to the shape."""
+
+    def __init__(self, value: TensorLike = 0.0) -> None:
+        self.value = value
+
+    def _on_host(self, shape: tuple[int, ...]) -> Any:
+        return np.broadcast_to(to_numpy(self.value), shape)
+
+
+class Zeros(Constant):
+    """Fill with zeros."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class Ones(Constant):
+    """Fill with ones."""
+
+    def __init__(self) -> None:
+        super().__init__(1)

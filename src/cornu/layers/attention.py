@@ -1,0 +1,230 @@
+"""Attention."""
+
+from __future__ import annotations
+
+import functools
+import math
+import string
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from cornu import errors, initializers, ops
+from cornu.constraints import ConstraintLike
+from cornu.errors import ShapeError
+from cornu.initializers.base import InitializerLike
+from cornu.layers.dense import EinsumDense
+from cornu.layers.regularization import Dropout
+from cornu.layers.state import LayerOptions
+from cornu.layers.weighted import WeightedLayer
+from cornu.ops import kernels
+from cornu.ops.dispatch import many_axes
+from cornu.regularizers import RegularizerLike
+from cornu.types import Nest, Shape, Tensor
+
+_SHARED_OPTIONS = (
+    "kernel_regularizer",
+    "bias_regularizer",
+    "activity_regularizer",
+    "kernel_constraint",
+    "bias_constraint",
+)
+
+
+class MultiHeadAttention(WeightedLayer):
+    """Lets each query position gather from the value positions whose keys match it.
+
+    Call it as `layer(query, value, key=None)`, on shapes (batch, *positions, features). The masks
+    of the inputs, `attention_mask` (batch, queries, keys) and `use_causal_mask` all limit what a
+    query sees. With `return_attention_scores` it also gives weights (batch, heads, queries, keys).
+
+    Args:
+        num_heads: How many attentions run side by side.
+        key_dim: The size of each head's queries and keys.
+        value_dim: The size of each head's values; by default `key_dim`.
+        dropout: The share of attention weights that is dropped while training.
+        output_shape: The output's feature sizes; by default the query's.
+        attention_axes: The position axes to attend over; by default all.
+        sliding_window: A query sees only keys less than this many positions away.
+        use_gate: Whether a sigmoid of the query scales each head's result.
+        seed: For dropout.
+
+    >>> x = cornu.Input((10, 32))
+    >>> MultiHeadAttention(4, 8)(x, x, use_causal_mask=True).shape
+    (None, 10, 32)
+    """
+
+    supports_masking = True
+    use_bias: bool
+    use_gate: bool
+    seed: int | None
+    sliding_window: int | None
+    attention_axes: int | Sequence[int] | None
+    kernel_initializer: Any
+    bias_initializer: Any
+
+    def __init__(
+        self,
+        num_heads: int,
+        key_dim: int,
+        value_dim: int | None = None,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        output_shape: int | Sequence[int] | None = None,
+        attention_axes: int | Sequence[int] | None = None,
+        sliding_window: int | None = None,
+        *,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
+        use_gate: bool = False,
+        seed: int | None = None,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        self._keep(locals())
+        self.num_heads = errors.whole_number("num_heads", num_heads)
+        self.key_dim = errors.whole_number("key_dim", key_dim)
+        self.value_dim = errors.whole_number(
+            "value_dim", key_dim if value_dim is None else value_dim
+        )
+        self.dropout = errors.fraction("dropout", dropout)
+        self.output_shape = (output_shape,) if isinstance(output_shape, int) else output_shape
+        if sliding_window is not None:
+            errors.whole_number("sliding_window", sliding_window)
+
+    def _projection(
+        self, name: str, shape: Shape, summed: int, sizes: Sequence[Any], **more: Any
+    ) -> EinsumDense:
+        """Make a layer that maps the last `summed` axes of `shape` to `sizes`."""
+        letters, kept = string.ascii_lowercase, len(shape) - summed
+        new = letters[len(shape) : len(shape) + len(sizes)]
+        for kind in ("kernel_initializer", "bias_initializer"):
+            given = getattr(self, kind)  # a copy, or all projections would start equal
+            more[kind] = given.clone() if isinstance(given, initializers.Initializer) else given
+        layer = EinsumDense(
+            f"{letters[: len(shape)]},{letters[kept : len(shape)]}{new}->{letters[:kept]}{new}",
+            (*[None] * (kept - 1), *sizes),
+            bias_axes=new if self.use_bias else None,
+            name=name,
+            dtype=self.dtype_policy,
+            trainable=self.trainable,
+            **{option: getattr(self, option) for option in _SHARED_OPTIONS},
+            **more,
+        )
+        layer.build(shape)
+        return layer
+
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
+        key_shape = key_shape or value_shape
+        if len(query_shape) < 3 or not len(query_shape) == len(value_shape) == len(key_shape):
+            raise ShapeError(
+                f"Layer '{self.name}' (MultiHeadAttention) needs inputs of shape (batch, "
+                f"*positions, features), but got {query_shape}, {value_shape} and {key_shape}."
+            )
+        rank, heads = len(query_shape), self.num_heads
+        axes = range(1, rank - 1) if self.attention_axes is None else self.attention_axes
+        self._axes = many_axes(axes, rank)
+        if not set(self._axes) <= set(range(1, rank - 1)):
+            raise ValueError(
+                f"`attention_axes` {axes} must lie between the batch and the features."
+            )
+        self.query_dense = self._projection("query", query_shape, 1, (heads, self.key_dim))
+        self.key_dense = self._projection("key", key_shape, 1, (heads, self.key_dim))
+        if self.use_gate:
+            sizes = (heads, self.value_dim)
+            self._gate_dense = self._projection("gate", query_shape, 1, sizes, activation="sigmoid")
+        self.value_dense = self._projection("value", value_shape, 1, (heads, self.value_dim))
+        self._dropout_layer = Dropout(self.dropout, seed=self.seed, dtype=self.dtype_policy)
+        gathered = (*query_shape[:-1], heads, self.value_dim)
+        features = self.output_shape or query_shape[-1:]
+        self.output_dense = self._projection("attention_output", gathered, 2, features)
+
+    def call(
+        self,
+        query: Tensor,
+        value: Tensor,
+        key: Tensor | None = None,
+        query_mask: Tensor | None = None,
+        value_mask: Tensor | None = None,
+        key_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+        use_causal_mask: bool = False,
+    ) -> Any:
+        q, k, v = (
+            self.query_dense(query),
+            self.key_dense(value if key is None else key),
+            self.value_dense(value),
+        )
+        # The kernels know one batch axis and one position axis, so the others are folded in.
+        last = tuple(range(-2 - len(self._axes), -2))
+        is_plain = len(query.shape) == 3
+        if not is_plain:
+            q, k, v = (ops.moveaxis(x, self._axes, last) for x in (q, k, v))
+        batch, queries, keys = (
+            ops.shape(q)[: last[0]],
+            ops.shape(q)[last[0] : -2],
+            ops.shape(k)[last[0] : -2],
+        )
+        masks = self._masks(query_mask, (value_mask, key_mask), attention_mask, len(batch))
+        if use_causal_mask or self.sliding_window:
+            masks.append(self._band(math.prod(queries), math.prod(keys), use_causal_mask))
+        mask = functools.reduce(ops.logical_and, masks) if masks else None
+        if not is_plain:
+            q, k, v = (ops.reshape(x, (math.prod(batch), -1, *x.shape[-2:])) for x in (q, k, v))
+        if mask is not None:
+            mask = self._fold(mask, batch, queries, keys)
+        scale, weights = 1 / math.sqrt(self.key_dim), None
+        if return_attention_scores or (training and self.dropout):
+            weights = kernels.attention_weights(q, k, mask, scale)
+            y = ops.einsum("bhqk,bkhd->bqhd", self._dropout_layer(weights, training=training), v)
+        else:
+            y = kernels.attention(q, k, v, mask, scale)
+        if not is_plain:
+            y = ops.moveaxis(ops.reshape(y, (*batch, *queries, *y.shape[-2:])), last, self._axes)
+        y = self.output_dense(y * self._gate_dense(query) if self.use_gate else y)
+        if return_attention_scores:
+            return y, ops.reshape(weights, (*batch, self.num_heads, *queries, *keys))
+        return y
+
+    def _masks(self, query: Any, keys: Sequence[Any], given: Any, batch_rank: int) -> list[Tensor]:
+        """Give masks that broadcast to (*batch, heads, *queries, *keys)."""
+        count, masks = len(self._axes), []
+        for mask, new in [
+            (query, range(-count, 0)),
+            *[(m, range(-2 * count, -count)) for m in keys],
+        ]:
+            if mask is not None:
+                mask = ops.moveaxis(ops.cast(mask, "bool"), self._axes, range(-count, 0))
+                masks.append(ops.expand_dims(mask, (batch_rank, *new)))
+        if given is not None:
+            given = ops.cast(given, "bool")
+            while len(given.shape) < batch_rank + 1 + 2 * count:
+                given = ops.expand_dims(given, -2 * count - 1)
+            masks.append(given)
+        return masks
+
+    def _band(self, queries: Any, keys: Any, causal: bool) -> Tensor:
+        if len(self._axes) > 1:
+            raise ValueError("A causal mask or sliding window needs a single attention axis.")
+        behind = ops.expand_dims(ops.arange(queries), 1) - ops.arange(keys)
+        near = ops.less(ops.absolute(behind), self.sliding_window) if self.sliding_window else True
+        return ops.logical_and(near, ops.greater_equal(behind, 0)) if causal else near
+
+    def _fold(
+        self, mask: Tensor, batch: Sequence[Any], queries: Sequence[Any], keys: Sequence[Any]
+    ) -> Tensor:
+        if len(batch) == len(queries) == 1:
+            return ops.expand_dims(mask, tuple(range(4 - len(mask.shape))))
+        full = ops.broadcast_to(mask, (*batch, self.num_heads, *queries, *keys))
+        return ops.reshape(
+            full, (math.prod(batch), self.num_heads, math.prod(queries), math.prod(keys))
+        )
+
+    def _penalise(self, outputs: Nest) -> None:
+        """The projections apply `activity_regularizer`."""

@@ -1,0 +1,46 @@
+"""Layers that change the shape of each sample."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Unpack
+
+from cornu import errors, ops
+from cornu.layers.base import Layer
+from cornu.layers.input_spec import InputSpec
+from cornu.layers.state import LayerOptions
+from cornu.ops.windows import chosen_format
+from cornu.types import Tensor
+
+
+class Flatten(Layer):
+    """Make each sample a vector. Channels-first inputs are put in channels-last order first."""
+
+    def __init__(self, data_format: str | None = None, **kwargs: Unpack[LayerOptions]) -> None:
+        super().__init__(**kwargs)
+        self.data_format = chosen_format(data_format)
+        self.input_spec = InputSpec(min_ndim=1)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if self.data_format == "channels_first" and ops.ndim(inputs) > 1:
+            inputs = ops.moveaxis(inputs, 1, -1)
+        batch, *rest = ops.shape(inputs)
+        return ops.reshape(inputs, (batch, math.prod(rest)))
+
+
+class Reshape(Layer):
+    """Give each sample the shape `target_shape`, in which one size may be -1."""
+
+    def __init__(self, target_shape: Sequence[int], **kwargs: Unpack[LayerOptions]) -> None:
+        super().__init__(**kwargs)
+        self.target_shape = tuple(
+            errors.whole_number("target_shape", s, least=-1) for s in target_shape
+        )
+        if self.target_shape.count(-1) > 1:
+            raise ValueError(f"`target_shape` may hold -1 only once, but is {target_shape}.")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        batch, *rest = ops.shape(inputs)
+        left = math.prod(rest) // (abs(math.prod(self.target_shape)) or 1)
+        return ops.reshape(inputs, (batch, *[left if s == -1 else s for s in self.target_shape]))

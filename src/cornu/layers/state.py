@@ -1,0 +1,319 @@
+"""The half of `Layer` that holds things: weights, sublayers, metrics, losses and dtypes."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, ClassVar, TypedDict, Unpack
+
+from cornu import constraints, dtype_policies, dtypes, initializers, ops, regularizers, tree
+from cornu.constraints import ConstraintLike
+from cornu.core.frames import inside
+from cornu.core.operation import Operation
+from cornu.core.tracking import Tracking
+from cornu.core.variable import Variable, assign_all
+from cornu.dtype_policies import DTypePolicy
+from cornu.engines import registry
+from cornu.engines.base import Array
+from cornu.initializers.base import InitializerLike
+from cornu.metrics import Metric
+from cornu.regularizers import RegularizerLike
+from cornu.state import local, settings
+from cornu.types import DTypeLike, Tensor, TensorLike
+
+
+class LayerOptions(TypedDict, total=False):
+    """The keyword arguments that every layer takes. See `Layer`."""
+
+    name: str | None
+    trainable: bool
+    dtype: Any
+    autocast: bool
+    activity_regularizer: RegularizerLike
+    input_shape: Sequence[int | None]
+
+
+class LayerState(Tracking, Operation):
+    """Keeps a layer's weights and sublayers. `Layer` adds building and calling."""
+
+    _tracked_as = "layer"
+    _options: Any = ("name", "trainable", "dtype")
+    losses_in_use: ClassVar[bool] = False  # until a layer adds a loss, no call has to clear any
+    built = False
+
+    def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
+        if unknown := kwargs.keys() - LayerOptions.__annotations__.keys():
+            raise ValueError(
+                f"{type(self).__name__} has no argument named {', '.join(sorted(unknown))}."
+            )
+        super().__init__(kwargs.get("name"))
+        # Files list the weights that were trainable when made first, whatever is frozen later.
+        vars(self).update(_losses=[], _cache={}, _fixed_weights=set())
+        self._trainable = bool(kwargs.get("trainable", True))
+        self._dtype_policy = dtype_policies.get(kwargs.get("dtype"))
+        self.autocast = kwargs.get("autocast", True)
+        self.activity_regularizer = regularizers.get(kwargs.get("activity_regularizer"))
+        self._declared_shape = kwargs.get("input_shape")
+
+    _losses: list[Tensor]
+    _cache: dict[str, tuple[int, Any]]
+    _fixed_weights: set[Variable]
+
+    def _changed(self, arrival: Any) -> None:
+        if "_cache" not in vars(self):
+            raise RuntimeError(
+                f"{type(self).__name__}.__init__ must call `super().__init__()` before it sets "
+                "layers or weights as attributes."
+            )
+        if isinstance(arrival, Variable):
+            if not arrival.trainable:
+                self._fixed_weights.add(arrival)
+            elif not self._trainable:
+                arrival.trainable = False
+        super()._changed(arrival)
+
+    def _adopt_other(self, value: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(value, torch.nn.Module):
+            from cornu.interop.torch import TorchModuleWrapper
+
+            return self._adopt(TorchModuleWrapper.around(value))
+        return super()._adopt_other(value)
+
+    def _option(self, name: str) -> Any:
+        return self._dtype_policy if name == "dtype" else super()._option(name)
+
+    def _fingerprint(self) -> object:
+        return self._revision, self._trainable, self._dtype_policy.name
+
+    def _gather(self, name: str, find: Callable[[], Any]) -> list[Any]:
+        """Give a list, without repeats, that changes only when some layer's contents do."""
+        revision, found = self._cache.get(name, (-1, None))
+        if revision != settings.revision:
+            found = list(dict.fromkeys(find()))
+            self._cache[name] = (settings.revision, found)
+        if local.watched is not None and name != "layers":
+            layers = self._flatten_layers()
+            local.watched.update(
+                {id(x): x for x in (*layers, *(v for y in layers for v in y._own_weights()))}
+            )
+        return list(found)
+
+    def _flatten_layers(self) -> list[Any]:
+        """List this layer and all below it, each before its own sublayers."""
+
+        def walk() -> Iterator[LayerState]:
+            seen, pending = set(), [self]
+            while pending:
+                if (layer := pending.pop()) not in seen:
+                    seen.add(layer)
+                    yield layer
+                    pending += layer._of_kind("layer")[::-1]
+
+        return self._gather("layers", walk)
+
+    def _own_weights(self) -> list[Variable]:
+        return sorted(self._of_kind("variable"), key=self._fixed_weights.__contains__)
+
+    def _own_seeds(self) -> list[Variable]:
+        return [generator.state for generator in self._of_kind("seed")]
+
+    @property
+    def weights(self) -> list[Variable]:
+        """The weights of this layer and of those inside it."""
+        return self._gather(
+            "weights", lambda: [v for x in self._flatten_layers() for v in x._own_weights()]
+        )
+
+    @property
+    def variables(self) -> list[Variable]:
+        """`weights`, and the state of seed generators. Metrics have `metrics_variables`."""
+        return self._gather(
+            "variables",
+            lambda: [
+                v for x in self._flatten_layers() for v in (*x._own_weights(), *x._own_seeds())
+            ],
+        )
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The weights that training updates."""
+        return [v for v in self.weights if v._trainable] if self._trainable else []
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """The weights that training leaves alone, or that the layer updates itself."""
+        return [v for v in self.weights if not (v._trainable and self._trainable)]
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        """The same as `trainable_weights`."""
+        return self.trainable_weights
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        """`non_trainable_weights`, and the state of seed generators."""
+        return [v for v in self.variables if not (v._trainable and self._trainable)]
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The metrics held by this layer and by those inside it."""
+        return self._gather(
+            "metrics", lambda: [m for x in self._flatten_layers() for m in x._of_kind("metric")]
+        )
+
+    @property
+    def metrics_variables(self) -> list[Variable]:
+        """The variables of `metrics`."""
+        return [variable for metric in self.metrics for variable in metric.variables]
+
+    @property
+    def trainable(self) -> bool:
+        """Whether training updates this layer. Setting it reaches all the layers inside."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self._flatten_layers():
+            layer._trainable = bool(value)
+            for variable in layer._of_kind("variable"):
+                if variable not in layer._fixed_weights:
+                    variable.trainable = value
+        settings.revision += 1
+
+    @property
+    def dtype_policy(self) -> DTypePolicy:
+        """The dtypes that this layer computes in and makes weights in."""
+        return self._dtype_policy
+
+    @dtype_policy.setter
+    def dtype_policy(self, value: Any) -> None:
+        self._dtype_policy = dtype_policies.get(value)
+        settings.revision += 1
+
+    @property
+    def compute_dtype(self) -> str:
+        """What float inputs and weights are cast to."""
+        return self._dtype_policy.compute_dtype
+
+    @property
+    def variable_dtype(self) -> str:
+        """What new weights are stored in."""
+        return self._dtype_policy.variable_dtype
+
+    dtype = variable_dtype
+
+    def add_weight(
+        self,
+        shape: Sequence[int] | None = None,
+        initializer: InitializerLike | None = None,
+        dtype: DTypeLike = None,
+        trainable: bool = True,
+        autocast: bool = True,
+        regularizer: RegularizerLike = None,
+        constraint: ConstraintLike = None,
+        aggregation: str = "none",
+        *,
+        name: str | None = None,
+    ) -> Variable:
+        """Make a weight of this layer.
+
+        Args:
+            shape: By default a scalar.
+            initializer: By default "glorot_uniform" for floats, and "zeros" otherwise.
+            dtype: By default `variable_dtype`.
+            trainable: Whether optimizers update it.
+            autocast: Whether it is read in `compute_dtype`.
+            regularizer: A penalty on it, for `losses`.
+            constraint: Applied to it after each update.
+            aggregation: See `Variable`.
+            name: The last part of its path.
+        """
+        dtype = dtypes.standardize_dtype(dtype or self.variable_dtype)
+        if initializer is None:
+            initializer = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
+        make, sizes = initializers.get(initializer), () if shape is None else shape
+        with inside(self):
+            variable = Variable(make, sizes, dtype, trainable, autocast, aggregation, name=name)
+        variable.regularizer = regularizers.get(regularizer)
+        variable.constraint = constraints.get(constraint)
+        self._pin(variable)
+        return variable
+
+    add_variable = add_weight
+
+    def get_weights(self) -> list[Array]:
+        """Copy `weights` into NumPy arrays."""
+        return [variable.numpy() for variable in self.weights]
+
+    def set_weights(self, weights: Sequence[TensorLike]) -> None:
+        """Set `weights`; if any value does not fit, none is set."""
+        assign_all(self.weights, weights, f"Layer '{self.name}'")
+
+    def count_params(self) -> int:
+        """Count the numbers in `weights`."""
+        if not self.built:
+            raise ValueError(f"Layer '{self.name}' has no weights yet. Call it, or `build` it.")
+        return sum(math.prod(variable.shape) for variable in self.weights)
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """Put this layer's own weights in a file's store. Override it to save other things."""
+        for position, variable in enumerate(self._own_weights()):
+            store[str(position)] = variable
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        """Undo `save_own_variables`."""
+        values = [store[str(position)] for position in range(len(store))]
+        assign_all(self._own_weights(), values, f"Layer '{self.name}'")
+
+    def add_loss(self, loss: TensorLike) -> None:
+        """From `call`, add a term to the loss that `fit` minimises."""
+        LayerState.losses_in_use = True
+        for term in map(ops.convert_to_tensor, tree.flatten(loss)):
+            if local.overlay is not None:
+                local.overlay.note_loss(self, term)
+            self._losses.append(term)
+
+    def _added_losses(self) -> list[Tensor]:
+        return (
+            [loss for x in self._flatten_layers() for loss in x._losses]
+            if self.losses_in_use
+            else []
+        )
+
+    def _clear_losses(self) -> None:
+        for layer in self._flatten_layers():
+            layer._losses.clear()
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """What the last call added with `add_loss`, and the penalties on trainable weights."""
+        penalised = [v for v in self.trainable_weights if v.regularizer is not None]
+        return [*self._added_losses(), *(v.regularizer(v._uncast()) for v in penalised)]  # type: ignore[misc]
+
+    def parameters(self) -> Iterator[Tensor]:
+        """Yield `weights` as torch `Parameter`s, as for `torch.optim`."""
+        return (parameter for _, parameter in self.named_parameters())
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield the path and the torch `Parameter` of each of `weights`."""
+        torch = registry.load("torch")
+        return ((variable.path, variable._placed(torch)) for variable in self.weights)
+
+    def zero_grad(self) -> None:
+        """Drop the gradients that torch's `backward` has left on the weights."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def as_module(self) -> Any:
+        """Give a `torch.nn.Module` that calls this layer and shares its weights."""
+        from cornu.interop.torch import LayerModule
+
+        return LayerModule(self)
+
+    def as_trackable(self) -> Any:
+        """Give a `tf.Module` that calls this layer and shares its weights."""
+        from cornu.interop.tensorflow import LayerTrackable
+
+        return LayerTrackable(self)

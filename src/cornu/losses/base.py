@@ -1,0 +1,148 @@
+"""`Loss`: turns per-sample values into one number, honouring weights and masks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from cornu import dtype_policies, errors, naming, ops, tree
+from cornu.core.conversion import to_tensor
+from cornu.core.masks import get_mask
+from cornu.errors import ShapeError
+from cornu.serialization import Configurable, serialize
+from cornu.types import Config, Nest, Tensor, TensorLike
+
+_REDUCTIONS = ("sum_over_batch_size", "sum", "mean", "mean_with_sample_weight", "none", None)
+
+
+def combined_weights(values: Tensor, *factors: TensorLike | None) -> Tensor | None:
+    """Multiply sample weights and masks into a tensor that broadcasts along `values`' last axes."""
+    weights = None
+    rank = len(values.shape)
+    for factor in factors:
+        if factor is not None:
+            factor = ops.cast(factor, ops.dtype(values))
+            if len(factor.shape) == rank + 1 and factor.shape[-1] == 1:
+                factor = ops.squeeze(factor, -1)
+            pairs = zip(factor.shape, values.shape, strict=False)
+            if len(factor.shape) > rank or any(
+                None not in (a, b) and a not in (1, b) for a, b in pairs
+            ):
+                raise ShapeError(
+                    f"Weights or a mask of shape {tuple(factor.shape)} do not fit per-sample "
+                    f"values of shape {tuple(values.shape)}. Give one for each sample, or step."
+                )
+            factor = ops.reshape(factor, (*ops.shape(factor), *[1] * (rank - len(factor.shape))))
+            weights = factor if weights is None else weights * factor
+    return weights
+
+
+def joint_mask(values: Tensor, y_pred: Nest) -> Tensor | None:
+    """Give where both the predictions and the values computed from them count."""
+    ours, theirs = get_mask(values), get_mask(y_pred)
+    if ours is None or theirs is None:
+        return theirs if ours is None else ours
+    return ops.logical_and(ours, theirs)
+
+
+def as_operands(y_true: Nest, y_pred: Nest, dtype: str, labels: bool) -> tuple[Nest, Nest]:
+    """Give targets and predictions as tensors of `dtype`. Class `labels` keep their own."""
+
+    def convert(value: Nest, dtype: str | None) -> Nest:
+        if hasattr(value, "shape") or not any(hasattr(x, "shape") for x in tree.flatten(value)):
+            return None if value is None else to_tensor(value, dtype)
+        return tree.map_structure(lambda x: to_tensor(x, dtype), value, none_is_leaf=False)
+
+    return convert(y_true, None if labels else dtype), convert(y_pred, dtype)
+
+
+def same_rank(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
+    """Let shapes (n,) and (n, 1) match, where broadcasting would silently make an (n, n)."""
+    y_pred = to_tensor(y_pred)
+    y_true = to_tensor(y_true)
+    if len(y_true.shape) + 1 == len(y_pred.shape) and y_pred.shape[-1] == 1:
+        return ops.expand_dims(y_true, -1), y_pred
+    if len(y_pred.shape) + 1 == len(y_true.shape) and y_true.shape[-1] == 1:
+        return y_true, ops.expand_dims(y_pred, -1)
+    return y_true, y_pred
+
+
+class Loss(Configurable):
+    """A loss. Subclasses define `call(y_true, y_pred)`, which gives one value per sample.
+
+    Args:
+        name: By default from the class.
+        reduction: "sum_over_batch_size" or "mean" divide the weighted sum by the number of
+            unmasked values, "mean_with_sample_weight" by the weights' sum. "sum" does not divide,
+            and "none" or None keeps the values.
+        dtype: What to compute in; by default `floatx`.
+    """
+
+    _options = ("name", "reduction")
+    _unsaved = ("dtype",)
+    _takes_labels = False
+
+    def __init__(
+        self,
+        name: str | None = None,
+        reduction: str | None = "sum_over_batch_size",
+        dtype: Any = None,
+    ) -> None:
+        self.name = naming.choose_name(name, type(self).__name__)
+        self.reduction = errors.one_of("reduction", reduction, _REDUCTIONS)
+        self.dtype = dtype_policies.get(dtype or float).compute_dtype
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        """Compute the loss of each sample."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `call(y_true, y_pred)` method.")
+
+    def __call__(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
+    ) -> Tensor:
+        values = self.call(*as_operands(y_true, y_pred, self.dtype, self._takes_labels))
+        mask = joint_mask(values, y_pred)
+        values = to_tensor(values, self.dtype)
+        if mask is not None and not len(values.shape):
+            mask = None  # `call` has reduced already
+        weights = combined_weights(values, sample_weight, mask)
+        if weights is None:
+            if self.reduction in (None, "none"):
+                return values
+            return ops.sum(values) if self.reduction == "sum" else ops.mean(values)
+        weighted = values * weights
+        if self.reduction in (None, "none", "sum"):
+            return ops.sum(weighted) if self.reduction == "sum" else weighted
+        counted = (
+            weights
+            if self.reduction == "mean_with_sample_weight"
+            else combined_weights(values, mask)
+        )
+        sizes = ops.shape(values)
+        count = math.prod(sizes) if counted is None else ops.sum(ops.broadcast_to(counted, sizes))
+        return ops.divide_no_nan(ops.sum(weighted), count)
+
+
+class LossFunctionWrapper(Loss):
+    """Makes a `Loss` from a function `fn(y_true, y_pred, **options)`."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Tensor],
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = None,
+        dtype: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(name or getattr(fn, "__name__", None), reduction, dtype)
+        self.fn, self._fn_options = fn, tuple(options)
+        self._takes_labels = getattr(fn, "takes_labels", False)
+        vars(self).update(options)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        if not self._takes_labels and hasattr(y_true, "shape") and hasattr(y_pred, "shape"):
+            y_true, y_pred = same_rank(y_true, y_pred)
+        return self.fn(y_true, y_pred, **{name: getattr(self, name) for name in self._fn_options})
+
+    def get_config(self) -> Config:
+        return super().get_config() | {n: serialize(getattr(self, n)) for n in self._fn_options}

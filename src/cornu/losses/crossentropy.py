@@ -1,0 +1,122 @@
+"""Losses for classes.
+
+With `from_logits`, predictions are raw scores, which is more accurate than probabilities.
+`label_smoothing` mixes that share of the uniform distribution into the targets.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cornu import errors, ops
+from cornu.core.masks import set_mask
+from cornu.losses.base import LossFunctionWrapper, same_rank
+from cornu.types import Tensor, TensorLike
+
+
+def _smoothed(y_true: TensorLike, share: float, classes: Any) -> Tensor:
+    if not errors.fraction("label_smoothing", share):
+        return y_true
+    return ops.add(ops.multiply(y_true, 1 - share), ops.divide(share, classes))
+
+
+def binary_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    """Score yes-or-no predictions, and average along `axis`."""
+    y_true, y_pred = same_rank(y_true, y_pred)
+    targets = _smoothed(y_true, label_smoothing, 2)
+    return ops.mean(ops.binary_crossentropy(targets, y_pred, from_logits), axis)
+
+
+def categorical_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    """Score predictions, with classes along `axis`, against one-hot targets."""
+    targets = _smoothed(y_true, label_smoothing, ops.shape(y_pred)[axis])
+    return ops.categorical_crossentropy(targets, y_pred, from_logits, axis)
+
+
+def sparse_categorical_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    from_logits: bool = False,
+    ignore_class: int | None = None,
+    axis: int = -1,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Score predictions against integer labels. Labels equal to `ignore_class` are masked out."""
+    if ignore_class is None and not label_smoothing:
+        return ops.sparse_categorical_crossentropy(y_true, y_pred, from_logits, axis)
+    labels = ops.squeeze(y_true, axis) if ops.ndim(y_true) == ops.ndim(y_pred) else y_true
+    if ignore_class is not None:
+        counts = ops.not_equal(labels, ignore_class)
+        values = sparse_categorical_crossentropy(
+            ops.where(counts, labels, 0), y_pred, from_logits, None, axis, label_smoothing
+        )
+        values = ops.where(counts, values, 0)
+        set_mask(values, counts)
+        return values
+    targets = ops.one_hot(labels, ops.shape(y_pred)[axis], axis, ops.dtype(y_pred))
+    return categorical_crossentropy(targets, y_pred, from_logits, label_smoothing, axis)
+
+
+vars(sparse_categorical_crossentropy)["takes_labels"] = True
+
+
+class BinaryCrossentropy(LossFunctionWrapper):
+    """The cross-entropy of yes-or-no predictions."""
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str = "binary_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        options = {"from_logits": from_logits, "label_smoothing": label_smoothing, "axis": axis}
+        super().__init__(binary_crossentropy, reduction, name, dtype, **options)
+
+
+class CategoricalCrossentropy(LossFunctionWrapper):
+    """The cross-entropy of class predictions, for one-hot targets."""
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str = "categorical_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        options = {"from_logits": from_logits, "label_smoothing": label_smoothing, "axis": axis}
+        super().__init__(categorical_crossentropy, reduction, name, dtype, **options)
+
+
+class SparseCategoricalCrossentropy(LossFunctionWrapper):
+    """The cross-entropy of class predictions, for integer labels."""
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        reduction: str | None = "sum_over_batch_size",
+        axis: int = -1,
+        label_smoothing: float = 0.0,
+        name: str = "sparse_categorical_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        options = {"from_logits": from_logits, "label_smoothing": label_smoothing, "axis": axis}
+        fn = sparse_categorical_crossentropy
+        super().__init__(fn, reduction, name, dtype, ignore_class=ignore_class, **options)

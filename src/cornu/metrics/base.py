@@ -1,0 +1,102 @@
+"""`Metric`: a number that is accumulated over batches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu import dtype_policies, naming
+from cornu.core.frames import inside
+from cornu.core.overlay import StatelessScope, paired
+from cornu.core.tracking import Tracking
+from cornu.core.variable import Variable
+from cornu.initializers.base import InitializerLike
+from cornu.serialization import Configurable
+from cornu.types import DTypeLike, Tensor
+
+
+class Metric(Tracking, Configurable):
+    """A metric. Subclasses make variables, and define `update_state` and `result`."""
+
+    _tracked_as = "metric"
+    _options = ("name", "dtype")
+
+    def __init__(self, dtype: Any = None, name: str | None = None) -> None:
+        self.name = naming.choose_name(name, type(self).__name__)
+        self.dtype = dtype_policies.get(dtype or float).compute_dtype
+
+    def add_variable(
+        self,
+        shape: Sequence[int],
+        initializer: InitializerLike,
+        dtype: DTypeLike = None,
+        aggregation: str = "sum",
+        name: str | None = None,
+    ) -> Variable:
+        """Make a variable that belongs to this metric."""
+        with inside(self):
+            variable = Variable(
+                initializer, shape, dtype or self.dtype, False, False, aggregation, name=name
+            )
+        self._pin(variable)
+        return variable
+
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: InitializerLike | None = None,
+        dtype: DTypeLike = None,
+        name: str | None = None,
+    ) -> Variable:
+        """Like `add_variable`; by default a scalar zero."""
+        return self.add_variable(shape, initializer or "zeros", dtype, name=name)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Its variables, and those of the metrics that it holds."""
+        inner = [variable for metric in self._of_kind("metric") for variable in metric.variables]
+        return [*self._of_kind("variable"), *inner]
+
+    def update_state(self, *args: Any, **kwargs: Any) -> None:
+        """Take in a batch."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `update_state` method.")
+
+    def result(self) -> Any:
+        """Give the value so far: a scalar tensor, or a dict of them."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `result` method.")
+
+    def reset_state(self) -> None:
+        """Forget all batches, by setting the variables to zero."""
+        for variable in self.variables:
+            variable.assign(np.zeros(variable.shape))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self.update_state(*args, **kwargs)
+        return self.result()
+
+    def _stateless(self, values: Sequence[Tensor]) -> StatelessScope:
+        return StatelessScope(paired(self.variables, values, "metric_variables"))
+
+    def stateless_update_state(
+        self, metric_variables: Sequence[Tensor], *args: Any, **kwargs: Any
+    ) -> list[Tensor]:
+        """Give the values that `update_state` would make of these, and change nothing."""
+        with self._stateless(metric_variables):
+            self.update_state(*args, **kwargs)
+            return [variable.value for variable in self.variables]
+
+    def stateless_result(self, metric_variables: Sequence[Tensor]) -> Any:
+        """Give the result for these values of the variables."""
+        with self._stateless(metric_variables):
+            return self.result()
+
+    def stateless_reset_state(self) -> list[Tensor]:
+        """Give the values that `reset_state` would set, and change nothing."""
+        with StatelessScope():
+            self.reset_state()
+            return [variable.value for variable in self.variables]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} name={self.name}>"

@@ -1,0 +1,245 @@
+"""`Model`: a layer that can be trained and saved, written as a graph or as a subclass."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from cornu import errors, naming, ops, serialization, tree
+from cornu.core.graph import Graph
+from cornu.core.masks import get_mask, set_mask
+from cornu.core.symbolic import KerasTensor, symbols_in
+from cornu.files.atomic import FilePath
+from cornu.layers import Layer
+from cornu.layers.calling import shapes_of
+from cornu.modeling.graph_config import graph_from_config, graph_to_config
+from cornu.modeling.signature import Signature
+from cornu.serialization.builtins import is_built_in
+from cornu.serialization.custom import CustomObjectScope
+from cornu.training.loop import Trainer
+from cornu.types import Config, Nest
+
+
+class Model(Trainer):
+    """A layer with `fit`, `evaluate`, `predict` and `save`.
+
+    Give it symbolic `inputs` and the `outputs` computed from them, each perhaps a list or a dict.
+    Or subclass it, make layers in `__init__` and use them in `call`.
+
+    >>> inputs = cornu.Input((4,))
+    >>> model = Model(inputs, cornu.layers.Dense(2)(inputs))
+    >>> model.predict(np.ones((3, 4)), verbose=0).shape
+    (3, 2)
+    """
+
+    _graph: Graph | None = None
+    _stores_layers_first = _counts_own_node = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        is_graph = cls is Model and (args or "inputs" in kwargs or "outputs" in kwargs)
+        return super().__new__(Functional if is_graph else cls, *args, **kwargs)  # type: ignore[no-any-return]
+
+    def __init__(
+        self, inputs: Nest = None, outputs: Nest = None, name: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        if inputs is not None or outputs is not None:
+            graph = self._connect(inputs, outputs)
+            for operation in graph.operations:
+                if isinstance(operation, Layer):
+                    self._pin(operation)
+            self._stores_layers_first = self._counts_own_node = self.built = True
+            self.autocast = False  # each input has its own dtype
+            if not kwargs.get("trainable", True):
+                self.trainable = False
+
+    def _connect(self, inputs: Nest, outputs: Nest) -> Graph:
+        signature = Signature(inputs)
+        flat = tree.flatten(outputs)
+        if not flat or len(symbols_in(flat)) != len(flat):
+            raise ValueError(
+                f"A model's outputs must be symbolic tensors computed from its inputs, not {outputs!r}."
+            )
+        graph = Graph(inputs, outputs)
+        names = Counter(operation.name for operation in graph.operations)
+        _rename_clashing_ops(graph, names)
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(
+                f"Several layers in the model are named {repeated}. Give each its own name."
+            )
+        producers = [y._keras_history.operation.name for y in flat]
+        vars(self).update(
+            _graph=graph, _signature=signature, _outputs=outputs, output_names=producers
+        )
+        return graph
+
+    _signature: Signature
+    _outputs: Nest
+
+    def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
+        """Compute the outputs. A subclass that is no graph defines this."""
+        if self._graph is None:
+            raise NotImplementedError(
+                f"Model '{self.name}' needs a `call` method, or `inputs` and `outputs`."
+            )
+        return self._graph.run(with_masks(self._signature.flatten(inputs, self), mask))
+
+    def _symbolic(self, wanted: str) -> Graph:
+        if self._graph is None:
+            raise AttributeError(
+                f"Model '{self.name}' has no `{wanted}`: it was not made from an `Input`."
+            )
+        return self._graph
+
+    @property
+    def inputs(self) -> list[KerasTensor]:
+        """The symbolic inputs, as a flat list."""
+        return list(self._symbolic("inputs").inputs)
+
+    @property
+    def outputs(self) -> list[KerasTensor]:
+        """The symbolic outputs, as a flat list."""
+        return list(self._symbolic("outputs").outputs)
+
+    @property
+    def input(self) -> Nest:
+        """The symbolic inputs, as they were given."""
+        return super().input if self._graph is None else self._signature.structure
+
+    @property
+    def output(self) -> Nest:
+        """The symbolic outputs, as they were given."""
+        return super().output if self._graph is None else self._outputs
+
+    @property
+    def input_shape(self) -> Nest:
+        """The shapes of `input`."""
+        return shapes_of(self.input)
+
+    @property
+    def output_shape(self) -> Nest:
+        """The shapes of `output`."""
+        return shapes_of(self.output)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers directly inside this model."""
+        return self._of_kind("layer")
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
+        """Give one of `layers`, by name or by position."""
+        layers = self.layers
+        if (name is None) == (index is None):
+            raise ValueError("Give `get_layer` either a `name` or an `index`.")
+        if index is not None:
+            if not -len(layers) <= index < len(layers):
+                raise ValueError(
+                    f"Model '{self.name}' has {len(layers)} layers, so none at {index}."
+                )
+            return layers[index]
+        named = {layer.name: layer for layer in layers[::-1]}
+        if name not in named:
+            raise errors.unknown("layer", name, list(named)[::-1])
+        return named[name]
+
+    def summary(
+        self,
+        line_length: int | None = None,
+        positions: Sequence[float] | None = None,
+        print_fn: Callable[[str], Any] | None = None,
+        expand_nested: bool = False,
+        show_trainable: bool = False,
+        layer_range: Sequence[str] | None = None,
+    ) -> None:
+        """Print a table of the layers, with their output shapes and numbers of weights.
+
+        Args:
+            line_length: The table's width; by default what it needs.
+            positions: Where each column ends, as a share of the width.
+            print_fn: Gets the text instead of the console.
+            expand_nested: Whether to list the layers of models inside this one.
+            show_trainable: Whether to add a column that says if a layer is trainable.
+            layer_range: Patterns for the names of the first and the last layer to show.
+        """
+        from cornu.modeling.summary import print_summary  # rich is slow to import
+
+        print_summary(
+            self, line_length, positions, print_fn, expand_nested, show_trainable, layer_range
+        )
+
+    def _is_made_by_its_graph(self) -> bool:
+        """Tell whether the constructor takes a graph, as opposed to building one."""
+        if self._graph is None:
+            return False
+        return is_built_in(type(self).__init__) or bool(symbols_in(self._arguments))
+
+    def get_config(self) -> Config:
+        if self._graph is None or not self._is_made_by_its_graph():
+            if self._graph is not None and not is_built_in(type(self).get_config):
+                return {"name": self.name, "trainable": self.trainable}
+            return super().get_config()
+        graph = graph_to_config(self._graph, self._signature.structure, self._outputs)
+        return {"name": self.name, "trainable": self.trainable, **graph}
+
+    _unsaved = ("inputs", "outputs")
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        """Make a model with new weights from what `get_config` gave."""
+        with CustomObjectScope(custom_objects):
+            if "input_layers" not in config:
+                return super().from_config(config)
+            graph_keys = ("layers", "input_layers", "output_layers", "trainable")
+            rest = {key: value for key, value in config.items() if key not in graph_keys}
+            model = cls(*graph_from_config(config), **serialization.deserialize(rest))
+            model._trainable = config.get("trainable", True)  # each layer has its own flag
+            return model
+
+    def to_json(self, **kwargs: Any) -> str:
+        """Give the architecture, without weights, as text. Keywords go to `json.dumps`."""
+        return json.dumps(serialization.serialize(self), **kwargs)
+
+    def save(self, filepath: FilePath, overwrite: bool = True) -> None:
+        """Write the architecture, weights and optimizer state to a `.keras` file, atomically."""
+        from cornu.saving import save_model
+
+        save_model(self, filepath, overwrite)
+
+    def save_weights(self, filepath: FilePath, overwrite: bool = True) -> None:
+        """Write the weights and optimizer state to a `.weights.h5` file, atomically."""
+        from cornu.saving import save_weights
+
+        save_weights(self, filepath, overwrite)
+
+    def load_weights(self, filepath: FilePath, skip_mismatch: bool = False) -> None:
+        """Read weights from a `.weights.h5` or `.keras` file of the same architecture."""
+        from cornu.saving import load_weights
+
+        load_weights(self, filepath, skip_mismatch)
+
+
+class Functional(Model):
+    """What `Model(inputs, outputs)` gives."""
+
+
+def with_masks(tensors: list[Any], masks: Nest) -> list[Any]:
+    """Attach masks that were passed as an argument, to copies so as to leave the caller's alone."""
+    if masks is None:
+        return tensors
+    result = list(tensors)
+    for at, mask in enumerate(tree.flatten(masks)[: len(tensors)]):
+        if mask is not None and get_mask(result[at]) is None:
+            result[at] = ops.copy(result[at])
+            set_mask(result[at], mask)
+    return result
+
+
+def _rename_clashing_ops(graph: Graph, names: Counter[str]) -> None:
+    """Ops get their names by themselves, and a loaded model may have used one already."""
+    for operation in graph.operations:
+        while names[operation.name] > 1 and not isinstance(operation, Layer):
+            names[operation.name] -= 1
+            operation.name = naming.choose_name(None, type(operation).__name__)
+            names[operation.name] += 1

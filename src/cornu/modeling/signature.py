@@ -1,0 +1,78 @@
+"""Fits the data that a graph is called with to its symbolic inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from cornu import ops, tree
+from cornu.core.conversion import static_shape, to_tensor
+from cornu.core.masks import get_mask, set_mask
+from cornu.core.symbolic import KerasTensor
+from cornu.errors import ShapeError
+from cornu.layers import InputLayer, InputSpec
+from cornu.state import local
+from cornu.types import Nest, Tensor
+
+
+class Signature:
+    """A model's inputs: their structure, names, shapes and dtypes."""
+
+    def __init__(self, inputs: Nest) -> None:
+        self.structure = inputs
+        self._layers: list[InputLayer] = []
+        for x in tree.flatten(inputs):
+            history = x._keras_history if isinstance(x, KerasTensor) else None
+            if history is None or not isinstance(history.operation, InputLayer):
+                raise ValueError(f"A model's inputs must come from `cornu.Input`, unlike {x!r}.")
+            self._layers.append(history.operation)
+        if len(set(self._layers)) != len(self._layers):
+            raise ValueError("The same tensor is among the model's inputs twice.")
+        self._specs = [
+            InputSpec(shape=(None, *layer.batch_shape[1:]), allow_last_axis_squeeze=True)
+            for layer in self._layers
+        ]
+
+    def flatten(self, data: Nest, model: Any) -> list[Tensor]:
+        """Give one checked tensor for each input."""
+        if len(self._layers) == 1 and type(data) in local.engine.types:
+            return [self._fit(data, 0, model)]
+        names = [layer.name for layer in self._layers]
+        if isinstance(data, Mapping):
+            paths = [path for path, _ in tree.flatten_with_path(self.structure)]
+            given = dict(tree.flatten_with_path(dict(data)))
+            if not isinstance(self.structure, Mapping) or not given.keys() & set(paths):
+                paths = [(name,) for name in names]
+            values = [given.get(path) for path in paths]
+            names = ["/".join(map(str, path)) for path in paths]
+        else:
+            values = tree.flatten(data)
+            if values and all(isinstance(x, int | float) for x in values):
+                values = [data]
+        if len(values) != len(names):
+            raise ValueError(
+                f"Model '{model.name}' takes the inputs {names}, but got {len(values)}."
+            )
+        missing = [
+            n
+            for n, x, layer in zip(names, values, self._layers, strict=True)
+            if x is None and not layer.optional
+        ]
+        if missing:
+            raise ValueError(f"Model '{model.name}' got nothing for the inputs {missing}.")
+        return [None if x is None else self._fit(x, at, model) for at, x in enumerate(values)]
+
+    def _fit(self, given: Any, at: int, model: Any) -> Tensor:
+        layer = self._layers[at]
+        x = to_tensor(given, layer.dtype if local.engine.supports(layer.dtype) else None)
+        if self._specs[at]._problem(x):
+            raise ShapeError(
+                f"Input '{layer.name}' of model '{model.name}' expects shape {layer.batch_shape} "
+                f"but got {static_shape(x)}. Reshape the data, and check that its first axis is "
+                "the batch."
+            )
+        if extra := len(x.shape) - len(layer.batch_shape):
+            x = ops.squeeze(x, -1) if extra > 0 else ops.expand_dims(x, -1)
+        if x is not given and (mask := get_mask(given)) is not None:
+            set_mask(x, mask)
+        return x

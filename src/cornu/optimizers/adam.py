@@ -1,0 +1,114 @@
+"""Adam and its variants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cornu import errors, ops
+from cornu.optimizers.base import LearningRate
+from cornu.optimizers.rule import RuleOptimizer
+from cornu.types import Tensor
+
+
+class Adam(RuleOptimizer):
+    """Steps along the mean gradient, over its root mean square. See `Optimizer` for other options.
+
+    Args:
+        beta_1: The share of the mean that each step keeps.
+        beta_2: The share of the mean square that each step keeps.
+        epsilon: Added to the root mean square, before its bias is corrected.
+        amsgrad: Whether to divide by the largest root mean square so far.
+    """
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        amsgrad: bool = False,
+        weight_decay: float | None = None,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        use_ema: bool = False,
+        ema_momentum: float = 0.99,
+        ema_overwrite_frequency: int | None = None,
+        loss_scale_factor: float | None = None,
+        gradient_accumulation_steps: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            weight_decay,
+            clipnorm,
+            clipvalue,
+            global_clipnorm,
+            use_ema,
+            ema_momentum,
+            ema_overwrite_frequency,
+            loss_scale_factor,
+            gradient_accumulation_steps,
+            name,
+        )
+        self.beta_1, self.beta_2 = (
+            errors.fraction("beta_1", beta_1),
+            errors.fraction("beta_2", beta_2),
+        )
+        self.epsilon, self.amsgrad = epsilon, amsgrad
+
+    def _slot_groups(self) -> list[list[str]]:
+        return [["momentum", "velocity"], *([["velocity_hat"]] if self.amsgrad else [])]
+
+    def _rate(self, learning_rate: Tensor) -> Tensor:
+        step = ops.cast(self.iterations, "float32") + 1
+        return learning_rate * ops.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+
+    def _rule(self, weight: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+        mean = slots[0] + (grad - slots[0]) * (1 - self.beta_1)
+        squares = [slots[1] + (grad * grad - slots[1]) * (1 - self.beta_2)]
+        if self.amsgrad:
+            squares.append(ops.maximum(slots[2], squares[0]))
+        return weight - mean * rate / (ops.sqrt(squares[-1]) + self.epsilon), mean, *squares
+
+
+class AdamW(Adam):
+    """Adam with weight decay switched on. The decay does not go through the moving averages."""
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        weight_decay: float = 0.004,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        amsgrad: bool = False,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        use_ema: bool = False,
+        ema_momentum: float = 0.99,
+        ema_overwrite_frequency: int | None = None,
+        loss_scale_factor: float | None = None,
+        gradient_accumulation_steps: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        if weight_decay is None:
+            raise ValueError("AdamW needs a `weight_decay`. For none, use Adam.")
+        super().__init__(
+            learning_rate,
+            beta_1,
+            beta_2,
+            epsilon,
+            amsgrad,
+            weight_decay,
+            clipnorm,
+            clipvalue,
+            global_clipnorm,
+            use_ema,
+            ema_momentum,
+            ema_overwrite_frequency,
+            loss_scale_factor,
+            gradient_accumulation_steps,
+            name,
+        )

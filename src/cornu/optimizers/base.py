@@ -1,0 +1,369 @@
+"""`Optimizer`: the bookkeeping around an update rule."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from cornu import errors, naming, ops, serialization
+from cornu.core.conversion import to_tensor
+from cornu.core.frames import concretely, inside
+from cornu.core.overlay import StatelessScope, paired
+from cornu.core.tracking import Tracking
+from cornu.core.variable import Variable, assign_all
+from cornu.engines.base import Tensors
+from cornu.errors import ShapeError
+from cornu.initializers.base import InitializerLike
+from cornu.optimizers import clipping
+from cornu.optimizers.schedules import LearningRateSchedule
+from cornu.serialization import Configurable
+from cornu.state import local, scoped
+from cornu.types import DTypeLike, Tensor, TensorLike
+
+LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Any]
+_CLIPPERS = {
+    "clipnorm": clipping.by_norm,
+    "global_clipnorm": clipping.by_global_norm,
+    "clipvalue": clipping.by_value,
+}
+
+
+class Optimizer(Tracking, Configurable):
+    """Updates variables from their gradients. Subclasses define `update_step`, and often `build`.
+
+    Args:
+        learning_rate: A number, a schedule, or a function without arguments.
+        weight_decay: Each update also takes `weight_decay * learning_rate` of a weight away.
+        clipnorm: The most that each gradient's norm may be.
+        clipvalue: The most that each number in a gradient may be, either way.
+        global_clipnorm: The most that the norm of all gradients together may be.
+        use_ema: Whether to keep a moving average of the weights, which `fit` ends with.
+        ema_momentum: The share of that average that each step keeps.
+        ema_overwrite_frequency: Every so many steps, the average replaces the weights.
+        loss_scale_factor: What `scale_loss` multiplies by, and gradients are divided by.
+        gradient_accumulation_steps: Update only every so many steps, with their mean gradient.
+        name: By default from the class.
+    """
+
+    _tracked_as = "optimizer"
+    _options = (
+        *("name", "learning_rate", "weight_decay", *_CLIPPERS, "use_ema", "ema_momentum"),
+        *("ema_overwrite_frequency", "loss_scale_factor", "gradient_accumulation_steps"),
+    )
+
+    def __init__(
+        self,
+        learning_rate: LearningRate,
+        weight_decay: float | None = None,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        use_ema: bool = False,
+        ema_momentum: float = 0.99,
+        ema_overwrite_frequency: int | None = None,
+        loss_scale_factor: float | None = None,
+        gradient_accumulation_steps: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        limits = [limit for limit in (clipnorm, clipvalue, global_clipnorm) if limit is not None]
+        if len(limits) > 1 or any(limit <= 0 for limit in limits):
+            raise ValueError(
+                "Give at most one of `clipnorm`, `clipvalue` and `global_clipnorm`, above zero."
+            )
+        if ema_overwrite_frequency is not None:
+            errors.whole_number("ema_overwrite_frequency", ema_overwrite_frequency)
+        if gradient_accumulation_steps is not None:
+            errors.whole_number("gradient_accumulation_steps", gradient_accumulation_steps, least=2)
+        self.name = naming.choose_name(name, type(self).__name__)
+        self.weight_decay, self.loss_scale_factor = weight_decay, loss_scale_factor
+        self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
+        self.use_ema, self.ema_momentum = use_ema, errors.fraction("ema_momentum", ema_momentum)
+        self.ema_overwrite_frequency = ema_overwrite_frequency
+        self.gradient_accumulation_steps = gradient_accumulation_steps
+        self.built = False
+        # These are the model's, so they are not tracked as ours.
+        vars(self).update(_trainable_variables=[], _positions={}, _undecayed=(set(), []))
+        self._iterations = self.add_variable((), dtype="int32", name="iteration")
+        self._learning_rate: Any = serialization.deserialize(learning_rate)
+        if not callable(self._learning_rate):
+            if not hasattr(learning_rate, "__float__"):
+                raise ValueError(
+                    f"`learning_rate` must be a number or a schedule, not {learning_rate!r}."
+                )
+            with inside(self):
+                self._learning_rate = Variable(
+                    learning_rate, (), "float32", False, False, name="learning_rate"
+                )
+
+    _trainable_variables: list[Variable]
+    _positions: dict[Variable, int]
+    _undecayed: tuple[set[Variable], list[str]]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Its own state, in the order of files."""
+        return self._of_kind("variable")
+
+    @property
+    def iterations(self) -> Any:
+        """How many updates have been made."""
+        steps = self.gradient_accumulation_steps
+        return ops.floor_divide(self._iterations, steps) if steps else self._iterations
+
+    @property
+    def learning_rate(self) -> Any:
+        """The current rate: a variable that can be assigned to, unless it is scheduled."""
+        rate = self._learning_rate
+        if isinstance(rate, LearningRateSchedule):
+            return rate(to_tensor(self.iterations))
+        return rate() if callable(rate) else rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: LearningRate) -> None:
+        if callable(rate):
+            self._learning_rate = rate
+            self._changed(None)
+        elif callable(self._learning_rate):
+            raise TypeError(
+                f"Optimizer '{self.name}' follows a schedule, so its rate cannot be set."
+            )
+        else:
+            self._learning_rate.assign(rate)
+
+    def _option(self, name: str) -> Any:
+        if name == "learning_rate":
+            rate = self._learning_rate
+            return rate if callable(rate) else float(rate)
+        return super()._option(name)
+
+    def _fingerprint(self) -> object:
+        return self._revision
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name[0] != "_" and name not in ("learning_rate", "built"):
+            self._changed(None)  # compiled steps have the old setting baked in
+
+    def add_variable(
+        self,
+        shape: Sequence[int],
+        initializer: InitializerLike = "zeros",
+        dtype: DTypeLike = None,
+        aggregation: str = "none",
+        *,
+        name: str | None = None,
+    ) -> Variable:
+        """Make a variable that belongs to this optimizer."""
+        with scoped(frame=None), inside(self):
+            variable = Variable(initializer, shape, dtype, False, False, aggregation, name=name)
+        self._pin(variable)
+        return variable
+
+    def add_variable_from_reference(
+        self,
+        reference_variable: Variable,
+        name: str | None = None,
+        initializer: InitializerLike = "zeros",
+    ) -> Variable:
+        """Make a variable with the shape and dtype of a model's."""
+        model = reference_variable
+        label = f"{model.path.replace('/', '_')}_{name or 'var'}"
+        return self.add_variable(model.shape, initializer, model.dtype, name=label)
+
+    def add_optimizer_variables(
+        self,
+        trainable_variables: Sequence[Variable],
+        name: str | Sequence[str],
+        initializer: InitializerLike | Sequence[InitializerLike] = "zeros",
+    ) -> Any:
+        """Make a list with one variable for each of a model's; for several names, several lists."""
+        names = [name] if isinstance(name, str) else name
+        starts: Any = (
+            initializer if isinstance(initializer, list | tuple) else [initializer] * len(names)
+        )
+        rows = [
+            [self.add_variable_from_reference(v, *slot) for slot in zip(names, starts, strict=True)]
+            for v in trainable_variables
+        ]
+        columns = tuple([row[i] for row in rows] for i in range(len(names)))
+        return columns[0] if isinstance(name, str) else columns
+
+    def build(self, variables: Sequence[Variable]) -> None:
+        """Make the state for updating `variables`. The first update does this if need be."""
+        if self.built:
+            return
+        positions = {variable: at for at, variable in enumerate(variables)}
+        vars(self).update(_trainable_variables=list(variables), _positions=positions)
+        if self.use_ema:
+            self._averages = self.add_optimizer_variables(variables, "average")
+        if self.gradient_accumulation_steps:
+            self._sums = self.add_optimizer_variables(variables, "gradient_accumulator")
+        self.built = True
+
+    def _get_variable_index(self, variable: Variable) -> int:
+        if variable not in self._positions:
+            raise ValueError(
+                f"Optimizer '{self.name}' was built without the variable '{variable.path}'. Use a "
+                "new optimizer, and `compile` again, after unfreezing or adding weights; or call "
+                "`optimizer.build` first with all the variables that it will update."
+            )
+        return self._positions[variable]
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        """Spare these variables, and those whose name matches one of these regular expressions."""
+        vars(self)["_undecayed"] = (set(var_list or ()), list(var_names or ()))
+        self._changed(None)
+
+    def _decays(self, variable: Variable) -> bool:
+        spared, patterns = self._undecayed
+        return variable not in spared and not any(re.search(p, variable.name) for p in patterns)
+
+    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        """Update one variable."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `update_step` method.")
+
+    def assign(self, variable: Variable, value: TensorLike) -> None:
+        """Set a variable, from `update_step`."""
+        variable.assign(value)
+
+    def assign_add(self, variable: Variable, value: TensorLike) -> None:
+        """Add to a variable, from `update_step`."""
+        variable.assign_add(value)
+
+    def assign_sub(self, variable: Variable, value: TensorLike) -> None:
+        """Subtract from a variable, from `update_step`."""
+        variable.assign_sub(value)
+
+    def scale_loss(self, loss: Tensor) -> Tensor:
+        """Multiply by `loss_scale_factor`, which keeps small float16 gradients from vanishing."""
+        return loss * self.loss_scale_factor if self.loss_scale_factor else loss
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> Variable:
+        """Like `apply`, for pairs of a gradient and its variable. Gives the step counter."""
+        pairs = list(grads_and_vars)
+        self.apply([grad for grad, _ in pairs], [variable for _, variable in pairs])
+        return self._iterations
+
+    def apply(
+        self, grads: Sequence[TensorLike], trainable_variables: Sequence[Variable] | None = None
+    ) -> None:
+        """Update variables, by default those that it was built for, from their gradients."""
+        engine = local.engine
+        if engine.abstract or not len(grads):  # layers may yet be built, and add variables
+            return
+        if trainable_variables is None and not self.built:
+            raise ValueError("Pass `trainable_variables`, or call `optimizer.build` first.")
+        variables = (
+            self._trainable_variables if trainable_variables is None else trainable_variables
+        )
+        if not self.built:
+            with concretely():
+                self.build(list(variables))
+        if local.watched is not None:
+            local.watched[id(self)] = self
+        with engine.no_gradients():
+            gradients, chosen = self._checked(grads, variables)
+            if self.loss_scale_factor:
+                gradients = [grad / self.loss_scale_factor for grad in gradients]
+            if self.gradient_accumulation_steps:
+                self._accumulate(gradients, chosen, self.gradient_accumulation_steps)
+            else:
+                self._update(gradients, chosen)
+            if self.use_ema:
+                self._follow_with_averages()
+            self._iterations.assign_add(1)
+
+    def _checked(self, grads: Any, variables: Sequence[Variable]) -> tuple[Tensors, list[Variable]]:
+        if len(grads) != len(variables):
+            raise ValueError(f"There are {len(grads)} gradients for {len(variables)} variables.")
+        gradients, chosen, skipped = [], [], []
+        for grad, variable in zip(grads, variables, strict=True):
+            self._get_variable_index(variable)
+            if grad is None:
+                skipped.append(variable.path)
+                continue
+            gradients.append(grad := to_tensor(grad, variable.dtype))
+            chosen.append(variable)
+            if grad.shape != variable.shape and None not in tuple(grad.shape):
+                raise ShapeError(
+                    f"Variable '{variable.path}' has shape {variable.shape}, but its gradient "
+                    f"{tuple(grad.shape)}. Check the order of the gradients."
+                )
+        if not chosen:
+            raise ValueError(
+                "Every gradient is None. Check that the loss depends on the variables."
+            )
+        if skipped:
+            warnings.warn(
+                f"These variables have no gradient, and stay as they are: {skipped}", stacklevel=3
+            )
+        return gradients, chosen
+
+    def _accumulate(self, grads: Tensors, variables: list[Variable], steps: int) -> None:
+        sums = [self._sums[self._positions[variable]] for variable in variables]
+        for total, grad in zip(sums, grads, strict=True):
+            total.assign_add(grad)
+
+        def update() -> None:
+            self._update([total / steps for total in sums], variables)
+            for total in sums:
+                total.assign(ops.zeros_like(total))
+
+        ops.cond((self._iterations + 1) % steps == 0, update, lambda: None)
+
+    def _update(self, grads: Tensors, variables: list[Variable]) -> None:
+        for option, clip in _CLIPPERS.items():
+            if limit := getattr(self, option):
+                grads = clip(grads, limit)
+        rate = to_tensor(self.learning_rate, "float32")
+        if self.weight_decay:
+            kept = 1 - rate * self.weight_decay
+            for variable in filter(self._decays, variables):
+                variable.assign(variable * kept)
+        self._update_all(grads, variables, rate)
+        for variable in variables:
+            if variable.constraint is not None:
+                variable.assign(variable.constraint(variable.value))
+
+    def _update_all(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> None:
+        for grad, variable in zip(grads, variables, strict=True):
+            self.update_step(grad, variable, rate)
+
+    def _follow_with_averages(self) -> None:
+        kept = ops.where(ops.equal(self.iterations, 0), 0.0, self.ema_momentum)
+        every = self.ema_overwrite_frequency
+        due = every and ops.equal(ops.mod(ops.add(self.iterations, 1), every), 0)
+        for variable, average in zip(self._trainable_variables, self._averages, strict=True):
+            average.assign(average * kept + variable * (1 - kept))
+            if every:
+                variable.assign(ops.where(due, average, variable))
+
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        """With `use_ema`, replace the variables by their moving averages."""
+        if self.use_ema and self.built and int(self._iterations):
+            for variable in var_list:
+                variable.assign(self._averages[self._get_variable_index(variable)])
+
+    def stateless_apply(
+        self,
+        optimizer_variables: Sequence[Tensor],
+        grads: Sequence[Tensor],
+        trainable_variables: Sequence[Tensor],
+    ) -> tuple[Tensors, Tensors]:
+        """Give what `apply` would make of the model's and its own values, and change nothing."""
+        if not self.built:
+            raise ValueError("Call `optimizer.build(model.trainable_variables)` first.")
+        mapping = paired(self._trainable_variables, trainable_variables, "trainable_variables")
+        with StatelessScope(
+            mapping + paired(self.variables, optimizer_variables, "optimizer_variables")
+        ):
+            self.apply(grads)
+            return [v.value for v in self._trainable_variables], [v.value for v in self.variables]
+
+    def set_weights(self, weights: Sequence[TensorLike]) -> None:
+        """Set `variables`."""
+        assign_all(self.variables, weights, f"Optimizer '{self.name}'")

@@ -1,0 +1,71 @@
+"""Penalties on weights or activations, which are added to the loss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+from cornu import ops
+from cornu.serialization import Configurable
+from cornu.serialization.lookup import Lookup
+from cornu.types import Config, Tensor, TensorLike
+
+__all__ = [
+    "L1",
+    "L1L2",
+    "L2",
+    "Regularizer",
+    "deserialize",
+    "get",
+    "l1",
+    "l1_l2",
+    "l2",
+    "serialize",
+]
+
+RegularizerLike: TypeAlias = Callable[[Tensor], Tensor] | str | Config | None
+
+
+class Regularizer(Configurable):
+    """Maps a tensor to a scalar penalty. Subclasses define `__call__`."""
+
+    def __call__(self, x: TensorLike) -> Tensor:
+        return ops.zeros(())
+
+
+def _factor(name: str, value: float | None) -> float:
+    if value is not None and not (math.isfinite(value) and value >= 0):
+        raise ValueError(f"`{name}` must be a finite number, not below zero, but is {value!r}.")
+    return float(value or 0)
+
+
+class L1L2(Regularizer):
+    """Compute `l1 * sum(|x|) + l2 * sum(x ** 2)`."""
+
+    def __init__(self, l1: float = 0.0, l2: float = 0.0) -> None:
+        self.l1, self.l2 = _factor("l1", l1), _factor("l2", l2)
+
+    def __call__(self, x: TensorLike) -> Tensor:
+        terms = ((self.l1, ops.absolute), (self.l2, ops.square))
+        return sum(
+            (ops.sum(f(x)) * factor for factor, f in terms if factor), ops.zeros((), ops.dtype(x))
+        )
+
+
+class L1(L1L2):
+    """Compute `l1 * sum(|x|)`."""
+
+    def __init__(self, l1: float = 0.01) -> None:
+        super().__init__(l1=l1)
+
+
+class L2(L1L2):
+    """Compute `l2 * sum(x ** 2)`."""
+
+    def __init__(self, l2: float = 0.01) -> None:
+        super().__init__(l2=l2)
+
+
+l1, l2, l1_l2 = L1, L2, L1L2
+get, serialize, deserialize = Lookup("regularizers").functions()

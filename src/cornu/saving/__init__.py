@@ -1,0 +1,47 @@
+"""Saving and loading, in the formats of Keras 3."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from cornu import serialization
+from cornu.saving.archive import load_model, load_weights, save_model, save_weights
+from cornu.serialization.custom import (
+    CustomObjectScope,
+    get_custom_objects,
+    get_registered_name,
+    get_registered_object,
+    register_keras_serializable,
+    trusting,
+)
+
+__all__ = [
+    "CustomObjectScope",
+    "custom_object_scope",
+    "deserialize_keras_object",
+    "get_custom_objects",
+    "get_registered_name",
+    "get_registered_object",
+    "load_model",
+    "load_weights",
+    "register_keras_serializable",
+    "save_model",
+    "save_weights",
+    "serialize_keras_object",
+]
+
+custom_object_scope = CustomObjectScope
+
+
+def serialize_keras_object(obj: Any) -> Any:
+    """Describe a layer, model, loss or the like in JSON's types."""
+    return serialization.serialize(obj)
+
+
+def deserialize_keras_object(
+    config: Any, custom_objects: Mapping[str, Any] | None = None, safe_mode: bool = True
+) -> Any:
+    """Undo `serialize_keras_object`. See `load_model` for the arguments."""
+    with trusting(not safe_mode):
+        return serialization.deserialize(config, custom_objects)

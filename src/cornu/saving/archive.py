@@ -1,0 +1,136 @@
+"""`.keras` archives and `.weights.h5` files."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import json
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+from cornu import serialization
+from cornu.files.atomic import FilePath, may_write, replacing
+from cornu.modeling import Model
+from cornu.serialization.custom import CustomObjectScope, trusting
+from cornu.state import scoped
+from cornu.weights.store import FORMAT_VERSION, read_weights, write_weights
+
+_KERAS_VERSION = "3.16.0"  # whose format we write
+_CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+_IN_MEMORY = 32 << 20  # larger weights go through a temporary file
+
+
+def _check_suffix(filepath: FilePath, suffix: str) -> None:
+    if not os.fspath(filepath).lower().endswith(suffix):
+        raise ValueError(f"The file's name must end in `{suffix}`, unlike {os.fspath(filepath)!r}.")
+
+
+def save_model(model: Model, filepath: FilePath, overwrite: bool = True) -> None:
+    """Write a model's architecture, weights and optimizer state to a `.keras` file.
+
+    An existing file is replaced only once the new one is complete and on disk. Without
+    `overwrite`, it is not replaced unasked.
+    """
+    _check_suffix(filepath, ".keras")
+    config = json.dumps(serialization.serialize(model))
+    metadata = {
+        "keras_version": _KERAS_VERSION,
+        "date_saved": datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S"),
+        "cornu_format_version": FORMAT_VERSION,
+    }
+    if not may_write(filepath, overwrite):
+        return
+    with replacing(filepath) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_METADATA, json.dumps(metadata))
+        archive.writestr(_CONFIG, config)
+        # HDF5 seeks while it writes, which a zip member cannot.
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=os.path.dirname(file.name)) as weights:
+            write_weights(model, weights)
+            weights.seek(0)
+            with archive.open(_WEIGHTS, "w", force_zip64=True) as member:
+                shutil.copyfileobj(weights, member, 1 << 20)
+
+
+def save_weights(model: Model, filepath: FilePath, overwrite: bool = True) -> None:
+    """Write a model's weights and optimizer state to a `.weights.h5` file. See `save_model`."""
+    _check_suffix(filepath, ".weights.h5")
+    _check_built(model)
+    if may_write(filepath, overwrite):
+        with replacing(filepath) as file:
+            write_weights(model, file)
+
+
+def _check_built(model: Model) -> None:
+    if not model.built and not model.weights:
+        raise ValueError(
+            f"Model '{model.name}' has no weights yet. Call it on data, or `build` it."
+        )
+
+
+@contextlib.contextmanager
+def _opened(filepath: FilePath) -> Iterator[tuple[Any, Any, IO[bytes]]]:
+    """Give an archive's config, metadata and weights."""
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as weights:
+        try:
+            with zipfile.ZipFile(filepath) as archive:
+                config, metadata = (json.loads(archive.read(name)) for name in (_CONFIG, _METADATA))
+                with archive.open(_WEIGHTS) as member:
+                    shutil.copyfileobj(member, weights, 1 << 20)
+        except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
+            raise ValueError(
+                f"{os.fspath(filepath)} is not a whole `.keras` archive: {error}. For a file of "
+                "weights alone, make the model and use its `load_weights`."
+            ) from None
+        yield config, metadata, weights
+
+
+def load_model(
+    filepath: FilePath,
+    custom_objects: Mapping[str, Any] | None = None,
+    compile: bool = True,
+    safe_mode: bool = True,
+) -> Model:
+    """Read a `.keras` file that cornu or Keras 3 wrote, on any backend.
+
+    Args:
+        filepath: The file.
+        custom_objects: Your own classes and functions by name, unless they are registered.
+        compile: Whether to restore the optimizer, losses and metrics too.
+        safe_mode: Whether to refuse what would run code from the file: a pickled torch module.
+    """
+    with _opened(filepath) as (config, metadata, weights):
+        if not serialization.codec.is_config(config):
+            raise ValueError(f"The config in {os.fspath(filepath)} does not describe a model.")
+        if not compile:
+            config.pop("compile_config", None)
+        elif "cornu_format_version" not in metadata:
+            # Keras writes what "auto" came to on the backend that saved the file.
+            (config.get("compile_config") or {}).pop("jit_compile", None)
+        with (
+            CustomObjectScope(custom_objects),
+            trusting(not safe_mode),
+            scoped(defer_initialization=True),
+        ):
+            model: Model = serialization.deserialize(config)
+        read_weights(model, weights, os.fspath(filepath))
+    return model
+
+
+def load_weights(model: Model, filepath: FilePath, skip_mismatch: bool = False) -> None:
+    """Read weights from a `.weights.h5` or `.keras` file into a model of the same architecture.
+
+    If a layer does not fit, no weight is changed; with `skip_mismatch` the others are loaded.
+    """
+    _check_built(model)
+    name = os.fspath(filepath)
+    with open(name, "rb") as file:
+        is_archive = file.read(2) == b"PK"
+    if is_archive:
+        with _opened(name) as (_, _, weights):
+            read_weights(model, weights, name, skip_mismatch)
+    else:
+        read_weights(model, name, name, skip_mismatch)

@@ -1,0 +1,256 @@
+"""`fit`, `evaluate` and `predict`: one loop for every engine."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from cornu import errors, tree
+from cornu.callbacks import Callback, CallbackList, History
+from cornu.callbacks.dispatch import LazyLogs, plain_logs
+from cornu.core.conversion import to_numpy
+from cornu.data.arrays import Arrays, Batches, unpack_x_y_sample_weight
+from cornu.errors import ShapeError
+from cornu.training.runner import Runner
+from cornu.training.steps import Steps
+from cornu.types import Nest
+
+Verbosity: TypeAlias = Literal["auto"] | int
+Callbacks: TypeAlias = Sequence[Callback] | Callback | None
+_STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
+
+
+class Trainer(Steps):
+    """The half of training that runs the steps over data.
+
+    Data is NumPy arrays or tensors of any backend, or lists and dicts of them for several inputs
+    or outputs. `verbose` is 0 for silence, 1 or "auto" for a progress bar, and 2 for one line.
+    """
+
+    history: History | None = None
+    stop_training = stop_evaluating = stop_predicting = False
+
+    def _runner(self, mode: str) -> Runner:
+        if mode != "predict" and not self.compiled:
+            raise ValueError(
+                f"Call `compile` on '{self.name}' first, to give it a loss and an optimizer."
+            )
+        if mode == "train" and self.optimizer is None and type(self).train_step is Steps.train_step:
+            raise ValueError(
+                f"'{self.name}' was compiled without an optimizer. Give `compile` one."
+            )
+        runners: dict[str, Runner] = vars(self).setdefault("_runners", {})
+        if mode not in runners or runners[mode].jit_compile != self.jit_compile:
+            runners[mode] = Runner(self, f"{mode}_step")
+        return runners[mode]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_runners": {}}
+
+    def _callbacks(
+        self, given: Callbacks, verbose: Verbosity, fits: bool = False, **params: Any
+    ) -> CallbackList:
+        errors.one_of("verbose", verbose, ("auto", 0, 1, 2))
+        return CallbackList(given, fits, bool(verbose), self, verbose=verbose, **params)
+
+    def _results(self, mode: str, batches: Batches, callbacks: CallbackList) -> Iterator[Nest]:
+        """Run one epoch's steps, and yield the result of each."""
+        run, at_once, stop = self._runner(mode), self.steps_per_execution, _STOP_FLAGS[mode]
+        begin, end = (
+            getattr(callbacks, hook) if callbacks.listens_to(hook) else None
+            for hook in (f"on_{mode}_batch_begin", f"on_{mode}_batch_end")
+        )
+        for step in range(0, batches.steps, at_once):
+            if begin:
+                begin(step)
+            results = run(batches.next(min(at_once, batches.steps - step)))
+            yield from results
+            if end:
+                logs = (
+                    {"outputs": results[-1]} if mode == "predict" else LazyLogs(results[-1] or {})
+                )
+                end(step + len(results) - 1, logs)
+            if getattr(self, stop):
+                break
+
+    def _epoch(self, mode: str, batches: Batches, callbacks: CallbackList) -> dict[str, Any]:
+        self.reset_metrics()
+        logs = None
+        for logs in self._results(mode, batches, callbacks):  # noqa: B007 - metrics accumulate
+            pass
+        return self._in_order(plain_logs(logs))
+
+    def _in_order(self, logs: dict[str, Any]) -> dict[str, Any]:
+        """Put the loss first, then each output's loss, then the other metrics."""
+        first = [
+            "loss",
+            *(m.name for m in (self._compile_loss.trackers if self._compile_loss else ())),
+        ]
+        return {name: logs[name] for name in first if name in logs} | logs
+
+    def fit(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Verbosity = "auto",
+        callbacks: Callbacks = None,
+        validation_split: float = 0.0,
+        validation_data: Sequence[Nest] | None = None,
+        shuffle: bool | Literal["batch"] = True,
+        class_weight: Mapping[int, float] | None = None,
+        sample_weight: Nest = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Container[int] = 1,
+    ) -> History:
+        """Train the model.
+
+        Args:
+            x: The inputs.
+            y: The targets.
+            batch_size: The samples in each step; by default 32.
+            epochs: The number of the last epoch.
+            verbose: How much to print.
+            callbacks: Objects to be told of the progress.
+            validation_split: The share of the samples, from the end, to validate on instead.
+            validation_data: `(x, y)` or `(x, y, sample_weight)` to validate on.
+            shuffle: Whether each pass takes the samples in a new order; "batch" within batches.
+            class_weight: A weight in the loss for each class.
+            sample_weight: A weight in the loss for each sample, or each step of a sequence.
+            initial_epoch: How many epochs are done already.
+            steps_per_epoch: By default one pass. Otherwise each epoch goes on where the last ended.
+            validation_steps: The most batches to validate on.
+            validation_batch_size: By default `batch_size`.
+            validation_freq: Validate every so many epochs, or after those listed, counting from 1.
+        """
+        self._runner("train")
+        errors.whole_number("epochs", epochs, least=0)
+        data, held_out = Arrays(x, y, sample_weight), None
+        if validation_data is not None:
+            held_out = Arrays(*unpack_x_y_sample_weight(validation_data))
+        elif validation_split:
+            data, held_out = data.split(validation_split)
+        if class_weight is not None:
+            data = data.weighted_by(class_weight)
+        if not isinstance(validation_freq, Container):
+            validation_freq = range(
+                0, epochs + 1, errors.whole_number("validation_freq", validation_freq)
+            )
+        batches = Batches(data, batch_size, steps_per_epoch, shuffle)
+        validation = held_out and (held_out, validation_batch_size or batch_size, validation_steps)
+        if validation:
+            Batches.once(*validation)  # wrong arguments fail before the first epoch
+        hooks = self._callbacks(callbacks, verbose, True, epochs=epochs, steps=batches.steps)
+        self.history = next(c for c in hooks.callbacks if isinstance(c, History))
+        self.stop_training = False
+        logs: dict[str, Any] = {}
+        self._runner("train").prepare(batches.example())
+        hooks.on_train_begin()
+        for epoch in range(initial_epoch, epochs):
+            hooks.on_epoch_begin(epoch)
+            logs = self._epoch("train", batches, hooks)
+            if validation and epoch + 1 in validation_freq:
+                results = self._evaluate(Batches.once(*validation), hooks)
+                logs |= {f"val_{name}": value for name, value in results.items()}
+            hooks.on_epoch_end(epoch, logs)
+            if self.stop_training:
+                break
+        if self.optimizer is not None:
+            self.optimizer.finalize_variable_values(self.trainable_variables)
+        hooks.on_train_end(logs)
+        return self.history
+
+    def _evaluate(self, batches: Batches, hooks: CallbackList) -> dict[str, Any]:
+        self.stop_evaluating = False
+        hooks.on_test_begin()
+        logs = self._epoch("test", batches, hooks)
+        hooks.on_test_end(logs)
+        return logs
+
+    def evaluate(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        batch_size: int | None = None,
+        verbose: Verbosity = "auto",
+        sample_weight: Nest = None,
+        steps: int | None = None,
+        callbacks: Callbacks = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """Give the loss and metrics on the data, or on its first `steps` batches.
+
+        Returns:
+            The loss, or a list of it and the metrics; with `return_dict`, a dict by name.
+        """
+        batches = Batches.once(Arrays(x, y, sample_weight), batch_size, steps)
+        hooks = self._callbacks(callbacks, verbose, epochs=1, steps=batches.steps)
+        return _reported(self._evaluate(batches, hooks), return_dict)
+
+    def predict(
+        self,
+        x: Nest,
+        batch_size: int | None = None,
+        verbose: Verbosity = "auto",
+        steps: int | None = None,
+        callbacks: Callbacks = None,
+    ) -> Any:
+        """Give the outputs for the data, or for its first `steps` batches, as NumPy arrays."""
+        batches = Batches.once(Arrays(x), batch_size, steps)
+        hooks = self._callbacks(callbacks, verbose, epochs=1, steps=batches.steps)
+        self.stop_predicting = False
+        hooks.on_predict_begin()
+        parts = [_on_host(outputs) for outputs in self._results("predict", batches, hooks)]
+        hooks.on_predict_end()
+        return tree.map_structure(_joined, *parts, none_is_leaf=False)
+
+    def _on_batch(self, mode: str, data: Arrays, return_dict: bool) -> Any:
+        run = self._runner(mode)
+        self.reset_metrics()
+        return _reported(self._in_order(plain_logs(run([data.take(slice(None))])[0])), return_dict)
+
+    def train_on_batch(
+        self,
+        x: Nest,
+        y: Nest = None,
+        sample_weight: Nest = None,
+        class_weight: Mapping[int, float] | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """Make one update. Gives this batch's loss and metrics, in the form of `evaluate`."""
+        data = Arrays(x, y, sample_weight)
+        return self._on_batch(
+            "train", data if class_weight is None else data.weighted_by(class_weight), return_dict
+        )
+
+    def test_on_batch(
+        self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
+    ) -> Any:
+        """Give one batch's loss and metrics, in the form of `evaluate`."""
+        return self._on_batch("test", Arrays(x, y, sample_weight), return_dict)
+
+    def predict_on_batch(self, x: Nest) -> Any:
+        """Give one batch's outputs as NumPy arrays."""
+        outputs = self._runner("predict")([Arrays(x).take(slice(None))])[0]
+        return tree.map_structure(np.array, _on_host(outputs), none_is_leaf=False)
+
+
+def _on_host(outputs: Nest) -> Nest:
+    return tree.map_structure(to_numpy, outputs, none_is_leaf=False)
+
+
+def _joined(*parts: Any) -> Any:
+    if not parts[0].ndim:
+        raise ShapeError("`predict` joins outputs along their first axis, but one is a scalar.")
+    return np.concatenate(parts)
+
+
+def _reported(logs: dict[str, Any], return_dict: bool) -> Any:
+    values = list(logs.values())
+    return logs if return_dict else values[0] if len(values) == 1 else values

@@ -1,0 +1,161 @@
+"""The losses and metrics that `compile` was given, applied to each output."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from cornu import losses, metrics, naming, ops, tree
+from cornu.core.frames import concretely
+from cornu.losses.base import LossFunctionWrapper
+from cornu.training.outputs import Outputs
+from cornu.types import Nest, Tensor
+
+_BY_SHAPES = {
+    "accuracy": "accuracy",
+    "acc": "accuracy",
+    "crossentropy": "crossentropy",
+    "ce": "crossentropy",
+}
+
+
+def _as_loss(identifier: Any) -> losses.Loss | None:
+    found = losses.get(identifier)
+    return found if found is None or isinstance(found, losses.Loss) else LossFunctionWrapper(found)
+
+
+class CompiledLoss:
+    """The weighted sum of each output's loss. With several outputs, each has its own tracker."""
+
+    def __init__(self, loss: Nest, loss_weights: Nest) -> None:
+        self._given, self._given_weights = tree.map_structure(_as_loss, loss), loss_weights
+        self.trackers: list[metrics.Mean] = []
+        self._outputs: Outputs | None = None
+
+    def _build(self, outputs: Outputs) -> None:
+        fns = outputs.spread(self._given, "loss")
+        weights = outputs.spread(self._given_weights, "loss_weights")
+        self._terms = [(at, fn, weights[at]) for at, fn in enumerate(fns) if fn is not None]
+        if len(self._terms) > 1:
+            with concretely():
+                self.trackers = [
+                    metrics.Mean(f"{outputs.names[at]}_loss") for at, _, _ in self._terms
+                ]
+        self._outputs = outputs
+
+    def __call__(self, y: Nest, y_pred: Nest, sample_weight: Nest, names: Any) -> list[Tensor]:
+        if self._outputs is None:
+            self._build(Outputs(y_pred, names))
+        assert self._outputs is not None
+        predictions, targets, weights = _line_up(self._outputs, y, y_pred, sample_weight)
+        terms = []
+        for number, (at, fn, factor) in enumerate(self._terms):
+            if targets[at] is None and (
+                y is not None or getattr(fn, "fn", fn).__module__.startswith("cornu.")
+            ):
+                raise ValueError(
+                    f"Output '{self._outputs.names[at]}' has a loss, but `y` has no targets for it."
+                )
+            value = fn(targets[at], predictions[at], weights[at])
+            if self.trackers:
+                self.trackers[number].update_state(value, sample_count(predictions[at]))
+            terms.append(value if factor is None else value * factor)
+        return terms
+
+
+def _line_up(outputs: Outputs, y: Nest, y_pred: Nest, sample_weight: Nest) -> tuple[Any, Any, Any]:
+    if hasattr(y_pred, "shape") and hasattr(y, "shape") and not tree.is_nested(sample_weight):
+        return [y_pred], [y], [sample_weight]
+    return (
+        tree.flatten(y_pred),
+        outputs.spread(y, "y"),
+        outputs.spread(sample_weight, "sample_weight"),
+    )
+
+
+def sample_count(data: Nest) -> Any:
+    """Give the size of a batch."""
+    first = data if hasattr(data, "shape") else next(x for x in tree.flatten(data) if x is not None)
+    return ops.shape(first)[0] if len(first.shape) else 1
+
+
+def _as_metric(identifier: Any, y_true: Tensor, y_pred: Tensor) -> metrics.Metric:
+    found = identifier
+    if isinstance(identifier, str) and identifier in _BY_SHAPES:
+        is_one_hot = len(y_true.shape) == len(y_pred.shape) and y_true.shape[-1] != 1
+        kind = "categorical" if is_one_hot else "sparse_categorical"
+        kind = "binary" if len(y_pred.shape) < 2 or y_pred.shape[-1] == 1 else kind
+        found = f"{kind}_{_BY_SHAPES[identifier]}"
+    found = metrics.get(found)
+    if isinstance(found, metrics.Metric):
+        return found
+    name = identifier if isinstance(identifier, str) else getattr(found, "name", None)
+    return metrics.MeanMetricWrapper(found, name)
+
+
+class CompiledMetrics(metrics.Metric):
+    """All of a model's compiled metrics as one, whose result is a dict."""
+
+    def __init__(self, plain: Nest, weighted: Nest, names: Any) -> None:
+        super().__init__(name="compile_metrics")
+        for identifier in tree.flatten((plain, weighted)):  # a wrong name fails now, not in `fit`
+            if not (isinstance(identifier, str) and identifier in _BY_SHAPES):
+                metrics.get(identifier)
+        vars(self).update(_given=(plain, weighted), _names=names, _outputs=None)
+        self._entries: dict[str, tuple[int, metrics.Metric, bool]] = {}
+
+    _given: tuple[Nest, Nest]
+    _names: Any
+    _outputs: Outputs | None
+
+    def _build(self, y: Nest, y_pred: Nest) -> Outputs:
+        outputs = Outputs(y_pred, self._names)
+        predictions, targets, _ = _line_up(outputs, y, y_pred, None)
+        used: Counter[str] = Counter()
+        entries: dict[str, tuple[int, metrics.Metric, bool]] = {}
+        for is_weighted, given in enumerate(self._given):
+            for at, chosen in enumerate(outputs.spread(given or None, "metrics", lists=True)):
+                for identifier in filter(lambda x: x is not None, tree.flatten(chosen)):
+                    if targets[at] is None:
+                        raise ValueError(
+                            f"Output '{outputs.names[at]}' has metrics, but no targets."
+                        )
+                    with concretely():
+                        metric = _as_metric(identifier, targets[at], predictions[at])
+                        if any(metric is entry[1] for entry in entries.values()):
+                            metric = metric.from_config(metric.get_config())
+                    name = (
+                        f"{outputs.names[at]}_{metric.name}"
+                        if len(predictions) > 1
+                        else metric.name
+                    )
+                    name = f"weighted_{name}" if is_weighted and name in used else name
+                    entries[naming.numbered(name, used[name])] = (at, metric, bool(is_weighted))
+                    used[name] += 1
+        self._entries = entries
+        vars(self)["_outputs"] = outputs
+        return outputs
+
+    def update_state(self, y_true: Nest, y_pred: Nest, sample_weight: Nest = None) -> None:
+        """Pass each output's part of a batch to its metrics."""
+        outputs = self._outputs or self._build(y_true, y_pred)
+        predictions, targets, weights = _line_up(outputs, y_true, y_pred, sample_weight)
+        for at, metric, is_weighted in self._entries.values():
+            options = {"sample_weight": weights[at]} if is_weighted else {}
+            metric.update_state(targets[at], predictions[at], **options)
+
+    def result(self) -> dict[str, Tensor]:
+        return results_by_name({name: metric for name, (_, metric, _) in self._entries.items()})
+
+    def reset_state(self) -> None:
+        for _, metric, _ in self._entries.values():
+            metric.reset_state()
+
+
+def results_by_name(named: dict[str, metrics.Metric]) -> dict[str, Tensor]:
+    """Gather metrics' results. One that is a dict brings its own names."""
+    results: dict[str, Tensor] = {}
+    for name, metric in named.items():
+        result = metric.result()
+        results |= result if isinstance(result, dict) else {name: result}
+    return results

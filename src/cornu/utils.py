@@ -1,0 +1,25 @@
+"""Utilities."""
+
+from cornu import tree
+from cornu.callbacks.progress import Progbar
+from cornu.data.arrays import pack_x_y_sample_weight, unpack_x_y_sample_weight
+from cornu.random.seeds import set_random_seed
+from cornu.serialization.custom import (
+    CustomObjectScope,
+    get_custom_objects,
+    register_keras_serializable,
+)
+
+__all__ = [
+    "CustomObjectScope",
+    "Progbar",
+    "custom_object_scope",
+    "get_custom_objects",
+    "pack_x_y_sample_weight",
+    "register_keras_serializable",
+    "set_random_seed",
+    "tree",
+    "unpack_x_y_sample_weight",
+]
+
+custom_object_scope = CustomObjectScope

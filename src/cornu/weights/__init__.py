@@ -1,0 +1,1 @@
+"""Weights in HDF5, laid out as in Keras' files."""

@@ -1,0 +1,68 @@
+"""Where in a file each layer and optimizer of a model is stored."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from cornu import naming
+from cornu.layers import Layer
+from cornu.optimizers import Optimizer
+from cornu.serialization.builtins import is_built_in
+
+# Part of the format: if one of these were visited, or another skipped, paths would move.
+_SKIPPED = frozenset(
+    "_arguments _cache _compile_arguments _graph _inbound_nodes _members _pinned _sequence _runners".split()
+)
+_CONTAINERS = (list, tuple, set, dict)
+
+
+def stored_objects(root: Layer) -> Iterator[tuple[str, Layer | Optimizer]]:
+    """Yield each object under `root` once, with its path: empty, or ending in a slash."""
+    seen: set[int] = set()
+    pending: list[tuple[str, Any]] = [("", root)]
+    while pending:
+        path, item = pending.pop()
+        if isinstance(item, _CONTAINERS):
+            children = _members(item)
+        elif id(item) in seen:
+            continue
+        else:
+            seen.add(id(item))
+            yield path, item
+            children = _attributes(item)
+        pending += [(f"{path}{name}/", child) for name, child in children[::-1]]
+
+
+def _is_visited(value: Any) -> bool:
+    return isinstance(value, (Layer, Optimizer, *_CONTAINERS))
+
+
+def _attributes(obj: Any) -> list[tuple[str, Any]]:
+    found = {name: value for name, value in vars(obj).items() if name not in _SKIPPED}
+    for cls in type(obj).__mro__:
+        for name, member in vars(cls).items():
+            if isinstance(member, property) and (name == "layers" or not is_built_in(cls)):
+                try:
+                    found[name] = getattr(obj, name)
+                except Exception:  # a user's property may work only in some states
+                    continue
+    first = "layers" if getattr(obj, "_stores_layers_first", False) else None
+    order = sorted(found, key=lambda name: (name != first, name.startswith("_"), name))
+    return [(name, found[name]) for name in order if _is_visited(found[name])]
+
+
+def _members(container: Any) -> list[tuple[str, Any]]:
+    used: Counter[str] = Counter()
+    members = []
+    for item in container.values() if isinstance(container, dict) else container:
+        if _is_visited(item):
+            stem = (
+                "container"
+                if isinstance(item, _CONTAINERS)
+                else naming.snake_case(type(item).__name__)
+            )
+            members.append((naming.numbered(stem, used[stem]), item))
+            used[stem] += 1
+    return members
