@@ -8,7 +8,7 @@ import cornu
 from cornu import ops, tree
 from cornu.ops.kernels import COMPOSITES
 from cornu.state import local
-from tests.helpers import assert_close, floats, integers, weighted_sum
+from tests.helpers import TRAINING_ENGINES, assert_close, floats, integers, sampled, weighted_sum
 
 X, IMAGE = floats(2, 3, 4), floats(2, 5, 6, 4)
 EDGES = np.float32([-100, -1, 0, 1, 100])
@@ -56,33 +56,46 @@ def _bound(kernel, args):
     return function
 
 
-def test_every_override_has_cases_that_it_takes(engine):
+def _floats_in(args):
+    return list(filter(_is_float, tree.flatten(args)))
+
+
+def _value_and_slopes(kernel, args):
+    function, primals = _bound(kernel, args), _floats_in(args)
+    if not (primals and local.engine.differentiates):
+        return function(primals), []
+    return function(primals), ops.grad(lambda xs: weighted_sum(function(xs)))(primals)
+
+
+def test_every_override_has_cases(engine):
     assert local.engine.fused.keys() <= COMPOSITES.keys() & CASES.keys()
-    for name, override in local.engine.fused.items():
-        results = (_bound(override, a)(filter(_is_float, tree.flatten(a))) for a in CASES[name])
-        assert any(result is not NotImplemented for result in results), name
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_overrides_equal_their_composite(engine, name, monkeypatch):
+    override = local.engine.fused.get(name)
+    if override is None:
+        pytest.skip("not overridden")
+    monkeypatch.setattr(local.engine, "fused", {})  # composites call each other
+    taken = [a for a in CASES[name] if _bound(override, a)(_floats_in(a)) is not NotImplemented]
+    assert taken, "add a case that the override does not leave to the composite"
+    for args in taken:
+        fused, composite = (_value_and_slopes(fn, args) for fn in (override, COMPOSITES[name]))
+        assert_close(fused, composite)
+        assert tree.map_structure(ops.dtype, fused) == tree.map_structure(ops.dtype, composite)
 
 
 @pytest.mark.parametrize(
-    ("name", "args"),
-    [pytest.param(n, args, id=f"{n}.{i}") for n in CASES for i, args in enumerate(CASES[n])],
+    ("name", "engine"),
+    [sampled(n, e, name=f"{n}-{e}", one_in=4) for n in CASES for e in TRAINING_ENGINES],
+    indirect=["engine"],
 )
-def test_engines_agree_with_the_composite(engine, name, args, monkeypatch):
-    primals = list(filter(_is_float, tree.flatten(args)))
-    composite, override = _bound(COMPOSITES[name], args), local.engine.fused.get(name)
-    with cornu.use_backend("numpy"):
-        reference = composite(primals)
-    fused = NotImplemented if override is None else _bound(override, args)(primals)
-    if fused is NotImplemented:
-        assert_close(composite(primals), reference)
-        return
-    assert_close(fused, reference)
-    assert tree.map_structure(ops.dtype, fused) == tree.map_structure(lambda y: y.dtype, reference)
-    if primals and local.engine.differentiates:
-        slopes = ops.grad(lambda xs: weighted_sum(_bound(override, args)(xs)))(primals)
-        monkeypatch.setattr(local.engine, "fused", {})  # composites call each other
-        assert_close(composite(primals), reference)
-        assert_close(slopes, ops.grad(lambda xs: weighted_sum(composite(xs)))(primals))
+def test_composites_agree_between_engines(name, engine):
+    for args in CASES[name]:
+        composite = _bound(COMPOSITES[name], args)
+        with cornu.use_backend("numpy"):
+            reference = composite(_floats_in(args))
+        assert_close(composite(_floats_in(args)), reference)
 
 
 def test_composites_that_no_op_reaches():

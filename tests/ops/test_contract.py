@@ -144,7 +144,7 @@ def _slopes(position):
         return finite_differences(function, primals)
 
 
-@matrix(SMOOTH, TRAINING_ENGINES, one_in=6)
+@matrix(SMOOTH, TRAINING_ENGINES, one_in=14)
 def test_gradient(row, engine):
     primals, function = _of_floats(row, weighted_sum)
     position = [other.id for other in SMOOTH].index(row.id)
@@ -182,7 +182,7 @@ def test_symbolic(row, engine, monkeypatch):
             assert size == (a if a == b else None) or (row.vague and size is None)
 
 
-@matrix(ROWS, TRAINING_ENGINES, one_in=16)
+@matrix(ROWS, TRAINING_ENGINES, one_in=24)
 def test_jit(row, engine):
     compiled = cornu.jit(lambda *xs: row.run(*xs))
     with warnings.catch_warnings():

@@ -100,8 +100,11 @@ def test_seeds(engine, name):
     assert unseeded[0] == draw(None) != unseeded[1]
 
 
-@pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n == "dropout" else pytest.mark.slow) for n in DRAWS]
+)
 def test_compiled_draws_equal_eager_ones(training_engine, source, name):
+    cornu.state.settings.inductor = False  # seconds for each case
     seeds, again = random.SeedGenerator(5), random.SeedGenerator(5)
     compiled = cornu.jit(lambda: DRAWS[name](seeds))
     for _ in range(2):

@@ -38,6 +38,7 @@ _ALIASES = {"Abs": "absolute", "ConvertToTensor": "array", "TrueDivide": "divide
 _GROUPS = {
     "core": "cast stop_gradient unstack",
     "math": "erf erfinv logsumexp rsqrt",
+    "nn": "one_hot",
 }
 _GROUP_OF = {name: group for group, names in _GROUPS.items() for name in names.split()}
 _NN_MODULES = ("activations", "crossentropy", "normalization", "attention", "windows")
@@ -158,9 +159,7 @@ class OpCall(Operation):
 
     function: ClassVar[Any]
     group: ClassVar[str]
-    # Files list these among a node's inputs, although they are no tensors.
-    _PASSED = frozenset({("get_item", "key")})
-    # And they list these in the config, which works as long as they are plain numbers.
+    # Files list these in the config, which works as long as they are plain numbers.
     _CONFIGURED = frozenset({("clip", "x_min"), ("clip", "x_max")})
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
@@ -174,27 +173,28 @@ class OpCall(Operation):
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         inputs: list[Any] = []
-        named: Config = {}
         options: Config = {}
         for name, value in bound.arguments.items():
             parameter, place = signature.parameters[name], (cls.function.__name__, name)
-            is_input = parameter.annotation in _ROLES or place in cls._PASSED
-            if place in cls._CONFIGURED and isinstance(value, int | float):
-                is_input = False
-            if name == "data_format":
-                value = value or settings.data_format  # the setting may differ when the node runs
+            role = _ROLES.get(parameter.annotation)
             if parameter.kind is parameter.VAR_POSITIONAL:
                 inputs += value
-            elif not is_input and not symbols_in(value):
+            elif place in cls._CONFIGURED and isinstance(value, int | float):
                 options[name] = value
-            elif not options and not named:
-                inputs.append(value)
-            elif value is not None:
-                named[name] = value
-        return cls(**options).symbolic_call(*inputs, **named)
+            elif place == ("get_item", "key"):  # in files, a list stands for a tuple of indices
+                inputs.append([value] if isinstance(value, list) else _listed(value))
+            elif role is not None or symbols_in(value):
+                inputs.append(_listed(value))
+            elif name == "data_format":  # the setting may differ when the node runs
+                options[name] = value or settings.data_format
+            else:
+                options[name] = value
+        return cls(**options).symbolic_call(*inputs)
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         code = self.function.__wrapped__.__code__
+        if self.function.__name__ == "get_item" and isinstance(args[-1], list):
+            args = (*args[:-1], tuple(args[-1]))
         # Options and inputs may alternate in the op's signature.
         ordered, inputs, options = [], list(args), dict(self.options)
         for name in code.co_varnames[: code.co_argcount]:
@@ -217,6 +217,11 @@ class OpCall(Operation):
         return cls(**{k: deserialize(v) for k, v in config.items() if k in known or k == "name"})
 
 
+def _listed(value: Any) -> Any:
+    """Keras reads no tuples among a node's inputs."""
+    return list(value) if isinstance(value, tuple) else value
+
+
 def _class_name(name: str) -> str:
     return _CLASS_NAMES.get(name) or "".join(word.capitalize() for word in name.split("_"))
 
@@ -225,7 +230,7 @@ def _class_name(name: str) -> str:
 def operation_class(name: str) -> Any:
     """Give the node class for an op's name, or for the name of that class; None if unknown."""
     if name not in OPS:
-        found = next((ours for ours in OPS if _class_name(ours) == name), _ALIASES.get(name))
+        found = _ALIASES.get(name) or next((op for op in OPS if _class_name(op) == name), None)
         return found and operation_class(found)
     function: Any = OPS[name]
     if not hasattr(function, "group"):

@@ -69,9 +69,7 @@ def one_hot(x: Selector, num_classes: int, axis: int = -1, dtype: DTypeLike = No
 def get_item(x: TensorLike, key: Any) -> Tensor:
     """Compute `x[key]`, for integers, slices, `...`, None and at most one array of indices."""
     engine = local.engine
-    # Files store a tuple of slices as a list.
-    several = isinstance(key, list) and any(p is None or p is ... or type(p) is slice for p in key)
-    parts = list(key) if several or isinstance(key, tuple) else [key]
+    parts = list(key) if isinstance(key, tuple) else [key]
     used = sum(part is not None and part is not ... for part in parts)
     if used > len(x.shape) or sum(part is ... for part in parts) > 1:
         raise IndexError(f"Too many indices for shape {tuple(x.shape)}: {key!r}.")

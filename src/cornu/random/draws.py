@@ -110,7 +110,7 @@ def randint(
     # A float has too few bits, and a remainder is biased. So multiply the width by a random
     # fraction of many digits, by long multiplication, and keep the whole part.
     fractions = _standard("uniform", (bits // 15 + 1, *as_sizes(shape)), "float32", seed)
-    (upper, lower), carry = halves(high - low - 1), engine.full((), 0, work)
+    (upper, lower), carry = halves(ew.subtract(ew.subtract(high, low), 1)), zeros_like(low)
     for digit in engine.unstack(to_tensor(fractions * _BASE, work)):
         above, below = halves(carry)
         carry = digit * upper + above + ew.floor_divide(digit * (lower + 1) + below, _BASE)

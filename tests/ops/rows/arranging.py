@@ -92,7 +92,8 @@ rows(
             s_[:, 2:1],
         )
     ],
-    call(X, s_[:2]).but(vague=True),
+    call(X, s_[:2]).but(vague=True, keras_lacks="a lone slice as the key"),
+    call(X, [2, 0]).but(keras_lacks="lists as keys"),
     *[
         call(X, key).but(keras_lacks="arrays as keys")
         for key in (PICKS, s_[:, PICKS], s_[0, :, PICKS], s_[:, 1, PICKS])

@@ -81,7 +81,7 @@ rows(
     call(IMAGE, floats(3, 2, 4, 3), strides=(2, 1)),
     call(IMAGE, floats(2, 3, 4, 3), 2, "same"),
     call(IMAGE, floats(2, 2, 4, 3), dilation_rate=(2, 1)),
-    call(IMAGE, floats(3, 3, 2, 6), padding="same"),  # two groups
+    call(IMAGE, floats(3, 3, 2, 6), padding="same").but(keras_lacks="groups"),
     call(floats(2, 4, 7, 6), floats(3, 3, 4, 2), **FIRST),
     call(VOLUME, floats(2, 2, 2, 2, 3), (2, 1, 2), "same"),
 )
@@ -89,7 +89,7 @@ rows(
     "max_pool average_pool",
     KERAS,
     call(LINE, 2, 3, "same"),
-    call(IMAGE, (3, 2), strides=(1, 2)),
+    call(IMAGE, (3, 2), strides=(1, 2)).but(keras_lacks="reading back a tuple of sizes"),
     call(IMAGE, 3, 2, padding="same"),
     call(floats(2, 4, 7, 6), 2, 2, **FIRST),
     call(VOLUME, 2, 2, padding="same"),
