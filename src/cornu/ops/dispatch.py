@@ -203,6 +203,9 @@ class OpCall(Operation):
             ordered.append(options.pop(name) if name in options else inputs.pop(0))
         return self.function(*ordered, *inputs, **options, **kwargs)
 
+    def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a generated class by its name
+        return _blank_call, (self.function.__name__,), vars(self)
+
     def get_config(self) -> Config:
         return {"name": self.name, **serialize(self.options)}
 
@@ -220,6 +223,10 @@ class OpCall(Operation):
 def _listed(value: Any) -> Any:
     """Keras reads no tuples among a node's inputs."""
     return list(value) if isinstance(value, tuple) else value
+
+
+def _blank_call(name: str) -> Any:
+    return object.__new__(operation_class(name))
 
 
 def _class_name(name: str) -> str:
