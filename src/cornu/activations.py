@@ -121,7 +121,7 @@ def get(identifier: ActivationLike) -> Activation:
     found = linear if identifier is None else serialization.resolve("activations", identifier)
     if not callable(found):
         raise TypeError(f"An activation is a name or a callable, not {identifier!r}.")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def serialize(activation: Activation) -> Any:

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from cornu import ops
+from cornu import ops, serialization
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
 from cornu.state import settings
 from cornu.types import Axis, Config, Tensor, TensorLike
 
-__all__ = ["Constraint", "MaxNorm", "NonNeg", "deserialize", "get", "serialize"]
+__all__ = [
+    "Constraint",
+    "MaxNorm",
+    "NonNeg",
+    "deserialize",
+    "get",
+    "max_norm",
+    "non_neg",
+    "serialize",
+]
 
 ConstraintLike: TypeAlias = Callable[[Tensor], Tensor] | str | Config | None
 
@@ -41,4 +50,10 @@ class MaxNorm(Constraint):
         return ops.multiply(w, ops.minimum(norm, self.max_value) / (norm + settings.epsilon))
 
 
-get, serialize, deserialize = Lookup("constraints").functions()
+max_norm, non_neg = MaxNorm, NonNeg
+get, _, deserialize = Lookup("constraints").functions()
+
+
+def serialize(constraint: Any) -> Any:
+    """Describe the constraint in JSON's types."""
+    return serialization.serialize(constraint)

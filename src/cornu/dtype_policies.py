@@ -8,7 +8,7 @@ from cornu import dtypes, serialization
 from cornu.serialization import Configurable
 from cornu.state import settings
 
-__all__ = ["DTypePolicy", "FloatDTypePolicy", "dtype_policy", "get", "set_dtype_policy"]
+__all__ = ["DTypePolicy", "FloatDTypePolicy", "get"]
 
 _MIXED = {"mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
 

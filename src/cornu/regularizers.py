@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from cornu import ops
+from cornu import ops, serialization
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
 from cornu.types import Config, Tensor, TensorLike
@@ -68,4 +68,9 @@ class L2(L1L2):
 
 
 l1, l2, l1_l2 = L1, L2, L1L2
-get, serialize, deserialize = Lookup("regularizers").functions()
+get, _, deserialize = Lookup("regularizers").functions()
+
+
+def serialize(regularizer: Any) -> Any:
+    """Describe the regularizer in JSON's types."""
+    return serialization.serialize(regularizer)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from cornu import tree
@@ -14,9 +13,10 @@ class Graph:
     """Finds, orders and runs the nodes that lead from `inputs` to `outputs`, without recursion."""
 
     def __init__(self, inputs: Nest, outputs: Nest) -> None:
+        # Each comes after those that it depends on. Copied first, they keep copying shallow.
+        self.nodes: list[Node] = []
         self.inputs, self.outputs = tree.flatten(inputs), tree.flatten(outputs)
         self._output_spec = tree.flatten_with_spec(outputs)[1]
-        self.nodes: list[Node] = []  # each after those that it depends on
         self.operations = self._order(self._walk())
         self._plan()
 
@@ -70,7 +70,8 @@ class Graph:
         self._spare = [None] * (len(slot) - len(self.inputs))
         self._steps = [
             (
-                _caller(node, slot),
+                node.operation,
+                _sources(node, slot),
                 _targets(node, slot),
                 [at for x in node.input_tensors if last_use[at := slot[id(x)]] is node],
             )
@@ -80,11 +81,17 @@ class Graph:
     def run(self, inputs: list[Tensor]) -> Nest:
         """Compute the outputs from flat inputs. Values are let go after their last use."""
         values = [*inputs, *self._spare]
-        for call, targets, finished in self._steps:
-            if isinstance(targets, int):
-                values[targets] = call(values)
+        for operation, sources, targets, finished in self._steps:
+            if isinstance(sources, int):
+                result = operation(values[sources])
             else:
-                leaves = tree.flatten(call(values))
+                spec, arguments = sources
+                args, kwargs = spec.unflatten([x if i is None else values[i] for x, i in arguments])
+                result = operation(*args, **kwargs)
+            if isinstance(targets, int):
+                values[targets] = result
+            else:
+                leaves = tree.flatten(result)
                 for position, at in targets:
                     values[at] = leaves[position]
             for at in finished:
@@ -105,17 +112,9 @@ def _targets(node: Node, slot: dict[int, int]) -> int | list[tuple[int, int]]:
     ]
 
 
-def _caller(node: Node, slot: dict[int, int]) -> Callable[[list[Tensor]], Nest]:
-    operation = node.operation
+def _sources(node: Node, slot: dict[int, int]) -> Any:
+    """Give the slot of a lone argument, or else the arguments' structure, leaves and slots."""
     if len(node.args) == 1 and not node.kwargs and isinstance(node.args[0], KerasTensor):
-        source = slot[id(node.args[0])]
-        return lambda values: operation(values[source])
+        return slot[id(node.args[0])]
     leaves, spec = tree.flatten_with_spec((node.args, node.kwargs))
-    sources = [slot[id(x)] if isinstance(x, KerasTensor) else None for x in leaves]
-
-    def call(values: list[Tensor]) -> Nest:
-        filled = [x if at is None else values[at] for x, at in zip(leaves, sources, strict=True)]
-        args, kwargs = spec.unflatten(filled)
-        return operation(*args, **kwargs)
-
-    return call
+    return spec, [(x, slot[id(x)] if isinstance(x, KerasTensor) else None) for x in leaves]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from cornu import naming, tree
 from cornu.core.inference import compute_output_spec
@@ -14,7 +14,7 @@ from cornu.types import Nest
 class Operation(Configurable):
     """Computes `call` on tensors, and records a node when called on symbolic ones."""
 
-    _options: Any = ("name",)
+    _options: ClassVar[tuple[str, ...]] = ("name",)
 
     def __init__(self, name: str | None = None) -> None:
         vars(self).update(name=naming.choose_name(name, type(self).__name__), _inbound_nodes=[])

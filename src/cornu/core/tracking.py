@@ -77,19 +77,37 @@ class Tracking:
         return [member for member in self._members.values() if member._tracked_as == kind]
 
     def __getstate__(self) -> dict[str, Any]:
+        # Members are keyed by id, and copies have new ones. Copied containers need a new owner.
         members = [(member, key in self._pinned) for key, member in self._members.items()]
-        return {**vars(self), "_members": members, "_pinned": None, "_cache": {}}
+        owned = [name for name, value in vars(self).items() if _reports(value)]
+        return {**vars(self), "_members": (members, owned), "_pinned": None, "_cache": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Members are keyed by id, and copies have new ones.
-        members = state["_members"]
+        members, owned = state["_members"]
         vars(self).update(state, _members={id(member): member for member, _ in members})
         vars(self)["_pinned"] = {id(member) for member, pinned in members if pinned}
-        for name in state.keys() - _BOOKKEEPING:
+        for name in owned:
             vars(self)[name] = self._adopt(state[name])
 
 
-_BOOKKEEPING = frozenset(("_members", "_pinned", "_arguments", "_cache", "_inbound_nodes", "_fixed_weights", "_compile_arguments", "_positions", "_trainable_variables", "_undecayed"))
+def _reports(value: Any) -> bool:
+    return isinstance(value, _Reporting) or (isinstance(value, tuple) and any(map(_reports, value)))
+
+
+_BOOKKEEPING = frozenset(
+    (
+        "_members",
+        "_pinned",
+        "_arguments",
+        "_cache",
+        "_inbound_nodes",
+        "_fixed_weights",
+        "_compile_arguments",
+        "_positions",
+        "_trainable_variables",
+        "_undecayed",
+    )
+)
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
 
 
@@ -124,10 +142,10 @@ class _Reporting:
         return container
 
 
-def _pruning(method: Callable[..., Any]) -> Any:
-    def change(self: _Reporting, *args: Any) -> Any:
+def _pruning(method: Any) -> Any:
+    def change(self: _Reporting, *args: Any, **kwargs: Any) -> Any:
         had_members = any(True for _ in members_in(self))
-        result = method(self, *args)
+        result = method(self, *args, **kwargs)
         if had_members and (owner := self._owner()) is not None:
             owner._prune()
         return result
@@ -173,7 +191,7 @@ class _TrackedMapping(_Reporting, dict[Any, Any]):
         for key, item in dict(*args, **kwargs).items():
             self[key] = item
 
-    def __ior__(self, other: Any) -> Any:  # type: ignore[misc,override]
+    def __ior__(self, other: Any) -> Any:  # type: ignore[misc]
         self.update(other)
         return self
 
@@ -192,7 +210,7 @@ class TrackedDict(_TrackedMapping):
     )
 
 
-class TrackedOrderedDict(_TrackedMapping, collections.OrderedDict[Any, Any]):  # type: ignore[misc]
+class TrackedOrderedDict(_TrackedMapping, collections.OrderedDict[Any, Any]):
     """What an `OrderedDict` becomes when it is assigned to an attribute of a layer."""
 
     _plain = collections.OrderedDict

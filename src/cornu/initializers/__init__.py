@@ -1,5 +1,8 @@
 """First values for weights."""
 
+from typing import Any
+
+from cornu import serialization
 from cornu.initializers.base import Constant, Initializer, Ones, Zeros
 from cornu.initializers.sampling import (
     GlorotNormal,
@@ -16,9 +19,29 @@ from cornu.initializers.sampling import (
 )
 from cornu.serialization.lookup import Lookup
 
-get, serialize, deserialize = Lookup(
+constant = Constant
+glorot_normal = GlorotNormal
+glorot_uniform = GlorotUniform
+he_normal = HeNormal
+he_uniform = HeUniform
+lecun_normal = LecunNormal
+lecun_uniform = LecunUniform
+ones = Ones
+orthogonal = Orthogonal
+random_normal = RandomNormal
+random_uniform = RandomUniform
+truncated_normal = TruncatedNormal
+variance_scaling = VarianceScaling
+zeros = Zeros
+get, _, deserialize = Lookup(
     "initializers", zero="Zeros", one="Ones", uniform="RandomUniform", normal="RandomNormal"
 ).functions()
+
+
+def serialize(initializer: Any) -> Any:
+    """Describe the initializer in JSON's types."""
+    return serialization.serialize(initializer)
+
 
 __all__ = [
     "Constant",
@@ -36,7 +59,21 @@ __all__ = [
     "TruncatedNormal",
     "VarianceScaling",
     "Zeros",
+    "constant",
     "deserialize",
     "get",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "lecun_normal",
+    "lecun_uniform",
+    "ones",
+    "orthogonal",
+    "random_normal",
+    "random_uniform",
     "serialize",
+    "truncated_normal",
+    "variance_scaling",
+    "zeros",
 ]

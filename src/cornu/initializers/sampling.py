@@ -76,8 +76,9 @@ class VarianceScaling(_Random):
         mode: Which connections count: "fan_in", "fan_out", or their mean, "fan_avg".
         distribution: "truncated_normal", "untruncated_normal" or "uniform".
         seed: See the module.
-        input_axes: The weight's axes that face the input; by default the one before the last.
-        output_axes: Those that face the output; by default the last.
+        input_axes: The weight's axes that face the input.
+        output_axes: Those that face the output. With neither, the weight is read as
+            (*window, inputs, outputs).
     """
 
     def __init__(
@@ -102,13 +103,12 @@ class VarianceScaling(_Random):
     def _fans(self, shape: tuple[int, ...]) -> tuple[int, int]:
         if len(shape) < 2:
             return math.prod(shape), math.prod(shape)
-        inputs = {a % len(shape) for a in ((-2,) if self.input_axes is None else self.input_axes)}
-        outputs = {
-            a % len(shape) for a in ((-1,) if self.output_axes is None else self.output_axes)
-        }
-        # The remaining axes are a window, over which every unit is connected.
-        fan_in = math.prod(size for axis, size in enumerate(shape) if axis not in outputs)
-        return fan_in, math.prod(size for axis, size in enumerate(shape) if axis not in inputs)
+        if self.input_axes is None and self.output_axes is None:
+            window = math.prod(shape[:-2])  # every unit is connected over all of it
+            return window * shape[-2], window * shape[-1]
+        inputs = (-2,) if self.input_axes is None else self.input_axes
+        outputs = (-1,) if self.output_axes is None else self.output_axes
+        return math.prod(shape[a] for a in inputs), math.prod(shape[a] for a in outputs)
 
     def _on_host(self, shape: tuple[int, ...]) -> Any:
         fan_in, fan_out = self._fans(shape)

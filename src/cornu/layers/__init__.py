@@ -1,5 +1,8 @@
 """Layers: the building blocks of models."""
 
+from typing import TYPE_CHECKING, Any
+
+from cornu import serialization
 from cornu.layers.activation import Activation
 from cornu.layers.attention import MultiHeadAttention
 from cornu.layers.base import Layer
@@ -24,6 +27,7 @@ from cornu.layers.pooling import (
 from cornu.layers.recurrent import RNN
 from cornu.layers.regularization import Dropout
 from cornu.layers.reshaping import Flatten, Reshape
+from cornu.lazy import lazy_members
 from cornu.serialization.lookup import Lookup
 
 MaxPool1D = MaxPooling1D
@@ -35,7 +39,19 @@ GlobalMaxPool2D = GlobalMaxPooling2D
 GlobalAvgPool1D = GlobalAveragePooling1D
 GlobalAvgPool2D = GlobalAveragePooling2D
 Convolution2D = Conv2D
-_, serialize, deserialize = Lookup("layers", Layer).functions()
+deserialize = Lookup("layers", Layer).deserialize
+
+
+def serialize(layer: Any) -> Any:
+    """Describe the layer in JSON's types."""
+    return serialization.serialize(layer)
+
+
+# These import an engine, so they are loaded on first use and left out of `__all__`.
+if TYPE_CHECKING:
+    from cornu.interop import FlaxLayer, JaxLayer, TorchModuleWrapper  # noqa: F401
+else:
+    __getattr__ = lazy_members(__name__, {"cornu.interop": "FlaxLayer JaxLayer TorchModuleWrapper"})
 
 __all__ = [
     "LSTM",

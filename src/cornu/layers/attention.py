@@ -14,7 +14,7 @@ from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.dense import EinsumDense
 from cornu.layers.regularization import Dropout
-from cornu.layers.state import LayerOptions
+from cornu.layers.state import CommonOptions
 from cornu.layers.weighted import WeightedLayer
 from cornu.ops import kernels
 from cornu.ops.dispatch import many_axes
@@ -82,7 +82,7 @@ class MultiHeadAttention(WeightedLayer):
         bias_constraint: ConstraintLike = None,
         use_gate: bool = False,
         seed: int | None = None,
-        **kwargs: Unpack[LayerOptions],
+        **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
         self._keep(locals())
@@ -115,10 +115,11 @@ class MultiHeadAttention(WeightedLayer):
             **{option: getattr(self, option) for option in _SHARED_OPTIONS},
             **more,
         )
+        layer.supports_masking = True  # it leaves the positions as they are
         layer.build(shape)
         return layer
 
-    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:  # type: ignore[override]
         key_shape = key_shape or value_shape
         if len(query_shape) < 3 or not len(query_shape) == len(value_shape) == len(key_shape):
             raise ShapeError(

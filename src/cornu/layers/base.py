@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from cornu import ops, tree
 from cornu.core.frames import concretely, current_path, inside
@@ -32,11 +32,16 @@ def _building(build: Callable[..., None]) -> Callable[..., None]:
         if self._is_building:  # a subclass calls `super().build`
             build(self, *args, **kwargs)
         elif not self.built or self._build_shapes is None:
-            vars(self)["_is_building"] = True
+            self._require_init()
+            vars(self)["_is_building"], pinned = True, set(self._pinned)
             try:
                 with inside(self), concretely():
                     self.path = current_path()
                     build(self, *args, **kwargs)
+            except Exception:  # the next try must not find this one's weights
+                self._pinned.intersection_update(pinned)
+                self._prune()
+                raise
             finally:
                 vars(self)["_is_building"] = False
             vars(self).update(built=True, _build_shapes=by_name(build, args, kwargs))
@@ -89,7 +94,11 @@ class Layer(LayerState):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         engine, plan, outer = local.engine, self._plan, local.frame
-        dtype = self._dtype_policy.compute_dtype
+        try:
+            dtype = self._dtype_policy.compute_dtype
+        except AttributeError:
+            self._require_init()
+            raise
         if (
             len(args) == 1
             and type(inputs := args[0]) in engine.types
@@ -103,7 +112,7 @@ class Layer(LayerState):
             if any(isinstance(leaf, KerasTensor) for leaf in leaves):
                 return self.symbolic_call(*args, **kwargs)
             leaves = [as_input(leaf, dtype if self.autocast else None) for leaf in leaves]
-            args, kwargs = spec.unflatten(leaves)
+            args, kwargs = cast(Any, spec.unflatten(leaves))
             inputs = plan.first(args, kwargs)
             masked = (
                 "mask" in kwargs or len(args) > 1 or any(get_mask(x) is not None for x in leaves)
@@ -113,9 +122,10 @@ class Layer(LayerState):
         if self.input_spec is not None:
             check_inputs(self, inputs)
 
-        training = (
-            args[plan.training_at] if len(args) > plan.training_at else kwargs.pop("training", None)
-        )
+        if len(args) > plan.training_at:
+            training = args[plan.training_at]
+        else:  # a `call` with `**kwargs` gets the flag only from a caller who passes it
+            training = kwargs.get("training") if plan.takes_any else kwargs.pop("training", None)
         if training is None:
             training = plan.default_training if outer is None or outer[1] is None else outer[1]
         if len(args) <= plan.training_at and plan.takes_training:
@@ -153,7 +163,8 @@ class Layer(LayerState):
             raise native.wrong_engine(self, needed) from error
         vars(error)["_cornu_layer"] = self.name
         error.add_note(
-            f"In layer '{current_path()}' ({type(self).__name__}), called on shape {shapes_of(inputs)}."
+            f"In layer '{current_path()}' ({type(self).__name__}), "
+            f"called on shape {shapes_of(inputs)}."
         )
 
     def _penalise(self, outputs: Nest) -> None:
@@ -209,11 +220,11 @@ class Layer(LayerState):
     def build_from_config(self, config: Config) -> None:
         """Undo `get_build_config`."""
         shapes = config.get("shapes_dict") or {"input_shape": config.get("input_shape")}
-        shapes = {name: tree.map_shape_structure(tuple, nested) for name, nested in shapes.items()}
-        if all(shape is None for shape in shapes.values()):
-            return
+        shapes = tree.map_shape_structure(lambda s: None if s is None else tuple(s), shapes)
         wanted, _ = parameters(type(self).build)
         if type(self).build is Layer.build:
+            if all(shape is None for shape in shapes.values()):
+                return
             vars(self).update(built=True, _build_shapes=shapes)
         elif len(wanted) > 1 and "input_shape" not in shapes:
             self.build(**{name: shapes.get(name) for name in wanted})
@@ -230,7 +241,7 @@ class Layer(LayerState):
 
     def compute_output_shape(self, *args: Any, **kwargs: Any) -> Nest:
         """Give the outputs' shapes for the inputs' shapes. By default `call` is run abstractly."""
-        names = [f"{name}_shape" for name in self._plan.names or ("inputs",)]
+        names = [f"{name}_shape" for name in self._plan.positional]
         symbols, named = self._symbols_for(dict(zip(names, args, strict=False)) | kwargs)
         with scoped(defer_initialization=True):
             layer = self if self.built else copy.deepcopy(self)

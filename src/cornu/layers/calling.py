@@ -21,16 +21,19 @@ class CallPlan:
 
     def __init__(self, call: Callable[..., Any]) -> None:
         self.names, self.takes_any = parameters(call)
+        found = inspect.signature(call).parameters
+        self.positional = [n for n in self.names if found[n].kind is not found[n].KEYWORD_ONLY]
         self.takes_training = "training" in self.names
-        self.training_at = self.names.index("training") if self.takes_training else 1 << 30
-        default = (
-            inspect.signature(call).parameters["training"].default if self.takes_training else None
+        self.training_at = (
+            self.names.index("training") if "training" in self.positional else 1 << 30
         )
+        default = found["training"].default if self.takes_training else None
         self.default_training = None if default is inspect.Parameter.empty else default
         # Which argument's mask goes to which parameter.
         self.masks = {f"{name}_mask": name for name in self.names if f"{name}_mask" in self.names}
-        if "mask" in self.names[1:]:
-            self.masks["mask"] = self.names[0]
+        self.positional = self.positional or ["inputs"]  # the first of `*args`
+        if "mask" in self.names and self.positional[0] != "mask":
+            self.masks["mask"] = self.positional[0]
 
     def first(self, args: tuple[Any, ...], kwargs: Config) -> Nest:
         """Give the first argument, however it was passed."""
@@ -38,13 +41,13 @@ class CallPlan:
 
     def named(self, args: tuple[Any, ...], kwargs: Config) -> Config:
         """Give the arguments by name."""
-        return {**dict(zip(self.names or ("inputs",), args, strict=False)), **kwargs}
+        return {**dict(zip(self.positional, args, strict=False)), **kwargs}
 
     def pass_masks(self, args: tuple[Any, ...], kwargs: Config) -> Nest:
         """Put the inputs' masks in `kwargs` where `call` wants them; give the first input's."""
         given = self.named(args, kwargs)
         for parameter, source in self.masks.items():
-            if given.get(parameter) is None and parameter not in self.names[: len(args)]:
+            if given.get(parameter) is None and parameter not in self.positional[: len(args)]:
                 mask = masks_of(given.get(source))
                 if mask is not None:
                     given[parameter] = kwargs[parameter] = mask
@@ -107,7 +110,7 @@ def mask_outputs(layer: Any, inputs: Nest, mask: Nest, outputs: Nest) -> None:
     if all(y is None or get_mask(y) is not None for y in flat):
         return
     if not layer.supports_masking:
-        if not layer._plan.masks and not layer._of_kind("layer"):
+        if mask is not None and not layer._plan.masks and not layer._of_kind("layer"):
             warnings.warn(
                 f"Layer '{layer.name}' ({type(layer).__name__}) does not support masking, so the "
                 "layers after it will not see the mask of its input.",

@@ -11,7 +11,7 @@ from cornu.core.symbolic import KerasTensor
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.input_spec import InputSpec, check_inputs
-from cornu.layers.state import LayerOptions
+from cornu.layers.state import CommonOptions
 from cornu.layers.weighted import WeightedLayer
 from cornu.ops.windows import Window, channels_last, check_steps, chosen_format, convolve
 from cornu.regularizers import RegularizerLike
@@ -100,7 +100,7 @@ class Conv2D(_Conv):
         activity_regularizer: RegularizerLike = None,
         kernel_constraint: ConstraintLike = None,
         bias_constraint: ConstraintLike = None,
-        **kwargs: Unpack[LayerOptions],
+        **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
         self._keep(locals())

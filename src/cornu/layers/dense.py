@@ -15,7 +15,7 @@ from cornu.core.symbolic import KerasTensor
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.input_spec import InputSpec, check_inputs
-from cornu.layers.state import LayerOptions
+from cornu.layers.state import CommonOptions, LayerOptions
 from cornu.layers.weighted import WeightedLayer
 from cornu.ops import kernels
 from cornu.regularizers import RegularizerLike
@@ -45,7 +45,7 @@ class Dense(WeightedLayer):
         activity_regularizer: RegularizerLike = None,
         kernel_constraint: ConstraintLike = None,
         bias_constraint: ConstraintLike = None,
-        **kwargs: Unpack[LayerOptions],
+        **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
         self._keep(locals())
@@ -76,7 +76,6 @@ class EinsumDense(WeightedLayer):
     (None, 10, 4, 8)
     """
 
-    supports_masking = True
     activation: activations.Activation
     bias_axes: str | None
     equation: str

@@ -9,7 +9,6 @@ from typing import Any, Unpack
 
 from cornu import ops
 from cornu.core.conversion import static_shape
-from cornu.core.masks import get_mask
 from cornu.errors import ShapeError
 from cornu.layers.base import Layer
 from cornu.layers.state import LayerOptions
@@ -18,9 +17,6 @@ from cornu.types import Shape, Tensor
 
 
 class _Merge(Layer):
-    supports_masking = True
-    _makes_masks = False
-
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         if not isinstance(inputs, list | tuple) or not inputs:
             raise ValueError(f"Layer '{self.name}' takes a list of tensors, as in `layer([a, b])`.")
@@ -42,7 +38,7 @@ class _Merge(Layer):
 class Add(_Merge):
     """Add tensors up. One with fewer axes gets new ones after its batch axis.
 
-    Masked steps of an input count as zero, and a step is masked where it is in all inputs.
+    A step is masked where it is in all inputs.
     """
 
     _makes_masks = False
@@ -57,10 +53,6 @@ class Add(_Merge):
         rank = max(len(x.shape) for x in inputs)
 
         def term(x: Tensor) -> Tensor:
-            if (mask := get_mask(x)) is not None:
-                x = ops.where(
-                    ops.expand_dims(mask, tuple(range(len(mask.shape), len(x.shape)))), x, 0
-                )
             missing = rank - len(x.shape)
             return (
                 ops.expand_dims(x, tuple(range(1, 1 + missing))) if missing and len(x.shape) else x

@@ -81,7 +81,7 @@ class MaxPooling1D(_MaxPooling):
 
 
 class AveragePooling1D(_AveragePooling):
-    """Average each window of a sequence, not counting padding. `strides` defaults to `pool_size`."""
+    """Average each window of a sequence, ignoring padding. `strides` defaults to `pool_size`."""
 
     rank = 1
 
@@ -110,7 +110,7 @@ class MaxPooling2D(_MaxPooling):
 
 
 class AveragePooling2D(_AveragePooling):
-    """Average each window of an image, not counting padding. `strides` defaults to `pool_size`."""
+    """Average each window of an image, ignoring padding. `strides` defaults to `pool_size`."""
 
     rank = 2
 

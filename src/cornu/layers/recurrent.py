@@ -44,11 +44,12 @@ class RNN(Layer):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
-        if not (callable(cell) and hasattr(cell, "state_size")):
+        if not (isinstance(cell, Layer) and hasattr(cell, "state_size")):
             raise ValueError(
                 f"A cell is a layer with a `state_size` attribute, which {cell!r} is not."
             )
-        self.cell, self.return_sequences, self.return_state = cell, return_sequences, return_state
+        self.cell: Any = cell
+        self.return_sequences, self.return_state = return_sequences, return_state
         self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
         self.zero_output_for_mask = zero_output_for_mask
         self.state_size = tree.flatten(cell.state_size)
@@ -59,7 +60,8 @@ class RNN(Layer):
         check_inputs(self, KerasTensor(sequences_shape))
         batch, _, *features = sequences_shape
         if not self.cell.built:
-            self.cell.build((batch, *features))
+            states = [KerasTensor((batch, size)) for size in self.state_size]
+            self.cell._build_for((KerasTensor((batch, *features)), states), {})
         self.input_spec = InputSpec(ndim=len(sequences_shape), axes={-1: features[-1]})
         if self.stateful:
             if batch is None:
@@ -67,10 +69,14 @@ class RNN(Layer):
                     f"Stateful layer '{self.name}' needs a fixed `batch_size` on the Input."
                 )
             self.input_spec.axes[0] = batch
-            self.states = [
-                self.add_weight((batch, size), "zeros", trainable=False, name="rnn_state")
+            vars(self)["states"] = [  # not tracked, since they are no weights
+                Variable("zeros", (batch, size), self.dtype, trainable=False, name="rnn_state")
                 for size in self.state_size
             ]
+            self._changed(None)
+
+    def _own_state(self) -> list[Variable]:
+        return [*super()._own_state(), *(self.states or ())]
 
     def get_initial_state(self, batch_size: Any) -> list[Tensor]:
         """Give the states that a sequence starts from: the cell's own choice, or zeros."""
@@ -142,5 +148,8 @@ class RNN(Layer):
         (_, states), outputs = ops.scan(step, (blank, states), steps, unroll=self.unroll)
         return ops.swapaxes(outputs, 0, 1), outputs[-1], states
 
-    def compute_mask(self, inputs: Tensor, mask: Tensor | None) -> Tensor | None:
-        return mask if self.return_sequences else None
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None) -> Nest:
+        mask = mask if self.return_sequences else None
+        if mask is not None and self.go_backwards:
+            mask = ops.flip(mask, 1)
+        return [mask, *[None] * len(self.state_size)] if self.return_state else mask

@@ -19,26 +19,33 @@ from cornu.engines.base import Array
 from cornu.initializers.base import InitializerLike
 from cornu.metrics import Metric
 from cornu.regularizers import RegularizerLike
+from cornu.serialization import serialize
+from cornu.serialization.builtins import is_built_in
 from cornu.state import local, settings
-from cornu.types import DTypeLike, Tensor, TensorLike
+from cornu.types import Config, DTypeLike, Tensor, TensorLike
 
 
-class LayerOptions(TypedDict, total=False):
-    """The keyword arguments that every layer takes. See `Layer`."""
+class CommonOptions(TypedDict, total=False):
+    """`LayerOptions`, for layers that name `activity_regularizer` among their parameters."""
 
     name: str | None
     trainable: bool
     dtype: Any
     autocast: bool
-    activity_regularizer: RegularizerLike
     input_shape: Sequence[int | None]
+
+
+class LayerOptions(CommonOptions, total=False):
+    """The keyword arguments that every layer takes. See `Layer`."""
+
+    activity_regularizer: RegularizerLike
 
 
 class LayerState(Tracking, Operation):
     """Keeps a layer's weights and sublayers. `Layer` adds building and calling."""
 
     _tracked_as = "layer"
-    _options: Any = ("name", "trainable", "dtype")
+    _options: ClassVar[tuple[str, ...]] = ("name", "trainable", "dtype")
     losses_in_use: ClassVar[bool] = False  # until a layer adds a loss, no call has to clear any
     built = False
 
@@ -60,12 +67,25 @@ class LayerState(Tracking, Operation):
     _cache: dict[str, tuple[int, Any]]
     _fixed_weights: set[Variable]
 
-    def _changed(self, arrival: Any) -> None:
+    def _require_init(self) -> None:
         if "_cache" not in vars(self):
             raise RuntimeError(
-                f"{type(self).__name__}.__init__ must call `super().__init__()` before it sets "
-                "layers or weights as attributes."
-            )
+                f"{type(self).__name__}.__init__ must call `super().__init__()` before the layer "
+                "is used, or given layers or weights."
+            ) from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_losses": []}  # they belong to a call, and its gradients
+
+    def get_config(self) -> Config:
+        config = super().get_config()
+        # Any built-in layer takes one as a keyword.
+        if self.activity_regularizer is not None and is_built_in(type(self).__init__):
+            config["activity_regularizer"] = serialize(self.activity_regularizer)
+        return config
+
+    def _changed(self, arrival: Any) -> None:
+        self._require_init()
         if isinstance(arrival, Variable):
             if not arrival.trainable:
                 self._fixed_weights.add(arrival)
@@ -119,6 +139,10 @@ class LayerState(Tracking, Operation):
     def _own_seeds(self) -> list[Variable]:
         return [generator.state for generator in self._of_kind("seed")]
 
+    def _own_state(self) -> list[Variable]:
+        """List this layer's variables that are not weights."""
+        return self._own_seeds()
+
     @property
     def weights(self) -> list[Variable]:
         """The weights of this layer and of those inside it."""
@@ -128,11 +152,11 @@ class LayerState(Tracking, Operation):
 
     @property
     def variables(self) -> list[Variable]:
-        """`weights`, and the state of seed generators. Metrics have `metrics_variables`."""
+        """`weights`, and random and recurrent state. Metrics have `metrics_variables`."""
         return self._gather(
             "variables",
             lambda: [
-                v for x in self._flatten_layers() for v in (*x._own_weights(), *x._own_seeds())
+                v for x in self._flatten_layers() for v in (*x._own_weights(), *x._own_state())
             ],
         )
 
@@ -153,7 +177,7 @@ class LayerState(Tracking, Operation):
 
     @property
     def non_trainable_variables(self) -> list[Variable]:
-        """`non_trainable_weights`, and the state of seed generators."""
+        """`non_trainable_weights`, and random and recurrent state."""
         return [v for v in self.variables if not (v._trainable and self._trainable)]
 
     @property
@@ -213,8 +237,8 @@ class LayerState(Tracking, Operation):
         autocast: bool = True,
         regularizer: RegularizerLike = None,
         constraint: ConstraintLike = None,
-        aggregation: str = "none",
         *,
+        aggregation: str = "none",
         name: str | None = None,
     ) -> Variable:
         """Make a weight of this layer.
@@ -230,6 +254,7 @@ class LayerState(Tracking, Operation):
             aggregation: See `Variable`.
             name: The last part of its path.
         """
+        self._require_init()
         dtype = dtypes.standardize_dtype(dtype or self.variable_dtype)
         if initializer is None:
             initializer = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from cornu import errors, naming, ops, serialization, tree
 from cornu.core.graph import Graph
@@ -60,7 +60,8 @@ class Model(Trainer):
         flat = tree.flatten(outputs)
         if not flat or len(symbols_in(flat)) != len(flat):
             raise ValueError(
-                f"A model's outputs must be symbolic tensors computed from its inputs, not {outputs!r}."
+                "A model's outputs must be symbolic tensors computed from its inputs, "
+                f"not {outputs!r}."
             )
         graph = Graph(inputs, outputs)
         names = Counter(operation.name for operation in graph.operations)
@@ -183,7 +184,11 @@ class Model(Trainer):
         graph = graph_to_config(self._graph, self._signature.structure, self._outputs)
         return {"name": self.name, "trainable": self.trainable, **graph}
 
-    _unsaved = ("inputs", "outputs")
+    _unsaved: ClassVar[tuple[str, ...]] = ("inputs", "outputs")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {"_graph": state["_graph"], **state} if "_graph" in state else state  # see `Graph`
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:

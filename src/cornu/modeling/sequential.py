@@ -37,7 +37,7 @@ class Sequential(Model):
     ) -> None:
         super().__init__(name=name, **kwargs)
         self._sequence: list[Layer] = []
-        vars(self).update(_input=None, _is_declared=False, _tips=[])
+        vars(self).update(_input=None, _is_declared=False, _tips=[], _names=set())
         self.autocast = False  # the first layer may want indices
         for layer in layers or ():
             self.add(layer, rebuild=False)
@@ -46,6 +46,7 @@ class Sequential(Model):
             self.trainable = False
 
     _input: InputLayer | None
+    _names: set[str]
     _is_declared: bool  # the user gave the input's shape, so it is enforced
     _tips: list[Nest]  # the symbolic output of each layer that has been called
 
@@ -60,6 +61,7 @@ class Sequential(Model):
             layer = node.operation
         if not isinstance(layer, Layer):
             raise ValueError(f"A Sequential model takes layer instances, not {layer!r}.")
+        layer._require_init()
         is_first = not self._sequence and self._input is None
         if isinstance(layer, InputLayer):
             if not is_first:
@@ -68,10 +70,10 @@ class Sequential(Model):
             return
         if is_first and layer._declared_shape is not None:
             self.add(InputLayer(layer._declared_shape))
-        names = vars(self).setdefault("_named", {})
-        if names.setdefault(layer.name, id(layer)) != id(layer):
+        if layer.name in self._names and layer not in self._sequence:
             raise ValueError(f"'{self.name}' has a layer named '{layer.name}' already. Rename one.")
         self._sequence.append(layer)
+        self._names.add(layer.name)
         vars(self).update(built=False, _build_shapes=None)
         if rebuild:
             try:
@@ -86,7 +88,7 @@ class Sequential(Model):
             raise ValueError(f"'{self.name}' has no layers to remove.")
         layer = self._sequence.pop()
         if layer not in self._sequence:
-            del vars(self)["_named"][layer.name]
+            self._names.discard(layer.name)
         del self._tips[len(self._sequence) :]
         vars(self).update(built=False, _build_shapes=None)
         if rebuild:

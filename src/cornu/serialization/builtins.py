@@ -1,4 +1,4 @@
-"""The allow-list: which of cornu's objects a config may name, and what Keras calls their modules."""
+"""The allow-list: which objects a config may name, and what Keras calls their modules."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ _PRIVATE_MODULES = {"Functional": "keras.src.models.functional"}
 _PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} | {
     "models": "cornu.modeling",
     "mixed_precision": "cornu.dtype_policies",
-    "interop": "cornu.layers",
+    "utils": "cornu.interop",
 }
 _TOP_LEVEL = ("cornu.modeling", "cornu.dtype_policies", "cornu.layers")
 _FUNCTIONS = ("cornu.activations", "cornu.losses", "cornu.metrics")
-_HELPERS = {"get", "serialize", "deserialize", "set_dtype_policy", "dtype_policy", "Input"}
+_HELPERS = {"get", "serialize", "deserialize", "Input"}
 
 
 def is_built_in(cls: Any) -> bool:
@@ -62,7 +62,7 @@ def find(module: str | None, name: str) -> Any:
         return None
     else:
         packages = tuple(_PACKAGES[w] for w in words[::-1] if w in _PACKAGES) or _TOP_LEVEL
-    for package in packages:
+    for package in (*packages, *["cornu.interop"] * ("cornu.layers" in packages)):
         if name in members(package):
             found = getattr(importlib.import_module(package), name)
             if callable(found) and (isinstance(found, type) or package in _FUNCTIONS):

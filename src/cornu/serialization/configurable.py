@@ -57,7 +57,7 @@ class Configurable:
         """Give the constructor arguments that would make this object again, in JSON's types."""
         cls = type(self)
         names, takes_any = parameters(cls.__init__)
-        if is_built_in(cls.__init__) or not is_built_in(cls.get_config):
+        if is_built_in(cls) or is_built_in(cls.__init__) or not is_built_in(cls.get_config):
             # A user's own `get_config` adds their arguments to those of the built-in base.
             base: Any = next(base for base in cls.__mro__ if is_built_in(base))
             wanted = [*self._options, *parameters(base.__init__)[0]]
@@ -73,7 +73,10 @@ class Configurable:
         if is_built_in(cls):
             # Some versions of Keras write options that are switched off and unknown to others.
             known = {n for b in cls.__mro__[:-1] for n in parameters(b.__init__)[0]}  # type: ignore[misc]
-            config = {k: v for k, v in config.items() if k in known or v not in (None, False)}
+            known.update(cls._options)
+            config = {
+                k: v for k, v in config.items() if k in known or not (v is None or v is False)
+            }
         return cls(**deserialize(config))
 
 

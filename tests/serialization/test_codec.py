@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pytest
+
+import cornu
+from cornu import layers
+from cornu.serialization import deserialize, serialize, sharing
+
+
+def through_json(value, **options):
+    return deserialize(json.loads(json.dumps(serialize(value))), **options)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        "a",
+        [1, {"b": 2.5}],
+        slice(1, None, 2),
+        ...,
+        b"ab",
+        np.arange(3, dtype="int16"),
+        cornu.activations.relu,
+    ],
+)
+def test_values_come_back(value):
+    assert repr(through_json(value)) == repr(value)
+
+
+def double(x):
+    return 2 * x
+
+
+def test_users_functions_must_be_named_when_loading():
+    layer = layers.Activation(double)
+    assert through_json(layer, custom_objects={"double": double}).activation is double
+    with pytest.raises(ValueError, match="Unknown function 'double'.*custom_objects"):
+        through_json(layer)
+
+
+def test_a_shared_object_stays_one():
+    with sharing():
+        config = serialize([layers.Dense(1)] * 2)
+    with sharing():
+        first, second = deserialize(json.loads(json.dumps(config)))
+    assert first is second
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("collections", "Counter"), ("keras.layers", "serialize"), ("cornu.state", "Settings")],
+)
+def test_only_listed_classes_are_made(module, name):
+    with pytest.raises(ValueError, match="Unknown class"):
+        deserialize({"module": module, "class_name": name, "config": {}})
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [(lambda x: x, "named function"), (object(), "get_config")]
+)
+def test_what_cannot_be_saved_is_refused(value, message):
+    with pytest.raises(TypeError, match=message):
+        serialize(value)

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from cornu import activations
+from tests.helpers import assert_close, floats
+
+X = np.concatenate([floats(3, 4, low=-4, high=4), [[-60, 0, 1, 60]]], dtype="float32")
+NAMES = sorted(set(activations.__all__) - {"get", "serialize", "deserialize"})
+OPTIONS = [
+    ("relu", {"negative_slope": 0.1, "max_value": 2.0, "threshold": 1.0}),
+    ("relu", {"threshold": 1.0}),
+    ("relu", {"max_value": 2.0}),
+    ("leaky_relu", {"negative_slope": 0.5}),
+    ("elu", {"alpha": 2.0}),
+    ("gelu", {"approximate": True}),
+    ("softmax", {"axis": 0}),
+    ("log_softmax", {"axis": 0}),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), [*((name, {}) for name in NAMES), *OPTIONS])
+def test_values_equal_keras(keras, engine, name, options):
+    assert_close(activations.get(name)(X, **options), keras.activations.get(name)(X, **options))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_names_equal_keras(keras, name):
+    saved = activations.serialize(activations.get(name))
+    assert saved == keras.activations.serialize(keras.activations.get(name))
+    assert activations.deserialize(saved) is getattr(activations, name)
