@@ -12,7 +12,7 @@ from cornu.core.conversion import to_numpy
 
 
 def plain_logs(logs: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Flatten a step's results, and make its scalars floats. This waits for the device."""
+    """Flatten and sort a step's results, and make scalars floats. This waits for the device."""
     if logs is not None and not isinstance(logs, Mapping):
         raise TypeError(f"A step must return a dict of metrics, not a {type(logs).__name__}.")
     plain: dict[str, Any] = {}
@@ -24,7 +24,7 @@ def plain_logs(logs: Mapping[str, Any] | None) -> dict[str, Any]:
             plain[name] = array.copy() if array.ndim else float(array)
         else:
             plain[name] = value
-    return plain
+    return dict(sorted(plain.items()))
 
 
 class LazyLogs(dict[str, Any]):
@@ -39,9 +39,8 @@ class LazyLogs(dict[str, Any]):
             dict.clear(self)
             dict.update(self, plain)
 
-    def __iter__(
-        self,
-    ) -> Iterator[str]:  # overriding this also keeps `dict(logs)` from bypassing us
+    def __iter__(self) -> Iterator[str]:
+        # Overriding this also keeps `dict(logs)` from bypassing us.
         self._read()
         return dict.__iter__(self)
 
@@ -54,7 +53,10 @@ def _reading(method: Callable[..., Any]) -> Callable[..., Any]:
     return read_first
 
 
-for _name in "__contains__ __eq__ __getitem__ __len__ __or__ __repr__ copy get items keys pop popitem setdefault values".split():
+for _name in (
+    *"__contains__ __eq__ __getitem__ __len__ __ne__ __or__ __repr__ __ror__".split(),
+    *"copy get items keys pop popitem setdefault values".split(),
+):
     setattr(LazyLogs, _name, _reading(getattr(dict, _name)))
 
 

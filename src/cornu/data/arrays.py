@@ -32,7 +32,8 @@ def unpack_x_y_sample_weight(data: Nest) -> tuple[Nest, Nest, Nest]:
         raise ValueError(
             f"Data comes as x, (x, y) or (x, y, sample_weight), not in {len(parts)} parts."
         )
-    return (*parts, None, None)[:3]
+    x, y, sample_weight = (*parts, None, None)[:3]
+    return x, y, sample_weight
 
 
 def as_arrays(data: Nest) -> Nest:
@@ -49,7 +50,8 @@ def as_arrays(data: Nest) -> Nest:
             return None
         elif not hasattr(part, "shape"):
             raise TypeError(
-                f"Data must be arrays or tensors, perhaps in lists or dicts, not a {type(part).__name__}."
+                "Data must be arrays or tensors, perhaps in lists or dicts, not a "
+                f"{type(part).__name__}."
             )
         array = to_numpy(part)
         to_host(array[:0] if array.ndim else array)  # refuses text
@@ -65,9 +67,7 @@ def weights_by_class(y: Nest, class_weight: Mapping[int, float]) -> Array:
     labels = y
     if y.ndim > 1 and y.shape[-1] == 1:
         labels = y[..., 0]
-    elif y.ndim > 1 and ((y == 0) | (y == 1)).all() and (y.sum(-1) == 1).all():
-        labels = y.argmax(-1)
-    elif y.ndim > 1 and not np.array_equal(y, np.round(y)):  # soft targets
+    elif y.ndim > 1 and ((y >= 0) & (y <= 1)).all():  # one-hot, perhaps softened
         labels = y.argmax(-1)
     weights = np.ones(labels.shape, "float32")
     for label, weight in class_weight.items():
@@ -91,18 +91,22 @@ class Arrays:
                 f"Their shapes are {found}."
             )
         (self.count,) = counts.pop()
+        self.x, self.y, self.sample_weight = parts.values()
         self._leaves, self._spec = tree.flatten_with_spec(pack_x_y_sample_weight(*parts.values()))
 
     def take(self, rows: slice | Array) -> Nest:
         """Give some samples as a step's `data`."""
         return self._spec.unflatten([a if a is None else to_host(a[rows]) for a in self._leaves])
 
+    def form(self) -> object:
+        """Give what is equal for data that differs only in values and in the number of samples."""
+        return self._spec, [None if a is None else a.shape[1:] for a in self._leaves]
+
     def weighted_by(self, class_weight: Mapping[int, float]) -> Arrays:
         """Give the same data, with sample weights by class."""
-        x, y, sample_weight = unpack_x_y_sample_weight(self._spec.unflatten(self._leaves))
-        if sample_weight is not None:
+        if self.sample_weight is not None:
             raise ValueError("Give `class_weight` or `sample_weight`, not both.")
-        return Arrays(x, y, weights_by_class(y, class_weight))
+        return Arrays(self.x, self.y, weights_by_class(self.y, class_weight))
 
     def split(self, share: float) -> tuple[Arrays, Arrays]:
         """Cut off the last `share` of the samples."""

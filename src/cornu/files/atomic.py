@@ -15,7 +15,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
-    """Give a new file, which takes the place of `path` once the block has ended and it is on disk."""
+    """Give a new file, which replaces `path` once the block has ended and it is on disk."""
     target = Path(path).resolve()  # a link keeps pointing at the new file
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")

@@ -10,7 +10,9 @@ from cornu import dtype_policies, errors, naming, ops, tree
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import get_mask
 from cornu.errors import ShapeError
+from cornu.ops.crossentropy import shapes_differ
 from cornu.serialization import Configurable, serialize
+from cornu.serialization.configurable import parameters
 from cornu.types import Config, Nest, Tensor, TensorLike
 
 _REDUCTIONS = ("sum_over_batch_size", "sum", "mean", "mean_with_sample_weight", "none", None)
@@ -68,6 +70,35 @@ def same_rank(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     return y_true, y_pred
 
 
+def comparable(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
+    """Like `same_rank`, and make sure that the two broadcast."""
+    y_true, y_pred = same_rank(y_true, y_pred)
+    pairs = zip(tuple(y_true.shape)[::-1], tuple(y_pred.shape)[::-1], strict=False)
+    if any(a is not None and b is not None and a != b and 1 not in (a, b) for a, b in pairs):
+        raise misfit(y_true, y_pred, "Make the model's last layer match the targets.")
+    return y_true, y_pred
+
+
+def misfit(y_true: Tensor, y_pred: Tensor, advice: str) -> ShapeError:
+    """Make the error for targets of the wrong shape."""
+    return ShapeError(
+        f"The targets have shape {tuple(y_true.shape)}, but the predictions "
+        f"{tuple(y_pred.shape)}. {advice}"
+    )
+
+
+def as_labels(y_true: TensorLike, y_pred: Tensor, axis: int = -1) -> Tensor:
+    """Give integer targets in the shape of the predictions without their axis of classes."""
+    labels, wanted = to_tensor(y_true), list(y_pred.shape)
+    if len(labels.shape) == len(wanted) and labels.shape[axis] in (1, None):
+        labels = ops.squeeze(labels, axis)
+    del wanted[axis]
+    if shapes_differ(tuple(labels.shape), tuple(wanted)):
+        advice = 'For one-hot targets, use the categorical form without "sparse".'
+        raise misfit(labels, y_pred, f"Labels need the shape {tuple(wanted)}. {advice}")
+    return labels
+
+
 class Loss(Configurable):
     """A loss. Subclasses define `call(y_true, y_pred)`, which gives one value per sample.
 
@@ -92,6 +123,14 @@ class Loss(Configurable):
         self.name = naming.choose_name(name, type(self).__name__)
         self.reduction = errors.one_of("reduction", reduction, _REDUCTIONS)
         self.dtype = dtype_policies.get(dtype or float).compute_dtype
+        self._has_own_dtype = dtype is not None
+
+    def get_config(self) -> Config:
+        config = super().get_config()
+        names, takes_any = parameters(type(self).__init__)
+        if self._has_own_dtype and (takes_any or "dtype" in names):
+            config["dtype"] = self.dtype
+        return config
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """Compute the loss of each sample."""
@@ -137,6 +176,7 @@ class LossFunctionWrapper(Loss):
         super().__init__(name or getattr(fn, "__name__", None), reduction, dtype)
         self.fn, self._fn_options = fn, tuple(options)
         self._takes_labels = getattr(fn, "takes_labels", False)
+        errors.fraction("label_smoothing", options.get("label_smoothing", 0))
         vars(self).update(options)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:

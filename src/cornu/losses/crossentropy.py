@@ -9,8 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import errors, ops
+from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask
-from cornu.losses.base import LossFunctionWrapper, same_rank
+from cornu.losses.base import LossFunctionWrapper, as_labels, same_rank
 from cornu.types import Tensor, TensorLike
 
 
@@ -56,7 +57,8 @@ def sparse_categorical_crossentropy(
     """Score predictions against integer labels. Labels equal to `ignore_class` are masked out."""
     if ignore_class is None and not label_smoothing:
         return ops.sparse_categorical_crossentropy(y_true, y_pred, from_logits, axis)
-    labels = ops.squeeze(y_true, axis) if ops.ndim(y_true) == ops.ndim(y_pred) else y_true
+    y_pred = to_tensor(y_pred)
+    labels = as_labels(y_true, y_pred, axis)
     if ignore_class is not None:
         counts = ops.not_equal(labels, ignore_class)
         values = sparse_categorical_crossentropy(

@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import ops
-from cornu.losses.base import same_rank
+from cornu.core.conversion import to_tensor
+from cornu.losses.base import as_labels, comparable, misfit
 from cornu.metrics.reductions import MeanMetricWrapper
+from cornu.ops.crossentropy import shapes_differ
 from cornu.types import Tensor, TensorLike
 
 
 def _matches(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
-    return ops.cast(ops.equal(*same_rank(y_true, y_pred)), None)
+    return ops.cast(ops.equal(*comparable(y_true, y_pred)), None)
 
 
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Tensor:
@@ -21,13 +23,16 @@ def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0
 
 def categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Compare one-hot targets with the class that scores highest."""
-    return sparse_categorical_accuracy(ops.argmax(y_true, -1), y_pred)
+    y_true, y_pred = to_tensor(y_true), to_tensor(y_pred)
+    if shapes_differ(tuple(y_true.shape), tuple(y_pred.shape)):
+        raise misfit(y_true, y_pred, "For integer labels, use sparse_categorical_accuracy.")
+    return _matches(ops.argmax(y_true, -1), ops.argmax(y_pred, -1))
 
 
 def sparse_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Compare integer labels with the class that scores highest."""
-    labels = ops.squeeze(y_true, -1) if ops.ndim(y_true) == ops.ndim(y_pred) else y_true
-    return _matches(labels, ops.argmax(y_pred, -1))
+    y_pred = to_tensor(y_pred)
+    return _matches(as_labels(y_true, y_pred), ops.argmax(y_pred, -1))
 
 
 vars(sparse_categorical_accuracy)["takes_labels"] = True

@@ -5,22 +5,22 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from cornu import errors, naming, ops, serialization
 from cornu.core.conversion import to_tensor
 from cornu.core.frames import concretely, inside
 from cornu.core.overlay import StatelessScope, paired
-from cornu.core.tracking import Tracking
-from cornu.core.variable import Variable, assign_all
+from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.errors import ShapeError
-from cornu.initializers.base import InitializerLike
 from cornu.optimizers import clipping
 from cornu.optimizers.schedules import LearningRateSchedule
+from cornu.optimizers.state import OptimizerState
 from cornu.serialization import Configurable
-from cornu.state import local, scoped
-from cornu.types import DTypeLike, Tensor, TensorLike
+from cornu.serialization.custom import CustomObjectScope
+from cornu.state import local
+from cornu.types import Config, Tensor, TensorLike
 
 LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Any]
 _CLIPPERS = {
@@ -30,7 +30,7 @@ _CLIPPERS = {
 }
 
 
-class Optimizer(Tracking, Configurable):
+class Optimizer(OptimizerState, Configurable):
     """Updates variables from their gradients. Subclasses define `update_step`, and often `build`.
 
     Args:
@@ -44,10 +44,10 @@ class Optimizer(Tracking, Configurable):
         ema_overwrite_frequency: Every so many steps, the average replaces the weights.
         loss_scale_factor: What `scale_loss` multiplies by, and gradients are divided by.
         gradient_accumulation_steps: Update only every so many steps, with their mean gradient.
+            A schedule still counts every step.
         name: By default from the class.
     """
 
-    _tracked_as = "optimizer"
     _options = (
         *("name", "learning_rate", "weight_decay", *_CLIPPERS, "use_ema", "ema_momentum"),
         *("ema_overwrite_frequency", "loss_scale_factor", "gradient_accumulation_steps"),
@@ -83,8 +83,8 @@ class Optimizer(Tracking, Configurable):
         self.ema_overwrite_frequency = ema_overwrite_frequency
         self.gradient_accumulation_steps = gradient_accumulation_steps
         self.built = False
-        # These are the model's, so they are not tracked as ours.
-        vars(self).update(_trainable_variables=[], _positions={}, _undecayed=(set(), []))
+        self._take_on([])
+        self.exclude_from_weight_decay()
         self._iterations = self.add_variable((), dtype="int32", name="iteration")
         self._learning_rate: Any = serialization.deserialize(learning_rate)
         if not callable(self._learning_rate):
@@ -97,14 +97,7 @@ class Optimizer(Tracking, Configurable):
                     learning_rate, (), "float32", False, False, name="learning_rate"
                 )
 
-    _trainable_variables: list[Variable]
-    _positions: dict[Variable, int]
     _undecayed: tuple[set[Variable], list[str]]
-
-    @property
-    def variables(self) -> list[Variable]:
-        """Its own state, in the order of files."""
-        return self._of_kind("variable")
 
     @property
     def iterations(self) -> Any:
@@ -117,7 +110,7 @@ class Optimizer(Tracking, Configurable):
         """The current rate: a variable that can be assigned to, unless it is scheduled."""
         rate = self._learning_rate
         if isinstance(rate, LearningRateSchedule):
-            return rate(to_tensor(self.iterations))
+            return rate(to_tensor(self._iterations))
         return rate() if callable(rate) else rate
 
     @learning_rate.setter
@@ -138,6 +131,12 @@ class Optimizer(Tracking, Configurable):
             return rate if callable(rate) else float(rate)
         return super()._option(name)
 
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        """Make an optimizer with fresh state from what `get_config` gave."""
+        with CustomObjectScope(custom_objects):
+            return super().from_config(config)
+
     def _fingerprint(self) -> object:
         return self._revision
 
@@ -146,70 +145,16 @@ class Optimizer(Tracking, Configurable):
         if name[0] != "_" and name not in ("learning_rate", "built"):
             self._changed(None)  # compiled steps have the old setting baked in
 
-    def add_variable(
-        self,
-        shape: Sequence[int],
-        initializer: InitializerLike = "zeros",
-        dtype: DTypeLike = None,
-        aggregation: str = "none",
-        *,
-        name: str | None = None,
-    ) -> Variable:
-        """Make a variable that belongs to this optimizer."""
-        with scoped(frame=None), inside(self):
-            variable = Variable(initializer, shape, dtype, False, False, aggregation, name=name)
-        self._pin(variable)
-        return variable
-
-    def add_variable_from_reference(
-        self,
-        reference_variable: Variable,
-        name: str | None = None,
-        initializer: InitializerLike = "zeros",
-    ) -> Variable:
-        """Make a variable with the shape and dtype of a model's."""
-        model = reference_variable
-        label = f"{model.path.replace('/', '_')}_{name or 'var'}"
-        return self.add_variable(model.shape, initializer, model.dtype, name=label)
-
-    def add_optimizer_variables(
-        self,
-        trainable_variables: Sequence[Variable],
-        name: str | Sequence[str],
-        initializer: InitializerLike | Sequence[InitializerLike] = "zeros",
-    ) -> Any:
-        """Make a list with one variable for each of a model's; for several names, several lists."""
-        names = [name] if isinstance(name, str) else name
-        starts: Any = (
-            initializer if isinstance(initializer, list | tuple) else [initializer] * len(names)
-        )
-        rows = [
-            [self.add_variable_from_reference(v, *slot) for slot in zip(names, starts, strict=True)]
-            for v in trainable_variables
-        ]
-        columns = tuple([row[i] for row in rows] for i in range(len(names)))
-        return columns[0] if isinstance(name, str) else columns
-
     def build(self, variables: Sequence[Variable]) -> None:
         """Make the state for updating `variables`. The first update does this if need be."""
         if self.built:
             return
-        positions = {variable: at for at, variable in enumerate(variables)}
-        vars(self).update(_trainable_variables=list(variables), _positions=positions)
+        self._take_on(variables)
         if self.use_ema:
             self._averages = self.add_optimizer_variables(variables, "average")
         if self.gradient_accumulation_steps:
             self._sums = self.add_optimizer_variables(variables, "gradient_accumulator")
         self.built = True
-
-    def _get_variable_index(self, variable: Variable) -> int:
-        if variable not in self._positions:
-            raise ValueError(
-                f"Optimizer '{self.name}' was built without the variable '{variable.path}'. Use a "
-                "new optimizer, and `compile` again, after unfreezing or adding weights; or call "
-                "`optimizer.build` first with all the variables that it will update."
-            )
-        return self._positions[variable]
 
     def exclude_from_weight_decay(
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
@@ -225,18 +170,6 @@ class Optimizer(Tracking, Configurable):
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         """Update one variable."""
         raise NotImplementedError(f"{type(self).__name__} needs an `update_step` method.")
-
-    def assign(self, variable: Variable, value: TensorLike) -> None:
-        """Set a variable, from `update_step`."""
-        variable.assign(value)
-
-    def assign_add(self, variable: Variable, value: TensorLike) -> None:
-        """Add to a variable, from `update_step`."""
-        variable.assign_add(value)
-
-    def assign_sub(self, variable: Variable, value: TensorLike) -> None:
-        """Subtract from a variable, from `update_step`."""
-        variable.assign_sub(value)
 
     def scale_loss(self, loss: Tensor) -> Tensor:
         """Multiply by `loss_scale_factor`, which keeps small float16 gradients from vanishing."""
@@ -363,7 +296,3 @@ class Optimizer(Tracking, Configurable):
         ):
             self.apply(grads)
             return [v.value for v in self._trainable_variables], [v.value for v in self.variables]
-
-    def set_weights(self, weights: Sequence[TensorLike]) -> None:
-        """Set `variables`."""
-        assign_all(self.variables, weights, f"Optimizer '{self.name}'")

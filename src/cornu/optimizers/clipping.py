@@ -15,7 +15,9 @@ def by_value(grads: Tensors, limit: float) -> Tensors:
 
 def by_global_norm(grads: Tensors, limit: float) -> Tensors:
     """Scale all gradients alike, so that their joint norm is at most `limit`."""
-    norm = ops.sqrt(functools.reduce(ops.add, [ops.sum(ops.square(grad)) for grad in grads]))
+    # In float16, the square of anything above 256 is infinite.
+    wide = [ops.cast(g, "float32") if ops.dtype(g).endswith("16") else g for g in grads]
+    norm = ops.sqrt(functools.reduce(ops.add, [ops.sum(ops.square(grad)) for grad in wide]))
     scale = ops.divide(limit, ops.maximum(norm, limit))
     return [grad * ops.cast(scale, ops.dtype(grad)) for grad in grads]
 

@@ -11,7 +11,7 @@ from cornu.types import Tensor
 
 
 class SGD(RuleOptimizer):
-    """Gradient descent, with optional (Nesterov) momentum. See `Optimizer` for the other options."""
+    """Gradient descent, with optional (Nesterov) momentum. See `Optimizer` for other options."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class RMSprop(RuleOptimizer):
         ema_overwrite_frequency: int | None = None,
         loss_scale_factor: float | None = None,
         gradient_accumulation_steps: int | None = None,
-        name: str | None = "rmsprop",
+        name: str | None = None,
     ) -> None:
         super().__init__(
             learning_rate,

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from cornu import serialization
 from cornu.files.atomic import FilePath, may_write, replacing
+from cornu.layers import Layer
 from cornu.modeling import Model
 from cornu.serialization.custom import CustomObjectScope, trusting
 from cornu.state import scoped
@@ -103,8 +104,9 @@ def load_model(
         safe_mode: Whether to refuse what would run code from the file: a pickled torch module.
     """
     with _opened(filepath) as (config, metadata, weights):
+        no_model = ValueError(f"The config in {os.fspath(filepath)} does not describe a model.")
         if not serialization.codec.is_config(config):
-            raise ValueError(f"The config in {os.fspath(filepath)} does not describe a model.")
+            raise no_model
         if not compile:
             config.pop("compile_config", None)
         elif "cornu_format_version" not in metadata:
@@ -116,7 +118,9 @@ def load_model(
             scoped(defer_initialization=True),
         ):
             model: Model = serialization.deserialize(config)
-        read_weights(model, weights, os.fspath(filepath))
+        if not isinstance(model, Layer):
+            raise no_model
+        read_weights(model, weights, os.fspath(filepath), undo=False)
     return model
 
 

@@ -10,9 +10,11 @@ import numpy as np
 from cornu import errors, tree
 from cornu.callbacks import Callback, CallbackList, History
 from cornu.callbacks.dispatch import LazyLogs, plain_logs
-from cornu.core.conversion import to_numpy
+from cornu.core.conversion import to_numpy, to_tensor
+from cornu.core.overlay import Overlay
 from cornu.data.arrays import Arrays, Batches, unpack_x_y_sample_weight
 from cornu.errors import ShapeError
+from cornu.training.objectives import CompiledMetrics
 from cornu.training.runner import Runner
 from cornu.training.steps import Steps
 from cornu.types import Nest
@@ -55,6 +57,26 @@ class Trainer(Steps):
         errors.one_of("verbose", verbose, ("auto", 0, 1, 2))
         return CallbackList(given, fits, bool(verbose), self, verbose=verbose, **params)
 
+    def _has_plain_step(self, mode: str) -> bool:
+        """Tell whether the data goes to the compiled loss as it is."""
+        methods = (f"{mode}_step", "compute_loss")
+        return all(getattr(getattr(self, m), "__func__", 0) is getattr(Steps, m) for m in methods)
+
+    def _prepare(self, mode: str, data: Arrays, example: Nest) -> None:
+        """Make the step's variables, and refuse labels that the model has no class for."""
+        self._runner(mode).prepare(example)
+        if self._compile_loss is not None and self._has_plain_step(mode):
+            self._compile_loss.check_labels(data.y)
+
+    def _check_validation(self, batches: Batches, training_data: Arrays) -> None:
+        """Fail now, and not after an epoch of training."""
+        if not self._has_plain_step("test"):
+            return
+        if batches.data.form() != training_data.form():
+            with Overlay():  # drops whatever the step writes
+                self.test_step(tree.map_structure(to_tensor, batches.example(), none_is_leaf=False))
+        self._prepare("test", batches.data, batches.example())
+
     def _results(self, mode: str, batches: Batches, callbacks: CallbackList) -> Iterator[Nest]:
         """Run one epoch's steps, and yield the result of each."""
         run, at_once, stop = self._runner(mode), self.steps_per_execution, _STOP_FLAGS[mode]
@@ -80,15 +102,18 @@ class Trainer(Steps):
         logs = None
         for logs in self._results(mode, batches, callbacks):  # noqa: B007 - metrics accumulate
             pass
-        return self._in_order(plain_logs(logs))
+        return plain_logs(logs)
 
-    def _in_order(self, logs: dict[str, Any]) -> dict[str, Any]:
-        """Put the loss first, then each output's loss, then the other metrics."""
-        first = [
-            "loss",
-            *(m.name for m in (self._compile_loss.trackers if self._compile_loss else ())),
-        ]
-        return {name: logs[name] for name in first if name in logs} | logs
+    def _reported(self, logs: dict[str, Any], return_dict: bool) -> Any:
+        """List results as Keras does: those named like a metric in its place, then the rest."""
+        if return_dict:
+            return logs
+        names = []
+        for metric in self.metrics:
+            parts = metric.parts if isinstance(metric, CompiledMetrics) else [metric]
+            names += [part.name for part in parts if part.name in logs]
+        values = [logs[name] for name in dict.fromkeys([*names, *logs])]
+        return values[0] if len(values) == 1 else values
 
     def fit(
         self,
@@ -142,15 +167,17 @@ class Trainer(Steps):
             validation_freq = range(
                 0, epochs + 1, errors.whole_number("validation_freq", validation_freq)
             )
+        if steps_per_epoch is not None:
+            errors.whole_number("steps_per_epoch", steps_per_epoch)
         batches = Batches(data, batch_size, steps_per_epoch, shuffle)
+        self._prepare("train", data, batches.example())
         validation = held_out and (held_out, validation_batch_size or batch_size, validation_steps)
         if validation:
-            Batches.once(*validation)  # wrong arguments fail before the first epoch
+            self._check_validation(Batches.once(*validation), data)
         hooks = self._callbacks(callbacks, verbose, True, epochs=epochs, steps=batches.steps)
         self.history = next(c for c in hooks.callbacks if isinstance(c, History))
         self.stop_training = False
         logs: dict[str, Any] = {}
-        self._runner("train").prepare(batches.example())
         hooks.on_train_begin()
         for epoch in range(initial_epoch, epochs):
             hooks.on_epoch_begin(epoch)
@@ -187,11 +214,13 @@ class Trainer(Steps):
         """Give the loss and metrics on the data, or on its first `steps` batches.
 
         Returns:
-            The loss, or a list of it and the metrics; with `return_dict`, a dict by name.
+            The loss, or a list of it and the metrics; with `return_dict`, a dict by name. With
+            several outputs, the list has each one's loss next, and the metrics in order of name.
         """
         batches = Batches.once(Arrays(x, y, sample_weight), batch_size, steps)
+        self._prepare("test", batches.data, batches.example())
         hooks = self._callbacks(callbacks, verbose, epochs=1, steps=batches.steps)
-        return _reported(self._evaluate(batches, hooks), return_dict)
+        return self._reported(self._evaluate(batches, hooks), return_dict)
 
     def predict(
         self,
@@ -211,9 +240,10 @@ class Trainer(Steps):
         return tree.map_structure(_joined, *parts, none_is_leaf=False)
 
     def _on_batch(self, mode: str, data: Arrays, return_dict: bool) -> Any:
-        run = self._runner(mode)
+        batch = data.take(slice(None))
+        self._prepare(mode, data, batch)
         self.reset_metrics()
-        return _reported(self._in_order(plain_logs(run([data.take(slice(None))])[0])), return_dict)
+        return self._reported(plain_logs(self._runner(mode)([batch])[0]), return_dict)
 
     def train_on_batch(
         self,
@@ -249,8 +279,3 @@ def _joined(*parts: Any) -> Any:
     if not parts[0].ndim:
         raise ShapeError("`predict` joins outputs along their first axis, but one is a scalar.")
     return np.concatenate(parts)
-
-
-def _reported(logs: dict[str, Any], return_dict: bool) -> Any:
-    values = list(logs.values())
-    return logs if return_dict else values[0] if len(values) == 1 else values

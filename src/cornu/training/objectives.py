@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from cornu import losses, metrics, naming, ops, tree
@@ -31,11 +32,15 @@ class CompiledLoss:
         self._given, self._given_weights = tree.map_structure(_as_loss, loss), loss_weights
         self.trackers: list[metrics.Mean] = []
         self._outputs: Outputs | None = None
+        self._classes: dict[int, Any] = {}  # how many each output with integer labels has
 
     def _build(self, outputs: Outputs) -> None:
         fns = outputs.spread(self._given, "loss")
         weights = outputs.spread(self._given_weights, "loss_weights")
         self._terms = [(at, fn, weights[at]) for at, fn in enumerate(fns) if fn is not None]
+        if isinstance(self._given, Mapping) and self._given.keys() <= set(outputs.keys):
+            order = list(self._given)  # as in Keras, whose users unpack `evaluate`'s list
+            self._terms.sort(key=lambda term: order.index(outputs.keys[term[0]]))
         if len(self._terms) > 1:
             with concretely():
                 self.trackers = [
@@ -57,10 +62,29 @@ class CompiledLoss:
                     f"Output '{self._outputs.names[at]}' has a loss, but `y` has no targets for it."
                 )
             value = fn(targets[at], predictions[at], weights[at])
+            if fn._takes_labels:
+                self._classes[at] = predictions[at].shape[getattr(fn, "axis", -1)]
             if self.trackers:
                 self.trackers[number].update_state(value, sample_count(predictions[at]))
             terms.append(value if factor is None else value * factor)
         return terms
+
+    def check_labels(self, y: Nest) -> None:
+        """Refuse arrays with labels out of range, which some engines would silently train on."""
+        if self._outputs is None or not self._classes:
+            return
+        targets = self._outputs.spread(y, "y")
+        for at, fn, _ in self._terms:
+            labels, count = targets[at], self._classes.get(at)
+            if labels is None or not isinstance(count, int):
+                continue
+            wrong = labels[~((labels >= 0) & (labels < count))]
+            if (wrong := wrong[wrong != getattr(fn, "ignore_class", None)]).size:
+                raise ValueError(
+                    f"Output '{self._outputs.names[at]}' got the label {wrong[0]}, but has {count} "
+                    f"classes, from 0 to {count - 1}. Give it more units, renumber the labels, or "
+                    "set the loss's `ignore_class`."
+                )
 
 
 def _line_up(outputs: Outputs, y: Nest, y_pred: Nest, sample_weight: Nest) -> tuple[Any, Any, Any]:
@@ -147,8 +171,13 @@ class CompiledMetrics(metrics.Metric):
     def result(self) -> dict[str, Tensor]:
         return results_by_name({name: metric for name, (_, metric, _) in self._entries.items()})
 
+    @property
+    def parts(self) -> list[metrics.Metric]:
+        """The metrics, once a batch has shown which they are."""
+        return [metric for _, metric, _ in self._entries.values()]
+
     def reset_state(self) -> None:
-        for _, metric, _ in self._entries.values():
+        for metric in self.parts:
             metric.reset_state()
 
 

@@ -20,6 +20,7 @@ class Outputs:
     def __init__(self, example: Nest, layer_names: Sequence[str] | None) -> None:
         self._structure = tree.map_structure(lambda _: None, example)
         paths = [path for path, _ in tree.flatten_with_path(example)]
+        self.keys = [path[0] if path else None for path in paths]
         has_keys = any(isinstance(key, str) for path in paths for key in path)
         self._layer_names = (
             list(layer_names) if layer_names and len(layer_names) == len(paths) else []
@@ -63,7 +64,7 @@ class Outputs:
         if isinstance(given, Mapping) or len(given) != len(parts):
             raise ValueError(
                 f"`{what}` does not line up with the outputs {self.names}: it has {len(given)} "
-                f"entries where they have {len(parts)}. Give one for each output, or a dict by name."
+                f"entries, and they {len(parts)}. Give one for each output, or a dict by name."
             )
         return [
             x

@@ -13,7 +13,8 @@ from cornu.serialization.builtins import is_built_in
 
 # Part of the format: if one of these were visited, or another skipped, paths would move.
 _SKIPPED = frozenset(
-    "_arguments _cache _compile_arguments _graph _inbound_nodes _members _pinned _sequence _runners".split()
+    "_arguments _cache _compile_arguments _graph _inbound_nodes _members _pinned _runners "
+    "_sequence".split()
 )
 _CONTAINERS = (list, tuple, set, dict)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import warnings
 from collections.abc import Iterator, Mapping, MutableMapping
@@ -13,7 +14,7 @@ import numpy as np
 from cornu import dtypes
 from cornu.core.conversion import to_numpy
 from cornu.core.frames import concretely
-from cornu.core.variable import Variable
+from cornu.core.variable import Variable, assign_all
 from cornu.engines.base import Array
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
@@ -53,8 +54,15 @@ class Store(MutableMapping[str, Any]):
         return len(self._group)
 
     def shapes(self) -> list[tuple[int, ...] | None]:
-        """Give the shapes of the arrays "0", "1" and so on, without reading them."""
-        return [getattr(self._group.get(str(i)), "shape", None) for i in range(len(self))]
+        """Give the shapes of the arrays "0", "1" and so on; None for what holds no numbers."""
+        items = [self._group.get(str(i)) for i in range(len(self))]
+        return [item.shape if _holds_numbers(item) else None for item in items]
+
+
+def _holds_numbers(item: Any) -> bool:
+    if not isinstance(item, h5py.Dataset):
+        return False
+    return bool(item.dtype.kind in "biufc" or item.attrs.get("dtype") == "bfloat16")
 
 
 def _weight_keys(objects: list[tuple[str, Any]]) -> dict[Variable, str]:
@@ -78,26 +86,29 @@ def write_weights(model: Layer, file: IO[bytes]) -> None:
         for path, obj in objects:
             group = root.create_group(f"{path}vars")
             group.attrs["name"] = obj.name
-            if isinstance(obj, Layer):
-                obj.save_own_variables(Store(group))
-            else:
-                Store(group).update({str(i): v for i, v in enumerate(obj.variables)})
-                if obj.built:
-                    updated[path] = [keys.get(v) for v in obj._trainable_variables]
+            obj.save_own_variables(Store(group))
+            if isinstance(obj, Optimizer) and obj.built:
+                updated[path] = [keys.get(v) for v in obj._trainable_variables]
         seeds = {key: state.numpy().tolist() for key, state in _seed_states(objects).items()}
         ours = root.require_group(_OURS)
         ours.attrs["format_version"] = FORMAT_VERSION
         ours["state"] = json.dumps({"optimized": updated, "seeds": seeds})
 
 
-def read_weights(model: Layer, file: Any, name: str, skip_mismatch: bool = False) -> None:
-    """Load what `write_weights` or Keras wrote. If anything does not fit, nothing is changed."""
-    try:
-        root = h5py.File(file, "r")
-    except OSError as error:
-        raise ValueError(f"{name} holds no readable weights: {error}") from None
-    with root:
-        extras = _read_extras(root, name)
+def read_weights(
+    model: Layer, file: Any, name: str, skip_mismatch: bool = False, undo: bool = True
+) -> None:
+    """Load what `write_weights` or Keras wrote. If anything does not fit, nothing is changed.
+
+    Layers with their own `load_own_variables` cannot be checked first. `undo` keeps a copy of the
+    weights in case one of those fails.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            root = stack.enter_context(h5py.File(file, "r"))
+            filled, extras = _filled_paths(root), _read_extras(root)
+        except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{name} holds no readable weights: {error}") from None
         objects = list(stored_objects(model))
         stores = {path: Store(root.get(f"{path}vars")) for path, _ in objects}
         layers = [(path, obj) for path, obj in objects if isinstance(obj, Layer)]
@@ -111,6 +122,11 @@ def read_weights(model: Layer, file: Any, name: str, skip_mismatch: bool = False
                 advice = "Load them into the same architecture, built, or pass skip_mismatch=True."
                 raise ValueError(f"{report}\n{advice}") from next(iter(failures), None)
             warnings.warn(f"{report}\nThose layers were skipped.", stacklevel=3)
+        unused = [p for p in filled if p not in stores and "optimizer" not in p]
+        if unused and not skip_mismatch:
+            warnings.warn(f"The model has no layers for {unused} in {name}.", stacklevel=3)
+        if undo and any(_loads_itself(layer) for _, layer in layers):
+            stack.enter_context(_restored_on_failure(model.weights))
         for path, layer in layers:
             if path not in problems:
                 layer.load_own_variables(stores[path])
@@ -126,16 +142,46 @@ def read_weights(model: Layer, file: Any, name: str, skip_mismatch: bool = False
                 state.assign(np.array(extras["seeds"][key], "int32"))
 
 
-def _read_extras(root: Any, name: str) -> Mapping[str, Any]:
+def _filled_paths(root: Any) -> list[str]:
+    """List the objects that have arrays, and make sure that all those are in this very file."""
+    links: dict[str, Any] = {}
+    root.visititems_links(links.__setitem__)
+    paths = {}
+    for key, link in links.items():
+        item = root[key] if isinstance(link, h5py.HardLink) else None
+        is_array = isinstance(item, h5py.Dataset)
+        if item is None or (is_array and (root[key].external or root[key].is_virtual)):
+            raise ValueError(f"{key} points to data elsewhere.")
+        path, found, _ = key.rpartition("vars/")
+        if is_array and found:
+            paths[path] = True
+    return list(paths)
+
+
+def _read_extras(root: Any) -> Mapping[str, Any]:
     if _OURS not in root or "state" not in root[_OURS]:
         return {}
     if (version := root[_OURS].attrs["format_version"]) > FORMAT_VERSION:
-        raise ValueError(f"{name} has format version {version}. Upgrade cornu to read it.")
+        raise ValueError(f"it has format version {version}. Upgrade cornu to read it.")
     return dict(json.loads(root[_OURS]["state"][()]))
 
 
+@contextlib.contextmanager
+def _restored_on_failure(variables: list[Variable]) -> Iterator[None]:
+    before = [variable.numpy() for variable in variables]
+    try:
+        yield
+    except BaseException:
+        assign_all(variables, before, "The model")
+        raise
+
+
+def _loads_itself(layer: Layer) -> bool:
+    return type(layer).load_own_variables is not Layer.load_own_variables
+
+
 def _mismatch(layer: Layer, store: Store) -> str | None:
-    if type(layer).load_own_variables is not Layer.load_own_variables:
+    if _loads_itself(layer):
         return None  # only the layer knows what it stored
     ours, theirs = [variable.shape for variable in layer._own_weights()], store.shapes()
     if ours == theirs:
@@ -151,7 +197,9 @@ def _read_optimizer(optimizer: Optimizer, store: Store, variables: list[Any], na
             optimizer.build(variables)
     ours, theirs = [variable.shape for variable in optimizer.variables], store.shapes()
     was_unused = theirs == ours[: len(theirs)] and not any(theirs) and not store["0"]
-    if ours == theirs or was_unused:
+    if ours == theirs or type(optimizer).load_own_variables is not Optimizer.load_own_variables:
+        optimizer.load_own_variables(store)
+    elif was_unused:
         for position, variable in enumerate(optimizer.variables):
             variable.assign(
                 store[str(position)] if position < len(theirs) else np.zeros(variable.shape)
