@@ -54,7 +54,7 @@ def set_image_data_format(data_format: str) -> None:
 def enable_portable_random() -> None:
     """Make dropout and `cornu.random` give the same numbers on every backend.
 
-    The numbers then come from a hash made of ordinary ops, which is slower where it is not compiled.
+    The numbers then come from a hash made of ordinary ops, which is slow unless compiled.
     """
     settings.change(portable_random=True)
 

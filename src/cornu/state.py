@@ -6,9 +6,10 @@ import json
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from cornu.core.frames import Frame
@@ -60,6 +61,14 @@ class Local(threading.local):
     gradient_depth = 0
     portable_random = False
     defer_initialization = False
+    _threads: ClassVar[weakref.WeakSet[threading.Thread]] = weakref.WeakSet()
+
+    def __init__(self) -> None:  # runs once in each thread that uses cornu
+        self._threads.add(threading.current_thread())
+
+    def is_alone(self) -> bool:
+        """Tell whether no other running thread has used cornu."""
+        return sum(thread.is_alive() for thread in list(self._threads)) == 1
 
 
 @contextmanager

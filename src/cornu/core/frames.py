@@ -33,7 +33,7 @@ def inside(owner: Any) -> Iterator[None]:
     """Make `owner` the innermost frame, unless it is already."""
     outer = local.frame
     if outer is None or outer[0] is not owner:
-        local.frame = (owner, outer and outer[1], outer)  # type: ignore[assignment]
+        local.frame = (owner, outer and outer[1], outer)
     try:
         yield
     finally:

@@ -157,7 +157,8 @@ class Variable(Operators):
                 self._settle(engine, self._host())
                 if home is not None and not self._detached:
                     with home.outside_trace():
-                        self._husks[home] = home.release(storage)
+                        # Another thread may be in the middle of an op on the old storage.
+                        self._husks[home] = home.release(storage, empty=local.is_alone())
             return self._home[1]
 
     def _settle(self, engine: Engine, array: Array) -> None:
@@ -285,6 +286,16 @@ class Variable(Operators):
             lambda x: x._native(engine) if isinstance(x, Variable) else x, (args, kwargs or {})
         )
         return func(*args, **kwargs)
+
+    @classmethod
+    def _around(cls, engine: Engine, storage: Tensor, name: str, trainable: bool) -> Self:
+        """Make a variable of storage that exists already, such as a torch module's parameter."""
+        with scoped(engine=engine, defer_initialization=True):
+            variable = cls(
+                "zeros", tuple(storage.shape), engine.dtype(storage), trainable, name=name
+            )
+        variable._home = (engine, storage)
+        return variable
 
     def _label(self) -> tuple[str, bool]:
         return self.path, self._trainable

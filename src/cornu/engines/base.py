@@ -211,11 +211,11 @@ class Engine(abc.ABC):
         """Copy `value` into a variable, and give its storage from now on."""
         return self.copy(value)
 
-    def release(self, storage: Tensor) -> Tensor | None:
+    def release(self, storage: Tensor, empty: bool) -> Tensor | None:
         """Free the memory of a variable that moved away.
 
-        Where users' native objects may refer to `storage`, empty it and return it, so that they
-        fail while the variable is away and work again when it is back.
+        Where users' native objects may refer to `storage`, return it, so that they work again when
+        the variable is back. With `empty`, take its values away, so that they fail until then.
         """
         return None
 

@@ -14,6 +14,7 @@ import numpy as np
 from cornu import tree
 from cornu.core.conversion import is_array, to_host, to_tensor
 from cornu.core.masks import get_mask
+from cornu.core.overlay import Overlay
 from cornu.core.packing import MASKED, PLAIN, Layout
 from cornu.core.variable import Variable
 from cornu.engines.base import Engine, Tensors
@@ -104,10 +105,14 @@ class Compiled(Generic[P, R]):
                 family.by_shapes[shapes].append(trace)
                 return trace(inputs)  # type: ignore[no-any-return]
         args, kwargs = layout.unpack([to_tensor(x) for x in inputs])
-        result = self._fn(*args, **kwargs)  # a real mistake is raised again here
-        if failure is not None:
-            family.untraceable = True
-            self._warn_uncompiled(failure)
+        if failure is None:
+            return self._fn(*args, **kwargs)
+        with Overlay() as trial:  # a real mistake is raised again here, and must change nothing
+            result = self._fn(*args, **kwargs)
+        for variable in trial.written.values():
+            variable.assign(trial.read(variable))
+        family.untraceable = True
+        self._warn_uncompiled(failure)
         return result
 
     def _new_family(self, key: Any) -> _Family:

@@ -194,8 +194,8 @@ class TensorFlowEngine(Engine):
         storage.assign(value, read_value=False)
         return storage
 
-    def release(self, storage: Tensor) -> Tensor:
-        with tf.init_scope():
+    def release(self, storage: Tensor, empty: bool) -> Tensor:
+        if empty:
             tf.raw_ops.AssignVariableOp(resource=storage.handle, value=tf.zeros(0, storage.dtype))
         return storage
 

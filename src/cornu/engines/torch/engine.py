@@ -149,6 +149,8 @@ class TorchEngine(Engine):
         value = value.detach().to(self.device)
         if husk is None:
             husk = torch.nn.Parameter(value, requires_grad=False)
+        elif husk.shape == value.shape:
+            husk.data.copy_(value)
         else:
             husk.data = value
         self.set_trainable(husk, trainable)
@@ -159,8 +161,9 @@ class TorchEngine(Engine):
         target.copy_(value.detach() if value.requires_grad else value)
         return storage
 
-    def release(self, storage: Tensor) -> Tensor:
-        storage.grad, storage.data = None, storage.new_empty(0)
+    def release(self, storage: Tensor, empty: bool) -> Tensor:
+        if empty:
+            storage.grad, storage.data = None, storage.new_empty(0)
         return storage
 
     def set_trainable(self, storage: Tensor, trainable: bool) -> None:

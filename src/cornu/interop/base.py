@@ -1,0 +1,15 @@
+"""What the layers that wrap an engine's own code have in common."""
+
+from __future__ import annotations
+
+from cornu.layers.base import Layer
+from cornu.layers.native import wrong_engine
+from cornu.state import local
+
+
+def require_engine(layer: Layer, name: str) -> None:
+    """Go on only if the tensors at hand are that engine's."""
+    if local.engine.concrete.name != name:
+        raise wrong_engine(layer, name)
+    if local.engine.abstract:  # shape inference then tries again, with the engine's own tensors
+        raise TypeError(f"Layer '{layer.name}' needs {name} tensors.")

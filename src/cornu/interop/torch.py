@@ -1,0 +1,159 @@
+"""`torch.nn.Module`s as layers, and layers as modules."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, Self
+
+import torch
+
+from cornu import naming
+from cornu.core.frames import inside
+from cornu.core.switching import use_backend
+from cornu.core.symbolic import KerasTensor
+from cornu.core.variable import Variable
+from cornu.engines import registry
+from cornu.interop.base import require_engine
+from cornu.layers.base import Layer
+from cornu.serialization.custom import require_trust
+from cornu.state import local
+from cornu.types import Config, Nest
+
+
+class LayerModule(torch.nn.Module):  # type: ignore[misc]
+    """What `Layer.as_module` gives. Its parameters are the layer's own storage on torch.
+
+    It runs on torch whatever the backend is, and fetches the weights back when it is used after a
+    switch. `train()` and `eval()` set the layer's `training`.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+        self._engine = registry.load("torch")
+        self._bind()
+
+    def _bind(self) -> None:
+        self._parameters.clear()
+        for variable in self.layer.weights:
+            stem, count = variable.path.replace(".", "_"), 0
+            while naming.numbered(stem, count) in self._parameters:
+                count += 1
+            self._parameters[naming.numbered(stem, count)] = variable._placed(self._engine)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the layer."""
+        if local.engine is not self._engine:
+            with use_backend("torch"):
+                return self.forward(*args, **kwargs)
+        return self.layer(*args, **{"training": self.training, **kwargs})
+
+    # Everything that torch does with a module's parameters goes through one of these.
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        if not torch.compiler.is_compiling():
+            self._bind()
+        return super().named_modules(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        self._bind()
+        super()._save_to_state_dict(*args)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self._bind()
+        super()._load_from_state_dict(*args)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._bind()
+        return super()._apply(*args, **kwargs)
+
+
+class TorchModuleWrapper(Layer):
+    """A `torch.nn.Module` as a layer, for the torch backend. Its parameters become weights.
+
+    A module that is assigned to an attribute of a layer is wrapped like this by itself.
+
+    Args:
+        module: The module.
+        name: By default from this class.
+        output_shape: The output's shape, with the batch axis, if it should not be inferred.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        name: str | None = None,
+        output_shape: Sequence[int | None] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        if not isinstance(module, torch.nn.Module):
+            raise ValueError(f"`module` must be a torch.nn.Module, not {module!r}.")
+        self._engine = engine = registry.load("torch")
+        vars(self).update(module=module.to(engine.device), output_shape=output_shape, built=True)  # type: ignore[attr-defined]
+        floats = {key: x for key, x in module.named_buffers() if x.is_floating_point()}
+        self._buffer_names = tuple(floats)
+        with inside(self):
+            self._variables = {
+                key: Variable._around(engine, x, key, x.requires_grad)
+                for key, x in {**dict(module.named_parameters()), **floats}.items()
+            }
+
+    module: Any
+    output_shape: Sequence[int | None] | None
+
+    @classmethod
+    def around(cls, module: Any) -> Layer:
+        """Give the layer for a module: a new wrapper, or the layer that it was made from."""
+        return module.layer if isinstance(module, LayerModule) else cls(module)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "module" not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self._whole_module(), name)
+
+    def _whole_module(self) -> Any:
+        for variable in self._variables.values():
+            variable._placed(self._engine)
+        return self.module
+
+    def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
+        require_engine(self, "torch")
+        self.module.train(bool(training and (self.trainable or not self._buffer_names)))
+        values = {key: variable.value for key, variable in self._variables.items()}
+        if local.overlay is None and local.autocast in (None, self.variable_dtype):
+            return self.module(*args, **kwargs)
+        # Modules update their buffers in place, which a transform would not notice.
+        values |= {key: values[key].clone() for key in self._buffer_names}
+        if local.engine.tracing():
+            values = {key: x.clone() for key, x in self.module.named_buffers()} | values
+        outputs = torch.func.functional_call(self.module, values, args, kwargs)
+        for key in self._buffer_names if self.module.training else ():
+            self._variables[key].assign(values[key].detach())
+        return outputs
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        if self.output_shape is None:
+            return super().compute_output_spec(*args, **kwargs)
+        return KerasTensor(self.output_shape, self.compute_dtype)
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        store.update(self._whole_module().state_dict())
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        values = {key: self._engine.from_numpy(store[key]) for key in store}
+        self._whole_module().load_state_dict(values)
+
+    def _option(self, name: str) -> Any:
+        if name != "module":
+            return super()._option(name)
+        torch.save(self._whole_module(), pickled := io.BytesIO())
+        return base64.b64encode(pickled.getvalue()).decode()
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        require_trust("a pickled torch module")
+        pickled = io.BytesIO(base64.b64decode(config["module"]))
+        return super().from_config({**config, "module": torch.load(pickled, weights_only=False)})
