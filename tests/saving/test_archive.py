@@ -272,6 +272,12 @@ def replace_dataset(path, value):
         root["layers/dense_2/vars/1"] = value
 
 
+def link_to_a_copy(path):
+    copy = path.with_name("copy.h5")
+    copy.write_bytes(path.read_bytes())
+    replace_dataset(path, h5py.ExternalLink(copy, "layers/dense_2/vars/1"))
+
+
 def flip_a_byte(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 255
@@ -288,6 +294,7 @@ DAMAGE = {
     "no weights": (".keras", lambda p: rewrite(p, "model.weights.h5", lambda _: None)),
     "cut weights": (".keras", lambda p: rewrite(p, "model.weights.h5", lambda b: b[:900])),
     "cut config": (".keras", lambda p: rewrite(p, "config.json", lambda b: b[:90])),
+    "link": (".h5", link_to_a_copy),
     "text for numbers": (".h5", lambda p: replace_dataset(p, np.array([b"a", b"b", b"c"]))),
 }
 

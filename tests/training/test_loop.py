@@ -64,7 +64,7 @@ CASES = {
             "validation_batch_size": 3,
         }
     ),
-    "several steps at once": case(steps_per_execution=2, metrics=["accuracy"]),
+    "several steps at once": case(steps_per_execution=3, metrics=["accuracy"]),
     "list": case(
         [LABELS, Y],
         as_list,
@@ -93,6 +93,8 @@ def recorder(lib, calls):
         def note(self, *args, logs=None):
             count = "batch" in hook or "epoch" in hook
             logs = args[count] if len(args) > count else logs
+            if hook == "on_predict_batch_end":  # Keras spreads outputs that are a dict
+                logs = None
             calls.append((hook, *args[:count], list(logs or ())))
 
         return note
@@ -243,6 +245,24 @@ def test_a_failing_metric_changes_nothing_and_can_be_put_right(training_engine):
     assert_close(model.weights, network(cornu).weights, 0)
     model.compile("sgd", SPARSE, metrics=["accuracy"])
     assert list(model.fit(X, LABELS, verbose=0).history) == ["accuracy", "loss"]
+
+
+def test_the_number_of_classes_may_follow_the_inputs(engine):
+    model = cornu.Sequential([cornu.Input((None,)), cornu.layers.Activation("softmax")])
+    model.compile(loss=SPARSE)
+    for count in (2, 5):
+        assert_close(model.test_on_batch(np.zeros((1, count)), [count - 1]), np.log(count))
+    with pytest.raises(ValueError, match="label 5"):
+        model.test_on_batch(np.zeros((1, 3)), [5])
+
+
+def test_several_steps_at_once_with_some_left_over(training_engine):
+    seen, model, twin = [], compiled(steps_per_execution=2), compiled(run_eagerly=True)
+    note = cornu.callbacks.LambdaCallback(on_train_batch_end=lambda at, logs: seen.append(at))
+    for one in (model, twin):
+        one.fit(X, LABELS, 4, verbose=0, shuffle=False, callbacks=[note])
+    assert seen == [1, 2, 0, 1, 2]
+    assert_close(model.weights, twin.weights)
 
 
 def test_an_ignored_class_is_no_bad_label(engine):

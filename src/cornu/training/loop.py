@@ -11,7 +11,9 @@ from cornu import errors, tree
 from cornu.callbacks import Callback, CallbackList, History
 from cornu.callbacks.dispatch import LazyLogs, plain_logs
 from cornu.core.conversion import to_numpy, to_tensor
+from cornu.core.inference import compute_output_spec
 from cornu.core.overlay import Overlay
+from cornu.core.symbolic import KerasTensor
 from cornu.data.arrays import Arrays, Batches, unpack_x_y_sample_weight
 from cornu.errors import ShapeError
 from cornu.training.objectives import CompiledMetrics
@@ -63,10 +65,15 @@ class Trainer(Steps):
         return all(getattr(getattr(self, m), "__func__", 0) is getattr(Steps, m) for m in methods)
 
     def _prepare(self, mode: str, data: Arrays, example: Nest) -> None:
-        """Make the step's variables, and refuse labels that the model has no class for."""
+        """Make the step's variables, and refuse labels out of range, which JAX would train on."""
         self._runner(mode).prepare(example)
-        if self._compile_loss is not None and self._has_plain_step(mode):
-            self._compile_loss.check_labels(data.y)
+        loss = self._compile_loss
+        if loss is not None and self._has_plain_step(mode) and loss.stray_label(data.y):
+            # The number of classes may depend on the inputs' shape, so find it for these.
+            x = tree.map_structure(_any_batch_of, unpack_x_y_sample_weight(example)[0])
+            y_pred = compute_output_spec(lambda x: self(x, training=mode == "train"), x)
+            if problem := loss.stray_label(data.y, y_pred):
+                raise ValueError(problem)
 
     def _check_validation(self, batches: Batches, training_data: Arrays) -> None:
         """Fail now, and not after an epoch of training."""
@@ -269,6 +276,10 @@ class Trainer(Steps):
         """Give one batch's outputs as NumPy arrays."""
         outputs = self._runner("predict")([Arrays(x).take(slice(None))])[0]
         return tree.map_structure(np.array, _on_host(outputs), none_is_leaf=False)
+
+
+def _any_batch_of(array: Any) -> KerasTensor | None:
+    return None if array is None else KerasTensor((None, *array.shape[1:]), array.dtype)
 
 
 def _on_host(outputs: Nest) -> Nest:

@@ -32,7 +32,7 @@ class CompiledLoss:
         self._given, self._given_weights = tree.map_structure(_as_loss, loss), loss_weights
         self.trackers: list[metrics.Mean] = []
         self._outputs: Outputs | None = None
-        self._classes: dict[int, Any] = {}  # how many each output with integer labels has
+        self._classes: dict[int, int] = {}  # how many each output with integer labels has
 
     def _build(self, outputs: Outputs) -> None:
         fns = outputs.spread(self._given, "loss")
@@ -62,29 +62,37 @@ class CompiledLoss:
                     f"Output '{self._outputs.names[at]}' has a loss, but `y` has no targets for it."
                 )
             value = fn(targets[at], predictions[at], weights[at])
-            if fn._takes_labels:
-                self._classes[at] = predictions[at].shape[getattr(fn, "axis", -1)]
+            if fn._takes_labels and (count := _class_count(fn, predictions[at])):
+                self._classes[at] = count
             if self.trackers:
                 self.trackers[number].update_state(value, sample_count(predictions[at]))
             terms.append(value if factor is None else value * factor)
         return terms
 
-    def check_labels(self, y: Nest) -> None:
-        """Refuse arrays with labels out of range, which some engines would silently train on."""
+    def stray_label(self, y: Nest, y_pred: Nest = None) -> str | None:
+        """Describe a label in `y` that `y_pred`, by default the last one, has no class for."""
         if self._outputs is None or not self._classes:
-            return
+            return None
         targets = self._outputs.spread(y, "y")
         for at, fn, _ in self._terms:
             labels, count = targets[at], self._classes.get(at)
-            if labels is None or not isinstance(count, int):
+            if count is not None and y_pred is not None:
+                count = _class_count(fn, tree.flatten(y_pred)[at])
+            if labels is None or count is None:
                 continue
             wrong = labels[~((labels >= 0) & (labels < count))]
             if (wrong := wrong[wrong != getattr(fn, "ignore_class", None)]).size:
-                raise ValueError(
+                return (
                     f"Output '{self._outputs.names[at]}' got the label {wrong[0]}, but has {count} "
                     f"classes, from 0 to {count - 1}. Give it more units, renumber the labels, or "
                     "set the loss's `ignore_class`."
                 )
+        return None
+
+
+def _class_count(loss: losses.Loss, y_pred: Tensor) -> int | None:
+    size = y_pred.shape[getattr(loss, "axis", -1)]
+    return size if isinstance(size, int) else None
 
 
 def _line_up(outputs: Outputs, y: Nest, y_pred: Nest, sample_weight: Nest) -> tuple[Any, Any, Any]:

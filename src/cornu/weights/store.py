@@ -55,7 +55,7 @@ class Store(MutableMapping[str, Any]):
 
     def shapes(self) -> list[tuple[int, ...] | None]:
         """Give the shapes of the arrays "0", "1" and so on; None for what holds no numbers."""
-        items = [self._group.get(str(i)) for i in range(len(self))]
+        items: list[Any] = [self._group.get(str(i)) for i in range(len(self))]
         return [item.shape if _holds_numbers(item) else None for item in items]
 
 
