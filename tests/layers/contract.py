@@ -93,9 +93,7 @@ class Row:
         if lib.__name__ == "keras":
             # Its recurrent layers are documented to pass masks on, but 3.16 has that switched off.
             layer.supports_masking |= isinstance(layer, lib.layers.RNN)
-            self.run(lib, layer)
-        else:
-            self.model(lib, layer)
+        self.model(lib, layer)
         layer.set_weights([_values(w, seed) for seed, w in enumerate(layer.weights)])
         return layer
 

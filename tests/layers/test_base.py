@@ -231,6 +231,12 @@ def test_a_written_config_extends_the_base_one():
     assert (again.units, again.factor, again.activation) == (2, 3.0, cornu.activations.relu)
 
 
+@pytest.mark.parametrize("name", ["Dense", "BatchNormalization", "LayerNormalization"])
+def test_a_subclass_reads_the_config_that_keras_wrote(keras, name):
+    config = getattr(keras.layers, name)(1, name="it").get_config()
+    assert type("Mine", (getattr(layers, name),), {}).from_config(config).name == "it"
+
+
 def test_stateless_call_changes_nothing(engine):
     layer = Block(2, rate=0.0)
     layer(cornu.Input((3,)))

@@ -107,13 +107,11 @@ def oracle_gradients(keras, row):
     import jax
 
     layer = row.ready(keras)
-    fixed = [v.value for v in layer.non_trainable_variables]
 
     def loss(weights, inputs):
         tensors = [new if is_float(x) else x for new, x in zip(inputs, row.arrays, strict=True)]
-        outputs = row.run(
-            keras, lambda *a, **k: layer.stateless_call(weights, fixed, *a, **k)[0], tensors
-        )
+        with keras.StatelessScope(list(zip(layer.trainable_variables, weights, strict=True))):
+            outputs = row.run(keras, layer, tensors)
         return sum((y * floats(*y.shape, seed=100 + i)).sum() for i, y in enumerate(outputs))
 
     weights = [v.value for v in layer.trainable_variables]

@@ -52,9 +52,12 @@ def with_operators(lib):
 def masked(lib):
     kinds, tokens = lib.layers, lib.Input((None,), dtype="int32")
     x = kinds.Embedding(4, 3, mask_zero=True)(tokens)
-    x = kinds.Add()([x, kinds.MultiHeadAttention(2, 2)(x, x)])
-    x = kinds.Concatenate()([x, lib.Sequential([kinds.Dense(2)])(x)])
-    return lib.Model(tokens, [kinds.GlobalAveragePooling1D()(x), kinds.LSTM(2)(x)]), TOKENS
+    h = kinds.Dense(3)(x)  # Keras' attention takes the mask off the tensor that it is given
+    x = kinds.Add()([x, kinds.MultiHeadAttention(2, 2)(h, h)])
+    x = kinds.Concatenate()([x, kinds.Dense(2)(x)])
+    return lib.Model(
+        tokens, [kinds.GlobalAveragePooling1D()(x), lib.Sequential([kinds.LSTM(2)])(x)]
+    ), TOKENS
 
 
 def subclassed(lib):
@@ -147,6 +150,14 @@ def test_a_layer_shared_with_a_nested_model_stays_one(keras, tmp_path):
         loaded = cornu.saving.load_model(tmp_path / "model.keras")
         assert len(loaded.weights) == len(model.weights)
         assert_close(loaded(data), model(data))
+
+
+def test_masks_outlive_nested_models_and_residual_attention():
+    tokens = Input((None,), dtype="int32")
+    x = Sequential([layers.Embedding(4, 3, mask_zero=True)])(tokens)
+    x = layers.Add()([x, layers.MultiHeadAttention(2, 2)(x, x)])
+    model = Model(tokens, layers.GlobalAveragePooling1D()(x))
+    assert_close(model(TOKENS[:1]), model(TOKENS[:1, :3]))
 
 
 PICKS = st.integers(0, 11)

@@ -36,7 +36,7 @@ def double(x):
 def test_users_functions_must_be_named_when_loading():
     layer = layers.Activation(double)
     assert through_json(layer, custom_objects={"double": double}).activation is double
-    with pytest.raises(ValueError, match="Unknown function 'double'.*custom_objects"):
+    with pytest.raises(ValueError, match=r"Unknown function 'double'.*custom_objects"):
         through_json(layer)
 
 

@@ -141,9 +141,9 @@ class RNN(Layer):
             return (None if counts is None else output, new), output
 
         size = getattr(self.cell, "output_size", None) or self.state_size[0]
-        blank = (
-            None if mask is None else ops.zeros((ops.shape(sequences)[0], size), self.compute_dtype)
-        )
+        blank = None if mask is None else states[0]  # what masked steps at the start repeat
+        if mask is not None and size != self.state_size[0]:
+            blank = ops.zeros((ops.shape(sequences)[0], size), self.compute_dtype)
         steps = (ops.swapaxes(sequences, 0, 1), None if mask is None else ops.swapaxes(mask, 0, 1))
         (_, states), outputs = ops.scan(step, (blank, states), steps, unroll=self.unroll)
         return ops.swapaxes(outputs, 0, 1), outputs[-1], states

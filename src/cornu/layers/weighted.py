@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from cornu import activations, constraints, initializers, regularizers
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.errors import ShapeError
 from cornu.layers.base import Layer
+from cornu.serialization.configurable import parameters
 from cornu.types import Config, Tensor, TensorLike
+
+_GETTERS = {
+    "initializer": initializers.get,
+    "regularizer": regularizers.get,
+    "constraint": constraints.get,
+    "activation": activations.get,
+}
+_FOREIGN = ("quantization_config", "renorm", "renorm_clipping", "rms_scaling", "synchronized")
 
 
 class WeightedLayer(Layer):
     """Takes arguments such as `kernel_initializer` and `bias_constraint`, and applies them."""
 
-    _getters: Any = {
-        "initializer": initializers.get,
-        "regularizer": regularizers.get,
-        "constraint": constraints.get,
-        "activation": activations.get,
-    }
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        # Keras writes these even when they are off, also for users' subclasses.
+        idle = {name for name in _FOREIGN if not config.get(name)}
+        idle -= set(parameters(cls.__init__)[0])
+        return super().from_config({k: v for k, v in config.items() if k not in idle})
 
     def _keep(self, arguments: Config) -> None:
         """Store a constructor's `locals()` as attributes, with names turned into objects."""
         for name, value in arguments.items():
             if name not in ("self", "kwargs", "__class__"):
-                getter = self._getters.get(name.rpartition("_")[2])
+                getter = _GETTERS.get(name.rpartition("_")[2])
                 setattr(self, name, value if getter is None else getter(value))
 
     def _weight(self, name: str, shape: Sequence[Any], role: str = "", **options: Any) -> Variable:
