@@ -13,9 +13,11 @@ from cornu.layers.recurrent import RNN
 from cornu.layers.state import LayerOptions
 from cornu.layers.weighted import WeightedLayer
 from cornu.ops import kernels
+from cornu.ops.lstm import lstm, lstm_step
 from cornu.random import SeedGenerator, dropout
 from cornu.regularizers import RegularizerLike
 from cornu.serialization.configurable import parameters
+from cornu.state import local
 from cornu.types import DTypeLike, Shape, Tensor
 
 
@@ -91,13 +93,23 @@ class LSTMCell(WeightedLayer):
             for a, b in zip((self._floats(inputs), states[0]), noise, strict=True)
         )
         gates = kernels.linear(x, self.kernel.value, None if self.bias is None else self.bias.value)
-        admit, keep, candidate, show = ops.split(
-            gates + ops.matmul(h, self.recurrent_kernel), 4, -1
-        )
-        gate = self.recurrent_activation
-        memory = gate(keep) * states[1] + gate(admit) * self.activation(candidate)
-        output = gate(show) * self.activation(memory)
+        gates = gates + ops.matmul(h, self.recurrent_kernel)
+        output, memory = lstm_step(gates, states[1], self.recurrent_activation, self.activation)
         return output, [output, memory]
+
+    def _whole_sequence(
+        self, x: Tensor, states: Sequence[Tensor], mask: Tensor | None, noise: Sequence[Any]
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Do what `RNN` would do step by step, in one kernel."""
+        if local.watched is not None:
+            local.watched[id(self)] = self
+        x = x if noise[0] is None else x * ops.expand_dims(noise[0], 1)
+        given = (x, *states, self.kernel, self.recurrent_kernel, self.bias)
+        gate = None if self.recurrent_activation is activations.sigmoid else self.recurrent_activation
+        activation = None if self.activation is activations.tanh else self.activation
+        tensors = [None if value is None else self._floats(value) for value in given]
+        outputs, h, c = lstm(*tensors, mask, noise[1], gate, activation)  # type: ignore[call-arg]
+        return outputs, h, [h, c]
 
 
 class LSTM(RNN):

@@ -80,7 +80,8 @@ class LayerState(Tracking, Operation):
     def get_config(self) -> Config:
         config = super().get_config()
         # Any built-in layer takes one as a keyword.
-        if self.activity_regularizer is not None and is_built_in(type(self).__init__):
+        is_unsaved = "activity_regularizer" not in config and is_built_in(type(self).__init__)
+        if is_unsaved and self.activity_regularizer is not None:
             config["activity_regularizer"] = serialize(self.activity_regularizer)
         return config
 
