@@ -5,7 +5,9 @@ import os
 os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
 os.environ.setdefault("CORNU_BACKEND", "jax")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads spin while they wait for a busy core
+os.environ.setdefault(
+    "OMP_NUM_THREADS", "1"
+)  # torch's threads spin while they wait for a busy core
 
 import hypothesis
 import numpy as np

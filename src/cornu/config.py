@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from cornu import errors
 from cornu.core.switching import backend, set_backend
+from cornu.dtype_policies import dtype_policy, set_dtype_policy
 from cornu.state import DATA_FORMATS, FLOATX, settings
 
 __all__ = [
     "backend",
     "disable_portable_random",
+    "dtype_policy",
     "enable_portable_random",
     "epsilon",
     "floatx",
     "image_data_format",
     "is_portable_random_enabled",
     "set_backend",
+    "set_dtype_policy",
     "set_epsilon",
     "set_floatx",
     "set_image_data_format",

@@ -187,7 +187,7 @@ def map_shape_structure(func: Callable[[Any], Any], structure: Nest) -> Nest:
     """
 
     def is_shape(x: Any) -> bool:
-        return isinstance(x, list | tuple) and all(s is None or isinstance(s, int) for s in x)
+        return isinstance(x, (list, tuple)) and all(s is None or isinstance(s, int) for s in x)
 
     try:
         return optree.tree_map(

@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 
 import cornu
+import cornu.ops.lstm
 from cornu import ops, tree
 from cornu.ops.kernels import COMPOSITES
 from cornu.state import local
@@ -14,6 +15,8 @@ X, IMAGE = floats(2, 3, 4), floats(2, 5, 6, 4)
 EDGES = np.float32([-100, -1, 0, 1, 100])
 QUERY, KEY, VALUE = floats(2, 3, 2, 4), floats(2, 5, 2, 4), floats(2, 5, 2, 4, seed=1)
 MASK = (floats(2, 1, 3, 5) > 0) & np.array([True, True, False])[:, None]  # one query sees no key
+
+LSTM = (X, floats(2, 2), floats(2, 2, seed=1), floats(4, 8), floats(2, 8))
 
 # Arguments by kernel. Arrays become tensors, and the float ones are differentiated.
 CASES = {
@@ -32,6 +35,11 @@ CASES = {
         (X, (2,), floats(4), floats(4, seed=1), 1e-3),
         (X, (1, 2), floats(3, 4), None, 0.1),
         (X, (1,), None, floats(3), 1e-3),
+    ],
+    "lstm": [
+        (*LSTM, floats(8), None, None, None, None),
+        (*LSTM, None, None, None, None, None),
+        (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), ops.softsign, ops.relu),
     ],
     "attention": [(QUERY, KEY, VALUE, None, 0.5), (QUERY, KEY, VALUE, MASK, 0.3)],
 }

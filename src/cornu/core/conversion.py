@@ -25,7 +25,7 @@ def is_tensor(x: Any) -> bool:
 
 def is_array(x: Any) -> bool:
     """Tell whether `x` is a numeric NumPy array, or any engine's tensor."""
-    if isinstance(x, np.ndarray | np.generic):
+    if isinstance(x, (np.ndarray, np.generic)):
         return x.dtype.kind not in "OSUMm"
     if x is None or isinstance(x, _PLAIN):
         return False
@@ -58,13 +58,14 @@ def to_tensor(x: TensorLike, dtype: str | None = None) -> Tensor:
 
 
 def _adopt(x: Any, engine: Engine, dtype: str | None) -> Tensor:
-    if isinstance(x, engine.tensor_class):
-        return engine.accept(x)
+    kind = engine.scalars.get(type(x))
+    if kind is not None and (type(x) is not int or 0 <= x < 128 or _fits(x, dtype)):
+        return engine.number(x, dtype or dtypes.promote([kind]))
     if isinstance(x, Operators):
         return x._as_tensor()
-    if type(x) in engine.scalars and type(x) not in dtypes.PYTHON_SCALARS:
-        return engine.full((), x, dtype or dtypes.promote([engine.scalars[type(x)]]))
-    if isinstance(x, list | tuple) and _holds_tensors(x):
+    if isinstance(x, engine.tensor_class):
+        return engine.accept(x)
+    if isinstance(x, (list, tuple)) and _holds_tensors(x):
         parts = [to_tensor(part, dtype) for part in x]
         common = dtypes.promote([engine.dtype(part) for part in parts])
         return engine.stack([to_tensor(part, common) for part in parts], 0)
@@ -75,13 +76,17 @@ def _adopt(x: Any, engine: Engine, dtype: str | None) -> Tensor:
     return engine.from_numpy(to_host(x, dtype))
 
 
+def _fits(number: int, dtype: str | None) -> bool:
+    return dtype in (None, "int32", "int64", "float32") and -(2**31) <= number < 2**31
+
+
 def _holds_tensors(items: Any) -> bool:
     return any(
-        _holds_tensors(item) if isinstance(item, list | tuple) else not isinstance(item, _PLAIN)
+        _holds_tensors(item) if isinstance(item, (list, tuple)) else not isinstance(item, _PLAIN)
         for item in items
         if item is not None
     ) and all(
-        hasattr(i, "shape") or isinstance(i, list | tuple) or type(i) in local.engine.scalars
+        hasattr(i, "shape") or isinstance(i, (list, tuple)) or type(i) in local.engine.scalars
         for i in items
     )
 
@@ -96,7 +101,7 @@ def to_host(x: Any, dtype: str | None = None) -> Array:
         )
     name = dtypes.from_numpy(array.dtype)
     if dtype is None:
-        from_python = name == "float64" and isinstance(x, float | list | tuple)
+        from_python = name == "float64" and isinstance(x, (float, list, tuple))
         dtype = settings.floatx if from_python else dtypes.for_host_data(name)
         if dtype != name and name in dtypes.INTEGERS and array.size:
             limits = np.iinfo(dtype)
@@ -112,7 +117,7 @@ def to_numpy(x: Any) -> Array:
     """Give the values of `x` as an array, perhaps in the same memory."""
     if isinstance(x, _PLAIN):
         return np.asarray(x)
-    if isinstance(x, list | tuple) and _holds_tensors(x):
+    if isinstance(x, (list, tuple)) and _holds_tensors(x):
         return np.array([to_numpy(part) for part in x])
     source = registry.owner(x)
     if source is None:

@@ -9,6 +9,13 @@ from cornu.core.symbolic import KerasTensor, Node, node_of
 from cornu.types import Nest, Tensor
 
 
+class _Slot:
+    """Stands for a value that the plan holds. `torch.compile` cannot use a stored tree spec."""
+
+    def __init__(self, at: int) -> None:
+        self.at = at
+
+
 class Graph:
     """Finds, orders and runs the nodes that lead from `inputs` to `outputs`, without recursion."""
 
@@ -16,9 +23,8 @@ class Graph:
         # Each comes after those that it depends on. Copied first, they keep copying shallow.
         self.nodes: list[Node] = []
         self.inputs, self.outputs = tree.flatten(inputs), tree.flatten(outputs)
-        self._output_spec = tree.flatten_with_spec(outputs)[1]
         self.operations = self._order(self._walk())
-        self._plan()
+        self._plan(outputs)
 
     def _walk(self) -> dict[int, int]:
         """Fill `nodes`, and number the operations as they are first met from the outputs."""
@@ -58,15 +64,15 @@ class Graph:
             operations[k] for k in sorted(operations, key=lambda k: (-depth[k], met.get(k, -1)))
         ]
 
-    def _plan(self) -> None:
+    def _plan(self, outputs: Nest) -> None:
         slot = {id(x): i for i, x in enumerate(self.inputs)}
         calls = [node for node in self.nodes if node.input_tensors]
         last_use: dict[int, Node | None] = {}
         for node in calls:
             slot.update({id(y): len(slot) + i for i, y in enumerate(symbols(node))})
             last_use.update({slot[id(x)]: node for x in node.input_tensors})
-        self._results = [slot[id(y)] for y in self.outputs]
-        last_use.update(dict.fromkeys(self._results))
+        self._results = _template(outputs, slot)
+        last_use.update({slot[id(y)]: None for y in self.outputs})
         self._spare = [None] * (len(slot) - len(self.inputs))
         self._steps = [
             (
@@ -81,12 +87,15 @@ class Graph:
     def run(self, inputs: list[Tensor]) -> Nest:
         """Compute the outputs from flat inputs. Values are let go after their last use."""
         values = [*inputs, *self._spare]
+
+        def fill(x: Any) -> Any:
+            return values[x.at] if type(x) is _Slot else x
+
         for operation, sources, targets, finished in self._steps:
             if isinstance(sources, int):
                 result = operation(values[sources])
             else:
-                spec, arguments = sources
-                args, kwargs = spec.unflatten([x if i is None else values[i] for x, i in arguments])
+                args, kwargs = tree.map_structure(fill, sources)
                 result = operation(*args, **kwargs)
             if isinstance(targets, int):
                 values[targets] = result
@@ -96,7 +105,8 @@ class Graph:
                     values[at] = leaves[position]
             for at in finished:
                 values[at] = None
-        return self._output_spec.unflatten([values[at] for at in self._results])
+        results = self._results
+        return fill(results) if type(results) is _Slot else tree.map_structure(fill, results)
 
 
 def symbols(node: Node) -> list[KerasTensor]:
@@ -113,8 +123,13 @@ def _targets(node: Node, slot: dict[int, int]) -> int | list[tuple[int, int]]:
 
 
 def _sources(node: Node, slot: dict[int, int]) -> Any:
-    """Give the slot of a lone argument, or else the arguments' structure, leaves and slots."""
+    """Give the slot of a lone argument, or else the arguments with slots for tensors."""
     if len(node.args) == 1 and not node.kwargs and isinstance(node.args[0], KerasTensor):
         return slot[id(node.args[0])]
-    leaves, spec = tree.flatten_with_spec((node.args, node.kwargs))
-    return spec, [(x, slot[id(x)] if isinstance(x, KerasTensor) else None) for x in leaves]
+    return _template((node.args, node.kwargs), slot)
+
+
+def _template(value: Nest, slot: dict[int, int]) -> Nest:
+    return tree.map_structure(
+        lambda x: _Slot(slot[id(x)]) if isinstance(x, KerasTensor) else x, value
+    )

@@ -52,14 +52,14 @@ def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
 
 def _is_output(leaf: Any) -> bool:
-    return isinstance(leaf, GraphEngine.tensor_class | Variable) or is_array(leaf)
+    return isinstance(leaf, (GraphEngine.tensor_class, Variable)) or is_array(leaf)
 
 
 def _is_verdict(error: Exception) -> bool:
     """Tell cornu's own complaints about arguments from code that tripped over a graph tensor."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     ours = frame.f_globals.get("__name__", "").startswith("cornu.")
-    return ours and isinstance(error, ValueError | IndexError)
+    return ours and isinstance(error, (ValueError, IndexError))
 
 
 def _on_graph(run: Callable[[Tensors], Tensors], symbols: list[KerasTensor]) -> list[Spec]:

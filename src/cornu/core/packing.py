@@ -54,5 +54,5 @@ def pack(value: Nest, numbers: bool = False) -> tuple[list[Tensor], Layout]:
 
 
 def _is_number(leaf: Any, python_too: bool) -> bool:
-    symbolic = not isinstance(leaf, bool | int | float | complex)
+    symbolic = not isinstance(leaf, (bool, int, float, complex))
     return type(leaf) in local.engine.scalars and (symbolic or python_too)

@@ -22,12 +22,12 @@ def pack_x_y_sample_weight(x: Nest, y: Nest = None, sample_weight: Nest = None) 
         return x, y, sample_weight
     if y is not None:
         return x, y
-    return (x,) if isinstance(x, tuple | list) else x
+    return (x,) if isinstance(x, (tuple, list)) else x
 
 
 def unpack_x_y_sample_weight(data: Nest) -> tuple[Nest, Nest, Nest]:
     """Split a step's `data` into inputs, targets and sample weights, with None for missing ones."""
-    parts = tuple(data) if isinstance(data, tuple | list) else (data,)
+    parts = tuple(data) if isinstance(data, (tuple, list)) else (data,)
     if not 1 <= len(parts) <= 3:
         raise ValueError(
             f"Data comes as x, (x, y) or (x, y, sample_weight), not in {len(parts)} parts."
@@ -44,7 +44,7 @@ def as_arrays(data: Nest) -> Nest:
             first = part
             while isinstance(first, list) and first:
                 first = first[0]
-            if not isinstance(first, int | float | np.generic):
+            if not isinstance(first, (int, float, np.generic)):
                 return None
         elif part is None:
             return None

@@ -50,6 +50,7 @@ class Engine(abc.ABC):
     compiles: ClassVar[bool] = True
     abstract: ClassVar[bool] = False  # its tensors have shapes but no values
     threads_state: ClassVar[bool] = True  # programs take variables as arguments
+    updates_in_place: ClassVar[bool] = False  # a variable's storage is mutable
     frees_axes: ClassVar[bool] = False  # one program can serve inputs of many sizes
 
     tensor_class: Any  # for `isinstance`
@@ -85,9 +86,13 @@ class Engine(abc.ABC):
         self.types.add(type(x))
         return x
 
+    def number(self, value: Any, dtype: str) -> Tensor:
+        """Make a number, or one of the engine's symbolic `scalars`, into a tensor."""
+        return self.full((), value, dtype)
+
     def scalar(self, value: Any, dtype: str) -> Tensor:
         """Make a number into an operand for a primitive whose other operand is a tensor."""
-        return self.full((), value, dtype)
+        return self.number(value, dtype)
 
     def supports(self, dtype: str) -> bool:
         """Tell whether tensors can have this dtype."""
@@ -210,6 +215,20 @@ class Engine(abc.ABC):
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         """Copy `value` into a variable, and give its storage from now on."""
         return self.copy(value)
+
+    def adam_in_place(
+        self, storage: list[Tensors], grads: Tensors, rate: Tensor, done: Tensor, *numbers: float
+    ) -> bool:
+        """Make one Adam update with a fused kernel, or return False and leave it to the rule.
+
+        Args:
+            storage: That of the weights, their mean gradients, and their mean squares.
+            grads: The weights' gradients.
+            rate: The learning rate.
+            done: The number of earlier updates.
+            numbers: `beta_1`, `beta_2` and `epsilon`.
+        """
+        return False
 
     def release(self, storage: Tensor, empty: bool) -> Tensor | None:
         """Free the memory of a variable that moved away.

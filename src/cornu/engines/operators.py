@@ -75,4 +75,4 @@ class Operators:
 
 
 def _is_no_tensor(x: object) -> bool:
-    return not (hasattr(x, "shape") or isinstance(x, int | float | complex | list | tuple))
+    return not (hasattr(x, "shape") or isinstance(x, (int, float, complex, list, tuple)))

@@ -154,7 +154,11 @@ class FlaxLayer(JaxLayer):
         variables: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        target = getattr(module, method or "__call__") if isinstance(method, str | None) else method
+        target = (
+            getattr(module, method or "__call__")
+            if isinstance(method, (str, type(None)))
+            else method
+        )
         flags = ["training"] if "training" in inspect.signature(target).parameters else []
         unbound = getattr(target, "__func__", target)
 

@@ -105,7 +105,9 @@ class LSTMCell(WeightedLayer):
             local.watched[id(self)] = self
         x = x if noise[0] is None else x * ops.expand_dims(noise[0], 1)
         given = (x, *states, self.kernel, self.recurrent_kernel, self.bias)
-        gate = None if self.recurrent_activation is activations.sigmoid else self.recurrent_activation
+        gate = (
+            None if self.recurrent_activation is activations.sigmoid else self.recurrent_activation
+        )
         activation = None if self.activation is activations.tanh else self.activation
         tensors = [None if value is None else self._floats(value) for value in given]
         outputs, h, c = lstm(*tensors, mask, noise[1], gate, activation)  # type: ignore[call-arg]

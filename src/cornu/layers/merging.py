@@ -18,7 +18,7 @@ from cornu.types import Shape, Tensor
 
 class _Merge(Layer):
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        if not isinstance(inputs, list | tuple) or not inputs:
+        if not isinstance(inputs, (list, tuple)) or not inputs:
             raise ValueError(f"Layer '{self.name}' takes a list of tensors, as in `layer([a, b])`.")
         shapes = [static_shape(x) for x in inputs]
         if not self._fit(shapes):

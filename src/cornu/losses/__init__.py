@@ -1,5 +1,8 @@
 """Losses: classes that give one number for a batch, and functions that give one per sample."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from cornu.losses.base import Loss
 from cornu.losses.crossentropy import (
     BinaryCrossentropy,
@@ -24,7 +27,8 @@ SHORT_NAMES = {
     "MAE": "mean_absolute_error",
     "bce": "binary_crossentropy",
 }
-get, serialize, deserialize = Lookup("losses", **SHORT_NAMES).functions()
+_lookup = Lookup("losses", **SHORT_NAMES)
+get = _lookup.get
 
 __all__ = [
     "BinaryCrossentropy",
@@ -42,3 +46,13 @@ __all__ = [
     "serialize",
     "sparse_categorical_crossentropy",
 ]
+
+
+def serialize(loss: Any) -> Any:
+    """Describe the loss in JSON's types."""
+    return _lookup.serialize(loss)
+
+
+def deserialize(name: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Undo `serialize`."""
+    return _lookup.deserialize(name, custom_objects)

@@ -1,5 +1,7 @@
 """Metrics: numbers that are accumulated over batches."""
 
+from typing import Any
+
 from cornu.losses import (
     SHORT_NAMES,
     binary_crossentropy,
@@ -22,7 +24,9 @@ from cornu.metrics.errors import MeanAbsoluteError, MeanSquaredError
 from cornu.metrics.reductions import Mean, MeanMetricWrapper, Sum
 from cornu.serialization.lookup import Lookup
 
-get, serialize, deserialize = Lookup("metrics", **SHORT_NAMES).functions()
+_lookup = Lookup("metrics", **SHORT_NAMES)
+get = _lookup.get
+deserialize = _lookup.deserialize
 
 __all__ = [
     "Accuracy",
@@ -47,3 +51,8 @@ __all__ = [
     "sparse_categorical_accuracy",
     "sparse_categorical_crossentropy",
 ]
+
+
+def serialize(metric: Any) -> Any:
+    """Describe the metric in JSON's types."""
+    return _lookup.serialize(metric)

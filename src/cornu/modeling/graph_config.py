@@ -36,7 +36,7 @@ def graph_to_config(graph: Graph, inputs: Nest, outputs: Nest) -> Config:
             return tagged(
                 _TENSOR, shape=list(x.shape), dtype=x.dtype, keras_history=address(x, False)
             )
-        if isinstance(x, list | tuple):
+        if isinstance(x, (list, tuple)):
             items = [argument(item) for item in x]
             return tagged("__tuple__", value=items) if isinstance(x, tuple) else items
         if isinstance(x, dict):
@@ -106,7 +106,7 @@ def graph_from_config(config: Config) -> tuple[Nest, Nest]:
         raise ValueError(f"The model's config uses outputs that nothing makes: {list(waiting)}.")
 
     def edge(x: Any) -> Any:
-        if isinstance(x, list | tuple) and len(x) == 3 and isinstance(x[0], str):
+        if isinstance(x, (list, tuple)) and len(x) == 3 and isinstance(x[0], str):
             return tensor(x[0], max(x[1] - _offset(operations[x[0]]), 0), x[2])
         return None
 

@@ -123,7 +123,7 @@ class Sequential(Model):
         """Build the layers for inputs of this shape, which includes the batch axis."""
         if not self._sequence:
             raise ValueError(f"'{self.name}' has no layers. Add some first.")
-        is_shape = isinstance(input_shape, tuple | list) and not any(
+        is_shape = isinstance(input_shape, (tuple, list)) and not any(
             map(tree.is_nested, input_shape)
         )
         if self._input is None and is_shape:

@@ -47,7 +47,7 @@ class Signature:
             names = ["/".join(map(str, path)) for path in paths]
         else:
             values = tree.flatten(data)
-            if values and all(isinstance(x, int | float) for x in values):
+            if values and all(isinstance(x, (int, float)) for x in values):
                 values = [data]
         if len(values) != len(names):
             raise ValueError(

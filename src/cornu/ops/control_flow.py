@@ -99,9 +99,9 @@ def cond(pred: TensorLike, true_fn: Callable[[], Nest], false_fn: Callable[[], N
     Compiled on torch, both branches run and the results of one are kept.
     """
     engine = local.engine
-    if not isinstance(pred, bool | int):
+    if not isinstance(pred, (bool, int)):
         pred = _truth(pred)
-    if isinstance(pred, bool | int) or engine.has_value(pred):
+    if isinstance(pred, (bool, int)) or engine.has_value(pred):
         return true_fn() if pred else false_fn()
     writes = _Writes()
     first: list[Any] = []
@@ -191,7 +191,7 @@ def while_loop(
     For gradients through a compiled loop, JAX needs `maximum_iterations`.
     """
     engine = local.engine
-    several = isinstance(loop_vars, list | tuple)
+    several = isinstance(loop_vars, (list, tuple))
     start, layout = pack((0, tuple(loop_vars) if several else (loop_vars,)), numbers=True)
     writes = _Writes(engine.stages_loops())
 
@@ -207,7 +207,7 @@ def while_loop(
     def turn(values: Tensors) -> Tensors:
         count, current = layout.unpack(values)
         new = body(*current)
-        new = tuple(new) if several and isinstance(new, list | tuple) else (new,)
+        new = tuple(new) if several and isinstance(new, (list, tuple)) else (new,)
         return _matching((count + 1, new), layout, values, "The variables of `while_loop`")
 
     def step(carry: Tensors) -> Tensors:

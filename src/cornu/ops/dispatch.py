@@ -149,7 +149,7 @@ def _convert(args: list[Any], kwargs: Config, roles: list[tuple[int, str, int]],
 
 
 def _tensor(x: Any) -> Tensor:
-    if isinstance(x, KerasTensor) or (isinstance(x, list | tuple) and symbols_in(x)):
+    if isinstance(x, KerasTensor) or (isinstance(x, (list, tuple)) and symbols_in(x)):
         raise _SymbolicError
     return to_tensor(x)
 
@@ -179,7 +179,7 @@ class OpCall(Operation):
             role = _ROLES.get(parameter.annotation)
             if parameter.kind is parameter.VAR_POSITIONAL:
                 inputs += value
-            elif place in cls._CONFIGURED and isinstance(value, int | float):
+            elif place in cls._CONFIGURED and isinstance(value, (int, float)):
                 options[name] = value
             elif place == ("get_item", "key"):  # in files, a list stands for a tuple of indices
                 inputs.append([value] if isinstance(value, list) else _listed(value))

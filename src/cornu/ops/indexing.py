@@ -78,7 +78,7 @@ def get_item(x: TensorLike, key: Any) -> Tensor:
     basic: list[Any] = []
     picks, axis, kept = [], 0, 0
     for part in parts:
-        if isinstance(part, int | np.integer):
+        if isinstance(part, (int, np.integer)):
             size = x.shape[axis]
             if isinstance(size, int) and not -size <= part < size:
                 raise IndexError(f"Index {part} is out of range for axis {axis} of size {size}.")

@@ -71,7 +71,7 @@ def is_tensor(x: Any) -> bool:
 
 def shape(x: TensorLike) -> tuple[Any, ...]:
     """Give the sizes of `x`. In a trace, an unknown one is a value that ops take as a size."""
-    if isinstance(x, KerasTensor | Variable | np.ndarray):
+    if isinstance(x, (KerasTensor, Variable, np.ndarray)):
         return tuple(x.shape)
     return local.engine.shape(to_tensor(x))
 
@@ -83,7 +83,7 @@ def ndim(x: TensorLike) -> int:
 
 def dtype(x: TensorLike) -> str:
     """Name the dtype of `x`."""
-    return x.dtype if isinstance(x, KerasTensor | Variable) else local.engine.dtype(to_tensor(x))
+    return x.dtype if isinstance(x, (KerasTensor, Variable)) else local.engine.dtype(to_tensor(x))
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:

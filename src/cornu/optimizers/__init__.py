@@ -1,12 +1,16 @@
 """Optimizers: rules that update variables from their gradients."""
 
+from typing import Any
+
 from cornu.optimizers import schedules
 from cornu.optimizers.adam import Adam, AdamW
 from cornu.optimizers.base import Optimizer
 from cornu.optimizers.sgd import SGD, RMSprop
 from cornu.serialization.lookup import Lookup
 
-get, serialize, deserialize = Lookup("optimizers", Optimizer).functions()
+_lookup = Lookup("optimizers", Optimizer)
+get = _lookup.get
+deserialize = _lookup.deserialize
 
 __all__ = [
     "SGD",
@@ -19,3 +23,8 @@ __all__ = [
     "schedules",
     "serialize",
 ]
+
+
+def serialize(optimizer: Any) -> Any:
+    """Describe the optimizer in JSON's types."""
+    return _lookup.serialize(optimizer)

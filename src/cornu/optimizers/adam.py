@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cornu import errors, ops
+from cornu.core.conversion import to_tensor
+from cornu.core.variable import Variable
+from cornu.engines.base import Tensors
 from cornu.optimizers.base import LearningRate
 from cornu.optimizers.rule import RuleOptimizer
+from cornu.state import local
 from cornu.types import Tensor
 
 
@@ -63,6 +67,15 @@ class Adam(RuleOptimizer):
     def _rate(self, learning_rate: Tensor) -> Tensor:
         step = ops.cast(self.iterations, "float32") + 1
         return learning_rate * ops.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+
+    def _update_fused(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> bool:
+        engine = local.engine
+        if self.amsgrad or not (engine.updates_in_place and variables[0]._is_free_to_move(engine)):
+            return False
+        rows = [(v, *self._slots[self._positions[v]]) for v in variables]
+        storage = [[v._uncast() for v in column] for column in zip(*rows, strict=True)]
+        numbers = self.beta_1, self.beta_2, self.epsilon
+        return engine.adam_in_place(storage, grads, rate, to_tensor(self.iterations), *numbers)
 
     def _rule(self, weight: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor) -> Sequence[Tensor]:
         mean = slots[0] + (grad - slots[0]) * (1 - self.beta_1)

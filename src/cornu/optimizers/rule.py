@@ -8,6 +8,7 @@ from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.optimizers.base import Optimizer
+from cornu.state import local
 from cornu.types import Tensor
 
 
@@ -26,6 +27,10 @@ class RuleOptimizer(Optimizer):
         """Give the new weight and the new slots."""
         raise NotImplementedError
 
+    def _update_fused(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> bool:
+        """Update the storage of all weights with the engine's own kernel, if it has one."""
+        return False
+
     def build(self, variables: Sequence[Variable]) -> None:
         if not self.built:
             super().build(variables)
@@ -40,6 +45,11 @@ class RuleOptimizer(Optimizer):
     def _update_all(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> None:
         if type(self).update_step is not RuleOptimizer.update_step:
             super()._update_all(grads, variables, rate)
+            return
+        overlay = local.overlay
+        if (overlay is None or overlay.writes_through) and self._update_fused(
+            grads, variables, rate
+        ):
             return
         rate = self._rate(rate)
         for grad, variable in zip(grads, variables, strict=True):

@@ -75,7 +75,7 @@ class OptimizerState(Tracking):
         """Make a list with one variable for each of a model's; for several names, several lists."""
         names = [name] if isinstance(name, str) else name
         starts: Any = (
-            initializer if isinstance(initializer, list | tuple) else [initializer] * len(names)
+            initializer if isinstance(initializer, (list, tuple)) else [initializer] * len(names)
         )
         rows = [
             [self.add_variable_from_reference(v, *slot) for slot in zip(names, starts, strict=True)]

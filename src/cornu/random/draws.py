@@ -42,7 +42,7 @@ def uniform(
     """Draw evenly from `minval` up to `maxval`."""
     dtype = asked_dtype(dtype)
     unit = _standard("uniform", shape, dtype, seed)
-    plain = isinstance(minval, int | float) and isinstance(maxval, int | float)
+    plain = isinstance(minval, (int, float)) and isinstance(maxval, (int, float))
     width = maxval - minval if plain else ew.subtract(maxval, minval)
     values = to_tensor(ew.add(ew.multiply(unit, width), minval), dtype)
     if dtype not in dtypes.HALVES:

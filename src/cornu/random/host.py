@@ -17,7 +17,7 @@ Sampler = Callable[[np.random.Generator, int], Array]
 
 def host_seed(seed: Seed) -> tuple[int, ...]:
     """Give the numbers that a `seed` argument stands for."""
-    if isinstance(seed, int | np.integer):
+    if isinstance(seed, (int, np.integer)):
         return int(seed) % 2**32, 0
     return tuple(int(part) % 2**32 for part in to_numpy(draw_seed(seed)))
 

@@ -31,7 +31,7 @@ def fresh_seed() -> int:
 
 
 def _start(seed: int) -> Array:
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
+    if isinstance(seed, bool) or not isinstance(seed, (int, np.integer)):
         raise ValueError(f"A seed must be an integer, a SeedGenerator or None, but is {seed!r}.")
     return np.array([int(seed) % 2**32, 0], np.uint32).view(np.int32)
 

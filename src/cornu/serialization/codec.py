@@ -61,9 +61,9 @@ def serialize(obj: Any) -> Any:
     """Describe `obj` in JSON's types. Tuples become lists, as Keras expects in configs."""
     if isinstance(obj, np.generic):
         return obj.item()
-    if obj is None or isinstance(obj, str | int | float):
+    if obj is None or isinstance(obj, (str, int, float)):
         return obj
-    if isinstance(obj, list | tuple):
+    if isinstance(obj, (list, tuple)):
         return [serialize(item) for item in obj]
     if isinstance(obj, Mapping):
         return {key: serialize(value) for key, value in obj.items()}
@@ -133,7 +133,7 @@ def _serialize_config(value: Any) -> Any:
         if type(value) is dict and is_config(value) and "registered_name" in value:
             return value
         return {key: _serialize_config(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_serialize_config(item) for item in value]
     return serialize(value)
 
@@ -156,7 +156,7 @@ def deserialize(
     if custom_objects:
         with CustomObjectScope(custom_objects):
             return deserialize(config, module=module)
-    if isinstance(config, list | tuple):
+    if isinstance(config, (list, tuple)):
         items = [deserialize(item) for item in config]
         return items if isinstance(config, list) else tuple(items)
     if not isinstance(config, Mapping):

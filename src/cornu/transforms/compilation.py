@@ -98,7 +98,7 @@ class Compiled(Generic[P, R]):
             try:
                 trace = self._trace_for(family, shapes, layout, inputs)
             except Exception as error:
-                if isinstance(error, BackendError | ShapeError) or not engine.needs_values(error):
+                if isinstance(error, (BackendError, ShapeError)) or not engine.needs_values(error):
                     raise
                 failure = error
             else:

@@ -80,7 +80,7 @@ def value_and_grad(
     def differentiated(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Nest]:
         def scalar(_: Tensors) -> tuple[Tensor, Nest]:
             result = fn(*args, **kwargs)
-            if has_aux != isinstance(result, tuple | list) or (has_aux and len(result) != 2):
+            if has_aux != isinstance(result, (tuple, list)) or (has_aux and len(result) != 2):
                 raise TypeError(
                     "The function must return a scalar, or with `has_aux=True` a pair (scalar, "
                     f"extras). It returned a {type(result).__name__} with has_aux={has_aux}."

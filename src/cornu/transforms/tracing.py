@@ -43,6 +43,8 @@ class _Threading(Overlay):
 class _Observing(_Threading):
     """For engines whose programs refer to the variables' storage itself."""
 
+    writes_through = True
+
     def read(self, variable: Variable) -> Tensor:
         self.touched[id(variable)] = variable
         return variable._placed(local.engine)

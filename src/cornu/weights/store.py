@@ -77,6 +77,13 @@ def _seed_states(objects: list[tuple[str, Any]]) -> dict[str, Variable]:
     return {f"{path}{i}": v for path, layer in layers for i, v in enumerate(layer._own_seeds())}
 
 
+def _listed(size: Any) -> Any:
+    """Spell what users pass to `build` that JSON does not know: NumPy's ints, an engine's shapes."""
+    if hasattr(size, "__iter__"):
+        return list(size)
+    return int(size) if hasattr(size, "__index__") else None
+
+
 def write_weights(model: Layer, file: IO[bytes]) -> None:
     """Write the state of `model`, and of the optimizers that it holds."""
     objects = list(stored_objects(model))
@@ -92,7 +99,9 @@ def write_weights(model: Layer, file: IO[bytes]) -> None:
         seeds = {key: state.numpy().tolist() for key, state in _seed_states(objects).items()}
         ours = root.require_group(_OURS)
         ours.attrs["format_version"] = FORMAT_VERSION
-        ours["state"] = json.dumps({"optimized": updated, "seeds": seeds})
+        shapes = {path: obj._build_shapes for path, obj in objects if isinstance(obj, Layer)}
+        extras = {"optimized": updated, "seeds": seeds, "shapes": shapes}
+        ours["state"] = json.dumps(extras, default=_listed)
 
 
 def read_weights(
@@ -109,7 +118,7 @@ def read_weights(
             filled, extras = _filled_paths(root), _read_extras(root)
         except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{name} holds no readable weights: {error}") from None
-        objects = list(stored_objects(model))
+        objects = list(_built(stored_objects(model), extras.get("shapes", {})))
         stores = {path: Store(root.get(f"{path}vars")) for path, _ in objects}
         layers = [(path, obj) for path, obj in objects if isinstance(obj, Layer)]
         problems = {path: p for path, layer in layers if (p := _mismatch(layer, stores[path]))}
@@ -140,6 +149,15 @@ def read_weights(
         for key, state in _seed_states(objects).items():
             if key in extras.get("seeds", ()):
                 state.assign(np.array(extras["seeds"][key], "int32"))
+
+
+def _built(objects: Iterator[tuple[str, Any]], shapes: Mapping[str, Any]) -> Iterator[Any]:
+    """Build the layers that the model's `call` does not reach, such as those of a custom step."""
+    for path, obj in objects:  # an object's children are looked for only after it is yielded
+        if isinstance(obj, Layer) and not obj.built and shapes.get(path):
+            with scoped(defer_initialization=True):
+                obj.build_from_config({"shapes_dict": shapes[path]})
+        yield path, obj
 
 
 def _filled_paths(root: Any) -> list[str]:

@@ -20,14 +20,14 @@ class Dim:
         self.terms = terms or {(f"n{next(_serial)}",): 1}
 
     def __add__(self, other: Any) -> Size:
-        if not isinstance(other, int | Dim):
+        if not isinstance(other, (int, Dim)):
             return NotImplemented
         total = Counter(self.terms)
         total.update(_terms(other))
         return _size(total)
 
     def __mul__(self, other: Any) -> Size:
-        if not isinstance(other, int | Dim):
+        if not isinstance(other, (int, Dim)):
             return NotImplemented
         total: Counter[tuple[str, ...]] = Counter()
         for (a, m), (b, n) in itertools.product(self.terms.items(), _terms(other).items()):
@@ -40,19 +40,19 @@ class Dim:
         return self * -1
 
     def __sub__(self, other: Any) -> Size:
-        return self + -other if isinstance(other, int | Dim) else NotImplemented
+        return self + -other if isinstance(other, (int, Dim)) else NotImplemented
 
     def __rsub__(self, other: Any) -> Size:
         return -self + other if isinstance(other, int) else NotImplemented
 
     def __floordiv__(self, other: Any) -> Size:
-        return _quotient(self, other) if isinstance(other, int | Dim) else NotImplemented
+        return _quotient(self, other) if isinstance(other, (int, Dim)) else NotImplemented
 
     def __rfloordiv__(self, other: Any) -> Size:
         return _quotient(other, self) if isinstance(other, int) else NotImplemented
 
     def __mod__(self, other: Any) -> Size:
-        return self - self // other * other if isinstance(other, int | Dim) else NotImplemented
+        return self - self // other * other if isinstance(other, (int, Dim)) else NotImplemented
 
     def __rmod__(self, other: Any) -> Size:
         return other - other // self * self if isinstance(other, int) else NotImplemented

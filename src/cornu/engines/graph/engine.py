@@ -47,7 +47,7 @@ def _size(size: Any) -> int | Dim:
 
 
 def _plain(sizes: Sizes) -> Shape:
-    return tuple(None if isinstance(size, Dim | Tracer) else size for size in sizes)
+    return tuple(None if isinstance(size, (Dim, Tracer)) else size for size in sizes)
 
 
 def _mismatch(doing: str, *shapes: Sizes) -> ShapeError:
@@ -106,7 +106,7 @@ def _pool(x: Tracer, window: Axes, strides: Axes, padding: str) -> Tracer:
 
 def _slice_length(size: Any, part: slice) -> Any:
     bounds = (size, part.start, part.stop)
-    if not any(isinstance(bound, Dim | Tracer) for bound in bounds):
+    if not any(isinstance(bound, (Dim, Tracer)) for bound in bounds):
         return len(range(*part.indices(size)))
     if isinstance(size, Dim) and isinstance(part.stop, int) and part.stop >= 0:
         return Dim()  # the stop may lie beyond the end
@@ -171,9 +171,9 @@ class GraphEngine(Engine):
 
     def arange(self, start: Any, stop: Any, step: Any, dtype: str) -> Tracer:
         bounds = (start, stop, step)
-        if not any(isinstance(bound, Dim | Tracer) for bound in bounds):
+        if not any(isinstance(bound, (Dim, Tracer)) for bound in bounds):
             return Tracer([max(math.ceil((stop - start) / step), 0)], dtype)
-        whole = all(isinstance(bound, int | Dim) for bound in bounds)
+        whole = all(isinstance(bound, (int, Dim)) for bound in bounds)
         return Tracer([stop - start if whole and step == 1 else Dim()], dtype)
 
     def broadcast_to(self, x: Tracer, sizes: Sizes) -> Tracer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -70,6 +71,7 @@ class JaxEngine(Engine):
         for name in ("all", "any", "max", "mean", "min", "sum"):
             setattr(self, name, _reduction(getattr(jnp, name)))
         self.fused = kernels.FUSED
+        self._on_cpu = jax.default_backend() == "cpu"
         with jax.core.eval_context():
             self._no_trace = find_top_trace(())
 
@@ -82,6 +84,9 @@ class JaxEngine(Engine):
 
     def to_numpy(self, x: Tensor) -> Array:
         return np.asarray(x)
+
+    def number(self, value: Any, dtype: str) -> Tensor:
+        return self.from_numpy(self.scalar(value, dtype))  # `full` would compile a kernel
 
     def scalar(self, value: Any, dtype: str) -> Tensor:
         return np.asarray(value, dtypes.to_numpy(dtype))
@@ -135,6 +140,8 @@ class JaxEngine(Engine):
         )
 
     def max_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
+        if self._on_cpu and window == strides and padding == "valid" and math.prod(window) <= 16:
+            return kernels.tiled_max(x, window)
         return _pool(x, -np.inf, lax.max, window, strides, padding)
 
     def average_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:

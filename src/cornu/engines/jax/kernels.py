@@ -1,14 +1,62 @@
-"""JAX's overrides for `ops.kernels`."""
+"""JAX's overrides for `ops.kernels`, and a faster max pooling."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cornu.engines.base import Axes
+from cornu.types import Tensor
+
+
+def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    # XLA's CPU kernels are faster on plain matrices.
+    y = (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], kernel.shape[1])
+    return y if bias is None else y + bias
+
+
+def _tiles(x: Tensor, window: Axes) -> Tensor:
+    """Split each spatial axis into windows and positions within them."""
+    counts = [size // width for size, width in zip(x.shape[1:-1], window, strict=True)]
+    x = x[(slice(None), *(slice(n * width) for n, width in zip(counts, window, strict=True)))]
+    return x.reshape(
+        len(x), *(n for pair in zip(counts, window, strict=True) for n in pair), x.shape[-1]
+    )
+
+
+def _offsets(tiles: Tensor, window: Axes) -> list[Tensor]:
+    keys = ([part for i in offset for part in (slice(None), i)] for offset in np.ndindex(*window))
+    return [tiles[(slice(None), *key)] for key in keys]
+
+
+def _tiled_max(x: Tensor, window: Axes) -> Tensor:
+    return functools.reduce(jnp.maximum, _offsets(_tiles(x, window), window))
+
+
+def _tiled_max_slope(window: Axes, primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
+    candidates = _offsets(_tiles(primals[0], window), window)
+    largest = functools.reduce(jnp.maximum, candidates)
+    winner = jnp.zeros(largest.shape, jnp.uint8)
+    for at in reversed(range(len(candidates))):  # the first of equals wins
+        winner = jnp.where(candidates[at] == largest, np.uint8(at), winner)
+    within = tuple(range(2, 2 * len(window) + 1, 2))
+    places = np.arange(len(candidates), dtype=np.uint8).reshape([n for w in window for n in (w, 1)])
+    chosen = jnp.expand_dims(winner, within) == places
+    return largest, jnp.where(chosen, _tiles(tangents[0], window), 0).sum(within)
+
+
+# Max pooling over small windows that do not overlap. XLA's own gradient is slow on the CPU.
+tiled_max = jax.custom_jvp(_tiled_max, nondiff_argnums=(1,))
+tiled_max.defjvp(_tiled_max_slope)
 
 FUSED: dict[str, Callable[..., Any]] = {
-    "relu": jax.nn.relu,
-    "softmax": jax.nn.softmax,
+    "linear": jax.jit(_linear),  # one dispatch when eager
     "log_softmax": jax.nn.log_softmax,
+    "relu": jax.jit(jax.nn.relu),
+    "softmax": jax.nn.softmax,
 }

@@ -34,7 +34,7 @@ class TensorFlowEngine(Engine):
     name = "tensorflow"
     packages = ("tensorflow",)
     threads_state = False
-    frees_axes = True
+    frees_axes = updates_in_place = True
     tensor_class = (tf.Tensor, tf.Variable, tf.IndexedSlices)
 
     def __init__(self) -> None:
@@ -89,7 +89,7 @@ class TensorFlowEngine(Engine):
     def accept(self, x: Any) -> Tensor:
         return tf.convert_to_tensor(x) if isinstance(x, tf.IndexedSlices) else super().accept(x)
 
-    def scalar(self, value: Any, dtype: str) -> Tensor:
+    def number(self, value: Any, dtype: str) -> Tensor:
         return tf.constant(np.asarray(value, dtypes.to_numpy(dtype)))
 
     def dtype(self, x: Tensor) -> str:
@@ -110,7 +110,7 @@ class TensorFlowEngine(Engine):
 
     def arange(self, start: Any, stop: Any, step: Any, dtype: str) -> Tensor:
         wide = tf.float64 if dtype in dtypes.INEXACT else tf.int64
-        if all(isinstance(bound, int | float) for bound in (start, stop, step)):
+        if all(isinstance(bound, (int, float)) for bound in (start, stop, step)):
             return self.cast(tf.constant(np.arange(start, stop, step)), dtype)
         return self.cast(tf.range(*(tf.cast(b, wide) for b in (start, stop, step))), dtype)
 
@@ -193,6 +193,21 @@ class TensorFlowEngine(Engine):
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         storage.assign(value, read_value=False)
         return storage
+
+    def adam_in_place(
+        self, storage: list[Tensors], grads: Tensors, rate: Tensor, done: Tensor, *numbers: float
+    ) -> bool:
+        if any(weight.dtype != tf.float32 for weight in storage[0]):
+            return False
+        step = tf.cast(done + 1, tf.float32)
+        beta_1, beta_2, epsilon = (tf.constant(number, tf.float32) for number in numbers)
+        shared = {"beta1": beta_1, "beta1_power": beta_1**step, "lr": tf.identity(rate)}
+        shared |= {"beta2": beta_2, "beta2_power": beta_2**step, "epsilon": epsilon}
+        for weight, mean, square, grad in zip(*storage, grads, strict=True):
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight.handle, m=mean.handle, v=square.handle, grad=grad, **shared
+            )
+        return True
 
     def release(self, storage: Tensor, empty: bool) -> Tensor:
         if empty:

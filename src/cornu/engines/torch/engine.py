@@ -33,7 +33,7 @@ class TorchEngine(Engine):
 
     name = "torch"
     packages = ("torch",)
-    frees_axes = True
+    frees_axes = updates_in_place = True
     tensor_class = torch.Tensor
 
     def __init__(self) -> None:
@@ -69,6 +69,8 @@ class TorchEngine(Engine):
         self.all, self.any, self.mean = map(_reduction, (torch.all, torch.any, torch.mean))
         self.max, self.min = map(_reduction, (torch.amax, torch.amin))
         self.fused = kernels.FUSED
+        with self.outside_trace():
+            self._forever = self.full((), 1e15, "float32")
 
     def from_numpy(self, array: Array) -> Tensor:
         return self.feed(np.array(array, order="C"))
@@ -86,6 +88,9 @@ class TorchEngine(Engine):
         if x.dtype is torch.bfloat16:
             return self.to_numpy(x.detach().view(torch.int16)).view(dtypes.to_numpy("bfloat16"))
         return x.numpy(force=True)
+
+    def number(self, value: Any, dtype: str) -> Tensor:
+        return torch.scalar_tensor(value, dtype=_NATIVE[dtype], device=self.device)
 
     def dtype(self, x: Tensor) -> str:
         return _NAMES[x.dtype]
@@ -160,6 +165,31 @@ class TorchEngine(Engine):
         target = storage.detach() if storage.requires_grad else storage
         target.copy_(value.detach() if value.requires_grad else value)
         return storage
+
+    def adam_in_place(
+        self, storage: list[Tensors], grads: Tensors, rate: Tensor, done: Tensor, *numbers: float
+    ) -> bool:
+        if tracing() or not all(w.is_contiguous() and w.dtype is torch.float32 for w in storage[0]):
+            return False
+        beta_1, beta_2, epsilon = numbers
+        rate, step = (rate.item(), done.item() + 1) if self._on_host else (rate, done + 1)
+        # torch adds epsilon after correcting the bias, and Keras before. So the correction goes
+        # into the rate, and the kernel is told of so many steps that it makes none.
+        torch._fused_adam_(
+            storage[0],
+            [grad.contiguous() for grad in grads],
+            *storage[1:],
+            [],
+            [self._forever] * len(grads),
+            lr=rate * (1 - beta_2**step) ** 0.5 / (1 - beta_1**step),
+            beta1=beta_1,
+            beta2=beta_2,
+            weight_decay=0.0,
+            eps=epsilon,
+            amsgrad=False,
+            maximize=False,
+        )
+        return True
 
     def release(self, storage: Tensor, empty: bool) -> Tensor:
         if empty:

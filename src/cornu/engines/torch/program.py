@@ -43,10 +43,12 @@ class TorchProgram:
                     arguments[position].copy_(value)
             return outputs
 
-        self.graph = make_fx(in_place, tracing_mode="symbolic")(*fakes)
-        self.graph.graph.eliminate_dead_code()
-        self.graph.recompile()
-        self._run = _optimize(self.graph, fakes, mode) if settings.inductor else self.graph
+        # Asking whether NNPACK suits a convolution would tie the graph to a range of batch sizes.
+        with torch.backends.nnpack.flags(enabled=False):
+            graph = make_fx(in_place, tracing_mode="symbolic")(*fakes)
+            graph.graph.eliminate_dead_code()
+            graph.recompile()
+            self._run = _optimize(graph, fakes, mode) if settings.inductor else graph
         self._guards = None
         if any(free_axes):
             guards = shapes.produce_guards_expression(fakes[count:], ignore_static=False)

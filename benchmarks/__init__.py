@@ -1,0 +1,1 @@
+"""Races cornu against Keras and hand-written engine code. Run it with `make bench`."""

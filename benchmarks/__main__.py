@@ -1,0 +1,19 @@
+"""The command line of the benchmarks."""
+
+import argparse
+
+from benchmarks import overheads, race
+from benchmarks.workloads import WORKLOADS
+
+ENGINES, PARTS = ["torch", "jax", "tensorflow"], [*WORKLOADS, "overheads"]
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+parser.add_argument("--skip", nargs="+", choices=["hand", "keras", "compiled"], default=[])
+parser.add_argument("--rounds", type=int, default=9)
+options = parser.parse_args()
+if workloads := [part for part in options.parts if part in WORKLOADS]:
+    race.run(options.engines, workloads, options.rounds, options.skip)
+if "overheads" in options.parts:
+    overheads.run()

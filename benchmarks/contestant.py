@@ -1,0 +1,91 @@
+"""One process in a race. It reports its first step, and then times a round for each line it reads.
+
+python -m benchmarks.contestant WHO ENGINE WORKLOAD
+"""
+
+import importlib
+import json
+import os
+import resource
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.workloads import TRAINING, WORKLOADS
+
+
+def timed(fn, repeats=1):
+    start = time.perf_counter()
+    for _ in range(repeats):
+        fn()
+    return time.perf_counter() - start
+
+
+def by_hand(module, name, x, y):
+    """Give a function that runs some steps, and returns how long they took."""
+    batch = WORKLOADS[name].batch
+    if name not in TRAINING:
+        call = module.caller(x[:batch])
+        return lambda steps: timed(call, steps)
+    epoch, rng = module.trainer(name, x[:batch]), np.random.default_rng(0)
+
+    def batches(steps):
+        for rows in rng.permutation(steps * batch).reshape(steps, batch):
+            yield x[rows], y[rows]
+
+    return lambda steps: timed(lambda: epoch(batches(steps)))
+
+
+def by_framework(keras, name, x, y, jit_compile):
+    batch, model = WORKLOADS[name].batch, WORKLOADS[name].model(keras)
+    if name == "predict":
+        return lambda steps: timed(lambda: model.predict(x[:1], verbose=0), steps)
+    if name == "eager":
+        inputs = keras.ops.convert_to_tensor(x[:batch])
+        wait = getattr(type(inputs), "block_until_ready", lambda y: y)
+        return lambda steps: timed(lambda: wait(model(inputs)), steps)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(), loss, jit_compile=jit_compile)
+    marks = []
+
+    def mark(epoch, logs):
+        marks.append(time.perf_counter())
+
+    def fit(steps):
+        clock = keras.callbacks.LambdaCallback(on_epoch_begin=mark, on_epoch_end=mark)
+        model.fit(x[: steps * batch], y[: steps * batch], batch, verbose=0, callbacks=[clock])
+        return marks[-1] - marks[-2]
+
+    return fit
+
+
+def load(who, engine):
+    os.environ["KERAS_BACKEND"] = os.environ["CORNU_BACKEND"] = engine
+    importlib.import_module(engine)
+    names = {"hand": f"benchmarks.by_hand_{engine}", "compiled": "cornu"}
+    return importlib.import_module(names.get(who, who))
+
+
+def prepare(who, module, name, x, y):
+    if who == "hand":
+        return by_hand(module, name, x, y)
+    return by_framework(module, name, x, y, jit_compile=who == "compiled" or "auto")
+
+
+def main(who, engine, name):
+    module, (x, y), steps = load(who, engine), WORKLOADS[name].data(), WORKLOADS[name].steps
+    start = time.perf_counter()
+    run = prepare(who, module, name, x, y)
+    run(1)
+    first = time.perf_counter() - start
+    run(steps)  # warms up
+    print(json.dumps({"first": first}), flush=True)
+    for _ in sys.stdin:
+        step = run(steps) / steps
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(json.dumps({"step": step, "peak": peak}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

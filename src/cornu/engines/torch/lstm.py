@@ -1,0 +1,126 @@
+"""The LSTM on torch: fused where it can be, and one opaque op in a trace.
+
+A trace would unroll the loop, and so be tied to one length. The opaque op runs the eager LSTM
+instead, and keeps autograd's record of it for a second op that computes the gradients.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from cornu.engines import registry
+from cornu.engines.operators import OPS
+from cornu.engines.torch.modes import tracing
+from cornu.state import local, scoped
+from cornu.types import Tensor
+
+_records: dict[int, tuple[list[Tensor], Sequence[Tensor]]] = {}
+_tickets = itertools.count()
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+
+
+def lstm(*args: Any) -> Any:
+    """Override `ops.lstm.lstm`."""
+    x, h, c, kernel, recurrent, bias, mask, noise, *activations = args
+    if local.gradient_depth > 1:  # neither form has a second derivative
+        return NotImplemented
+    if tracing():
+        if not all(f is None or f.__module__.startswith("cornu.") for f in activations):
+            return NotImplemented  # a user's function may read variables
+        names = " ".join("-" if f is None else f"{f.__module__}:{f.__name__}" for f in activations)
+        wanted = [torch.is_grad_enabled() and t is not None and t.requires_grad for t in args[:8]]
+        return tuple(_forward(*args[:8], names, wanted)[:3])
+    if any(option is not None for option in (mask, noise, *activations)) or x.element_size() < 4:
+        return NotImplemented
+    weights = [kernel.t().contiguous(), recurrent.t().contiguous()]
+    weights += [] if bias is None else [bias, torch.zeros_like(bias)]
+    state, learns = (h[None], c[None]), torch.is_grad_enabled()
+    outputs, h, c = torch.lstm(x, state, weights, bias is not None, 1, 0.0, learns, False, True)
+    return outputs, h[0], c[0]
+
+
+def _function(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    return getattr(sys.modules[module], attribute) if attribute else None
+
+
+def _with_autograd() -> Any:
+    """Custom ops run below autograd; this brings it back."""
+    return torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD, False)
+
+
+def _fresh(x: Tensor) -> Tensor:
+    return x.detach().clone(memory_format=torch.contiguous_format)
+
+
+@torch.library.custom_op("cornu::lstm", mutates_args=())  # type: ignore[untyped-decorator]
+def _forward(
+    x: torch.Tensor,
+    h: torch.Tensor,
+    c: torch.Tensor,
+    kernel: torch.Tensor,
+    recurrent: torch.Tensor,
+    bias: torch.Tensor | None,
+    mask: torch.Tensor | None,
+    noise: torch.Tensor | None,
+    activations: str,
+    wanted: list[bool],
+) -> list[torch.Tensor]:
+    tensors = (x, h, c, kernel, recurrent, bias, mask, noise)
+    with (
+        scoped(engine=registry.load("torch")),
+        _with_autograd(),
+        torch.set_grad_enabled(any(wanted)),
+    ):
+        # Copies, because a compiled graph reuses its buffers once it has no more need of them.
+        inputs = [
+            t if t is None or not any(wanted) else _fresh(t).requires_grad_(learns)
+            for t, learns in zip(tensors, wanted, strict=True)
+        ]
+        outputs = OPS["kernel lstm"](*inputs, *map(_function, activations.split()))
+    ticket = torch.tensor(number := next(_tickets))
+    if any(wanted):
+        _records[number] = (list(itertools.compress(inputs, wanted)), outputs)
+        weakref.finalize(ticket.untyped_storage(), _records.pop, number)
+    return [*map(_fresh, outputs), ticket]
+
+
+@_forward.register_fake  # type: ignore[untyped-decorator]
+def _forward_shapes(x: Tensor, h: Tensor, *others: Any) -> list[Tensor]:
+    shapes = (*x.shape[:2], h.shape[1]), h.shape, h.shape
+    return [*(x.new_empty(shape) for shape in shapes), torch.empty((), dtype=torch.int64)]
+
+
+@torch.library.custom_op("cornu::lstm_backward", mutates_args=())  # type: ignore[untyped-decorator]
+def _backward(
+    ticket: torch.Tensor, slopes: list[torch.Tensor], like: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    inputs, outputs = _records[int(ticket)]
+    with _with_autograd():
+        grads = torch.autograd.grad(
+            outputs, inputs, slopes, retain_graph=True, materialize_grads=True
+        )
+    return list(map(_fresh, grads))
+
+
+_backward.register_fake(lambda ticket, slopes, like: [x.new_empty(x.shape) for x in like])
+
+
+def _remember(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
+    *tensors, _, ctx.wanted = inputs
+    ctx.save_for_backward(output[3], *itertools.compress(tensors, ctx.wanted))
+
+
+def _differentiate(ctx: Any, slopes: list[Tensor]) -> tuple[Any, ...]:
+    ticket, *like = ctx.saved_tensors
+    grads = iter(_backward(ticket, slopes[:3], like))
+    return *[next(grads) if learns else None for learns in ctx.wanted], None, None
+
+
+_forward.register_autograd(_differentiate, setup_context=_remember)

@@ -1,0 +1,122 @@
+"""On torch, a whole step is one graph, which serves every size once an axis has had two."""
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounter
+
+import cornu
+from cornu import layers, ops
+from cornu.engines.torch import lstm
+from tests.processes import run_python
+
+pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
+
+
+def stack(shape, *hidden, dtype=None):
+    return cornu.Sequential([cornu.Input(shape, dtype=dtype), *hidden, layers.Dense(3)])
+
+
+def transformer():
+    tokens = cornu.Input((None,), dtype="int32")
+    x = layers.Embedding(5, 8, mask_zero=True)(tokens)
+    seen = layers.MultiHeadAttention(2, 4)(x, x, use_causal_mask=True)
+    x = layers.LayerNormalization()(layers.Add()([x, seen]))
+    x = layers.Concatenate()([x, layers.Dense(4, "gelu")(x)])
+    return cornu.Model(tokens, layers.Dense(3)(layers.GlobalAveragePooling1D()(x)))
+
+
+MODELS = {
+    "mlp": lambda: stack((4,), layers.Dense(8, "relu"), layers.Dropout(0.2)),
+    "convnet": lambda: stack(
+        (7, 7, 2),
+        layers.Conv2D(4, 3, padding="same", use_bias=False),
+        layers.BatchNormalization(),
+        layers.MaxPooling2D(),
+        layers.AveragePooling2D(2, padding="same"),
+        layers.Flatten(),
+    ),
+    "transformer": transformer,
+    "lstm": lambda: stack((None, 4), layers.LSTM(6)),
+    "masked lstm": lambda: stack(
+        (None,),
+        layers.Embedding(5, 4, mask_zero=True),
+        layers.LSTM(6, "softsign", dropout=0.1, recurrent_dropout=0.1, go_backwards=True),
+        dtype="int32",
+    ),
+}
+with_and_without_inductor = pytest.mark.parametrize(
+    "compiler", ["none", pytest.param("inductor", marks=pytest.mark.slow)]
+)
+
+
+@pytest.fixture(autouse=True)
+def _on_torch():
+    cornu.set_backend("torch")
+
+
+def batch(model, samples, length):
+    rng = np.random.default_rng(samples)
+    shape = (samples, *(size or length for size in model.input_shape[1:]))
+    x = rng.integers(0, 5, shape) if model.inputs[0].dtype == "int32" else rng.normal(size=shape)
+    return x.astype(model.inputs[0].dtype), rng.integers(0, 3, samples)
+
+
+@with_and_without_inductor
+@pytest.mark.parametrize("name", MODELS)
+def test_steps_equal_eager_ones_and_stop_compiling_after_two_sizes(name, compiler):
+    results = []
+    for jit_compile in (False, True):
+        cornu.utils.set_random_seed(0)
+        model = MODELS[name]()
+        loss = cornu.losses.SparseCategoricalCrossentropy(from_logits=True)
+        optimizer = cornu.optimizers.Adam(0.01, epsilon=1e-4)
+        model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=jit_compile)
+        sizes = [(8, 5), (6, 7), (3, 2), (17, 40), (2, 9), (8, 5), (5, 5), (300, 3)]
+        logs = [model.train_on_batch(*batch(model, *size)) for size in sizes]
+        results.append([np.array(logs), *model.get_weights()])
+    assert model._runner("train").compiled.trace_count == 2
+    assert not lstm._records
+    for eager, compiled in zip(*results, strict=True):
+        np.testing.assert_allclose(compiled, eager, atol=1e-4)
+
+
+@with_and_without_inductor
+@pytest.mark.parametrize("name", MODELS)
+def test_a_module_compiles_as_one_graph(name, compiler):
+    torch._dynamo.reset()
+    model = MODELS[name]()
+    x = torch.from_numpy(batch(model, 4, 5)[0])
+    counter = CompileCounter()
+    module, start = model.as_module(), [variable.numpy() for variable in model.variables]
+    compiled = torch.compile(
+        module, fullgraph=True, backend=counter if compiler == "none" else compiler
+    )
+    results = []
+    for fn in (module, compiled, compiled):
+        for variable, value in zip(model.variables, start, strict=True):
+            variable.assign(value)
+        module.zero_grad()
+        layers.Dense(1).build((None, 1))  # other layers come and go
+        y = fn(x)
+        y.square().sum().backward()
+        grads = [variable.value.grad for variable in model.trainable_variables]
+        results.append([ops.convert_to_numpy(t) for t in (y, *grads, *model.variables)])
+    assert compiler != "none" or counter.frame_count == 1
+    for eager, _, last in zip(*results, strict=True):
+        np.testing.assert_allclose(last, eager, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_without_a_cpp_compiler_steps_run_with_one_warning(tmp_path):
+    code = """
+        import warnings, numpy as np, cornu
+        model = cornu.Sequential([cornu.layers.Dense(1, "tanh")])
+        model.compile("adam", "mse", jit_compile=True)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            first, last = model.fit(np.ones((5, 2)), np.ones(5), 3, 2, verbose=0).history["loss"]
+        print(last < first, sum("C++ compiler" in str(w.message) for w in caught))
+    """
+    missing = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    assert run_python(code, CORNU_BACKEND="torch", **missing) == "True 1"
