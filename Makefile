@@ -30,3 +30,7 @@ lint: .venv/has-test
 # PART narrows it down, as in `make test-slow PART=tests/ops`.
 test-slow: .venv/has-test
 	$(PYTEST) -m slow $(PART)
+
+# ARGS narrows it down, as in `make bench ARGS="--parts mlp --engines torch"`.
+bench: .venv/has-test
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -37,6 +37,17 @@ def _fresh_settings(request, doctest_namespace):
     settings.change(**before)
 
 
+@pytest.fixture(autouse=True)
+def _no_jax_array(request, monkeypatch):
+    """Only users' native JAX code may lean on `__jax_array__`."""
+
+    def refuse(variable):
+        pytest.fail("cornu relied on __jax_array__")  # which no `except Exception` can hide
+
+    if request.node.get_closest_marker("native_jax") is None:
+        monkeypatch.setattr(cornu.Variable, "__jax_array__", refuse)
+
+
 @pytest.fixture(params=(*TRAINING_ENGINES, "numpy"))
 def engine(request):
     """Run the test on every engine."""

@@ -54,7 +54,7 @@ MODELS = {"mlp": Perceptron, "convnet": Convnet, "transformer": Transformer, "ls
 
 
 def caller(x):
-    # Plain JAX is the harder rival here: an uncompiled Flax module spends most of its time on itself.
+    # Plain JAX is the harder rival: an uncompiled Flax module spends most of its time on itself.
     layers = list(Stack().init(jax.random.key(0), x)["params"].values())
     inputs = jax.numpy.asarray(x)
 

@@ -83,9 +83,7 @@ def matmul_peak():
 def run(engines, workloads, rounds, skipped):
     peak = matmul_peak()
     print(f"Matrix-multiply peak: {peak / 1e9:.0f} GFLOP/s\n")
-    print(
-        "| Workload | Engine | Who | ms | / by hand | / Keras | Of peak | First step, s | Peak MiB |"
-    )
+    print("| Workload | Engine | Who | ms | / hand | / Keras | Of peak | First step, s | MiB |")
     print("| --- " * 9 + "|")
     with tempfile.TemporaryDirectory() as cache:  # Inductor starts cold
         for name in workloads:

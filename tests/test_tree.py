@@ -192,6 +192,8 @@ def test_torch_compiles_through_trees():
 
     def fn(nest):
         doubled = tree.map_structure(lambda a, b: a + b, nest, nest)
+        plain = tree.map_structure(lambda n: n + 1, ({}, {"z": 1, "y": 2}))
+        assert list(plain[1].items()) == [("z", 2), ("y", 3)]
         leaves = [x + 1 for x in tree.flatten(doubled) if not tree.is_nested(x)]
         tree.assert_same_structure(nest, doubled)
         return tree.map_structure(torch.neg, tree.pack_sequence_as(nest, leaves))

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from cornu.modeling import Model, Sequential
     from cornu.optimizers import Optimizer
     from cornu.regularizers import Regularizer
+    from cornu.tuning import fastest_backend
 else:
     __getattr__ = lazy_members(
         __name__,
@@ -53,6 +54,7 @@ else:
             "cornu.modeling": "Model Sequential",
             "cornu.optimizers": "Optimizer",
             "cornu.regularizers": "Regularizer",
+            "cornu.tuning": "fastest_backend",
         },
     )
 
@@ -81,6 +83,7 @@ __all__ = [
     "constraints",
     "datasets",
     "dtype_policies",
+    "fastest_backend",
     "initializers",
     "jit",
     "layers",

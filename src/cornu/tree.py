@@ -8,6 +8,7 @@ None and variables included, is a leaf. Dicts are walked in the order of their s
 from __future__ import annotations
 
 import collections
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -39,6 +40,26 @@ _SPACE = "cornu"
 if "_KINDS" not in globals():
     # Containers that count as another type when structures are compared.
     _KINDS: dict[type, type] = {collections.OrderedDict: dict, collections.defaultdict: dict}
+
+
+def _split_dict(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    keys = optree.utils.total_order_sorted(mapping)
+    return [mapping[key] for key in keys], (tuple(mapping), tuple(keys)), tuple(keys)
+
+
+def _join_dict(keys: Any, values: Iterable[Any]) -> dict[Any, Any]:
+    by_key = dict(zip(keys[1], values, strict=True))
+    return {key: by_key[key] for key in keys[0]}
+
+
+# `torch.compile` walks trees by optree's Python registry, and its own way of flattening fails on a
+# dict that holds no tensor. optree's C++ code, which serves all other calls, never sees this entry.
+getattr(optree.registry, "_NODETYPE_REGISTRY", {})[_SPACE, dict] = dataclasses.replace(
+    optree.register_pytree_node.get(dict),  # type: ignore[type-var]
+    flatten_func=_split_dict,
+    unflatten_func=_join_dict,
+    namespace=_SPACE,
+)
 
 
 class MAP_TO_NONE:  # noqa: N801

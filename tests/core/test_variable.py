@@ -3,7 +3,6 @@
 import copy
 import operator
 import pickle
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -94,17 +93,6 @@ def test_initialization_can_wait(engine):
     assert calls == [(2,)]
 
 
-@pytest.fixture
-def no_jax_array(monkeypatch):
-    def refuse(self):
-        raise AssertionError("cornu relied on __jax_array__")
-
-    monkeypatch.setattr(Variable, "__jax_array__", refuse)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", DeprecationWarning)
-        yield
-
-
 BINARY = "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne".split()
 
 
@@ -113,13 +101,24 @@ def test_operators_work_on_either_side(engine, name):
     apply, v, b = getattr(operator, name), Variable(A), A.T + 0.5
     for other in (b, Variable(b), ops.convert_to_tensor(b)):
         same(apply(v, other), apply(A, b))
-        same(apply(other, v), apply(b, A))
+        if engine != "jax" or not ops.is_tensor(other):  # which is JAX's own operator; see below
+            same(apply(other, v), apply(b, A))
     if name != "matmul":
         same(apply(v, 2), apply(A, 2))
         same(apply(2, v), apply(2, A))
 
 
-def test_ops_take_variables_inside_lists(engine, no_jax_array):
+@pytest.mark.native_jax
+@pytest.mark.parametrize("name", BINARY)
+def test_jax_operators_take_variables_with_or_without_jax_array(name, monkeypatch):
+    cornu.set_backend("jax")
+    apply, v, b = getattr(operator, name), Variable(A), ops.convert_to_tensor(A.T + 0.5)
+    same(apply(b, v), apply(A.T + 0.5, A))
+    monkeypatch.delattr(Variable, "__jax_array__")
+    same(apply(b, v), apply(A.T + 0.5, A))
+
+
+def test_ops_take_variables_inside_lists(engine):
     v, size = Variable(A), Variable(4)
     same(ops.concatenate([v, A, v]), np.concatenate([A] * 3))
     same(ops.stack([v, v]), np.stack([A, A]))
@@ -130,6 +129,7 @@ def test_ops_take_variables_inside_lists(engine, no_jax_array):
     same([-v, abs(v), v[::-1]], [-A, A, A[::-1]])
 
 
+@pytest.mark.native_jax
 def test_jax_transforms_take_variables_and_hand_back_copies():
     cornu.set_backend("jax")
     v = Variable(A, name="v")

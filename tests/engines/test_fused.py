@@ -112,3 +112,30 @@ def test_composites_that_no_op_reaches():
     scores = np.where(MASK, np.einsum("bqhd,bkhd->bhqk", QUERY, KEY) * 0.3, -1e9)
     expected = np.einsum("bhqk,bkhd->bqhd", special.softmax(scores, -1) * MASK, VALUE)
     assert_close(COMPOSITES["attention"](QUERY, KEY, VALUE, MASK, 0.3), expected)
+
+
+@pytest.mark.parametrize("engine", ["torch", "tensorflow"], indirect=True)
+def test_fused_adam_equals_the_rule(engine, monkeypatch):
+    fused, taken, outcomes = local.engine.adam_in_place, [], []
+
+    def spy(*args):
+        taken.append(fused(*args))
+        return taken[-1]
+
+    for kernel in (spy, lambda *args: False):
+        monkeypatch.setattr(local.engine, "adam_in_place", kernel)
+        weights = [cornu.Variable(floats(3, 2)), cornu.Variable(0.5)]
+        optimizer = cornu.optimizers.AdamW(0.1, 0.01, beta_1=0.7, beta_2=0.9, epsilon=0.05)
+        for step in range(4):
+            optimizer.apply([ops.transpose(floats(2, 3, seed=step)), floats(seed=step)], weights)
+        outcomes.append([*weights, *optimizer.variables])
+    assert taken == [True] * 4
+    assert_close(*outcomes)
+
+
+@pytest.mark.parametrize(("shape", "window"), [((2, 7, 5, 2), (3, 2)), ((2, 9, 3), (4,))])
+def test_the_first_of_equal_values_gets_a_windows_gradient(training_engine, shape, window):
+    x = integers(*shape, high=2).astype("float32")
+    order = np.arange(x.size, dtype="float32").reshape(shape) / (2 * x.size)
+    slope = ops.grad(lambda x: weighted_sum(ops.max_pool(x, window)))
+    assert_close(slope(x), slope(x - order))

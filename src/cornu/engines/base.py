@@ -206,6 +206,10 @@ class Engine(abc.ABC):
     def seed_native_generator(self, seed: int) -> None:  # noqa: B027
         """Seed the global generator that users' native code draws from, if there is one."""
 
+    def keeping_native_generator(self) -> contextlib.AbstractContextManager[Any]:
+        """Put that generator back as it was when the block ends, if the engine lets us."""
+        return contextlib.nullcontext()
+
     # Storage for variables.
 
     def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:

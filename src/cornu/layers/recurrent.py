@@ -130,9 +130,8 @@ class RNN(Layer):
         draw = getattr(self.cell, "_draw_noise", None)
         options = {"noise": draw(sequences[:, 0], states)} if draw and training else {}
         if not (self.unroll or self.cell._is_users or self.cell.activity_regularizer):
-            return self.cell._whole_sequence(
-                sequences, states, mask, options.get("noise", (None, None))
-            )  # type: ignore[no-any-return]
+            noise = options.get("noise", (None, None))
+            return self.cell._whole_sequence(sequences, states, mask, noise)  # type: ignore[no-any-return]
 
         def step(carry: Any, x: Any) -> tuple[Any, Tensor]:
             (before, old), (features, counts) = carry, x

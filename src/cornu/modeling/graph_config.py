@@ -7,7 +7,7 @@ from typing import Any
 
 from cornu import serialization, tree
 from cornu.core.graph import Graph
-from cornu.core.symbolic import KerasTensor, Node, node_of
+from cornu.core.symbolic import KerasTensor, Node, node_of, symbols_in
 from cornu.serialization.codec import is_config, tagged
 from cornu.types import Config, Nest
 
@@ -38,7 +38,9 @@ def graph_to_config(graph: Graph, inputs: Nest, outputs: Nest) -> Config:
             )
         if isinstance(x, (list, tuple)):
             items = [argument(item) for item in x]
-            return tagged("__tuple__", value=items) if isinstance(x, tuple) else items
+            # Keras reads a tuple only if it holds no tensor.
+            is_plain = isinstance(x, tuple) and not symbols_in(x)
+            return tagged("__tuple__", value=items) if is_plain else items
         if isinstance(x, dict):
             return {key: argument(value) for key, value in x.items()}
         return serialization.serialize(x)

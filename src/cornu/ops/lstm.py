@@ -39,7 +39,7 @@ def lstm(
     gate: Activation,
     activation: Activation,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Give every step's output, and the last `h` and `c`, for `x` of shape (batch, steps, features).
+    """Give every step's output, and the last `h` and `c`, for `x` of (batch, steps, features).
 
     A masked step keeps the states and repeats the output before it. `noise` multiplies `h` on its
     way into each step. The activations are sigmoid and tanh where they are None.

@@ -70,7 +70,8 @@ class Adam(RuleOptimizer):
 
     def _update_fused(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> bool:
         engine = local.engine
-        if self.amsgrad or not (engine.updates_in_place and variables[0]._is_free_to_move(engine)):
+        may_write = local.overlay is not None or variables[0]._is_free_to_move(engine)
+        if self.amsgrad or not (engine.updates_in_place and may_write):
             return False
         rows = [(v, *self._slots[self._positions[v]]) for v in variables]
         storage = [[v._uncast() for v in column] for column in zip(*rows, strict=True)]

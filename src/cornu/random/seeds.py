@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
 import numpy as np
@@ -81,6 +83,21 @@ def draw_seed(seed: Seed) -> Tensor:
             raise ValueError(f"A tensor seed is a pair of integers, not shape {tuple(pair.shape)}.")
         return pair
     return to_tensor(_start(seed))
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Undo what the block draws from cornu's, Python's, NumPy's and the engines' generators."""
+    state = _global_generator().state
+    ours, pythons, numpys = _source.getstate(), random.getstate(), np.random.get_state()  # noqa: NPY002
+    with ExitStack() as stack:
+        stack.callback(state.assign, state.numpy())
+        stack.callback(_source.setstate, ours)
+        stack.callback(random.setstate, pythons)
+        stack.callback(np.random.set_state, numpys)  # noqa: NPY002
+        for engine in list(registry.loaded.values()):
+            stack.enter_context(engine.keeping_native_generator())
+        yield
 
 
 def set_random_seed(seed: int) -> None:

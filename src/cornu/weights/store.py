@@ -78,7 +78,7 @@ def _seed_states(objects: list[tuple[str, Any]]) -> dict[str, Variable]:
 
 
 def _listed(size: Any) -> Any:
-    """Spell what users pass to `build` that JSON does not know: NumPy's ints, an engine's shapes."""
+    """Spell what `build` may get that JSON does not know: NumPy's ints, an engine's shapes."""
     if hasattr(size, "__iter__"):
         return list(size)
     return int(size) if hasattr(size, "__index__") else None

@@ -150,6 +150,9 @@ class TorchEngine(Engine):
     def seed_native_generator(self, seed: int) -> None:
         torch.manual_seed(seed)
 
+    def keeping_native_generator(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.random.fork_rng([self.device] * (self.device.type == "cuda"))  # type: ignore[no-any-return]
+
     def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
         value = value.detach().to(self.device)
         if husk is None:

@@ -46,8 +46,8 @@ def _layer_norm(x: Tensor, axes: Axes, gamma: Tensor, beta: Tensor, epsilon: flo
 def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
     if local.gradient_depth > 1:  # the kernel has no second derivative
         return NotImplemented
-    heads_first = [x.transpose(1, 2) for x in (query, key, value)]
-    return functional.scaled_dot_product_attention(*heads_first, mask, scale=scale).transpose(1, 2)
+    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
+    return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2)
 
 
 FUSED: dict[str, Callable[..., Any]] = {

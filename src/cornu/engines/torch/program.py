@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -19,6 +21,8 @@ from torch.fx.experimental.symbolic_shapes import (
 from cornu.engines.base import Axes, Step, Tensors
 from cornu.state import settings
 from cornu.types import Tensor
+
+_patching = threading.RLock()
 
 
 class TorchProgram:
@@ -43,8 +47,7 @@ class TorchProgram:
                     arguments[position].copy_(value)
             return outputs
 
-        # Asking whether NNPACK suits a convolution would tie the graph to a range of batch sizes.
-        with torch.backends.nnpack.flags(enabled=False):
+        with _choosing_convolutions_unguarded(shapes):
             graph = make_fx(in_place, tracing_mode="symbolic")(*fakes)
             graph.graph.eliminate_dead_code()
             graph.recompile()
@@ -62,6 +65,29 @@ class TorchProgram:
         """Check the sizes against what tracing and compiling assumed."""
         named = {f"t{i}": _blank(x) for i, x in enumerate(inputs)}
         return self._guards is not None and bool(eval(self._guards, SYMPY_INTERP, {"L": named}))
+
+
+@contextlib.contextmanager
+def _choosing_convolutions_unguarded(shapes: ShapeEnv) -> Iterator[None]:
+    """Keep torch's choice among its CPU kernels from tying a graph to batches below 16, or above.
+
+    The choice is made again when the graph runs. Only the result's strides are fixed now, and
+    those are the same for each kernel, unless it is pointwise in 3D or oneDNN is missing.
+    """
+    choose = torch._C._select_conv_backend
+
+    def unguarded(x: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Any:
+        alike = weight.fake_device.type == "cpu" and (weight.ndim < 5 or weight.shape[-1] > 1)
+        alike = alike and torch.backends.mkldnn.is_available()
+        with shapes.suppress_guards() if alike else contextlib.nullcontext():
+            return choose(x, weight, *args, **kwargs)
+
+    with _patching:
+        torch._C._select_conv_backend = unguarded
+        try:
+            yield
+        finally:
+            torch._C._select_conv_backend = choose
 
 
 def _blank(x: Tensor) -> Tensor:
