@@ -32,6 +32,8 @@ def _fresh_settings(request, doctest_namespace):
     before = {k: v for k, v in vars(settings).items() if k != "revision"}
     settings.inductor = request.node.get_closest_marker("slow") is not None
     cornu.set_backend("numpy")  # always possible, whatever 64-bit variables linger
+    if "grad" in getattr(getattr(request.node, "dtest", None), "name", ""):
+        cornu.set_backend("torch")
     set_random_seed(0)
     yield
     settings.change(**before)

@@ -48,7 +48,11 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
             registry.load(name)
     # A closure inside the model may still lead from the copy to the original's variables.
     optimizers = [o for layer in model._flatten_layers() for o in layer._of_kind("optimizer")]
-    owned = [*model.variables, *model.metrics_variables, *(v for o in optimizers for v in o.variables)]
+    owned = [
+        *model.variables,
+        *model.metrics_variables,
+        *(v for o in optimizers for v in o.variables),
+    ]
     before = [(variable, variable.numpy()) for variable in owned]
     times: dict[str, tuple[float, float]] = {}
     failures: dict[str, Exception] = {}

@@ -85,6 +85,7 @@ def test_steps_equal_eager_ones_and_stop_compiling_after_two_sizes(name, compile
 @pytest.mark.parametrize("name", MODELS)
 def test_a_module_compiles_as_one_graph(name, compiler):
     torch._dynamo.reset()
+    layers.Dense(1, activity_regularizer="l2")(np.ones((1, 1)))  # some layer has had losses
     model = MODELS[name]()
     x = torch.from_numpy(batch(model, 4, 5)[0])
     counter = CompileCounter()

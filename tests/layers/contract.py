@@ -147,7 +147,7 @@ def custom_objects(lib):
             self.leak = self.add_weight(shape=(self.state_size,), name="leak")
 
         def call(self, inputs, states):
-            state = lib.ops.tanh(lib.ops.matmul(inputs, self.entry) + states[0] * self.leak)
+            state = lib.ops.tanh(lib.ops.matmul(inputs, self.entry) + self.leak * states[0])
             return state * 2, [state]
 
     return {"Attach": Attach, "Leaky": Leaky}

@@ -55,7 +55,7 @@ def test_cond_writes_in_the_branch_taken_only(engine, run):
 
 def test_cond_gradient(training_engine, run):
     w = cornu.Variable(3.0)
-    slope = run(cornu.value_and_grad(lambda x: ops.cond(x > 0, lambda: w * x * w, lambda: -w), w))
+    slope = run(cornu.value_and_grad(lambda x: ops.cond(x > 0, lambda: w**2 * x, lambda: -w), w))
     assert_close(slope(np.array(2, "float32")), (18.0, 12.0))
     assert_close(slope(np.array(-2, "float32")), (-3.0, -1.0))
 
@@ -88,7 +88,7 @@ def test_scan_by_length_writes_variables(engine, run):
 
     def body(carry, _):
         count.assign(count * 2)
-        return carry + count, count
+        return count + carry, count
 
     scan = run(lambda start: ops.scan(body, start, length=3))
     assert_close(scan(np.array(0, "float32")), (14.0, np.float32([2, 4, 8])))
@@ -101,7 +101,7 @@ def test_scan_gradient_with_writes(training_engine, run):
 
     def body(carry, x):
         turns.assign_add(1)
-        return carry * w + x, carry
+        return w * carry + x, carry
 
     def loss(xs):
         last, earlier = ops.scan(body, 1.0, xs)

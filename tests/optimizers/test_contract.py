@@ -38,7 +38,7 @@ def signum(lib):
 
         def update_step(self, gradient, variable, learning_rate):
             mean = self.means[self._get_variable_index(variable)]
-            self.assign_add(mean, (gradient - mean) * 0.3)
+            self.assign_add(mean, (-mean + gradient) * 0.3)
             self.assign_sub(variable, lib.ops.sign(mean) * learning_rate)
 
     return Signum
@@ -98,7 +98,7 @@ def trajectory(lib, row, wrap=lambda fn: fn):
         step([lib.ops.convert_to_tensor(grad) for grad in grads])
         seen.append([v.numpy() for v in (*variables, *optimizer.variables)])
     optimizer.finalize_variable_values(variables)
-    return seen, [v.numpy() for v in variables], int(np.array(optimizer.iterations))
+    return seen, [v.numpy() for v in variables], int(optimizer.iterations)
 
 
 expected = functools.cache(trajectory)

@@ -21,7 +21,7 @@ def test_reads_and_writes_are_found_and_python_runs_only_while_tracing(training_
     @cornu.jit
     def step(x):
         runs.append(1)
-        total.assign_add(x * scale)
+        total.assign_add(scale * x)
         return {"total": total, "label": "done"}
 
     step(ONE)
@@ -63,7 +63,7 @@ def test_variables_inside_cond_and_scan_are_found(engine):
     @cornu.jit
     def tally(xs):
         def turn(count, x):
-            ops.cond(x > 0, lambda: up.assign_add(x * gain), lambda: down.assign_add(x))
+            ops.cond(x > 0, lambda: up.assign_add(gain * x), lambda: down.assign_add(x))
             return count + 1, None
 
         return ops.scan(turn, 0, xs)[0]

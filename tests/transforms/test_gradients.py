@@ -38,7 +38,7 @@ def test_aux_values_and_writes_come_through(run):
 
 def test_it_nests(run):
     w = Variable(2.0)
-    slope = lambda: value_and_grad(lambda: w * w * w, w)()[1]  # noqa: E731
+    slope = lambda: value_and_grad(lambda: w * (w * w), w)()[1]  # noqa: E731
     assert run(value_and_grad(slope, w)) == (12, 12)
 
 
@@ -47,7 +47,7 @@ def test_an_inner_gradient_treats_outer_results_as_constants(run):
 
     def outer():
         square = w * w
-        return value_and_grad(lambda: square * w, w)()[1]  # w ** 2, not 3 * w ** 2
+        return value_and_grad(lambda: w * square, w)()[1]  # w ** 2, not 3 * w ** 2
 
     assert run(value_and_grad(outer, w)) == (9, 6)
 

@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from cornu import tree
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import is_array, to_tensor
 from cornu.core.frames import concretely
 from cornu.engines import registry
 from cornu.errors import BackendError
@@ -79,8 +79,11 @@ def _packages_used_at(frame: types.FrameType, line: int) -> list[str]:
 def move_constants(layer: Any) -> None:
     """Bring the tensors that a layer keeps in its attributes over to the active engine."""
     engine = local.engine
+    # On NumPy a tensor looks like any other array of the user's, which has to stay an array.
+    moved = vars(layer).setdefault("_moved_constants", set())
     for name, value in list(vars(layer).items()):
-        if registry.owner(value) not in (None, engine):
+        if registry.owner(value) not in (None, engine) or (name in moved and is_array(value)):
+            moved.add(name)
             # A tracer left over from an earlier call has no values, and is of no use anyway.
             with concretely(), contextlib.suppress(TypeError, RuntimeError, NotImplementedError):
                 vars(layer)[name] = to_tensor(value)

@@ -123,16 +123,15 @@ class LayerState(Tracking, Operation):
 
     def _flatten_layers(self) -> list[Any]:
         """List this layer and all below it, each before its own sublayers."""
+        return self._gather("layers", self._walk)
 
-        def walk() -> Iterator[LayerState]:
-            seen, pending = set(), [self]
-            while pending:
-                if (layer := pending.pop()) not in seen:
-                    seen.add(layer)
-                    yield layer
-                    pending += layer._of_kind("layer")[::-1]
-
-        return self._gather("layers", walk)
+    def _walk(self) -> Iterator[LayerState]:
+        seen, pending = set(), [self]
+        while pending:
+            if (layer := pending.pop()) not in seen:
+                seen.add(layer)
+                yield layer
+                pending += layer._of_kind("layer")[::-1]
 
     def _own_weights(self) -> list[Variable]:
         return sorted(self._of_kind("variable"), key=self._fixed_weights.__contains__)
@@ -309,7 +308,8 @@ class LayerState(Tracking, Operation):
         )
 
     def _clear_losses(self) -> None:
-        for layer in self._flatten_layers():
+        # Reading the cache would have `torch.compile` start again whenever any layer changes.
+        for layer in self._walk() if local.engine.tracing() else self._flatten_layers():
             layer._losses.clear()
 
     @property

@@ -29,7 +29,10 @@ class Signature:
         if len(set(self._layers)) != len(self._layers):
             raise ValueError("The same tensor is among the model's inputs twice.")
         self._specs = [
-            InputSpec(shape=(None, *layer.batch_shape[1:]), allow_last_axis_squeeze=True)
+            InputSpec(
+                shape=(None, *layer.batch_shape[1:])[: len(layer.batch_shape)],
+                allow_last_axis_squeeze=True,
+            )
             for layer in self._layers
         ]
 

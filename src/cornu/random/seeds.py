@@ -94,7 +94,7 @@ def keeping_random_state() -> Iterator[None]:
         stack.callback(state.assign, state.numpy())
         stack.callback(_source.setstate, ours)
         stack.callback(random.setstate, pythons)
-        stack.callback(np.random.set_state, numpys)  # noqa: NPY002
+        stack.callback(np.random.set_state, numpys)
         for engine in list(registry.loaded.values()):
             stack.enter_context(engine.keeping_native_generator())
         yield
