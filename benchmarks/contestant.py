@@ -79,7 +79,7 @@ def main(who, engine, name):
     run = prepare(who, module, name, x, y)
     run(1)
     first = time.perf_counter() - start
-    run(steps)  # warms up
+    run(steps // 2)  # warms up
     print(json.dumps({"first": first}), flush=True)
     for _ in sys.stdin:
         step = run(steps) / steps

@@ -1,5 +1,6 @@
 """Costs outside the training step: importing, trees, very deep models, and the memory of `fit`."""
 
+import functools
 import os
 import statistics
 import subprocess
@@ -91,7 +92,7 @@ def depth_ratios():
         path = os.path.join(folder, "deep.keras")
         for kind, make in (("functional", graph), ("sequential", stack)):
             ratios = np.median(
-                [seconds(make, 2000, path) / seconds(make, 200, path) for _ in range(3)], 0
+                [seconds(make, 2000, path) / seconds(make, 200, path) for _ in range(2)], 0
             )
             for what, ratio in zip(("build", "summary", "save", "load"), ratios, strict=True):
                 yield f"{what}, {kind}: 2,000 layers / 200", ratio
@@ -110,9 +111,26 @@ def fit_memory():
     yield "peak of NumPy memory added by `fit` / its arrays", peak / x.nbytes
 
 
+def portable_random_ratios():
+    def seconds(fn, x, portable):
+        def measure():
+            (cornu.config.enable_portable_random if portable else off)()
+            return min(timeit.repeat(lambda: np.asarray(fn(x)), number=1, repeat=2))
+
+        return measure
+
+    off = cornu.config.disable_portable_random
+    for engine, wrap in (("jax", cornu.jit), ("torch", None), ("tensorflow", cornu.jit)):
+        with cornu.use_backend(engine):
+            drop, x = functools.partial(cornu.random.dropout, rate=0.5), cornu.ops.ones(10**6)
+            drop = wrap(drop) if wrap else drop
+            ratio = median_ratio(seconds(drop, x, True), seconds(drop, x, False), 5)
+        yield f"dropout, portable / native random, {engine} as in `fit`", ratio
+
+
 def run():
     cornu.set_backend("numpy")
     print("\n| Measure | Ratio |\n| --- | --- |")
-    for measure in (import_ratio, tree_ratios, depth_ratios, fit_memory):
+    for measure in (import_ratio, tree_ratios, depth_ratios, fit_memory, portable_random_ratios):
         for name, ratio in measure():
             print(f"| {name} | {ratio:.2f} |", flush=True)

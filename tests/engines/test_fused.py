@@ -39,6 +39,7 @@ CASES = {
     "lstm": [
         (*LSTM, floats(8), None, None, None, None),
         (*LSTM, None, None, None, None, None),
+        (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), None, None),
         (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), ops.softsign, ops.relu),
     ],
     "attention": [(QUERY, KEY, VALUE, None, 0.5), (QUERY, KEY, VALUE, MASK, 0.3)],

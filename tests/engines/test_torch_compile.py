@@ -121,3 +121,10 @@ def test_without_a_cpp_compiler_steps_run_with_one_warning(tmp_path):
     """
     missing = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     assert run_python(code, CORNU_BACKEND="torch", **missing) == "True 1"
+
+
+@pytest.mark.slow
+def test_a_sum_is_not_compiled_again_for_many_values():
+    total = cornu.jit(ops.sum)
+    assert [float(total(np.ones(size))) for size in (5, 6, 9000)] == [5, 6, 9000]
+    assert total.trace_count == 2

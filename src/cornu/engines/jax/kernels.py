@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from cornu.engines.base import Axes
 from cornu.types import Tensor
@@ -18,6 +19,34 @@ def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     # XLA's CPU kernels are faster on plain matrices.
     y = (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], kernel.shape[1])
     return y if bias is None else y + bias
+
+
+def _lstm(x: Tensor, h: Tensor, c: Tensor, kernel: Tensor, recurrent: Tensor, *rest: Any) -> Any:
+    bias, mask, noise, *activations = rest
+    if jax.default_backend() != "cpu" or activations != [None, None]:
+        return NotImplemented
+    return _joined_lstm(x, h, c, kernel, recurrent, bias, mask, noise)
+
+
+@jax.jit  # type: ignore[untyped-decorator]
+def _joined_lstm(x: Tensor, h: Tensor, c: Tensor, *rest: Any) -> Any:
+    """Make one product of inputs, state and bias: the CPU pays for each kernel in a loop."""
+    kernel, recurrent, bias, mask, noise = rest
+    weights = jnp.concatenate([kernel, recurrent, *([] if bias is None else [bias[None]])])
+    ones = jnp.ones((len(x), 0 if bias is None else 1), x.dtype)
+
+    def step(old: Any, inputs: Any) -> Any:
+        (h, c), (x, counts) = old, inputs
+        scores = jnp.concatenate([x, h if noise is None else h * noise, ones], 1) @ weights
+        admit, keep, candidate, show = jnp.split(scores, 4, 1)
+        c = lax.logistic(keep) * c + lax.logistic(admit) * jnp.tanh(candidate)
+        new = lax.logistic(show) * jnp.tanh(c), c
+        if counts is not None:
+            new = jax.tree.map(functools.partial(jnp.where, counts[:, None]), new, old)
+        return new, new[0]
+
+    (h, c), outputs = lax.scan(step, (h, c), (x.swapaxes(0, 1), None if mask is None else mask.T))
+    return outputs.swapaxes(0, 1), h, c
 
 
 def _tiles(x: Tensor, window: Axes) -> Tensor:
@@ -57,6 +86,7 @@ tiled_max.defjvp(_tiled_max_slope)
 FUSED: dict[str, Callable[..., Any]] = {
     "linear": jax.jit(_linear),  # one dispatch when eager
     "log_softmax": jax.nn.log_softmax,
+    "lstm": _lstm,
     "relu": jax.jit(jax.nn.relu),
     "softmax": jax.nn.softmax,
 }

@@ -47,7 +47,7 @@ class TorchProgram:
                     arguments[position].copy_(value)
             return outputs
 
-        with _choosing_convolutions_unguarded(shapes):
+        with _unguarded(shapes, torch._C, "_select_conv_backend", _kernels_agree):
             graph = make_fx(in_place, tracing_mode="symbolic")(*fakes)
             graph.graph.eliminate_dead_code()
             graph.recompile()
@@ -68,26 +68,35 @@ class TorchProgram:
 
 
 @contextlib.contextmanager
-def _choosing_convolutions_unguarded(shapes: ShapeEnv) -> Iterator[None]:
-    """Keep torch's choice among its CPU kernels from tying a graph to batches below 16, or above.
-
-    The choice is made again when the graph runs. Only the result's strides are fixed now, and
-    those are the same for each kernel, unless it is pointwise in 3D or oneDNN is missing.
-    """
-    choose = torch._C._select_conv_backend
-
-    def unguarded(x: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Any:
-        alike = weight.fake_device.type == "cpu" and (weight.ndim < 5 or weight.shape[-1] > 1)
-        alike = alike and torch.backends.mkldnn.is_available()
-        with shapes.suppress_guards() if alike else contextlib.nullcontext():
-            return choose(x, weight, *args, **kwargs)
-
+def _unguarded(
+    shapes: ShapeEnv, owner: Any, name: str, when: Callable[..., bool] | None = None
+) -> Iterator[None]:
+    """Keep one of torch's choices, either of which suits any size, from tying a graph to some."""
     with _patching:
-        torch._C._select_conv_backend = unguarded
+        choose = getattr(owner, name, None)
+        if choose is None:  # another version of torch: at worst, a graph is compiled once more
+            yield
+            return
+
+        def unguarded(*args: Any, **kwargs: Any) -> Any:
+            is_free = when is None or when(*args[:2])
+            with shapes.suppress_guards() if is_free else contextlib.nullcontext():
+                return choose(*args, **kwargs)
+
+        setattr(owner, name, unguarded)
         try:
             yield
         finally:
-            torch._C._select_conv_backend = choose
+            setattr(owner, name, choose)
+
+
+def _kernels_agree(x: Tensor, weight: Tensor) -> bool:
+    """Tell whether all kernels for this convolution, one of which is chosen later, lay out alike.
+
+    On the CPU they do, unless it is pointwise in 3D or oneDNN is missing.
+    """
+    alike = weight.fake_device.type == "cpu" and (weight.ndim < 5 or weight.shape[-1] > 1)
+    return bool(alike and torch.backends.mkldnn.is_available())
 
 
 def _blank(x: Tensor) -> Tensor:
@@ -101,11 +110,16 @@ def _fake(mode: FakeTensorMode, x: Tensor, free: Axes) -> Tensor:
 
 
 def _optimize(graph: Any, fakes: Tensors, mode: FakeTensorMode) -> Callable[..., Any]:
+    from torch._inductor.codegen.cpp import CppKernel
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.exc import InvalidCxxCompiler
 
     try:
-        with torch.no_grad(), torch._guards.tracing(torch._guards.TracingContext(mode)):
+        with (
+            torch.no_grad(),
+            torch._guards.tracing(torch._guards.TracingContext(mode)),
+            _unguarded(mode.shape_env, CppKernel, "need_use_acc_helper"),  # how to sum many values
+        ):
             return compile_fx(graph, fakes)  # type: ignore[no-any-return]
     except Exception as error:
         if not isinstance(getattr(error, "inner_exception", error), InvalidCxxCompiler):
