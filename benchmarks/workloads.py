@@ -79,9 +79,7 @@ class Workload(NamedTuple):
 _BLOCK = LENGTH * (4 * WIDTH * WIDTH + 2 * LENGTH * WIDTH + 2 * WIDTH * HIDDEN)
 TRAINING = {
     "mlp": Workload(mlp, (784,), 64, 150, 784 * 256, 256 * 256 + 256 * 10),
-    "convnet": Workload(
-        convnet, (28, 28, 1), 128, 6, 26 * 26 * 9 * 32, 11 * 11 * 288 * 64 + 16000
-    ),
+    "convnet": Workload(convnet, (28, 28, 1), 128, 6, 26 * 26 * 9 * 32, 11 * 11 * 288 * 64 + 16000),
     "transformer": Workload(transformer, (LENGTH,), 16, 8, 0, 2 * _BLOCK + WIDTH * 10),
     "lstm": Workload(lstm, (64, 32), 32, 12, 64 * 32 * 512, 64 * 128 * 512 + 1280),
 }

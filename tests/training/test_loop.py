@@ -286,3 +286,16 @@ def test_bad_compile_keeps_the_last_one(options):
 def test_compile_comes_first():
     with pytest.raises(ValueError, match="`compile`"):
         network(cornu).evaluate(X, LABELS)
+
+
+@pytest.mark.parametrize(("reads", "waits"), [(False, 1), (True, 6)])
+def test_fit_waits_for_a_step_only_if_its_logs_are_read(training_engine, monkeypatch, reads, waits):
+    model = cornu.Sequential([cornu.Input((3,)), cornu.layers.Dense(2)])
+    model.compile("sgd", "mse")
+    listener = cornu.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: reads and {**logs})
+    fetch, fetched = cornu.state.local.engine.to_numpy, []
+    monkeypatch.setattr(
+        cornu.state.local.engine, "to_numpy", lambda x: fetch(fetched.append(x) or x)
+    )
+    model.fit(X, Y, 2, verbose=0, callbacks=[listener])
+    assert len(fetched) == waits
