@@ -56,8 +56,8 @@ def test_cond_writes_in_the_branch_taken_only(engine, run):
 def test_cond_gradient(training_engine, run):
     w = cornu.Variable(3.0)
     slope = run(cornu.value_and_grad(lambda x: ops.cond(x > 0, lambda: w**2 * x, lambda: -w), w))
-    assert_close(slope(np.array(2, "float32")), (18.0, 12.0))
-    assert_close(slope(np.array(-2, "float32")), (-3.0, -1.0))
+    assert_close(slope(ops.array(2.0)), (18.0, 12.0))
+    assert_close(slope(ops.array(-2.0)), (-3.0, -1.0))
 
 
 def test_traced_branches_must_agree(training_engine):
