@@ -1,7 +1,10 @@
 """The command line of the benchmarks."""
 
 import argparse
+import compileall
+import os
 
+import cornu
 from benchmarks import overheads, race
 from benchmarks.workloads import WORKLOADS
 
@@ -13,6 +16,8 @@ parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
 parser.add_argument("--skip", nargs="+", choices=["hand", "keras", "compiled"], default=[])
 parser.add_argument("--rounds", type=int, default=9)
 options = parser.parse_args()
+# pip compiles the rivals when it installs them, but not a package that it installs as editable.
+compileall.compile_dir(os.path.dirname(cornu.__file__), quiet=1)
 if workloads := [part for part in options.parts if part in WORKLOADS]:
     race.run(options.engines, workloads, options.rounds, options.skip)
 if "overheads" in options.parts:

@@ -62,7 +62,6 @@ def by_framework(keras, name, x, y, jit_compile):
 
 def load(who, engine):
     os.environ["KERAS_BACKEND"] = os.environ["CORNU_BACKEND"] = engine
-    importlib.import_module(engine)
     names = {"hand": f"benchmarks.by_hand_{engine}", "compiled": "cornu"}
     return importlib.import_module(names.get(who, who))
 
@@ -74,9 +73,10 @@ def prepare(who, module, name, x, y):
 
 
 def main(who, engine, name):
-    module, (x, y), steps = load(who, engine), WORKLOADS[name].data(), WORKLOADS[name].steps
-    start = time.perf_counter()
-    run = prepare(who, module, name, x, y)
+    (x, y), steps = WORKLOADS[name].data(), WORKLOADS[name].steps
+    importlib.import_module(engine)
+    start = time.perf_counter()  # before the framework's import: cornu loads its parts on demand
+    run = prepare(who, load(who, engine), name, x, y)
     run(1)
     first = time.perf_counter() - start
     run(steps // 2)  # warms up

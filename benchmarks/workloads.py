@@ -86,5 +86,5 @@ TRAINING = {
 WORKLOADS = {
     "eager": Workload(stack, (64,), 8, 200),
     **TRAINING,
-    "predict": Workload(mlp, (784,), 1, 20),
+    "predict": Workload(mlp, (784,), 1, 40),
 }

@@ -15,6 +15,7 @@ from cornu.state import local, settings
 from cornu.types import Shape, Tensor, TensorLike
 
 _PLAIN = (*dtypes.PYTHON_SCALARS, np.ndarray, np.generic, str)
+_USUAL = frozenset(map(np.dtype, ("float32", "int32", "uint8", "bool")))
 
 
 def is_tensor(x: Any) -> bool:
@@ -93,6 +94,8 @@ def _holds_tensors(items: Any) -> bool:
 
 def to_host(x: Any, dtype: str | None = None) -> Array:
     """Give `x` as a numeric array, perhaps in the same memory. 64 bits have to be asked for."""
+    if dtype is None and type(x) is np.ndarray and x.dtype in _USUAL:
+        return x
     array = to_numpy(x)
     if array.dtype.kind in "OSUMm":
         raise TypeError(

@@ -38,6 +38,8 @@ def unpack_x_y_sample_weight(data: Nest) -> tuple[Nest, Nest, Nest]:
 
 def as_arrays(data: Nest) -> Nest:
     """Give nested data as NumPy arrays, without copying. A list of numbers is one array."""
+    if data is None or (type(data) is np.ndarray and data.dtype.kind in "biuf"):
+        return data
 
     def convert(part: Any) -> Any:
         if tree.is_nested(part):
@@ -81,18 +83,20 @@ class Arrays:
     def __init__(self, x: Nest, y: Nest = None, sample_weight: Nest = None) -> None:
         if x is None:
             raise ValueError("There is no data: `x` is None.")
-        parts = {"x": as_arrays(x), "y": as_arrays(y), "sample_weight": as_arrays(sample_weight)}
-        shapes = {k: [a.shape for a in tree.flatten(v) if a is not None] for k, v in parts.items()}
-        counts = {shape[:1] for group in shapes.values() for shape in group}
+        self.x, self.y, self.sample_weight = parts = tuple(map(as_arrays, (x, y, sample_weight)))
+        self._leaves, self._spec = tree.flatten_with_spec(pack_x_y_sample_weight(*parts))
+        counts = {a.shape[:1] for a in self._leaves if a is not None}
         if len(counts) != 1 or counts & {(), (0,)}:
-            found = "; ".join(f"{k}: {', '.join(map(str, v))}" for k, v in shapes.items() if v)
+            found = "; ".join(
+                f"{name}: {', '.join(str(a.shape) for a in tree.flatten(part) if a is not None)}"
+                for name, part in zip(("x", "y", "sample_weight"), parts, strict=True)
+                if part is not None
+            )
             raise ShapeError(
                 "All arrays need the same number of samples, at least one, on their first axis. "
                 f"Their shapes are {found}."
             )
         (self.count,) = counts.pop()
-        self.x, self.y, self.sample_weight = parts.values()
-        self._leaves, self._spec = tree.flatten_with_spec(pack_x_y_sample_weight(*parts.values()))
 
     def take(self, rows: slice | Array) -> Nest:
         """Give some samples as a step's `data`."""

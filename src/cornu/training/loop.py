@@ -16,6 +16,7 @@ from cornu.core.overlay import Overlay
 from cornu.core.symbolic import KerasTensor
 from cornu.data.arrays import Arrays, Batches, unpack_x_y_sample_weight
 from cornu.errors import ShapeError
+from cornu.state import local
 from cornu.training.objectives import CompiledMetrics
 from cornu.training.runner import Runner
 from cornu.training.steps import Steps
@@ -244,6 +245,8 @@ class Trainer(Steps):
         hooks.on_predict_begin()
         parts = [_on_host(outputs) for outputs in self._results("predict", batches, hooks)]
         hooks.on_predict_end()
+        if type(parts[0]) is np.ndarray:
+            return _joined(*parts)
         return tree.map_structure(_joined, *parts, none_is_leaf=False)
 
     def _on_batch(self, mode: str, data: Arrays, return_dict: bool) -> Any:
@@ -283,6 +286,8 @@ def _any_batch_of(array: Any) -> KerasTensor | None:
 
 
 def _on_host(outputs: Nest) -> Nest:
+    if type(outputs) in local.engine.types:
+        return local.engine.to_numpy(outputs)
     return tree.map_structure(to_numpy, outputs, none_is_leaf=False)
 
 
