@@ -29,7 +29,8 @@ def assert_close(actual, expected, tolerance=1e-5):
         if wanted.dtype.kind in "biu" and got.dtype.kind in "biu":
             np.testing.assert_array_equal(got, wanted)
         else:
-            np.testing.assert_allclose(got.astype(float), wanted.astype(float), *[tolerance] * 2)
+            wide = complex if "c" in (got.dtype.kind, wanted.dtype.kind) else float
+            np.testing.assert_allclose(got.astype(wide), wanted.astype(wide), *[tolerance] * 2)
 
 
 def finite_differences(fn, arrays, step=1e-6):
@@ -51,6 +52,8 @@ def weighted_sum(outputs):
     """Reduce nested outputs to a scalar, unevenly: a plain sum hides misplaced gradients."""
     total = 0.0
     for seed, y in enumerate(tree.flatten(outputs)):
+        if ops.dtype(y).startswith("complex"):
+            y = ops.view_as_real(y)
         total = ops.add(total, ops.sum(ops.multiply(y, floats(*y.shape, seed=100 + seed))))
     return total
 

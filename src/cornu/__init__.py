@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 from cornu import ops, random, tree
 from cornu.core.frames import name_scope
+from cornu.core.function import Function
 from cornu.core.operation import Operation
 from cornu.core.overlay import StatelessScope
-from cornu.core.switching import set_backend, use_backend
+from cornu.core.switching import device, set_backend, use_backend
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.lazy import lazy_members
-from cornu.transforms import jit, value_and_grad
+from cornu.transforms import RematScope, jit, remat, value_and_grad
 
 if TYPE_CHECKING:
     from cornu import (
@@ -62,6 +63,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DTypePolicy",
+    "Function",
     "Initializer",
     "Input",
     "InputSpec",
@@ -73,6 +75,7 @@ __all__ = [
     "Operation",
     "Optimizer",
     "Regularizer",
+    "RematScope",
     "Sequential",
     "StatelessScope",
     "Variable",
@@ -82,6 +85,7 @@ __all__ = [
     "config",
     "constraints",
     "datasets",
+    "device",
     "dtype_policies",
     "fastest_backend",
     "initializers",
@@ -95,6 +99,7 @@ __all__ = [
     "optimizers",
     "random",
     "regularizers",
+    "remat",
     "saving",
     "set_backend",
     "tree",

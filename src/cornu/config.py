@@ -5,7 +5,8 @@ from __future__ import annotations
 from cornu import errors
 from cornu.core.switching import backend, set_backend
 from cornu.dtype_policies import dtype_policy, set_dtype_policy
-from cornu.state import DATA_FORMATS, FLOATX, settings
+from cornu.engines import registry
+from cornu.state import DATA_FORMATS, FLOATX, X64_MODES, settings
 
 __all__ = [
     "backend",
@@ -21,6 +22,8 @@ __all__ = [
     "set_epsilon",
     "set_floatx",
     "set_image_data_format",
+    "set_x64_mode",
+    "x64_mode",
 ]
 
 
@@ -32,6 +35,23 @@ def floatx() -> str:
 def set_floatx(value: str) -> None:
     """Set the default float dtype: "bfloat16", "float16", "float32" or "float64"."""
     settings.change(floatx=errors.one_of("floatx", value, FLOATX))
+
+
+def x64_mode() -> str:
+    """Give the mode that `set_x64_mode`, `KERAS_X64_MODE` or `keras.json` chose."""
+    return settings.x64_mode
+
+
+def set_x64_mode(mode: str) -> None:
+    """Say what becomes of a request for a 64-bit dtype. Defaults stay at 32 bits either way.
+
+    Args:
+        mode: With "explicit_x64" every backend honours it. With "off", JAX is left as it is
+            configured, which by default means 32 bits and a warning; the others honour it.
+    """
+    settings.change(x64_mode=errors.one_of("mode", mode, X64_MODES))
+    for engine in list(registry.loaded.values()):
+        engine.allow_64_bits(mode != "off")
 
 
 def epsilon() -> float:

@@ -18,6 +18,18 @@ INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16
 ALL = ("bool", *sorted(INTEGERS), *sorted(INEXACT))
 NARROW = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
 
+REALS = frozenset(ALL) - COMPLEXES
+# What an op may ask of its tensors, as the dtypes that need neither a cast nor a refusal.
+KINDS = {
+    "any": frozenset(ALL),
+    "real": REALS,
+    "numeric": REALS - {"bool"},
+    "integer": REALS - FLOATS,
+    "float": FLOATS,
+    "wide": FLOATS - HALVES,
+}
+PARTS = {"complex64": "float32", "complex128": "float64"}
+
 # Python numbers are weak: they take the dtype of the tensor that they meet.
 PYTHON_SCALARS: dict[type, str] = {bool: "bool", int: "int", float: "float", complex: "complex"}
 
@@ -75,6 +87,32 @@ def inexact(name: str) -> str:
     if name in INEXACT:
         return name
     return "float64" if name in NARROW else settings.floatx
+
+
+def as_complex(name: str) -> str:
+    """Give the complex dtype that holds `name`."""
+    return "complex128" if name in NARROW else "complex64"
+
+
+def bits(name: str) -> int:
+    """Count the bits that one value takes up."""
+    return 8 if name == "bool" else int(name.lstrip("bcefilmnoaptux"))
+
+
+def limits(name: str) -> tuple[Any, Any]:
+    """Give the lowest and the highest finite value, as Python numbers."""
+    if name == "bool":
+        return False, True
+    if name in INTEGERS:
+        half = 2 ** (bits(name) - 1)
+        return (0, 2 * half - 1) if name[0] == "u" else (-half, half - 1)
+    highest = (2 - 2**-7) * 2.0**127 if name == "bfloat16" else float(np.finfo(name).max)
+    return -highest, highest
+
+
+def extreme(name: str, highest: bool) -> Any:
+    """Give the value that no other exceeds, or lies below: for floats an infinity."""
+    return (-np.inf, np.inf)[highest] if name in FLOATS else limits(name)[highest]
 
 
 def for_host_data(name: str) -> str:

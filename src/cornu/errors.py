@@ -48,9 +48,11 @@ def fraction(argument: str, value: float) -> float:
     return value
 
 
-def per_axis(argument: str, value: int | Sequence[int], rank: int) -> tuple[int, ...]:
-    """Expand one positive integer, or check `rank` of them."""
+def per_axis(
+    argument: str, value: int | Sequence[int], rank: int, least: int = 1
+) -> tuple[int, ...]:
+    """Expand one integer of at least `least`, or check `rank` of them."""
     values = tuple(value) if isinstance(value, Sequence) else (value,) * rank
     if len(values) != rank:
         raise ValueError(f"`{argument}` must be one integer or {rank} of them, but is {value!r}.")
-    return tuple(whole_number(argument, size) for size in values)
+    return tuple(whole_number(argument, size, least) for size in values)

@@ -36,3 +36,8 @@ def choose_name(name: str | None, class_name: str) -> str:
 def reset_names() -> None:
     """Start all default names from the beginning."""
     _counters.clear()
+
+
+def get_uid(prefix: str = "") -> int:
+    """Count the calls with this `prefix`, from 1."""
+    return next(_counters.setdefault(f"/{prefix}", itertools.count(1)))

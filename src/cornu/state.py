@@ -11,12 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from cornu import errors
+
 if TYPE_CHECKING:
     from cornu.core.frames import Frame
     from cornu.core.overlay import Overlay
     from cornu.engines.base import Engine
 
 FLOATX = ("bfloat16", "float16", "float32", "float64")
+X64_MODES = ("off", "explicit_x64")
 DATA_FORMATS = ("channels_last", "channels_first")
 
 
@@ -30,6 +33,9 @@ class Settings:
         self.data_format: str = _stored_choice(
             stored, "image_data_format", DATA_FORMATS, "channels_last"
         )
+        if asked := os.environ.get("KERAS_X64_MODE"):
+            stored["x64_mode"] = errors.one_of("KERAS_X64_MODE", asked, X64_MODES)
+        self.x64_mode: str = _stored_choice(stored, "x64_mode", X64_MODES, "off")
         self.epsilon: float = stored.get("epsilon", 1e-7)
         self.dtype_policy: str | None = None
         self.portable_random = False
@@ -39,7 +45,7 @@ class Settings:
 
     def fingerprint(self) -> tuple[object, ...]:
         """The settings that a traced function bakes in."""
-        return self.floatx, self.data_format, self.epsilon, self.portable_random
+        return self.floatx, self.data_format, self.epsilon, self.portable_random, self.x64_mode
 
     def change(self, **values: object) -> None:
         """Set the named settings."""
@@ -58,6 +64,7 @@ class Local(threading.local):
     autocast: str | None = None  # the dtype that float variables are read as
     frame: Frame | None = None  # the innermost layer call or name scope
     watched: dict[int, Any] | None = None  # the layers that the trace in progress depends on
+    remat: Any = None  # the open `RematScope`
     gradient_depth = 0
     portable_random = False
     defer_initialization = False

@@ -1,6 +1,7 @@
 """Utilities."""
 
 from cornu import tree
+from cornu.backend import clear_session, is_keras_tensor
 from cornu.callbacks.progress import Progbar
 from cornu.data.arrays import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from cornu.random.seeds import set_random_seed
@@ -13,8 +14,10 @@ from cornu.serialization.custom import (
 __all__ = [
     "CustomObjectScope",
     "Progbar",
+    "clear_session",
     "custom_object_scope",
     "get_custom_objects",
+    "is_keras_tensor",
     "pack_x_y_sample_weight",
     "register_keras_serializable",
     "set_random_seed",

@@ -1,4 +1,7 @@
-"""Each override against its composite. A new kernel needs an entry in `CASES`; no more."""
+"""Each override against its composite. A new kernel needs an entry in `CASES`; no more.
+
+The override of a public op is held against the op's rows instead, with and without gradients.
+"""
 
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ from scipy import special
 import cornu
 import cornu.ops.lstm
 from cornu import ops, tree
-from cornu.ops.kernels import COMPOSITES
+from cornu.ops.fusing import COMPOSITES
 from cornu.state import local
 from tests.helpers import TRAINING_ENGINES, assert_close, floats, integers, sampled, weighted_sum
 
@@ -42,6 +45,16 @@ CASES = {
         (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), None, None),
         (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), ops.softsign, ops.relu),
     ],
+    "ctc": [(np.int32([[2, 0], [1, 3]]), X, np.int32([1, 2]), np.int32([2, 3]), 0)],
+    "inverse": [(floats(2, 3, 3) + np.eye(3, dtype="float32") * 4,)],
+    "largest": [(X, 2, True), (X, 4, False), (integers(2, 6), 3, True)],
+    "overwrite": [(X, [0, 1, 2], floats(2, 2, 1))],
+    "partition_last": [(X[..., :3], 1)],
+    "replace_rows": [(X, np.int32([1, 2, 1]), floats(3, 3, 4))],
+    "resample": [(IMAGE, (3, 8), "bilinear", False), (IMAGE, (2, 3), "bicubic", True)],
+    "scaled": [(X, integers(2, 3, 4, low=-9, high=9))],
+    "sort_last": [(X,), (np.float32([1, 0, 1]),)],
+    "spread": [(IMAGE, floats(3, 2, 3, 4), (2, 3), (1, 1)), (X, floats(2, 3, 4), (1,), (2,))],
     "attention": [(QUERY, KEY, VALUE, None, 0.5), (QUERY, KEY, VALUE, MASK, 0.3)],
 }
 
@@ -77,7 +90,7 @@ def _value_and_slopes(kernel, args):
 
 
 def test_every_override_has_cases(engine):
-    assert local.engine.fused.keys() <= COMPOSITES.keys() & CASES.keys()
+    assert local.engine.fused.keys() <= COMPOSITES.keys() & {*CASES, *ops.__all__}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -88,8 +101,13 @@ def test_overrides_equal_their_composite(engine, name, monkeypatch):
     monkeypatch.setattr(local.engine, "fused", {})  # composites call each other
     taken = [a for a in CASES[name] if _bound(override, a)(_floats_in(a)) is not NotImplemented]
     assert taken, "add a case that the override does not leave to the composite"
+
+    def overridden(*args):  # some step aside when gradients are wanted
+        result = override(*args)
+        return COMPOSITES[name](*args) if result is NotImplemented else result
+
     for args in taken:
-        fused, composite = (_value_and_slopes(fn, args) for fn in (override, COMPOSITES[name]))
+        fused, composite = (_value_and_slopes(fn, args) for fn in (overridden, COMPOSITES[name]))
         assert_close(fused, composite)
         assert tree.map_structure(ops.dtype, fused) == tree.map_structure(ops.dtype, composite)
 

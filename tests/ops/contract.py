@@ -24,7 +24,15 @@ INTS = integers(5, 3, 4, low=-6, high=7)
 MASK, OTHER_MASK = X > 0, Y > 0
 EXTREMES = np.array([-np.inf, -100, -1, 0, 1, 100, np.inf, np.nan], "float32")
 
-_ROWS = []
+COMPLEX = (X + 1j * Y).astype("complex64")
+HOLES = np.where(Y > 1, np.nan, X).astype("float32")
+HOLES[0, 0] = np.nan  # a whole row
+
+_ROWS, _INVALID, _KINKS = [], [], []
+
+
+def function(name, namespace=ops):
+    return getattr(namespace, name, None) or getattr(namespace.image, name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Row:
     smooth: bool = True  # finite differences apply
     fixed: bool = False  # other arguments spell out the sizes, so none can be unknown
     vague: bool = False  # an unknown input size hides an output size that does not follow it
+    by_value: bool = False  # an output size follows the values, so only TensorFlow can trace it
+    settle: object = None  # brings a list of outputs that are not unique into one form
     keras_lacks: str = ""  # why Keras cannot put this call into a model file
 
     def but(self, **changes):
@@ -56,7 +66,10 @@ class Row:
 
     def run(self, *tensors, namespace=ops):
         args, kwargs = self.filled(tensors)
-        return getattr(namespace, self.name)(*args, **kwargs)
+        return function(self.name, namespace)(*args, **kwargs)
+
+    def settled(self, outputs):
+        return self.settle([ops.convert_to_numpy(y) for y in outputs]) if self.settle else outputs
 
     def open_shape(self, x, unknown=None):
         return tuple(unknown if s in OPEN_SIZES and not self.fixed else s for s in x.shape)
@@ -86,12 +99,39 @@ def call(*args, **kwargs):
     return Row(args, kwargs)
 
 
-def rows(names, oracle, *calls):
-    """Add a row for each call, to each of the ops named."""
+def _numbered(table, names, oracle, calls):
     for name in names.split():
         for one in calls:
-            number = sum(row.name == name for row in _ROWS)
-            _ROWS.append(one.but(name=name, oracle=oracle, id=f"{name}.{number}"))
+            number = sum(row.name == name for row in table)
+            table.append(one.but(name=name, oracle=oracle, id=f"{name}.{number}"))
+
+
+def rows(names, oracle, *calls):
+    """Add a row for each call, to each of the ops named."""
+    _numbered(_ROWS, names, oracle, calls)
+
+
+def invalid(names, error, *calls):
+    """Add calls that have to raise `error` on every engine."""
+    _numbered(_INVALID, names, error, calls)
+
+
+def kinks(names, slopes, *calls):
+    """Add calls at kinks and extremes, with the gradient of the sum by the first argument.
+
+    With None, the engines only have to agree on a finite one.
+    """
+    _numbered(_KINKS, names, slopes, calls)
+
+
+def all_invalid():
+    all_rows()
+    return _INVALID
+
+
+def all_kinks():
+    all_rows()
+    return _KINKS
 
 
 def all_rows():

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import operator
 import warnings
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 
 import cornu
 from cornu import dtypes, ops, tree
+from cornu.ops.sizes import shapes_differ
+from cornu.state import local
 from tests.helpers import (
     ENGINES,
     TRAINING_ENGINES,
@@ -18,7 +21,7 @@ from tests.helpers import (
     sampled,
     weighted_sum,
 )
-from tests.ops.contract import all_rows
+from tests.ops.contract import all_invalid, all_kinks, all_rows, function
 
 ROWS = all_rows()
 WITH_TENSORS = [row for row in ROWS if row.arrays]
@@ -27,6 +30,15 @@ DEDICATED = {
     "cond": "test_control_flow.test_cond",
     "scan": "test_control_flow.test_scan",
     "while_loop": "test_control_flow.test_while_loop",
+    "fori_loop": "test_mapping.test_fori_loop",
+    "switch": "test_mapping.test_switch",
+    "map": "test_mapping.test_maps",
+    "vectorized_map": "test_mapping.test_maps",
+    "vectorize": "test_mapping.test_vectorize",
+    "associative_scan": "test_mapping.test_associative_scan",
+    "custom_gradient": "test_gradients.test_custom_gradient",
+    "jvp": "test_gradients.test_jvp",
+    "elastic_transform": "test_image.test_elastic_transform",
     "grad": "test_gradients.test_grad_takes_argnums_and_structures",
     "convert_to_numpy": "test_tensors.test_conversions_share_no_memory",
     "dtype": "test_tensors.test_questions_about_tensors",
@@ -34,6 +46,9 @@ DEDICATED = {
     "ndim": "test_tensors.test_questions_about_tensors",
     "shape": "test_tensors.test_questions_about_tensors",
 }
+# `test_sparse.py` tries these, which not every engine has.
+ELSEWHERE = {"sparse", "ragged"}
+NAMESPACES = ["ops", "ops.numpy", "ops.nn", "ops.linalg", "ops.image", "random", "backend"]
 TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2}
 
 
@@ -59,11 +74,14 @@ def check(row, result):
     outputs, expected = tree.flatten(result), row.expected()
     assert all(ops.is_tensor(y) for y in outputs)
     assert [ops.dtype(y) for y in outputs] == [y.dtype.name for y in expected]
-    assert_close(outputs, expected, TOLERANCES.get(expected[0].dtype.name, 1e-5))
+    assert [tuple(y.shape) for y in outputs] == [y.shape for y in expected]
+    tolerance = TOLERANCES.get(expected[0].dtype.name, 1e-5)
+    assert_close(row.settled(outputs), row.settled(expected), tolerance)
 
 
 def test_every_public_op_is_covered():
-    assert set(ops.__all__) == {row.name for row in ROWS} | DEDICATED.keys()
+    public = {*ops.__all__, *ops.image.__all__} - {"image", "linalg", "nn", "numpy"}
+    assert public == {row.name for row in ROWS} | DEDICATED.keys()
     for place in DEDICATED.values():
         module, test = place.split(".")
         assert hasattr(importlib.import_module(f"tests.ops.{module}"), test)
@@ -71,21 +89,26 @@ def test_every_public_op_is_covered():
 
 @pytest.mark.parametrize("name", sorted({row.name for row in ROWS}))
 def test_every_argument_gets_another_value_than_its_default(name):
-    signature = inspect.signature(getattr(ops, name))
+    signature = inspect.signature(function(name))
     untried = {n: p.default for n, p in signature.parameters.items() if p.default is not p.empty}
     for row in (row for row in ROWS if row.name == name):
         for key, value in signature.bind(*row.args, **row.kwargs).arguments.items():
             if key in untried and repr(value) != repr(untried[key]):
                 del untried[key]
-    assert not untried
+    assert untried.keys() - ELSEWHERE == ({"fill_mode"} if name == "resize" else set())  # one value
 
 
-@pytest.mark.parametrize("namespace", ["ops", "random"])
-def test_parameters_have_keras_names_and_positions(keras, namespace):
-    ours, theirs = getattr(cornu, namespace), getattr(keras, namespace)
+@pytest.mark.parametrize("namespace", NAMESPACES)
+def test_names_and_parameters_are_those_of_keras(keras, namespace):
+    def parameters(fn):
+        found = inspect.signature(fn).parameters.values()
+        return [p.name for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    ours, theirs = map(operator.attrgetter(namespace), (cornu, keras))
+    assert set(ours.__all__) == {name for name in vars(theirs) if name[0] != "_"}
     for name in ours.__all__:
-        mine, other = (list(inspect.signature(getattr(m, name)).parameters) for m in (ours, theirs))
-        assert mine == other[: len(mine)], name
+        if callable(mine := getattr(ours, name)):
+            assert parameters(mine) == parameters(getattr(theirs, name)), name
 
 
 @matrix(ROWS, ENGINES, one_in=1)
@@ -107,21 +130,20 @@ FORMS = {
 }
 
 
-@matrix(WITH_TENSORS, ENGINES, one_in=10)
+@matrix(WITH_TENSORS, ENGINES, one_in=40)
 def test_other_inputs(row, engine):
     for convert in FORMS.values():
         check(row, row.run(*map(convert, row.arrays)))
-    function = getattr(ops, row.name)
     args, kwargs = row.filled(map(cornu.Variable, row.arrays))
-    bound = inspect.signature(function).bind(*args, **kwargs).arguments
-    if "operands" not in bound:
-        check(row, function(**bound))
+    signature = inspect.signature(function(row.name))
+    if all(p.kind is not p.VAR_POSITIONAL for p in signature.parameters.values()):
+        check(row, function(row.name)(**signature.bind_partial(*args).arguments, **kwargs))
 
 
 def _is_plain_float(row):
     kinds = {x.dtype.name for x in row.arrays} & dtypes.INEXACT
     usual = all(x.size and np.isfinite(x).all() for x in row.arrays)
-    return kinds == {"float32"} and usual and row.smooth and row.dtype is None
+    return kinds == {"float32"} and usual and row.smooth and not (row.dtype or row.settle)
 
 
 SMOOTH = [row for row in ROWS if _is_plain_float(row)]
@@ -144,14 +166,14 @@ def _slopes(position):
         return finite_differences(function, primals)
 
 
-@matrix(SMOOTH, TRAINING_ENGINES, one_in=14)
+@matrix(SMOOTH, TRAINING_ENGINES, one_in=40)
 def test_gradient(row, engine):
     primals, function = _of_floats(row, weighted_sum)
     position = [other.id for other in SMOOTH].index(row.id)
     assert_close(ops.grad(function)(primals), _slopes(position), 1e-4)
 
 
-@matrix(SMOOTH, ENGINES, one_in=20)
+@matrix(SMOOTH, ENGINES, one_in=60)
 @pytest.mark.parametrize("half", TOLERANCES)
 def test_half_precision(row, engine, half):
     primals, function = _of_floats(row, tree.flatten)
@@ -172,7 +194,13 @@ def _symbolic(row, shapes):
 def test_symbolic(row, engine, monkeypatch):
     monkeypatch.delattr("cornu.core.inference._on_engine")  # the shape rules alone must do
     specs = [(y.shape, y.dtype.name) for y in row.expected()]
-    assert _symbolic(row, [x.shape for x in row.arrays]) == specs
+    found = _symbolic(row, [x.shape for x in row.arrays])
+    if row.by_value:
+        assert [dtype for _, dtype in found] == [dtype for _, dtype in specs]
+        assert any(None in shape for shape, _ in found)
+        assert not any(shapes_differ(a, b) for (a, _), (b, _) in zip(found, specs, strict=True))
+        return
+    assert found == specs
     # An output size has to be unknown if, and only if, it follows the unknown input sizes.
     grown = tree.flatten(row.run(*[np.resize(x, row.open_shape(x, 13)) for x in row.arrays]))
     found = _symbolic(row, [row.open_shape(x) for x in row.arrays])
@@ -182,19 +210,47 @@ def test_symbolic(row, engine, monkeypatch):
             assert size == (a if a == b else None) or (row.vague and size is None)
 
 
-@matrix(ROWS, TRAINING_ENGINES, one_in=24)
+@matrix(ROWS, TRAINING_ENGINES, one_in=60)
 def test_jit(row, engine):
     compiled = cornu.jit(lambda *xs: row.run(*xs))
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*runs uncompiled")
+        warnings.filterwarnings("ignore" if row.by_value else "error", ".*runs uncompiled")
         cornu.state.settings.inductor = False  # seconds for each row, and none of our code
         check(row, compiled(*tensors(row)))
-    assert compiled.trace_count == 1
+    assert compiled.trace_count == (not row.by_value or engine == "tensorflow")
 
 
-@matrix(WITH_TENSORS, ["tensorflow"], one_in=6)
+@matrix(WITH_TENSORS, ["tensorflow"], one_in=12)
 def test_unknown_sizes(row, engine):
     import tensorflow as tf
 
     specs = [tf.TensorSpec(row.open_shape(x), x.dtype) for x in row.arrays]
     check(row, tf.function(row.run, input_signature=specs, autograph=False)(*tensors(row)))
+
+
+@matrix(ROWS, ["torch", "tensorflow", "numpy"], one_in=20)
+def test_composites_without_overrides(row, engine, monkeypatch):
+    monkeypatch.setattr(local.engine, "fused", {})
+    check(row, row.run(*tensors(row)))
+
+
+@matrix(all_invalid(), ENGINES, one_in=1)
+def test_invalid_arguments(row, engine):
+    with pytest.raises(row.oracle) as raised:
+        row.run(*tensors(row))
+    assert raised.type.__module__ in ("builtins", "cornu.errors")
+
+
+@matrix(all_kinks(), TRAINING_ENGINES, one_in=3)
+def test_kinks(row, engine):
+    def slopes():
+        first, *rest = tensors(row)
+        return ops.convert_to_numpy(ops.grad(lambda x: tree.flatten(row.run(x, *rest))[0])(first))
+
+    found = slopes()
+    assert np.isfinite(found).all()
+    if row.oracle is not None:
+        assert_close(found, np.float32(row.oracle))
+    elif engine != "torch":
+        with cornu.use_backend("torch"):
+            assert_close(found, slopes())

@@ -5,7 +5,7 @@ import pytest
 
 import cornu
 from cornu import tree
-from cornu.ops.dispatch import operation_class
+from cornu.ops.nodes import operation_class
 from tests.helpers import assert_close, floats, sampled
 from tests.ops.contract import all_rows
 
@@ -31,20 +31,21 @@ def round_trip(writer, reader, row, folder):
         save(writer, row, path, symbolic)
         fed = row.arrays[:symbolic]
         outputs = tree.flatten(reader.saving.load_model(path)(fed if symbolic > 1 else fed[0]))
-        assert_close(outputs, row.expected(), 1e-2 if outputs[0].dtype == "float16" else 1e-5)
+        tolerance = 1e-2 if outputs[0].dtype == "float16" else 1e-5
+        assert_close(row.settled(outputs), row.settled(row.expected()), tolerance)
 
 
-@pytest.mark.parametrize("row", cases(ROWS, 8, "own"))
+@pytest.mark.parametrize("row", cases(ROWS, 20, "own"))
 def test_own_files(row, tmp_path):
     round_trip(cornu, cornu, row, tmp_path)
 
 
-@pytest.mark.parametrize("row", cases(SHARED, 12, "theirs"))
+@pytest.mark.parametrize("row", cases(SHARED, 30, "theirs"))
 def test_keras_files_load(keras, row, tmp_path):
     round_trip(keras, cornu, row, tmp_path)
 
 
-@pytest.mark.parametrize("row", cases(SHARED, 12, "ours"))
+@pytest.mark.parametrize("row", cases(SHARED, 30, "ours"))
 def test_keras_loads_our_files(keras, row, tmp_path):
     round_trip(cornu, keras, row, tmp_path)
 
@@ -57,5 +58,5 @@ def test_a_node_keeps_the_data_format_it_was_made_with():
 
 
 def test_options_that_cornu_lacks_are_refused():
-    with pytest.raises(ValueError, match="sparse"):
-        operation_class("OneHot").from_config({"num_classes": 3, "sparse": True})
+    with pytest.raises(ValueError, match="novel"):
+        operation_class("OneHot").from_config({"num_classes": 3, "novel": True})

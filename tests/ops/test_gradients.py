@@ -74,3 +74,58 @@ def test_grad_takes_argnums_and_structures(training_engine):
 
 def test_grad_nests(training_engine):
     assert_close(ops.grad(ops.grad(lambda x: x**3))(cornu.Variable(2.0)), 12.0)
+
+
+def _keyword(x, y):
+    return x * y, lambda *args, upstream=None: (upstream * args[1] * 10, None)
+
+
+def _positional(x, y):
+    return x * y, lambda upstream: (upstream * y * 10, None)
+
+
+def _spelled_out(x, y):
+    return x * y, lambda x, y, upstream: [upstream * y * 10, None]
+
+
+@pytest.mark.parametrize("fn", [_keyword, _positional, _spelled_out])
+@pytest.mark.parametrize("run", [cornu.jit, lambda fn: fn], ids=["jit", "eager"])
+def test_custom_gradient(training_engine, fn, run):
+    x, y, product = floats(3), floats(3, seed=1), ops.custom_gradient(fn)
+    assert_close(product(x, y), x * y)
+    slopes = run(ops.grad(lambda x, y: 2 * product(x, y), (0, 1)))(x, y)
+    assert_close(slopes, (20 * y, 0 * y))
+
+
+def test_custom_gradients_nest_and_take_variables(training_engine):
+    w, scale = cornu.Variable(3.0), cornu.Variable(2.0)
+
+    @ops.custom_gradient
+    def cube(x, count):
+        return (ops.multiply(scale, x**3), count + 1), lambda up, _: (up * 5 * x * x, None)
+
+    _, slopes = cornu.value_and_grad(lambda: cube(w, ops.array(1))[0], [w, scale])()
+    assert_close(slopes, (45.0, 27.0))
+    assert_close(ops.grad(ops.grad(lambda x: cube(x, ops.array(1))[0]))(3.0), 30.0)
+
+
+def test_a_custom_gradient_runs_forward_anywhere(engine):
+    product = ops.custom_gradient(_positional)
+    assert_close(product(floats(3), floats(3)), floats(3) ** 2)
+    assert product(cornu.KerasTensor((None, 3)), 2.0).shape == (None, 3)
+
+
+@pytest.mark.parametrize("run", [cornu.jit, lambda fn: fn], ids=["jit", "eager"])
+def test_jvp(training_engine, run):
+    x, y, dx, dy = (floats(3, seed=seed) for seed in range(4))
+    calls = cornu.Variable(0)
+
+    def fn(x, rest):
+        calls.assign_add(1)
+        return {"a": ops.sin(x) * rest[0], "b": ops.sum(x * x)}, ops.argmax(x)
+
+    value, slope, aux = run(lambda *xs: ops.jvp(fn, *xs, has_aux=True))((x, [y]), (dx, [dy]))
+    assert_close((value, aux, calls), ({"a": np.sin(x) * y, "b": x @ x}, x.argmax(), 1))
+    assert_close(slope, {"a": np.cos(x) * y * dx + np.sin(x) * dy, "b": 2 * x @ dx})
+    with pytest.raises(ValueError, match="shapes of `primals`"):
+        ops.jvp(ops.sin, (x,), (dx[:2],))

@@ -14,12 +14,21 @@ DRAWS = {
     "normal": lambda seed, shape=(8,): random.normal(shape, 1.0, 2.0, seed=seed),
     "truncated_normal": lambda seed, shape=(8,): random.truncated_normal(shape, 1, 2, seed=seed),
     "randint": lambda seed, shape=(8,): random.randint(shape, -3, 2**20, seed=seed),
+    "gamma": lambda seed, shape=(8,): random.gamma(shape, 2.5, seed=seed),
+    "small gamma": lambda seed, shape=(8,): random.gamma(shape, 0.3, seed=seed),
+    "beta": lambda seed, shape=(8,): random.beta(shape, 0.5, 3.0, seed=seed),
+    "binomial": lambda seed, shape=(16,): random.binomial(shape, 40, 0.3, seed=seed),
+    "categorical": lambda seed, shape=(16,): random.categorical([[0.0, 1, 0]], shape[0], seed=seed),
+    "shuffle": lambda seed, shape=(16,): random.shuffle(ops.arange(shape[0]), seed=seed),
     "dropout": lambda seed, shape=(64,): random.dropout(ops.ones(shape), 0.5, seed=seed),
 }
 LAWS = {
     "uniform": stats.uniform(-1, 4),
     "normal": stats.norm(1, 2),
     "truncated_normal": stats.truncnorm(-2, 2, 1, 2),
+    "gamma": stats.gamma(2.5),
+    "small gamma": stats.gamma(0.3),
+    "beta": stats.beta(0.5, 3),
 }
 host = ops.convert_to_numpy
 
@@ -176,3 +185,54 @@ def test_dropout_gradient_is_its_mask(training_engine):
 def test_mistakes(mistake, words):
     with pytest.raises(ValueError, match=words):
         mistake()
+
+
+@pytest.mark.parametrize(("count", "chance"), [(6, 0.3), (1000, 0.9)])
+def test_binomial_distribution(engine, source, count, chance):
+    values, law = host(random.binomial((COUNT,), count, chance, seed=1)), stats.binom(count, chance)
+    edges = np.unique(law.ppf([0.1, 0.3, 0.5, 0.7, 0.9]))
+    seen = np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
+    assert stats.chisquare(seen, np.diff([0, *law.cdf(edges), 1]) * COUNT).pvalue > UNLIKELY
+
+
+def test_binomial_at_its_limits(engine, source):
+    assert host(random.binomial((3,), [5, 5, 0], [0.0, 1.0, 0.5], seed=1)).tolist() == [0, 5, 0]
+
+
+def test_categorical_distribution(engine, source):
+    shares = np.float32([[0.5, 0, 0.2, 0.3, 0], [0, 0.1, 0.1, 0.1, 0.7]])
+    with np.errstate(divide="ignore"):
+        values = host(random.categorical(np.log(shares) + 50, COUNT, "int16", seed=1))
+    assert (values.shape, values.dtype) == ((2, COUNT), "int16")
+    for row, wanted in zip(values, shares.astype(float), strict=True):
+        seen = np.bincount(row, minlength=5)
+        assert not seen[wanted == 0].any()
+        expected = wanted[wanted > 0] / wanted.sum() * COUNT
+        assert stats.chisquare(seen[wanted > 0], expected).pvalue > UNLIKELY
+
+
+def test_shuffle_is_even(engine, source):
+    x = np.arange(2 * COUNT, dtype="int32").reshape(2, COUNT)
+    first, second = host(random.shuffle(x, axis=-1, seed=1))
+    assert (np.sort(first) == x[0]).all()
+    assert (second == first + COUNT).all()
+    moves = np.histogram2d(x[0], first, 5)[0]
+    assert stats.chi2_contingency(moves).pvalue > UNLIKELY
+
+
+def test_beta_with_tiny_parameters_stays_a_number(engine):
+    values = host(random.beta((COUNT,), 1e-3, 3e-3, seed=1))
+    assert abs(values.mean() - 0.25) < 0.02
+
+
+def test_parameters_out_of_range_are_refused(engine):
+    for draw in (
+        lambda: random.gamma((2,), -1.0),
+        lambda: random.gamma((2,), [1.0, 2.0, 3.0]),
+        lambda: random.beta((2,), 1.0, 1.0, "int32"),
+        lambda: random.binomial((2,), 3, 1.5),
+        lambda: random.categorical([1.0, 2.0], 3),
+        lambda: random.shuffle([1, 2], axis=1),
+    ):
+        with pytest.raises(ValueError, match=r"must|Cannot|needs|out of range"):
+            draw()

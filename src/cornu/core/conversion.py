@@ -21,7 +21,7 @@ _USUAL = frozenset(map(np.dtype, ("float32", "int32", "uint8", "bool")))
 def is_tensor(x: Any) -> bool:
     """Tell whether `x` is a tensor of the active engine."""
     engine = local.engine
-    return type(x) in engine.types or isinstance(x, engine.tensor_class)
+    return type(x) in engine.types or isinstance(x, engine.tensor_class) or engine.is_sparse(x)
 
 
 def is_array(x: Any) -> bool:
@@ -43,7 +43,7 @@ def usable_dtype(dtype: str) -> str:
     if dtype in dtypes.NARROW and not local.engine.supports(dtype):
         warnings.warn(
             f"Using {dtypes.NARROW[dtype]} instead of {dtype}, which JAX has only with "
-            "JAX_ENABLE_X64=1 in the environment.",
+            "`config.set_x64_mode('explicit_x64')` or JAX_ENABLE_X64=1 in the environment.",
             stacklevel=4,
         )
         return dtypes.NARROW[dtype]
@@ -70,11 +70,32 @@ def _adopt(x: Any, engine: Engine, dtype: str | None) -> Tensor:
         parts = [to_tensor(part, dtype) for part in x]
         common = dtypes.promote([engine.dtype(part) for part in parts])
         return engine.stack([to_tensor(part, common) for part in parts], 0)
-    if dtype is None and not isinstance(x, _PLAIN) and (source := registry.owner(x)):
+    if engine.sparse is not None and engine.is_sparse(x):
+        return engine.sparse.dense(x)
+    source = None if isinstance(x, _PLAIN) else registry.owner(x)
+    if source is not None and source.is_ragged(x):
+        raise lacking("ragged", "Pad it with `ops.convert_to_tensor(x, ragged=False)`.")
+    if dtype is None and source is not None:
         dtype = source.dtype(x)
         # With no dtype, integers are narrowed only if they fit.
         dtype = usable_dtype(dtype) if dtype in dtypes.INEXACT or engine.supports(dtype) else None
     return engine.from_numpy(to_host(x, dtype))
+
+
+def lacking(kind: str, advice: str) -> ValueError:
+    """Build the error for a "sparse" or "ragged" tensor on an engine that has none."""
+    others = "jax and tensorflow have" if kind == "sparse" else "tensorflow has"
+    return ValueError(
+        f"The {local.engine.concrete.name} backend has no {kind} tensors; {others} them. {advice}"
+    )
+
+
+def check_kind(sparse: bool | None, ragged: bool | None) -> None:
+    """Refuse a request for sparse or ragged tensors that the engine cannot meet."""
+    if sparse and local.engine.concrete.sparse is None:
+        raise lacking("sparse", "Leave out `sparse=True` to get a dense one.")
+    if ragged and not local.engine.concrete.has_ragged:
+        raise lacking("ragged", "Pad the rows to one length, and leave out `ragged=True`.")
 
 
 def _fits(number: int, dtype: str | None) -> bool:
@@ -123,7 +144,7 @@ def to_numpy(x: Any) -> Array:
     if isinstance(x, (list, tuple)) and _holds_tensors(x):
         return np.array([to_numpy(part) for part in x])
     source = registry.owner(x)
-    if source is None:
-        return np.asarray(x)
+    if source is None:  # SciPy's sparse matrices and JAX's have `todense`
+        return np.asarray(x.todense() if hasattr(x, "todense") else x)
     with source.outside_trace():
         return source.to_numpy(x)

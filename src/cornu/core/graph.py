@@ -38,6 +38,8 @@ class Graph:
                 self.nodes.append(item)
                 continue
             node = node_of(item)
+            if id(item) in given and (node is None or node.input_tensors):
+                continue  # made by hand, or by calls that lie before this graph
             if node is None or not (node.input_tensors or id(item) in given):
                 raise ValueError(
                     f"The outputs depend on {item!r}, which is not among the inputs "
@@ -47,7 +49,8 @@ class Graph:
                 seen.add(node)
                 met.setdefault(id(node.operation), len(met))
                 pending += [node, *node.input_tensors[::-1]]
-        self.nodes += [n for x in self.inputs if (n := node_of(x)) is not None and n not in seen]
+        starts = [n for x in self.inputs if (n := node_of(x)) is not None and not n.input_tensors]
+        self.nodes += [node for node in starts if node not in seen]
         return met
 
     def _order(self, met: dict[int, int]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import traceback
+import opcode
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +18,7 @@ from cornu.types import Nest
 
 # Native code gets these for unknown sizes. An output size that differs between them is unknown.
 _PROBES = (83, 89)
+_RAISE = opcode.opmap["RAISE_VARARGS"]
 
 
 def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Nest:
@@ -42,7 +43,7 @@ def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     try:
         specs = _on_graph(run, symbols)
     except Exception as error:
-        if _is_verdict(error):
+        if is_verdict(error):
             raise
         specs = None
     found = iter(_on_engine(run, symbols) if specs is None else specs)
@@ -55,10 +56,15 @@ def _is_output(leaf: Any) -> bool:
     return isinstance(leaf, (GraphEngine.tensor_class, Variable)) or is_array(leaf)
 
 
-def _is_verdict(error: Exception) -> bool:
+def is_verdict(error: Exception) -> bool:
     """Tell cornu's own complaints about arguments from code that tripped over a graph tensor."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    ours = frame.f_globals.get("__name__", "").startswith("cornu.")
+    step: Any = error.__traceback__
+    while step.tb_next is not None:
+        step = step.tb_next
+    frame, last = step.tb_frame, step.tb_lasti
+    # An engine's compiled code has no frames, so its errors seem to come from the line that called.
+    is_raise = frame.f_code.co_code[last] == _RAISE
+    ours = is_raise and frame.f_globals.get("__name__", "").startswith("cornu.")
     return ours and isinstance(error, (ValueError, IndexError))
 
 

@@ -42,7 +42,7 @@ class Operation(Configurable):
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: Nest) -> Nest:
         def fresh(y: Any) -> Any:  # a user's `compute_output_spec` may return an input
             used = isinstance(y, KerasTensor) and y._keras_history is not None
-            return KerasTensor(y.shape, y.dtype) if used else y
+            return KerasTensor(y.shape, y.dtype, y.sparse, y.ragged) if used else y
 
         # The containers are copied, since callers often go on to change theirs.
         args, kwargs = tree.map_structure(lambda x: x, (args, kwargs))

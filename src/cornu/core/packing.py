@@ -8,6 +8,7 @@ from cornu import tree
 from cornu.core.conversion import is_array, to_tensor
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
+from cornu.engines.base import Recipe
 from cornu.state import local
 from cornu.types import Nest, Tensor
 
@@ -18,12 +19,15 @@ class Layout(NamedTuple):
     """Everything about a nested value but its tensors."""
 
     spec: Any
-    slots: tuple[Any, ...]  # per leaf: PLAIN, MASKED, or the leaf itself in a tuple
+    slots: tuple[Any, ...]  # per leaf: PLAIN, MASKED, a `Recipe`, or the leaf itself in a tuple
 
     def unpack(self, tensors: list[Tensor]) -> Nest:
         """Put tensors back where `pack` took them from."""
         remaining, leaves = iter(tensors), []
         for slot in self.slots:
+            if type(slot) is Recipe:
+                leaves.append(slot.build(slot.form, [next(remaining) for _ in range(slot.parts)]))
+                continue
             leaves.append(slot[0] if type(slot) is tuple else next(remaining))
             if slot is MASKED:
                 set_mask(leaves[-1], next(remaining))
@@ -41,6 +45,10 @@ def pack(value: Nest, numbers: bool = False) -> tuple[list[Tensor], Layout]:
             tensors.append(leaf)
         elif isinstance(leaf, Variable):
             tensors.append(engine.copy(leaf.value))
+        elif parts := engine.take_apart(leaf):
+            tensors += parts[0]
+            slots.append(parts[1])
+            continue
         elif is_array(leaf) or _is_number(leaf, numbers):
             tensors.append(to_tensor(leaf))
         else:

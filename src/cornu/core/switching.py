@@ -1,8 +1,9 @@
-"""Changes the active backend."""
+"""Changes the active backend, and the device on it."""
 
 from __future__ import annotations
 
 import gc
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -60,3 +61,22 @@ def _switchable(name: str, must_be_idle: list[Engine]) -> Engine:
             if not engine.supports(variable.dtype):
                 raise variable._too_wide_for(engine)
     return engine
+
+
+@contextmanager
+def device(device_name: str) -> Iterator[None]:
+    """Put the tensors that this thread makes inside the block on one device.
+
+    Args:
+        device_name: "cpu:0", "gpu:1" and the like. Without a number, the first of its kind.
+    """
+    found = re.fullmatch(r"/?(?:device:)?([a-z]+)(?::(\d+))?", str(device_name).lower())
+    kind = found and {"cuda": "gpu"}.get(found[1], found[1])
+    scope = found and local.engine.concrete.on_device(str(kind), int(found[2] or 0))
+    if scope is None:
+        raise ValueError(
+            f"The {backend()} backend has no device {device_name!r} here. Names look like "
+            "'cpu:0' and 'gpu:0'."
+        )
+    with scope:
+        yield

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from cornu import dtypes, errors, naming, tree
-from cornu.engines.operators import Operators
-from cornu.types import Config, DTypeLike, Nest, Shape
+from cornu.engines.operators import OPS, Operators
+from cornu.types import Axis, Config, DTypeLike, Nest, Shape
 
 
 class KerasHistory(NamedTuple):
@@ -21,6 +21,14 @@ class KerasHistory(NamedTuple):
 class KerasTensor(Operators):
     """A shape and a dtype without values. Layers and ops called on it build a graph.
 
+    Args:
+        shape: The sizes; None where unknown.
+        dtype: That of the values.
+        sparse: Whether it stands for a sparse tensor.
+        ragged: Whether it stands for a ragged one.
+        record_history: Whether it remembers the call that makes it, which a model needs.
+        name: By default a numbered one.
+
     >>> KerasTensor((None, 3))[:, :2].shape
     (None, 2)
     """
@@ -30,8 +38,17 @@ class KerasTensor(Operators):
     __array_ufunc__ = None
 
     def __init__(
-        self, shape: Sequence[int | None], dtype: DTypeLike = "float32", *, name: str | None = None
+        self,
+        shape: Sequence[int | None],
+        dtype: DTypeLike = "float32",
+        sparse: bool = False,
+        ragged: bool = False,
+        record_history: bool = True,
+        name: str | None = None,
     ) -> None:
+        if sparse and ragged:
+            raise ValueError("A tensor cannot be both `sparse` and `ragged`. Choose one.")
+        self.sparse, self.ragged, self.record_history = bool(sparse), bool(ragged), record_history
         if not hasattr(shape, "__iter__"):
             raise ValueError(f"A shape is a tuple of sizes, such as ({shape!r},), not {shape!r}.")
         self._shape = tuple(s if s is None else errors.whole_number("shape", s, 0) for s in shape)
@@ -43,8 +60,23 @@ class KerasTensor(Operators):
         """The sizes; None where unknown."""
         return self._shape
 
+    @property
+    def ragged_rank(self) -> int:
+        """How many axes after the first may be ragged."""
+        unknown = [axis for axis, size in enumerate(self._shape) if size is None]
+        return max(unknown, default=0) if self.ragged else 0
+
+    def reshape(self, newshape: Sequence[int] | int) -> KerasTensor:
+        """Apply `ops.reshape`."""
+        return OPS["reshape"](self, newshape)  # type: ignore[no-any-return]
+
+    def squeeze(self, axis: Axis = None) -> KerasTensor:
+        """Apply `ops.squeeze`."""
+        return OPS["squeeze"](self, axis)  # type: ignore[no-any-return]
+
     def __repr__(self) -> str:
-        return f"<KerasTensor shape={self._shape}, dtype={self.dtype}, name={self.name}>"
+        kind = ", sparse" * self.sparse + ", ragged" * self.ragged
+        return f"<KerasTensor shape={self._shape}, dtype={self.dtype}{kind}, name={self.name}>"
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
@@ -65,7 +97,7 @@ class Node:
         self.input_tensors = symbols_in((args, kwargs))
         self.output_tensors = tree.flatten(outputs)
         for position, tensor in enumerate(self.output_tensors):
-            if isinstance(tensor, KerasTensor):
+            if isinstance(tensor, KerasTensor) and tensor.record_history:
                 index = len(operation._inbound_nodes)
                 tensor._keras_history = KerasHistory(operation, index, position)
         operation._inbound_nodes.append(self)

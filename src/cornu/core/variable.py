@@ -173,8 +173,9 @@ class Variable(Operators):
 
     def _too_wide_for(self, engine: Engine) -> BackendError:
         return BackendError(
-            f"Variable '{self.path}' is {self.dtype}, which {engine.name} would narrow. Set "
-            "JAX_ENABLE_X64=1 in the environment, or give the variable 32 bits."
+            f"Variable '{self.path}' is {self.dtype}, which {engine.name} would narrow. Call "
+            "`config.set_x64_mode('explicit_x64')`, set JAX_ENABLE_X64=1 in the environment, or "
+            "give the variable 32 bits."
         )
 
     def _host(self) -> Array:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +28,32 @@ Spec = tuple[Shape, str]
 # Takes variables' values and inputs; gives new values by variable position, and outputs.
 Step = Callable[[Tensors, Tensors], tuple[dict[int, Tensor], Tensors]]
 ScanBody = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+# Takes the inputs and the outputs' gradients; gives the inputs' gradients, or None for some.
+Backward = Callable[[Tensors, Tensors], Tensors]
+
+
+class Recipe(NamedTuple):
+    """Says how a sparse or ragged tensor is made of plain ones. It is hashable."""
+
+    build: Callable[[Any, Tensors], Tensor]
+    form: Any
+    parts: int
+
+
+class SparseFormat(Protocol):
+    """An engine's sparse tensors, seen as a list of positions with a value each."""
+
+    def entries(self, x: Any) -> tuple[Tensor, Tensor]:
+        """Give int32 positions of shape (entries, rank), in order, and the values.
+
+        A position occurs more than once only with zeros.
+        """
+
+    def build(self, positions: Tensor, values: Tensor, sizes: Sizes) -> Any:
+        """Undo `entries`, for positions in any order. Values at one position add up."""
+
+    def dense(self, x: Any) -> Tensor:
+        """Give a plain tensor."""
 
 
 class Program(Protocol):
@@ -57,15 +83,26 @@ class Engine(abc.ABC):
 
     def __init__(self) -> None:
         self.types: set[type] = set()  # exact tensor types met so far: faster than `isinstance`
-        self.floats: set[Any] = set()  # native dtypes that need no cast to be fractional
+        self.kinds: dict[str, set[Any]] = {}  # `dtypes.KINDS`, as native dtypes
+        self.floats: set[Any] = set()
         self.scalars = dict(dtypes.PYTHON_SCALARS)
-        self.fused: dict[str, Callable[..., Any]] = {}  # overrides for `ops.kernels`
+        self.fused: dict[str, Callable[..., Any]] = {}  # overrides for fusable composites
         self.concrete = self  # the engine that holds values
 
     def adopt(self, module: Any, names: str, **renamed: str) -> None:
         """Use functions of `module` as primitives, under the same name or another."""
         for ours, theirs in {**{name: name for name in names.split()}, **renamed}.items():
             setattr(self, ours, getattr(module, theirs))
+
+    def use_dtypes(self, native: dict[str, Any]) -> None:
+        """Learn the `dtype` attribute that tensors have for each name, for the ops' fast paths."""
+        for kind, names in dtypes.KINDS.items():
+            self.kinds[kind] = {native[name] for name in names if name in native}
+        self.floats = self.kinds["float"]
+
+    def as_one(self, composite: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """Call a pure function of its arguments, as one kernel if the engine can make one."""
+        return composite(*args)
 
     # Conversion and creation.
 
@@ -98,6 +135,13 @@ class Engine(abc.ABC):
         """Tell whether tensors can have this dtype."""
         return True
 
+    def allow_64_bits(self, allowed: bool) -> None:  # noqa: B027
+        """Follow `config.set_x64_mode`, if the engine needs telling."""
+
+    def on_device(self, kind: str, number: int) -> contextlib.AbstractContextManager[Any] | None:
+        """Make tensors on that "cpu", "gpu" or "tpu" inside the block; None if there is none."""
+        return contextlib.nullcontext() if (kind, number) == ("cpu", 0) else None
+
     def dtype(self, x: Tensor) -> str:
         """Name the dtype of `x`."""
         return dtypes.from_numpy(x.dtype)
@@ -106,6 +150,11 @@ class Engine(abc.ABC):
         """Give the sizes of `x`, with a scalar tensor or symbol for each unknown one."""
         return tuple(x.shape)
 
+    def as_size(self, x: Tensor) -> Any:
+        """Make a scalar tensor into a size."""
+        return int(x)
+
+    bitcast: Callable[[Tensor, str], Tensor]  # as `ndarray.view`, and not from or to booleans
     cast: Callable[[Tensor, str], Tensor]
     copy: Unary
     full: Callable[[Sizes, Any, str], Tensor]
@@ -114,32 +163,52 @@ class Engine(abc.ABC):
     # Elementwise. Binary primitives broadcast.
 
     abs: Unary
+    arccos: Unary
+    arccosh: Unary
+    arcsin: Unary
+    arcsinh: Unary
+    arctan: Unary
+    arctanh: Unary
     ceil: Unary
     cos: Unary
+    cosh: Unary
     erf: Unary
+    erfc: Unary
     erfinv: Unary
     exp: Unary
     expm1: Unary
     floor: Unary
+    i0: Unary
+    imag: Unary
     isinf: Unary
     isnan: Unary
+    lgamma: Unary
     log: Unary
     log1p: Unary
     logical_not: Unary
     negative: Unary
+    real: Unary
+    round: Unary  # halves go to the even neighbour
     rsqrt: Unary
     sigmoid: Unary
     sign: Unary
     sin: Unary
+    sinh: Unary
     sqrt: Unary
     stop_gradient: Unary
+    tan: Unary
     tanh: Unary
     add: Binary
+    arctan2: Binary
     bitwise_and: Binary
+    bitwise_or: Binary
     bitwise_xor: Binary
+    complex: Binary
     divide: Binary
     equal: Binary
     floor_divide: Binary
+    gammainc: Binary
+    left_shift: Binary
     less: Binary
     less_equal: Binary
     logical_and: Binary
@@ -161,10 +230,24 @@ class Engine(abc.ABC):
     max: Reduction
     mean: Reduction
     min: Reduction
+    prod: Reduction
     sum: Reduction
     argmax: Callable[[Tensor, int], Tensor]
     argmin: Callable[[Tensor, int], Tensor]
+    cumprod: Callable[[Tensor, int], Tensor]
     cumsum: Callable[[Tensor, int], Tensor]
+    # (values, an id for each row, the number of ids, "sum", "prod", "max" or "min", ids are sorted)
+    segment: Callable[[Tensor, Tensor, Any, str, bool], Tensor]
+
+    def sum_over_replicas(self, x: Tensor) -> Tensor:
+        """Add up `x` from all replicas, where each runs the step on its own share of a batch."""
+        return x
+
+    # Ordering. Positions are int32, and NaN comes last.
+
+    argsort: Unary  # along the last axis; stable
+    nonzero: Unary  # of a vector of booleans
+    searchsorted: Callable[[Tensor, Tensor, bool], Tensor]  # (sorted, vector, after equal ones)
 
     # Rearranging and indexing. Indices are in range and not negative.
 
@@ -194,10 +277,55 @@ class Engine(abc.ABC):
     max_pool: Pooling
     average_pool: Pooling  # padding does not count towards the average
 
+    # Linear algebra on the last two axes, in 32 or 64 bits. Operands have the same batch axes.
+
+    cholesky: Unary
+    det: Unary
+    eig: Callable[[Tensor], Sequence[Tensor]]  # complex values and vectors
+    eigh: Callable[[Tensor], Sequence[Tensor]]
+    lu: Callable[[Tensor], Sequence[Tensor]]  # both factors in one, and LAPACK's pivots from zero
+    qr: Callable[[Tensor, bool], Sequence[Tensor]]  # (x, complete)
+    singular_values: Unary
+    slogdet: Callable[[Tensor], Sequence[Tensor]]
+    solve: Binary
+    solve_triangular: Callable[[Tensor, Tensor, bool], Tensor]  # (a, b, lower)
+    svd: Callable[[Tensor, bool], Sequence[Tensor]]  # (x, full); as NumPy's
+
+    # Fourier transforms along the last axis, in 32 or 64 bits.
+
+    fft: Unary
+    ifft: Unary
+    rfft: Unary
+    irfft: Callable[[Tensor, Any], Tensor]  # (length // 2 + 1 values, length)
+
+    # Sparse and ragged tensors.
+
+    sparse: SparseFormat | None = None
+    has_ragged: ClassVar[bool] = False  # then its primitives take them where they can
+
+    def is_sparse(self, x: Any) -> bool:
+        """Tell whether `x` is a sparse tensor of this engine."""
+        return False
+
+    def is_ragged(self, x: Any) -> bool:
+        """Tell whether `x` is a ragged tensor of this engine."""
+        return False
+
+    def padded(self, x: Any) -> Tensor:
+        """Fill up the rows of a ragged tensor with zeros."""
+        return x
+
+    def take_apart(self, x: Any) -> tuple[Tensors, Recipe] | None:
+        """Give the plain tensors in a sparse or ragged one, and how to put them together."""
+        return None
+
     # Random draws are a function of the seed, a pair of int32.
 
     uniform: Callable[[Tensor, Sizes, str], Tensor]
     normal: Callable[[Tensor, Sizes, str], Tensor]
+
+    gamma: Binary  # (seed, one shape parameter for each draw)
+    binomial: Callable[[Tensor, Tensor, Tensor], Tensor]  # (seed, counts, chances), all floats
 
     def native_seed(self, seed: Any) -> Tensor:
         """Make a pair of int32 from a seed in the engine's own form."""
@@ -287,6 +415,18 @@ class Engine(abc.ABC):
             "cornu.set_backend('jax'), 'torch' or 'tensorflow'."
         )
 
+    def with_gradient(self, ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
+        """Give the float tensors `ys`, whose gradients now also reach `xs` through `backward`."""
+        return ys
+
+    def remat(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors | None:
+        """Call `fn`, and again for its gradients. None leaves that to `with_gradient`."""
+        return fn(xs)
+
+    def after(self, xs: Tensors, others: Tensors) -> Tensors:
+        """Give `xs` such that no compiler computes with them before `others` are there."""
+        return xs
+
     def compiles_steps(self, jit_compile: bool | str) -> bool:
         """Tell whether `fit` and its relatives trace their step, given `compile`'s argument."""
         return self.compiles and jit_compile is not False
@@ -336,6 +476,10 @@ class Engine(abc.ABC):
             rows.append(ys)
         ordered = rows[::-1] if reverse else rows
         return carry, [self.stack(list(ys), 0) for ys in zip(*ordered, strict=True)]
+
+    def vmap(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors | None:
+        """Apply `fn` to all rows of `xs` at once, or give None to have it done in a loop."""
+        return None
 
     def while_loop(
         self, test: Callable[[Tensors], Tensor], body: Callable[[Tensors], Tensors], carry: Tensors

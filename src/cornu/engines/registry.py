@@ -25,7 +25,7 @@ ENTRY_POINT_GROUP = "cornu.engines"
 _TENSOR_CLASSES = {
     "jax": ("Array",),
     "torch": ("Tensor",),
-    "tensorflow": ("Tensor", "Variable", "IndexedSlices"),
+    "tensorflow": ("Tensor", "Variable", "IndexedSlices", "SparseTensor", "RaggedTensor"),
 }
 
 # Variables refer to their engine by identity, so a reload must keep the loaded ones.

@@ -141,7 +141,10 @@ class Layer(LayerState):
         outer_cast = local.autocast
         local.frame, local.autocast = (self, training, outer), dtype if self.autocast else None
         try:
-            outputs = self.call(*args, **kwargs)
+            if self._remat is None:
+                outputs = self.call(*args, **kwargs)
+            else:
+                outputs = self._remat.call(self, args, kwargs)
         except Exception as error:
             self._explain(error, inputs)
             raise
@@ -184,6 +187,7 @@ class Layer(LayerState):
             self._build_sublayers(self._build_shapes or {})
 
     def _build_for(self, args: tuple[Any, ...], kwargs: Config) -> None:
+        vars(self)["_remat"] = self._remat or local.remat
         build = type(self).build
         if build is not Layer.build:
             self.build(**self._plan.shapes_for(build, args, kwargs))

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from cornu import dtypes, tree
+from cornu import dtypes, ops, tree
 from cornu.core.conversion import is_array, static_shape, to_tensor
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
@@ -91,13 +91,15 @@ def as_input(x: Any, float_dtype: str | None) -> Any:
     engine = local.engine
     if type(x) in engine.types:
         dtype = engine.dtype(x)
-    elif isinstance(x, Variable) or is_array(x):
+    elif isinstance(x, Variable) or is_array(x) or engine.is_sparse(x):
         dtype = dtypes.standardize_dtype(x.dtype)
     else:
         return x
     is_cast = (
         dtype in dtypes.FLOATS and float_dtype in dtypes.FLOATS and engine.supports(float_dtype)
     )
+    if engine.is_sparse(x):
+        return ops.cast(x, float_dtype) if is_cast else x
     tensor = to_tensor(x, float_dtype if is_cast else None)
     if tensor is not x and (mask := get_mask(x)) is not None:
         set_mask(tensor, to_tensor(mask))

@@ -19,6 +19,7 @@ from cornu.layers.state import CommonOptions, LayerOptions
 from cornu.layers.weighted import WeightedLayer
 from cornu.ops import kernels
 from cornu.regularizers import RegularizerLike
+from cornu.state import local
 from cornu.types import Shape, Tensor
 
 
@@ -60,6 +61,9 @@ class Dense(WeightedLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         bias = None if self.bias is None else self.bias.value
+        if type(inputs) not in local.engine.types and local.engine.is_sparse(inputs):
+            y = ops.matmul(inputs, self.kernel)
+            return self.activation(y if bias is None else y + bias)
         return self.activation(kernels.linear(self._floats(inputs), self.kernel.value, bias))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cornu import dtypes
+from cornu.core.conversion import check_kind
 from cornu.core.symbolic import KerasTensor, Node
 from cornu.layers.base import Layer
 from cornu.types import DTypeLike
@@ -22,8 +23,10 @@ class InputLayer(Layer):
         shape: Sequence[int | None] | None = None,
         batch_size: int | None = None,
         dtype: DTypeLike = None,
-        *,
+        sparse: bool | None = None,
+        ragged: bool | None = None,
         batch_shape: Sequence[int | None] | None = None,
+        *,
         optional: bool = False,
         name: str | None = None,
         input_shape: Sequence[int | None] | None = None,
@@ -36,7 +39,11 @@ class InputLayer(Layer):
             )
         if shape is not None:
             batch_shape = (batch_size, *KerasTensor(shape).shape)
-        tensor = KerasTensor(batch_shape or (), self.dtype, name=self.name)
+        self.sparse, self.ragged = bool(sparse), bool(ragged)
+        check_kind(self.sparse, self.ragged)
+        tensor = KerasTensor(
+            batch_shape or (), self.dtype, self.sparse, self.ragged, name=self.name
+        )
         self.batch_shape, self.optional, self.built = tensor.shape, optional, True
         Node(self, (), {}, tensor)
 
@@ -48,9 +55,11 @@ def Input(  # noqa: N802
     shape: Sequence[int | None] | None = None,
     batch_size: int | None = None,
     dtype: DTypeLike = None,
-    *,
+    sparse: bool | None = None,
+    ragged: bool | None = None,
     batch_shape: Sequence[int | None] | None = None,
     name: str | None = None,
+    *,
     optional: bool = False,
 ) -> Any:
     """Make a symbolic tensor to build a model from.
@@ -59,7 +68,9 @@ def Input(  # noqa: N802
         shape: The shape of one sample, with None for sizes that may vary.
         batch_size: A fixed number of samples; by default any.
         dtype: By default `floatx`.
-        batch_shape: Instead of the two, the whole shape.
+        sparse: Whether it is a sparse tensor, on a backend that has those.
+        ragged: Whether it is a ragged one, likewise.
+        batch_shape: Instead of `shape` and `batch_size`, the whole shape.
         name: The input's key when data comes as a dict.
         optional: Whether the model may be given None for it.
 
@@ -67,5 +78,5 @@ def Input(  # noqa: N802
     (None, 28, 28)
     """
     return InputLayer(
-        shape, batch_size, dtype, batch_shape=batch_shape, optional=optional, name=name
+        shape, batch_size, dtype, sparse, ragged, batch_shape, optional=optional, name=name
     ).output

@@ -8,7 +8,7 @@ from cornu import ops
 from cornu.core.conversion import to_tensor
 from cornu.losses.base import as_labels, comparable, misfit
 from cornu.metrics.reductions import MeanMetricWrapper
-from cornu.ops.crossentropy import shapes_differ
+from cornu.ops.sizes import shapes_differ
 from cornu.types import Tensor, TensorLike
 
 

@@ -6,24 +6,37 @@ from collections.abc import Sequence
 
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
-from cornu.ops.dispatch import float_op, one_axis, op
+from cornu.ops.arranging import split
+from cornu.ops.dispatch import (
+    float_op,
+    numeric_op,
+    one_axis,
+    wide_op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.sizes import (
+    positions,
+)
+from cornu.ops.sorting import on_last_axis, sort_last
 from cornu.state import local
 from cornu.types import Axis, Tensor, TensorLike
 
 
-@op
+@numeric_op
 def relu(x: TensorLike) -> Tensor:
     """Compute `max(x, 0)`. The gradient at zero is zero."""
     return kernels.relu(x)
 
 
 @float_op
+@fusable
 def leaky_relu(x: TensorLike, negative_slope: float = 0.2) -> Tensor:
     """Scale negative values by `negative_slope`."""
     return ew.where(ew.less(x, 0), x * negative_slope, x)
 
 
 @float_op
+@fusable
 def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
     """Give `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     positive = ew.greater(x, 0)
@@ -32,6 +45,7 @@ def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
 
 
 @float_op
+@fusable
 def selu(x: TensorLike) -> Tensor:
     """Apply `elu` with the constants that keep activations at zero mean and unit variance."""
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
@@ -50,12 +64,14 @@ def sigmoid(x: TensorLike) -> Tensor:
 
 
 @float_op
+@fusable
 def silu(x: TensorLike) -> Tensor:
     """Compute `x * sigmoid(x)`, also known as swish."""
     return x * local.engine.sigmoid(x)
 
 
 @float_op
+@fusable
 def softplus(x: TensorLike) -> Tensor:
     """Compute `log(1 + exp(x))` without overflow."""
     positive = ew.greater(x, 0)
@@ -63,6 +79,7 @@ def softplus(x: TensorLike) -> Tensor:
 
 
 @float_op
+@fusable
 def softsign(x: TensorLike) -> Tensor:
     """Squash `x` into (-1, 1): `x / (1 + |x|)`."""
     return x / (1 + ew.absolute(x))
@@ -82,3 +99,120 @@ def log_softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     if axis is None or isinstance(axis, Sequence):
         return x - reductions.logsumexp(x, axis, True)
     return kernels.log_softmax(x, one_axis(axis, len(x.shape)))
+
+
+@numeric_op
+@fusable
+def relu6(x: TensorLike) -> Tensor:
+    """Limit `x` to the range from 0 to 6. The gradient at both ends is zero."""
+    return _limited(x, 0, 6)
+
+
+def _limited(x: Tensor, low: int, high: int) -> Tensor:
+    return ew.where(ew.less_equal(x, low), low, ew.where(ew.greater_equal(x, high), high, x))
+
+
+@float_op
+@fusable
+def hard_sigmoid(x: TensorLike) -> Tensor:
+    """Rise in a straight line from 0 at -3 to 1 at 3."""
+    return ew.divide(relu6(ew.add(x, 3)), 6)
+
+
+@float_op
+@fusable
+def hard_silu(x: TensorLike) -> Tensor:
+    """Compute `x * hard_sigmoid(x)`, also known as hard swish."""
+    return x * hard_sigmoid(x)
+
+
+@float_op
+@fusable
+def hard_tanh(x: TensorLike) -> Tensor:
+    """Limit `x` to the range from -1 to 1. The gradient at both ends is zero."""
+    return _limited(x, -1, 1)
+
+
+@float_op
+@fusable
+def sparse_sigmoid(x: TensorLike) -> Tensor:
+    """Rise in a straight line from 0 at -1 to 1 at 1."""
+    return ew.multiply(ew.add(hard_tanh(x), 1), 0.5)
+
+
+@float_op
+@fusable
+def sparse_plus(x: TensorLike) -> Tensor:
+    """Give 0 up to -1 and `x` from 1 on, with a parabola in between."""
+    return ew.where(ew.greater_equal(x, 1), x, ew.square(sparse_sigmoid(x)))
+
+
+@wide_op
+@fusable
+def celu(x: TensorLike, alpha: float = 1.0) -> Tensor:
+    """Like `elu`, with `exp(x / alpha)`, which makes the gradient continuous."""
+    return ew.multiply(elu(ew.divide(x, alpha)), alpha)
+
+
+@float_op
+@fusable
+def log_sigmoid(x: TensorLike) -> Tensor:
+    """Compute `log(sigmoid(x))` without underflow."""
+    return -softplus(-x)
+
+
+@wide_op
+@fusable
+def squareplus(x: TensorLike, b: float = 4) -> Tensor:
+    """Compute `(x + sqrt(x * x + b)) / 2`, a smooth `relu`."""
+    return (x + ew.sqrt(x * x + b)) / 2
+
+
+@float_op
+@fusable
+def hard_shrink(x: TensorLike, threshold: float = 0.5) -> Tensor:
+    """Zero the values that lie within `threshold` of zero."""
+    return ew.where(ew.less_equal(ew.absolute(x), threshold), 0, x)
+
+
+@float_op
+@fusable
+def soft_shrink(x: TensorLike, threshold: float = 0.5) -> Tensor:
+    """Move values towards zero by `threshold`, but not beyond it."""
+    return x - ew.clip(x, -threshold, threshold)
+
+
+@float_op
+@fusable
+def tanh_shrink(x: TensorLike) -> Tensor:
+    """Compute `x - tanh(x)`."""
+    return x - ew.tanh(x)
+
+
+@float_op
+@fusable
+def threshold(x: TensorLike, threshold: float, default_value: float) -> Tensor:
+    """Replace the values that do not exceed `threshold` by `default_value`."""
+    return ew.where(ew.less_equal(x, threshold), default_value, x)
+
+
+@float_op
+@fusable
+def glu(x: TensorLike, axis: int = -1) -> Tensor:
+    """Cut `x` in two along `axis`, and weight the first half by the sigmoid of the second."""
+    values, gates = split(x, 2, axis)
+    return values * sigmoid(gates)
+
+
+@wide_op
+@fusable
+def sparsemax(x: TensorLike, axis: int = -1) -> Tensor:
+    """Give the probabilities closest to `x` along `axis`. Unlike with `softmax`, many are zero."""
+
+    def project(x: Tensor) -> Tensor:
+        x = x - local.engine.stop_gradient(reductions.max(x, -1, True))
+        totals = reductions.cumsum(ew.maximum(-sort_last(-x), -2), -1)  # lower ones never count
+        levels = ew.divide(totals - 1, positions(local.engine.shape(x)[-1]) + 1)
+        return relu(x - reductions.max(levels, -1, True))
+
+    return on_last_axis(project, x, axis)

@@ -15,7 +15,11 @@ from cornu.types import Axis, Sizes, Tensor, TensorLike
 @op
 def reshape(x: TensorLike, newshape: Sizes | int) -> Tensor:
     """Give the values of `x` another shape. One size may be -1, for whatever is left."""
-    return local.engine.reshape(x, as_sizes(newshape))
+    sizes = as_sizes(newshape)
+    for size in sizes:
+        if type(size) is int and size < -1:  # some engines would take it for -1
+            raise ShapeError(f"The only negative size is -1, but the shape is {sizes}.")
+    return local.engine.reshape(x, sizes)
 
 
 @op
@@ -136,6 +140,8 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
 def tile(x: TensorLike, repeats: Sizes | int) -> Tensor:
     """Lay copies of `x` side by side: `repeats` of them along each of the last axes."""
     engine, counts = local.engine, as_sizes(repeats)
+    if any(isinstance(count, int) and count < 0 for count in counts):
+        raise ValueError(f"`repeats` cannot be negative, but is {repeats!r}.")
     rank = max(len(x.shape), len(counts))
     sizes, counts = ((1,) * (rank - len(s)) + s for s in (engine.shape(x), counts))
     pairs = list(zip(counts, sizes, strict=True))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cornu import errors, tree
@@ -13,7 +13,12 @@ from cornu.core.variable import Variable
 from cornu.engines.base import Engine, Tensors
 from cornu.errors import BackendError, ShapeError
 from cornu.ops import elementwise as ew
-from cornu.ops.crossentropy import shapes_differ
+from cornu.ops.dispatch import (
+    raw_op,
+)
+from cornu.ops.sizes import (
+    shapes_differ,
+)
 from cornu.state import local
 from cornu.types import Nest, Tensor, TensorLike
 
@@ -93,6 +98,7 @@ def _truth(x: TensorLike) -> Tensor:
     return local.engine.reshape(x, ()) if len(x.shape) else x
 
 
+@raw_op
 def cond(pred: TensorLike, true_fn: Callable[[], Nest], false_fn: Callable[[], Nest]) -> Nest:
     """Give `true_fn()` if `pred` holds, else `false_fn()`. Both must return alike.
 
@@ -124,6 +130,7 @@ def cond(pred: TensorLike, true_fn: Callable[[], Nest], false_fn: Callable[[], N
     return first[1].unpack(results)
 
 
+@raw_op
 def scan(
     f: Callable[[Nest, Nest], tuple[Nest, Nest]],
     init: Nest,
@@ -180,6 +187,7 @@ def scan(
     )
 
 
+@raw_op
 def while_loop(
     cond: Callable[..., TensorLike],
     body: Callable[..., Nest],
@@ -227,3 +235,37 @@ def while_loop(
 
     final = layout.unpack(writes.around(construct))[1]
     return final if several else final[0]
+
+
+@raw_op
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Tensor, Nest], Nest], init_val: Nest
+) -> Nest:
+    """Replace the value by `body_fun(i, value)` for each `i` from `lower` up to `upper`."""
+    if isinstance(lower, int) and isinstance(upper, int):
+        if upper <= lower:
+            return init_val
+        counts = local.engine.arange(lower, upper, 1, "int32")
+        return scan(lambda value, i: (body_fun(i, value), None), init_val, counts)[0]
+    return while_loop(
+        lambda i, _: ew.less(i, upper),
+        lambda i, value: (ew.add(i, 1), body_fun(i, value)),
+        (to_tensor(lower, "int32"), init_val),
+    )[1]
+
+
+@raw_op
+def switch(index: TensorLike, branches: Sequence[Callable[..., Nest]], *operands: Any) -> Nest:
+    """Give `branches[index](*operands)`. An index out of range picks the nearest branch."""
+    if not branches:
+        raise ValueError("`switch` needs at least one branch.")
+    if len(branches) == 1:
+        tensors, layout = pack(operands)
+        return branches[0](*layout.unpack(tensors))
+    half = len(branches) // 2
+    at = index if isinstance(index, int) else to_tensor(index, "int32")
+    return cond(
+        at < half,
+        lambda: switch(at, branches[:half], *operands),
+        lambda: switch(at - half, branches[half:], *operands),
+    )

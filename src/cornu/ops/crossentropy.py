@@ -9,14 +9,9 @@ from cornu.ops.activations import log_softmax, softplus
 from cornu.ops.arranging import moveaxis, squeeze
 from cornu.ops.dispatch import float_op, one_axis
 from cornu.ops.indexing import as_indices, take_along_axis
+from cornu.ops.sizes import shapes_differ
 from cornu.state import local, settings
 from cornu.types import Selector, Tensor, TensorLike
-
-
-def shapes_differ(a: tuple[int | None, ...], b: tuple[int | None, ...]) -> bool:
-    """Tell whether two shapes differ, as far as their sizes are known."""
-    pairs = zip(a, b, strict=False)
-    return len(a) != len(b) or any(m is not None and n is not None and m != n for m, n in pairs)
 
 
 def _check_alike(target: Tensor, output: Tensor, advice: str) -> None:

@@ -10,77 +10,108 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from cornu import dtypes
+from cornu import dtypes, tree
 from cornu.core.conversion import to_tensor
-from cornu.core.operation import Operation
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.engines.operators import OPS
-from cornu.serialization import deserialize, serialize
-from cornu.state import local, settings
+from cornu.ops.diagnosis import explained
+from cornu.ops.nodes import MANY, ONE, ROLES, SELECTOR, enter, operation_class
+from cornu.state import local
 from cornu.types import Axis, Config, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
-_KEEP, _PROMOTE, _FLOAT = range(3)
-_ONE, _MANY, _SELECTOR = range(3)
-_ROLES = {
-    "TensorLike": _ONE,
-    "TensorLike | None": _ONE,
-    "Sequence[TensorLike]": _MANY,
-    "Selector": _SELECTOR,
-    "Selector | None": _SELECTOR,
-}
-# Where a file's name for an op is not its own name in camel case.
-_CLASS_NAMES = {"batch_normalization": "BatchNorm", "layer_normalization": "LayerNorm"}
-# Node classes in Keras' files that are another op's under a second name.
-_ALIASES = {"Abs": "absolute", "ConvertToTensor": "array", "TrueDivide": "divide"}
-_GROUPS = {
-    "core": "cast stop_gradient unstack",
-    "math": "erf erfinv logsumexp rsqrt",
-    "nn": "one_hot",
-}
-_GROUP_OF = {name: group for group, names in _GROUPS.items() for name in names.split()}
-_NN_MODULES = ("activations", "crossentropy", "normalization", "attention", "windows")
+Roles = list[tuple[int, str, int]]  # the position, name and role of each tensor parameter
+
+# What takes complex numbers. Elsewhere the engines would disagree, so they are refused.
+_COMPLEX_MODULES = frozenset(
+    "arranging complex_numbers indexing joining linear_algebra padding patterns products "
+    "tensors triangles".split()
+)
+_COMPLEX_OPS = frozenset(
+    "absolute add allclose average correlate cos cosh count_nonzero cumprod cumsum diff divide "
+    "equal exp isclose isfinite isinf isnan log mean multiply negative nonzero not_equal power prod "
+    "reciprocal scatter select sin sinh slice slice_update sqrt square std subtract sum tan tanh "
+    "trapezoid var view where".split()
+)
 
 
 def op(fn: F) -> F:
     """Make `fn` a public op whose tensor arguments keep their dtypes."""
-    return _wrap(fn, _KEEP)
+    return _wrap(fn, "real", promotes=False)
 
 
 def promoted_op(fn: F) -> F:
     """Make `fn` a public op whose `TensorLike` arguments are brought to one dtype."""
-    return _wrap(fn, _PROMOTE)
+    return _wrap(fn, "real")
+
+
+def numeric_op(fn: F) -> F:
+    """Like `promoted_op`, and booleans become int32."""
+    return _wrap(fn, "numeric")
+
+
+def integer_op(fn: F) -> F:
+    """Like `promoted_op`, and floats are refused."""
+    return _wrap(fn, "integer")
 
 
 def float_op(fn: F) -> F:
     """Like `promoted_op`, and integers and booleans become floats."""
-    return _wrap(fn, _FLOAT)
+    return _wrap(fn, "float")
+
+
+def wide_op(fn: F) -> F:
+    """Like `float_op`, and half precision is computed in float32 and rounded once, at the end."""
+    return _wrap(fn, "wide")
+
+
+def raw_op(fn: F) -> F:
+    """Make `fn` a public op that gets its arguments as they are, unless some are symbolic."""
+
+    @functools.wraps(fn)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if symbols_in((args, kwargs)):
+            return operation_class(fn.__name__).record(args, kwargs)
+        return fn(*args, **kwargs)
+
+    return cast(F, enter(wrapper))
 
 
 class _SymbolicError(Exception):
     """An argument is symbolic."""
 
 
-def _wrap(fn: F, rule: int) -> F:
-    code: Any = fn.__code__
+class _SparseError(Exception):
+    """An argument is sparse."""
+
+
+def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
+    code, name = inspect.unwrap(fn).__code__, fn.__name__
     names = code.co_varnames[: code.co_argcount]
-    roles = [
-        (i, n, _ROLES[a]) for i, n in enumerate(names) if (a := fn.__annotations__[n]) in _ROLES
-    ]
+    roles = [(i, n, ROLES[a]) for i, n in enumerate(names) if (a := fn.__annotations__[n]) in ROLES]
     variadic = bool(code.co_flags & inspect.CO_VARARGS)  # then the rest are tensors too
+    is_real = name not in _COMPLEX_OPS and fn.__module__.split(".")[2] not in _COMPLEX_MODULES
+    takes_all = kind == "real" and not is_real
 
     def general(*args: Any, **kwargs: Any) -> Any:
-        values = list(args)
-        wanted = (
-            roles + [(i, "", _ONE) for i in range(len(names), len(args))] if variadic else roles
-        )
+        values, ready = list(args), dict(kwargs)
+        more = [(i, "", ONE) for i in range(len(names), len(args))] if variadic else []
         try:
-            _convert(values, ready := dict(kwargs), wanted, rule)
+            places = _convert(values, ready, roles + more, promotes)
         except _SymbolicError:
-            return operation_class(fn.__name__).record(args, kwargs)
-        return fn(*values, **ready)
+            return operation_class(name).record(args, kwargs)
+        except _SparseError:
+            return OPS["on sparse"](name, args, kwargs)
+        dtype = _settle(name, places, kind, promotes, is_real)
+        try:
+            result = fn(*values, **ready)
+        except Exception as error:
+            return _failed(error, fn, values, ready)
+        if kind == "wide" and dtype in dtypes.HALVES:
+            return tree.map_structure(lambda y: _rounded(y, dtype), result)
+        return result
 
     # The common calls, with tensors that are fine as they are, skip all of that.
     def unary(*args: Any, **kwargs: Any) -> Any:
@@ -88,9 +119,12 @@ def _wrap(fn: F, rule: int) -> F:
         if (
             args
             and type(x := args[0]) in engine.types
-            and (rule != _FLOAT or x.dtype in engine.floats)
+            and (takes_all or x.dtype in engine.kinds[kind])
         ):
-            return fn(*args, **kwargs)
+            try:
+                return fn(*args, **kwargs)
+            except Exception as error:
+                return _failed(error, fn, args, kwargs)
         return general(*args, **kwargs)
 
     def binary(*args: Any, **kwargs: Any) -> Any:
@@ -98,155 +132,120 @@ def _wrap(fn: F, rule: int) -> F:
         if len(args) == 2 and not kwargs and type(a := args[0]) in engine.types:
             b, dtype = args[1], a.dtype
             if type(b) in engine.types:
-                if b.dtype == dtype and (rule != _FLOAT or dtype in engine.floats):
+                fits = b.dtype is dtype or b.dtype == dtype
+            elif fits := type(b) in (float, int) and dtype in engine.floats:
+                b = engine.scalar(b, engine.dtype(a))
+            if fits and (takes_all or dtype in engine.kinds[kind]):
+                try:
                     return fn(a, b)
-            elif type(b) in (float, int) and dtype in engine.floats:
-                return fn(a, engine.scalar(b, engine.dtype(a)))
+                except Exception as error:
+                    return _failed(error, fn, (a, b), kwargs)
         return general(*args, **kwargs)
 
+    def several(*args: Any, **kwargs: Any) -> Any:
+        engine, dtype = local.engine, None
+        for position, key, role in roles:
+            if position >= len(args):
+                if key in kwargs:
+                    return general(*args, **kwargs)
+                continue
+            given = args[position]
+            for x in given if role == MANY and type(given) in (list, tuple) else (given,):
+                if type(x) not in engine.types or (role == MANY and x is given):
+                    return general(*args, **kwargs)
+                if role != SELECTOR and (own := x.dtype) is not dtype:
+                    if dtype is not None or own not in engine.kinds[kind]:
+                        return general(*args, **kwargs)
+                    dtype = own
+        try:
+            return fn(*args, **kwargs)
+        except Exception as error:
+            return _failed(error, fn, args, kwargs)
+
     leading = [(i, role) for i, _, role in roles]
-    if leading == [(0, _ONE)] and not variadic:
+    if variadic:
+        wrapper = general
+    elif leading == [(0, ONE)]:
         wrapper = unary
     else:
-        wrapper = binary if leading == [(0, _ONE), (1, _ONE)] and rule != _KEEP else general
-    OPS[fn.__name__] = wrapper = functools.wraps(fn)(wrapper)
-    home = fn.__module__.rpartition(".")[2]
-    vars(wrapper)["group"] = _GROUP_OF.get(fn.__name__, "nn" if home in _NN_MODULES else "numpy")
-    return cast(F, wrapper)
+        is_pair = leading == [(0, ONE), (1, ONE)] and promotes and len(names) == 2
+        wrapper = binary if is_pair else several
+    return cast(F, enter(functools.wraps(fn)(wrapper)))
 
 
-def _convert(args: list[Any], kwargs: Config, roles: list[tuple[int, str, int]], rule: int) -> None:
-    """Replace the tensor arguments in `args` and `kwargs` by tensors."""
+def _failed(error: Exception, fn: Callable[..., Any], args: Sequence[Any], kwargs: Config) -> Any:
+    if symbols_in((args, kwargs)):  # in an argument that usually holds plain numbers
+        return operation_class(fn.__name__).record(tuple(args), kwargs)
+    better = explained(error, fn, args, kwargs)
+    if better is None:
+        raise error
+    raise better from error
+
+
+def _convert(args: list[Any], kwargs: Config, roles: Roles, weak: bool) -> list[tuple[Any, Any]]:
+    """Make the tensor arguments tensors, or leave Python's numbers as they are if `weak`.
+
+    Returns:
+        A container and a key for each `TensorLike`.
+    """
     engine = local.engine
-    places: list[tuple[Any, Any]] = []  # a container and a key, for each `TensorLike`
+    places: list[tuple[Any, Any]] = []
     for position, name, role in roles:
         holder, key = cast(Any, (args, position) if position < len(args) else (kwargs, name))
         if holder is kwargs and name not in kwargs:
             continue
         x = holder[key]
-        if role == _MANY and not isinstance(x, KerasTensor):
+        if role == MANY and not isinstance(x, KerasTensor):
             holder[key] = items = list(x)
             places += [(items, i) for i in range(len(items))]
-        elif role == _SELECTOR and x is not None:
-            holder[key] = _tensor(x)
+        elif role == SELECTOR and x is not None:
+            holder[key] = x if type(x) in engine.types else _tensor(x)
         elif x is not None:
             places.append((holder, key))
-    kinds = []
     for holder, key in places:
-        x = holder[key]
-        weak = None if rule == _KEEP else engine.scalars.get(type(x))
-        if weak is None and type(x) not in engine.types:
-            holder[key] = x = _tensor(x)
-        kinds.append(weak or engine.dtype(x))
-    if rule == _KEEP or not kinds:
-        return
-    dtype = dtypes.promote(kinds)
-    if rule == _FLOAT:
+        kind = type(x := holder[key])
+        if kind not in engine.types and not (weak and kind in engine.scalars):
+            holder[key] = _tensor(x)
+    return places
+
+
+def _settle(name: str, places: list[Any], kind: str, promotes: bool, is_real: bool) -> str:
+    """Bring the tensors to the dtype that the op computes in, and give that of its result."""
+    if not places:
+        return ""
+    engine = local.engine
+    found = [
+        engine.scalars.get(type(x := holder[key])) or engine.dtype(x) for holder, key in places
+    ]
+    dtype = dtypes.promote(found)
+    if (is_real and dtype in dtypes.COMPLEXES) or (kind == "integer" and dtype in dtypes.INEXACT):
+        raise TypeError(
+            f"`ops.{name}` takes {'integers' if kind == 'integer' else 'real numbers'}, not "
+            f"{dtype}. Use `ops.{'real' if dtype in dtypes.COMPLEXES else 'cast'}` first."
+        )
+    if not promotes:
+        return dtype
+    if kind in ("float", "wide"):
         dtype = dtypes.inexact(dtype)
-    for (holder, key), kind in zip(places, kinds, strict=True):
-        if kind != dtype or kind == "bool":
-            holder[key] = to_tensor(holder[key], dtype)
+    elif kind == "numeric" and dtype == "bool":
+        dtype = "int32"
+    work = "float32" if kind == "wide" and dtype in dtypes.HALVES else dtype
+    for (holder, key), own in zip(places, found, strict=True):
+        if own != work or own == "bool":
+            holder[key] = to_tensor(holder[key], work)
+    return dtype
+
+
+def _rounded(y: Tensor, half: str) -> Tensor:
+    return local.engine.cast(y, half) if local.engine.dtype(y) == "float32" else y
 
 
 def _tensor(x: Any) -> Tensor:
     if isinstance(x, KerasTensor) or (isinstance(x, (list, tuple)) and symbols_in(x)):
         raise _SymbolicError
+    if local.engine.is_sparse(x):
+        raise _SparseError
     return to_tensor(x)
-
-
-class OpCall(Operation):
-    """A public op as a node. As files expect, tensors are its inputs and the rest its config."""
-
-    function: ClassVar[Any]
-    group: ClassVar[str]
-    # Files list these in the config, which works as long as they are plain numbers.
-    _CONFIGURED = frozenset({("clip", "x_min"), ("clip", "x_max")})
-
-    def __init__(self, name: str | None = None, **options: Any) -> None:
-        super().__init__(name)
-        self.options = options
-
-    @classmethod
-    def record(cls, args: tuple[Any, ...], kwargs: Config) -> Any:
-        """Record a call to the op, some of whose arguments are symbolic."""
-        signature = inspect.signature(cls.function)
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        inputs: list[Any] = []
-        options: Config = {}
-        for name, value in bound.arguments.items():
-            parameter, place = signature.parameters[name], (cls.function.__name__, name)
-            role = _ROLES.get(parameter.annotation)
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                inputs += value
-            elif place in cls._CONFIGURED and isinstance(value, (int, float)):
-                options[name] = value
-            elif place == ("get_item", "key"):  # in files, a list stands for a tuple of indices
-                inputs.append([value] if isinstance(value, list) else _listed(value))
-            elif role is not None or symbols_in(value):
-                inputs.append(_listed(value))
-            elif name == "data_format":  # the setting may differ when the node runs
-                options[name] = value or settings.data_format
-            else:
-                options[name] = value
-        return cls(**options).symbolic_call(*inputs)
-
-    def call(self, *args: Any, **kwargs: Any) -> Any:
-        code = self.function.__wrapped__.__code__
-        if self.function.__name__ == "get_item" and isinstance(args[-1], list):
-            args = (*args[:-1], tuple(args[-1]))
-        # Options and inputs may alternate in the op's signature.
-        ordered, inputs, options = [], list(args), dict(self.options)
-        for name in code.co_varnames[: code.co_argcount]:
-            if not inputs:
-                break
-            ordered.append(options.pop(name) if name in options else inputs.pop(0))
-        return self.function(*ordered, *inputs, **options, **kwargs)
-
-    def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a generated class by its name
-        return _blank_call, (self.function.__name__,), vars(self)
-
-    def get_config(self) -> Config:
-        return {"name": self.name, **serialize(self.options)}
-
-    @classmethod
-    def from_config(cls, config: Config) -> Any:
-        known = inspect.signature(cls.function).parameters
-        if lacking := [k for k in config.keys() - known - {"trainable"} if config[k] is True]:
-            raise ValueError(
-                f"The file uses `ops.{cls.function.__name__}` with {lacking[0]}=True, which cornu "
-                "does not have. Save the model without that option."
-            )
-        return cls(**{k: deserialize(v) for k, v in config.items() if k in known or k == "name"})
-
-
-def _listed(value: Any) -> Any:
-    """Keras reads no tuples among a node's inputs."""
-    return list(value) if isinstance(value, tuple) else value
-
-
-def _blank_call(name: str) -> Any:
-    return object.__new__(operation_class(name))
-
-
-def _class_name(name: str) -> str:
-    return _CLASS_NAMES.get(name) or "".join(word.capitalize() for word in name.split("_"))
-
-
-@functools.cache
-def operation_class(name: str) -> Any:
-    """Give the node class for an op's name, or for the name of that class; None if unknown."""
-    if name not in OPS:
-        found = _ALIASES.get(name) or next((op for op in OPS if _class_name(op) == name), None)
-        return found and operation_class(found)
-    function: Any = OPS[name]
-    if not hasattr(function, "group"):
-        return None
-    members = {"function": staticmethod(function), "group": function.group, "__module__": __name__}
-    return type(_class_name(name), (OpCall,), members)
-
-
-OPS["operation_class"] = operation_class
 
 
 def one_axis(axis: int, rank: int) -> int:

@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cornu import dtypes
 from cornu.core.conversion import to_tensor
-from cornu.ops.dispatch import float_op, op, promoted_op
+from cornu.engines.operators import OPS
+from cornu.ops.dispatch import (
+    float_op,
+    numeric_op,
+    op,
+    promoted_op,
+)
+from cornu.ops.fusing import fusable
 from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike
 
@@ -92,37 +103,45 @@ def absolute(x: TensorLike) -> Tensor:
     return x if local.engine.dtype(x).startswith(("bool", "uint")) else local.engine.abs(x)
 
 
-@op
+@numeric_op
 def negative(x: TensorLike) -> Tensor:
     """Compute `-x`."""
     return local.engine.negative(x)
 
 
-@op
+@numeric_op
 def sign(x: TensorLike) -> Tensor:
     """Give -1, 0 or 1 by the sign of `x`."""
     return local.engine.sign(x)
 
 
-@op
+@numeric_op
 def square(x: TensorLike) -> Tensor:
     """Compute `x * x`."""
     return local.engine.multiply(x, x)
 
 
+def _in_any_part(test: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    engine = local.engine
+    if x.dtype in engine.floats or engine.dtype(x) in dtypes.FLOATS:
+        return test(x)
+    return engine.logical_or(test(engine.real(x)), test(engine.imag(x)))
+
+
 @float_op
 def isnan(x: TensorLike) -> Tensor:
     """Tell where `x` is NaN."""
-    return local.engine.isnan(x)
+    return _in_any_part(local.engine.isnan, x)
 
 
 @float_op
 def isinf(x: TensorLike) -> Tensor:
     """Tell where `x` is infinite."""
-    return local.engine.isinf(x)
+    return _in_any_part(local.engine.isinf, x)
 
 
 @float_op
+@fusable
 def isfinite(x: TensorLike) -> Tensor:
     """Tell where `x` is neither infinite nor NaN."""
     return logical_not(logical_or(isinf(x), isnan(x)))
@@ -134,7 +153,7 @@ def add(x1: TensorLike, x2: TensorLike) -> Tensor:
     return local.engine.add(x1, x2)
 
 
-@promoted_op
+@numeric_op
 def subtract(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute `x1 - x2`."""
     return local.engine.subtract(x1, x2)
@@ -146,19 +165,19 @@ def multiply(x1: TensorLike, x2: TensorLike) -> Tensor:
     return local.engine.multiply(x1, x2)
 
 
-@promoted_op
+@numeric_op
 def floor_divide(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute `x1 / x2`, rounded down."""
     return local.engine.floor_divide(x1, x2)
 
 
-@promoted_op
+@numeric_op
 def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute the remainder of `floor_divide`, which has the sign of `x2`."""
     return local.engine.mod(x1, x2)
 
 
-@promoted_op
+@numeric_op
 def power(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute `x1 ** x2`."""
     return local.engine.power(x1, x2)
@@ -219,6 +238,7 @@ def divide(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 
 @float_op
+@fusable
 def divide_no_nan(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute `x1 / x2`, and zero where `x2` is zero."""
     by_zero = equal(x2, 0)
@@ -250,14 +270,79 @@ def logical_xor(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 
 @promoted_op
-def where(condition: Selector, x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Take `x1` where `condition` holds, and `x2` elsewhere."""
+def where(condition: Selector, x1: TensorLike | None = None, x2: TensorLike | None = None) -> Any:
+    """Take `x1` where `condition` holds, and `x2` elsewhere. With neither, this is `nonzero`."""
+    if x1 is None or x2 is None:
+        if x1 is not x2:
+            raise ValueError("Give `where` both `x1` and `x2`, or neither.")
+        return OPS["nonzero"](condition)
     return local.engine.where(to_tensor(condition, "bool"), x1, x2)
 
 
 @promoted_op
+@fusable
 def clip(x: TensorLike, x_min: TensorLike, x_max: TensorLike) -> Tensor:
     """Limit `x` to a range. At its ends, the gradient still goes to `x`."""
     engine = local.engine
     raised = engine.where(engine.less(x, x_min), x_min, x)
     return engine.where(engine.less(x_max, raised), x_max, raised)
+
+
+@promoted_op
+def select(
+    condlist: Sequence[Any], choicelist: Sequence[TensorLike], default: TensorLike = 0
+) -> Tensor:
+    """Take each value from the first choice whose condition holds, or else from `default`."""
+    if not len(choicelist) or len(condlist) != len(choicelist):
+        raise ValueError(f"There are {len(condlist)} conditions for {len(choicelist)} choices.")
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        default = where(condition, choice, default)
+    return default
+
+
+@float_op
+def reciprocal(x: TensorLike) -> Tensor:
+    """Compute `1 / x`."""
+    return divide(1, x)
+
+
+@float_op
+def fabs(x: TensorLike) -> Tensor:
+    """Compute `|x|`, giving floats."""
+    return absolute(x)
+
+
+@float_op
+def float_power(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute `x1 ** x2`, giving floats."""
+    return power(x1, x2)
+
+
+@promoted_op
+@fusable
+def fmax(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Take the larger of each pair, passing over NaN."""
+    return maximum(where(isnan(x1), x2, x1), where(isnan(x2), x1, x2))
+
+
+@promoted_op
+@fusable
+def fmin(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Take the smaller of each pair, passing over NaN."""
+    return minimum(where(isnan(x1), x2, x1), where(isnan(x2), x1, x2))
+
+
+@numeric_op
+@fusable
+def fmod(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Compute the remainder of a division that rounds towards zero, which has the sign of `x1`."""
+    is_negative = less(x1, 0)
+    rest = mod(where(is_negative, negative(x1), x1), absolute(x2))
+    return where(is_negative, negative(rest), rest)
+
+
+@float_op
+@fusable
+def heaviside(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Give 0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
+    return where(equal(x1, 0), x2, where(less(x1, 0), 0, sign(x1)))

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from cornu import dtypes
-from cornu.core.conversion import to_tensor
+from cornu import dtypes, errors
+from cornu.core.conversion import check_kind, to_tensor
+from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
-from cornu.ops import elementwise
+from cornu.ops import elementwise as ew
 from cornu.ops.arranging import expand_dims, moveaxis
-from cornu.ops.dispatch import one_axis, op
-from cornu.ops.tensors import asked_dtype
+from cornu.ops.dispatch import (
+    one_axis,
+    op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.sizes import (
+    along,
+    flat,
+    most,
+    positions,
+)
+from cornu.ops.tensors import as_sizes, asked_dtype, full
 from cornu.state import local
-from cornu.types import DTypeLike, Selector, Tensor, TensorLike
+from cornu.types import DTypeLike, Selector, Sizes, Tensor, TensorLike
 
 
 def as_indices(x: Tensor) -> Tensor:
@@ -24,20 +36,25 @@ def as_indices(x: Tensor) -> Tensor:
 
 def _from_front(indices: Tensor, size: Any) -> Tensor:
     indices = as_indices(indices)
-    return elementwise.where(elementwise.less(indices, 0), elementwise.add(indices, size), indices)
+    return ew.where(ew.less(indices, 0), ew.add(indices, size), indices)
 
 
 @op
 def take(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
     """Pick slices along `axis`, or values of the flattened tensor. Negative indices count back."""
-    engine = local.engine
     if axis is None:
-        x, axis = engine.reshape(x, (-1,)), 0
-    axis = one_axis(axis, len(x.shape))
-    return engine.take(x, _from_front(indices, engine.shape(x)[axis]), axis)
+        x, axis = flat(x), 0
+    return taken(x, indices, one_axis(axis, len(x.shape)))
+
+
+@fusable
+def taken(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Do the work of `take`."""
+    return local.engine.take(x, _from_front(indices, local.engine.shape(x)[axis]), axis)
 
 
 @op
+@fusable
 def take_along_axis(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
     """Pick values along `axis`, with other indices for each position on the remaining axes."""
     engine = local.engine
@@ -57,12 +74,67 @@ def take_along_axis(x: TensorLike, indices: Selector, axis: int | None = None) -
     return engine.take_along_axis(engine.broadcast_to(x, ours), indices, axis)
 
 
+def flat_indices(indices: Tensor, sizes: Sizes) -> Tensor:
+    """Turn positions on the last axis into ones in the flattened `sizes`; strays go past the end."""
+    total, inside = full(local.engine.shape(indices)[:-1], 0, "int32"), to_tensor(True)
+    for axis, size in enumerate(sizes):
+        at = _from_front(indices[..., axis], size)
+        inside = ew.logical_and(inside, ew.equal(at, ew.clip(at, 0, size - 1)))
+        total = ew.add(ew.multiply(total, size), at)
+    return ew.where(inside, total, math.prod(sizes))
+
+
 @op
-def one_hot(x: Selector, num_classes: int, axis: int = -1, dtype: DTypeLike = None) -> Tensor:
+def unravel_index(indices: Selector, shape: Sizes) -> tuple[Tensor, ...]:
+    """Turn positions in a flattened tensor of `shape` into one tensor of positions for each axis."""
+    rest, result = as_indices(indices), []
+    for size in as_sizes(shape)[::-1]:
+        result.append(ew.mod(rest, most(size, 1)))
+        rest = ew.floor_divide(rest, most(size, 1))
+    return tuple(result[::-1])
+
+
+@op
+def one_hot(
+    x: Selector, num_classes: int, axis: int = -1, dtype: DTypeLike = None, sparse: bool = False
+) -> Tensor:
     """Mark each index with a one on a new axis. An index out of range gives only zeros."""
-    classes = local.engine.arange(0, num_classes, 1, "int32")
-    hot = elementwise.equal(expand_dims(as_indices(x), -1), classes)
-    return moveaxis(to_tensor(hot, asked_dtype(dtype)), -1, axis)
+    engine, axis, name = local.engine, one_axis(axis, len(x.shape) + 1), asked_dtype(dtype)
+    if isinstance(num_classes, (int, float)) or num_classes is None:
+        errors.whole_number("num_classes", num_classes, least=0)
+    check_kind(sparse, False)
+    if sparse and engine.sparse is not None:
+        sizes = list(engine.shape(x))
+        sizes.insert(axis, num_classes)
+        return OPS["sparse along"](as_indices(x), full(engine.shape(x), 1, name), sizes, axis, None)
+    return marked(as_indices(x), num_classes, axis, name)
+
+
+@fusable
+def marked(x: Tensor, count: Any, axis: int, dtype: str) -> Tensor:
+    """Do the work of a dense `one_hot`."""
+    classes = along(positions(count), axis, len(x.shape) + 1)
+    return to_tensor(ew.equal(expand_dims(x, axis), classes), dtype)
+
+
+@op
+def multi_hot(
+    inputs: Selector,
+    num_classes: int | None = None,
+    axis: int = -1,
+    dtype: DTypeLike = None,
+    sparse: bool = False,
+    *,
+    num_tokens: int | None = None,
+) -> Tensor:
+    """Mark the classes that occur in a vector, or in each sample: `one_hot`, merged along axis 1.
+
+    `num_tokens` is another name for `num_classes`.
+    """
+    count = num_tokens if num_classes is None else num_classes
+    merged, name = int(len(inputs.shape) > 1), asked_dtype(dtype)
+    hot = one_hot(inputs, errors.whole_number("num_classes", count, 0), axis, "int32", sparse)
+    return OPS["cast"](OPS["sign"](OPS["sum"](hot, merged)), name)
 
 
 @op

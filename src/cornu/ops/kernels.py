@@ -1,38 +1,18 @@
-"""Composites that an engine may replace with a fused kernel.
+"""The fusable composites that layers call directly.
 
-They take tensors of the active engine, already of one dtype, and axes that are not negative. An
-override gives the same values and gradients, or `NotImplemented` for a case that it leaves to us.
+They take tensors of the active engine, already of one dtype, and axes that are not negative.
 """
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
 
 from cornu.engines.base import Axes
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
+from cornu.ops.fusing import fusable
 from cornu.state import local
 from cornu.types import Tensor
-
-F = TypeVar("F", bound=Callable[..., Any])
-COMPOSITES: dict[str, Callable[..., Any]] = {}
-
-
-def fusable(composite: F) -> F:
-    """Let engines override `composite`, under its name."""
-    name = composite.__name__
-    COMPOSITES[name] = composite
-
-    @functools.wraps(composite)
-    def dispatch(*args: Any) -> Any:
-        override = local.engine.fused.get(name)
-        result = NotImplemented if override is None else override(*args)
-        return composite(*args) if result is NotImplemented else result
-
-    return cast(F, dispatch)
 
 
 @fusable
@@ -60,7 +40,8 @@ def conv_bias(
 @fusable
 def relu(x: Tensor) -> Tensor:
     """Compute `max(x, 0)`, with no gradient at zero."""
-    return ew.where(ew.less_equal(x, 0), 0, x)
+    zero = local.engine.number(0, local.engine.dtype(x))
+    return ew.where(ew.less_equal(x, zero), zero, x)
 
 
 @fusable
@@ -107,9 +88,19 @@ def layer_norm(
     return y if beta is None else y + engine.reshape(beta, spread)
 
 
-def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+@fusable
+def attention_weights(
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    bias: Tensor | None = None,
+    cap: float | None = None,
+) -> Tensor:
     """Give weights of shape (batch, heads, queries, keys); zeros for a query that sees no key."""
     scores = local.engine.einsum("bqhd,bkhd->bhqk", query * scale, key)
+    scores = scores if cap is None else ew.multiply(ew.tanh(ew.divide(scores, cap)), cap)
+    scores = scores if bias is None else ew.add(scores, bias)
     if mask is None:
         return softmax(scores, 3)
     lowest = -3e4 if local.engine.dtype(scores) == "float16" else -1e30

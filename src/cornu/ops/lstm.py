@@ -9,7 +9,8 @@ from cornu.engines.operators import OPS
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import expand_dims, split, swapaxes
 from cornu.ops.control_flow import scan
-from cornu.ops.kernels import fusable, linear
+from cornu.ops.fusing import fusable
+from cornu.ops.kernels import linear
 from cornu.state import local
 from cornu.types import Tensor
 

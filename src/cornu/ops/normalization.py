@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from cornu import dtypes
+from cornu import dtypes, errors
 from cornu.core.conversion import to_tensor
+from cornu.engines.base import Axes
+from cornu.engines.operators import OPS
+from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
-from cornu.ops import kernels
-from cornu.ops.dispatch import float_op, many_axes, one_axis
+from cornu.ops import kernels, reductions
+from cornu.ops.dispatch import (
+    float_op,
+    many_axes,
+    one_axis,
+    wide_op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.linear_algebra import vector_norm
+from cornu.ops.sizes import (
+    shapes_differ,
+)
 from cornu.state import local, settings
-from cornu.types import Tensor, TensorLike
+from cornu.types import Axis, Tensor, TensorLike
 
 
 def widened(x: Tensor | None) -> Tensor:
@@ -21,6 +35,7 @@ def widened(x: Tensor | None) -> Tensor:
 
 
 @float_op
+@fusable
 def batch_normalization(
     x: TensorLike,
     mean: TensorLike,
@@ -47,9 +62,75 @@ def layer_normalization(
     beta: TensorLike | None = None,
     axis: int | Sequence[int] = -1,
     epsilon: float | None = None,
+    *,
+    rms_scaling: bool = False,
 ) -> Tensor:
-    """Standardise `x` along `axis`, then scale by `gamma` and shift by `beta`."""
+    """Standardise `x` along `axis`, then scale by `gamma` and shift by `beta`.
+
+    With `rms_scaling` it is only divided by its deviation and scaled; see `rms_normalization`.
+    """
     axes = tuple(sorted(many_axes(axis, len(x.shape))))
     epsilon = settings.epsilon if epsilon is None else epsilon
-    y = kernels.layer_norm(widened(x), axes, widened(gamma), widened(beta), epsilon)
+    if rms_scaling:
+        y = widened(x) * ew.rsqrt(reductions.var(widened(x), axes, True) + epsilon)
+        y = _scaled(y, axes, widened(gamma))
+    else:
+        y = kernels.layer_norm(widened(x), axes, widened(gamma), widened(beta), epsilon)
     return to_tensor(y, local.engine.dtype(x))
+
+
+def _scaled(x: Tensor, axes: Axes, scale: Tensor | None) -> Tensor:
+    """Multiply by `scale`, whose shape is that of `x` along the sorted `axes`."""
+    if scale is None or not len(scale.shape):
+        return x if scale is None else x * scale
+    spread = [size if i in axes else 1 for i, size in enumerate(local.engine.shape(x))]
+    return x * local.engine.reshape(scale, spread)
+
+
+@wide_op
+@fusable
+def rms_normalization(
+    x: TensorLike,
+    scale: TensorLike | None = None,
+    axis: int | Sequence[int] = -1,
+    epsilon: float | None = None,
+) -> Tensor:
+    """Compute `x / sqrt(mean(x * x) + epsilon) * scale`, with the mean along `axis`."""
+    axes = tuple(sorted(many_axes(axis, len(x.shape))))
+    epsilon = settings.epsilon if epsilon is None else epsilon
+    return _scaled(x * ew.rsqrt(reductions.mean(x * x, axes, True) + epsilon), axes, scale)
+
+
+@wide_op
+@fusable
+def normalize(
+    x: TensorLike, axis: Axis = -1, order: int = 2, epsilon: float | None = None
+) -> Tensor:
+    """Divide `x` by its norm of that `order` along `axis`, but by no less than `epsilon`."""
+    size = vector_norm(x, errors.whole_number("order", order), many_axes(axis, len(x.shape)), True)
+    return ew.divide(x, ew.maximum(size, settings.epsilon if epsilon is None else epsilon))
+
+
+@wide_op
+def moments(
+    x: TensorLike, axes: Axis, keepdims: bool = False, synchronized: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Give the mean and the variance along `axes`; if `synchronized`, over all replicas."""
+    if not synchronized:
+        return reductions.mean(x, axes, keepdims), reductions.var(x, axes, keepdims)
+    engine, sizes = local.engine, local.engine.shape(x)
+    own = math.prod(sizes[i] for i in many_axes(axes, len(sizes)))
+    count = engine.sum_over_replicas(to_tensor(own, engine.dtype(x)))
+    mean = engine.sum_over_replicas(reductions.sum(x, axes, True)) / count
+    variance = engine.sum_over_replicas(reductions.sum(ew.square(x - mean), axes, keepdims)) / count
+    return engine.reshape(mean, engine.shape(variance)), variance
+
+
+@wide_op
+@fusable
+def psnr(x1: TensorLike, x2: TensorLike, max_val: float) -> Tensor:
+    """Give the peak signal-to-noise ratio, in decibels, of signals that reach up to `max_val`."""
+    if shapes_differ(tuple(x1.shape), tuple(x2.shape)):
+        raise ShapeError(f"The signals' shapes differ: {tuple(x1.shape)} and {tuple(x2.shape)}.")
+    noise = reductions.mean(ew.square(x1 - x2))
+    return 10 * OPS["log10"](ew.divide(ew.multiply(max_val, max_val), noise))

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Binary, Reduction
 from cornu.errors import ShapeError
-from cornu.ops import elementwise
-from cornu.ops.dispatch import float_op, many_axes, one_axis, op
+from cornu.ops import elementwise as ew
+from cornu.ops.dispatch import (
+    float_op,
+    many_axes,
+    numeric_op,
+    one_axis,
+    op,
+    wide_op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.sizes import (
+    flat,
+)
 from cornu.ops.tensors import asked_dtype, full
 from cornu.state import local
 from cornu.types import Axis, DTypeLike, Tensor, TensorLike
@@ -56,7 +69,7 @@ def max(
     x: TensorLike, axis: Axis = None, keepdims: bool = False, initial: float | None = None
 ) -> Tensor:
     """Find the largest value, counting `initial` as one. Ties share the gradient."""
-    return _extreme(local.engine.max, elementwise.maximum, x, axis, keepdims, initial)
+    return _extreme(local.engine.max, ew.maximum, x, axis, keepdims, initial)
 
 
 @op
@@ -64,7 +77,7 @@ def min(
     x: TensorLike, axis: Axis = None, keepdims: bool = False, initial: float | None = None
 ) -> Tensor:
     """Find the smallest value, counting `initial` as one. Ties share the gradient."""
-    return _extreme(local.engine.min, elementwise.minimum, x, axis, keepdims, initial)
+    return _extreme(local.engine.min, ew.minimum, x, axis, keepdims, initial)
 
 
 @op
@@ -79,28 +92,43 @@ def all(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     return _reduce(local.engine.all, to_tensor(x, "bool"), axis, keepdims)
 
 
-@float_op
+def squared_size(x: Tensor) -> Tensor:
+    """Compute `|x| ** 2`, which is real also for complex `x`."""
+    engine = local.engine
+    if engine.dtype(x) not in dtypes.COMPLEXES:
+        return x * x
+    return squared_size(engine.real(x)) + squared_size(engine.imag(x))
+
+
+def root(x: Tensor, power: float = 0.5) -> Tensor:
+    """Take a root of `x`, with a gradient of zero at zero in place of infinity."""
+    is_zero = ew.equal(x, 0)
+    safe = ew.where(is_zero, 1, x)
+    taken = ew.sqrt(safe) if power == 0.5 else ew.power(safe, power)
+    return ew.where(is_zero, 0 if power > 0 else math.inf, taken)
+
+
+@wide_op
+@fusable
 def var(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Average the squared distances from the mean."""
-    dtype = local.engine.dtype(x)
-    wide = to_tensor(x, "float32") if dtype in dtypes.HALVES else x
-    return to_tensor(mean(elementwise.square(wide - mean(wide, axis, True)), axis, keepdims), dtype)
+    return mean(squared_size(x - mean(x, axis, True)), axis, keepdims)
 
 
-@float_op
+@wide_op
+@fusable
 def std(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Take the square root of `var`. Where all values are equal, the gradient is zero."""
-    variance = var(x, axis, keepdims)
-    flat = elementwise.equal(variance, 0)
-    return elementwise.where(flat, 0, elementwise.sqrt(elementwise.where(flat, 1, variance)))
+    return root(var(x, axis, keepdims))
 
 
 @float_op
+@fusable
 def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Compute `log(sum(exp(x)))` without overflow."""
     engine = local.engine
-    peak = engine.stop_gradient(max(x, axis, True))
-    peak = elementwise.where(elementwise.isfinite(peak), peak, 0)
+    peak = engine.stop_gradient(max(x, axis, True, -math.inf if 0 in x.shape else None))
+    peak = ew.where(ew.isfinite(peak), peak, 0)
     total = engine.log(sum(engine.exp(x - peak), axis, keepdims))
     return total + engine.reshape(peak, engine.shape(total))
 
@@ -108,9 +136,10 @@ def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tenso
 def _position(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     engine, rank = local.engine, len(x.shape)
     axes = many_axes(axis, rank)
+    if 0 in [x.shape[i] for i in axes]:
+        raise ShapeError(f"Shape {tuple(x.shape)} has no values to pick from.")
     x = engine.cast(x, "int8") if engine.dtype(x) == "bool" else x
-    flat = engine.reshape(x, (-1,)) if axis is None else x
-    found = getattr(engine, name)(flat, 0 if axis is None else axes[0])
+    found = getattr(engine, name)(flat(x) if axis is None else x, 0 if axis is None else axes[0])
     if not keepdims:
         return found
     return engine.reshape(found, [1 if i in axes else s for i, s in enumerate(engine.shape(x))])
@@ -128,12 +157,44 @@ def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Te
     return _position("argmin", x, axis, keepdims)
 
 
+def _running(primitive: Callable[..., Tensor], x: Tensor, axis: int | None, dtype: Any) -> Tensor:
+    name = local.engine.dtype(x) if dtype is None else asked_dtype(dtype)
+    x = to_tensor(x, "int32" if name == "bool" else name)
+    return primitive(flat(x), 0) if axis is None else primitive(x, one_axis(axis, len(x.shape)))
+
+
 @op
 def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
     """Give running totals along `axis`, or along the flattened tensor."""
-    engine = local.engine
-    name = engine.dtype(x) if dtype is None else asked_dtype(dtype)
-    x = to_tensor(x, "int32" if name == "bool" else name)
-    if axis is None:
-        return engine.cumsum(engine.reshape(x, (-1,)), 0)
-    return engine.cumsum(x, one_axis(axis, len(x.shape)))
+    return _running(local.engine.cumsum, x, axis, dtype)
+
+
+@op
+def cumprod(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
+    """Give running products along `axis`, or along the flattened tensor."""
+    return _running(local.engine.cumprod, x, axis, dtype)
+
+
+@op
+def prod(
+    x: TensorLike, axis: Axis = None, keepdims: bool = False, dtype: DTypeLike = None
+) -> Tensor:
+    """Multiply. Without a `dtype`, booleans and small integers are multiplied in 32 bits."""
+    name = _SUMMED_AS.get(local.engine.dtype(x)) if dtype is None else asked_dtype(dtype)
+    if name == "bool":
+        return all(x, axis, keepdims)
+    return _reduce(local.engine.prod, to_tensor(x, name), axis, keepdims)
+
+
+@numeric_op
+@fusable
+def ptp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """Give the distance from the smallest value to the largest."""
+    return ew.subtract(max(x, axis, keepdims), min(x, axis, keepdims))
+
+
+@op
+@fusable
+def count_nonzero(x: TensorLike, axis: Axis = None) -> Tensor:
+    """Count the values that are not zero, as int32."""
+    return sum(ew.not_equal(x, 0), axis)

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from cornu import dtypes
 from cornu.core import conversion
-from cornu.core.conversion import to_tensor, usable_dtype
+from cornu.core.conversion import check_kind, to_tensor, usable_dtype
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
+from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.engines.operators import OPS
-from cornu.ops.dispatch import op, operation_class
+from cornu.ops.dispatch import (
+    op,
+    raw_op,
+)
+from cornu.ops.nodes import enter, operation_class
 from cornu.state import local
 from cornu.types import DTypeLike, Sizes, Tensor, TensorLike
 
@@ -25,38 +31,64 @@ def asked_dtype(dtype: DTypeLike) -> str:
 
 def as_sizes(sizes: Any) -> tuple[Any, ...]:
     """Give a `shape` argument as a tuple. It may be one size, or a vector tensor."""
+    if type(sizes) is tuple:
+        for size in sizes:
+            if type(size) is not int:
+                break
+        else:
+            return sizes
     if isinstance(sizes, Variable):
         sizes = sizes.value
     if not hasattr(sizes, "__iter__") or getattr(sizes, "shape", None) == ():
-        return (sizes,)
+        return (_as_size(sizes),)
     if conversion.is_array(sizes):
         traced = conversion.is_tensor(sizes) and not local.engine.has_value(sizes)
         return tuple(local.engine.unstack(sizes) if traced else conversion.to_numpy(sizes).tolist())
     if any(size is None for size in sizes):
         raise TypeError(f"The shape {sizes} holds None. Take sizes from `ops.shape(x)`, or use -1.")
-    return tuple([size.value if isinstance(size, Variable) else size for size in sizes])
+    return tuple([_as_size(size) for size in sizes])
 
 
-def convert_to_tensor(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+def _as_size(size: Any) -> Any:
+    if isinstance(size, np.integer):
+        return int(size)
+    return size.value if isinstance(size, Variable) else size
+
+
+def convert_to_tensor(
+    x: TensorLike, dtype: DTypeLike = None, sparse: bool | None = None, ragged: bool | None = None
+) -> Tensor:
     """Give `x` as a tensor of the active backend.
 
-    Without a `dtype`, Python floats become `floatx`, and NumPy's 64-bit types 32-bit ones.
+    Args:
+        x: A tensor of any backend, a variable, an array, a SciPy sparse matrix or numbers.
+        dtype: Without one, Python floats become `floatx`, and NumPy's 64-bit types 32-bit ones.
+        sparse: Whether a sparse `x` stays so; by default, if the backend has sparse tensors.
+        ragged: False pads a ragged `x` with zeros. True needs a backend that has ragged tensors.
     """
+    engine = local.engine
+    if sparse or ragged:
+        check_kind(sparse, ragged)
     if isinstance(x, KerasTensor):
+        if (sparse is False and x.sparse) or (ragged is False and x.ragged):
+            return operation_class("convert_to_tensor").record((x, dtype, sparse, ragged), {})
         return x if dtype is None else cast(x, dtype)
+    if type(x) not in engine.types:
+        if ragged is False and (source := registry.owner(x)) and source.is_ragged(x):
+            x = source.padded(x)
+        elif sparse is not False and (kept := OPS["as sparse"](x)) is not None:
+            return kept if dtype is None else cast(kept, dtype)
     return to_tensor(x, None if dtype is None else asked_dtype(dtype))
 
 
-OPS["convert_to_tensor"] = convert_to_tensor
+enter(convert_to_tensor)
 
 
+@raw_op
 def array(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
     """Like `convert_to_tensor`, but the result never shares memory with `x`."""
     tensor = convert_to_tensor(x, dtype)
     return copy(tensor) if tensor is x or isinstance(x, Variable) else tensor
-
-
-op(array)  # gives it a node class, for Keras' files
 
 
 def convert_to_numpy(x: TensorLike) -> Array:
@@ -73,7 +105,7 @@ def shape(x: TensorLike) -> tuple[Any, ...]:
     """Give the sizes of `x`. In a trace, an unknown one is a value that ops take as a size."""
     if isinstance(x, (KerasTensor, Variable, np.ndarray)):
         return tuple(x.shape)
-    return local.engine.shape(to_tensor(x))
+    return local.engine.shape(_as_it_is(x))
 
 
 def ndim(x: TensorLike) -> int:
@@ -83,18 +115,31 @@ def ndim(x: TensorLike) -> int:
 
 def dtype(x: TensorLike) -> str:
     """Name the dtype of `x`."""
-    return x.dtype if isinstance(x, (KerasTensor, Variable)) else local.engine.dtype(to_tensor(x))
+    return x.dtype if isinstance(x, (KerasTensor, Variable)) else local.engine.dtype(_as_it_is(x))
+
+
+def _as_it_is(x: TensorLike) -> Tensor:
+    engine = local.engine
+    return x if type(x) in engine.types or engine.is_sparse(x) else to_tensor(x)
+
+
+@raw_op
+def size(x: TensorLike) -> Tensor:
+    """Count the values in `x`, as an int32 scalar."""
+    return to_tensor(math.prod(shape(x)), "int32")
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """Convert `x` to another dtype."""
     if isinstance(x, KerasTensor):
         return operation_class("cast")(dtype=dtypes.standardize_dtype(dtype))(x)
+    if type(x) not in local.engine.types and local.engine.is_sparse(x):
+        return OPS["on sparse"]("cast", (x, dtype), {})
     # Converting first and casting after would send 64-bit host data through 32 bits.
     return to_tensor(x, asked_dtype(dtype))
 
 
-op(cast)  # gives it a node class; the function itself needs no wrapper
+enter(cast)
 
 
 @op
@@ -112,11 +157,16 @@ def stop_gradient(variable: TensorLike) -> Tensor:
 def full(shape: Sizes | int, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:
     """Make a tensor filled with `fill_value`, in `floatx` unless `dtype` says otherwise."""
     engine, sizes, name = local.engine, as_sizes(shape), asked_dtype(dtype)
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        raise ValueError(f"Sizes cannot be negative, but the shape is {sizes}.")
     if isinstance(fill_value, KerasTensor):
-        return OPS["broadcast_to"](cast(fill_value, name), sizes)
+        return operation_class("full").record((sizes, fill_value, name), {})
     if type(fill_value) in engine.scalars:
         return engine.full(sizes, fill_value, name)
-    return engine.copy(engine.broadcast_to(to_tensor(fill_value, name), sizes))
+    return engine.copy(OPS["broadcast_to"](to_tensor(fill_value, name), sizes))
+
+
+enter(full)
 
 
 def zeros(shape: Sizes | int, dtype: DTypeLike = None) -> Tensor:
@@ -141,6 +191,25 @@ def ones_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
     return full(shape(x), 1, dtype or local.engine.dtype(x))
 
 
+@op
+def full_like(x: TensorLike, fill_value: Any, dtype: DTypeLike = None) -> Tensor:
+    """Fill the shape of `x` with `fill_value`, by default in the dtype of `x`."""
+    name = asked_dtype(dtype or local.engine.dtype(x))
+    return full(shape(x), to_tensor(fill_value, name), name)
+
+
+def empty(shape: Sizes | int, dtype: DTypeLike = None) -> Tensor:
+    """Make a tensor whose values do not matter. They are zeros."""
+    return full(shape, 0, dtype)
+
+
+@op
+def empty_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """Like `zeros_like`, for when the values do not matter."""
+    return zeros_like(x, dtype)
+
+
+@raw_op
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike = None) -> Tensor:
     """Count from `start` up to but not including `stop`; with one argument, from zero."""
     engine = local.engine
@@ -151,6 +220,8 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike = No
     )
     name = asked_dtype(own if dtype is None else dtype)
     first, last, stride = (b.value if isinstance(b, Variable) else b for b in bounds)
+    if isinstance(stride, (int, float)) and not stride:
+        raise ValueError("The `step` of `arange` cannot be zero.")
     # Engines differ on whether they round a fractional step or the values.
     counted = own if own in dtypes.INEXACT and name not in dtypes.INEXACT else name
     return to_tensor(engine.arange(first, last, stride, counted), name)

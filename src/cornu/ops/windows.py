@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from cornu import errors
 from cornu.engines.base import Axes, Pooling
+from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
-from cornu.ops import kernels
+from cornu.ops import elementwise as ew
+from cornu.ops import kernels, reductions
 from cornu.ops.arranging import moveaxis
-from cornu.ops.dispatch import float_op
+from cornu.ops.dispatch import (
+    float_op,
+    wide_op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.sizes import (
+    flat,
+    pad_axis,
+    positions,
+    span,
+)
 from cornu.state import DATA_FORMATS, local, settings
 from cornu.types import Tensor, TensorLike
 
 Window = int | Sequence[int]
+_PADDINGS = ("valid", "same")
 
 
 def chosen_format(data_format: str | None) -> str:
@@ -38,7 +52,7 @@ def _spatial_rank(x: Tensor) -> int:
 
 def _check_fit(x: Tensor, reach: Sequence[int], padding: str) -> None:
     sizes = tuple(x.shape)[1:-1]
-    if errors.one_of("padding", padding, ("valid", "same")) == "valid" and any(
+    if errors.one_of("padding", padding, _PADDINGS) == "valid" and any(
         isinstance(size, int) and size < width for size, width in zip(sizes, reach, strict=True)
     ):
         raise ShapeError(
@@ -53,7 +67,12 @@ def convolve(
     """Check the shapes, then convolve a channels-last `x` and add `bias`."""
     *window, depth, filters = kernel.shape
     channels = x.shape[-1]
-    if len(window) != len(strides) or channels % depth or filters % (channels // depth):
+    if (
+        len(window) != len(strides)
+        or channels % depth
+        or not channels
+        or filters % (channels // depth)
+    ):
         raise ShapeError(
             f"A kernel of shape {tuple(kernel.shape)} does not suit channels-last inputs of shape "
             f"{tuple(x.shape)}. It needs the shape (*window, channels / groups, filters)."
@@ -63,7 +82,7 @@ def convolve(
 
 
 def check_steps(strides: Axes, dilation: Axes) -> None:
-    """Refuse the combination that not every engine has."""
+    """Refuse the combination that Keras' layers do not take."""
     if max(strides) > 1 and max(dilation) > 1:
         raise ValueError(f"Use strides {strides} or dilation {dilation}, but not both above 1.")
 
@@ -81,7 +100,6 @@ def conv(
     rank = _spatial_rank(inputs)
     steps = errors.per_axis("strides", strides, rank)
     gaps = errors.per_axis("dilation_rate", dilation_rate, rank)
-    check_steps(steps, gaps)
     return channels_last(
         lambda x: convolve(x, kernel, steps, padding.lower(), gaps, None), inputs, data_format
     )
@@ -122,3 +140,147 @@ def average_pool(
 ) -> Tensor:
     """Average each window, not counting padding. `strides` defaults to `pool_size`."""
     return _pool(local.engine.average_pool, inputs, pool_size, strides, padding, data_format)
+
+
+@float_op
+def depthwise_conv(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: Window = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Window = 1,
+) -> Tensor:
+    """Convolve each channel on its own, with a kernel of shape `(*window, channels, multiplier)`."""
+    channels = inputs.shape[-1 if chosen_format(data_format) == "channels_last" else 1]
+    if len(kernel.shape) != _spatial_rank(inputs) + 2 or kernel.shape[-2] != channels:
+        raise ShapeError(
+            f"A kernel of shape {tuple(kernel.shape)} does not suit inputs of shape "
+            f"{tuple(inputs.shape)}. It needs the shape (*window, {channels}, multiplier)."
+        )
+    grouped = local.engine.reshape(kernel, (*kernel.shape[:-2], 1, channels * kernel.shape[-1]))
+    return conv(inputs, grouped, strides, padding, data_format, dilation_rate)
+
+
+@float_op
+def separable_conv(
+    inputs: TensorLike,
+    depthwise_kernel: TensorLike,
+    pointwise_kernel: TensorLike,
+    strides: Window = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Window = 1,
+) -> Tensor:
+    """Apply `depthwise_conv`, and then mix the channels with a kernel whose window is 1."""
+    x = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
+    return conv(x, pointwise_kernel, data_format=data_format)
+
+
+@fusable
+def spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
+    """Compute the transposed convolution of a channels-last `x`, with nothing cropped."""
+    engine, rank = local.engine, len(strides)
+    for axis, (stride, gap) in enumerate(zip(strides, dilation, strict=True), 1):
+        spaced = flat(
+            pad_axis(OPS["expand_dims"](x, axis + 1), axis + 1, 0, stride - 1), axis, axis + 2
+        )
+        margin = (kernel.shape[axis - 1] - 1) * gap
+        x = pad_axis(span(spaced, axis, None, 1 - stride or None), axis, margin, margin)
+    turned = OPS["swapaxes"](engine.flip(kernel, tuple(range(rank))), -1, -2)
+    return engine.conv(x, turned, (1,) * rank, "valid", dilation)
+
+
+@float_op
+def conv_transpose(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: Window = 1,
+    padding: str = "valid",
+    output_padding: Window | None = None,
+    data_format: str | None = None,
+    dilation_rate: Window = 1,
+) -> Tensor:
+    """Run `conv` backwards, with a kernel of shape `(*window, filters, channels)`.
+
+    Several sizes lead to the same one under a strided `conv`. `output_padding` says how far above
+    the smallest of them the result is; by default "same" gives `size * stride`.
+    """
+    rank, is_same = (
+        _spatial_rank(inputs),
+        errors.one_of("padding", padding.lower(), _PADDINGS) == "same",
+    )
+    steps = errors.per_axis("strides", strides, rank)
+    gaps = errors.per_axis("dilation_rate", dilation_rate, rank)
+    extras = (
+        None
+        if output_padding is None
+        else errors.per_axis("output_padding", output_padding, rank, 0)
+    )
+    if extras and any(e >= max(s, g) for e, s, g in zip(extras, steps, gaps, strict=True)):
+        raise ValueError(f"`output_padding` {extras} must be less than the strides, {steps}.")
+
+    def apply(x: Tensor) -> Tensor:
+        if len(kernel.shape) != rank + 2 or kernel.shape[-1] != x.shape[-1]:
+            raise ShapeError(
+                f"A kernel of shape {tuple(kernel.shape)} does not suit inputs of shape "
+                f"{tuple(inputs.shape)}. It needs the shape (*window, filters, {x.shape[-1]})."
+            )
+        y = spread(x, kernel, steps, gaps)
+        for i, (stride, gap) in enumerate(zip(steps, gaps, strict=True)):
+            reach = (kernel.shape[i] - 1) * gap + 1
+            if extras is None:
+                growth = stride - reach if is_same else max(stride - reach, 0)
+            else:
+                growth = extras[i] - is_same * (reach - reach % 2)
+            if growth < 0:
+                y = span(y, i + 1, -growth // 2, growth // 2)
+            y = pad_axis(y, i + 1, 0, max(growth, 0))
+        return y
+
+    return channels_last(apply, inputs, data_format)
+
+
+@fusable
+def adaptive_pool(x: Tensor, sizes: Axes, is_max: bool) -> Tensor:
+    """Pool a channels-last `x` to these spatial sizes, one axis after the other."""
+    engine = local.engine
+    for axis, count in enumerate(sizes, 1):
+        shape = engine.shape(x)
+        size = shape[axis]
+        if isinstance(size, int) and size % count == 0:
+            bins = engine.reshape(x, (*shape[:axis], count, size // count, *shape[axis + 1 :]))
+            x = (reductions.max if is_max else reductions.mean)(bins, axis + 1)
+            continue
+        starts = ew.floor_divide(ew.multiply(positions(count), size), count)[:, None]
+        stops = -ew.floor_divide(ew.multiply(-1 - positions(count), size), count)[:, None]
+        places = starts + positions(size // count + 2)
+        ones = (None,) * (len(shape) - axis - 1)
+        bins = engine.take(x, ew.minimum(places, stops - 1), axis)
+        bins = ew.where(ew.less(places, stops)[(..., *ones)], bins, -math.inf if is_max else 0)
+        if is_max:
+            x = reductions.max(bins, axis + 1)
+        else:
+            x = ew.divide(reductions.sum(bins, axis + 1), (stops - starts)[(..., 0, *ones)])
+    return x
+
+
+def _adaptive(x: Tensor, output_size: Window, data_format: str | None, is_max: bool) -> Tensor:
+    sizes = errors.per_axis("output_size", output_size, _spatial_rank(x))
+    return channels_last(lambda x: adaptive_pool(x, sizes, is_max), x, data_format)
+
+
+@wide_op
+def adaptive_average_pool(
+    inputs: TensorLike, output_size: Window, data_format: str | None = None
+) -> Tensor:
+    """Average over as many even windows as `output_size` says. They overlap where they must."""
+    return _adaptive(inputs, output_size, data_format, False)
+
+
+@float_op
+def adaptive_max_pool(
+    inputs: TensorLike, output_size: Window, data_format: str | None = None
+) -> Tensor:
+    """Take the maxima of the windows that `adaptive_average_pool` averages."""
+    return _adaptive(inputs, output_size, data_format, True)

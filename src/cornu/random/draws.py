@@ -8,12 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from cornu import dtypes, errors
 from cornu.core.conversion import to_tensor
+from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
+from cornu.ops import reductions
+from cornu.ops.arranging import broadcast_to
+from cornu.ops.dispatch import one_axis
 from cornu.ops.tensors import as_sizes, asked_dtype, zeros_like
 from cornu.random import portable
 from cornu.random.seeds import Seed, draw_seed
@@ -23,13 +28,28 @@ from cornu.types import DTypeLike, Sizes, Tensor, TensorLike
 _BASE = 2**15  # the product of two such digits fits int32
 
 
-def _standard(kind: str, shape: Sizes, dtype: str, seed: Seed) -> Tensor:
+def _source() -> Any:
+    return portable if settings.portable_random or local.portable_random else local.engine
+
+
+def _wide(kind: str, dtype: str) -> str:
     """Draw in at least 32 bits: half precision has too few values."""
     if dtype not in dtypes.FLOATS:
         raise ValueError(f"A {kind} draw needs a float dtype, not {dtype}. See also `randint`.")
-    source = portable if settings.portable_random or local.portable_random else local.engine
-    wide = "float32" if dtype in dtypes.HALVES else dtype
-    return getattr(source, kind)(draw_seed(seed), as_sizes(shape), wide)
+    return "float32" if dtype in dtypes.HALVES else dtype
+
+
+def _standard(kind: str, shape: Sizes, dtype: str, seed: Seed) -> Tensor:
+    wide = _wide(kind, dtype)
+    return getattr(_source(), kind)(draw_seed(seed), as_sizes(shape), wide)
+
+
+def _parameter(name: str, value: TensorLike, shape: Sizes, dtype: str, most: float) -> Tensor:
+    """Give one value for each draw. Engines differ on those out of range, so those are refused."""
+    x = to_tensor(value, _wide(name, dtype))
+    if local.engine.has_value(x) and not reductions.all(ew.equal(x, ew.clip(x, 0, most))):
+        raise ValueError(f"`{name}` must lie from 0 to {most}, but is {value!r}.")
+    return broadcast_to(x, shape)
 
 
 def uniform(
@@ -115,6 +135,70 @@ def randint(
         above, below = halves(carry)
         carry = digit * upper + above + ew.floor_divide(digit * (lower + 1) + below, _BASE)
     return to_tensor(low + carry, dtype)
+
+
+def gamma(shape: Sizes, alpha: TensorLike, dtype: DTypeLike = None, seed: Seed = None) -> Tensor:
+    """Draw from a gamma distribution with shape `alpha` and scale 1."""
+    dtype = asked_dtype(dtype)
+    alphas = _parameter("alpha", alpha, shape, dtype, math.inf)
+    return to_tensor(_source().gamma(draw_seed(seed), alphas), dtype)
+
+
+def beta(
+    shape: Sizes, alpha: TensorLike, beta: TensorLike, dtype: DTypeLike = None, seed: Seed = None
+) -> Tensor:
+    """Draw from a beta distribution, whose mean is `alpha / (alpha + beta)`."""
+    dtype, given = asked_dtype(dtype), {"alpha": alpha, "beta": beta}
+    both = local.engine.stack(
+        [_parameter(k, v, shape, dtype, math.inf) for k, v in given.items()], 0
+    )
+    return to_tensor(portable.shares(_source(), draw_seed(seed), both), dtype)
+
+
+def binomial(
+    shape: Sizes,
+    counts: TensorLike,
+    probabilities: TensorLike,
+    dtype: DTypeLike = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Draw the number of successes in `counts` trials, as floats."""
+    dtype = asked_dtype(dtype)
+    trials = ew.floor(_parameter("counts", counts, shape, dtype, math.inf))
+    chances = _parameter("probabilities", probabilities, shape, dtype, 1)
+    return to_tensor(_source().binomial(draw_seed(seed), trials, chances), dtype)
+
+
+def categorical(
+    logits: TensorLike, num_samples: int, dtype: DTypeLike = "int32", seed: Seed = None
+) -> Tensor:
+    """Draw `num_samples` classes for each row of logits, giving (batch, num_samples)."""
+    engine, x = local.engine, ew.multiply(logits, to_tensor(1, "float32"))
+    if len(x.shape) != 2:
+        raise ShapeError(f"`logits` must have the shape (batch, classes), not {tuple(x.shape)}.")
+    totals = engine.cumsum(ew.exp(x - reductions.max(x, 1, True)), 1)
+    unit = _standard("uniform", (engine.shape(x)[0], num_samples), engine.dtype(x), seed)
+    # Bisect for the first total that reaches the draw, which is above zero and at most the last.
+    wanted, classes = (1 - unit) * totals[:, -1:], engine.shape(x)[1]
+    found = zeros_like(unit, "int32")
+    for bit in reversed(range((classes - 1).bit_length() if isinstance(classes, int) else 30)):
+        probe = ew.minimum(found + (2**bit - 1), classes - 1)
+        found = ew.where(
+            ew.less(engine.take_along_axis(totals, probe, 1), wanted), probe + 1, found
+        )
+    return to_tensor(found, asked_dtype(dtype))
+
+
+def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> Tensor:
+    """Put the slices along `axis` in a random order."""
+    engine, x = local.engine, to_tensor(x)
+    axis = one_axis(axis, len(x.shape))
+    # One float has too few bits to tell many slices apart, so a second breaks the ties.
+    first, second = engine.unstack(
+        _standard("uniform", (2, engine.shape(x)[axis]), "float32", seed)
+    )
+    order = engine.take(engine.argsort(first), engine.argsort(second), 0)
+    return engine.take(x, order, axis)
 
 
 def dropout(

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
+from typing import Any
 
+from cornu.ops import elementwise as ew
+from cornu.ops.control_flow import scan
 from cornu.state import local
 from cornu.types import Sizes, Tensor
 
@@ -45,3 +49,60 @@ def uniform(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
 def normal(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
     """Map `uniform` through the inverse of the normal distribution function."""
     return math.sqrt(2) * local.engine.erfinv(2 * uniform(seed, sizes, dtype) - 1)
+
+
+def _another(seed: Tensor, turn: Any) -> Tensor:
+    """Give a seed that is independent of `seed`, for each `turn`."""
+    return _scramble(ew.add(_scramble(ew.add(seed, 0x2545F491)), turn))
+
+
+def gamma(seed: Tensor, alpha: Tensor) -> Tensor:
+    """Draw by Marsaglia and Tsang's method. Each try succeeds 19 times in 20, so six are enough."""
+    engine = local.engine
+    sizes, dtype, is_small = engine.shape(alpha), engine.dtype(alpha), ew.less(alpha, 1)
+    d = ew.where(is_small, alpha + 1, alpha) - 1 / 3
+    z, u = normal(seed, (6, *sizes), dtype), uniform(_another(seed, 0), (7, *sizes), dtype)
+    v = ew.power(1 + z * ew.rsqrt(9 * d), 3)
+    bound = 0.5 * z * z + d * (1 - v + ew.log(ew.maximum(v, 1e-30)))
+    result = d
+    for turn in range(6):
+        result = ew.where(ew.less(ew.log(u[turn]), bound[turn]), d * v[turn], result)
+    return ew.where(is_small, result * ew.power(u[6], ew.divide(1, alpha)), result)
+
+
+def shares(source: Any, seed: Tensor, alphas: Tensor) -> Tensor:
+    """Draw from beta distributions, whose two parameters lie along the first axis.
+
+    The gamma draws are compared as logarithms, since those for a small parameter underflow.
+    """
+    unit = source.uniform(_another(seed, 1), local.engine.shape(alphas), local.engine.dtype(alphas))
+    logs = ew.log(source.gamma(seed, alphas + 1)) + ew.divide(ew.log1p(-unit), alphas)
+    return local.engine.sigmoid(logs[0] - logs[1])
+
+
+def binomial(seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
+    """Settle half of the trials in each turn, by drawing the median of their uniform numbers."""
+    engine = local.engine
+
+    def halve(state: Any, turn: Tensor) -> tuple[Any, None]:
+        total, left, chance = state
+        half, is_open = ew.ceil(left / 2), ew.greater(left, 0)
+        alphas = ew.maximum(engine.stack([half, left + 1 - half], 0), 1)
+        median = shares(sys.modules[__name__], _another(seed, turn + 2), alphas)
+        succeed = ew.logical_and(
+            ew.logical_or(ew.less(median, chance), ew.equal(chance, 1)), is_open
+        )
+        rest = ew.where(
+            succeed, ew.divide_no_nan(chance - median, 1 - median), ew.divide_no_nan(chance, median)
+        )
+        left = ew.where(succeed, left - half, ew.maximum(half - 1, 0))
+        return (
+            total + ew.where(succeed, half, 0),
+            left,
+            ew.where(ew.equal(chance, 1), 1, rest),
+        ), None
+
+    turns = 32
+    if engine.has_value(counts):
+        turns = int(engine.to_numpy(counts).max(initial=1)).bit_length()
+    return scan(halve, (counts * 0, counts, chances), engine.arange(0, turns, 1, "int32"))[0][0]

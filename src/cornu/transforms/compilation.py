@@ -166,6 +166,11 @@ def _arguments(
     for leaf in leaves:
         if type(leaf) in engine.types:
             x = leaf
+        elif type(leaf) is not np.ndarray and (parts := engine.take_apart(leaf)):
+            inputs += parts[0]
+            slots.append(parts[1])
+            signature += [parts[1], *[part.dtype for part in parts[0]]]
+            continue
         elif is_array(leaf):
             x = engine.feed(to_host(leaf)) if lent and type(leaf) is np.ndarray else to_tensor(leaf)
         else:

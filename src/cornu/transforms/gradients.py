@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
@@ -11,6 +12,7 @@ from cornu.core.overlay import Overlay
 from cornu.core.packing import pack
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
+from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.state import local
 from cornu.types import Nest, Tensor
@@ -18,7 +20,7 @@ from cornu.types import Nest, Tensor
 P = ParamSpec("P")
 
 
-def _differentiate(
+def differentiate(
     fn: Callable[[Tensors], tuple[Tensor, Nest]], primals: Tensors, keys: Sequence[int]
 ) -> tuple[Tensor, Nest, Tensors]:
     """Give the scalar and the extras that `fn` returns, and the scalar's gradients.
@@ -45,6 +47,28 @@ def _differentiate(
     for variable, new in zip(written, rest, strict=False):
         variable.assign(new)
     return value, layout.unpack(rest[len(written) :]), grads
+
+
+def _total(y: Tensor) -> Tensor:
+    return local.engine.sum(y, tuple(range(len(y.shape))), False) if len(y.shape) else y
+
+
+def is_float(x: Tensor) -> bool:
+    """Tell whether a tensor can have a gradient."""
+    return local.engine.dtype(x) in dtypes.INEXACT
+
+
+def pull_back(fn: Callable[[Tensors], Tensors], xs: Tensors, upstream: Tensors) -> Tensors:
+    """Give the gradients of the floats in `xs`, else None, from those of `fn`'s float outputs."""
+
+    def weighed(floats: Tensors) -> tuple[Tensor, None]:
+        fill = iter(floats)
+        ys = filter(is_float, fn([next(fill) if is_float(x) else x for x in xs]))
+        terms = [OPS["real"](_total(y * weight)) for y, weight in zip(ys, upstream, strict=True)]
+        return functools.reduce(OPS["add"], terms), None
+
+    grads = iter(differentiate(weighed, list(filter(is_float, xs)), ())[2])
+    return [next(grads) if is_float(x) else None for x in xs]
 
 
 def value_and_grad(
@@ -95,7 +119,7 @@ def value_and_grad(
             return value, extras
 
         primals = [variable._uncast() for variable in unique.values()]
-        value, extras, grads = _differentiate(scalar, primals, list(unique))
+        value, extras, grads = differentiate(scalar, primals, list(unique))
         if len(unique) != len(leaves):
             by_id = dict(zip(unique, grads, strict=True))
             grads = [by_id[id(variable)] for variable in leaves]
@@ -131,11 +155,47 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
             for at, value in zip(positions, spec.unflatten(xs), strict=True):
                 filled[at] = value
             y = to_tensor(f(*filled, **kwargs))
-            return engine.sum(y, tuple(range(len(y.shape))), False) if len(y.shape) else y, None
+            return _total(y), None
 
         # A variable that is passed in is also followed where `f` reads it directly.
         keys = [id(leaf) if isinstance(leaf, Variable) else 0 for leaf in leaves]
-        grads = spec.unflatten(_differentiate(total, primals, keys)[2])
+        grads = spec.unflatten(differentiate(total, primals, keys)[2])
         return grads[0] if isinstance(argnums, int) else grads
 
     return gradient
+
+
+def jvp(fun: Callable[..., Nest], primals: Nest, tangents: Nest, has_aux: bool = False) -> Nest:
+    """Give `fun(*primals)`, and how it changes as the arguments move along `tangents`.
+
+    With `has_aux`, `fun` returns a pair, whose second part is passed on as a third result.
+
+    >>> [float(y) for y in jvp(lambda x: x * x, (3.0,), (0.5,))]
+    [9.0, 3.0]
+    """
+    tree.assert_same_structure(tuple(primals), tuple(tangents))
+    leaves, spec = tree.flatten_with_spec(tuple(primals))
+    engine, xs = local.engine, [to_tensor(leaf) for leaf in leaves]
+    pairs = zip(tree.flatten(tuple(tangents)), xs, strict=True)
+    directions = [to_tensor(tangent, engine.dtype(x)) for tangent, x in pairs]
+    if not all(map(is_float, xs)):
+        raise TypeError("`jvp` needs float arguments. Cast them, or close over the others.")
+    if (shapes := [tuple(x.shape) for x in xs]) != [tuple(x.shape) for x in directions]:
+        raise ShapeError(f"`tangents` must have the shapes of `primals`, {shapes}.")
+
+    def outputs(xs: Tensors) -> Tensors:
+        with Overlay():  # writes count once, below
+            result = fun(*spec.unflatten(xs))
+            return [to_tensor(y) for y in tree.flatten(result[0] if has_aux else result)]
+
+    with Overlay() as overlay:
+        result = fun(*spec.unflatten(xs))
+    value, *extras = result if has_aux else (result,)
+    # A gradient is linear in the one that comes from above, so its own gradient is the answer.
+    zeros = [OPS["zeros_like"](y) for y in tree.flatten(value)]
+    floats = list(filter(is_float, zeros))
+    found = iter(pull_back(lambda weights: pull_back(outputs, xs, weights), floats, directions))
+    for variable in overlay.written.values():
+        variable.assign(overlay.read(variable))
+    slopes = [next(found) if is_float(zero) else zero for zero in zeros]
+    return value, tree.pack_sequence_as(value, slopes), *extras

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import special
 
 from tests.helpers import floats, integers
-from tests.ops.contract import INTS, KERAS, POSITIVE, VECTOR, X, Y, call, rows
+from tests.ops.contract import INTS, KERAS, POSITIVE, VECTOR, X, Y, call, invalid, kinks, rows
 
 FAR = np.array([-1e4, -100, -1, 0, 1, 100, 1e4, np.nan], "float32")
 SHARES = special.softmax(X, -1)
@@ -100,3 +100,171 @@ for name, reduce in (("max_pool", np.max), ("average_pool", np.mean)):
         lambda x, size, reduce=reduce: reduce(x[:, :6].reshape(5, -1, size, 4), 2),
         call(LINE, 2).but(keras_lacks="working default strides"),
     )
+
+SMOOTH_ENDS = "celu hard_shrink hard_sigmoid hard_silu hard_swish hard_tanh log_sigmoid relu6"
+rows(
+    f"{SMOOTH_ENDS} soft_shrink sparse_plus sparse_sigmoid tanh_shrink",
+    KERAS,
+    call(X * 3.3),
+    call(FAR[:-1]).but(smooth=False),
+)
+rows("celu hard_shrink soft_shrink squareplus", KERAS, call(X, 0.7))
+rows("relu6", lambda x: np.clip(x, 0, 6), call(INTS * 2))
+rows("threshold", KERAS, call(X, 0.5, -3.0))
+rows("glu", KERAS, call(X), call(floats(4, 5), axis=0))
+rows("sparsemax", KERAS, call(X), call(X, 0))
+rows(
+    "sparsemax",
+    lambda x: np.float32([0.5, 0, 0.5]),
+    call(np.float32([1e4, -np.inf, 1e4])).but(keras_lacks="infinity"),
+)
+
+rows(
+    "layer_normalization",
+    lambda x, gamma, rms_scaling: x / np.sqrt(x.var(-1, keepdims=True)) * gamma,
+    call(X, VECTOR, rms_scaling=True),
+)
+rows("rms_normalization", KERAS, call(X), call(X, VECTOR, epsilon=0.1), call(X, Y[0], (1, -1)))
+rows(
+    "normalize", KERAS, call(X), call(X, 1, 1), call(X, 0, 3), call(X, (0, -1)), call(X, 0, 1, 5.0)
+)
+rows(
+    "moments",
+    lambda x, axes, keepdims=False, synchronized=False: (
+        x.mean(tuple(axes), keepdims=keepdims),
+        x.var(tuple(axes), keepdims=keepdims),
+    ),
+    call(X, [0, -1]),
+    call(X, [1], True),
+    call(X, [0], synchronized=True).but(keras_lacks="that on JAX"),
+)
+rows("psnr", KERAS, call(X, Y, 4.0))
+
+QUERY, KEY, VALUE = floats(5, 3, 4, 2), floats(5, 6, 4, 2), floats(5, 6, 4, 2, seed=1)
+SEEN = (floats(5, 1, 3, 6) > 0) | (np.arange(6) == 0)
+
+
+def capped_attention(query, key, value, attn_logits_soft_cap):
+    scores = np.einsum("bqhd,bkhd->bhqk", query, key) / np.sqrt(2) / attn_logits_soft_cap
+    weights = special.softmax(np.tanh(scores) * attn_logits_soft_cap, -1)
+    return np.einsum("bhqk,bkhd->bqhd", weights, value)
+
+
+rows(
+    "dot_product_attention",
+    KERAS,
+    call(QUERY, KEY, VALUE),
+    call(QUERY, KEY, VALUE, floats(1, 4, 3, 6), SEEN, 0.3),
+    call(QUERY, KEY[:, :, :2], VALUE[:, :, :2], mask=SEEN, is_causal=True),
+    call(QUERY, KEY, VALUE, is_causal=True, flash_attention=False),
+)
+rows(
+    "dot_product_attention",
+    capped_attention,
+    call(QUERY, KEY, VALUE, attn_logits_soft_cap=1.5).but(keras_lacks="that on CPUs"),
+)
+
+PLANES = floats(2, 4, 7, 6)
+rows("conv", KERAS, call(IMAGE, floats(2, 2, 4, 3), 2, "same", dilation_rate=2))
+rows(
+    "depthwise_conv",
+    KERAS,
+    call(LINE, floats(3, 4, 2), 2),
+    call(IMAGE, floats(3, 2, 4, 1), padding="same", dilation_rate=2),
+    call(PLANES, floats(2, 2, 4, 2), (2, 1), **FIRST),
+)
+rows(
+    "separable_conv",
+    KERAS,
+    call(LINE, floats(3, 4, 2), floats(1, 8, 3), dilation_rate=2),
+    call(PLANES, floats(2, 3, 4, 1), floats(1, 1, 4, 2), 2, "same", **FIRST),
+)
+rows(
+    "conv_transpose",
+    KERAS,
+    call(LINE, floats(3, 2, 4)),
+    call(LINE, floats(2, 2, 4), 3),
+    call(LINE, floats(2, 2, 4), 3, "same"),
+    call(LINE, floats(4, 2, 4), 3, "same", 1),
+    call(LINE, floats(3, 2, 4), padding="same", dilation_rate=2),
+    call(IMAGE, floats(3, 4, 2, 4), 2, "same"),
+    call(PLANES, floats(3, 2, 2, 4), 2, output_padding=(1, 0), **FIRST),
+    call(VOLUME, floats(2, 2, 2, 3, 2), (2, 1, 2)),
+)
+
+
+def adaptive(reduce):
+    def oracle(x, sizes, data_format="channels_last"):
+        for axis, count in enumerate(
+            np.broadcast_to(sizes, x.ndim - 2), 1 + (data_format != "channels_last")
+        ):
+            n = x.shape[axis]
+            bins = [
+                x.take(range(i * n // count, -(-(i + 1) * n // count)), axis) for i in range(count)
+            ]
+            x = np.stack([reduce(part, axis) for part in bins], axis)
+        return x
+
+    return oracle
+
+
+for name, reduce in (("adaptive_max_pool", np.max), ("adaptive_average_pool", np.mean)):
+    rows(
+        name,
+        adaptive(reduce),
+        call(IMAGE, (3, 2)),
+        call(PLANES, 4, **FIRST),
+        call(LINE, 9),
+        call(VOLUME, 2),
+    )
+rows("unfold", KERAS, call(PLANES, 2), call(PLANES, (3, 2), (1, 2), (1, 0), 2))
+rows(
+    "fold",
+    KERAS,
+    call(floats(5, 8, 6), (3, 4), 2),
+    call(floats(5, 6, 4), 4, (3, 2), (1, 2), (1, 0), (2, 1)),
+)
+rows("depth_to_space", KERAS, call(floats(5, 2, 7, 8), 2), call(floats(5, 8, 2, 3), 2, **FIRST))
+rows("space_to_depth", KERAS, call(floats(5, 4, 6, 2), 2), call(floats(5, 2, 6, 3), 3, **FIRST))
+
+invalid(
+    "conv depthwise_conv conv_transpose",
+    ValueError,
+    call(IMAGE, floats(3, 3, 3, 2)),
+    call(IMAGE, floats(3, 4, 4)),
+    call(IMAGE, floats(3, 3, 4, 4), 0),
+    call(IMAGE, floats(3, 3, 4, 4), padding="full"),
+)
+invalid("conv_transpose", ValueError, call(LINE, floats(3, 2, 4), 2, output_padding=2))
+invalid(
+    "max_pool average_pool",
+    ValueError,
+    call(IMAGE, 9),
+    call(X[0], 2),
+    call(IMAGE, 2, data_format="nchw"),
+)
+invalid("unfold", ValueError, call(X, 2), call(PLANES, 9))
+invalid("fold", ValueError, call(floats(5, 8, 7), (3, 4), 2))
+invalid("depth_to_space space_to_depth", ValueError, call(IMAGE, 3))
+invalid("glu", ValueError, call(X, 1))
+invalid(
+    "dot_product_attention",
+    ValueError,
+    call(X, X, X),
+    call(QUERY, KEY[:, :, :3], VALUE[:, :, :3]),
+    call(QUERY, KEY, VALUE[:, :2]),
+    call(QUERY, KEY, VALUE, mask=SEEN[..., :4]),
+)
+invalid("layer_normalization rms_normalization", ValueError, call(X, floats(3)))
+invalid("psnr", ValueError, call(X, VECTOR, 1.0))
+invalid("binary_crossentropy categorical_crossentropy", ValueError, call(X, VECTOR))
+
+ENDS = np.float32([-100, -6, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 100])
+kinks(
+    f"{SMOOTH_ENDS} elu gelu leaky_relu relu selu sigmoid silu soft_shrink softplus softsign sparse_plus sparse_sigmoid squareplus tanh_shrink",
+    None,
+    call(ENDS),
+)
+kinks("relu relu6", [0], call(np.float32([0])))
+kinks("softplus log_sigmoid", [0.5], call(np.float32([0])))
+kinks("log_softmax", [-1, 1], call(np.float32([1000, -1000])))

@@ -2,81 +2,34 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from cornu import dtypes
 from cornu.engines.base import Array, Axes, Engine, ScanBody, Tensors
+from cornu.engines.graph import algebra
 from cornu.engines.graph.dims import Dim
-from cornu.engines.operators import Operators
-from cornu.errors import ShapeError
-from cornu.types import Shape, Sizes
-
-
-class Tracer(Operators):
-    """A tensor without values. Its `shape` has None where its `sizes` have a `Dim`."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, sizes: Sizes, dtype: str) -> None:
-        self.sizes, self.dtype = tuple(map(_size, sizes)), dtype
-
-    @property
-    def shape(self) -> Shape:
-        """The sizes; None where unknown."""
-        return _plain(self.sizes)
-
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("This tensor has no values: only its shape is being worked out.")
-
-    __bool__ = __float__ = __array__
-
-    def __repr__(self) -> str:
-        return f"Tracer(shape={self.shape}, dtype={self.dtype})"
-
-
-def _size(size: Any) -> int | Dim:
-    if isinstance(size, Dim):
-        return size
-    return Dim() if isinstance(size, Tracer) else operator.index(size)
-
-
-def _plain(sizes: Sizes) -> Shape:
-    return tuple(None if isinstance(size, (Dim, Tracer)) else size for size in sizes)
-
-
-def _mismatch(doing: str, *shapes: Sizes) -> ShapeError:
-    return ShapeError(f"Cannot {doing} shapes {' and '.join(str(_plain(s)) for s in shapes)}.")
-
-
-def _agree(sizes: Sizes, doing: str, *shapes: Sizes) -> Any:
-    """Give the one size that all of `sizes` must be."""
-    known = {size for size in sizes if isinstance(size, int)}
-    if len(known) > 1:
-        raise _mismatch(doing, *shapes)
-    return known.pop() if known else sizes[0]
-
-
-def _broadcast(*shapes: Sizes) -> list[Any]:
-    columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
-    return [_agree([s for s in c if s != 1] or [1], "broadcast", *shapes) for c in columns][::-1]
+from cornu.engines.graph.tracer import Tracer, agree, as_size, broadcast, mismatch
+from cornu.types import Sizes
 
 
 def _same(x: Tracer, *args: Any) -> Tracer:
     return Tracer(x.sizes, x.dtype)
 
 
+def _part(x: Tracer) -> Tracer:
+    return Tracer(x.sizes, dtypes.PARTS.get(x.dtype, x.dtype))
+
+
 def _test(*xs: Tracer) -> Tracer:
-    return Tracer(_broadcast(*(x.sizes for x in xs)), "bool")
+    return Tracer(broadcast(*(x.sizes for x in xs)), "bool")
 
 
 def _arithmetic(*xs: Tracer) -> Tracer:
-    return Tracer(_broadcast(*(x.sizes for x in xs)), xs[-1].dtype)
+    return Tracer(broadcast(*(x.sizes for x in xs)), xs[-1].dtype)
 
 
 def _reduce(x: Tracer, axes: Axes, keepdims: bool) -> Tracer:
@@ -112,7 +65,7 @@ def _slice_length(size: Any, part: slice) -> Any:
         return Dim()  # the stop may lie beyond the end
 
     def place(bound: Any, default: Any) -> Any:
-        bound = default if bound is None else _size(bound)
+        bound = default if bound is None else as_size(bound)
         return bound + size if isinstance(bound, int) and bound < 0 else bound
 
     length = (place(part.stop, size) - place(part.start, 0) - 1) // (part.step or 1) + 1
@@ -120,12 +73,14 @@ def _slice_length(size: Any, part: slice) -> Any:
 
 
 _RULES: dict[Callable[..., Tracer], str] = {
-    _same: "abs ceil copy cos cumsum erf erfinv exp expm1 flip floor log log1p negative rsqrt "
+    _part: "abs imag real",
+    _same: "arccos arccosh arcsin arcsinh arctan arctanh cosh cumprod erfc fft i0 ifft lgamma round "
+    "sinh tan cholesky ceil copy cos cumsum erf erfinv exp expm1 flip floor log log1p negative rsqrt "
     "sigmoid sign sin sqrt stop_gradient tanh",
     _test: "equal isinf isnan less less_equal logical_and logical_not logical_or not_equal",
     _arithmetic: "add bitwise_and bitwise_xor divide floor_divide maximum minimum mod multiply "
-    "power right_shift subtract where",
-    _reduce: "all any max mean min sum",
+    "power right_shift subtract where arctan2 bitwise_or gammainc left_shift",
+    _reduce: "all any max mean min prod sum",
     _position: "argmax argmin",
     _draw: "normal uniform",
     _pool: "average_pool max_pool",
@@ -144,8 +99,10 @@ class GraphEngine(Engine):
     def __init__(self, concrete: Engine) -> None:
         super().__init__()
         vars(self).update(_PRIMITIVES)
+        self.adopt(algebra, " ".join(algebra.__all__))
         self.concrete = concrete
-        self.types, self.floats = {Tracer}, set(dtypes.FLOATS)
+        self.types = {Tracer}
+        self.use_dtypes({name: name for name in dtypes.ALL})
         self.scalars[Dim] = "int"
 
     def from_numpy(self, array: Array) -> Tracer:
@@ -166,6 +123,35 @@ class GraphEngine(Engine):
     def cast(self, x: Tracer, dtype: str) -> Tracer:
         return Tracer(x.sizes, dtype)
 
+    def bitcast(self, x: Tracer, dtype: str) -> Tracer:
+        last = [size * dtypes.bits(x.dtype) // dtypes.bits(dtype) for size in x.sizes[-1:]]
+        return Tracer([*x.sizes[:-1], *last], dtype)
+
+    def as_size(self, x: Tracer) -> Dim:
+        return Dim()
+
+    def complex(self, real: Tracer, imaginary: Tracer) -> Tracer:
+        return self.cast(_arithmetic(real, imaginary), dtypes.as_complex(real.dtype))
+
+    def argsort(self, x: Tracer) -> Tracer:
+        return self.cast(x, "int32")
+
+    def nonzero(self, x: Tracer) -> Tracer:
+        return Tracer([Dim()], "int32")
+
+    def searchsorted(self, ordered: Tracer, values: Tracer, right: bool) -> Tracer:
+        return self.cast(values, "int32")
+
+    def segment(self, values: Tracer, ids: Tracer, count: Any, how: str, in_order: bool) -> Tracer:
+        agree([values.sizes[0], ids.sizes[0]], "pair up the rows of", values.sizes, ids.sizes)
+        return Tracer([count, *values.sizes[1:]], values.dtype)
+
+    def gamma(self, seed: Tracer, alpha: Tracer) -> Tracer:
+        return _same(alpha)
+
+    def binomial(self, seed: Tracer, counts: Tracer, chances: Tracer) -> Tracer:
+        return _same(chances)
+
     def full(self, sizes: Sizes, value: Any, dtype: str) -> Tracer:
         return Tracer(sizes, dtype)
 
@@ -178,16 +164,16 @@ class GraphEngine(Engine):
 
     def broadcast_to(self, x: Tracer, sizes: Sizes) -> Tracer:
         target = Tracer(sizes, x.dtype)
-        merged = _broadcast(x.sizes, target.sizes)
+        merged = broadcast(x.sizes, target.sizes)
         if len(merged) > len(sizes) or any(s == 1 != m for s, m in zip(sizes, merged, strict=True)):
-            raise _mismatch("broadcast between", x.sizes, sizes)
+            raise mismatch("broadcast between", x.sizes, sizes)
         return target
 
     def concatenate(self, xs: Tensors, axis: int) -> Tracer:
         shapes = [x.sizes for x in xs]
-        _agree([len(shape) for shape in shapes], "join", *shapes)
+        agree([len(shape) for shape in shapes], "join", *shapes)
         columns = enumerate(zip(*shapes, strict=True))
-        sizes = [sum(c) if i == axis else _agree(c, "join", *shapes) for i, c in columns]
+        sizes = [sum(c) if i == axis else agree(c, "join", *shapes) for i, c in columns]
         return Tracer(sizes, xs[0].dtype)
 
     def stack(self, xs: Tensors, axis: int) -> Tracer:
@@ -196,14 +182,16 @@ class GraphEngine(Engine):
 
     def pad(self, x: Tracer, widths: Sequence[Sizes], value: Any) -> Tracer:
         pairs = zip(x.sizes, widths, strict=True)
-        return Tracer([size + _size(a) + _size(b) for size, (a, b) in pairs], x.dtype)
+        return Tracer([size + as_size(a) + as_size(b) for size, (a, b) in pairs], x.dtype)
 
     def reshape(self, x: Tracer, sizes: Sizes) -> Tracer:
-        wanted: list[Any] = list(map(_size, sizes))
+        wanted: list[Any] = list(map(as_size, sizes))
         total: Any = math.prod(x.sizes)
+        if wanted.count(-1) > 1 or (-1 in wanted and 0 in wanted):
+            raise mismatch("reshape between", x.sizes, sizes)
         if -1 in wanted:
             wanted[wanted.index(-1)] = total // -math.prod(wanted)
-        _agree([total, math.prod(wanted)], "reshape between", x.sizes, sizes)
+        agree([total, math.prod(wanted)], "reshape between", x.sizes, sizes)
         return Tracer(wanted, x.dtype)
 
     def transpose(self, x: Tracer, axes: Axes) -> Tracer:
@@ -213,7 +201,7 @@ class GraphEngine(Engine):
         return Tracer([*x.sizes[:axis], *indices.sizes, *x.sizes[axis + 1 :]], x.dtype)
 
     def take_along_axis(self, x: Tracer, indices: Tracer, axis: int) -> Tracer:
-        return Tracer(_broadcast(_reduce(x, (axis,), True).sizes, indices.sizes), x.dtype)
+        return Tracer(broadcast(_reduce(x, (axis,), True).sizes, indices.sizes), x.dtype)
 
     def index(self, x: Tracer, key: tuple[Any, ...]) -> Tracer:
         remaining, sizes = iter(x.sizes), []
@@ -224,8 +212,8 @@ class GraphEngine(Engine):
         return Tracer([*sizes, *remaining], x.dtype)
 
     def matmul(self, a: Tracer, b: Tracer) -> Tracer:
-        _agree([a.sizes[-1], b.sizes[-2]], "multiply matrices of", a.sizes, b.sizes)
-        return Tracer([*_broadcast(a.sizes[:-2], b.sizes[:-2]), a.sizes[-2], b.sizes[-1]], a.dtype)
+        agree([a.sizes[-1], b.sizes[-2]], "multiply matrices of", a.sizes, b.sizes)
+        return Tracer([*broadcast(a.sizes[:-2], b.sizes[:-2]), a.sizes[-2], b.sizes[-1]], a.dtype)
 
     def einsum(self, equation: str, *xs: Tracer) -> Tracer:
         inputs, output = equation.split("->")
@@ -236,15 +224,15 @@ class GraphEngine(Engine):
             head, ellipsis, tail = term.partition("...")
             end = len(sizes) - len(tail)
             if end < len(head) or (end > len(head) and not ellipsis):
-                raise _mismatch(doing, *shapes)
+                raise mismatch(doing, *shapes)
             dots.append(sizes[len(head) : end])
             for letter, size in zip(head + tail, sizes[: len(head)] + sizes[end:], strict=True):
                 seen.setdefault(letter, []).append(size)
         size_of = {
-            k: _agree([s for s in v if s != 1] or [1], doing, *shapes) for k, v in seen.items()
+            k: agree([s for s in v if s != 1] or [1], doing, *shapes) for k, v in seen.items()
         }
         head, ellipsis, tail = output.partition("...")
-        middle = _broadcast(*dots) if ellipsis else []
+        middle = broadcast(*dots) if ellipsis else []
         return Tracer([*map(size_of.get, head), *middle, *map(size_of.get, tail)], xs[0].dtype)
 
     def conv(

@@ -17,16 +17,20 @@ from cornu import dtypes
 from cornu.engines.base import (
     Array,
     Axes,
+    Backward,
     Engine,
     Program,
+    Recipe,
     Reduction,
     ScanBody,
     Spec,
     Step,
     Tensors,
 )
-from cornu.engines.jax import kernels
+from cornu.engines.jax import kernels, segments, sparse
+from cornu.engines.jax.composites import jitted
 from cornu.engines.jax.program import JaxProgram
+from cornu.state import settings
 from cornu.types import Sizes, Tensor
 
 _NEEDS_VALUES = (
@@ -59,15 +63,24 @@ class JaxEngine(Engine):
 
     def __init__(self) -> None:
         super().__init__()
-        self.floats = {dtypes.to_numpy(name) for name in dtypes.FLOATS}
+        self.use_dtypes({name: dtypes.to_numpy(name) for name in dtypes.ALL})
         self.adopt(
             jnp,
             "add bitwise_and bitwise_xor broadcast_to ceil concatenate copy cos divide einsum "
             "equal exp expm1 flip floor floor_divide isinf isnan less less_equal log log1p "
             "logical_and logical_not logical_or matmul maximum minimum mod multiply negative "
-            "not_equal power reshape right_shift sign sin sqrt stack subtract tanh transpose where",
+            "not_equal power reshape right_shift sign sin sqrt stack subtract tanh transpose where "
+            "arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_or cosh i0 imag "
+            "left_shift real round sinh tan",
         )
-        self.adopt(lax, "erf rsqrt stop_gradient", erfinv="erf_inv", sigmoid="logistic")
+        self.adopt(lax, "erf erfc lgamma rsqrt stop_gradient", erfinv="erf_inv", sigmoid="logistic")
+        self.adopt(jnp.linalg, "cholesky det eig eigh slogdet solve svd", singular_values="svdvals")
+        self.adopt(jnp.fft, "fft ifft irfft rfft")
+        self.complex = lambda a, b: lax.complex(*jnp.broadcast_arrays(a, b))
+        self.gammainc = lambda a, x: lax.igamma(*jnp.broadcast_arrays(a, x))
+        self.segment, self.sparse = segments.segment, sparse
+        if settings.x64_mode != "off":
+            self.allow_64_bits(True)
         for name in ("all", "any", "max", "mean", "min", "sum"):
             setattr(self, name, _reduction(getattr(jnp, name)))
         self.fused = kernels.FUSED
@@ -76,29 +89,54 @@ class JaxEngine(Engine):
             self._no_trace = find_top_trace(())
 
     def from_numpy(self, array: Array) -> Tensor:
+        if self.tracing() or (array.dtype.itemsize > 4 and array.dtype != np.complex64):
+            return jnp.array(array, array.dtype)  # 64 bits are kept only if they are spelled out
         # On the CPU, JAX would alias the caller's memory, and may read it after we return.
-        return jax.device_put(np.array(array)) if not self.tracing() else jnp.array(array)
+        return jax.device_put(np.array(array))
 
     def feed(self, array: Array) -> Tensor:
+        if array.dtype.itemsize > 4:
+            return self.from_numpy(array)
         return array  # a compiled function transfers its arguments faster than `device_put`
 
     def to_numpy(self, x: Tensor) -> Array:
         return np.asarray(x)
 
     def number(self, value: Any, dtype: str) -> Tensor:
-        return self.from_numpy(self.scalar(value, dtype))  # `full` would compile a kernel
+        array = np.asarray(value, dtypes.to_numpy(dtype))
+        return self.from_numpy(array)  # `full` would compile a kernel
 
     def scalar(self, value: Any, dtype: str) -> Tensor:
+        if dtype in dtypes.NARROW:
+            return self.number(value, dtype)
         return np.asarray(value, dtypes.to_numpy(dtype))
 
     def supports(self, dtype: str) -> bool:
-        return dtype not in dtypes.NARROW or bool(jax.config.jax_enable_x64)
+        return dtype not in dtypes.NARROW or settings.x64_mode != "off" or jax.config.jax_enable_x64
+
+    def allow_64_bits(self, allowed: bool) -> None:
+        jax.config.update("jax_explicit_x64_dtypes", "allow" if allowed else "warn")
+
+    def on_device(self, kind: str, number: int) -> contextlib.AbstractContextManager[Any] | None:
+        try:
+            return jax.default_device(jax.local_devices(backend=kind)[number])  # type: ignore[no-any-return]
+        except (RuntimeError, IndexError):
+            return None
+
+    def as_one(self, composite: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return jitted(composite, args)
+
+    def shape(self, x: Tensor) -> tuple[Any, ...]:
+        return x.shape  # type: ignore[no-any-return]
+
+    def bitcast(self, x: Tensor, dtype: str) -> Tensor:
+        return x.view(dtypes.to_numpy(dtype))
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         return lax.convert_element_type(x, dtypes.to_numpy(dtype))
 
     def full(self, sizes: Sizes, value: Any, dtype: str) -> Tensor:
-        return jnp.full(tuple(sizes), value, dtype)
+        return jnp.full(tuple(sizes), self.scalar(value, dtype), dtype)
 
     def arange(self, start: Any, stop: Any, step: Any, dtype: str) -> Tensor:
         return jnp.arange(start, stop, step, dtype)
@@ -115,6 +153,40 @@ class JaxEngine(Engine):
 
     def cumsum(self, x: Tensor, axis: int) -> Tensor:
         return jnp.cumsum(x, axis, x.dtype)
+
+    def cumprod(self, x: Tensor, axis: int) -> Tensor:
+        return jnp.cumprod(x, axis, x.dtype)
+
+    def prod(self, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+        return jnp.prod(x, axes, x.dtype, keepdims=keepdims)
+
+    def argsort(self, x: Tensor) -> Tensor:
+        return self.cast(jnp.argsort(x), "int32")
+
+    def nonzero(self, x: Tensor) -> Tensor:
+        # JAX's own goes to the host as well, and then compiles for each count.
+        return self.from_numpy(np.flatnonzero(np.asarray(x)).astype(np.int32))
+
+    def searchsorted(self, ordered: Tensor, values: Tensor, right: bool) -> Tensor:
+        return jnp.searchsorted(ordered, values, "right" if right else "left")
+
+    def lu(self, x: Tensor) -> Sequence[Tensor]:
+        return tuple(lax.linalg.lu(x))[:2]
+
+    def qr(self, x: Tensor, complete: bool) -> Sequence[Tensor]:
+        return tuple(lax.linalg.qr(x, full_matrices=complete))
+
+    def solve_triangular(self, a: Tensor, b: Tensor, lower: bool) -> Tensor:
+        return lax.linalg.triangular_solve(a, b, left_side=True, lower=lower)
+
+    def is_sparse(self, x: Any) -> bool:
+        return type(x).__module__.startswith("jax.experimental.sparse")  # slow to import
+
+    def take_apart(self, x: Any) -> tuple[Tensors, Recipe] | None:
+        if not self.is_sparse(x):
+            return None
+        parts, form = jax.tree.flatten(x)
+        return parts, Recipe(jax.tree.unflatten, form, len(parts))
 
     def pad(self, x: Tensor, widths: Sequence[Sizes], value: Any) -> Tensor:
         return jnp.pad(x, widths, constant_values=value)
@@ -154,6 +226,12 @@ class JaxEngine(Engine):
 
     def normal(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
         return jax.random.normal(_key(seed), tuple(sizes), dtype)
+
+    def gamma(self, seed: Tensor, alpha: Tensor) -> Tensor:
+        return jax.random.gamma(_key(seed), alpha, dtype=alpha.dtype)
+
+    def binomial(self, seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
+        return jax.random.binomial(_key(seed), counts, chances, dtype=chances.dtype)
 
     def native_seed(self, seed: Any) -> Tensor:
         is_key = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
@@ -202,6 +280,17 @@ class JaxEngine(Engine):
 
         grads, outputs = jax.grad(with_outputs, has_aux=True)(primals)
         return outputs, grads
+
+    def with_gradient(self, ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
+        attach = jax.custom_vjp(lambda ys, xs: ys)
+        attach.defvjp(lambda ys, xs: (attach(ys, xs), xs), lambda xs, up: (up, backward(xs, up)))
+        return list(attach(ys, xs))
+
+    def remat(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:
+        return list(jax.checkpoint(lambda xs: fn(xs))(xs))  # a new function, so that it runs
+
+    def vmap(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:
+        return list(jax.vmap(fn)(xs))
 
     def compile(
         self,

@@ -1,4 +1,4 @@
-"""JAX's overrides for `ops.kernels`, and a faster max pooling."""
+"""JAX's overrides for fusable composites, and a faster max pooling."""
 
 from __future__ import annotations
 
@@ -83,7 +83,36 @@ def _tiled_max_slope(window: Axes, primals: Any, tangents: Any) -> tuple[Tensor,
 tiled_max = jax.custom_jvp(_tiled_max, nondiff_argnums=(1,))
 tiled_max.defjvp(_tiled_max_slope)
 
+
+def _spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
+    space = "DHW"[-len(strides) :]
+    margins = [((k - 1) * d,) * 2 for k, d in zip(kernel.shape, dilation, strict=False)]
+    flipped = jnp.flip(kernel, tuple(range(len(strides))))
+    layouts = (f"N{space}C", f"{space}OI", f"N{space}C")
+    return lax.conv_general_dilated(
+        x, flipped, (1,) * len(strides), margins, strides, dilation, layouts
+    )
+
+
+def _largest(x: Tensor, k: int, is_stable: bool) -> Tensor:
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return lax.top_k(x, k)[1]
+    # It goes by bits: the sign of a NaN or a zero would count.
+    return lax.top_k(jnp.where(x != x, jnp.nan, jnp.where(x == 0, 0, x)), k)[1]
+
+
+def _replace_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
+    if jax.default_backend() != "cpu":  # elsewhere, any of several writes may win
+        return NotImplemented
+    return x.at[ids].set(rows, mode="drop")
+
+
 FUSED: dict[str, Callable[..., Any]] = {
+    "largest": jax.jit(_largest, static_argnums=(1, 2)),
+    "overwrite": lambda x, starts, updates: lax.dynamic_update_slice(x, updates, starts),
+    "replace_rows": _replace_rows,
+    "sort_last": jnp.sort,
+    "spread": _spread,
     "linear": jax.jit(_linear),  # one dispatch when eager
     "log_softmax": jax.nn.log_softmax,
     "lstm": _lstm,

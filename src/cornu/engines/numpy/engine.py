@@ -10,8 +10,17 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cornu import dtypes
-from cornu.engines.base import Array, Axes, Engine, Reduction, Unary, same_padding
+from cornu.engines.base import Array, Axes, Engine, Reduction, same_padding
+from cornu.engines.numpy import kernels
 from cornu.types import Sizes
+
+_SEGMENTS: dict[str, Any] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+_LU = "(m,m)->(m,m),(m)"
 
 
 def _is_half(x: Array) -> bool:
@@ -28,11 +37,11 @@ def _quiet(fn: Callable[..., Any]) -> Callable[..., Any]:
     return np.errstate(all="ignore")(lambda *args: fn(*args))
 
 
-def _special(name: str) -> Unary:
-    def apply(x: Array) -> Any:
+def _special(name: str) -> Callable[..., Any]:
+    def apply(*xs: Array) -> Any:
         import scipy.special  # slow to import
 
-        return getattr(scipy.special, name)(_widened(x)).astype(x.dtype, copy=False)
+        return getattr(scipy.special, name)(*map(_widened, xs)).astype(xs[0].dtype, copy=False)
 
     return apply
 
@@ -81,21 +90,31 @@ class NumpyEngine(Engine):
     def __init__(self) -> None:
         super().__init__()
         self.types = {np.ndarray}
-        self.floats = {np.dtype(name) for name in ("float16", "float32", "float64")}
+        self.use_dtypes({name: np.dtype(name) for name in dtypes.ALL if name != "bfloat16"})
         self.adopt(
             np,
             "abs add bitwise_and bitwise_xor broadcast_to ceil concatenate equal flip floor "
             "isinf isnan less less_equal logical_and logical_not logical_or maximum minimum "
             "multiply negative not_equal reshape right_shift sign stack subtract take "
-            "take_along_axis tanh transpose where",
+            "take_along_axis tanh transpose where arcsinh arctan arctan2 bitwise_or imag "
+            "left_shift real",
             copy="array",
+            round="rint",
             stop_gradient="asarray",
         )
-        for name in "cos divide exp expm1 floor_divide log log1p mod power sin sqrt".split():
+        self.adopt(np.linalg, "cholesky det eigh slogdet solve svd", singular_values="svdvals")
+        self.adopt(np.fft, "fft ifft irfft rfft")
+        for name in (
+            "arccos arccosh arcsin arctanh cos cosh divide exp expm1 floor_divide log log1p mod "
+            "power sin sinh sqrt tan"
+        ).split():
             setattr(self, name, _quiet(getattr(np, name)))
-        for name in ("all", "any", "max", "mean", "min", "sum"):
+        for name in ("all", "any", "max", "mean", "min", "prod", "sum"):
             setattr(self, name, _reduction(getattr(np, name)))
-        self.erf, self.erfinv = _special("erf"), _special("erfinv")
+        for name in ("erf", "erfc", "erfinv", "gammainc", "i0"):
+            setattr(self, name, _special(name))
+        self.lgamma = _special("gammaln")
+        self.fused = kernels.FUSED
         self.rsqrt = _quiet(lambda x: np.reciprocal(np.sqrt(x)))
         self.sigmoid = _quiet(_sigmoid)
 
@@ -129,6 +148,55 @@ class NumpyEngine(Engine):
     def cumsum(self, x: Array, axis: int) -> Array:
         return np.cumsum(_widened(x), axis).astype(x.dtype, copy=False)
 
+    def cumprod(self, x: Array, axis: int) -> Array:
+        return np.cumprod(_widened(x), axis).astype(x.dtype, copy=False)
+
+    def bitcast(self, x: Array, dtype: str) -> Array:
+        return np.array(x, order="C").view(dtypes.to_numpy(dtype))
+
+    def complex(self, real: Array, imaginary: Array) -> Array:
+        z = np.empty(np.broadcast(real, imaginary).shape, dtypes.as_complex(real.dtype.name))
+        z.real, z.imag = real, imaginary
+        return z
+
+    def segment(self, values: Array, ids: Array, count: int, how: str, in_order: bool) -> Array:
+        wide = _widened(values)
+        combine, start = _SEGMENTS[how], dtypes.extreme(wide.dtype.name, how == "min")
+        start = start if combine.identity is None else combine.identity
+        result = np.full((count, *values.shape[1:]), start, wide.dtype)
+        with np.errstate(all="ignore"):
+            combine.at(result, ids, wide)
+        return result.astype(values.dtype, copy=False)
+
+    def argsort(self, x: Array) -> Array:
+        return np.argsort(_widened(x), kind="stable").astype(np.int32)
+
+    def nonzero(self, x: Array) -> Array:
+        return np.flatnonzero(x).astype(np.int32)
+
+    def searchsorted(self, ordered: Array, values: Array, right: bool) -> Array:
+        found = np.searchsorted(_widened(ordered), _widened(values), "right" if right else "left")
+        return found.astype(np.int32)
+
+    def eig(self, x: Array) -> Sequence[Array]:
+        return [self.cast(part, dtypes.as_complex(x.dtype.name)) for part in np.linalg.eig(x)]
+
+    def lu(self, x: Array) -> Sequence[Array]:
+        from scipy.linalg import get_lapack_funcs  # slow to import
+
+        factor = get_lapack_funcs("getrf", (x,))
+        each = np.vectorize(lambda x: factor(x)[:2], [x.dtype, np.int32], signature=_LU)
+        return tuple(each(x))
+
+    def qr(self, x: Array, complete: bool) -> Sequence[Array]:
+        return np.linalg.qr(x, "complete" if complete else "reduced")
+
+    def solve_triangular(self, a: Array, b: Array, lower: bool) -> Any:
+        from scipy.linalg import solve_triangular  # slow to import
+
+        one = functools.partial(solve_triangular, lower=lower, check_finite=False)
+        return np.vectorize(one, [a.dtype], signature="(m,m),(m,n)->(m,n)")(a, b)
+
     def pad(self, x: Array, widths: Sequence[Sizes], value: Any) -> Array:
         return np.pad(x, widths, constant_values=value)
 
@@ -144,6 +212,11 @@ class NumpyEngine(Engine):
         rank, groups = x.ndim - 2, x.shape[-1] // kernel.shape[-2]
         view = _windows(_widened(x), kernel.shape[:-2], strides, padding, 0, dilation)
         patches = np.moveaxis(view, rank + 1, -1)  # in the kernel's order: window, then channels
+        if groups > 1 and kernel.shape[-2] == 1:  # depthwise: too many groups for a product each
+            weights = _widened(kernel).reshape(*kernel.shape[:-2], groups, -1)
+            offsets = np.ndindex(*kernel.shape[:-2])
+            total: Any = sum(view[(..., *at, None)] * weights[at] for at in offsets)
+            return self.cast(total.reshape(*total.shape[:-2], kernel.shape[-1]), self.dtype(x))
         pairs = zip(np.split(patches, groups, -1), np.split(kernel, groups, -1), strict=True)
         outputs = [np.tensordot(part, _widened(weights), rank + 1) for part, weights in pairs]
         return np.concatenate(outputs, -1).astype(x.dtype, copy=False)
@@ -163,3 +236,9 @@ class NumpyEngine(Engine):
 
     def normal(self, seed: Array, sizes: Sizes, dtype: str) -> Any:
         return _generator(seed).standard_normal(tuple(sizes), np.dtype(dtype))
+
+    def gamma(self, seed: Array, alpha: Array) -> Array:
+        return np.asarray(_generator(seed).standard_gamma(alpha), alpha.dtype)
+
+    def binomial(self, seed: Array, counts: Array, chances: Array) -> Array:
+        return np.asarray(_generator(seed).binomial(counts.astype(int), chances), chances.dtype)

@@ -10,8 +10,20 @@ import numpy as np
 import tensorflow as tf
 
 from cornu import dtypes
-from cornu.engines.base import Array, Axes, Engine, Program, ScanBody, Spec, Step, Tensors
-from cornu.engines.tensorflow import gaps, integration, kernels, loops
+from cornu.engines.base import (
+    Array,
+    Axes,
+    Backward,
+    Engine,
+    Program,
+    Recipe,
+    ScanBody,
+    Spec,
+    Step,
+    Tensors,
+)
+from cornu.engines.detours import add_detours
+from cornu.engines.tensorflow import algebra, gaps, integration, kernels, loops, ordering, sparse
 from cornu.engines.tensorflow.program import TensorFlowProgram
 from cornu.types import Sizes, Tensor
 
@@ -23,28 +35,27 @@ def _ints(sizes: Sizes) -> Tensor:
     return tf.convert_to_tensor(list(sizes), tf.int32)
 
 
-def _layout(x: Tensor) -> str:
-    """Name channels-last: left to the default, the eager gradients of 3D windows fail."""
-    return ("NWC", "NHWC", "NDHWC")[len(x.shape) - 3]
-
-
 class TensorFlowEngine(Engine):
     """Runs on TensorFlow's default device."""
 
     name = "tensorflow"
     packages = ("tensorflow",)
     threads_state = False
-    frees_axes = updates_in_place = True
-    tensor_class = (tf.Tensor, tf.Variable, tf.IndexedSlices)
+    frees_axes = has_ragged = updates_in_place = True
+    tensor_class = (tf.Tensor, tf.Variable, tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor)
 
     def __init__(self) -> None:
         super().__init__()
-        self.floats = {_NATIVE[name] for name in dtypes.FLOATS}
+        self.use_dtypes(_NATIVE)
         self.adopt(
             tf.math,
             "abs add ceil cos cumsum equal erf erfinv exp expm1 floor less less_equal log log1p "
             "logical_and logical_not logical_or multiply not_equal rsqrt "
-            "sigmoid sin sqrt subtract tanh",
+            "sigmoid sin sqrt subtract tanh cosh erfc imag lgamma real round sinh tan",
+            **{f"arc{name}": f"a{name}" for name in "cos cosh sin sinh tan tan2 tanh".split()},
+            gammainc="igamma",
+            i0="bessel_i0",
+            prod="reduce_prod",
             all="reduce_all",
             any="reduce_any",
             divide="truediv",
@@ -58,20 +69,22 @@ class TensorFlowEngine(Engine):
             power="pow",
             sum="reduce_sum",
         )
-        self.adopt(tf.bitwise, "bitwise_and bitwise_xor right_shift")
+        self.adopt(tf.bitwise, "bitwise_and bitwise_or bitwise_xor left_shift right_shift")
+        self.adopt(tf.linalg, "cholesky det eigh slogdet solve")
+        self.adopt(tf.signal, "fft ifft rfft")
+        self.adopt(algebra, "eig irfft lu qr singular_values solve_triangular svd")
+        self.adopt(ordering, "argsort nonzero searchsorted segment")
+        self.adopt(gaps, "bitcast cumprod einsum")
         self.adopt(
             tf,
-            "einsum matmul stack stop_gradient transpose unstack where",
+            "complex matmul stack stop_gradient transpose unstack where",
             concatenate="concat",
             copy="identity",
             flip="reverse",
         )
         self.maximum, self.minimum = map(gaps.sharing_ties, (tf.maximum, tf.minimum))
-        for name in "add less less_equal max maximum min minimum multiply".split():
-            setattr(self, name, gaps.with_bools(getattr(self, name)))
-        for name in "average_pool cumsum erfinv floor_divide mean sum".split():
-            setattr(self, name, gaps.in_float32(getattr(self, name)))
-        self.fused = kernels.FUSED
+        add_detours(self, _NATIVE, gaps.DTYPES)
+        self.fused, self.sparse = kernels.FUSED, sparse
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
         integration.install()
 
@@ -82,12 +95,40 @@ class TensorFlowEngine(Engine):
         return tf.constant(array)
 
     def to_numpy(self, x: Tensor) -> Array:
-        x = tf.convert_to_tensor(x)
+        x = x.to_tensor() if self.is_ragged(x) else tf.convert_to_tensor(self.accept(x))
         # A bfloat16 scalar's `__array__` gives no array.
         return np.asarray(x.numpy() if x.dtype is tf.bfloat16 else x)
 
     def accept(self, x: Any) -> Tensor:
-        return tf.convert_to_tensor(x) if isinstance(x, tf.IndexedSlices) else super().accept(x)
+        if isinstance(x, tf.IndexedSlices):
+            return tf.convert_to_tensor(x)
+        if self.is_sparse(x):
+            return sparse.dense(x)
+        return x if self.is_ragged(x) else super().accept(x)
+
+    def is_sparse(self, x: Any) -> bool:
+        return isinstance(x, tf.SparseTensor)
+
+    def is_ragged(self, x: Any) -> bool:
+        return isinstance(x, tf.RaggedTensor)
+
+    def padded(self, x: Any) -> Tensor:
+        return x.to_tensor()
+
+    def take_apart(self, x: Any) -> tuple[Tensors, Recipe] | None:
+        return sparse.take_apart(x) if self.is_sparse(x) or self.is_ragged(x) else None
+
+    def on_device(self, kind: str, number: int) -> contextlib.AbstractContextManager[Any] | None:
+        devices = tf.config.list_logical_devices(kind.upper())
+        return tf.device(devices[number].name) if number < len(devices) else None
+
+    def as_size(self, x: Tensor) -> Any:
+        known = tf.get_static_value(x)
+        return tf.cast(x, tf.int32) if known is None else int(known)
+
+    def sum_over_replicas(self, x: Tensor) -> Tensor:
+        replica = tf.distribute.get_replica_context()
+        return x if replica is None else replica.all_reduce("sum", x)
 
     def number(self, value: Any, dtype: str) -> Tensor:
         return tf.constant(np.asarray(value, dtypes.to_numpy(dtype)))
@@ -99,7 +140,9 @@ class TensorFlowEngine(Engine):
         static = tuple(x.shape)
         if None not in static:
             return static
-        dynamic = tf.shape(x)
+        if self.is_ragged(x):
+            return (tf.cast(x.nrows(), tf.int32) if static[0] is None else static[0], *static[1:])
+        dynamic = tf.shape(x, tf.int32)
         return tuple(dynamic[i] if size is None else size for i, size in enumerate(static))
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
@@ -139,7 +182,7 @@ class TensorFlowEngine(Engine):
         return tf.pad(x, _ints(widths), constant_values=self.scalar(value, self.dtype(x)))
 
     def index(self, x: Tensor, key: tuple[Any, ...]) -> Tensor:
-        return tf.convert_to_tensor(x)[key]
+        return (x if self.is_ragged(x) else tf.convert_to_tensor(x))[key]
 
     def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
         return tf.gather(x, indices, axis=axis)
@@ -156,28 +199,41 @@ class TensorFlowEngine(Engine):
         self, x: Tensor, kernel: Tensor, strides: Axes, padding: str, dilation: Axes
     ) -> Tensor:
         def plain(x: Tensor, kernel: Tensor) -> Tensor:
-            return tf.nn.convolution(x, kernel, strides, padding.upper(), _layout(x), dilation)
+            return tf.nn.convolution(x, kernel, strides, padding.upper(), gaps.layout(x), dilation)
 
+        if max(strides) > 1 and max(dilation) > 1:  # the kernels have one or the other
+            return self.conv(
+                x, gaps.dilated(kernel, dilation), strides, padding, (1,) * len(strides)
+            )
         groups = x.shape[-1] // kernel.shape[-2]
         if groups == 1:
             return plain(x, kernel)
+        if kernel.shape[-2] == 1 and len(strides) < 3 and len(set(strides)) == 1:
+            return gaps.depthwise(x, kernel, strides[0], padding.upper(), dilation)
         # The CPU kernels have no gradient for groups.
         return tf.concat(
             list(map(plain, tf.split(x, groups, -1), tf.split(kernel, groups, -1))), -1
         )
 
     def max_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
-        pool = gaps.in_float32(tf.nn.max_pool) if len(window) == 3 else tf.nn.max_pool
-        return pool(x, window, strides, padding.upper(), _layout(x))
+        if len(window) == 3 and x.dtype.size == 2:
+            return tf.cast(self.max_pool(tf.cast(x, tf.float32), window, strides, padding), x.dtype)
+        return tf.nn.max_pool(x, window, strides, padding.upper(), gaps.layout(x))
 
     def average_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
-        return tf.nn.avg_pool(x, window, strides, padding.upper(), _layout(x))
+        return tf.nn.avg_pool(x, window, strides, padding.upper(), gaps.layout(x))
 
     def uniform(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
         return tf.random.stateless_uniform(_ints(sizes), seed, dtype=_NATIVE[dtype])
 
     def normal(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
         return tf.random.stateless_normal(_ints(sizes), seed, dtype=_NATIVE[dtype])
+
+    def gamma(self, seed: Tensor, alpha: Tensor) -> Tensor:
+        return tf.random.stateless_gamma(tf.shape(alpha), seed, alpha, dtype=alpha.dtype)
+
+    def binomial(self, seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
+        return tf.random.stateless_binomial(tf.shape(counts), seed, counts, chances, chances.dtype)
 
     def seed_native_generator(self, seed: int) -> None:
         tf.random.set_seed(seed)
@@ -245,6 +301,26 @@ class TensorFlowEngine(Engine):
             outputs = [tf.convert_to_tensor(y) for y in fn(xs)]
         grads = tape.gradient(outputs[0], xs, unconnected_gradients="zero")
         return outputs, [tf.convert_to_tensor(grad) for grad in grads]
+
+    def with_gradient(self, ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
+        def attach(*tensors: Tensor) -> tuple[Tensors, Callable[..., Tensors]]:
+            def slopes(*upstream: Tensor) -> Tensors:
+                dense = [tf.convert_to_tensor(y) for y in upstream]
+                return [*dense, *backward(list(tensors[len(ys) :]), dense)]
+
+            return [tf.identity(y) for y in tensors[: len(ys)]], slopes
+
+        return list(tf.custom_gradient(attach)(*map(tf.convert_to_tensor, (*ys, *xs))))
+
+    def remat(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> None:
+        return None  # `tf.recompute_grad` loses the gradients of tensors that `fn` closes over
+
+    def after(self, xs: Tensors, others: Tensors) -> Tensors:
+        return list(tf.identity_n([*xs, *others]))[: len(xs)]
+
+    def vmap(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:
+        traced = tf.autograph.experimental.do_not_convert(lambda xs: fn(list(xs)))
+        return list(tf.vectorized_map(traced, xs, warn=False))
 
     def compiles_steps(self, jit_compile: bool | str) -> bool:
         return True  # `jit_compile` only decides on XLA

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,38 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from cornu import dtypes
 from cornu.engines.base import Array, Axes, Engine, Program, Reduction, Spec, Step, Tensors
-from cornu.engines.torch import kernels, windows
-from cornu.engines.torch.draws import draw
+from cornu.engines.detours import add_detours
+from cornu.engines.torch import kernels, shortcuts, transforms, windows
+from cornu.engines.torch.draws import draw, draw_given
 from cornu.engines.torch.modes import tracing
 from cornu.types import Sizes, Tensor
 
 _NATIVE = {name: getattr(torch, name) for name in dtypes.ALL}
 _NAMES = {native: name for name, native in _NATIVE.items()}
+_GAPS = {
+    ("uint16 uint32 uint64", "int64"): "add argmax argmin cumprod cumsum einsum floor_divide "
+    "left_shift less less_equal matmul max maximum min minimum mod negative power prod right_shift "
+    "searchsorted segment sign subtract sum take take_along_axis",
+    ("bool", "int32"): "einsum matmul searchsorted",
+}
 
 
 def _reduction(fn: Callable[..., Tensor]) -> Reduction:
     return lambda x, axes, keepdims: fn(x, axes, keepdims)
+
+
+class _Place(threading.local):
+    def __init__(self, device: Any) -> None:  # runs again in each thread
+        self.device, self.is_host = device, device.type == "cpu"
+
+    @contextlib.contextmanager
+    def moved(self, device: Any) -> Iterator[None]:
+        before = self.device, self.is_host
+        self.device, self.is_host = device, device.type == "cpu"
+        try:
+            yield
+        finally:
+            self.device, self.is_host = before
 
 
 class TorchEngine(Engine):
@@ -39,20 +61,23 @@ class TorchEngine(Engine):
     def __init__(self) -> None:
         super().__init__()
         best = "cuda" if torch.cuda.is_available() else "cpu"
-        self.device = torch.device(os.environ.get("CORNU_TORCH_DEVICE", best))
-        self._on_host = self.device.type == "cpu"
+        self._place = _Place(torch.device(os.environ.get("CORNU_TORCH_DEVICE", best)))
         self.types = {torch.Tensor, torch.nn.Parameter, FakeTensor}
-        self.floats = {_NATIVE[name] for name in dtypes.FLOATS}
+        self.use_dtypes(_NATIVE)
         self.scalars.update({torch.SymInt: "int", torch.SymFloat: "float"})
         self.adopt(
             torch,
             "abs add bitwise_and bitwise_xor broadcast_to ceil cos einsum erf erfinv exp expm1 "
             "flip floor isinf isnan log log1p logical_and logical_not logical_or "
-            "matmul maximum minimum reshape rsqrt sigmoid sin sqrt stack tanh where",
+            "matmul maximum minimum reshape rsqrt sigmoid sin sqrt stack tanh where arccos "
+            "arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_or complex cosh erfc i0 imag "
+            "lgamma real round sinh tan",
             concatenate="cat",
             copy="clone",
             divide="div",
             equal="eq",
+            gammainc="igamma",
+            left_shift="bitwise_left_shift",
             less="lt",
             less_equal="le",
             mod="remainder",
@@ -66,11 +91,26 @@ class TorchEngine(Engine):
             transpose="permute",
         )
         self.adopt(windows, "average_pool conv max_pool")
+        self.adopt(torch.linalg, "cholesky det eig eigh slogdet svd", singular_values="svdvals")
+        self.adopt(torch.fft, "fft ifft irfft rfft")
+        self.adopt(transforms, "remat vmap with_gradient")
         self.all, self.any, self.mean = map(_reduction, (torch.all, torch.any, torch.mean))
         self.max, self.min = map(_reduction, (torch.amax, torch.amin))
-        self.fused = kernels.FUSED
+        add_detours(self, _NATIVE, _GAPS)
+        self.fused = kernels.FUSED | shortcuts.FUSED
         with self.outside_trace():
             self._forever = self.full((), 1e15, "float32")
+
+    @property
+    def device(self) -> Any:
+        """Where this thread's new tensors go."""
+        return self._place.device
+
+    def on_device(self, kind: str, number: int) -> contextlib.AbstractContextManager[Any] | None:
+        counts = {"cpu": 1, "gpu": torch.cuda.device_count()}
+        if number >= counts.get(kind, 0):
+            return None
+        return self._place.moved(torch.device("cpu" if kind == "cpu" else f"cuda:{number}"))
 
     def from_numpy(self, array: Array) -> Tensor:
         return self.feed(np.array(array, order="C"))
@@ -82,7 +122,7 @@ class TorchEngine(Engine):
             x = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         else:
             x = torch.from_numpy(array)
-        return x if self._on_host else x.to(self.device)
+        return x if self._place.is_host else x.to(self.device)
 
     def to_numpy(self, x: Tensor) -> Any:
         if x.dtype is torch.bfloat16:
@@ -104,17 +144,17 @@ class TorchEngine(Engine):
     def arange(self, start: Any, stop: Any, step: Any, dtype: str) -> Tensor:
         if (stop - start) * step < 0:
             stop = start
+        if _NATIVE[dtype] in shortcuts.UNSIGNED:
+            return self.cast(self.arange(start, stop, step, "int64"), dtype)
         return torch.arange(start, stop, step, dtype=_NATIVE[dtype], device=self.device)
 
     def floor_divide(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.div(a, b, rounding_mode="floor")  # `torch.floor_divide` has no gradient
 
     def sign(self, x: Tensor) -> Tensor:
-        return torch.where(x != x, x, torch.sign(x))
+        return torch.sgn(x) if x.is_complex() else torch.where(x != x, x, torch.sign(x))
 
     def sum(self, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-        if x.dtype is torch.uint32:  # it has no arithmetic kernels
-            return torch.sum(x.long(), axes, keepdims).to(x.dtype)
         return torch.sum(x, axes, keepdims, dtype=x.dtype)
 
     def argmax(self, x: Tensor, axis: int) -> Tensor:
@@ -125,6 +165,58 @@ class TorchEngine(Engine):
 
     def cumsum(self, x: Tensor, axis: int) -> Tensor:
         return torch.cumsum(x, axis, dtype=x.dtype)
+
+    def cumprod(self, x: Tensor, axis: int) -> Tensor:
+        return torch.cumprod(x, axis, dtype=x.dtype)
+
+    def prod(self, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+        for axis in sorted(axes, reverse=True):
+            x = torch.prod(x, axis, keepdims, dtype=x.dtype)
+        return x
+
+    def bitcast(self, x: Tensor, dtype: str) -> Tensor:
+        return x.detach().clone(memory_format=torch.contiguous_format).view(_NATIVE[dtype])
+
+    def segment(self, values: Tensor, ids: Tensor, count: int, how: str, in_order: bool) -> Tensor:
+        sizes = (count, *values.shape[1:])
+        if how == "sum":
+            return values.new_zeros(sizes).index_add(0, ids, values)
+        start = 1 if how == "prod" else dtypes.extreme(self.dtype(values), how == "min")
+        spread = ids.long().view(-1, *[1] * (values.ndim - 1)).expand_as(values)
+        how = how if how == "prod" else f"a{how}"
+        return values.new_full(sizes, start).scatter_reduce(0, spread, values, how)
+
+    def argsort(self, x: Tensor) -> Tensor:
+        return torch.argsort(x, stable=True).int()
+
+    def nonzero(self, x: Tensor) -> Tensor:
+        return torch.nonzero(x)[:, 0].int()
+
+    def searchsorted(self, ordered: Tensor, values: Tensor, right: bool) -> Tensor:
+        pair = ordered.contiguous(), values.contiguous()
+        if not ordered.is_floating_point():
+            return torch.searchsorted(*pair, right=right, out_int32=True)
+        # A NaN in the sequence would lead the search astray.
+        numbers = torch.sum(ordered == ordered, dtype=torch.int32)
+        clean = torch.nan_to_num(pair[0], torch.inf, torch.inf, -torch.inf)
+        found = torch.searchsorted(clean, pair[1], right=right, out_int32=True)
+        return torch.where(
+            values != values, len(ordered) if right else numbers, found.minimum(numbers)
+        )
+
+    def lu(self, x: Tensor) -> Sequence[Tensor]:
+        factors, pivots, _ = torch.linalg.lu_factor_ex(x)
+        return factors, pivots - 1
+
+    def qr(self, x: Tensor, complete: bool) -> Sequence[Tensor]:
+        return tuple(torch.linalg.qr(x, "complete" if complete else "reduced"))
+
+    def solve(self, a: Tensor, b: Tensor) -> Tensor:
+        # With the extra axis, torch cannot mistake `b` for a batch of vectors.
+        return torch.linalg.solve(a[None], b[None])[0]
+
+    def solve_triangular(self, a: Tensor, b: Tensor, lower: bool) -> Tensor:
+        return torch.linalg.solve_triangular(a, b, upper=not lower)
 
     def pad(self, x: Tensor, widths: Sequence[Sizes], value: Any) -> Tensor:
         return functional.pad(x, [width for pair in widths[::-1] for width in pair], value=value)
@@ -146,6 +238,12 @@ class TorchEngine(Engine):
 
     def normal(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
         return draw(seed, list(sizes), _NATIVE[dtype], True)
+
+    def gamma(self, seed: Tensor, alpha: Tensor) -> Tensor:
+        return draw_given(seed, alpha, None)
+
+    def binomial(self, seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
+        return draw_given(seed, counts, chances)
 
     def seed_native_generator(self, seed: int) -> None:
         torch.manual_seed(seed)
@@ -175,7 +273,7 @@ class TorchEngine(Engine):
         if tracing() or not all(w.is_contiguous() and w.dtype is torch.float32 for w in storage[0]):
             return False
         beta_1, beta_2, epsilon = numbers
-        rate, step = (rate.item(), done.item() + 1) if self._on_host else (rate, done + 1)
+        rate, step = (rate.item(), done.item() + 1) if rate.is_cpu else (rate, done + 1)
         # torch adds epsilon after correcting the bias, and Keras before. So the correction goes
         # into the rate, and the kernel is told of so many steps that it makes none.
         torch._fused_adam_(
@@ -204,6 +302,9 @@ class TorchEngine(Engine):
 
     def tracing(self) -> bool:
         return tracing()
+
+    def has_value(self, x: Tensor) -> bool:
+        return not (tracing() or torch._C._functorch.is_batchedtensor(x))
 
     def outside_trace(self) -> contextlib.AbstractContextManager[Any]:
         return _disable_current_modes()  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""torch's overrides for `ops.kernels`."""
+"""torch's fused kernels, which override composites with and without gradients."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from torch.nn import functional
 from cornu.engines.base import Axes
 from cornu.engines.torch import windows
 from cornu.engines.torch.lstm import lstm
+from cornu.engines.torch.modes import tracing
+from cornu.engines.torch.shortcuts import UNSIGNED
 from cornu.state import local
 from cornu.types import Tensor
 
@@ -50,15 +52,52 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: f
     return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2)
 
 
+def _ctc(labels: Tensor, logits: Tensor, sizes: Tensor, lengths: Tensor, blank: int) -> Tensor:
+    if tracing() or local.gradient_depth > 1:
+        return NotImplemented
+    pair, logs = (lengths.long(), sizes.long()), torch.log_softmax(logits, 2)
+    return functional.ctc_loss(logs.transpose(0, 1), labels.long(), *pair, blank, "none", True)
+
+
+def _overwrite(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
+    if any(torch.is_tensor(start) for start in starts):
+        return NotImplemented
+    result = x.clone()
+    result[tuple(slice(i, i + n) for i, n in zip(starts, updates.shape, strict=True))] = updates
+    return result
+
+
+def _sample(x: Tensor, sizes: Axes, method: str, antialias: bool) -> Tensor:
+    if method != "bilinear" and not (method == "bicubic" and antialias):
+        return NotImplemented
+    planes = x.permute(0, 3, 1, 2)
+    return functional.interpolate(planes, sizes, mode=method, antialias=antialias).permute(
+        0, 2, 3, 1
+    )
+
+
+def _signed(fn: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, *rest: fn(x, *rest) if x.dtype not in UNSIGNED else NotImplemented
+
+
 FUSED: dict[str, Callable[..., Any]] = {
     "attention": _attention,
     "conv_bias": windows.conv,
+    "ctc": _ctc,
+    "elu": functional.elu,
     "gelu": _gelu,
+    "hard_sigmoid": functional.hardsigmoid,
+    "hard_tanh": functional.hardtanh,
     "layer_norm": _layer_norm,
     "linear": _linear,
     "log_softmax": torch.log_softmax,
     "lstm": lstm,
-    "relu": torch.relu,
+    "overwrite": _overwrite,
+    "relu": _signed(torch.relu),
+    "relu6": lambda x: functional.relu6(x) if x.is_floating_point() else NotImplemented,
+    "resample": _sample,
+    "silu": functional.silu,
     "softmax": torch.softmax,
     "sparse_crossentropy": _sparse_crossentropy,
+    "spread": windows.spread,
 }

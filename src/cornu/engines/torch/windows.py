@@ -11,6 +11,7 @@ from cornu.engines.base import Axes, same_padding
 from cornu.types import Tensor
 
 _CONV = (torch.conv1d, torch.conv2d, torch.conv3d)
+_SPREAD = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
 _MAX = (functional.max_pool1d, functional.max_pool2d, functional.max_pool3d)
 _AVERAGE = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)
 
@@ -33,6 +34,14 @@ def conv(
     weight = kernel.permute(rank + 1, *range(rank + 1)).contiguous().movedim(-1, 1)
     groups = x.shape[-1] // kernel.shape[-2]
     y = _CONV[rank - 1](x.movedim(-1, 1), weight, bias, strides, margin, dilation, groups)
+    return y.movedim(1, -1)
+
+
+def spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
+    """Compute the transposed convolution, with nothing cropped."""
+    rank = len(strides)
+    weight = kernel.permute(rank + 1, *range(rank + 1)).contiguous().movedim(-1, 1)
+    y = _SPREAD[rank - 1](x.movedim(-1, 1), weight, None, strides, 0, 0, 1, dilation)
     return y.movedim(1, -1)
 
 

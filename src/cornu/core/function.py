@@ -1,0 +1,63 @@
+"""`Function`: a graph of operations that can be called again, without a model around it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cornu import tree
+from cornu.core.conversion import to_tensor
+from cornu.core.graph import Graph
+from cornu.core.operation import Operation
+from cornu.core.symbolic import KerasTensor
+from cornu.errors import ShapeError
+from cornu.state import local
+from cornu.types import Nest
+
+
+def _as_input(x: Any) -> Any:
+    return x if local.engine.is_sparse(x) else to_tensor(x)
+
+
+class Function(Operation):
+    """Runs the calls that lead from symbolic `inputs` to `outputs`. Both may be nested.
+
+    Unlike a model, it tracks no weights and cannot be trained or saved.
+
+    >>> x = cornu.KerasTensor((None,))
+    >>> Function(x, 2 * x + 1)(np.arange(3.0, dtype="float32")).tolist()
+    [1.0, 3.0, 5.0]
+    """
+
+    def __init__(self, inputs: Nest, outputs: Nest, name: str | None = None) -> None:
+        super().__init__(name)
+        for side, nest in (("inputs", inputs), ("outputs", outputs)):
+            leaves = tree.flatten(nest)
+            if not leaves or not all(isinstance(x, KerasTensor) for x in leaves):
+                raise ValueError(f"`{side}` must hold symbolic tensors, but is {nest!r}.")
+        self._inputs = tree.map_structure(lambda x: x, inputs)
+        self._graph = Graph(inputs, outputs)
+        self.inputs, self.outputs = self._graph.inputs, self._graph.outputs
+
+    @property
+    def operations(self) -> list[Any]:
+        """The ops and layers that it calls."""
+        return list(self._graph.operations)
+
+    def call(self, inputs: Nest) -> Nest:
+        """Compute the outputs, for inputs that are structured like the symbolic ones."""
+        given = tree.flatten(tree.map_structure_up_to(self._inputs, _as_input, inputs))
+        for x, symbol in zip(given, self.inputs, strict=True):
+            pairs = zip(x.shape, symbol.shape, strict=False)
+            if len(x.shape) != symbol.ndim or any(None not in p and p[0] != p[1] for p in pairs):
+                raise ShapeError(
+                    f"Function '{self.name}' takes shape {symbol.shape} for '{symbol.name}', but "
+                    f"got {tuple(x.shape)}."
+                )
+        return self._graph.run(given)
+
+    def compute_output_shape(self, input_shape: Nest) -> Nest:
+        """Give the outputs' shapes for the inputs' shapes."""
+        symbols = tree.map_structure_up_to(
+            self._inputs, lambda x, shape: KerasTensor(shape, x.dtype), self._inputs, input_shape
+        )
+        return tree.map_structure(lambda y: y.shape, self.compute_output_spec(symbols))

@@ -1,0 +1,81 @@
+"""NumPy's overrides for fusable composites. They leave half precision to the composite."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cornu.engines.base import Array
+
+
+def _native(fn: Callable[..., Any], dtype: Any = None) -> Callable[..., Any]:
+    """Use `fn` as it is, with results in `dtype` or else that of its first argument."""
+
+    def apply(x: Array, *rest: Any) -> Any:
+        if x.dtype.itemsize == 2 or not x.size:
+            return NotImplemented
+        with np.errstate(all="ignore"):
+            y = fn(x, *rest)
+        return y if y is NotImplemented else np.asarray(y, dtype or x.dtype)
+
+    return apply
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    def reduce(x: Array, axis: Any, keepdims: bool) -> Any:
+        if x.dtype.kind != "f":
+            return NotImplemented
+        with warnings.catch_warnings(action="ignore"):  # about slices that hold only NaN
+            axis = tuple(axis) if isinstance(axis, list) else axis
+            return getattr(np, name)(x, axis=axis, keepdims=keepdims)
+
+    return _native(reduce)
+
+
+def _largest(x: Array, k: int, is_stable: bool) -> Any:
+    if k >= x.shape[-1]:
+        return NotImplemented
+    best = np.argpartition(x, -k - 1)[..., -k - 1 :]
+    best = np.take_along_axis(best, np.argsort(np.take_along_axis(x, best, -1)), -1)[..., ::-1]
+    values = np.take_along_axis(x, best, -1)
+    is_settled = not is_stable or (values[..., :-1] > values[..., 1:]).all()
+    return best[..., :k] if is_settled else NotImplemented
+
+
+def _overwrite(x: Array, starts: Any, updates: Array) -> Array:
+    result = x.copy()
+    result[tuple(slice(i, i + n) for i, n in zip(starts, updates.shape, strict=True))] = updates
+    return result
+
+
+def _replace_rows(x: Array, ids: Array, rows: Array) -> Array:
+    result, inside = x.copy(), ids < len(x)
+    result[ids[inside]] = rows[inside]
+    return result
+
+
+def _isin(x: Array, among: Array, assume_unique: bool, invert: bool) -> Array:
+    return np.isin(x, among, assume_unique, invert)
+
+
+_SAME = (
+    "bitwise_invert cbrt conj copysign exp2 fmax fmin fmod gcd heaviside hypot lcm log10 log2 "
+    "nextafter tril triu trunc"
+)
+FUSED: dict[str, Callable[..., Any]] = {
+    **{name: _native(getattr(np, name)) for name in _SAME.split()},
+    **{name: _native(getattr(np, name), bool) for name in ("isfinite", "signbit")},
+    **{name: _reduction(name) for name in ("median", "nanmax", "nanmedian", "nanmin")},
+    "clip": _native(np.clip),
+    "isin": _native(_isin, bool),
+    "largest": _native(_largest, np.int32),
+    "scaled": _native(np.ldexp),
+    "overwrite": _native(_overwrite),
+    "partition_last": _native(np.argpartition, np.int32),
+    "relu": _native(lambda x: np.maximum(x, 0)),
+    "replace_rows": _native(_replace_rows),
+    "sort_last": _native(np.sort),
+}

@@ -1,0 +1,50 @@
+"""Custom gradients, recomputation and batching on torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from cornu.engines.base import Backward, Tensors
+from cornu.engines.torch.modes import tracing
+from cornu.state import local, scoped
+from cornu.types import Tensor
+
+
+class _Attach(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, backward: Backward, count: int, *tensors: Tensor) -> Any:
+        context.rule = backward
+        context.save_for_backward(*tensors[count:])
+        return tuple(y.clone() for y in tensors[:count])
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> Any:
+        # Recording is on only if these gradients will be differentiated in turn.
+        with scoped(gradient_depth=max(local.gradient_depth, int(torch.is_grad_enabled()))):
+            slopes = context.rule(list(context.saved_tensors), list(upstream))
+        return None, None, *upstream, *slopes
+
+
+def with_gradient(ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
+    """Let the gradients of `ys` reach `xs` through `backward`."""
+    return list(_Attach.apply(backward, len(ys), *ys, *xs))
+
+
+def remat(fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:
+    """Call `fn`, keeping nothing but its inputs for the backward pass."""
+    if not torch.is_grad_enabled():
+        return fn(xs)
+    options = {"use_reentrant": False, "preserve_rng_state": not tracing()}
+    return list(checkpoint(lambda *xs: fn(list(xs)), *xs, **options))
+
+
+def vmap(fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors | None:
+    """Batch `fn`, unless it does what torch cannot batch, such as taking gradients."""
+    try:
+        return list(torch.vmap(fn)(xs))
+    except RuntimeError:  # a real mistake comes up again in the loop
+        return None

@@ -1,0 +1,38 @@
+"""Composites that an engine may compile as one kernel, or replace with one of its own.
+
+An override gets all arguments by position. It gives the same values and gradients as the
+composite, or `NotImplemented` for a case that it leaves to it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from cornu.state import local
+
+F = TypeVar("F", bound=Callable[..., Any])
+COMPOSITES: dict[str, Callable[..., Any]] = {}
+
+
+def fusable(composite: F) -> F:
+    """Mark a pure function that never looks at its tensors' values. Overrides go by its name."""
+    name, code = composite.__name__, composite.__code__
+    names = code.co_varnames[: code.co_argcount]
+    defaults = dict(zip(names[::-1], (composite.__defaults__ or ())[::-1], strict=False))
+    COMPOSITES[name] = composite
+
+    @functools.wraps(composite)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(names):
+            rest = names[len(args) :]
+            if not (set(rest) - set(defaults) <= set(kwargs) <= set(rest)) or not rest:
+                return composite(*args, **kwargs)  # Python says what is wrong with the call
+            args += tuple([kwargs[key] if key in kwargs else defaults[key] for key in rest])
+        engine = local.engine
+        override = engine.fused.get(name)
+        result = NotImplemented if override is None else override(*args)
+        return engine.as_one(composite, args) if result is NotImplemented else result
+
+    return cast(F, dispatch)

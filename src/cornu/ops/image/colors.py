@@ -1,0 +1,81 @@
+"""Conversions between colour spaces. Hue, saturation and value all run from 0 to 1."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cornu import dtypes
+from cornu.core.conversion import to_tensor
+from cornu.engines.base import Tensors
+from cornu.engines.operators import OPS
+from cornu.errors import ShapeError
+from cornu.ops import elementwise as ew
+from cornu.ops.dispatch import (
+    op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.image.formats import in_floats, on_images
+from cornu.state import local
+from cornu.types import Tensor, TensorLike
+
+_LUMA = (0.2989, 0.587, 0.114)
+
+
+def _channels(x: Tensor, allowed: Sequence[int] = (3,)) -> Tensors:
+    if x.shape[-1] not in allowed:
+        raise ShapeError(
+            f"The images need 3 channels, but have {x.shape[-1]}. Check `data_format`."
+        )
+    return [x[..., i] for i in range(x.shape[-1])]
+
+
+def _fractional(
+    name: str, fn: Callable[..., Tensors], images: Tensor, data_format: str | None
+) -> Tensor:
+    if (dtype := local.engine.dtype(images)) not in dtypes.FLOATS:
+        raise ValueError(f"`{name}` takes floats from 0 to 1, not {dtype}. Cast and scale them.")
+
+    def convert(x: Tensor) -> Tensor:
+        return local.engine.stack(fn(*_channels(x)), 3)
+
+    return on_images(lambda x: in_floats(convert, x), images, data_format)
+
+
+@op
+@fusable
+def rgb_to_grayscale(images: TensorLike, data_format: str | None = None) -> Tensor:
+    """Give the brightness, as one channel. Images that have only one stay as they are."""
+
+    def brightness(x: Tensor) -> Tensor:
+        if len(_channels(x, (1, 3))) == 1:
+            return x
+        return OPS["matmul"](x, to_tensor([[weight] for weight in _LUMA], local.engine.dtype(x)))
+
+    return on_images(lambda x: in_floats(brightness, x), images, data_format)
+
+
+def _to_hsv(red: Tensor, green: Tensor, blue: Tensor) -> Tensors:
+    value = ew.maximum(ew.maximum(red, green), blue)
+    chroma = value - ew.minimum(ew.minimum(red, green), blue)
+    turn = ew.where(ew.equal(value, green), blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = ew.divide_no_nan(ew.where(ew.equal(value, red), green - blue, turn), 6 * chroma)
+    return [ew.where(ew.less(hue, 0), hue + 1, hue), ew.divide_no_nan(chroma, value), value]
+
+
+def _to_rgb(hue: Tensor, saturation: Tensor, value: Tensor) -> Tensors:
+    sectors = [ew.mod(hue * 6 + start, 6) for start in (5, 3, 1)]
+    return [value * (1 - saturation * ew.clip(ew.minimum(k, 4 - k), 0, 1)) for k in sectors]
+
+
+@op
+@fusable
+def rgb_to_hsv(images: TensorLike, data_format: str | None = None) -> Tensor:
+    """Convert red, green and blue from 0 to 1 into hue, saturation and value."""
+    return _fractional("rgb_to_hsv", _to_hsv, images, data_format)
+
+
+@op
+@fusable
+def hsv_to_rgb(images: TensorLike, data_format: str | None = None) -> Tensor:
+    """Undo `rgb_to_hsv`."""
+    return _fractional("hsv_to_rgb", _to_rgb, images, data_format)

@@ -1,0 +1,243 @@
+"""Resizing, cropping and padding. Pixel `i` has its centre at `i + 0.5`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cornu import errors
+from cornu.core.conversion import to_tensor
+from cornu.errors import ShapeError
+from cornu.ops import elementwise as ew
+from cornu.ops import reductions
+from cornu.ops.arranging import moveaxis
+from cornu.ops.dispatch import (
+    many_axes,
+    op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.image.formats import in_floats, on_images
+from cornu.ops.products import tensordot
+from cornu.ops.sizes import (
+    is_known,
+    least,
+    most,
+    pad_axis,
+    positions,
+    span,
+)
+from cornu.ops.special import sinc
+from cornu.ops.tensors import as_sizes
+from cornu.state import local
+from cornu.types import Selector, Sizes, Tensor, TensorLike
+
+
+def _triangle(gap: Tensor) -> Tensor:
+    return ew.maximum(1 - gap, 0)
+
+
+def _cubic(gap: Tensor) -> Tensor:
+    near, far = (1.5 * gap - 2.5) * gap * gap + 1, ((2.5 - 0.5 * gap) * gap - 4) * gap + 2
+    return ew.where(ew.less(gap, 1), near, ew.where(ew.less(gap, 2), far, 0))
+
+
+def _lanczos(radius: int) -> Callable[[Tensor], Tensor]:
+    return lambda gap: ew.where(ew.less(gap, radius), sinc(gap) * sinc(gap / radius), 0)
+
+
+_FILTERS = {
+    **dict.fromkeys(("linear", "bilinear", "trilinear", "triangle"), _triangle),
+    **dict.fromkeys(("cubic", "bicubic", "tricubic"), _cubic),
+    "lanczos3": _lanczos(3),
+    "lanczos5": _lanczos(5),
+}
+
+
+def _filtered(
+    x: Tensor, axis: int, count: Any, scale: Tensor, shift: Any, method: str, antialias: bool
+) -> Tensor:
+    """Resample one axis, so that what lay at `p` comes to lie at `p * scale + shift`."""
+    size, dtype = local.engine.shape(x)[axis], local.engine.dtype(x)
+    sources = (to_tensor(positions(count), dtype) + 0.5 - shift) / scale
+    gaps = ew.absolute(to_tensor(positions(size), dtype)[:, None] + 0.5 - sources)
+    weights = _FILTERS[method](gaps * ew.minimum(scale, 1) if antialias else gaps)
+    weights = ew.divide_no_nan(weights, reductions.sum(weights, 0))
+    weights = ew.where(ew.equal(sources, ew.clip(sources, 0, size)), weights, 0)
+    return moveaxis(tensordot(x, weights, (axis, 0)), -1, axis)
+
+
+@fusable
+def resample(x: Tensor, sizes: Sizes, method: str, antialias: bool) -> Tensor:
+    """Resize a channels-last batch of floats."""
+    engine = local.engine
+    for axis, count in enumerate(sizes, 1):
+        if not (isinstance(count, int) and is_known(x.shape[axis], count)):
+            scale = ew.divide(to_tensor(count, engine.dtype(x)), engine.shape(x)[axis])
+            x = _filtered(x, axis, count, scale, 0, method, antialias)
+    return x
+
+
+@fusable
+def nearest(x: Tensor, sizes: Sizes) -> Tensor:
+    """Resize a channels-last batch by taking the pixel that each new centre falls on."""
+    for axis, count in enumerate(sizes, 1):
+        centres = ew.multiply(positions(count) * 2 + 1, local.engine.shape(x)[axis])
+        x = local.engine.take(x, ew.floor_divide(centres, 2 * count), axis)
+    return x
+
+
+@op
+def resize(
+    images: TensorLike,
+    size: Sizes,
+    interpolation: str = "bilinear",
+    antialias: bool = False,
+    crop_to_aspect_ratio: bool = False,
+    pad_to_aspect_ratio: bool = False,
+    fill_mode: str = "constant",
+    fill_value: float = 0.0,
+    data_format: str | None = None,
+) -> Tensor:
+    """Bring an image, or a batch, to `size`: (height, width). The dtype is kept.
+
+    Args:
+        images: The images.
+        size: The new height and width.
+        interpolation: "nearest", "bilinear", "bicubic", "lanczos3" or "lanczos5".
+        antialias: Whether shrinking averages over all the pixels that merge.
+        crop_to_aspect_ratio: Whether to cut off the margins that would distort the image.
+        pad_to_aspect_ratio: Whether to add margins instead.
+        fill_mode: For those margins; only "constant".
+        fill_value: Their value.
+        data_format: Where the channels are; by default `config.image_data_format()`.
+    """
+    engine, sizes = local.engine, as_sizes(size)
+    errors.one_of(
+        "interpolation", interpolation, ("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")
+    )
+    errors.one_of("fill_mode", fill_mode, ("constant",))
+    if len(sizes) != 2 or any(isinstance(n, (int, float)) and n < 1 for n in sizes):
+        raise ValueError(f"`size` must be a positive height and width, but is {size!r}.")
+    if crop_to_aspect_ratio and pad_to_aspect_ratio:
+        raise ValueError("Choose one of `crop_to_aspect_ratio` and `pad_to_aspect_ratio`.")
+
+    def apply(x: Tensor) -> Tensor:
+        _, height, width, _ = engine.shape(x)
+        ideal = (width * sizes[0] // sizes[1], height * sizes[1] // sizes[0])
+        for axis, own, wanted in zip((1, 2), (height, width), ideal, strict=True):
+            if crop_to_aspect_ratio:
+                kept = most(least(own, wanted), 1)
+                x = span(x, axis, (own - kept) // 2, (own - kept) // 2 + kept)
+            elif pad_to_aspect_ratio:
+                margin = most(wanted - own, 0) // 2
+                x = pad_axis(x, axis, margin, margin, fill_value)
+        if interpolation == "nearest":
+            return nearest(x, sizes)
+        return in_floats(lambda x: resample(x, sizes, interpolation, antialias), x)
+
+    return on_images(apply, images, data_format)
+
+
+@op
+@fusable
+def scale_and_translate(
+    images: TensorLike,
+    output_shape: Sizes,
+    scale: Selector,
+    translation: Selector,
+    spatial_dims: Sequence[int],
+    method: str,
+    antialias: bool = True,
+) -> Tensor:
+    """Move what lies at `p` to `p * scale + translation`, in a tensor of `output_shape`.
+
+    `scale` and `translation` have one value for each of `spatial_dims`. `method` is "linear",
+    "cubic", "lanczos3" or "lanczos5". Places that nothing moves to are zero.
+    """
+    sizes, axes = as_sizes(output_shape), many_axes(spatial_dims, len(images.shape))
+    errors.one_of("method", method, _FILTERS)
+    if len(sizes) != len(images.shape) or {tuple(scale.shape), tuple(translation.shape)} != {
+        (len(axes),)
+    }:
+        raise ShapeError(
+            f"`output_shape` needs {len(images.shape)} sizes, and `scale` and `translation` "
+            f"{len(axes)} values each."
+        )
+
+    def apply(x: Tensor) -> Tensor:
+        factors, shifts = (to_tensor(v, local.engine.dtype(x)) for v in (scale, translation))
+        for i, axis in enumerate(axes):
+            x = _filtered(x, axis, sizes[axis], factors[i], shifts[i], method, antialias)
+        return x
+
+    return in_floats(apply, images)
+
+
+def _margins(size: Any, before: Any, after: Any, target: Any, sign: int) -> tuple[Any, Any]:
+    """Work out both margins of an axis from two of three numbers. `sign` is -1 for cropping."""
+    if [before is None, after is None, target is None].count(True) != 1:
+        raise ValueError(
+            "For each direction, give exactly two of both margins and the target size, not "
+            f"{(before, after, target)}."
+        )
+    if target is not None:
+        both = (target - size) * sign
+        before, after = (both - after, after) if before is None else (before, both - before)
+    if any(isinstance(n, int) and n < 0 for n in (before, after, size + sign * (before + after))):
+        raise ValueError(f"Margins of {before} and {after} do not suit a size of {size}.")
+    return before, after
+
+
+def _reframed(images: Tensor, data_format: str | None, sign: int, *axes: Sequence[Any]) -> Tensor:
+    def apply(x: Tensor) -> Tensor:
+        for axis, (before, after, target) in enumerate(axes, 1):
+            sizes = list(local.engine.shape(x))
+            before, after = _margins(sizes[axis], before, after, target, sign)
+            x = (
+                pad_axis(x, axis, before, after)
+                if sign > 0
+                else span(x, axis, before, sizes[axis] - after)
+            )
+            if target is not None:  # a trace may not have worked that out
+                x = local.engine.reshape(x, [*sizes[:axis], target, *sizes[axis + 1 :]])
+        return x
+
+    return on_images(apply, images, data_format)
+
+
+@op
+def pad_images(
+    images: TensorLike,
+    top_padding: int | None = None,
+    left_padding: int | None = None,
+    bottom_padding: int | None = None,
+    right_padding: int | None = None,
+    target_height: int | None = None,
+    target_width: int | None = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """Add margins of zeros. For each direction, give two of both margins and the target size."""
+    rows, columns = (
+        (top_padding, bottom_padding, target_height),
+        (left_padding, right_padding, target_width),
+    )
+    return _reframed(images, data_format, 1, rows, columns)
+
+
+@op
+def crop_images(
+    images: TensorLike,
+    top_cropping: int | None = None,
+    left_cropping: int | None = None,
+    bottom_cropping: int | None = None,
+    right_cropping: int | None = None,
+    target_height: int | None = None,
+    target_width: int | None = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """Cut margins off. For each direction, give two of both margins and the target size."""
+    rows, columns = (
+        (top_cropping, bottom_cropping, target_height),
+        (left_cropping, right_cropping, target_width),
+    )
+    return _reframed(images, data_format, -1, rows, columns)

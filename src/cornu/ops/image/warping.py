@@ -1,0 +1,213 @@
+"""Reading images between their pixels. Pixel `i` lies at `i`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from typing import Any
+
+from cornu import dtypes, errors
+from cornu.core.conversion import to_tensor
+from cornu.engines.base import Tensors
+from cornu.engines.operators import OPS
+from cornu.errors import ShapeError
+from cornu.ops import elementwise as ew
+from cornu.ops.dispatch import (
+    op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.image.filters import gaussian_blur
+from cornu.ops.image.formats import in_floats, on_images
+from cornu.ops.linear_algebra import solve
+from cornu.ops.padding import folded
+from cornu.ops.sizes import (
+    along,
+    common_sizes,
+    flat,
+    pad_axis,
+    positions,
+    spread_to,
+)
+from cornu.random.draws import normal
+from cornu.random.seeds import Seed
+from cornu.state import local
+from cornu.types import Selector, Tensor, TensorLike
+
+_FILL_MODES = ("constant", "nearest", "wrap", "mirror", "reflect")
+_ORDERS = {"nearest": 0, "bilinear": 1}
+
+
+@fusable
+def sampled(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -> Tensor:
+    """Read `x`, of shape (batch, *sizes, channels), at coordinates of shape (batch or 1, ...)."""
+    engine, dtype = local.engine, local.engine.dtype(x)
+    batch, *sizes, _ = engine.shape(x)
+    rows, choices = flat(x, 0, len(sizes) + 1), []
+    for place, size in zip(coordinates, sizes, strict=True):
+        place = to_tensor(place, dtypes.promote([engine.dtype(place), "float32"]))
+        low = ew.floor(place) if order else ew.sign(place) * ew.floor(ew.absolute(place) + 0.5)
+        index, share = to_tensor(low, "int32"), to_tensor(place - low, dtype) if order else None
+        taps = [(index, None)] if share is None else [(index, 1 - share), (index + 1, share)]
+        choices.append([(at, folded(at, size, mode), weight, size) for at, weight in taps])
+    terms = []
+    for corner in itertools.product(*choices):
+        row, inside = along(positions(batch), 0, len(coordinates[0].shape)), to_tensor(True)
+        for asked, found, _, size in corner:
+            row = ew.add(ew.multiply(row, size), found)
+            inside = (
+                ew.logical_and(inside, ew.equal(asked, found)) if mode == "constant" else inside
+            )
+        value = engine.take(rows, row, 0)
+        value = (
+            ew.where(inside[..., None], value, to_tensor(fill, dtype))
+            if mode == "constant"
+            else value
+        )
+        terms.append(
+            value * functools.reduce(operator.mul, [c[2] for c in corner])[..., None]
+            if order
+            else value
+        )
+    return functools.reduce(operator.add, terms)
+
+
+def _read(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -> Tensor:
+    errors.one_of("fill_mode", mode, _FILL_MODES)
+    if not order:
+        return sampled(x, coordinates, order, mode, fill)
+    return in_floats(lambda x: sampled(x, coordinates, order, mode, fill), x)
+
+
+@op
+def map_coordinates(
+    inputs: TensorLike,
+    coordinates: Selector,
+    order: int,
+    fill_mode: str = "constant",
+    fill_value: float = 0,
+) -> Tensor:
+    """Read `inputs` at coordinates, whose first axis has one entry for each axis of `inputs`.
+
+    Args:
+        inputs: The values.
+        coordinates: Where to read them.
+        order: 0 takes the nearest value, and 1 interpolates linearly.
+        fill_mode: What lies outside: "constant", the "nearest" value, the other side ("wrap"), or
+            the image turned round after its last value ("reflect") or on it ("mirror").
+        fill_value: The constant.
+    """
+    if len(coordinates.shape) < 2 or coordinates.shape[0] != len(inputs.shape):
+        raise ShapeError(
+            f"Inputs with {len(inputs.shape)} axes need coordinates of shape "
+            f"({len(inputs.shape)}, ...), not {tuple(coordinates.shape)}."
+        )
+    places = [place[None] for place in local.engine.unstack(coordinates)]
+    order = errors.one_of("order", order, (0, 1))
+    return _read(inputs[None, ..., None], places, order, fill_mode, fill_value)[0, ..., 0]
+
+
+def _grid(x: Tensor) -> tuple[Tensor, Tensor]:
+    _, height, width, _ = local.engine.shape(x)
+    return to_tensor(along(positions(height), 1, 3), "float32"), to_tensor(
+        along(positions(width), 2, 3), "float32"
+    )
+
+
+def _order(interpolation: str) -> int:
+    return _ORDERS[errors.one_of("interpolation", interpolation, _ORDERS)]
+
+
+@op
+@fusable
+def affine_transform(
+    images: TensorLike,
+    transform: Selector,
+    interpolation: str = "bilinear",
+    fill_mode: str = "constant",
+    fill_value: float = 0,
+    data_format: str | None = None,
+) -> Tensor:
+    """Warp images by eight numbers `a, b, c, d, e, f, g, h`, or by a row of them for each image.
+
+    The new pixel `(x, y)` is read at `(a x + b y + c, d x + e y + f) / (g x + h y + 1)`, with
+    "nearest" or "bilinear" interpolation. The fill is as in `map_coordinates`.
+    """
+    if len(transform.shape) not in (1, 2) or transform.shape[-1] != 8:
+        raise ShapeError(
+            f"`transform` needs the shape (8,) or (batch, 8), not {tuple(transform.shape)}."
+        )
+    rows = flat(ew.multiply(transform, to_tensor(1, "float32")), 0, len(transform.shape) - 1)
+    a, b, c, d, e, f, g, h = (rows[:, i, None, None] for i in range(8))
+
+    def apply(images: Tensor) -> Tensor:
+        y, x = (to_tensor(place, local.engine.dtype(rows)) for place in _grid(images))
+        depth = g * x + h * y + 1
+        sources = [ew.divide(d * x + e * y + f, depth), ew.divide(a * x + b * y + c, depth)]
+        return _read(images, sources, _order(interpolation), fill_mode, fill_value)
+
+    return on_images(apply, images, data_format)
+
+
+@op
+@fusable
+def perspective_transform(
+    images: TensorLike,
+    start_points: Selector,
+    end_points: Selector,
+    interpolation: str = "bilinear",
+    fill_value: float = 0,
+    data_format: str | None = None,
+) -> Tensor:
+    """Warp images so that four points `(x, y)` move to four others, alike or for each image."""
+    engine = local.engine
+    for points in (start_points, end_points):
+        if len(points.shape) not in (2, 3) or tuple(points.shape)[-2:] != (4, 2):
+            raise ShapeError(
+                f"Points need the shape (4, 2) or (batch, 4, 2), not {tuple(points.shape)}."
+            )
+    batch = common_sizes(engine.shape(start_points)[:-2], engine.shape(end_points)[:-2])
+    old, new = (
+        spread_to(ew.multiply(p, to_tensor(1, "float32")), batch, 2)
+        for p in (start_points, end_points)
+    )
+    last = len(old.shape) - 1
+    plane = pad_axis(new, last, 0, 1, 1)
+    equations = [
+        OPS["concatenate"](
+            [pad_axis(plane, last, 3 * i, 3 - 3 * i), ew.multiply(-new, old[..., i, None])], -1
+        )
+        for i in (0, 1)
+    ]
+    transform = solve(
+        engine.concatenate(equations, last - 1), flat(OPS["swapaxes"](old, -1, -2), last - 1)
+    )
+    return affine_transform(images, transform, interpolation, "constant", fill_value, data_format)
+
+
+@op
+def elastic_transform(
+    images: TensorLike,
+    alpha: float = 20.0,
+    sigma: float = 5.0,
+    interpolation: str = "bilinear",
+    fill_mode: str = "reflect",
+    fill_value: float = 0.0,
+    seed: Seed = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """Shift pixels by smooth noise, about `0.28 * alpha` far and alike within about `sigma`.
+
+    The other arguments are as in `affine_transform`.
+    """
+
+    def apply(images: Tensor) -> Tensor:
+        noise = normal((*local.engine.shape(images)[:3], 2), 0.0, sigma, "float32", seed)
+        width = int(6 * float(sigma)) | 1
+        shifts = ew.multiply(
+            gaussian_blur(noise, (width, width), (sigma, sigma), "channels_last"), alpha
+        )
+        sources = [ew.add(place, shifts[..., i]) for i, place in enumerate(_grid(images))]
+        return _read(images, sources, _order(interpolation), fill_mode, fill_value)
+
+    return on_images(apply, images, data_format)

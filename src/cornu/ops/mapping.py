@@ -1,0 +1,185 @@
+"""Applying a function to every row of tensors."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+from cornu import tree
+from cornu.core.conversion import to_tensor
+from cornu.core.overlay import Overlay
+from cornu.core.packing import Layout, pack
+from cornu.engines.base import Tensors
+from cornu.engines.operators import OPS
+from cornu.errors import ShapeError
+from cornu.ops import elementwise as ew
+from cornu.ops.arranging import flip, moveaxis
+from cornu.ops.control_flow import scan
+from cornu.ops.dispatch import (
+    one_axis,
+    raw_op,
+)
+from cornu.ops.sizes import (
+    common_sizes,
+    flat,
+    pad_axis,
+    span,
+    spread_to,
+)
+from cornu.state import local
+from cornu.types import Nest
+
+
+class _WritesError(Exception):
+    """The function writes to a variable, so the rows have to take turns."""
+
+
+@raw_op
+def map(f: Callable[[Nest], Nest], xs: Nest) -> Nest:
+    """Apply `f` to the rows of nested tensors, one after the other, and stack the results."""
+    return scan(lambda _, x: (None, f(x)), None, xs)[1]
+
+
+@raw_op
+def vectorized_map(function: Callable[[Nest], Nest], elements: Nest) -> Nest:
+    """Like `map`, but all rows at once where the backend can, which is faster and takes more memory.
+
+    If `function` writes to variables or draws from a seed generator, the rows take turns.
+    """
+    engine = local.engine
+    tensors, layout = pack(elements)
+    lengths = {x.shape[0] if len(x.shape) else -1 for x in tensors} - {None}
+    if not tensors or len(lengths) > 1 or -1 in lengths:
+        raise ShapeError(f"The rows of shapes {[tuple(x.shape) for x in tensors]} do not pair up.")
+    found: list[Layout] = []
+
+    def one(rows: Tensors) -> Tensors:
+        with Overlay() as overlay:
+            outputs, result = pack(function(layout.unpack(rows)), numbers=True)
+        if overlay.written:
+            raise _WritesError
+        found[:] = [result]
+        return outputs
+
+    try:
+        outputs = engine.vmap(one, tensors)
+    except _WritesError:
+        outputs = None
+    return map(function, elements) if outputs is None else found[0].unpack(outputs)
+
+
+def _core_axes(signature: str | None, count: int) -> list[list[str]]:
+    """Give the names of each argument's core axes."""
+    if signature is None:
+        return [[]] * count
+    sides = [re.findall(r"\(([\w,]*)\)", side) for side in signature.replace(" ", "").split("->")]
+    if len(sides) != 2 or len(sides[0]) != count or not sides[1]:
+        raise ValueError(
+            f"{signature!r} is no signature like '(m,n),(n)->(m)' for {count} arguments."
+        )
+    return [re.findall(r"\w+", names) for names in sides[0]]
+
+
+def vectorize(
+    pyfunc: Callable[..., Nest],
+    *,
+    excluded: Collection[int | str] | None = None,
+    signature: str | None = None,
+) -> Callable[..., Nest]:
+    """Make a function of scalars broadcast over tensors.
+
+    Args:
+        pyfunc: The function.
+        excluded: The positions or names of arguments that are passed on as they are.
+        signature: For a function of more than scalars, the axes it takes, as in "(m,n),(n)->(m)".
+
+    >>> vectorize(ops.dot, signature="(n),(n)->()")(np.ones((4, 1, 3)), np.ones((2, 3))).shape
+    (4, 2)
+    """
+
+    @functools.wraps(pyfunc)
+    def broadcasting(*args: Any, **kwargs: Any) -> Nest:
+        engine, given = local.engine, {**dict(enumerate(args)), **kwargs}
+        mapped = {key: to_tensor(x) for key, x in given.items() if key not in (excluded or ())}
+        cores = _core_axes(signature, len(mapped))
+        sizes: dict[str, Any] = {}
+        for x, core in zip(mapped.values(), cores, strict=True):
+            pairs = zip(core[::-1], tuple(x.shape)[::-1], strict=False)
+            if len(core) > len(x.shape) or any(n and sizes.setdefault(k, n) != n for k, n in pairs):
+                raise ShapeError(f"Shape {tuple(x.shape)} does not fit {core} in {signature!r}.")
+        ranks = dict(zip(mapped, [len(core) for core in cores], strict=True))
+        batch = common_sizes(
+            *(engine.shape(x)[: len(x.shape) - ranks[k]] for k, x in mapped.items())
+        )
+
+        def one(rows: Tensors) -> Nest:
+            filled = given | dict(zip(mapped, rows, strict=True))
+            return pyfunc(*[filled.pop(i) for i in range(len(args))], **filled)  # type: ignore[misc]
+
+        rows = [flat(spread_to(x, batch, ranks[k]), 0, len(batch)) for k, x in mapped.items()]
+        return tree.map_structure(
+            lambda y: engine.reshape(y, (*batch, *engine.shape(y)[1:])), vectorized_map(one, rows)
+        )
+
+    return broadcasting
+
+
+def _prefixes(
+    combine: Callable[[Tensors, Tensors], Tensors], xs: Tensors, axis: int, length: int
+) -> Tensors:
+    """Combine neighbours, scan the half as many results, and fill in the places between."""
+    if length < 2:
+        return xs
+
+    def every(tensors: Tensors, start: int, stop: int | None, step: int = 2) -> Tensors:
+        return [span(x, axis, start, stop, step) for x in tensors]
+
+    half = length // 2
+    odd = _prefixes(combine, combine(every(xs, 0, 2 * half), every(xs, 1, None)), axis, half)
+    even = every(xs, 0, 1)
+    if length > 2:
+        rest = combine(every(odd, 0, (length - 1) // 2, 1), every(xs, 2, None))
+        even = [OPS["concatenate"](pair, axis) for pair in zip(even, rest, strict=True)]
+    woven = [
+        OPS["stack"]([a, pad_axis(b, axis, 0, length % 2)], axis + 1)
+        for a, b in zip(even, odd, strict=True)
+    ]
+    return every([flat(x, axis, axis + 2) for x in woven], 0, length, 1)
+
+
+@raw_op
+def associative_scan(
+    f: Callable[[Nest, Nest], Nest], elems: Nest, reverse: bool = False, axis: int = 0
+) -> Nest:
+    """Give `[a, f(a, b), f(f(a, b), c), ...]` along `axis`, in logarithmically many steps.
+
+    `f` has to be associative, and to work on many pairs along `axis` at once.
+
+    >>> associative_scan(ops.add, np.arange(5)).tolist()
+    [0, 1, 3, 6, 10]
+    """
+    leaves, spec = tree.flatten_with_spec(elems)
+    xs = [to_tensor(x) for x in leaves]
+    axis = one_axis(axis, len(xs[0].shape))
+    lengths = {x.shape[axis] for x in xs} - {None}
+    if len(lengths) > 1:
+        raise ShapeError(f"All of `elems` need one length along axis {axis}, not {lengths}.")
+
+    def combine(a: Tensors, b: Tensors) -> Tensors:
+        return [to_tensor(y) for y in tree.flatten(f(spec.unflatten(a), spec.unflatten(b)))]
+
+    def step(carry: Any, row: Tensors) -> tuple[Any, Tensors]:
+        is_first, total = carry
+        total = [ew.where(is_first, x, y) for x, y in zip(row, combine(total, row), strict=True)]
+        return (False, total), total
+
+    xs = [flip(x, axis) for x in xs] if reverse else xs
+    if isinstance(length := next(iter(lengths), None), int):
+        ys = _prefixes(combine, xs, axis, length)
+    else:  # a graph that does not know the length has to go one by one
+        rows = [OPS["expand_dims"](moveaxis(x, axis, 0), axis + 1) for x in xs]
+        _, ys = scan(step, (True, [x[0] for x in rows]), rows)
+        ys = [moveaxis(OPS["squeeze"](y, axis + 1), 0, axis) for y in ys]
+    return spec.unflatten([flip(y, axis) for y in ys] if reverse else ys)

@@ -1,0 +1,186 @@
+"""Public ops as nodes of a model's graph, laid out as `.keras` files have them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any, ClassVar
+
+from cornu.core.operation import Operation
+from cornu.core.symbolic import symbols_in
+from cornu.engines.operators import OPS
+from cornu.serialization import deserialize, serialize
+from cornu.state import settings
+from cornu.types import Config, Nest
+
+ONE, MANY, SELECTOR = range(3)
+ROLES = {
+    "TensorLike": ONE,
+    "TensorLike | None": ONE,
+    "Sequence[TensorLike]": MANY,
+    "Selector": SELECTOR,
+    "Selector | None": SELECTOR,
+}
+# Files name an op in camel case, apart from these.
+_CLASS_NAMES = {
+    name.lower(): name
+    for name in "AllClose CDist FFT FFT2 IFFT2 IRFFT ISTFT IsIn PSNR RFFT SearchSorted SSIM STFT SVD".split()
+} | {
+    "batch_normalization": "BatchNorm",
+    "ctc_decode": "CTCDecode",
+    "ctc_loss": "CTCLoss",
+    "hsv_to_rgb": "HSVToRGB",
+    "layer_normalization": "LayerNorm",
+    "rgb_to_grayscale": "RGBToGrayscale",
+    "rgb_to_hsv": "RGBToHSV",
+    "rms_normalization": "RMSNorm",
+}
+# Node classes in Keras' files that are another op's under a second name.
+_ALIASES = {
+    "Abs": "absolute",
+    "Amax": "max",
+    "Amin": "min",
+    "BitwiseLeftShift": "left_shift",
+    "BitwiseNot": "bitwise_invert",
+    "BitwiseRightShift": "right_shift",
+    "Conjugate": "conj",
+    "TrueDivide": "divide",
+}
+# Files also name the module of each: by these ops, or else by these files of ours, or else "numpy".
+_MODULES = {
+    "core": "cast convert_to_tensor saturate_cast scatter scatter_update slice slice_update stop_gradient unstack "
+    "control_flow.py mapping.py",
+    "einops": "rearrange",
+    "image": "image.py",
+    "linalg": "linear_algebra.py",
+    "math": "cdist erf erfc erfinv gammainc in_top_k lgamma logdet logsumexp rsqrt segment_max "
+    "segment_min segment_prod segment_sum top_k view_as_complex view_as_real fourier.py",
+    "nn": "multi_hot one_hot polar activations.py attention.py crossentropy.py connectionist.py "
+    "normalization.py patches.py windows.py",
+    "numpy": "slogdet",
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
+# A node's tensors are the arguments of its call and the rest is its config, apart from these.
+_CALLED = frozenset(
+    "arange.start arange.stop arange.step dot_product_attention.scale full.fill_value "
+    "full_like.fill_value geomspace.start geomspace.stop isclose.atol isclose.rtol linspace.start "
+    "linspace.stop logspace.start logspace.stop pad.constant_values rearrange.pattern "
+    "scale_and_translate.output_shape select.condlist slice.start_indices "
+    "slice_update.start_indices".split()
+)
+_CONFIGURED = frozenset("bincount.weights clip.x_max clip.x_min trapezoid.x".split())
+
+
+class OpCall(Operation):
+    """A public op as a node."""
+
+    function: ClassVar[Any]
+    group: ClassVar[str]
+
+    def __init__(self, name: str | None = None, **options: Any) -> None:
+        super().__init__(name)
+        self.options = options
+
+    @classmethod
+    def record(cls, args: tuple[Any, ...], kwargs: Config) -> Any:
+        """Record a call to the op, some of whose arguments are symbolic."""
+        signature = inspect.signature(cls.function)
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        inputs: list[Any] = []
+        keywords: Config = {}
+        options: Config = {}
+        for name, value in bound.arguments.items():
+            parameter, place = signature.parameters[name], f"{cls.function.__name__}.{name}"
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                inputs += value
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                keywords |= value
+            elif place == "get_item.key":  # in files, a list stands for a tuple of indices
+                inputs.append([value] if isinstance(value, list) else _listed(value))
+            elif (
+                symbols_in(value)
+                or place in _CALLED
+                or (parameter.annotation in ROLES and place not in _CONFIGURED)
+            ):
+                inputs.append(_listed(value))
+            elif name == "data_format":  # the setting may differ when the node runs
+                options[name] = value or settings.data_format
+            else:
+                options[name] = value
+        return cls(**options).symbolic_call(*inputs, **keywords)
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        code = inspect.unwrap(self.function).__code__
+        if self.function.__name__ == "get_item" and isinstance(args[-1], list):
+            args = (*args[:-1], tuple(args[-1]))
+        # Options and inputs may alternate in the op's signature.
+        ordered, inputs, options = [], list(args), dict(self.options)
+        for name in code.co_varnames[: code.co_argcount]:
+            if not inputs:
+                break
+            ordered.append(options.pop(name) if name in options else inputs.pop(0))
+        return self.function(*ordered, *inputs, **options | kwargs)
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        outputs = super().compute_output_spec(*args, **kwargs)
+        inputs = symbols_in((args, kwargs))
+        for y in symbols_in(outputs):
+            is_padded = self.options.get("ragged") is False
+            y.ragged = any(x.ragged for x in inputs) and None in y.shape[1:] and not is_padded
+            if self.options.get("sparse") or any(x.sparse for x in inputs):
+                y.sparse = OPS["stays sparse"](self.function.__name__, args, self.options, y)
+        return outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a generated class by its name
+        return _blank_call, (self.function.__name__,), vars(self)
+
+    def get_config(self) -> Config:
+        return {"name": self.name, **serialize(self.options)}
+
+    @classmethod
+    def from_config(cls, config: Config) -> Any:
+        known = inspect.signature(cls.function).parameters
+        if lacking := [k for k in config.keys() - known - {"trainable"} if config[k] is True]:
+            raise ValueError(
+                f"The file uses `ops.{cls.function.__name__}` with {lacking[0]}=True, which cornu "
+                "does not have. Save the model without that option."
+            )
+        return cls(**{k: deserialize(v) for k, v in config.items() if k in known or k == "name"})
+
+
+def enter(function: Any) -> Any:
+    """Make a function known as an op, to operators and to files."""
+    home = f"{function.__module__.split('.')[2]}.py"
+    function.group = _MODULE_OF.get(function.__name__) or _MODULE_OF.get(home, "numpy")
+    OPS[function.__name__] = function
+    return function
+
+
+def _listed(value: Any) -> Any:
+    """Keras reads no tuples among a node's inputs."""
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _blank_call(name: str) -> Any:
+    return object.__new__(operation_class(name))
+
+
+def _class_name(name: str) -> str:
+    return _CLASS_NAMES.get(name) or "".join(word.capitalize() for word in name.split("_"))
+
+
+@functools.cache
+def operation_class(name: str) -> Any:
+    """Give the node class for an op's name, or for the name of that class; None if unknown."""
+    if name not in OPS:
+        found = _ALIASES.get(name) or next((op for op in OPS if _class_name(op) == name), None)
+        return found and operation_class(found)
+    function: Any = OPS[name]
+    if not hasattr(function, "group"):
+        return None
+    members = {"function": staticmethod(function), "group": function.group, "__module__": __name__}
+    return type(_class_name(name), (OpCall,), members)
+
+
+OPS["operation_class"] = operation_class

@@ -1,0 +1,186 @@
+"""Ops that write or combine values by position. Positions out of range are passed over."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from cornu import dtypes, errors
+from cornu.core.conversion import check_kind, is_tensor, to_tensor
+from cornu.engines.operators import OPS
+from cornu.errors import ShapeError
+from cornu.ops import elementwise as ew
+from cornu.ops import reductions
+from cornu.ops.dispatch import (
+    op,
+)
+from cornu.ops.fusing import fusable
+from cornu.ops.indexing import as_indices, flat_indices
+from cornu.ops.sizes import (
+    along,
+    flat,
+    most,
+    pad_axis,
+    positions,
+    shapes_differ,
+    span,
+)
+from cornu.ops.tensors import as_sizes
+from cornu.state import local
+from cornu.types import Selector, Sizes, Tensor, TensorLike
+
+_COMBINED = {
+    "add": ("sum", ew.add),
+    "mul": ("prod", ew.multiply),
+    "max": ("max", ew.maximum),
+    "min": ("min", ew.minimum),
+}
+
+
+@fusable
+def combine(values: Tensor, ids: Tensor, count: Any, how: str, in_order: bool) -> Tensor:
+    """Reduce the rows of `values` by their id, into `count` rows."""
+    engine = local.engine
+    if engine.dtype(values) == "bool":
+        how = {"sum": "max", "prod": "min"}.get(how, how)
+        return ew.greater(combine(to_tensor(values, "uint8"), ids, count, how, in_order), 0)
+    # Strays go to an extra row at either end, which keeps sorted ids sorted.
+    shifted = to_tensor(ew.clip(ids, -1, count), "int32") + 1
+    rows = span(engine.segment(values, shifted, count + 2, how, in_order), 0, 1, -1)
+    return engine.reshape(rows, (count, *engine.shape(values)[1:]))
+
+
+def _count_of(ids: Tensor) -> Any:
+    return local.engine.as_size(reductions.max(ids, initial=-1) + 1)
+
+
+def _by_segment(data: Tensor, ids: Tensor, count: Any, how: str, in_order: bool) -> Tensor:
+    ids, rank = as_indices(ids), len(ids.shape)
+    if shapes_differ(tuple(ids.shape), tuple(data.shape)[:rank]):
+        raise ShapeError(
+            f"The shape of `segment_ids`, {tuple(ids.shape)}, must be how that of `data` starts, "
+            f"{tuple(data.shape)}."
+        )
+    count = _count_of(ids) if count is None else as_sizes(count)[0]
+    count = local.engine.as_size(count) if is_tensor(count) else count
+    return combine(flat(data, 0, rank), flat(ids), count, how, in_order)
+
+
+@op
+def segment_sum(
+    data: TensorLike, segment_ids: Selector, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """Add up the slices of `data` that have the same id, giving one row for each id.
+
+    A compiler needs `num_segments`, which by default follows the largest id. `sorted` promises that
+    the ids rise.
+    """
+    return _by_segment(data, segment_ids, num_segments, "sum", sorted)
+
+
+@op
+def segment_prod(
+    data: TensorLike, segment_ids: Selector, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """Like `segment_sum`, with products. An empty segment gives one."""
+    return _by_segment(data, segment_ids, num_segments, "prod", sorted)
+
+
+@op
+def segment_max(
+    data: TensorLike, segment_ids: Selector, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """Like `segment_sum`, with maxima. An empty segment gives the lowest value there is."""
+    return _by_segment(data, segment_ids, num_segments, "max", sorted)
+
+
+@op
+def segment_min(
+    data: TensorLike, segment_ids: Selector, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """Like `segment_sum`, with minima. An empty segment gives the highest value there is."""
+    return _by_segment(data, segment_ids, num_segments, "min", sorted)
+
+
+@op
+def bincount(
+    x: Selector, weights: TensorLike | None = None, minlength: int = 0, sparse: bool = False
+) -> Tensor:
+    """Count, or add up the `weights` of, each integer from zero along the last axis of `x`."""
+    engine = local.engine
+    check_kind(sparse, False)
+    if engine.dtype(x) in dtypes.INEXACT:
+        raise TypeError("`bincount` takes integers. Cast the values, or use `histogram`.")
+    if not len(x.shape) or (
+        weights is not None and shapes_differ(tuple(x.shape), tuple(weights.shape))
+    ):
+        raise ShapeError("`bincount` needs at least one axis, and `weights` of the same shape.")
+    x = as_indices(x)
+    if engine.has_value(x) and reductions.min(x, initial=0) < 0:
+        raise ValueError("`bincount` takes no negative values. Shift them, or use `unique`.")
+    weights = OPS["ones_like"](x, "int32") if weights is None else ew.multiply(weights, 1)
+    *batch, _ = engine.shape(x)
+    width = most(_count_of(x), errors.whole_number("minlength", minlength, least=0))
+    if sparse and engine.sparse is not None:
+        return OPS["sparse along"](x, weights, (*batch, width), len(batch), len(batch))
+    rows = engine.reshape(positions(math.prod(batch)), (*batch, 1))
+    ids = flat(ew.add(ew.multiply(rows, width), x))
+    return engine.reshape(
+        combine(flat(weights), ids, math.prod(batch) * width, "sum", False), (*batch, width)
+    )
+
+
+def _as_rows(indices: Tensor, updates: Tensor, sizes: Sizes) -> tuple[Tensor, Tensor, Any]:
+    """Give one id and one row of `updates` for each position, and the number of rows there are."""
+    depth = indices.shape[-1] if len(indices.shape) else None
+    if not isinstance(depth, int) or depth > len(sizes):
+        raise ShapeError(
+            f"The last axis of `indices`, of shape {tuple(indices.shape)}, must have a known size "
+            f"of at most {len(sizes)}, the number of axes to write to."
+        )
+    leading = local.engine.shape(indices)[:-1]
+    rows = OPS["broadcast_to"](updates, (*leading, *sizes[depth:]))
+    return (
+        flat(flat_indices(indices, sizes[:depth])),
+        flat(rows, 0, len(leading)),
+        math.prod(sizes[:depth]),
+    )
+
+
+@op
+def scatter(indices: Selector, values: TensorLike, shape: Sizes) -> Tensor:
+    """Put `values` into zeros of `shape`, at the positions on the last axis of `indices`.
+
+    Values for the same position add up.
+    """
+    sizes = as_sizes(shape)
+    ids, rows, count = _as_rows(indices, values, sizes)
+    return local.engine.reshape(combine(rows, ids, count, "sum", False), sizes)
+
+
+@fusable
+def replace_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
+    """Write rows into `x`, at ids that are not negative. The last write to a row wins."""
+    engine = local.engine
+    winner = combine(positions(engine.shape(ids)[0]) + 1, ids, engine.shape(x)[0], "max", False)
+    written = engine.take(pad_axis(rows, 0, 1, 0), ew.maximum(winner, 0), 0)
+    return ew.where(along(ew.greater(winner, 0), 0, len(x.shape)), written, x)
+
+
+@op
+def scatter_update(
+    inputs: TensorLike, indices: Selector, updates: TensorLike, reduction: str | None = None
+) -> Tensor:
+    """Give `inputs` with `updates` at the positions on the last axis of `indices`.
+
+    They replace what is there, the last one winning, or `reduction` combines them with it: "add",
+    "mul", "max" or "min".
+    """
+    engine, sizes = local.engine, local.engine.shape(inputs)
+    errors.one_of("reduction", reduction, (None, *_COMBINED))
+    ids, rows, count = _as_rows(indices, to_tensor(updates, engine.dtype(inputs)), sizes)
+    old = flat(inputs, 0, indices.shape[-1])
+    if reduction is None:
+        return engine.reshape(replace_rows(old, ids, rows), sizes)
+    how, merge = _COMBINED[reduction]
+    return engine.reshape(merge(old, combine(rows, ids, count, how, False)), sizes)
