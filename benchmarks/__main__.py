@@ -5,10 +5,10 @@ import compileall
 import os
 
 import cornu
-from benchmarks import overheads, race
+from benchmarks import ops, overheads, race
 from benchmarks.workloads import WORKLOADS
 
-ENGINES, PARTS = ["torch", "jax", "tensorflow"], [*WORKLOADS, "overheads"]
+ENGINES, PARTS = ["torch", "jax", "tensorflow"], [*WORKLOADS, "overheads", "ops"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -22,3 +22,5 @@ if workloads := [part for part in options.parts if part in WORKLOADS]:
     race.run(options.engines, workloads, options.rounds, options.skip)
 if "overheads" in options.parts:
     overheads.run()
+if "ops" in options.parts:
+    ops.run([*options.engines, "numpy"])

@@ -42,11 +42,20 @@ def test_own_files(row, tmp_path):
 
 @pytest.mark.parametrize("row", cases(SHARED, 30, "theirs"))
 def test_keras_files_load(keras, row, tmp_path):
+    try:
+        for symbolic in (1, len(row.arrays)):
+            save(keras, row, tmp_path / "trial.keras", symbolic)
+    except Exception:
+        pytest.skip("Keras cannot write this call")
     round_trip(keras, cornu, row, tmp_path)
 
 
 @pytest.mark.parametrize("row", cases(SHARED, 30, "ours"))
 def test_keras_loads_our_files(keras, row, tmp_path):
+    try:
+        round_trip(keras, keras, row, tmp_path)
+    except Exception:  # many of its nodes fail on the list that a tuple of axes comes back as
+        pytest.skip("Keras cannot read its own file of this call")
     round_trip(cornu, keras, row, tmp_path)
 
 

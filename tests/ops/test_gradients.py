@@ -5,7 +5,7 @@ import pytest
 
 import cornu
 from cornu import ops
-from tests.helpers import assert_close
+from tests.helpers import assert_close, floats
 
 INF = np.inf
 SELU = 1.0507009873554805

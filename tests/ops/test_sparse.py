@@ -70,7 +70,8 @@ def test_sparse_results_on_request(engine):
         lambda x, **options: ops.multi_hot(x, 4, **options),
         ops.bincount,
     ):
-        assert local.engine.is_sparse(result := fn(ids, sparse=True))
+        result = fn(ids, sparse=True)
+        assert local.engine.is_sparse(result)
         assert_close(ops.convert_to_numpy(result), fn(ids))
         assert fn(cornu.KerasTensor((None, 4), "int32"), sparse=True).sparse
     assert ops.is_tensor(sparse(A))
@@ -91,7 +92,8 @@ def test_sparse_tensors_pass_between_engines():
     with cornu.use_backend("tensorflow"):
         x = sparse(A)
     with cornu.use_backend("jax"):
-        assert local.engine.is_sparse(x := ops.convert_to_tensor(x))
+        x = ops.convert_to_tensor(x)
+        assert local.engine.is_sparse(x)
     with cornu.use_backend("torch"):
         assert_close(ops.add(x, 1), A + 1)
 

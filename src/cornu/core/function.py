@@ -34,7 +34,7 @@ class Function(Operation):
             leaves = tree.flatten(nest)
             if not leaves or not all(isinstance(x, KerasTensor) for x in leaves):
                 raise ValueError(f"`{side}` must hold symbolic tensors, but is {nest!r}.")
-        self._inputs = tree.map_structure(lambda x: x, inputs)
+        self._structure = tree.map_structure(lambda _: None, inputs)
         self._graph = Graph(inputs, outputs)
         self.inputs, self.outputs = self._graph.inputs, self._graph.outputs
 
@@ -45,7 +45,7 @@ class Function(Operation):
 
     def call(self, inputs: Nest) -> Nest:
         """Compute the outputs, for inputs that are structured like the symbolic ones."""
-        given = tree.flatten(tree.map_structure_up_to(self._inputs, _as_input, inputs))
+        given = tree.flatten(tree.map_structure_up_to(self._structure, _as_input, inputs))
         for x, symbol in zip(given, self.inputs, strict=True):
             pairs = zip(x.shape, symbol.shape, strict=False)
             if len(x.shape) != symbol.ndim or any(None not in p and p[0] != p[1] for p in pairs):
@@ -57,7 +57,8 @@ class Function(Operation):
 
     def compute_output_shape(self, input_shape: Nest) -> Nest:
         """Give the outputs' shapes for the inputs' shapes."""
+        dtypes = iter([x.dtype for x in self.inputs])
         symbols = tree.map_structure_up_to(
-            self._inputs, lambda x, shape: KerasTensor(shape, x.dtype), self._inputs, input_shape
+            self._structure, lambda shape: KerasTensor(shape, next(dtypes)), input_shape
         )
         return tree.map_structure(lambda y: y.shape, self.compute_output_spec(symbols))

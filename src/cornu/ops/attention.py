@@ -10,6 +10,7 @@ from cornu.ops.dispatch import (
     float_op,
 )
 from cornu.ops.joining import repeat
+from cornu.ops.sizes import shapes_differ
 from cornu.ops.triangles import tri
 from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike
@@ -43,10 +44,11 @@ def dot_product_attention(
     engine, shapes = local.engine, [tuple(x.shape) for x in (query, key, value)]
     heads, groups = (shape[2] if len(shape) == 4 else 0 for shape in shapes[:2])
     is_grouped = isinstance(heads, int) and isinstance(groups, int) and heads != groups
-    if any(len(shape) != 4 for shape in shapes) or (is_grouped and heads % groups):
+    is_odd = any(len(shape) != 4 for shape in shapes) or shapes_differ(shapes[1][:3], shapes[2][:3])
+    if is_odd or (is_grouped and heads % groups):
         raise ShapeError(
-            "Query, key and value need the shape (batch, length, heads, depth), and the key's heads "
-            f"must divide the query's. They have {shapes}."
+            "Query, key and value need the shape (batch, length, heads, depth), with one value for "
+            f"each key, and the key's heads dividing the query's. They have {shapes}."
         )
     if is_grouped:
         key, value = (repeat(x, heads // groups, 2) for x in (key, value))

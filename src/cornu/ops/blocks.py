@@ -53,7 +53,7 @@ def _clamped(x: Tensor, start_indices: Any, sizes: Sizes) -> list[Any]:
 
 @op
 def slice(inputs: TensorLike, start_indices: Sizes, shape: Sizes) -> Tensor:
-    """Read a block of `shape`, in which -1 means the rest. A start too near the end is moved back."""
+    """Read a block of `shape`, where -1 means the rest. A start too near the end moves back."""
     engine, starts = local.engine, as_sizes(start_indices)
     sizes, room = list(as_sizes(shape)), engine.shape(inputs)
     for axis, (start, whole) in enumerate(zip(starts[: len(sizes)], room, strict=False)):
@@ -83,7 +83,7 @@ def overwrite(x: Tensor, starts: Sequence[Any], updates: Tensor) -> Tensor:
 
 @op
 def slice_update(inputs: TensorLike, start_indices: Sizes, updates: TensorLike) -> Tensor:
-    """Give `inputs` with `updates` written from these starts. One too near the end is moved back."""
+    """Give `inputs` with `updates` written from these starts. One too near the end moves back."""
     engine = local.engine
     starts = _clamped(inputs, start_indices, engine.shape(updates))
     if 0 in updates.shape:

@@ -39,8 +39,8 @@ _RAISED = {"hann": 0.5, "hamming": 0.54}
 def _joined(x: Sequence[Tensor], rank: int = 1) -> Tensor:
     if len(x) != 2 or shapes_differ(tuple(x[0].shape), tuple(x[1].shape)) or len(x[0].shape) < rank:
         raise ShapeError(
-            f"Expected a real and an imaginary part of one shape with at least {rank} axes, but got "
-            f"the shapes {[tuple(part.shape) for part in x]}."
+            f"Expected a real and an imaginary part of one shape with at least {rank} axes, but "
+            f"got the shapes {[tuple(part.shape) for part in x]}."
         )
     return from_parts(*x)
 

@@ -75,7 +75,7 @@ def take_along_axis(x: TensorLike, indices: Selector, axis: int | None = None) -
 
 
 def flat_indices(indices: Tensor, sizes: Sizes) -> Tensor:
-    """Turn positions on the last axis into ones in the flattened `sizes`; strays go past the end."""
+    """Turn positions on the last axis into flat ones within `sizes`. Strays go past the end."""
     total, inside = full(local.engine.shape(indices)[:-1], 0, "int32"), to_tensor(True)
     for axis, size in enumerate(sizes):
         at = _from_front(indices[..., axis], size)
@@ -86,7 +86,7 @@ def flat_indices(indices: Tensor, sizes: Sizes) -> Tensor:
 
 @op
 def unravel_index(indices: Selector, shape: Sizes) -> tuple[Tensor, ...]:
-    """Turn positions in a flattened tensor of `shape` into one tensor of positions for each axis."""
+    """Turn flat positions within `shape` into one tensor of positions for each axis."""
     rest, result = as_indices(indices), []
     for size in as_sizes(shape)[::-1]:
         result.append(ew.mod(rest, most(size, 1)))

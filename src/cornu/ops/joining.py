@@ -178,7 +178,7 @@ def repeat(x: TensorLike, repeats: Any, axis: int | None = None) -> Tensor:
 
 @op
 def meshgrid(*x: TensorLike, indexing: str = "xy") -> list[Tensor]:
-    """Spread vectors over the grid that they span. With "xy" and not "ij", the first runs across."""
+    """Spread vectors over the grid that they span. With "xy", not "ij", the first runs across."""
     engine, axes = local.engine, list(range(len(x)))
     if errors.one_of("indexing", indexing, ("xy", "ij")) == "xy":
         axes[:2] = axes[:2][::-1]

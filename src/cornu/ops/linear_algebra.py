@@ -73,7 +73,7 @@ def _precision(x: Tensor) -> float:
 
 @wide_op
 def cholesky(x: TensorLike, upper: bool = False) -> Tensor:
-    """Give the lower triangular `l` with `l @ l.T == x`, or its transpose, for positive definite `x`."""
+    """Factor a positive definite `x` into `l @ l.T`; give the lower triangular `l`, or `l.T`."""
     lower = _sound(local.engine.cholesky(_hermitian(x)), x)
     return _adjoint(lower) if upper else lower
 
@@ -114,7 +114,7 @@ def eig(x: TensorLike) -> tuple[Tensor, Tensor]:
 
 @wide_op
 def eigh(x: TensorLike) -> tuple[Tensor, Tensor]:
-    """Give the rising eigenvalues of a symmetric or Hermitian matrix, and eigenvectors as columns."""
+    """Give a symmetric or Hermitian matrix's rising eigenvalues, and eigenvectors as columns."""
     values, vectors = local.engine.eigh(_hermitian(x))
     return OPS["real"](values), vectors
 
@@ -133,7 +133,7 @@ def inv(x: TensorLike) -> Tensor:
 
 @wide_op
 def lu_factor(x: TensorLike) -> tuple[Tensor, Tensor]:
-    """Give the lower and upper factor in one matrix, and for each row the one it was swapped with."""
+    """Give the lower and upper factor in one matrix, and the row that each step swaps in."""
     factors, pivots = local.engine.lu(_matrices(x, square=True))
     return factors, pivots
 

@@ -44,7 +44,7 @@ def map(f: Callable[[Nest], Nest], xs: Nest) -> Nest:
 
 @raw_op
 def vectorized_map(function: Callable[[Nest], Nest], elements: Nest) -> Nest:
-    """Like `map`, but all rows at once where the backend can, which is faster and takes more memory.
+    """Like `map`, but all rows at once where the backend can, which takes more memory.
 
     If `function` writes to variables or draws from a seed generator, the rows take turns.
     """
@@ -101,7 +101,8 @@ def vectorize(
 
     @functools.wraps(pyfunc)
     def broadcasting(*args: Any, **kwargs: Any) -> Nest:
-        engine, given = local.engine, {**dict(enumerate(args)), **kwargs}
+        engine = local.engine
+        given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
         mapped = {key: to_tensor(x) for key, x in given.items() if key not in (excluded or ())}
         cores = _core_axes(signature, len(mapped))
         sizes: dict[str, Any] = {}
@@ -116,7 +117,7 @@ def vectorize(
 
         def one(rows: Tensors) -> Nest:
             filled = given | dict(zip(mapped, rows, strict=True))
-            return pyfunc(*[filled.pop(i) for i in range(len(args))], **filled)  # type: ignore[misc]
+            return pyfunc(*[filled.pop(i) for i in range(len(args))], **filled)
 
         rows = [flat(spread_to(x, batch, ranks[k]), 0, len(batch)) for k, x in mapped.items()]
         return tree.map_structure(

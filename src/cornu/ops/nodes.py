@@ -24,7 +24,9 @@ ROLES = {
 # Files name an op in camel case, apart from these.
 _CLASS_NAMES = {
     name.lower(): name
-    for name in "AllClose CDist FFT FFT2 IFFT2 IRFFT ISTFT IsIn PSNR RFFT SearchSorted SSIM STFT SVD".split()
+    for name in (
+        "AllClose CDist FFT FFT2 IFFT2 IRFFT ISTFT IsIn PSNR RFFT SearchSorted SSIM STFT SVD"
+    ).split()
 } | {
     "batch_normalization": "BatchNorm",
     "ctc_decode": "CTCDecode",
@@ -48,8 +50,8 @@ _ALIASES = {
 }
 # Files also name the module of each: by these ops, or else by these files of ours, or else "numpy".
 _MODULES = {
-    "core": "cast convert_to_tensor saturate_cast scatter scatter_update slice slice_update stop_gradient unstack "
-    "control_flow.py mapping.py",
+    "core": "cast convert_to_tensor saturate_cast scatter scatter_update slice slice_update "
+    "stop_gradient unstack control_flow.py mapping.py",
     "einops": "rearrange",
     "image": "image.py",
     "linalg": "linear_algebra.py",

@@ -29,7 +29,7 @@ from cornu.types import Tensor, TensorLike
 @op
 @fusable
 def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
-    """Subtract from each value the one before it, `n` times over. Booleans give where they change."""
+    """Subtract from each value the one before it, `n` times over. Booleans give changes."""
     axis = one_axis(axis, len(a.shape))
     step = ew.not_equal if local.engine.dtype(a) == "bool" else ew.subtract
     for _ in range(errors.whole_number("n", n, least=0)):

@@ -144,7 +144,7 @@ def digitize(x: TensorLike, bins: TensorLike) -> Tensor:
 def isin(
     x1: TensorLike, x2: TensorLike, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
-    """Tell which values of `x1` occur in `x2`. `assume_unique` promises that neither has repeats."""
+    """Tell which values of `x1` occur in `x2`. `assume_unique` promises that none repeats."""
     engine, among = local.engine, sort_last(flat(x2))
     found, count = searchsorted(among, x1), engine.shape(among)[0]
     nearest = engine.take(pad_axis(among, 0, 0, 1), found, 0)
@@ -162,7 +162,7 @@ def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
 
 @fusable
 def ordered_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Give the order that sorts a matrix's rows, and which of them then differ from the one before."""
+    """Give the order that sorts a matrix's rows, and which then differ from the one before."""
     engine = local.engine
     count, width = engine.shape(rows)
 

@@ -48,7 +48,8 @@ def _is_sparse(x: Any) -> bool:
 
 def _open(x: Any) -> tuple[Tensor, Tensor, list[Any]]:
     engine: Any = local.engine
-    return *engine.sparse.entries(x), list(engine.shape(x))
+    places, values = engine.sparse.entries(x)
+    return places, values, list(engine.shape(x))
 
 
 def _build(places: Tensor, values: Tensor, sizes: Sizes) -> Any:
@@ -150,7 +151,7 @@ def _matmul(name: str, x1: Any, x2: Any) -> Tensor:
 
 def _rule(name: str, args: Sequence[Any], options: Config) -> Callable[..., Any] | None:
     """Choose how to apply an op to these arguments, symbolic or not, without making them dense."""
-    first, second = (*args, None, None)[:2]
+    first, second = args[0], args[1] if len(args) > 1 else 0
     if name == "concatenate":
         return _concatenate if all(map(_is_sparse, first)) else None
     if name in ("matmul", "multiply", "divide") or name in _ON_BOTH:

@@ -151,7 +151,7 @@ def depthwise_conv(
     data_format: str | None = None,
     dilation_rate: Window = 1,
 ) -> Tensor:
-    """Convolve each channel on its own, with a kernel of shape `(*window, channels, multiplier)`."""
+    """Convolve each channel alone, with a kernel of shape `(*window, channels, multiplier)`."""
     channels = inputs.shape[-1 if chosen_format(data_format) == "channels_last" else 1]
     if len(kernel.shape) != _spatial_rank(inputs) + 2 or kernel.shape[-2] != channels:
         raise ShapeError(

@@ -30,9 +30,19 @@ _TAGS: dict[str, Callable[[Any], Any]] = {
     "__slice__": lambda c: slice(*deserialize([c["start"], c["stop"], c["step"]])),
     "__ellipsis__": lambda c: ...,
     "__bytes__": lambda c: c["value"].encode(),
-    "__numpy__": lambda c: np.array(c["value"], _array_dtype(c["dtype"])),
-    "__tensor__": lambda c: OPS["convert_to_tensor"](c["value"], c["dtype"]),
+    "__complex__": lambda c: complex(c["value"]),
+    "__numpy__": lambda c: _array(c),
+    "__tensor__": lambda c: OPS["convert_to_tensor"](_array(c), c["dtype"]),
 }
+
+
+def _array(config: Config) -> Any:
+    return np.array(config["value"], _array_dtype(config["dtype"]))
+
+
+def _listed(array: Any) -> Any:
+    """JSON has no complex numbers, so those are spelled out."""
+    return (array.astype(str) if array.dtype.kind == "c" else array).tolist()
 
 
 def _array_dtype(name: str) -> Any:
@@ -81,12 +91,14 @@ def _serialize_tagged(obj: Any) -> Config:
         return tagged(
             "__slice__", **serialize({k: getattr(obj, k) for k in ("start", "stop", "step")})
         )
+    if isinstance(obj, complex):
+        return tagged("__complex__", value=str(obj))
     if isinstance(obj, bytes):
         return tagged("__bytes__", value=obj.decode())
     if isinstance(obj, np.ndarray):
-        return tagged("__numpy__", value=obj.tolist(), dtype=obj.dtype.name)
+        return tagged("__numpy__", value=_listed(obj), dtype=obj.dtype.name)
     if engine := registry.owner(obj):
-        return tagged("__tensor__", value=engine.to_numpy(obj).tolist(), dtype=engine.dtype(obj))
+        return tagged("__tensor__", value=_listed(engine.to_numpy(obj)), dtype=engine.dtype(obj))
     raise TypeError(
         f"Cannot save {obj!r} of type {type(obj).__name__} in a config. Give its class a "
         "`get_config` method, or leave it out of the `get_config` of the object that holds it."

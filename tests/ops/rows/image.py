@@ -33,7 +33,7 @@ rows(
     call(PLANES, (4, 8), crop_to_aspect_ratio=True, **FIRST),
     call(IMAGES, (4, 8), pad_to_aspect_ratio=True, fill_value=0.5),
     call(BYTES, (3, 11), "nearest"),
-    call(BYTES, (9, 7)),
+    call(BYTES, (9, 6)),
 )
 rows(
     "scale_and_translate",

@@ -261,7 +261,8 @@ invalid("binary_crossentropy categorical_crossentropy", ValueError, call(X, VECT
 
 ENDS = np.float32([-100, -6, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 100])
 kinks(
-    f"{SMOOTH_ENDS} elu gelu leaky_relu relu selu sigmoid silu soft_shrink softplus softsign sparse_plus sparse_sigmoid squareplus tanh_shrink",
+    f"{SMOOTH_ENDS} elu gelu leaky_relu relu selu sigmoid silu soft_shrink softplus "
+    "softsign sparse_plus sparse_sigmoid squareplus tanh_shrink",
     None,
     call(ENDS),
 )

@@ -74,12 +74,12 @@ def _slice_length(size: Any, part: slice) -> Any:
 
 _RULES: dict[Callable[..., Tracer], str] = {
     _part: "abs imag real",
-    _same: "arccos arccosh arcsin arcsinh arctan arctanh cosh cumprod erfc fft i0 ifft lgamma round "
-    "sinh tan cholesky ceil copy cos cumsum erf erfinv exp expm1 flip floor log log1p negative rsqrt "
-    "sigmoid sign sin sqrt stop_gradient tanh",
+    _same: "arccos arccosh arcsin arcsinh arctan arctanh ceil cholesky copy cos cosh cumprod "
+    "cumsum erf erfc erfinv exp expm1 fft flip floor i0 ifft lgamma log log1p "
+    "negative round rsqrt sigmoid sign sin sinh sqrt stop_gradient tan tanh",
     _test: "equal isinf isnan less less_equal logical_and logical_not logical_or not_equal",
-    _arithmetic: "add bitwise_and bitwise_xor divide floor_divide maximum minimum mod multiply "
-    "power right_shift subtract where arctan2 bitwise_or gammainc left_shift",
+    _arithmetic: "add arctan2 bitwise_and bitwise_or bitwise_xor divide floor_divide gammainc "
+    "left_shift maximum minimum mod multiply power right_shift subtract where",
     _reduce: "all any max mean min prod sum",
     _position: "argmax argmin",
     _draw: "normal uniform",

@@ -17,7 +17,8 @@ _PLAIN = (bool, int, float, str)
 def jitted(composite: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Call `composite`, compiled for the values of the arguments that are no arrays."""
     leaves, form = jax.tree.flatten(args)
-    arrays, constants = [], []
+    arrays: list[Any] = []
+    constants: list[Any] = []
     for leaf in leaves:
         is_plain = type(leaf) in _PLAIN
         if not is_plain and not isinstance(leaf, (jax.Array, np.ndarray)):

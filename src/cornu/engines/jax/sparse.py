@@ -15,7 +15,7 @@ def entries(x: Any) -> tuple[Tensor, Tensor]:
     if x.n_batch or x.n_dense:
         x = x.update_layout(n_batch=0, n_dense=0)
     if not (x.unique_indices and x.indices_sorted):
-        x = x.sum_duplicates(nse=x.nse)
+        x = x.sum_duplicates(nse=x.nse, remove_zeros=False)
     # A trace cannot count the entries, so spare ones lie outside the shape.
     is_real = jnp.all(x.indices < jnp.array(x.shape, jnp.int32), 1)
     positions = jnp.where(is_real[:, None], x.indices, 0).astype(jnp.int32)

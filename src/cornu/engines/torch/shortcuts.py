@@ -34,6 +34,10 @@ def _floats(fn: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, *rest: fn(x, *rest) if x.is_floating_point() else NotImplemented
 
 
+def _of_rank(least: int, fn: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, *rest: fn(x, *rest) if x.ndim >= least else NotImplemented
+
+
 def _largest(x: Tensor, k: int, is_stable: bool) -> Any:
     if not is_stable:
         return torch.topk(x, k).indices.int()
@@ -61,7 +65,7 @@ _OWN: dict[str, Callable[..., Any]] = {
         name: getattr(torch, name)
         for name in (
             "copysign exp2 fmax fmin fmod gcd hypot isfinite log10 log2 "
-            "logaddexp logaddexp2 nextafter signbit sinc tril triu trunc"
+            "logaddexp logaddexp2 nextafter signbit sinc trunc"
         ).split()
     },
     "bitwise_invert": torch.bitwise_not,
@@ -70,7 +74,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "clip": torch.clamp,
     "conj": torch.conj_physical,
     "divide_no_nan": lambda a, b: torch.div(a, b).masked_fill_(b == 0, 0),
-    "fold": functional.fold,
+    "fold": _of_rank(3, functional.fold),
     "hard_shrink": functional.hardshrink,
     "hard_silu": functional.hardswish,
     "inverse": torch.linalg.inv,
@@ -87,6 +91,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "softplus": lambda x: functional.softplus(x, threshold=40),
     "sort_last": lambda x: torch.sort(x).values,
     "threshold": functional.threshold,
-    "unfold": functional.unfold,
+    "tril": _of_rank(2, torch.tril),
+    "triu": _of_rank(2, torch.triu),
+    "unfold": _of_rank(4, functional.unfold),
 }
 FUSED = {name: _forward(fn) for name, fn in _OWN.items()}

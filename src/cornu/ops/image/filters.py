@@ -66,12 +66,12 @@ def gaussian_blur(
 @fusable
 def sobel_edges(images: TensorLike, data_format: str | None = None) -> Tensor:
     """Give the slopes down and across, on a new last axis. Outside lie zeros."""
+
+    def edges(down: Any, across: Any) -> Tensor:
+        return on_images(lambda x: _separable(x, down, across, "same"), images, data_format)
+
     slope, smooth = (-1, 0, 1), (1, 2, 1)
-    both = [
-        on_images(lambda x, pair=pair: _separable(x, *pair, "same"), images, data_format)  # type: ignore[misc]
-        for pair in ((slope, smooth), (smooth, slope))
-    ]
-    return local.engine.stack(both, len(images.shape))
+    return local.engine.stack([edges(slope, smooth), edges(smooth, slope)], len(images.shape))
 
 
 @wide_op

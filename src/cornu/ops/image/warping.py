@@ -64,11 +64,8 @@ def sampled(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -
             if mode == "constant"
             else value
         )
-        terms.append(
-            value * functools.reduce(operator.mul, [c[2] for c in corner])[..., None]
-            if order
-            else value
-        )
+        weights: Tensors = [weight[..., None] for _, _, weight, _ in corner if weight is not None]
+        terms.append(value * functools.reduce(operator.mul, weights) if order else value)
     return functools.reduce(operator.add, terms)
 
 
