@@ -38,8 +38,9 @@ COMMON = {
     "x (1,0)": "transpose",
 }
 COMPOSITES = {
-    "x": "celu elu gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid "
-    "relu relu6 selu silu soft_shrink softplus softsign sparse_plus squareplus tanh_shrink cbrt "
+    "x": "celu elu gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu "
+    "log_sigmoid relu relu6 selu silu soft_shrink softplus softsign sparse_plus squareplus "
+    "tanh_shrink cbrt "
     "deg2rad exp2 isfinite isposinf nan_to_num signbit sinc trunc tril triu diff trace norm "
     "angle cov count_nonzero corrcoef rot90 fliplr diagonal trapezoid sort argsort median nanmedian",
     "p": "log2 log10 reciprocal",

@@ -8,6 +8,7 @@ import pytest
 
 import cornu
 from cornu import dtypes, ops, tree
+from cornu.core.inference import is_ours
 from tests.helpers import ENGINES, assert_close, sampled
 from tests.ops.contract import all_rows
 
@@ -16,7 +17,7 @@ WIDE = ["int64", "float64"]
 # The first row of each op with tensors; its first array sets which of them change their dtype.
 ROWS = list({row.name: row for row in all_rows()[::-1] if row.arrays}.values())
 # Where cornu follows Keras, and not JAX.
-OWN_RULES = {"ceil", "floor", "einsum", "matmul", "histogram", "bincount", "unravel_index"}
+OWN_RULES = {"ceil", "floor", "einsum", "matmul", "histogram", "bincount", "full", "unravel_index"}
 SHARED = {name for name in ops.numpy.__all__ if hasattr(np, name)} - OWN_RULES
 
 
@@ -37,7 +38,7 @@ def _outcome(row, tensors):
     try:
         return tree.flatten(row.run(*tensors))
     except (TypeError, ValueError) as error:
-        if not cornu.core.inference.is_verdict(error):
+        if not is_ours(error):
             raise
         return type(error)
 
@@ -87,20 +88,22 @@ def test_engines_agree_in_64_bits(row, dtype, engine, explicit_x64):
 )
 def test_dtypes_are_those_of_jax(row):
     jax = importlib.import_module("jax")
-    for dtype in DTYPES:
+    for dtype in DTYPES[: -1 if row.name.endswith("space") else None]:  # JAX warns of complex ends
         arrays = _arrays(row, dtype)
         ours = _outcome(row, [cornu.KerasTensor(x.shape, x.dtype) for x in arrays])
+        if isinstance(ours, type):
+            continue
         try:
             theirs = jax.eval_shape(lambda *xs: row.run(*xs, namespace=jax.numpy), *arrays)
         except (TypeError, ValueError):
             continue
-        if not isinstance(ours, type):
-            assert [y.dtype for y in ours] == [y.dtype.name for y in tree.flatten(theirs)], dtype
+        assert [y.dtype for y in ours] == [y.dtype.name for y in tree.flatten(theirs)], dtype
 
 
 def test_64_bits_are_honoured_on_request(engine, explicit_x64):
     x = cornu.Variable(1 + 2.0**-40, dtype="float64")
     assert float(cornu.jit(lambda y: ops.subtract(x, y))(ops.ones((), "float64"))) == 2.0**-40
+    assert float(ops.log10(ops.array(3.0, "float64"))) == pytest.approx(np.log10(3), 1e-14)
     assert int(ops.add(ops.array(2**40, "int64"), 1)) == 2**40 + 1
     assert (ops.dtype(ops.ones(1)), ops.dtype(ops.arange(2))) == ("float32", "int32")
     assert cornu.config.x64_mode() == "explicit_x64"

@@ -36,7 +36,16 @@ class Function(Operation):
                 raise ValueError(f"`{side}` must hold symbolic tensors, but is {nest!r}.")
         self._structure = tree.map_structure(lambda _: None, inputs)
         self._graph = Graph(inputs, outputs)
-        self.inputs, self.outputs = self._graph.inputs, self._graph.outputs
+
+    @property
+    def inputs(self) -> list[KerasTensor]:
+        """The symbolic inputs, flattened."""
+        return list(self._graph.inputs)
+
+    @property
+    def outputs(self) -> list[KerasTensor]:
+        """The symbolic outputs, flattened."""
+        return list(self._graph.outputs)
 
     @property
     def operations(self) -> list[Any]:

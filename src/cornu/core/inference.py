@@ -56,16 +56,19 @@ def _is_output(leaf: Any) -> bool:
     return isinstance(leaf, (GraphEngine.tensor_class, Variable)) or is_array(leaf)
 
 
-def is_verdict(error: Exception) -> bool:
-    """Tell cornu's own complaints about arguments from code that tripped over a graph tensor."""
+def is_ours(error: Exception) -> bool:
+    """Tell whether a `raise` in cornu's code is where an error started."""
     step: Any = error.__traceback__
     while step.tb_next is not None:
         step = step.tb_next
-    frame, last = step.tb_frame, step.tb_lasti
     # An engine's compiled code has no frames, so its errors seem to come from the line that called.
-    is_raise = frame.f_code.co_code[last] == _RAISE
-    ours = is_raise and frame.f_globals.get("__name__", "").startswith("cornu.")
-    return ours and isinstance(error, (ValueError, IndexError))
+    is_raise = step.tb_frame.f_code.co_code[step.tb_lasti] == _RAISE
+    return bool(is_raise and step.tb_frame.f_globals.get("__name__", "").startswith("cornu."))
+
+
+def is_verdict(error: Exception) -> bool:
+    """Tell cornu's own complaints about arguments from code that tripped over a graph tensor."""
+    return isinstance(error, (ValueError, IndexError)) and is_ours(error)
 
 
 def _on_graph(run: Callable[[Tensors], Tensors], symbols: list[KerasTensor]) -> list[Spec]:

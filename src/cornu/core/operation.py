@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from cornu import naming, tree
 from cornu.core.inference import compute_output_spec
 from cornu.core.symbolic import KerasTensor, Node, symbols_in
 from cornu.serialization import Configurable
+from cornu.state import local
 from cornu.types import Nest
 
 
@@ -17,19 +19,29 @@ class Operation(Configurable):
     _options: ClassVar[tuple[str, ...]] = ("name",)
 
     def __init__(self, name: str | None = None) -> None:
-        vars(self).update(name=naming.choose_name(name, type(self).__name__), _inbound_nodes=[])
+        vars(self).update(
+            name=naming.choose_name(name, type(self).__name__),
+            _inbound_nodes=[],
+            _remat=local.remat,
+        )
 
     name: str
+    _remat: Any  # the `RematScope` that it was made in
     _inbound_nodes: list[Node]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if symbols_in((args, kwargs)):
             return self.symbolic_call(*args, **kwargs)
-        return self.call(*args, **kwargs)
+        call = self.call if self._remat is None else self._remat.wrap(self, self.call, args, kwargs)
+        return call(*args, **kwargs)
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the outputs. Subclasses define this."""
         raise NotImplementedError(f"{type(self).__name__} '{self.name}' needs a `call` method.")
+
+    def rematerialized_call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Give `fn`, such as `call`, in the form that its `RematScope` wants for this call."""
+        return fn if self._remat is None else self._remat.wrap(self, fn, args, kwargs)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         """Give symbolic outputs for symbolic inputs, without recording a node."""

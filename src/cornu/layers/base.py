@@ -144,7 +144,7 @@ class Layer(LayerState):
             if self._remat is None:
                 outputs = self.call(*args, **kwargs)
             else:
-                outputs = self._remat.call(self, args, kwargs)
+                outputs = self._remat.wrap(self, self.call, args, kwargs)(*args, **kwargs)
         except Exception as error:
             self._explain(error, inputs)
             raise

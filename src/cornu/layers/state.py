@@ -22,7 +22,6 @@ from cornu.regularizers import RegularizerLike
 from cornu.serialization import serialize
 from cornu.serialization.builtins import is_built_in
 from cornu.state import local, settings
-from cornu.transforms import RematScope
 from cornu.types import Config, DTypeLike, Tensor, TensorLike
 
 
@@ -57,14 +56,13 @@ class LayerState(Tracking, Operation):
             )
         super().__init__(kwargs.get("name"))
         # Files list the weights that were trainable when made first, whatever is frozen later.
-        vars(self).update(_losses=[], _cache={}, _fixed_weights=set(), _remat=local.remat)
+        vars(self).update(_losses=[], _cache={}, _fixed_weights=set())
         self._trainable = bool(kwargs.get("trainable", True))
         self._dtype_policy = dtype_policies.get(kwargs.get("dtype"))
         self.autocast = kwargs.get("autocast", True)
         self.activity_regularizer = regularizers.get(kwargs.get("activity_regularizer"))
         self._declared_shape = kwargs.get("input_shape")
 
-    _remat: RematScope | None
     _losses: list[Tensor]
     _cache: dict[str, tuple[int, Any]]
     _fixed_weights: set[Variable]

@@ -8,12 +8,12 @@ from typing import Any
 
 from cornu import tree
 from cornu.core.conversion import is_tensor, static_shape
-from cornu.core.inference import is_verdict
+from cornu.core.inference import is_ours, is_verdict
 from cornu.engines.graph import Dim, GraphEngine
 from cornu.state import local, scoped
 from cornu.types import Config
 
-_OUT_OF_RANGE = re.compile(r"out of (bounds|range)|is not in \[", re.IGNORECASE)
+_OUT_OF_RANGE = re.compile(r"ind(ex|ices).*(out of (bounds|range)|is not in \[)", re.IGNORECASE)
 _NO_FACTORS = re.compile(r"singular|not invertible|positive.definite", re.IGNORECASE)
 
 
@@ -22,7 +22,7 @@ def explained(
 ) -> Exception | None:
     """Give the error to raise in place of `error`; None if that is as good as any."""
     engine, name = local.engine, fn.__name__
-    if engine.abstract or hasattr(error, "_cornu_op") or is_verdict(error):
+    if engine.abstract or hasattr(error, "_cornu_op") or is_ours(error):
         return None
     vars(error)["_cornu_op"] = name
     better = _diagnosis(error, fn, args, kwargs)

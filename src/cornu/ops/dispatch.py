@@ -31,9 +31,9 @@ _COMPLEX_MODULES = frozenset(
 )
 _COMPLEX_OPS = frozenset(
     "absolute add allclose average correlate cos cosh count_nonzero cumprod cumsum diff divide "
-    "equal exp isclose isfinite isinf isnan log mean multiply negative nonzero not_equal power "
-    "prod reciprocal scatter select sin sinh slice slice_update sqrt square std subtract sum tan "
-    "tanh trapezoid var view where".split()
+    "divide_no_nan equal exp expm1 float_power isclose isfinite isinf isnan log log10 log1p log2 "
+    "mean multiply negative nonzero not_equal power prod reciprocal rsqrt scatter select sign sin "
+    "sinh slice slice_update sqrt square std subtract sum tan tanh trapezoid var view where".split()
 )
 
 

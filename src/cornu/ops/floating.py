@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
 from cornu.engines.operators import OPS
@@ -97,12 +99,13 @@ def ldexp(x1: TensorLike, x2: Selector) -> Tensor:
 
 @fusable
 def scaled(x: Tensor, exponents: Tensor) -> Tensor:
-    """Multiply by a power of two, in two steps, since the power alone may overflow."""
-    half, dtype = ew.floor_divide(exponents, 2), local.engine.dtype(x)
-    first, second = (ew.power(2, to_tensor(part, dtype)) for part in (half, exponents - half))
-    return ew.where(
-        ew.isfinite(second), x * first * second, ew.where(ew.equal(x, 0), x, x * math.inf)
-    )
+    """Multiply by a power of two, in three steps, since the power alone may overflow."""
+    dtype = local.engine.dtype(x)
+    limit = 3 * (int(np.finfo(dtype).maxexp) - 4)
+    exponents = ew.clip(exponents, -limit, limit)
+    third = ew.floor_divide(exponents, 3)
+    step, rest = (ew.power(2, to_tensor(e, dtype)) for e in (third, exponents - 2 * third))
+    return x * step * step * rest
 
 
 @op

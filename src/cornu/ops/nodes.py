@@ -81,7 +81,7 @@ class OpCall(Operation):
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         super().__init__(name)
-        self.options = options
+        self.options, self._remat = options, None  # one op has no insides worth computing again
 
     @classmethod
     def record(cls, args: tuple[Any, ...], kwargs: Config) -> Any:

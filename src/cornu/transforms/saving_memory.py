@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from cornu import errors, tree
@@ -46,18 +47,13 @@ class RematScope:
     def __exit__(self, *exception: object) -> None:
         local.remat = self._outer.pop()
 
-    def call(self, layer: Any, args: tuple[Any, ...], kwargs: Config) -> Nest:
-        """Run a layer's `call` as the mode asks."""
-        if self.mode == "activations" and callable(plain := vars(layer).get("activation")):
-            plain = getattr(plain, "_without_remat", plain)  # another thread may be in here
-            vars(layer)["activation"] = wrapped = remat(plain)
-            vars(wrapped)["_without_remat"] = plain
-            try:
-                return layer.call(*args, **kwargs)
-            finally:
-                vars(layer)["activation"] = plain
-        call = remat(layer.call) if self._covers(layer, args, kwargs) else layer.call
-        return call(*args, **kwargs)
+    def wrap(
+        self, layer: Any, fn: Callable[..., Nest], args: tuple[Any, ...], kwargs: Config
+    ) -> Callable[..., Nest]:
+        """Give a layer's method `fn` in the form that the mode asks for."""
+        if self.mode == "activations" and callable(vars(layer).get("activation")):
+            return functools.partial(_with_remat_activation, layer, fn)
+        return remat(fn) if self._covers(layer, args, kwargs) else fn
 
     def _covers(self, layer: Any, args: tuple[Any, ...], kwargs: Config) -> bool:
         if self.mode == "larger_than" and not local.engine.abstract:
@@ -68,6 +64,19 @@ class RematScope:
         return self.mode == "full" or (
             self.mode == "list_of_layers" and layer.name in self.layer_names
         )
+
+
+def _with_remat_activation(
+    layer: Any, fn: Callable[..., Nest], /, *args: Any, **kwargs: Any
+) -> Nest:
+    # Another thread may be in here already.
+    plain = getattr(layer.activation, "_without_remat", layer.activation)
+    vars(layer)["activation"] = wrapped = remat(plain)
+    vars(wrapped)["_without_remat"] = plain
+    try:
+        return fn(*args, **kwargs)
+    finally:
+        vars(layer)["activation"] = plain
 
 
 def _symbol(x: Any) -> Any:

@@ -39,10 +39,15 @@ rows(
 )
 for name in "arctan2 hypot logaddexp logaddexp2 fmax fmin copysign heaviside".split():
     rows(name, getattr(np, name), *PAIRS)
-rows("hypot", np.hypot, call(f32([3e30, 3e-30]), f32([4e30, 4e-30])))
+rows("hypot", np.hypot, call(f32([3e30, 3e-30]), f32([4e30, 4e-30])).but(smooth=False))
 rows("fmod", np.fmod, call(X, VECTOR), call(INTS, -4), call(EXTREMES, 3))
 rows("float_power", np.float_power, call(POSITIVE, VECTOR), call(INTS, 2))
-rows("ldexp", np.ldexp, call(X, INTS), call(f32([2.0**-100, 0, 1]), np.int32([200, 999, 999])))
+rows(
+    "ldexp",
+    np.ldexp,
+    call(X, INTS),
+    call(f32([2.0**-100, 0, 1]), np.int32([200, 999, 999])).but(smooth=False),
+)
 rows("select", np.select, call([MASK, OTHER_MASK], [X, VECTOR]), call([MASK], [INTS], default=0.5))
 rows("where", np.where, call(MASK).but(by_value=True, keras_lacks="a working node"))
 

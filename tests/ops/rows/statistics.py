@@ -25,7 +25,7 @@ AXES = call(X), call(HOLES, -1), call(HOLES, axis=(0, 1), keepdims=True), call(I
 METHODS = ("lower", "higher", "midpoint", "nearest")
 
 rows("amax", np.amax, call(X, axis=(0, -1), keepdims=True, initial=1.9))
-rows("amin", np.amin, call(X, axis=1, keepdims=True, initial=-1.0))
+rows("amin", np.amin, call(X, axis=1, keepdims=True, initial=1.0))
 rows(
     "prod",
     np.prod,

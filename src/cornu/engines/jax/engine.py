@@ -90,7 +90,7 @@ class JaxEngine(Engine):
 
     def from_numpy(self, array: Array) -> Tensor:
         if self.tracing() or (array.dtype.itemsize > 4 and array.dtype != np.complex64):
-            return jnp.array(array, array.dtype)  # 64 bits are kept only if they are spelled out
+            return jnp.asarray(np.array(array), array.dtype)  # the one way that keeps 64 bits
         # On the CPU, JAX would alias the caller's memory, and may read it after we return.
         return jax.device_put(np.array(array))
 

@@ -1,4 +1,4 @@
-"""NumPy's overrides for fusable composites. They leave half precision to the composite."""
+"""NumPy's overrides for fusable composites. They leave booleans and 16 bits to those."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def _native(fn: Callable[..., Any], dtype: Any = None) -> Callable[..., Any]:
     """Use `fn` as it is, with results in `dtype` or else that of its first argument."""
 
     def apply(x: Array, *rest: Any) -> Any:
-        if x.dtype.itemsize == 2 or not x.size:
+        if x.dtype.itemsize == 2 or x.dtype.kind == "b" or not x.size:
             return NotImplemented
         with np.errstate(all="ignore"):
             y = fn(x, *rest)

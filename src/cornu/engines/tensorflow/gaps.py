@@ -12,6 +12,7 @@ from cornu.types import Tensor
 DTYPES = {
     ("bool", "int8"): "add less less_equal max maximum min minimum multiply",
     ("bool int8 int16 uint8 uint16", "int32"): "einsum matmul",
+    ("uint16", "int32"): "broadcast_to",
     ("uint32 uint64", "int64"): "einsum matmul",
     ("uint8 uint16 uint32 uint64", "int64"): "power",
     ("float16 bfloat16", "float32"): "average_pool cumprod cumsum erfinv floor_divide mean prod "

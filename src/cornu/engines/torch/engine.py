@@ -25,7 +25,7 @@ from cornu.types import Sizes, Tensor
 _NATIVE = {name: getattr(torch, name) for name in dtypes.ALL}
 _NAMES = {native: name for name, native in _NATIVE.items()}
 _GAPS = {
-    ("uint16 uint32 uint64", "int64"): "add argmax argmin cumprod cumsum einsum floor_divide "
+    ("uint16 uint32 uint64", "int64"): "add argmax argmin cumprod cumsum einsum flip floor_divide "
     "left_shift less less_equal matmul max maximum min minimum mod negative power prod right_shift "
     "searchsorted segment sign subtract sum take take_along_axis",
     ("bool", "int32"): "einsum matmul searchsorted",

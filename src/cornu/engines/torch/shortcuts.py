@@ -69,12 +69,12 @@ _OWN: dict[str, Callable[..., Any]] = {
         ).split()
     },
     "bitwise_invert": torch.bitwise_not,
-    "cdist": _distances,
+    "cdist": _floats(_distances),
     "celu": functional.celu,
     "clip": torch.clamp,
     "conj": torch.conj_physical,
     "divide_no_nan": lambda a, b: torch.div(a, b).masked_fill_(b == 0, 0),
-    "fold": _of_rank(3, functional.fold),
+    "fold": _floats(_of_rank(3, functional.fold)),
     "hard_shrink": functional.hardshrink,
     "hard_silu": functional.hardswish,
     "inverse": torch.linalg.inv,
@@ -93,6 +93,6 @@ _OWN: dict[str, Callable[..., Any]] = {
     "threshold": functional.threshold,
     "tril": _of_rank(2, torch.tril),
     "triu": _of_rank(2, torch.triu),
-    "unfold": _of_rank(4, functional.unfold),
+    "unfold": _floats(_of_rank(4, functional.unfold)),
 }
 FUSED = {name: _forward(fn) for name, fn in _OWN.items()}
