@@ -81,7 +81,7 @@ rows(
     call(IMAGES, TURN),
     call(ONE, TURN[0], "nearest", "reflect"),
     call(PLANES, TURN, fill_value=0.5, **FIRST),
-    call(BYTES, TURN, fill_mode="wrap"),
+    call(BYTES, TURN, fill_mode="wrap").but(smooth=False),
 )
 
 

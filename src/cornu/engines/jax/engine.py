@@ -45,6 +45,23 @@ def _reduction(fn: Callable[..., Tensor]) -> Reduction:
     return lambda x, axes, keepdims: fn(x, axis=axes, keepdims=keepdims)
 
 
+def _extreme(usual: Callable[..., Tensor], wide: Callable[..., Tensor]) -> Reduction:
+    """With only explicit 64 bits allowed, some of JAX's functions start from a 32-bit value."""
+
+    def reduce(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+        if x.dtype.itemsize < 8:
+            return usual(x, axis=axes, keepdims=keepdims)
+        return lax.expand_dims(wide(x, axes), axes if keepdims else ())
+
+    return reduce
+
+
+def _position(find: Callable[..., Tensor], extreme: Reduction, x: Tensor, axis: int) -> Tensor:
+    if x.dtype.itemsize < 8:
+        return find(x, axis, jnp.int32)
+    return lax.argmax((x == extreme(x, (axis,), True)) | (x != x), axis, jnp.int32)  # as above
+
+
 def _key(seed: Tensor) -> Tensor:
     return jax.random.wrap_key_data(seed.astype(jnp.uint32), impl="threefry2x32")
 
@@ -77,12 +94,12 @@ class JaxEngine(Engine):
         self.adopt(jnp.linalg, "cholesky det eig eigh slogdet solve svd", singular_values="svdvals")
         self.adopt(jnp.fft, "fft ifft irfft rfft")
         self.complex = lambda a, b: lax.complex(*jnp.broadcast_arrays(a, b))
-        self.gammainc = lambda a, x: lax.igamma(*jnp.broadcast_arrays(a, x))
         self.segment, self.sparse = segments.segment, sparse
         if settings.x64_mode != "off":
             self.allow_64_bits(True)
-        for name in ("all", "any", "max", "mean", "min", "sum"):
+        for name in ("all", "any", "mean", "sum"):
             setattr(self, name, _reduction(getattr(jnp, name)))
+        self.max, self.min = _extreme(jnp.max, lax.reduce_max), _extreme(jnp.min, lax.reduce_min)
         self.fused = kernels.FUSED
         self._on_cpu = jax.default_backend() == "cpu"
         with jax.core.eval_context():
@@ -146,13 +163,17 @@ class JaxEngine(Engine):
         return jnp.where(x == 0, 0, jnp.abs(x)) if x.dtype in self.floats else jnp.abs(x)
 
     def argmax(self, x: Tensor, axis: int) -> Tensor:
-        return lax.argmax(x, axis, jnp.int32)
+        return _position(lax.argmax, self.max, x, axis)
 
     def argmin(self, x: Tensor, axis: int) -> Tensor:
-        return lax.argmin(x, axis, jnp.int32)
+        return _position(lax.argmin, self.min, x, axis)
 
     def cumsum(self, x: Tensor, axis: int) -> Tensor:
         return jnp.cumsum(x, axis, x.dtype)
+
+    def gammainc(self, a: Tensor, x: Tensor) -> Tensor:
+        with jax.enable_x64(a.dtype.itemsize == 8 or jax.config.jax_enable_x64):  # its own constants have to be as wide
+            return lax.igamma(a, x)
 
     def cumprod(self, x: Tensor, axis: int) -> Tensor:
         return jnp.cumprod(x, axis, x.dtype)

@@ -147,7 +147,6 @@ def affine_transform(
 
 
 @op
-@fusable
 def perspective_transform(
     images: TensorLike,
     start_points: Selector,
