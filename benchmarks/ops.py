@@ -38,18 +38,19 @@ COMMON = {
     "x (1,0)": "transpose",
 }
 COMPOSITES = {
-    "x": "celu elu gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu "
-    "log_sigmoid relu relu6 selu silu soft_shrink softplus softsign sparse_plus squareplus "
-    "tanh_shrink cbrt "
+    "x": "celu elu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid relu "
+    "relu6 selu silu soft_shrink softplus softsign sparse_plus squareplus tanh_shrink cbrt "
     "deg2rad exp2 isfinite isposinf nan_to_num signbit sinc trunc tril triu diff trace norm "
-    "angle cov count_nonzero corrcoef rot90 fliplr diagonal trapezoid sort argsort median nanmedian",
+    "angle cov count_nonzero corrcoef rot90 fliplr diagonal trapezoid sort argsort median "
+    "nanmedian",
     "p": "log2 log10 reciprocal",
     "x 1": "softmax log_softmax logsumexp var std nansum nanmean nanmax nanvar nanargmax ptp prod "
     "cumprod nancumsum",
     "x y": "hypot logaddexp logaddexp2 fmax fmod copysign heaviside nextafter isclose "
     "divide_no_nan inner",
     "x -1.0 1.0": "clip",
-    "i j": "gcd lcm isin",
+    "i j": "gcd lcm",
+    "i j[0,:50]": "isin",
     "x i": "ldexp",
     "i": "bitwise_invert unique",
     "m": "nonzero",

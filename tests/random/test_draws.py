@@ -134,11 +134,10 @@ def test_portable_draws_are_the_same_everywhere(name):
         seeds = random.SeedGenerator(2**31 + 5)
         results.append([host(DRAWS[name](seeds, (COUNT,))) for _ in range(2)])
     for result in results[1:]:  # each engine rounds `erfinv` in its own way
-        if name == "binomial":  # which can tip a comparison
-            assert np.not_equal(result, results[0]).mean() < 1e-3
+        if name.endswith(("binomial", "gamma", "beta")):  # which can tip a comparison in these
+            assert np.isclose(result, results[0], 1e-4, 1e-4).mean() > 0.999
         else:
-            from_normal = name.endswith(("normal", "gamma", "beta"))
-            assert_close(result, results[0], 1e-4 if from_normal else 0)
+            assert_close(result, results[0], 1e-4 if "normal" in name else 0)
 
 
 def test_generator_state_and_config(engine):

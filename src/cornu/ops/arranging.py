@@ -7,6 +7,7 @@ from typing import Any
 
 from cornu.errors import ShapeError
 from cornu.ops.dispatch import many_axes, one_axis, op, promoted_op
+from cornu.ops.fusing import fusable
 from cornu.ops.tensors import as_sizes
 from cornu.state import local
 from cornu.types import Axis, Sizes, Tensor, TensorLike
@@ -139,10 +140,16 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
 @op
 def tile(x: TensorLike, repeats: Sizes | int) -> Tensor:
     """Lay copies of `x` side by side: `repeats` of them along each of the last axes."""
-    engine, counts = local.engine, as_sizes(repeats)
+    counts = as_sizes(repeats)
     if any(isinstance(count, int) and count < 0 for count in counts):
         raise ValueError(f"`repeats` cannot be negative, but is {repeats!r}.")
-    rank = max(len(x.shape), len(counts))
+    return tiled(x, counts)
+
+
+@fusable
+def tiled(x: Tensor, counts: tuple[Any, ...]) -> Tensor:
+    """Do the work of `tile`."""
+    engine, rank = local.engine, max(len(x.shape), len(counts))
     sizes, counts = ((1,) * (rank - len(s)) + s for s in (engine.shape(x), counts))
     pairs = list(zip(counts, sizes, strict=True))
     spaced = engine.reshape(x, [s for size in sizes for s in (1, size)])

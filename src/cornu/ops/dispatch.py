@@ -259,9 +259,11 @@ def many_axes(axis: Axis, rank: int) -> tuple[int, ...]:
     """Give one axis, several, or all for None, counted from the front."""
     if axis is None:
         return tuple(range(rank))
-    if not isinstance(axis, Sequence):
+    if type(axis) is int and -rank <= axis < rank:
+        return (axis % rank,)
+    if type(axis) is not tuple and not isinstance(axis, Sequence):
         return (one_axis(axis, rank),)
-    axes = tuple([one_axis(one, rank) for one in axis])
+    axes = tuple([i if type(i) is int and 0 <= i < rank else one_axis(i, rank) for i in axis])
     if len(set(axes)) != len(axes):
         raise ValueError(f"The axes {axis} name one axis twice.")
     return axes

@@ -101,11 +101,12 @@ def ldexp(x1: TensorLike, x2: Selector) -> Tensor:
 def scaled(x: Tensor, exponents: Tensor) -> Tensor:
     """Multiply by a power of two, in three steps, since the power alone may overflow."""
     dtype = local.engine.dtype(x)
-    limit = 3 * (int(np.finfo(dtype).maxexp) - 4)
-    exponents = ew.clip(exponents, -limit, limit)
-    third = ew.floor_divide(exponents, 3)
-    step, rest = (ew.power(2, to_tensor(e, dtype)) for e in (third, exponents - 2 * third))
-    return x * step * step * rest
+    form = np.finfo(dtype)
+    for _ in range(3):
+        part = ew.clip(exponents, form.minexp, form.maxexp - 1)
+        bits = to_tensor(part + (form.maxexp - 1), f"int{form.bits}") * 2**form.nmant
+        x, exponents = x * local.engine.bitcast(bits, dtype), exponents - part
+    return x
 
 
 @op
@@ -122,12 +123,14 @@ def nan_to_num(
 
 
 @float_op
+@fusable
 def isposinf(x: TensorLike) -> Tensor:
     """Tell where `x` is plus infinity."""
     return ew.equal(x, math.inf)
 
 
 @float_op
+@fusable
 def isneginf(x: TensorLike) -> Tensor:
     """Tell where `x` is minus infinity."""
     return ew.equal(x, -math.inf)

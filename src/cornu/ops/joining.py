@@ -21,6 +21,7 @@ from cornu.ops.dispatch import (
     op,
     promoted_op,
 )
+from cornu.ops.fusing import fusable
 from cornu.ops.indexing import as_indices
 from cornu.ops.sizes import (
     along,
@@ -132,6 +133,14 @@ def rot90(array: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor
     return swapaxes(turned, first, second) if k % 2 else turned
 
 
+@fusable
+def rolled(x: Tensor, step: int, axis: int) -> Tensor:
+    """Roll by less than the size of the axis."""
+    return local.engine.concatenate(
+        [span(x, axis, -step or x.shape[axis]), span(x, axis, None, -step or None)], axis
+    )
+
+
 @op
 def roll(x: TensorLike, shift: Any, axis: Axis = None) -> Tensor:
     """Move values on by `shift` along `axis`, or flattened. Those that leave come back in front."""
@@ -145,8 +154,7 @@ def roll(x: TensorLike, shift: Any, axis: Axis = None) -> Tensor:
         step, at = shifts[i % len(shifts)], axes[i % len(axes)]
         size = engine.shape(x)[at]
         if isinstance(step, int) and isinstance(size, int):
-            cut = -step % max(size, 1)
-            x = engine.concatenate([span(x, at, cut), span(x, at, None, cut)], at)
+            x = rolled(x, step % max(size, 1), at)
         else:
             x = engine.take(x, as_indices(ew.mod(ew.subtract(positions(size), step), size)), at)
     return x

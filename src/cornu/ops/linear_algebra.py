@@ -229,6 +229,7 @@ def matrix_power(x: TensorLike, n: int) -> Tensor:
     return engine.copy(_identity_like(x)) if result is None else result
 
 
+@fusable
 def vector_norm(x: Tensor, order: float, axes: Axes, keepdims: bool) -> Tensor:
     """Give the norm of all values along `axes`."""
     if order == 2:

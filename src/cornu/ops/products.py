@@ -92,6 +92,7 @@ def tensordot(x1: TensorLike, x2: TensorLike, axes: Any = 2) -> Tensor:
 
 
 @promoted_op
+@fusable
 def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Sum products over the last axis of `x1` and the last but one, or only, axis of `x2`."""
     if not (len(x1.shape) and len(x2.shape)):

@@ -33,7 +33,10 @@ _SUMMED_AS |= {"uint8": "uint32", "uint16": "uint32"}
 
 
 def _reduce(primitive: Reduction, x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
-    axes = many_axes(axis, len(x.shape))
+    rank = len(x.shape)
+    if type(axis) is int and -rank <= axis < rank:
+        return primitive(x, (axis % rank,), keepdims)
+    axes = many_axes(axis, rank)
     return primitive(x, axes, keepdims) if axes else local.engine.copy(x)
 
 

@@ -102,6 +102,12 @@ def segment_min(
     return _by_segment(data, segment_ids, num_segments, "min", sorted)
 
 
+@fusable
+def tally(ids: Tensor, count: Any) -> Tensor:
+    """Count how often each number below `count` occurs in a vector of such numbers."""
+    return combine(OPS["ones_like"](ids, "int32"), ids, count, "sum", False)
+
+
 @op
 def bincount(
     x: Selector, weights: TensorLike | None = None, minlength: int = 0, sparse: bool = False
@@ -118,9 +124,11 @@ def bincount(
     x = as_indices(x)
     if engine.has_value(x) and reductions.min(x, initial=0) < 0:
         raise ValueError("`bincount` takes no negative values. Shift them, or use `unique`.")
-    weights = OPS["ones_like"](x, "int32") if weights is None else ew.multiply(weights, 1)
     *batch, _ = engine.shape(x)
     width = most(_count_of(x), errors.whole_number("minlength", minlength, least=0))
+    if weights is None and not (batch or sparse):
+        return tally(x, width)
+    weights = OPS["ones_like"](x, "int32") if weights is None else ew.multiply(weights, 1)
     if sparse and engine.sparse is not None:
         return OPS["sparse along"](x, weights, (*batch, width), len(batch), len(batch))
     rows = engine.reshape(positions(math.prod(batch)), (*batch, 1))

@@ -45,11 +45,12 @@ def trapezoid(
     """Integrate samples by the trapezoidal rule. They lie at `x`, or else `dx` apart."""
     rank = len(y.shape)
     axis = one_axis(axis, rank)
+    ends = span(y, axis, 1), span(y, axis, None, -1)
+    if x is None and isinstance(dx, (int, float)):
+        return (reductions.sum(ends[0], axis) + reductions.sum(ends[1], axis)) * (dx / 2)
     if x is not None:
         dx = along(diff(x), axis, rank) if len(x.shape) == 1 else diff(x, 1, axis - rank)
-    return (
-        reductions.sum(ew.multiply(span(y, axis, 1) + span(y, axis, None, -1), dx), axis - rank) / 2
-    )
+    return reductions.sum(ew.multiply(ends[0] + ends[1], dx), axis - rank) / 2
 
 
 @wide_op

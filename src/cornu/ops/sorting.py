@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
+from cornu import dtypes, errors
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
 from cornu.errors import ShapeError
@@ -161,6 +161,17 @@ def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
 
 
 @fusable
+def first_of_runs(rows: Tensor) -> Tensor:
+    """Tell which rows of a matrix differ from the one before. All NaN count as equal."""
+    later, earlier = rows[1:], rows[:-1]
+    same = ew.equal(later, earlier)
+    if local.engine.dtype(rows) in dtypes.FLOATS:
+        same = ew.logical_or(same, ew.logical_and(ew.isnan(later), ew.isnan(earlier)))
+    is_new = pad_axis(ew.logical_not(reductions.all(same, 1)), 0, 1, 0, True)
+    return is_new[: local.engine.shape(rows)[0]]
+
+
+@fusable
 def ordered_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Give the order that sorts a matrix's rows, and which then differ from the one before."""
     engine = local.engine
@@ -174,14 +185,7 @@ def ordered_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     else:
         columns = [engine.transpose(rows, (1, 0))]
         (order,), _ = engine.scan(by_column, [positions(count)], columns, width, True, 1)
-    ordered = engine.take(rows, order, 0)
-    before = engine.take(ordered, ew.maximum(positions(count) - 1, 0), 0)
-    same = ew.logical_or(
-        ew.equal(ordered, before), ew.logical_and(ew.isnan(ordered), ew.isnan(before))
-    )
-    return order, ew.logical_or(
-        ew.logical_not(reductions.all(same, 1)), ew.equal(positions(count), 0)
-    )
+    return order, first_of_runs(engine.take(rows, order, 0))
 
 
 @op
@@ -208,6 +212,10 @@ def unique(
         fill_value: Makes up for missing ones; by default zero.
     """
     engine = local.engine
+    is_plain = sorted and not (return_index or return_inverse or return_counts)
+    if is_plain and axis is None and size is None:
+        ordered = sort_last(flat(x))
+        return engine.take(ordered, engine.nonzero(first_of_runs(ordered[:, None])), 0)
     items = flat(x) if axis is None else moveaxis(x, axis, 0)
     count, (order, is_new) = engine.shape(items)[0], ordered_rows(flat(items, 1))
     groups = reductions.cumsum(is_new) - 1

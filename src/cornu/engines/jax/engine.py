@@ -42,7 +42,7 @@ _NEEDS_VALUES = (
 
 
 def _reduction(fn: Callable[..., Tensor]) -> Reduction:
-    return lambda x, axes, keepdims: fn(x, axis=axes, keepdims=keepdims)
+    return lambda x, axes, keepdims: fn(x, axes[0] if len(axes) == 1 else axes, keepdims=keepdims)
 
 
 def _extreme(usual: Callable[..., Tensor], wide: Callable[..., Tensor]) -> Reduction:
@@ -90,7 +90,8 @@ class JaxEngine(Engine):
             "arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_or cosh i0 imag "
             "left_shift real round sinh tan",
         )
-        self.adopt(lax, "erf erfc lgamma rsqrt stop_gradient", erfinv="erf_inv", sigmoid="logistic")
+        self.adopt(lax, "erf erfc lgamma rsqrt stop_gradient", erfinv="erf_inv")
+        self.sigmoid = jax.nn.sigmoid
         self.adopt(jnp.linalg, "cholesky det eig eigh slogdet solve svd", singular_values="svdvals")
         self.adopt(jnp.fft, "fft ifft irfft rfft")
         self.complex = lambda a, b: lax.complex(*jnp.broadcast_arrays(a, b))
@@ -172,7 +173,9 @@ class JaxEngine(Engine):
         return jnp.cumsum(x, axis, x.dtype)
 
     def gammainc(self, a: Tensor, x: Tensor) -> Tensor:
-        with jax.enable_x64(a.dtype.itemsize == 8 or jax.config.jax_enable_x64):  # its own constants have to be as wide
+        with jax.enable_x64(
+            a.dtype.itemsize == 8 or jax.config.jax_enable_x64
+        ):  # its own constants have to be as wide
             return lax.igamma(a, x)
 
     def cumprod(self, x: Tensor, axis: int) -> Tensor:

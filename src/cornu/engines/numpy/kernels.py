@@ -29,8 +29,7 @@ def _reduction(name: str) -> Callable[..., Any]:
         if x.dtype.kind != "f":
             return NotImplemented
         with warnings.catch_warnings(action="ignore"):  # about slices that hold only NaN
-            axis = tuple(axis) if isinstance(axis, list) else axis
-            return getattr(np, name)(x, axis=axis, keepdims=keepdims)
+            return getattr(np, name)(x, axis=_axes(axis), keepdims=keepdims)
 
     return _native(reduce)
 
@@ -57,19 +56,51 @@ def _replace_rows(x: Array, ids: Array, rows: Array) -> Array:
     return result
 
 
+def _axes(axis: Any) -> Any:
+    return tuple(axis) if isinstance(axis, list) else axis
+
+
+def _softmax(x: Array, axis: int) -> Any:
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def _euclidean(x: Array, order: float, axes: Any, keepdims: bool) -> Any:
+    is_whole = order == 2 and len(axes) == x.ndim
+    return np.linalg.norm(x, keepdims=keepdims) if is_whole else NotImplemented
+
+
+def _binned(x: Array, bins: int, ends: Any) -> Any:
+    try:
+        counts, edges = np.histogram(x, bins, ends)
+    except ValueError:  # for NaN and infinity
+        return NotImplemented
+    return counts.astype(np.int32), edges.astype(x.dtype)
+
+
 def _isin(x: Array, among: Array, assume_unique: bool, invert: bool) -> Array:
     return np.isin(x, among, assume_unique, invert)
 
 
 _SAME = (
     "bitwise_invert cbrt conj copysign exp2 fmax fmin fmod gcd heaviside hypot lcm log10 log2 "
-    "nextafter tril triu trunc"
+    "dot nextafter tril triu trunc vdot"
 )
 FUSED: dict[str, Callable[..., Any]] = {
     **{name: _native(getattr(np, name)) for name in _SAME.split()},
     **{name: _native(getattr(np, name), bool) for name in ("isfinite", "signbit")},
     **{name: _reduction(name) for name in ("median", "nanmax", "nanmedian", "nanmin")},
+    "binned": _binned,
     "clip": _native(np.clip),
+    "count_nonzero": _native(lambda x, axis: np.count_nonzero(x, _axes(axis)), np.int32),
+    "diagonal": lambda x, *where: np.diagonal(x, *where) if x.ndim > 1 else NotImplemented,
+    "nan_to_num": _native(lambda x, *fills: np.nan_to_num(x, True, *fills)),
+    "softmax": _native(_softmax),
+    "tally": lambda ids, count: np.bincount(ids, minlength=count).astype(np.int32),
+    "trace": _native(
+        lambda x, *where: np.trace(x, *where) if x.dtype.kind == "f" else NotImplemented
+    ),
+    "vector_norm": _euclidean,
     "isin": _native(_isin, bool),
     "largest": _native(_largest, np.int32),
     "scaled": _native(np.ldexp),

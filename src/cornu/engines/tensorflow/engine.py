@@ -17,6 +17,7 @@ from cornu.engines.base import (
     Engine,
     Program,
     Recipe,
+    Reduction,
     ScanBody,
     Spec,
     Step,
@@ -33,6 +34,11 @@ _NAMES = {native: name for name, native in _NATIVE.items()}
 
 def _ints(sizes: Sizes) -> Tensor:
     return tf.convert_to_tensor(list(sizes), tf.int32)
+
+
+def _reduction(fn: Callable[..., Tensor]) -> Reduction:
+    """A number is made into a tensor many times faster than a tuple."""
+    return lambda x, axes, keepdims: fn(x, axes[0] if len(axes) == 1 else axes, keepdims)
 
 
 class TensorFlowEngine(Engine):
@@ -55,19 +61,12 @@ class TensorFlowEngine(Engine):
             **{f"arc{name}": f"a{name}" for name in "cos cosh sin sinh tan tan2 tanh".split()},
             gammainc="igamma",
             i0="bessel_i0",
-            prod="reduce_prod",
-            all="reduce_all",
-            any="reduce_any",
             divide="truediv",
             floor_divide="floordiv",
             isinf="is_inf",
             isnan="is_nan",
-            max="reduce_max",
-            mean="reduce_mean",
-            min="reduce_min",
             mod="floormod",
             power="pow",
-            sum="reduce_sum",
         )
         self.adopt(tf.bitwise, "bitwise_and bitwise_or bitwise_xor left_shift right_shift")
         self.adopt(tf.linalg, "cholesky det eigh slogdet solve")
@@ -82,6 +81,8 @@ class TensorFlowEngine(Engine):
             copy="identity",
             flip="reverse",
         )
+        for name in ("all", "any", "max", "mean", "min", "prod", "sum"):
+            setattr(self, name, _reduction(getattr(tf.math, f"reduce_{name}")))
         self.maximum, self.minimum = map(gaps.sharing_ties, (tf.maximum, tf.minimum))
         add_detours(self, _NATIVE, gaps.DTYPES)
         self.fused, self.sparse = kernels.FUSED, sparse

@@ -55,6 +55,14 @@ def _overwrite(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
     )
 
 
+def _tally(ids: Tensor, count: Any) -> Tensor:
+    if not tf.executing_eagerly():  # XLA needs `count` to be a constant
+        return NotImplemented
+    return tf.raw_ops.Bincount(
+        arr=tf.cast(ids, tf.int32), size=count, weights=tf.zeros(0, tf.int32)
+    )
+
+
 def _forward(fn: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Use `fn` on floats, where no gradient can be asked for: it may differ at kinks."""
 
@@ -82,6 +90,13 @@ FUSED: dict[str, Callable[..., Any]] = {
     "overwrite": _overwrite,
     "relu6": _floats(tf.nn.relu6),
     "resample": _resample,
+    "rolled": _floats(tf.roll),
+    "tally": _tally,
+    "trace": _floats(
+        lambda x, *where: (
+            tf.linalg.trace(x) if (len(x.shape), *where) == (2, 0, 0, 1) else NotImplemented
+        )
+    ),
     "selu": _forward(tf.nn.selu),
     "softplus": _forward(tf.math.softplus),
     "softsign": _forward(tf.nn.softsign),

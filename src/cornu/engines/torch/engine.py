@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
 
 from cornu import dtypes
-from cornu.engines.base import Array, Axes, Engine, Program, Reduction, Spec, Step, Tensors
+from cornu.engines.base import Array, Axes, Engine, Program, Spec, Step, Tensors
 from cornu.engines.detours import add_detours
 from cornu.engines.torch import kernels, shortcuts, transforms, windows
 from cornu.engines.torch.draws import draw, draw_given
@@ -30,10 +30,6 @@ _GAPS = {
     "searchsorted segment sign subtract sum take take_along_axis",
     ("bool", "int32"): "einsum matmul searchsorted",
 }
-
-
-def _reduction(fn: Callable[..., Tensor]) -> Reduction:
-    return lambda x, axes, keepdims: fn(x, axes, keepdims)
 
 
 class _Place(threading.local):
@@ -94,8 +90,7 @@ class TorchEngine(Engine):
         self.adopt(torch.linalg, "cholesky det eig eigh slogdet svd", singular_values="svdvals")
         self.adopt(torch.fft, "fft ifft irfft rfft")
         self.adopt(transforms, "remat vmap with_gradient")
-        self.all, self.any, self.mean = map(_reduction, (torch.all, torch.any, torch.mean))
-        self.max, self.min = map(_reduction, (torch.amax, torch.amin))
+        self.adopt(torch, "all any mean", max="amax", min="amin")
         add_detours(self, _NATIVE, _GAPS)
         self.fused = kernels.FUSED | shortcuts.FUSED
         with self.outside_trace():
@@ -155,7 +150,8 @@ class TorchEngine(Engine):
         return torch.sgn(x) if x.is_complex() else torch.where(x != x, x, torch.sign(x))
 
     def sum(self, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-        return torch.sum(x, axes, keepdims, dtype=x.dtype)
+        y = torch.sum(x, axes, keepdims)
+        return y if y.dtype is x.dtype else y.to(x.dtype)
 
     def argmax(self, x: Tensor, axis: int) -> Tensor:
         return torch.argmax(x, axis).int()

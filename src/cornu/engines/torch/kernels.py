@@ -84,6 +84,7 @@ FUSED: dict[str, Callable[..., Any]] = {
     "attention": _attention,
     "conv_bias": windows.conv,
     "ctc": _ctc,
+    "diagonal": lambda x, *where: torch.diagonal(x, *where) if x.ndim > 1 else NotImplemented,
     "elu": functional.elu,
     "gelu": _gelu,
     "hard_sigmoid": functional.hardsigmoid,

@@ -5,6 +5,7 @@ Their gradients at kinks and extremes are not always those that the composites g
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -56,6 +57,24 @@ def _reduction(fn: Callable[..., Tensor], **options: Any) -> Callable[..., Tenso
     return reduce
 
 
+def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    if (
+        low.ndim == high.ndim == 0 and low.is_cpu and not tracing()
+    ):  # the kernel for numbers is faster
+        with contextlib.suppress(RuntimeError):  # under `vmap` they are no numbers
+            return torch.clamp(x, low.item(), high.item())
+    return torch.clamp(x, low, high)
+
+
+def _middle(lower: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+    """torch gives the lower of two middle values."""
+
+    def median(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+        return lower(x) / 2 - lower(-x) / 2 if axis is None and not keepdims else NotImplemented
+
+    return median
+
+
 def _distances(x: Tensor, y: Tensor) -> Tensor:
     return torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist")
 
@@ -64,14 +83,29 @@ _OWN: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(torch, name)
         for name in (
-            "copysign exp2 fmax fmin fmod gcd hypot isfinite log10 log2 "
+            "copysign exp2 fmax fmin fmod gcd hypot isfinite isneginf isposinf log10 log2 "
             "logaddexp logaddexp2 nextafter signbit sinc trunc"
         ).split()
     },
     "bitwise_invert": torch.bitwise_not,
     "cdist": _floats(_distances),
     "celu": functional.celu,
-    "clip": torch.clamp,
+    "angle": torch.angle,
+    "clip": _clip,
+    "count_nonzero": lambda x, axis: (
+        torch.count_nonzero(x).int() if axis is None else NotImplemented
+    ),
+    "dot": lambda a, b: torch.dot(a, b) if a.ndim == b.ndim == 1 else NotImplemented,
+    "median": _middle(torch.median),
+    "nanmedian": _middle(torch.nanmedian),
+    "scaled": torch.ldexp,
+    "tally": lambda ids, count: (
+        NotImplemented if tracing() else torch.bincount(ids, minlength=count).int()
+    ),
+    "vdot": lambda a, b: torch.vdot(a.reshape(-1), b.reshape(-1)),
+    "vector_norm": lambda x, *rest: (
+        torch.linalg.vector_norm(x, *rest) if rest[1] else NotImplemented
+    ),
     "conj": torch.conj_physical,
     "divide_no_nan": lambda a, b: torch.div(a, b).masked_fill_(b == 0, 0),
     "fold": _floats(_of_rank(3, functional.fold)),
