@@ -86,7 +86,7 @@ def softsign(x: TensorLike) -> Tensor:
 @float_op
 def softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     """Turn scores into probabilities that sum to one along `axis`."""
-    if axis is None or isinstance(axis, (list, tuple)):
+    if type(axis) is not int:
         return ew.exp(log_softmax(x, axis))
     return kernels.softmax(x, one_axis(axis, len(x.shape)))
 
@@ -94,7 +94,7 @@ def softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
 @float_op
 def log_softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     """Compute the logarithm of `softmax`, accurately."""
-    if axis is None or isinstance(axis, (list, tuple)):
+    if type(axis) is not int:
         return x - reductions.logsumexp(x, axis, True)
     return kernels.log_softmax(x, one_axis(axis, len(x.shape)))
 

@@ -67,7 +67,7 @@ def _softmax(x: Array, axis: int) -> Any:
 
 def _euclidean(x: Array, order: float, axes: Any, keepdims: bool) -> Any:
     is_whole = order == 2 and len(axes) == x.ndim
-    return np.linalg.norm(x, keepdims=keepdims) if is_whole else NotImplemented
+    return np.linalg.norm(x, None, None, keepdims) if is_whole else NotImplemented
 
 
 def _binned(x: Array, bins: int, ends: Any) -> Any:

@@ -17,14 +17,22 @@ from cornu.engines.base import (
     Engine,
     Program,
     Recipe,
-    Reduction,
     ScanBody,
     Spec,
     Step,
     Tensors,
 )
 from cornu.engines.detours import add_detours
-from cornu.engines.tensorflow import algebra, gaps, integration, kernels, loops, ordering, sparse
+from cornu.engines.tensorflow import (
+    algebra,
+    direct,
+    gaps,
+    integration,
+    kernels,
+    loops,
+    ordering,
+    sparse,
+)
 from cornu.engines.tensorflow.program import TensorFlowProgram
 from cornu.types import Sizes, Tensor
 
@@ -34,11 +42,6 @@ _NAMES = {native: name for name, native in _NATIVE.items()}
 
 def _ints(sizes: Sizes) -> Tensor:
     return tf.convert_to_tensor(list(sizes), tf.int32)
-
-
-def _reduction(fn: Callable[..., Tensor]) -> Reduction:
-    """A number is made into a tensor many times faster than a tuple."""
-    return lambda x, axes, keepdims: fn(x, axes[0] if len(axes) == 1 else axes, keepdims)
 
 
 class TensorFlowEngine(Engine):
@@ -55,13 +58,12 @@ class TensorFlowEngine(Engine):
         self.use_dtypes(_NATIVE)
         self.adopt(
             tf.math,
-            "abs add ceil cos cumsum equal erf erfinv exp expm1 floor less less_equal log log1p "
-            "logical_and logical_not logical_or multiply not_equal rsqrt "
-            "sigmoid sin sqrt subtract tanh cosh erfc imag lgamma real round sinh tan",
+            "abs ceil cos cosh cumsum equal erf erfc erfinv expm1 floor imag less less_equal "
+            "lgamma log1p logical_and logical_not logical_or not_equal real round rsqrt sin "
+            "sinh tan",
             **{f"arc{name}": f"a{name}" for name in "cos cosh sin sinh tan tan2 tanh".split()},
             gammainc="igamma",
             i0="bessel_i0",
-            divide="truediv",
             floor_divide="floordiv",
             isinf="is_inf",
             isnan="is_nan",
@@ -76,14 +78,12 @@ class TensorFlowEngine(Engine):
         self.adopt(gaps, "bitcast cumprod einsum")
         self.adopt(
             tf,
-            "complex matmul stack stop_gradient transpose unstack where",
-            concatenate="concat",
+            "complex stop_gradient unstack",
             copy="identity",
             flip="reverse",
         )
-        for name in ("all", "any", "max", "mean", "min", "prod", "sum"):
-            setattr(self, name, _reduction(getattr(tf.math, f"reduce_{name}")))
-        self.maximum, self.minimum = map(gaps.sharing_ties, (tf.maximum, tf.minimum))
+        vars(self).update(direct.PRIMITIVES)
+        self.maximum, self.minimum = map(gaps.sharing_ties, (self.maximum, self.minimum))
         add_detours(self, _NATIVE, gaps.DTYPES)
         self.fused, self.sparse = kernels.FUSED, sparse
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
@@ -159,7 +159,7 @@ class TensorFlowEngine(Engine):
         return self.cast(tf.range(*(tf.cast(b, wide) for b in (start, stop, step))), dtype)
 
     def negative(self, x: Tensor) -> Tensor:
-        return tf.bitwise.invert(x) + 1 if x.dtype.is_unsigned else tf.negative(x)
+        return tf.bitwise.invert(x) + 1 if x.dtype.is_unsigned else direct.negative(x)
 
     def sign(self, x: Tensor) -> Tensor:
         return tf.minimum(x, 1) if x.dtype.is_unsigned else tf.sign(x)

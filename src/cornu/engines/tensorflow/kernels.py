@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from cornu.engines.base import Axes
-from cornu.engines.tensorflow import gaps, ordering
+from cornu.engines.tensorflow import direct, gaps, ordering
 from cornu.state import local
 from cornu.types import Tensor
 
@@ -104,7 +104,7 @@ FUSED: dict[str, Callable[..., Any]] = {
     "conv_bias": _conv_bias,
     "linear": _linear,
     "log_softmax": tf.nn.log_softmax,
-    "relu": _floats(tf.nn.relu),
+    "relu": _floats(direct.relu),
     "softmax": tf.nn.softmax,
     "sparse_crossentropy": tf.nn.sparse_softmax_cross_entropy_with_logits,
 }
