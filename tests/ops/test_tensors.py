@@ -80,7 +80,7 @@ MISTAKES = {
     "squeeze": (lambda: ops.squeeze(X, 0), ShapeError, "not 1"),
     "split": (lambda: ops.split(X, 2, 1), ShapeError, "equal parts"),
     "index": (lambda: ops.get_item(X, 2), IndexError, "out of range"),
-    "mask index": (lambda: ops.get_item(X, X > 0), IndexError, "integers"),
+    "mask index": (IndexError, lambda: ops.get_item(np.ones(3), np.ones(2, bool))),
     "matmul": (lambda: ops.matmul(X, 2.0), ShapeError, "scalars"),
     "einsum": (lambda: ops.einsum("ab,bc", X), ValueError, "operands"),
     "window": (lambda: ops.max_pool(X[None], 3), ShapeError, "does not fit"),
@@ -94,3 +94,19 @@ def test_mistakes_raise_alike(engine, name):
     fn, error, words = MISTAKES[name]
     with pytest.raises(error, match=words):
         fn()
+
+
+def test_sizes_may_be_tensors(engine):
+    two = ops.array(2)
+    assert tuple(ops.one_hot([1], two).shape) == (1, 2)
+    assert tuple(ops.tile([1], [two]).shape) == (2,)
+    assert tuple(ops.pad([1], [(two, 0)], "edge").shape) == (3,)
+
+
+def test_indices_out_of_range(engine):
+    for pick in (ops.take, ops.take_along_axis):
+        if engine == "jax":
+            assert np.isnan(pick(np.ones((1, 2), "float32"), [[9]], 1)).all()
+        else:
+            with pytest.raises(IndexError, match="out of range"):
+                pick(np.ones((1, 2), "float32"), [[9]], 1)

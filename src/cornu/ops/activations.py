@@ -5,16 +5,9 @@ from __future__ import annotations
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
 from cornu.ops.arranging import split
-from cornu.ops.dispatch import (
-    float_op,
-    numeric_op,
-    one_axis,
-    wide_op,
-)
+from cornu.ops.dispatch import float_op, numeric_op, one_axis, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    positions,
-)
+from cornu.ops.sizes import positions
 from cornu.ops.sorting import on_last_axis, sort_last
 from cornu.state import local
 from cornu.types import Axis, Tensor, TensorLike

@@ -10,16 +10,9 @@ import numpy as np
 from cornu.core.conversion import to_tensor
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
-from cornu.ops.dispatch import (
-    op,
-)
+from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    along,
-    is_known,
-    positions,
-    span,
-)
+from cornu.ops.sizes import along, is_known, positions, span
 from cornu.ops.tensors import as_sizes
 from cornu.state import local
 from cornu.types import Sizes, Tensor, TensorLike

@@ -12,17 +12,10 @@ from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
 from cornu.ops.arranging import swapaxes
 from cornu.ops.control_flow import scan
-from cornu.ops.dispatch import (
-    wide_op,
-)
+from cornu.ops.dispatch import wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.indexing import as_indices, take_along_axis
-from cornu.ops.sizes import (
-    flat,
-    pad_axis,
-    positions,
-    span,
-)
+from cornu.ops.sizes import flat, pad_axis, positions, span
 from cornu.ops.sorting import argsort, top_k
 from cornu.ops.special import logaddexp
 from cornu.ops.tensors import full

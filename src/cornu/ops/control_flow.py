@@ -13,12 +13,8 @@ from cornu.core.variable import Variable
 from cornu.engines.base import Engine, Tensors
 from cornu.errors import BackendError, ShapeError
 from cornu.ops import elementwise as ew
-from cornu.ops.dispatch import (
-    raw_op,
-)
-from cornu.ops.sizes import (
-    shapes_differ,
-)
+from cornu.ops.dispatch import raw_op
+from cornu.ops.sizes import shapes_differ
 from cornu.state import local
 from cornu.types import Nest, Tensor, TensorLike
 

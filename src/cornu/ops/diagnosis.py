@@ -13,7 +13,9 @@ from cornu.engines.graph import Dim, GraphEngine
 from cornu.state import local, scoped
 from cornu.types import Config
 
-_OUT_OF_RANGE = re.compile(r"ind(ex|ices).*(out of (bounds|range)|is not in \[)", re.IGNORECASE)
+_OUT_OF_RANGE = re.compile(
+    r"ind(ex|ices).*(out of (\w+ )?(bounds|range)|is not in \[)", re.IGNORECASE
+)
 _NO_FACTORS = re.compile(r"singular|not invertible|positive.definite", re.IGNORECASE)
 
 

@@ -8,12 +8,7 @@ from typing import Any
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
 from cornu.engines.operators import OPS
-from cornu.ops.dispatch import (
-    float_op,
-    numeric_op,
-    op,
-    promoted_op,
-)
+from cornu.ops.dispatch import float_op, numeric_op, op, promoted_op
 from cornu.ops.fusing import fusable
 from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike
@@ -180,7 +175,11 @@ def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
 @numeric_op
 def power(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute `x1 ** x2`."""
-    return local.engine.power(x1, x2)
+    engine = local.engine
+    is_whole = x1.dtype not in engine.floats and engine.dtype(x1).startswith("int")
+    if is_whole and engine.has_value(x2) and OPS["any"](less(x2, 0)):
+        raise ValueError("Integers have no negative powers. Use `float_power`.")
+    return engine.power(x1, x2)
 
 
 @promoted_op

@@ -13,22 +13,11 @@ from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import swapaxes
 from cornu.ops.complex_numbers import from_parts
-from cornu.ops.dispatch import (
-    one_axis,
-    op,
-    wide_op,
-)
+from cornu.ops.dispatch import one_axis, op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.padding import pad
 from cornu.ops.patches import frames, overlap_add
-from cornu.ops.sizes import (
-    is_known,
-    most,
-    pad_axis,
-    shapes_differ,
-    span,
-    spread_to,
-)
+from cornu.ops.sizes import is_known, most, pad_axis, shapes_differ, span, spread_to
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from cornu.core.conversion import to_tensor
 from cornu.state import local
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,6 +22,9 @@ def fusable(composite: F) -> F:
     name, code = composite.__name__, composite.__code__
     names = code.co_varnames[: code.co_argcount]
     defaults = dict(zip(names[::-1], (composite.__defaults__ or ())[::-1], strict=False))
+    numbers = [
+        i for i, key in enumerate(names) if composite.__annotations__[key].startswith("float")
+    ]
     COMPOSITES[name] = composite
 
     @functools.wraps(composite)
@@ -32,6 +36,10 @@ def fusable(composite: F) -> F:
             args += tuple([kwargs[key] if key in kwargs else defaults[key] for key in rest])
         engine = local.engine
         override = engine.fused.get(name)
+        for at in numbers:
+            if not (args[at] is None or isinstance(args[at], (int, float, str))):
+                # A tensor or variable in place of a number, which native functions do not take.
+                args, override = (*args[:at], to_tensor(args[at]), *args[at + 1 :]), None
         result = NotImplemented if override is None else override(*args)
         return engine.as_one(composite, args) if result is NotImplemented else result
 

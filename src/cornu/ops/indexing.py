@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,9 @@ from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import expand_dims, moveaxis
-from cornu.ops.dispatch import (
-    one_axis,
-    op,
-)
+from cornu.ops.dispatch import one_axis, op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    along,
-    flat,
-    most,
-    positions,
-)
+from cornu.ops.sizes import along, common_sizes, flat, most, positions, shapes_differ, spread_to
 from cornu.ops.tensors import as_sizes, asked_dtype, full
 from cornu.state import local
 from cornu.types import DTypeLike, Selector, Sizes, Tensor, TensorLike
@@ -100,6 +93,7 @@ def one_hot(
 ) -> Tensor:
     """Mark each index with a one on a new axis. An index out of range gives only zeros."""
     engine, axis, name = local.engine, one_axis(axis, len(x.shape) + 1), asked_dtype(dtype)
+    (num_classes,) = as_sizes(num_classes)
     if isinstance(num_classes, (int, float)) or num_classes is None:
         errors.whole_number("num_classes", num_classes, least=0)
     check_kind(sparse, False)
@@ -139,9 +133,11 @@ def multi_hot(
 
 @op
 def get_item(x: TensorLike, key: Any) -> Tensor:
-    """Compute `x[key]`, for integers, slices, `...`, None and at most one array of indices."""
+    """Compute `x[key]`, as NumPy does, with integers, slices, `...`, None, arrays and masks."""
     engine = local.engine
-    parts = list(key) if isinstance(key, tuple) else [key]
+    masked: dict[int, Any] = {}
+    given = key if isinstance(key, tuple) else (key,)
+    parts = [p for part in given for p in _unmasked(part, masked)]
     used = sum(part is not None and part is not ... for part in parts)
     if used > len(x.shape) or sum(part is ... for part in parts) > 1:
         raise IndexError(f"Too many indices for shape {tuple(x.shape)}: {key!r}.")
@@ -162,21 +158,43 @@ def get_item(x: TensorLike, key: Any) -> Tensor:
         elif part is None or isinstance(part, slice):
             basic.append(part)
         else:
-            picks.append((to_tensor(part), kept))
+            if shapes_differ((masked.get(id(part)),), (x.shape[axis],)):
+                raise IndexError(f"The mask does not fit axis {axis} of shape {tuple(x.shape)}.")
+            picks.append((part, kept))
             basic.append(slice(None))
         axis += part is not None
         kept += not isinstance(basic[-1], int)
-    if len(picks) > 1 or any(engine.dtype(p) not in dtypes.INTEGERS for p, _ in picks):
-        raise IndexError("Index with at most one array, of integers. See also `take_along_axis`.")
     x = engine.index(x, tuple(basic))
     if not picks:
         return x
     (indices, at), fancy = picks[0], [i for i, p in enumerate(parts) if not _is_slice(p)]
+    if len(picks) > 1:  # their axes become one
+        axes, sizes = [axis for _, axis in picks], engine.shape(x)
+        spread = common_sizes(*[engine.shape(p) for p, _ in picks])
+        columns = engine.stack(
+            [spread_to(to_tensor(p, "int32"), spread) for p, _ in picks], len(spread)
+        )
+        indices = flat_indices(columns, [sizes[axis] for axis in axes])
+        x = flat(moveaxis(x, axes, range(at, at + len(axes))), at, at + len(axes))
     picked = take(x, indices, at)
     if fancy[-1] - fancy[0] >= len(fancy):  # as in NumPy, scattered indices put their axes first
         count = len(indices.shape)
         return moveaxis(picked, range(at, at + count), range(count))
     return picked
+
+
+def _unmasked(part: Any, lengths: dict[int, Any]) -> Sequence[Any]:
+    """Make an array in a key a tensor, and a mask its true positions, whose axes' sizes it notes."""
+    if _is_slice(part) or part is ... or isinstance(part, (int, np.integer)):
+        return [part]
+    part = to_tensor(part)
+    if (dtype := local.engine.dtype(part)) in dtypes.INEXACT:
+        raise IndexError(f"Index with integers or booleans, not {dtype}. Cast the indices.")
+    if dtype != "bool":
+        return [part]
+    found = OPS["nonzero"](part)
+    lengths.update(zip(map(id, found), part.shape, strict=False))
+    return list(found)
 
 
 def _is_slice(part: Any) -> bool:

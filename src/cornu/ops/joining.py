@@ -15,22 +15,10 @@ from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import concatenate, expand_dims, flip, split, swapaxes
-from cornu.ops.dispatch import (
-    many_axes,
-    one_axis,
-    op,
-    promoted_op,
-)
+from cornu.ops.dispatch import many_axes, one_axis, op, promoted_op
 from cornu.ops.fusing import fusable
 from cornu.ops.indexing import as_indices
-from cornu.ops.sizes import (
-    along,
-    flat,
-    least,
-    positions,
-    span,
-    spread_to,
-)
+from cornu.ops.sizes import along, flat, least, positions, span, spread_to
 from cornu.ops.tensors import as_sizes
 from cornu.state import local
 from cornu.types import Axis, Tensor, TensorLike

@@ -18,18 +18,9 @@ from cornu.ops import reductions
 from cornu.ops.arranging import expand_dims, moveaxis, swapaxes
 from cornu.ops.complex_numbers import conj
 from cornu.ops.diagnosis import no_factors
-from cornu.ops.dispatch import (
-    many_axes,
-    numeric_op,
-    wide_op,
-)
+from cornu.ops.dispatch import many_axes, numeric_op, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    common_sizes,
-    most,
-    shapes_differ,
-    spread_to,
-)
+from cornu.ops.sizes import common_sizes, most, shapes_differ, spread_to
 from cornu.ops.triangles import eye
 from cornu.state import local
 from cornu.types import Axis, Tensor, TensorLike

@@ -17,17 +17,8 @@ from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import flip, moveaxis
 from cornu.ops.control_flow import scan
-from cornu.ops.dispatch import (
-    one_axis,
-    raw_op,
-)
-from cornu.ops.sizes import (
-    common_sizes,
-    flat,
-    pad_axis,
-    span,
-    spread_to,
-)
+from cornu.ops.dispatch import one_axis, raw_op
+from cornu.ops.sizes import common_sizes, flat, pad_axis, span, spread_to
 from cornu.state import local
 from cornu.types import Nest
 

@@ -12,17 +12,10 @@ from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
-from cornu.ops.dispatch import (
-    float_op,
-    many_axes,
-    one_axis,
-    wide_op,
-)
+from cornu.ops.dispatch import float_op, many_axes, one_axis, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.linear_algebra import vector_norm
-from cornu.ops.sizes import (
-    shapes_differ,
-)
+from cornu.ops.sizes import shapes_differ
 from cornu.state import local, settings
 from cornu.types import Axis, Tensor, TensorLike
 

@@ -11,16 +11,9 @@ from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
-from cornu.ops.dispatch import (
-    op,
-)
+from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    along,
-    is_known,
-    most,
-    positions,
-)
+from cornu.ops.sizes import along, is_known, most, positions
 from cornu.ops.statistics import median
 from cornu.ops.tensors import as_sizes, full
 from cornu.state import local

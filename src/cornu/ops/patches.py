@@ -7,18 +7,11 @@ from typing import Any
 from cornu import errors
 from cornu.errors import ShapeError
 from cornu.ops.arranging import moveaxis
-from cornu.ops.dispatch import (
-    op,
-)
+from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
 from cornu.ops.patterns import rearrange
 from cornu.ops.segments import combine
-from cornu.ops.sizes import (
-    flat,
-    pad_axis,
-    positions,
-    span,
-)
+from cornu.ops.sizes import flat, pad_axis, positions, span
 from cornu.ops.windows import Window, chosen_format
 from cornu.state import local
 from cornu.types import Tensor, TensorLike

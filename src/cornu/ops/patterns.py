@@ -9,9 +9,7 @@ import re
 from typing import Any
 
 from cornu.errors import ShapeError
-from cornu.ops.dispatch import (
-    op,
-)
+from cornu.ops.dispatch import op
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

@@ -12,18 +12,9 @@ from cornu.ops import elementwise as ew
 from cornu.ops import reductions
 from cornu.ops.arranging import expand_dims, moveaxis, squeeze
 from cornu.ops.complex_numbers import conj
-from cornu.ops.dispatch import (
-    many_axes,
-    numeric_op,
-    promoted_op,
-    wide_op,
-)
+from cornu.ops.dispatch import many_axes, numeric_op, promoted_op, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    flat,
-    pad_axis,
-    shapes_differ,
-)
+from cornu.ops.sizes import flat, pad_axis, shapes_differ
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

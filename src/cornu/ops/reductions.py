@@ -11,18 +11,9 @@ from cornu.core.conversion import to_tensor
 from cornu.engines.base import Binary, Reduction
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
-from cornu.ops.dispatch import (
-    float_op,
-    many_axes,
-    numeric_op,
-    one_axis,
-    op,
-    wide_op,
-)
+from cornu.ops.dispatch import float_op, many_axes, numeric_op, one_axis, op, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    flat,
-)
+from cornu.ops.sizes import flat
 from cornu.ops.tensors import asked_dtype, full
 from cornu.state import local
 from cornu.types import Axis, DTypeLike, Tensor, TensorLike

@@ -7,21 +7,9 @@ from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
 from cornu.ops.complex_numbers import from_parts, imag, is_complex, real
-from cornu.ops.dispatch import (
-    numeric_op,
-    one_axis,
-    op,
-    wide_op,
-)
+from cornu.ops.dispatch import numeric_op, one_axis, op, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    along,
-    flat,
-    least,
-    pad_axis,
-    positions,
-    span,
-)
+from cornu.ops.sizes import along, flat, least, pad_axis, positions, span
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

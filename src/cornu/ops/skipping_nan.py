@@ -7,10 +7,7 @@ import math
 from cornu import dtypes
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
-from cornu.ops.dispatch import (
-    op,
-    wide_op,
-)
+from cornu.ops.dispatch import op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.state import local
 from cornu.types import Axis, DTypeLike, Tensor, TensorLike

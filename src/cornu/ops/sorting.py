@@ -14,20 +14,11 @@ from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
 from cornu.ops.arranging import moveaxis
-from cornu.ops.dispatch import (
-    one_axis,
-    op,
-    promoted_op,
-)
+from cornu.ops.dispatch import one_axis, op, promoted_op
 from cornu.ops.fusing import fusable
 from cornu.ops.indexing import take_along_axis, unravel_index
 from cornu.ops.segments import combine
-from cornu.ops.sizes import (
-    flat,
-    pad_axis,
-    positions,
-    span,
-)
+from cornu.ops.sizes import flat, pad_axis, positions, span
 from cornu.ops.tensors import full
 from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike

@@ -17,19 +17,10 @@ from cornu.engines import registry
 from cornu.engines.operators import OPS
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
-from cornu.ops.dispatch import (
-    many_axes,
-    one_axis,
-)
+from cornu.ops.dispatch import many_axes, one_axis
 from cornu.ops.indexing import flat_indices
 from cornu.ops.segments import combine
-from cornu.ops.sizes import (
-    flat,
-    is_known,
-    pad_axis,
-    positions,
-    shapes_differ,
-)
+from cornu.ops.sizes import flat, is_known, pad_axis, positions, shapes_differ
 from cornu.ops.tensors import as_sizes
 from cornu.state import local
 from cornu.types import Axis, Config, Sizes, Tensor

@@ -5,15 +5,9 @@ from __future__ import annotations
 import math
 
 from cornu.ops import elementwise as ew
-from cornu.ops.dispatch import (
-    float_op,
-    wide_op,
-)
+from cornu.ops.dispatch import float_op, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    common_sizes,
-    spread_to,
-)
+from cornu.ops.sizes import common_sizes, spread_to
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

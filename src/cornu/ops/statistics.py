@@ -12,18 +12,11 @@ from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
 from cornu.ops.arranging import moveaxis, transpose
-from cornu.ops.dispatch import (
-    many_axes,
-    wide_op,
-)
+from cornu.ops.dispatch import many_axes, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.ranges import linspace
 from cornu.ops.segments import combine
-from cornu.ops.sizes import (
-    flat,
-    pad_axis,
-    shapes_differ,
-)
+from cornu.ops.sizes import flat, pad_axis, shapes_differ
 from cornu.ops.sorting import searchsorted, sort_last
 from cornu.state import local
 from cornu.types import Axis, Selector, Tensor, TensorLike

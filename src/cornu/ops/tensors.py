@@ -15,10 +15,7 @@ from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.engines.operators import OPS
-from cornu.ops.dispatch import (
-    op,
-    raw_op,
-)
+from cornu.ops.dispatch import op, raw_op
 from cornu.ops.nodes import enter, operation_class
 from cornu.state import local
 from cornu.types import DTypeLike, Sizes, Tensor, TensorLike
@@ -52,7 +49,9 @@ def as_sizes(sizes: Any) -> tuple[Any, ...]:
 def _as_size(size: Any) -> Any:
     if isinstance(size, np.integer):
         return int(size)
-    return size.value if isinstance(size, Variable) else size
+    size = size.value if isinstance(size, Variable) else size
+    is_known = conversion.is_tensor(size) and not len(size.shape) and local.engine.has_value(size)
+    return conversion.to_numpy(size).item() if is_known else size
 
 
 def convert_to_tensor(

@@ -11,18 +11,9 @@ from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
 from cornu.ops.arranging import moveaxis
-from cornu.ops.dispatch import (
-    one_axis,
-    op,
-)
+from cornu.ops.dispatch import one_axis, op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    flat,
-    least,
-    most,
-    pad_axis,
-    positions,
-)
+from cornu.ops.sizes import flat, least, most, pad_axis, positions
 from cornu.ops.tensors import as_sizes, asked_dtype
 from cornu.state import local
 from cornu.types import DTypeLike, Tensor, TensorLike

@@ -12,17 +12,9 @@ from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
 from cornu.ops.arranging import moveaxis
-from cornu.ops.dispatch import (
-    float_op,
-    wide_op,
-)
+from cornu.ops.dispatch import float_op, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import (
-    flat,
-    pad_axis,
-    positions,
-    span,
-)
+from cornu.ops.sizes import flat, pad_axis, positions, span
 from cornu.state import DATA_FORMATS, local, settings
 from cornu.types import Tensor, TensorLike
 

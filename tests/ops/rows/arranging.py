@@ -99,3 +99,15 @@ rows(
         for key in (PICKS, s_[:, PICKS], s_[0, :, PICKS], s_[:, 1, PICKS])
     ],
 )
+rows(
+    "get_item",
+    operator.getitem,
+    *[
+        call(X, key).but(keras_lacks="arrays as keys")
+        for key in (s_[:, PICKS, PICKS[0]], s_[PICKS, 1:, PICKS], s_[PICKS[0], 1, PICKS])
+    ],
+    *[
+        call(X, key).but(keras_lacks="masks as keys", by_value=True)
+        for key in (MASK, s_[..., MASK[0, 0]], s_[MASK[..., 0], ::-1])
+    ],
+)

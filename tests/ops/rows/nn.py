@@ -269,3 +269,4 @@ kinks(
 kinks("relu relu6", [0], call(np.float32([0])))
 kinks("softplus log_sigmoid", [0.5], call(np.float32([0])))
 kinks("log_softmax", [-1, 1], call(np.float32([1000, -1000])))
+rows("leaky_relu", lambda x, slope: np.where(x < 0, x * slope, x), call(X, floats(4)))

@@ -10,9 +10,7 @@ from cornu.engines.base import Tensors
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
-from cornu.ops.dispatch import (
-    op,
-)
+from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
 from cornu.ops.image.formats import in_floats, on_images
 from cornu.state import local

@@ -13,16 +13,10 @@ from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
-from cornu.ops.dispatch import (
-    op,
-    wide_op,
-)
+from cornu.ops.dispatch import op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.image.formats import in_floats, on_images
-from cornu.ops.sizes import (
-    along,
-    shapes_differ,
-)
+from cornu.ops.sizes import along, shapes_differ
 from cornu.ops.tensors import as_sizes
 from cornu.ops.windows import depthwise_conv
 from cornu.state import local

@@ -11,21 +11,11 @@ from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
 from cornu.ops.arranging import moveaxis
-from cornu.ops.dispatch import (
-    many_axes,
-    op,
-)
+from cornu.ops.dispatch import many_axes, op
 from cornu.ops.fusing import fusable
 from cornu.ops.image.formats import in_floats, on_images
 from cornu.ops.products import tensordot
-from cornu.ops.sizes import (
-    is_known,
-    least,
-    most,
-    pad_axis,
-    positions,
-    span,
-)
+from cornu.ops.sizes import is_known, least, most, pad_axis, positions, span
 from cornu.ops.special import sinc
 from cornu.ops.tensors import as_sizes
 from cornu.state import local

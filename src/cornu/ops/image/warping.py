@@ -13,22 +13,13 @@ from cornu.engines.base import Tensors
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
-from cornu.ops.dispatch import (
-    op,
-)
+from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
 from cornu.ops.image.filters import gaussian_blur
 from cornu.ops.image.formats import in_floats, on_images
 from cornu.ops.linear_algebra import solve
 from cornu.ops.padding import folded
-from cornu.ops.sizes import (
-    along,
-    common_sizes,
-    flat,
-    pad_axis,
-    positions,
-    spread_to,
-)
+from cornu.ops.sizes import along, common_sizes, flat, pad_axis, positions, spread_to
 from cornu.random.draws import normal
 from cornu.random.seeds import Seed
 from cornu.state import local
