@@ -184,7 +184,7 @@ def get_item(x: TensorLike, key: Any) -> Tensor:
 
 
 def _unmasked(part: Any, lengths: dict[int, Any]) -> Sequence[Any]:
-    """Make an array in a key a tensor, and a mask its true positions, whose axes' sizes it notes."""
+    """Make an array in a key a tensor, and a mask its true positions. Note the mask's sizes."""
     if _is_slice(part) or part is ... or isinstance(part, (int, np.integer)):
         return [part]
     part = to_tensor(part)
