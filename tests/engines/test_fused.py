@@ -161,4 +161,4 @@ def test_the_first_of_equal_values_gets_a_windows_gradient(training_engine, shap
     x = integers(*shape, high=2).astype("float32")
     order = np.arange(x.size, dtype="float32").reshape(shape) / (2 * x.size)
     slope = ops.grad(lambda x: weighted_sum(ops.max_pool(x, window)))
-    assert_close(slope(x), slope(x - order))
+    assert_close([slope(x), cornu.jit(slope)(x)], [slope(x - order)] * 2)

@@ -270,6 +270,10 @@ class Engine(abc.ABC):
         """Apply NumPy's basic indexing: ints, slices with positive steps, and None."""
         return x[key]
 
+    def split(self, x: Tensor, count: int, axis: int) -> Tensors | None:
+        """Cut `x` into equal parts, if the engine can do better than a slice for each."""
+        return None
+
     def unstack(self, x: Tensor) -> Tensors:
         """Split `x` along its first axis, which is dropped."""
         return [self.index(x, (i,)) for i in range(x.shape[0])]

@@ -131,6 +131,8 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
         size, count = engine.shape(x)[axis], int(indices_or_sections)
         if count < 1 or (isinstance(size, int) and size % count):
             raise ShapeError(f"Cannot cut {size} values into {count} equal parts.")
+        if parts := engine.split(x, count, axis):
+            return parts
         cuts = [size // count * i for i in range(1, count)]
     before = (slice(None),) * axis
     pairs = zip([None, *cuts], [*cuts, None], strict=True)

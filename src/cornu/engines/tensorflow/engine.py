@@ -185,6 +185,9 @@ class TensorFlowEngine(Engine):
     def index(self, x: Tensor, key: tuple[Any, ...]) -> Tensor:
         return (x if self.is_ragged(x) else tf.convert_to_tensor(x))[key]
 
+    def split(self, x: Tensor, count: int, axis: int) -> Tensors:
+        return list(tf.split(x, count, axis))  # its gradient is one join, not a sum of paddings
+
     def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
         return tf.gather(x, indices, axis=axis)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 from torch.nn import functional
 
 from cornu.engines.base import Axes, same_padding
+from cornu.engines.torch.modes import tracing
 from cornu.types import Tensor
 
 _CONV = (torch.conv1d, torch.conv2d, torch.conv3d)
@@ -45,10 +47,24 @@ def spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     return y.movedim(1, -1)
 
 
+def _tiled_max(x: Tensor, window: Axes) -> Tensor:
+    """Pool by comparisons, which Inductor can fuse. The usual gradient is a scatter."""
+    for axis, width in reversed(list(enumerate(window, 1))):  # so that the first of equals wins
+        count = x.shape[axis] // width
+        x, *others = (
+            x.narrow(axis, 0, count * width).unflatten(axis, (count, width)).unbind(axis + 1)
+        )
+        for other in others:
+            x = torch.where((other > x) | (other != other), other, x)
+    return x
+
+
 def max_pool(x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
     """Take each window's maximum."""
     if padding == "same":
         x = _pad(x, same_padding(x.shape[1:-1], window, strides), -torch.inf)
+    if window == strides and math.prod(window) <= 9 and tracing():
+        return _tiled_max(x, window)
     return _MAX[len(window) - 1](x.movedim(-1, 1), window, strides).movedim(1, -1)
 
 
