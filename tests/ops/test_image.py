@@ -42,3 +42,12 @@ def test_patches_give_the_image_back(strides, padding):
     images = floats(2, 6, 9, 2)
     patches = ops.image.extract_patches(images, 3, strides, padding=padding)
     assert_close(ops.image.reconstruct_patches(patches, 3, (6, 9), strides, padding), images)
+
+
+def test_an_elastic_node_survives_a_file(keras, tmp_path):
+    for number, writer in enumerate((cornu, keras)):
+        inputs = writer.Input(RAMP.shape[1:])
+        outputs = writer.ops.image.elastic_transform(inputs, 4.0, 2.0, seed=1)
+        writer.Model(inputs, outputs).save(path := tmp_path / f"{number}.keras")
+        expected = ops.image.elastic_transform(RAMP, 4.0, 2.0, seed=1)
+        assert_close(cornu.saving.load_model(path)(RAMP), expected)
