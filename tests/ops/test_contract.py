@@ -11,7 +11,7 @@ import pytest
 
 import cornu
 from cornu import dtypes, ops, tree
-from cornu.ops.sizes import shapes_differ
+from cornu.core.conversion import shapes_differ
 from cornu.state import local
 from tests.helpers import (
     ENGINES,

@@ -38,6 +38,12 @@ def static_shape(x: Any) -> Shape:
     return tuple(size if isinstance(size, int) else None for size in x.shape)
 
 
+def shapes_differ(a: tuple[int | None, ...], b: tuple[int | None, ...]) -> bool:
+    """Tell whether two shapes differ, as far as their sizes are known."""
+    pairs = zip(a, b, strict=False)
+    return len(a) != len(b) or any(m is not None and n is not None and m != n for m, n in pairs)
+
+
 def usable_dtype(dtype: str) -> str:
     """Give `dtype`, or with a warning the nearest one that the engine has."""
     if dtype in dtypes.NARROW and not local.engine.supports(dtype):
@@ -56,6 +62,12 @@ def to_tensor(x: TensorLike, dtype: str | None = None) -> Tensor:
     if type(x) not in engine.types:
         x = _adopt(x, engine, dtype)
     return x if dtype is None or engine.dtype(x) == dtype else engine.cast(x, dtype)
+
+
+def as_it_is(x: TensorLike) -> Tensor:
+    """Like `to_tensor`, but a sparse tensor of the active engine stays sparse."""
+    engine = local.engine
+    return x if type(x) in engine.types or engine.is_sparse(x) else to_tensor(x)
 
 
 def _adopt(x: Any, engine: Engine, dtype: str | None) -> Tensor:

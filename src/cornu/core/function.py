@@ -5,17 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import tree
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import as_it_is, shapes_differ
 from cornu.core.graph import Graph
 from cornu.core.operation import Operation
 from cornu.core.symbolic import KerasTensor
 from cornu.errors import ShapeError
-from cornu.state import local
 from cornu.types import Nest
-
-
-def _as_input(x: Any) -> Any:
-    return x if local.engine.is_sparse(x) else to_tensor(x)
 
 
 class Function(Operation):
@@ -54,10 +49,9 @@ class Function(Operation):
 
     def call(self, inputs: Nest) -> Nest:
         """Compute the outputs, for inputs that are structured like the symbolic ones."""
-        given = tree.flatten(tree.map_structure_up_to(self._structure, _as_input, inputs))
+        given = tree.flatten(tree.map_structure_up_to(self._structure, as_it_is, inputs))
         for x, symbol in zip(given, self.inputs, strict=True):
-            pairs = zip(x.shape, symbol.shape, strict=False)
-            if len(x.shape) != symbol.ndim or any(None not in p and p[0] != p[1] for p in pairs):
+            if shapes_differ(tuple(x.shape), symbol.shape):
                 raise ShapeError(
                     f"Function '{self.name}' takes shape {symbol.shape} for '{symbol.name}', but "
                     f"got {tuple(x.shape)}."

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from cornu import dtypes, errors, naming, serialization, tree
-from cornu.core.conversion import is_array, to_host, to_tensor, usable_dtype
+from cornu.core.conversion import is_array, shapes_differ, to_host, to_tensor, usable_dtype
 from cornu.core.frames import concretely, current_path
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
@@ -192,7 +192,7 @@ class Variable(Operators):
         return storage  # type: ignore[no-any-return]
 
     def _check_shape(self, shape: Any) -> None:
-        if shape != self._shape and not _may_equal(tuple(shape), self._shape):
+        if shape != self._shape and shapes_differ(tuple(shape), self._shape):
             raise ShapeError(
                 f"Variable '{self.path}' has shape {self._shape} and cannot take a value of "
                 f"shape {tuple(shape)}."
@@ -330,12 +330,6 @@ def refuse_traced_write(variable: Variable) -> NoReturn:
         f"Cannot write to '{variable.path}' inside a trace that cornu did not start: the update "
         "would be lost. Use `cornu.jit`, `cornu.value_and_grad` and `cornu.ops` control flow, or "
         "pass the state in and out with `stateless_call` or a `StatelessScope`."
-    )
-
-
-def _may_equal(shape: tuple[Any, ...], known: tuple[int, ...]) -> bool:
-    return len(shape) == len(known) and all(
-        a in (None, b) for a, b in zip(shape, known, strict=True)
     )
 
 

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cornu import dtype_policies, errors, naming, ops, tree
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.masks import get_mask
 from cornu.errors import ShapeError
-from cornu.ops.sizes import shapes_differ
 from cornu.serialization import Configurable, serialize
 from cornu.serialization.configurable import parameters
 from cornu.types import Config, Nest, Tensor, TensorLike

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import ops
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.losses.base import as_labels, comparable, misfit
 from cornu.metrics.reductions import MeanMetricWrapper
-from cornu.ops.sizes import shapes_differ
 from cornu.types import Tensor, TensorLike
 
 

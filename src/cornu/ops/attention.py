@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels
 from cornu.ops.dispatch import float_op
 from cornu.ops.joining import repeat
-from cornu.ops.sizes import shapes_differ
 from cornu.ops.triangles import tri
 from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike

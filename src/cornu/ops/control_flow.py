@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cornu import errors, tree
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
 from cornu.core.variable import Variable
@@ -14,7 +14,6 @@ from cornu.engines.base import Engine, Tensors
 from cornu.errors import BackendError, ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import raw_op
-from cornu.ops.sizes import shapes_differ
 from cornu.state import local
 from cornu.types import Nest, Tensor, TensorLike
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cornu.core.conversion import shapes_differ
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
@@ -9,7 +10,6 @@ from cornu.ops.activations import log_softmax, softplus
 from cornu.ops.arranging import moveaxis, squeeze
 from cornu.ops.dispatch import float_op, one_axis
 from cornu.ops.indexing import as_indices, take_along_axis
-from cornu.ops.sizes import shapes_differ
 from cornu.state import local, settings
 from cornu.types import Selector, Tensor, TensorLike
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cornu import errors
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import swapaxes
@@ -17,7 +17,7 @@ from cornu.ops.dispatch import one_axis, op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.padding import pad
 from cornu.ops.patches import frames, overlap_add
-from cornu.ops.sizes import is_known, most, pad_axis, shapes_differ, span, spread_to
+from cornu.ops.sizes import is_known, most, pad_axis, span, spread_to
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

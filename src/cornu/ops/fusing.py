@@ -21,7 +21,8 @@ def fusable(composite: F) -> F:
     """Mark a pure function that never looks at its tensors' values. Overrides go by its name."""
     name, code = composite.__name__, composite.__code__
     names = code.co_varnames[: code.co_argcount]
-    defaults = dict(zip(names[::-1], (composite.__defaults__ or ())[::-1], strict=False))
+    tail = composite.__defaults__ or ()
+    defaults = dict(zip(names[::-1], tail[::-1], strict=False))
     numbers = [
         i for i, key in enumerate(names) if composite.__annotations__[key].startswith("float")
     ]
@@ -29,7 +30,9 @@ def fusable(composite: F) -> F:
 
     @functools.wraps(composite)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != len(names):
+        if not kwargs and 0 < (missing := len(names) - len(args)) <= len(tail):
+            args += tail[-missing:]
+        elif kwargs or len(args) != len(names):
             rest = names[len(args) :]
             if not (set(rest) - set(defaults) <= set(kwargs) <= set(rest)) or not rest:
                 return composite(*args, **kwargs)  # Python says what is wrong with the call

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from cornu import dtypes, errors
-from cornu.core.conversion import check_kind, to_tensor
+from cornu.core.conversion import check_kind, shapes_differ, to_tensor
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import expand_dims, moveaxis
 from cornu.ops.dispatch import one_axis, op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import along, common_sizes, flat, most, positions, shapes_differ, spread_to
+from cornu.ops.sizes import along, common_sizes, flat, most, positions, spread_to
 from cornu.ops.tensors import as_sizes, asked_dtype, full
 from cornu.state import local
 from cornu.types import DTypeLike, Selector, Sizes, Tensor, TensorLike

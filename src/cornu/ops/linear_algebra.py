@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cornu import errors
+from cornu.core.conversion import shapes_differ
 from cornu.engines.base import Axes
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
@@ -20,7 +21,7 @@ from cornu.ops.complex_numbers import conj
 from cornu.ops.diagnosis import no_factors
 from cornu.ops.dispatch import many_axes, numeric_op, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import common_sizes, most, shapes_differ, spread_to
+from cornu.ops.sizes import common_sizes, most, spread_to
 from cornu.ops.triangles import eye
 from cornu.state import local
 from cornu.types import Axis, Tensor, TensorLike

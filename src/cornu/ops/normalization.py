@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cornu import dtypes, errors
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.engines.base import Axes
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
@@ -15,7 +15,6 @@ from cornu.ops import kernels, reductions
 from cornu.ops.dispatch import float_op, many_axes, one_axis, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.linear_algebra import vector_norm
-from cornu.ops.sizes import shapes_differ
 from cornu.state import local, settings
 from cornu.types import Axis, Tensor, TensorLike
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
@@ -14,7 +14,7 @@ from cornu.ops.arranging import expand_dims, moveaxis, squeeze
 from cornu.ops.complex_numbers import conj
 from cornu.ops.dispatch import many_axes, numeric_op, promoted_op, wide_op
 from cornu.ops.fusing import fusable
-from cornu.ops.sizes import flat, pad_axis, shapes_differ
+from cornu.ops.sizes import flat, pad_axis
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from cornu import dtypes, errors
-from cornu.core.conversion import check_kind, is_tensor, to_tensor
+from cornu.core.conversion import check_kind, is_tensor, shapes_differ, to_tensor
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
@@ -14,7 +14,7 @@ from cornu.ops import reductions
 from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
 from cornu.ops.indexing import as_indices, flat_indices
-from cornu.ops.sizes import along, flat, most, pad_axis, positions, shapes_differ, span
+from cornu.ops.sizes import along, flat, most, pad_axis, positions, span
 from cornu.ops.tensors import as_sizes
 from cornu.state import local
 from cornu.types import Selector, Sizes, Tensor, TensorLike

@@ -14,27 +14,21 @@ from cornu.types import Sizes, Tensor
 
 def least(a: Any, b: Any) -> Any:
     """Give the smaller of two sizes."""
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else _size(ew.minimum(a, b))
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b)
+    return local.engine.as_size(ew.minimum(a, b))
 
 
 def most(a: Any, b: Any) -> Any:
     """Give the larger of two sizes."""
-    return max(a, b) if isinstance(a, int) and isinstance(b, int) else _size(ew.maximum(a, b))
-
-
-def _size(x: Tensor) -> Any:
-    return local.engine.as_size(x)
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    return local.engine.as_size(ew.maximum(a, b))
 
 
 def is_known(size: Any, value: int) -> bool:
     """Tell whether a size is sure to be `value`."""
     return isinstance(size, int) and size == value
-
-
-def shapes_differ(a: tuple[int | None, ...], b: tuple[int | None, ...]) -> bool:
-    """Tell whether two shapes differ, as far as their sizes are known."""
-    pairs = zip(a, b, strict=False)
-    return len(a) != len(b) or any(m is not None and n is not None and m != n for m, n in pairs)
 
 
 def common_sizes(*shapes: Sizes) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cornu import tree
-from cornu.core.conversion import static_shape, to_tensor
+from cornu.core.conversion import shapes_differ, static_shape, to_tensor
 from cornu.core.symbolic import KerasTensor
 from cornu.engines import registry
 from cornu.engines.operators import OPS
@@ -20,7 +20,7 @@ from cornu.ops import reductions
 from cornu.ops.dispatch import many_axes, one_axis
 from cornu.ops.indexing import flat_indices
 from cornu.ops.segments import combine
-from cornu.ops.sizes import flat, is_known, pad_axis, positions, shapes_differ
+from cornu.ops.sizes import flat, is_known, pad_axis, positions
 from cornu.ops.tensors import as_sizes
 from cornu.state import local
 from cornu.types import Axis, Config, Sizes, Tensor

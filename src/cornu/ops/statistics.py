@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cornu import errors
-from cornu.core.conversion import to_numpy, to_tensor
+from cornu.core.conversion import shapes_differ, to_numpy, to_tensor
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
@@ -16,7 +16,7 @@ from cornu.ops.dispatch import many_axes, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.ranges import linspace
 from cornu.ops.segments import combine
-from cornu.ops.sizes import flat, pad_axis, shapes_differ
+from cornu.ops.sizes import flat, pad_axis
 from cornu.ops.sorting import searchsorted, sort_last
 from cornu.state import local
 from cornu.types import Axis, Selector, Tensor, TensorLike

@@ -104,7 +104,7 @@ def shape(x: TensorLike) -> tuple[Any, ...]:
     """Give the sizes of `x`. In a trace, an unknown one is a value that ops take as a size."""
     if isinstance(x, (KerasTensor, Variable, np.ndarray)):
         return tuple(x.shape)
-    return local.engine.shape(_as_it_is(x))
+    return local.engine.shape(conversion.as_it_is(x))
 
 
 def ndim(x: TensorLike) -> int:
@@ -114,12 +114,11 @@ def ndim(x: TensorLike) -> int:
 
 def dtype(x: TensorLike) -> str:
     """Name the dtype of `x`."""
-    return x.dtype if isinstance(x, (KerasTensor, Variable)) else local.engine.dtype(_as_it_is(x))
-
-
-def _as_it_is(x: TensorLike) -> Tensor:
-    engine = local.engine
-    return x if type(x) in engine.types or engine.is_sparse(x) else to_tensor(x)
+    return (
+        x.dtype
+        if isinstance(x, (KerasTensor, Variable))
+        else local.engine.dtype(conversion.as_it_is(x))
+    )
 
 
 @raw_op

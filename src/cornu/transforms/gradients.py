@@ -20,7 +20,7 @@ from cornu.types import Nest, Tensor
 P = ParamSpec("P")
 
 
-def differentiate(
+def _differentiate(
     fn: Callable[[Tensors], tuple[Tensor, Nest]], primals: Tensors, keys: Sequence[int]
 ) -> tuple[Tensor, Nest, Tensors]:
     """Give the scalar and the extras that `fn` returns, and the scalar's gradients.
@@ -67,7 +67,7 @@ def pull_back(fn: Callable[[Tensors], Tensors], xs: Tensors, upstream: Tensors) 
         terms = [OPS["real"](_total(y * weight)) for y, weight in zip(ys, upstream, strict=True)]
         return functools.reduce(OPS["add"], terms), None
 
-    grads = iter(differentiate(weighed, list(filter(is_float, xs)), ())[2])
+    grads = iter(_differentiate(weighed, list(filter(is_float, xs)), ())[2])
     return [next(grads) if is_float(x) else None for x in xs]
 
 
@@ -119,7 +119,7 @@ def value_and_grad(
             return value, extras
 
         primals = [variable._uncast() for variable in unique.values()]
-        value, extras, grads = differentiate(scalar, primals, list(unique))
+        value, extras, grads = _differentiate(scalar, primals, list(unique))
         if len(unique) != len(leaves):
             by_id = dict(zip(unique, grads, strict=True))
             grads = [by_id[id(variable)] for variable in leaves]
@@ -159,7 +159,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
 
         # A variable that is passed in is also followed where `f` reads it directly.
         keys = [id(leaf) if isinstance(leaf, Variable) else 0 for leaf in leaves]
-        grads = spec.unflatten(differentiate(total, primals, keys)[2])
+        grads = spec.unflatten(_differentiate(total, primals, keys)[2])
         return grads[0] if isinstance(argnums, int) else grads
 
     return gradient

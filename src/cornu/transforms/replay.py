@@ -178,8 +178,9 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
     @functools.wraps(f)
     def customised(*args: Any, **kwargs: Any) -> Nest:
         if _is_plain((args, kwargs)):
-            tensors, layout = pack((args, kwargs)) if not symbols_in((args, kwargs)) else ([], None)
-            args, kwargs = layout.unpack(tensors) if layout else (args, kwargs)
+            if not symbols_in((args, kwargs)):  # `f` gets tensors here too
+                tensors, layout = pack((args, kwargs))
+                args, kwargs = layout.unpack(tensors)
             return f(*args, **kwargs)[0]
         replay = _Replay(lambda *args, **kwargs: f(*args, **kwargs)[0], args, kwargs)
 

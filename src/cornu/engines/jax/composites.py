@@ -16,6 +16,8 @@ _PLAIN = (bool, int, float, str)
 
 def jitted(composite: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Call `composite`, compiled for the values of the arguments that are no arrays."""
+    if any(type(arg).__module__.startswith("cornu") for arg in args):  # a variable is a pytree
+        return composite(*args)
     leaves, form = jax.tree.flatten(args)
     arrays: list[Any] = []
     constants: list[Any] = []
@@ -25,8 +27,6 @@ def jitted(composite: Callable[..., Any], args: tuple[Any, ...]) -> Any:
             return composite(*args)  # a function, say, which may read variables
         arrays += [] if is_plain else [leaf]
         constants.append((type(leaf), leaf) if is_plain else None)
-    if any(type(arg).__module__.startswith("cornu") for arg in args):  # a variable is a pytree
-        return composite(*args)
     return _program(composite, form, tuple(constants), settings.fingerprint())(*arrays)
 
 

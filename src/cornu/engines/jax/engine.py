@@ -144,9 +144,6 @@ class JaxEngine(Engine):
     def as_one(self, composite: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return jitted(composite, args)
 
-    def shape(self, x: Tensor) -> tuple[Any, ...]:
-        return x.shape  # type: ignore[no-any-return]
-
     def bitcast(self, x: Tensor, dtype: str) -> Tensor:
         return x.view(dtypes.to_numpy(dtype))
 
@@ -173,9 +170,8 @@ class JaxEngine(Engine):
         return jnp.cumsum(x, axis, x.dtype)
 
     def gammainc(self, a: Tensor, x: Tensor) -> Tensor:
-        with jax.enable_x64(
-            a.dtype.itemsize == 8 or jax.config.jax_enable_x64
-        ):  # its own constants have to be as wide
+        # Its own constants have to be as wide.
+        with jax.enable_x64(a.dtype.itemsize == 8 or jax.config.jax_enable_x64):
             return lax.igamma(a, x)
 
     def cumprod(self, x: Tensor, axis: int) -> Tensor:

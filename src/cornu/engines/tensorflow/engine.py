@@ -96,7 +96,7 @@ class TensorFlowEngine(Engine):
         return tf.constant(array)
 
     def to_numpy(self, x: Tensor) -> Array:
-        x = x.to_tensor() if self.is_ragged(x) else tf.convert_to_tensor(self.accept(x))
+        x = self.padded(x) if self.is_ragged(x) else tf.convert_to_tensor(self.accept(x))
         # A bfloat16 scalar's `__array__` gives no array.
         return np.asarray(x.numpy() if x.dtype is tf.bfloat16 else x)
 

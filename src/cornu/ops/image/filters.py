@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cornu import errors
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
@@ -16,7 +16,7 @@ from cornu.ops import reductions
 from cornu.ops.dispatch import op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.image.formats import in_floats, on_images
-from cornu.ops.sizes import along, shapes_differ
+from cornu.ops.sizes import along
 from cornu.ops.tensors import as_sizes
 from cornu.ops.windows import depthwise_conv
 from cornu.state import local

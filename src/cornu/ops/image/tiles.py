@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cornu import errors
+from cornu.core.conversion import shapes_differ
 from cornu.engines.base import Axes
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
@@ -16,7 +17,7 @@ from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
 from cornu.ops.image.formats import in_floats, on_images
 from cornu.ops.patches import frames, overlap_add
-from cornu.ops.sizes import flat, most, shapes_differ, span
+from cornu.ops.sizes import flat, most, span
 from cornu.ops.tensors import full
 from cornu.ops.windows import Window
 from cornu.state import local
