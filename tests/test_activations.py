@@ -6,6 +6,7 @@ from tests.helpers import assert_close, floats
 
 X = np.concatenate([floats(3, 4, low=-4, high=4), [[-60, 0, 1, 60]]], dtype="float32")
 NAMES = sorted(set(activations.__all__) - {"get", "serialize", "deserialize"})
+PLAIN = [(name, {}) for name in NAMES if name != "threshold"]
 OPTIONS = [
     ("relu", {"negative_slope": 0.1, "max_value": 2.0, "threshold": 1.0}),
     ("relu", {"threshold": 1.0}),
@@ -15,10 +16,17 @@ OPTIONS = [
     ("gelu", {"approximate": True}),
     ("softmax", {"axis": 0}),
     ("log_softmax", {"axis": 0}),
+    ("celu", {"alpha": 2.0}),
+    ("glu", {"axis": 0}),
+    ("hard_shrink", {"threshold": 1.5}),
+    ("soft_shrink", {"threshold": 1.5}),
+    ("sparsemax", {"axis": 0}),
+    ("squareplus", {"b": 2}),
+    ("threshold", {"threshold": 1.0, "default_value": 7.0}),
 ]
 
 
-@pytest.mark.parametrize(("name", "options"), [*((name, {}) for name in NAMES), *OPTIONS])
+@pytest.mark.parametrize(("name", "options"), PLAIN + OPTIONS)
 def test_values_equal_keras(keras, engine, name, options):
     assert_close(activations.get(name)(X, **options), keras.activations.get(name)(X, **options))
 

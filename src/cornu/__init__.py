@@ -26,13 +26,14 @@ if TYPE_CHECKING:
         layers,
         losses,
         metrics,
+        mixed_precision,
         models,
         optimizers,
         regularizers,
         saving,
         utils,
     )
-    from cornu.dtype_policies import DTypePolicy
+    from cornu.dtype_policies import DTypePolicy, FloatDTypePolicy
     from cornu.initializers import Initializer
     from cornu.layers import Input, InputSpec, Layer
     from cornu.losses import Loss
@@ -46,8 +47,9 @@ else:
         __name__,
         {
             "cornu": "activations backend callbacks config constraints datasets dtype_policies "
-            "initializers layers losses metrics models optimizers regularizers saving utils",
-            "cornu.dtype_policies": "DTypePolicy",
+            "initializers layers losses metrics mixed_precision models optimizers regularizers "
+            "saving utils",
+            "cornu.dtype_policies": "DTypePolicy FloatDTypePolicy",
             "cornu.initializers": "Initializer",
             "cornu.layers": "Input InputSpec Layer",
             "cornu.losses": "Loss",
@@ -63,6 +65,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DTypePolicy",
+    "FloatDTypePolicy",
     "Function",
     "Initializer",
     "Input",
@@ -93,6 +96,7 @@ __all__ = [
     "layers",
     "losses",
     "metrics",
+    "mixed_precision",
     "models",
     "name_scope",
     "ops",

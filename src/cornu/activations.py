@@ -10,24 +10,41 @@ from cornu.serialization.custom import CustomObjectScope, get_registered_name
 from cornu.types import Axis, Config, Tensor, TensorLike
 
 __all__ = [
+    "celu",
     "deserialize",
     "elu",
     "exponential",
     "gelu",
     "get",
+    "glu",
+    "hard_shrink",
+    "hard_sigmoid",
+    "hard_silu",
+    "hard_swish",
+    "hard_tanh",
     "leaky_relu",
     "linear",
+    "log_sigmoid",
     "log_softmax",
+    "mish",
     "relu",
+    "relu6",
     "selu",
     "serialize",
     "sigmoid",
     "silu",
+    "soft_shrink",
     "softmax",
     "softplus",
     "softsign",
+    "sparse_plus",
+    "sparse_sigmoid",
+    "sparsemax",
+    "squareplus",
     "swish",
     "tanh",
+    "tanh_shrink",
+    "threshold",
 ]
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -114,6 +131,89 @@ def softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
 def log_softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     """Turn scores into log-probabilities along `axis`."""
     return ops.log_softmax(x, axis)
+
+
+def celu(x: TensorLike, alpha: float = 1.0) -> Tensor:
+    """Give `x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    return ops.celu(x, alpha)
+
+
+def glu(x: TensorLike, axis: int = -1) -> Tensor:
+    """Split `x` in two along `axis`, and gate the first half by the sigmoid of the second."""
+    return ops.glu(x, axis)
+
+
+def hard_shrink(x: TensorLike, threshold: float = 0.5) -> Tensor:
+    """Zero the values within `threshold` of zero."""
+    return ops.hard_shrink(x, threshold)
+
+
+def soft_shrink(x: TensorLike, threshold: float = 0.5) -> Tensor:
+    """Move each value `threshold` towards zero, but not past it."""
+    return ops.soft_shrink(x, threshold)
+
+
+def tanh_shrink(x: TensorLike) -> Tensor:
+    """Compute `x - tanh(x)`."""
+    return ops.tanh_shrink(x)
+
+
+def hard_sigmoid(x: TensorLike) -> Tensor:
+    """Rise in a straight line from 0 at -3 to 1 at 3."""
+    return ops.hard_sigmoid(x)
+
+
+def hard_silu(x: TensorLike) -> Tensor:
+    """Compute `x * hard_sigmoid(x)`."""
+    return ops.hard_silu(x)
+
+
+def hard_tanh(x: TensorLike) -> Tensor:
+    """Clip `x` to the range from -1 to 1."""
+    return ops.hard_tanh(x)
+
+
+def log_sigmoid(x: TensorLike) -> Tensor:
+    """Compute `log(sigmoid(x))`."""
+    return ops.log_sigmoid(x)
+
+
+def relu6(x: TensorLike) -> Tensor:
+    """Clip `x` to the range from 0 to 6."""
+    return ops.relu6(x)
+
+
+def sparse_plus(x: TensorLike) -> Tensor:
+    """Give 0 below -1 and `x` above 1, joined by a parabola."""
+    return ops.sparse_plus(x)
+
+
+def sparse_sigmoid(x: TensorLike) -> Tensor:
+    """Rise in a straight line from 0 at -1 to 1 at 1."""
+    return ops.sparse_sigmoid(x)
+
+
+def sparsemax(x: TensorLike, axis: int = -1) -> Tensor:
+    """Give the nearest probabilities along `axis`, of which many are zero."""
+    return ops.sparsemax(x, axis)
+
+
+def squareplus(x: TensorLike, b: float = 4) -> Tensor:
+    """Compute `(x + sqrt(x * x + b)) / 2`."""
+    return ops.squareplus(x, b)
+
+
+def threshold(x: TensorLike, threshold: float, default_value: float) -> Tensor:
+    """Keep the values above `threshold`, and replace the others by `default_value`."""
+    return ops.threshold(x, threshold, default_value)
+
+
+def mish(x: TensorLike) -> Tensor:
+    """Compute `x * tanh(softplus(x))`."""
+    return ops.multiply(x, ops.tanh(ops.softplus(x)))
+
+
+hard_swish = hard_silu
 
 
 def get(identifier: ActivationLike) -> Activation:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from cornu import ops, serialization
+from cornu import errors, ops, serialization
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
 from cornu.state import settings
@@ -14,12 +14,16 @@ from cornu.types import Axis, Config, Tensor, TensorLike
 __all__ = [
     "Constraint",
     "MaxNorm",
+    "MinMaxNorm",
     "NonNeg",
+    "UnitNorm",
     "deserialize",
     "get",
     "max_norm",
+    "min_max_norm",
     "non_neg",
     "serialize",
+    "unit_norm",
 ]
 
 ConstraintLike: TypeAlias = Callable[[Tensor], Tensor] | str | Config | None
@@ -39,18 +43,38 @@ class NonNeg(Constraint):
         return ops.relu(w)
 
 
-class MaxNorm(Constraint):
-    """Shrink vectors along `axis` whose norm is above `max_value`."""
+class MinMaxNorm(Constraint):
+    """Move the norms of the vectors along `axis` a share `rate` of the way into the range."""
 
-    def __init__(self, max_value: float = 2, axis: Axis = 0) -> None:
-        self.max_value, self.axis = max_value, axis
+    def __init__(
+        self, min_value: float = 0.0, max_value: float = 1.0, rate: float = 1.0, axis: Axis = 0
+    ) -> None:
+        if not 0 <= min_value <= max_value:
+            raise ValueError(f"No norm lies between {min_value} and `max_value`, {max_value}.")
+        self.min_value, self.max_value = min_value, max_value
+        self.rate, self.axis = errors.fraction("rate", rate), axis
 
     def __call__(self, w: TensorLike) -> Tensor:
         norm = ops.sqrt(ops.sum(ops.square(w), self.axis, keepdims=True))
-        return ops.multiply(w, ops.minimum(norm, self.max_value) / (norm + settings.epsilon))
+        wanted = ops.clip(norm, self.min_value, self.max_value) * self.rate + norm * (1 - self.rate)
+        return ops.multiply(w, wanted / (norm + settings.epsilon))
 
 
-max_norm, non_neg = MaxNorm, NonNeg
+class MaxNorm(MinMaxNorm):
+    """Shrink vectors along `axis` whose norm is above `max_value`."""
+
+    def __init__(self, max_value: float = 2, axis: Axis = 0) -> None:
+        super().__init__(max_value=max_value, axis=axis)
+
+
+class UnitNorm(MinMaxNorm):
+    """Give the vectors along `axis` a norm of one."""
+
+    def __init__(self, axis: Axis = 0) -> None:
+        super().__init__(1.0, 1.0, axis=axis)
+
+
+max_norm, min_max_norm, non_neg, unit_norm = MaxNorm, MinMaxNorm, NonNeg, UnitNorm
 get, _, deserialize = Lookup("constraints").functions()
 
 

@@ -48,6 +48,14 @@ def fraction(argument: str, value: float) -> float:
     return value
 
 
+def positive(argument: str, value: Any, or_zero: bool = False) -> Any:
+    """Return `value` if it is a number above zero."""
+    if not hasattr(value, "__float__") or not (value >= 0 if or_zero else value > 0):
+        bound = "of at least" if or_zero else "above"
+        raise ValueError(f"`{argument}` must be a number {bound} zero, but is {value!r}.")
+    return value
+
+
 def per_axis(
     argument: str, value: int | Sequence[int], rank: int, least: int = 1
 ) -> tuple[int, ...]:

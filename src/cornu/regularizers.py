@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from cornu import ops, serialization
+from cornu import errors, ops, serialization
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
 from cornu.types import Config, Tensor, TensorLike
@@ -15,12 +15,14 @@ __all__ = [
     "L1",
     "L1L2",
     "L2",
+    "OrthogonalRegularizer",
     "Regularizer",
     "deserialize",
     "get",
     "l1",
     "l1_l2",
     "l2",
+    "orthogonal_regularizer",
     "serialize",
 ]
 
@@ -67,6 +69,28 @@ class L2(L1L2):
         super().__init__(l2=l2)
 
 
+class OrthogonalRegularizer(Regularizer):
+    """Penalise a matrix by the mean absolute cosine between its "rows" or its "columns"."""
+
+    def __init__(self, factor: float = 0.01, mode: str = "rows") -> None:
+        self.factor = _factor("factor", factor)
+        self.mode = errors.one_of("mode", mode, ("rows", "columns"))
+
+    def __call__(self, x: TensorLike) -> Tensor:
+        if ops.ndim(x) != 2:
+            raise errors.ShapeError(
+                f"OrthogonalRegularizer takes matrices, not shape {ops.shape(x)}."
+            )
+        vectors = ops.normalize(x if self.mode == "rows" else ops.transpose(x))
+        cosines = ops.triu(ops.matmul(vectors, ops.transpose(vectors)), 1)
+        count = ops.shape(vectors)[0]
+        return (
+            ops.divide_no_nan(ops.sum(ops.absolute(cosines)), count * (count - 1) // 2)
+            * self.factor
+        )
+
+
+orthogonal_regularizer = OrthogonalRegularizer
 l1, l2, l1_l2 = L1, L2, L1L2
 get, _, deserialize = Lookup("regularizers").functions()
 

@@ -87,3 +87,21 @@ def test_orthogonal(shape):
 @pytest.mark.parametrize("name", ["zero", "one", "uniform", "normal", "he_normal", "GlorotUniform"])
 def test_names_mean_what_they_do_in_keras(keras, name):
     assert type(initializers.get(name)).__name__ == type(keras.initializers.get(name)).__name__
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "shape"),
+    [
+        ("Identity", (2.0,), (3, 4)),
+        ("STFT", (), (8, 1, 5)),
+        ("STFT", ("imag", "hamming", "spectrum", True), (6, 1, 5)),
+        ("STFT", ("imag", None, None), (6, 1, 4)),
+        ("STFT", ("real", [1.0, 2.0, 4.0], None), (3, 1, 3)),
+    ],
+)
+def test_fixed_patterns_equal_keras(engine, keras, name, args, shape):
+    ours, theirs = getattr(initializers, name)(*args), getattr(keras.initializers, name)(*args)
+    twins = ours, initializers.get(keras.initializers.serialize(theirs))
+    np.testing.assert_allclose(
+        [ops.convert_to_numpy(t(shape)) for t in twins], [theirs(shape)] * 2, atol=1e-5
+    )

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import cornu
 from cornu import losses, ops
 from cornu.core.masks import set_mask
 from cornu.errors import ShapeError
@@ -17,6 +18,8 @@ CHANCES = np.exp(SCORES) / np.exp(SCORES).sum(-1, keepdims=True)
 ONE_HOT, BITS = np.eye(5, dtype="float32")[LABELS], integers(4, 3, 5, high=2)
 MASK = np.arange(3) < np.array([[3], [1], [2], [0]])
 LOGITS, SMOOTH, MIDDLE = {"from_logits": True}, {"label_smoothing": 0.2}, {"axis": 1}
+FOCUS, BY_CLASS = {"alpha": 0.4, "gamma": 0.5}, {"alpha": [0.1, 0.2, 0.3, 0.4, 0.5]}
+UNITS = floats(6, 3) / np.linalg.norm(floats(6, 3), axis=1, keepdims=True)
 SPARSE = "SparseCategoricalCrossentropy"
 
 
@@ -42,6 +45,53 @@ ROWS = [
     (SPARSE, {"ignore_class": 2}, LABELS.astype("uint8"), CHANCES),
     (SPARSE, LOGITS | {"ignore_class": -1}, LABELS - 1, SCORES),
     (SPARSE, SMOOTH | {"ignore_class": 0}, LABELS[..., None], CHANCES),
+    ("MeanAbsolutePercentageError", {}, SCORES, CHANCES),
+    ("MeanSquaredLogarithmicError", {}, BITS, SCORES),
+    ("Huber", {}, BITS, SCORES),
+    ("Huber", {"delta": 0.4}, BITS, SCORES),
+    ("LogCosh", {}, BITS, SCORES * 60),
+    ("Poisson", {}, BITS * 3, CHANCES),
+    ("KLDivergence", {}, ONE_HOT * 0.5 + CHANCES[::-1] * 0.5, CHANCES),
+    ("KLDivergence", {}, ONE_HOT, CHANCES),
+    ("CosineSimilarity", {}, BITS, SCORES),
+    ("CosineSimilarity", MIDDLE, swapped(CHANCES), swapped(SCORES)),
+    ("Hinge", {}, BITS, SCORES),
+    ("Hinge", {}, BITS * 2 - 1, SCORES),
+    ("SquaredHinge", {}, BITS, SCORES),
+    ("CategoricalHinge", {}, ONE_HOT, SCORES),
+    ("Dice", {"axis": 2}, BITS, CHANCES),
+    ("Tversky", {"axis": 2, "alpha": 0.2, "beta": 0.9}, BITS, CHANCES),
+    ("BinaryFocalCrossentropy", {}, BITS, CHANCES),
+    (
+        "BinaryFocalCrossentropy",
+        LOGITS | SMOOTH | FOCUS | {"apply_class_balancing": True},
+        BITS,
+        SCORES,
+    ),
+    ("BinaryFocalCrossentropy", MIDDLE, swapped(BITS), swapped(CHANCES)),
+    ("CategoricalFocalCrossentropy", {}, ONE_HOT, CHANCES),
+    ("CategoricalFocalCrossentropy", LOGITS | SMOOTH | BY_CLASS, ONE_HOT, SCORES),
+    ("CategoricalFocalCrossentropy", MIDDLE | FOCUS, swapped(ONE_HOT), swapped(CHANCES)),
+    ("SparseCategoricalFocalCrossentropy", {}, LABELS, CHANCES),
+    (
+        "SparseCategoricalFocalCrossentropy",
+        LOGITS | {"ignore_class": -1} | FOCUS,
+        LABELS - 1,
+        SCORES,
+    ),
+    ("SparseCategoricalFocalCrossentropy", MIDDLE | BY_CLASS, LABELS, swapped(CHANCES)),
+    # These give other shapes.
+    ("Dice", {}, BITS, CHANCES),
+    ("Tversky", {}, BITS, CHANCES),
+    ("CategoricalGeneralizedCrossEntropy", {"q": 0.3}, LABELS[:, 0], CHANCES[:, 0]),
+    ("CTC", {}, np.array([[1, 2, 2], [3, 0, 0], [4, 1, 0], [2, 3, 4]]), floats(4, 6, 5)),
+    ("Circle", {}, np.array([0, 1, 0, 2, 1, 1]), UNITS),
+    (
+        "Circle",
+        {"gamma": 4.0, "margin": 0.2, "remove_diagonal": False},
+        np.array([0, 1, 0, 2, 1, 1]),
+        UNITS,
+    ),
 ]
 every_row = pytest.mark.parametrize(
     ("name", "options", "y_true", "y_pred"), ROWS, ids=["-".join([r[0], *r[1]]) for r in ROWS]
@@ -56,13 +106,41 @@ def row_is_first(name, options):
 
 @every_row
 def test_values(engine, keras, name, options, y_true, y_pred):
+    each = floats(*getattr(losses, name)(reduction=None, **options)(y_true, y_pred).shape, low=0)
     for reduction in REDUCTIONS if row_is_first(name, options) else ("mean", None):
         ours = getattr(losses, name)(reduction=reduction, **options)
         theirs = getattr(keras.losses, name)(reduction=reduction, **options)
-        for weights in (None, WEIGHTS["step"]):
+        for weights in (None, each):
             assert_close(ours(y_true, y_pred, weights), np.array(theirs(y_true, y_pred, weights)))
-    expected = getattr(keras.losses, theirs.name)(y_true, y_pred, **options)
-    assert_close(getattr(losses, ours.name)(y_true, y_pred, **options), np.array(expected))
+    function = ours.name.removesuffix("_loss")
+    expected = getattr(keras.losses, function)(y_true, y_pred, **options)
+    assert_close(getattr(losses, function)(y_true, y_pred, **options), np.array(expected))
+
+
+@every_row
+def test_compiled_gradients(training_engine, keras, name, options, y_true, y_pred):
+    import jax
+
+    expected = jax.grad(lambda y: getattr(keras.losses, name)(**options)(y_true, y))(y_pred)
+    loss = getattr(losses, name)(**options)
+    slopes = cornu.jit(ops.grad(lambda y, targets: loss(targets, y)))(y_pred, y_true)
+    assert_close(slopes, np.array(expected), 1e-4)
+
+
+def test_every_loss_is_covered():
+    assert {name for name in losses.__all__ if name[0].isupper()} == {"Loss", *(r[0] for r in ROWS)}
+
+
+def test_circle_against_references(engine, keras):
+    arguments = np.array([0, 1, 2]), UNITS[:3], np.array([0, 0, 1, 1, 3]), UNITS[1:]
+    expected = keras.losses.circle(*map(keras.ops.array, arguments), remove_diagonal=False)
+    assert_close(losses.circle(*arguments, remove_diagonal=False), np.array(expected))
+
+
+@pytest.mark.parametrize("name", ["BinaryFocalCrossentropy", "CategoricalFocalCrossentropy"])
+def test_a_sure_prediction_has_a_finite_gradient(training_engine, name):
+    loss = getattr(losses, name)(from_logits=True, gamma=0.5)
+    assert_close(ops.grad(lambda y: loss(ONE_HOT, y))(ONE_HOT * 200 - 100), ONE_HOT * 0)
 
 
 @every_row
@@ -134,6 +212,14 @@ def test_a_subclass(engine):
 @pytest.mark.parametrize(
     ("action", "error", "words"),
     [
+        (lambda: losses.Huber(0), ValueError, "delta"),
+        (lambda: losses.CategoricalGeneralizedCrossEntropy(0), ValueError, "`q`"),
+        (
+            lambda: losses.CategoricalFocalCrossentropy([1, 2])(ONE_HOT, CHANCES),
+            ShapeError,
+            "5 classes",
+        ),
+        (lambda: losses.CTC()(LABELS, LABELS), ShapeError, "steps"),
         (lambda: losses.get("msee"), ValueError, "mse"),
         (lambda: losses.MeanSquaredError("average"), ValueError, "reduction"),
         (lambda: losses.CategoricalCrossentropy(label_smoothing=2), ValueError, "label_smoothing"),

@@ -10,9 +10,11 @@ from cornu import metrics, ops
 from cornu.core.masks import set_mask
 from cornu.errors import ShapeError
 from tests.helpers import assert_close, floats, integers
+from tests.metrics.test_counting import ROWS as COUNTING_ROWS
 
 SCORES, LABELS, BITS = floats(6, 3, 4), integers(6, 3), integers(6, 3, 4, high=2)
 ONE_HOT = np.eye(4, dtype="float32")[LABELS]
+CHANCES = floats(6, 3, 4, low=0, high=1, seed=1)
 MASK = np.arange(3) < integers(6, 1)
 ROWS = [
     ("Sum", {}, SCORES[..., 0]),
@@ -26,6 +28,29 @@ ROWS = [
     ("SparseCategoricalAccuracy", {}, LABELS[..., None].astype("float32"), SCORES),
     ("MeanSquaredError", {}, BITS, SCORES),
     ("MeanAbsoluteError", {}, LABELS[..., None], SCORES[..., :1]),
+    ("TopKCategoricalAccuracy", {"k": 2}, ONE_HOT, SCORES),
+    ("SparseTopKCategoricalAccuracy", {"k": 2}, LABELS, SCORES),
+    (
+        "SparseTopKCategoricalAccuracy",
+        {"k": 2, "from_sorted_ids": True},
+        LABELS,
+        np.argsort(SCORES),
+    ),
+    ("RootMeanSquaredError", {}, BITS, SCORES),
+    ("MeanAbsolutePercentageError", {}, SCORES, CHANCES),
+    ("MeanSquaredLogarithmicError", {}, BITS, SCORES),
+    ("LogCoshError", {}, BITS, SCORES),
+    ("Poisson", {}, BITS, CHANCES),
+    ("KLDivergence", {}, ONE_HOT, CHANCES),
+    ("Hinge", {}, BITS, SCORES),
+    ("SquaredHinge", {}, BITS, SCORES),
+    ("CategoricalHinge", {}, ONE_HOT, SCORES),
+    ("BinaryCrossentropy", {"from_logits": True, "label_smoothing": 0.1}, BITS, SCORES),
+    ("CategoricalCrossentropy", {"from_logits": True, "label_smoothing": 0.1}, ONE_HOT, SCORES),
+    ("SparseCategoricalCrossentropy", {"from_logits": True}, LABELS, SCORES),
+    ("CosineSimilarity", {}, CHANCES, SCORES),
+    ("PearsonCorrelation", {}, CHANCES, SCORES),
+    ("ConcordanceCorrelation", {}, CHANCES, SCORES),
 ]
 every_row = pytest.mark.parametrize("row", ROWS, ids=[row[0] for row in ROWS])
 
@@ -71,6 +96,8 @@ def test_configs_open_on_both_sides(keras, row):
         ("binary_accuracy", (BITS, SCORES, 0.1)),
         ("binary_accuracy", (BITS[:, 0, 0], SCORES[:, 0, :1])),
         ("categorical_accuracy", (ONE_HOT, SCORES)),
+        ("top_k_categorical_accuracy", (ONE_HOT, SCORES, 2)),
+        ("sparse_top_k_categorical_accuracy", (LABELS, np.round(SCORES), 2)),
         ("sparse_categorical_accuracy", (LABELS, SCORES)),
         ("sparse_categorical_accuracy", (LABELS[:, :1], SCORES[:, 0])),
     ],
@@ -78,6 +105,24 @@ def test_configs_open_on_both_sides(keras, row):
 def test_functions(engine, keras, name, arguments):
     expected = np.array(getattr(keras.metrics, name)(*arguments))
     assert_close(getattr(metrics, name)(*arguments), expected)
+
+
+def test_every_metric_is_covered():
+    covered = {"Metric", "MeanMetricWrapper", *(row[0] for row in ROWS + COUNTING_ROWS)}
+    assert {name for name in metrics.__all__ if name[0].isupper()} == covered
+
+
+def test_correlations_follow_their_definitions(engine):
+    a, b = CHANCES[:, 0], SCORES[:, 0]
+    pearson = np.array([np.corrcoef(*pair)[0, 1] for pair in zip(a.T, b.T, strict=True)])
+    assert_close(metrics.pearson_correlation(a, b, axis=0), pearson)
+    lin = 2 * pearson * a.std(0) * b.std(0) / (a.var(0) + b.var(0) + (a - b).mean(0) ** 2)
+    assert_close(metrics.concordance_correlation(a, b, axis=0), lin)
+
+
+def test_an_ignored_class_does_not_count(engine):
+    expected = metrics.SparseCategoricalCrossentropy()(LABELS[LABELS != 2], CHANCES[LABELS != 2])
+    assert_close(metrics.SparseCategoricalCrossentropy(ignore_class=2)(LABELS, CHANCES), expected)
 
 
 def test_a_wrapped_function_keeps_its_options(keras):

@@ -101,6 +101,7 @@ _BOOKKEEPING = frozenset(
         "_arguments",
         "_cache",
         "_inbound_nodes",
+        "_first_values",
         "_fixed_weights",
         "_compile_arguments",
         "_positions",

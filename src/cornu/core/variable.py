@@ -37,6 +37,7 @@ class Variable(Operators):
         aggregation: How replicas' updates combine: "none", "mean", "sum" or "only_first_replica".
         synchronization: When they combine: "auto", "none", "on_read" or "on_write".
         name: The last part of `path`.
+        layout: How it is spread over devices: on JAX a `Sharding`. It holds on that backend.
 
     >>> v = Variable([1.0, 2.0])
     >>> _ = v.assign_add([10.0, 10.0])
@@ -46,6 +47,7 @@ class Variable(Operators):
 
     _tracked_as = "variable"
     _detached = False
+    _layout: Any = None
     regularizer: Callable[[Tensor], Tensor] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None
 
@@ -59,6 +61,8 @@ class Variable(Operators):
         aggregation: str | None = "none",
         synchronization: str | None = "auto",
         name: str | None = None,
+        *,
+        layout: Any = None,
     ) -> None:
         self.name = naming.choose_name(name, "Variable")
         self.path = current_path(self.name)
@@ -68,6 +72,13 @@ class Variable(Operators):
         self.synchronization = errors.one_of(
             "synchronization", synchronization or "none", ("auto", "none", "on_read", "on_write")
         )
+        if layout is not None:
+            if not local.engine.concrete.takes_layout(layout):
+                raise BackendError(
+                    f"The {local.engine.concrete.name} backend cannot lay variable '{self.path}' "
+                    f"out as {layout!r}. Leave out `layout`, or use a `Sharding` on JAX."
+                )
+            self._layout = layout
         self._trainable = bool(trainable)
         self._husks: dict[Engine, Tensor] = {}
         if isinstance(initializer, str):
@@ -165,7 +176,7 @@ class Variable(Operators):
         if not engine.supports(self.dtype):
             raise self._too_wide_for(engine)
         with engine.outside_trace():
-            value = engine.from_numpy(array)
+            value = engine.lay_out(engine.from_numpy(array), self._layout)
             self._home = (
                 engine,
                 engine.store(value, self._trainable, self._husks.pop(engine, None)),
@@ -215,6 +226,8 @@ class Variable(Operators):
         engine, overlay = local.engine, local.overlay
         value = to_tensor(value._uncast() if isinstance(value, Variable) else value, self.dtype)
         self._check_shape(value.shape)
+        if self._layout is not None:
+            value = engine.lay_out(value, self._layout)
         if overlay is not None:
             overlay.write(self, value)
             return value
@@ -260,7 +273,7 @@ class Variable(Operators):
         raise TypeError(f"Variable '{self.path}' has no truth value. Test `is not None` instead.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        skipped = ("_home", "_husks")
+        skipped = ("_home", "_husks", "_layout")
         state = {name: value for name, value in vars(self).items() if name not in skipped}
         return Variable, (self.numpy(), None, self.dtype, self._trainable), state
 

@@ -349,6 +349,14 @@ class Engine(abc.ABC):
 
     # Storage for variables.
 
+    def takes_layout(self, layout: Any) -> bool:
+        """Tell whether `layout` is this engine's way to spread a tensor over devices."""
+        return False
+
+    def lay_out(self, x: Tensor, layout: Any) -> Tensor:
+        """Spread `x` over devices, if the engine takes that layout."""
+        return x
+
     def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
         """Make storage that owns `value`, reusing what `release` left, if anything."""
         return value

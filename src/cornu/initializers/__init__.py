@@ -3,7 +3,8 @@
 from typing import Any
 
 from cornu import serialization
-from cornu.initializers.base import Constant, Initializer, Ones, Zeros
+from cornu.initializers.base import Constant, Identity, Initializer, Ones, Zeros
+from cornu.initializers.fourier import STFT
 from cornu.initializers.sampling import (
     GlorotNormal,
     GlorotUniform,
@@ -26,6 +27,11 @@ he_normal = HeNormal
 he_uniform = HeUniform
 lecun_normal = LecunNormal
 lecun_uniform = LecunUniform
+IdentityInitializer = Identity
+OrthogonalInitializer = Orthogonal
+STFTInitializer = STFT
+identity = Identity
+stft = STFT
 ones = Ones
 orthogonal = Orthogonal
 random_normal = RandomNormal
@@ -44,18 +50,23 @@ def serialize(initializer: Any) -> Any:
 
 
 __all__ = [
+    "STFT",
     "Constant",
     "GlorotNormal",
     "GlorotUniform",
     "HeNormal",
     "HeUniform",
+    "Identity",
+    "IdentityInitializer",
     "Initializer",
     "LecunNormal",
     "LecunUniform",
     "Ones",
     "Orthogonal",
+    "OrthogonalInitializer",
     "RandomNormal",
     "RandomUniform",
+    "STFTInitializer",
     "TruncatedNormal",
     "VarianceScaling",
     "Zeros",
@@ -66,6 +77,7 @@ __all__ = [
     "glorot_uniform",
     "he_normal",
     "he_uniform",
+    "identity",
     "lecun_normal",
     "lecun_uniform",
     "ones",
@@ -73,6 +85,7 @@ __all__ = [
     "random_normal",
     "random_uniform",
     "serialize",
+    "stft",
     "truncated_normal",
     "variance_scaling",
     "zeros",

@@ -53,3 +53,15 @@ class Ones(Constant):
 
     def __init__(self) -> None:
         super().__init__(1)
+
+
+class Identity(Initializer):
+    """Fill a matrix with `gain` on its diagonal, and zeros elsewhere."""
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = gain
+
+    def _on_host(self, shape: tuple[int, ...]) -> Any:
+        if len(shape) != 2:
+            raise ValueError(f"The Identity initializer makes matrices, not shape {shape}.")
+        return np.eye(shape[0], shape[1]) * self.gain

@@ -10,7 +10,7 @@ from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.errors import ShapeError
 from cornu.layers.base import Layer
-from cornu.serialization.configurable import parameters
+from cornu.serialization.configurable import parameters, without_self
 from cornu.types import Config, Tensor, TensorLike
 
 _GETTERS = {
@@ -34,10 +34,9 @@ class WeightedLayer(Layer):
 
     def _keep(self, arguments: Config) -> None:
         """Store a constructor's `locals()` as attributes, with names turned into objects."""
-        for name, value in arguments.items():
-            if name not in ("self", "kwargs", "__class__"):
-                getter = _GETTERS.get(name.rpartition("_")[2])
-                setattr(self, name, value if getter is None else getter(value))
+        for name, value in without_self(arguments).items():
+            getter = _GETTERS.get(name.rpartition("_")[2])
+            setattr(self, name, value if getter is None else getter(value))
 
     def _weight(self, name: str, shape: Sequence[Any], role: str = "", **options: Any) -> Variable:
         """Make a weight from the arguments that start with `role`, by default its name."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from cornu import dtype_policies, errors, naming, ops, tree
 from cornu.core.conversion import shapes_differ, to_tensor
@@ -14,6 +14,7 @@ from cornu.serialization import Configurable, serialize
 from cornu.serialization.configurable import parameters
 from cornu.types import Config, Nest, Tensor, TensorLike
 
+F = TypeVar("F", bound=Callable[..., Tensor])
 _REDUCTIONS = ("sum_over_batch_size", "sum", "mean", "mean_with_sample_weight", "none", None)
 
 
@@ -96,6 +97,12 @@ def as_labels(y_true: TensorLike, y_pred: Tensor, axis: int = -1) -> Tensor:
         advice = 'For one-hot targets, use the categorical form without "sparse".'
         raise misfit(labels, y_pred, f"Labels need the shape {tuple(wanted)}. {advice}")
     return labels
+
+
+def takes_labels(fn: F) -> F:
+    """Mark a loss or metric function whose targets are class numbers, and so keep their dtype."""
+    vars(fn)["takes_labels"] = True
+    return fn
 
 
 class Loss(Configurable):

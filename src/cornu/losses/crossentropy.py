@@ -11,11 +11,13 @@ from typing import Any
 from cornu import errors, ops
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask
-from cornu.losses.base import LossFunctionWrapper, as_labels, same_rank
+from cornu.losses.base import LossFunctionWrapper, as_labels, misfit, same_rank, takes_labels
+from cornu.state import settings
 from cornu.types import Tensor, TensorLike
 
 
-def _smoothed(y_true: TensorLike, share: float, classes: Any) -> Tensor:
+def smoothed(y_true: TensorLike, share: float, classes: Any) -> Tensor:
+    """Mix a `share` of the uniform distribution into the targets."""
     if not errors.fraction("label_smoothing", share):
         return y_true
     return ops.add(ops.multiply(y_true, 1 - share), ops.divide(share, classes))
@@ -30,7 +32,7 @@ def binary_crossentropy(
 ) -> Tensor:
     """Score yes-or-no predictions, and average along `axis`."""
     y_true, y_pred = same_rank(y_true, y_pred)
-    targets = _smoothed(y_true, label_smoothing, 2)
+    targets = smoothed(y_true, label_smoothing, 2)
     return ops.mean(ops.binary_crossentropy(targets, y_pred, from_logits), axis)
 
 
@@ -42,10 +44,11 @@ def categorical_crossentropy(
     axis: int = -1,
 ) -> Tensor:
     """Score predictions, with classes along `axis`, against one-hot targets."""
-    targets = _smoothed(y_true, label_smoothing, ops.shape(y_pred)[axis])
+    targets = smoothed(y_true, label_smoothing, ops.shape(y_pred)[axis])
     return ops.categorical_crossentropy(targets, y_pred, from_logits, axis)
 
 
+@takes_labels
 def sparse_categorical_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -71,7 +74,31 @@ def sparse_categorical_crossentropy(
     return categorical_crossentropy(targets, y_pred, from_logits, label_smoothing, axis)
 
 
-vars(sparse_categorical_crossentropy)["takes_labels"] = True
+@takes_labels
+def categorical_generalized_cross_entropy(
+    y_true: TensorLike, y_pred: TensorLike, q: float
+) -> Tensor:
+    """Compute `(1 - p ** q) / q` for the probability of each integer label.
+
+    A small `q` makes it the cross-entropy. One near 1 is hurt less by wrong labels.
+    """
+    y_pred = to_tensor(y_pred)
+    chosen = ops.take_along_axis(y_pred, ops.expand_dims(as_labels(y_true, y_pred), -1), -1)
+    # The slope is infinite at zero.
+    return (1 - ops.power(ops.maximum(ops.squeeze(chosen, -1), settings.epsilon**2), q)) / q
+
+
+@takes_labels
+def ctc(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Score logits (batch, steps, classes) against unaligned labels (batch, length).
+
+    Class 0 is the blank, and pads the end of shorter labels.
+    """
+    y_true, y_pred = ops.cast(y_true, "int32"), to_tensor(y_pred)
+    if len(y_true.shape) != 2 or len(y_pred.shape) != 3:
+        raise misfit(y_true, y_pred, "CTC takes (batch, length) and (batch, steps, classes).")
+    lengths = ops.count_nonzero(y_true, -1)
+    return ops.ctc_loss(y_true, y_pred, lengths, ops.zeros_like(lengths) + ops.shape(y_pred)[1])
 
 
 class BinaryCrossentropy(LossFunctionWrapper):
@@ -122,3 +149,26 @@ class SparseCategoricalCrossentropy(LossFunctionWrapper):
         options = {"from_logits": from_logits, "label_smoothing": label_smoothing, "axis": axis}
         fn = sparse_categorical_crossentropy
         super().__init__(fn, reduction, name, dtype, ignore_class=ignore_class, **options)
+
+
+class CategoricalGeneralizedCrossEntropy(LossFunctionWrapper):
+    """A loss for integer labels that may be wrong. `q` lies between 0 and 1."""
+
+    def __init__(
+        self,
+        q: float = 0.5,
+        reduction: str | None = "sum_over_batch_size",
+        name: str = "categorical_generalized_cross_entropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(categorical_generalized_cross_entropy, reduction, name, dtype, q=q)
+        errors.positive("q", errors.fraction("q", q))
+
+
+class CTC(LossFunctionWrapper):
+    """Connectionist temporal classification, for labels that are not aligned with the steps."""
+
+    def __init__(
+        self, reduction: str | None = "sum_over_batch_size", name: str = "ctc", dtype: Any = None
+    ) -> None:
+        super().__init__(ctc, reduction, name, dtype)

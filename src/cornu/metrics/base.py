@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from cornu import dtype_policies, naming
-from cornu.core.frames import inside
+from cornu.core.frames import concretely, inside
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable
+from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.serialization import Configurable
 from cornu.types import DTypeLike, Tensor
@@ -21,7 +22,8 @@ class Metric(Tracking, Configurable):
     """A metric. Subclasses make variables, and define `update_state` and `result`."""
 
     _tracked_as = "metric"
-    _options = ("name", "dtype")
+    _options: ClassVar[tuple[str, ...]] = ("name", "dtype")
+    _direction: str | None = None  # whether "up" or "down" is better, where that is known
 
     def __init__(self, dtype: Any = None, name: str | None = None) -> None:
         self.name = naming.choose_name(name, type(self).__name__)
@@ -52,6 +54,14 @@ class Metric(Tracking, Configurable):
     ) -> Variable:
         """Like `add_variable`; by default a scalar zero."""
         return self.add_variable(shape, initializer or "zeros", dtype, name=name)
+
+    def _add_zeros(self, shape: Sequence[Any], *names: str, **options: Any) -> None:
+        """Make variables, in the attributes of these names. A batch may be in progress."""
+        if None in tuple(shape):
+            raise ShapeError(f"Metric '{self.name}' needs predictions whose last size is known.")
+        with concretely():
+            for name in names:
+                setattr(self, name, self.add_variable(shape, "zeros", name=name, **options))
 
     @property
     def variables(self) -> list[Variable]:

@@ -78,6 +78,9 @@ class MeanMetricWrapper(Mean):
         super().__init__(name or getattr(fn, "__name__", None), dtype)
         self.fn, self._fn_options = fn, tuple(kwargs)
         vars(self).update(kwargs)
+        home = str(getattr(fn, "__module__", "")).split(".")
+        if home[0] == "cornu":
+            self._direction = {"losses": "down", "metrics": "up"}.get(home[1])
 
     def update_state(  # type: ignore[override]
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None

@@ -9,9 +9,15 @@ from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.optimizers.base import LearningRate
-from cornu.optimizers.rule import RuleOptimizer
+from cornu.optimizers.rule import RuleOptimizer, common_options, moved
+from cornu.serialization.configurable import without_self
 from cornu.state import local
 from cornu.types import Tensor
+
+
+def unbiased_rate(rate: Tensor, step: Tensor, beta_1: float, beta_2: float) -> Tensor:
+    """Correct Adam's rate for moving averages that have started from zero."""
+    return rate * ops.sqrt(1 - beta_2**step) / (1 - beta_1**step)
 
 
 class Adam(RuleOptimizer):
@@ -42,31 +48,17 @@ class Adam(RuleOptimizer):
         gradient_accumulation_steps: int | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(
-            learning_rate,
-            weight_decay,
-            clipnorm,
-            clipvalue,
-            global_clipnorm,
-            use_ema,
-            ema_momentum,
-            ema_overwrite_frequency,
-            loss_scale_factor,
-            gradient_accumulation_steps,
-            name,
-        )
-        self.beta_1, self.beta_2 = (
-            errors.fraction("beta_1", beta_1),
-            errors.fraction("beta_2", beta_2),
-        )
-        self.epsilon, self.amsgrad = epsilon, amsgrad
+        super().__init__(**common_options(locals()))
+        self.beta_1 = errors.fraction("beta_1", beta_1)
+        self.beta_2 = errors.fraction("beta_2", beta_2)
+        self.epsilon = errors.positive("epsilon", epsilon, or_zero=True)
+        self.amsgrad = amsgrad
 
     def _slot_groups(self) -> list[list[str]]:
         return [["momentum", "velocity"], *([["velocity_hat"]] if self.amsgrad else [])]
 
     def _rate(self, learning_rate: Tensor) -> Tensor:
-        step = ops.cast(self.iterations, "float32") + 1
-        return learning_rate * ops.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+        return unbiased_rate(learning_rate, self._step(), self.beta_1, self.beta_2)
 
     def _update_fused(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> bool:
         engine = local.engine
@@ -79,8 +71,8 @@ class Adam(RuleOptimizer):
         return engine.adam_in_place(storage, grads, rate, to_tensor(self.iterations), *numbers)
 
     def _rule(self, weight: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor) -> Sequence[Tensor]:
-        mean = slots[0] + (grad - slots[0]) * (1 - self.beta_1)
-        squares = [slots[1] + (grad * grad - slots[1]) * (1 - self.beta_2)]
+        mean = moved(slots[0], grad, self.beta_1)
+        squares = [moved(slots[1], grad * grad, self.beta_2)]
         if self.amsgrad:
             squares.append(ops.maximum(slots[2], squares[0]))
         return weight - mean * rate / (ops.sqrt(squares[-1]) + self.epsilon), mean, *squares
@@ -109,20 +101,4 @@ class AdamW(Adam):
     ) -> None:
         if weight_decay is None:
             raise ValueError("AdamW needs a `weight_decay`. For none, use Adam.")
-        super().__init__(
-            learning_rate,
-            beta_1,
-            beta_2,
-            epsilon,
-            amsgrad,
-            weight_decay,
-            clipnorm,
-            clipvalue,
-            global_clipnorm,
-            use_ema,
-            ema_momentum,
-            ema_overwrite_frequency,
-            loss_scale_factor,
-            gradient_accumulation_steps,
-            name,
-        )
+        super().__init__(**without_self(locals()))

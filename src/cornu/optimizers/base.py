@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 from cornu import errors, naming, ops, serialization
 from cornu.core.conversion import to_tensor
@@ -48,7 +48,7 @@ class Optimizer(OptimizerState, Configurable):
         name: By default from the class.
     """
 
-    _options = (
+    _options: ClassVar[tuple[str, ...]] = (
         *("name", "learning_rate", "weight_decay", *_CLIPPERS, "use_ema", "ema_momentum"),
         *("ema_overwrite_frequency", "loss_scale_factor", "gradient_accumulation_steps"),
     )
@@ -76,6 +76,11 @@ class Optimizer(OptimizerState, Configurable):
             errors.whole_number("ema_overwrite_frequency", ema_overwrite_frequency)
         if gradient_accumulation_steps is not None:
             errors.whole_number("gradient_accumulation_steps", gradient_accumulation_steps, least=2)
+        for option, value in (
+            ("weight_decay", weight_decay),
+            ("loss_scale_factor", loss_scale_factor),
+        ):
+            errors.positive(option, value or 0, or_zero=True)
         self.name = naming.choose_name(name, type(self).__name__)
         self.weight_decay, self.loss_scale_factor = weight_decay, loss_scale_factor
         self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
@@ -83,6 +88,7 @@ class Optimizer(OptimizerState, Configurable):
         self.ema_overwrite_frequency = ema_overwrite_frequency
         self.gradient_accumulation_steps = gradient_accumulation_steps
         self.built = False
+        vars(self)["_first_values"] = {}
         self._take_on([])
         self.exclude_from_weight_decay()
         self._iterations = self.add_variable((), dtype="int32", name="iteration")
@@ -163,6 +169,9 @@ class Optimizer(OptimizerState, Configurable):
         vars(self)["_undecayed"] = (set(var_list or ()), list(var_names or ()))
         self._changed(None)
 
+    def _decay_of(self, variable: Variable) -> float | None:
+        return self.weight_decay
+
     def _decays(self, variable: Variable) -> bool:
         spared, patterns = self._undecayed
         return variable not in spared and not any(re.search(p, variable.name) for p in patterns)
@@ -202,13 +211,16 @@ class Optimizer(OptimizerState, Configurable):
             gradients, chosen = self._checked(grads, variables)
             if self.loss_scale_factor:
                 gradients = [grad / self.loss_scale_factor for grad in gradients]
-            if self.gradient_accumulation_steps:
-                self._accumulate(gradients, chosen, self.gradient_accumulation_steps)
-            else:
-                self._update(gradients, chosen)
-            if self.use_ema:
-                self._follow_with_averages()
-            self._iterations.assign_add(1)
+            self._apply(gradients, chosen)
+
+    def _apply(self, grads: Tensors, variables: list[Variable]) -> None:
+        if self.gradient_accumulation_steps:
+            self._accumulate(grads, variables, self.gradient_accumulation_steps)
+        else:
+            self._update(grads, variables)
+        if self.use_ema:
+            self._follow_with_averages()
+        self._iterations.assign_add(1)
 
     def _checked(self, grads: Any, variables: Sequence[Variable]) -> tuple[Tensors, list[Variable]]:
         if len(grads) != len(variables):
@@ -219,6 +231,8 @@ class Optimizer(OptimizerState, Configurable):
             if grad is None:
                 skipped.append(variable.path)
                 continue
+            if getattr(grad, "is_sparse", False):  # torch's pass for ordinary tensors
+                grad = grad.to_dense()
             gradients.append(grad := to_tensor(grad, variable.dtype))
             chosen.append(variable)
             if grad.shape != variable.shape and None not in tuple(grad.shape):
@@ -253,10 +267,11 @@ class Optimizer(OptimizerState, Configurable):
             if limit := getattr(self, option):
                 grads = clip(grads, limit)
         rate = to_tensor(self.learning_rate, "float32")
-        if self.weight_decay:
-            kept = 1 - rate * self.weight_decay
-            for variable in filter(self._decays, variables):
-                variable.assign(variable * kept)
+        decays = [self._decay_of(variable) for variable in variables]
+        kept = {decay: 1 - rate * decay for decay in set(decays) if decay}
+        for variable, decay in zip(variables, decays, strict=True):
+            if decay and self._decays(variable):
+                variable.assign(variable * kept[decay])
         self._update_all(grads, variables, rate)
         for variable in variables:
             if variable.constraint is not None:

@@ -3,13 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from cornu import dtypes, ops
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
+from cornu.initializers.base import InitializerLike
 from cornu.optimizers.base import Optimizer
 from cornu.state import local
-from cornu.types import Tensor
+from cornu.types import Config, Tensor
+
+
+def common_options(arguments: Config) -> Config:
+    """Pick what `Optimizer` takes from a constructor's `locals()`."""
+    return {name: arguments[name] for name in Optimizer._options}
+
+
+def moved(average: Tensor, value: Tensor, kept: Any) -> Tensor:
+    """Give a moving average after one more value."""
+    return average + (value - average) * (1 - kept)
+
+
+def root_mean_square(x: Tensor) -> Tensor:
+    """Give the typical size of the numbers in `x`."""
+    return ops.sqrt(ops.mean(ops.square(x)))
 
 
 class RuleOptimizer(Optimizer):
@@ -18,6 +36,25 @@ class RuleOptimizer(Optimizer):
     def _slot_groups(self) -> list[list[str]]:
         """Name the slots. Files interleave those of a group, and put groups one after another."""
         return []
+
+    def _first_value(self, slot: str) -> InitializerLike:
+        """Say what a slot starts from."""
+        return "zeros"
+
+    def _make_slots(self, variables: Sequence[Variable]) -> list[tuple[Variable, ...]]:
+        """Give the slots of each variable, having made them in the order of files."""
+        columns = [
+            column
+            for group in self._slot_groups()
+            for column in self.add_optimizer_variables(
+                variables, group, list(map(self._first_value, group))
+            )
+        ]
+        return [tuple(column[i] for column in columns) for i in range(len(variables))]
+
+    def _step(self, dtype: str = "float32") -> Tensor:
+        """Give the number of the update in progress, from 1."""
+        return ops.cast(self.iterations, dtype) + 1
 
     def _rate(self, learning_rate: Tensor) -> Tensor:
         """Work out, once for all weights, the rate that the rule gets."""
@@ -34,10 +71,7 @@ class RuleOptimizer(Optimizer):
     def build(self, variables: Sequence[Variable]) -> None:
         if not self.built:
             super().build(variables)
-            columns = [
-                c for g in self._slot_groups() for c in self.add_optimizer_variables(variables, g)
-            ]
-            self._slots = [tuple(column[i] for column in columns) for i in range(len(variables))]
+            self._slots = self._make_slots(variables)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         self._apply_rule(gradient, variable, self._rate(to_tensor(learning_rate)))
@@ -57,7 +91,9 @@ class RuleOptimizer(Optimizer):
 
     def _apply_rule(self, grad: Tensor, variable: Variable, rate: Tensor) -> None:
         slots = self._slots[self._get_variable_index(variable)]
-        grad, rate = to_tensor(grad, variable.dtype), to_tensor(rate, variable.dtype)
-        values = self._rule(variable.value, grad, rate, *[slot.value for slot in slots])
+        given = [variable.value, grad, rate, *[slot.value for slot in slots]]
+        # Squares of gradients, and epsilons, would vanish in half precision.
+        dtype = "float32" if variable.dtype in dtypes.HALVES else variable.dtype
+        values = self._rule(*[to_tensor(x, dtype) for x in given])
         for target, value in zip((variable, *slots), values, strict=True):
             target.assign(value)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cornu import errors, ops
 from cornu.optimizers.base import LearningRate
-from cornu.optimizers.rule import RuleOptimizer
+from cornu.optimizers.rule import RuleOptimizer, common_options
 from cornu.types import Tensor
 
 
@@ -29,19 +29,7 @@ class SGD(RuleOptimizer):
         gradient_accumulation_steps: int | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(
-            learning_rate,
-            weight_decay,
-            clipnorm,
-            clipvalue,
-            global_clipnorm,
-            use_ema,
-            ema_momentum,
-            ema_overwrite_frequency,
-            loss_scale_factor,
-            gradient_accumulation_steps,
-            name,
-        )
+        super().__init__(**common_options(locals()))
         self.momentum, self.nesterov = errors.fraction("momentum", momentum), nesterov
 
     def _slot_groups(self) -> list[list[str]]:
@@ -83,21 +71,10 @@ class RMSprop(RuleOptimizer):
         gradient_accumulation_steps: int | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(
-            learning_rate,
-            weight_decay,
-            clipnorm,
-            clipvalue,
-            global_clipnorm,
-            use_ema,
-            ema_momentum,
-            ema_overwrite_frequency,
-            loss_scale_factor,
-            gradient_accumulation_steps,
-            name,
-        )
+        super().__init__(**common_options(locals()))
         self.rho, self.momentum = errors.fraction("rho", rho), errors.fraction("momentum", momentum)
-        self.epsilon, self.centered = epsilon, centered
+        self.epsilon = errors.positive("epsilon", epsilon, or_zero=True)
+        self.centered = centered
 
     def _slot_groups(self) -> list[list[str]]:
         wanted = {"velocity": True, "momentum": self.momentum, "average_gradient": self.centered}

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
+from cornu import initializers
 from cornu.core.frames import inside
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all
-from cornu.initializers.base import InitializerLike
-from cornu.state import scoped
+from cornu.initializers.base import Initializer, InitializerLike
+from cornu.state import local, scoped
 from cornu.types import DTypeLike, TensorLike
 
 
@@ -20,6 +21,7 @@ class OptimizerState(Tracking):
     name: str
     _trainable_variables: list[Variable]
     _positions: dict[Variable, int]
+    _first_values: dict[Variable, InitializerLike]  # of the variables that `build` has made
 
     def _take_on(self, variables: Sequence[Variable]) -> None:
         """Note what is to be updated. Those are the model's, so they are not tracked as ours."""
@@ -37,8 +39,28 @@ class OptimizerState(Tracking):
 
     @property
     def variables(self) -> list[Variable]:
-        """Its own state, in the order of files."""
-        return self._of_kind("variable")
+        """Its own state, and that of optimizers inside it, in the order of files."""
+        inner = [variable for other in self._of_kind("optimizer") for variable in other.variables]
+        return [*self._of_kind("variable"), *inner]
+
+    def _slot_starts(self) -> dict[Variable, InitializerLike]:
+        inner = [other._slot_starts() for other in self._of_kind("optimizer")]
+        return {
+            variable: start
+            for part in (self._first_values, *inner)
+            for variable, start in part.items()
+        }
+
+    def _start_over(self, values: Sequence[TensorLike]) -> bool:
+        """Take on the state of an optimizer that was never built, if `values` are that."""
+        starts = self._slot_starts()
+        early = [variable for variable in self.variables if variable not in starts]
+        if [variable.shape for variable in early] != [value.shape for value in values]:
+            return False
+        assign_all(early, values, f"Optimizer '{self.name}'")
+        for variable, start in starts.items():
+            variable.assign(initializers.get(start)(variable.shape, dtype=variable.dtype))
+        return True
 
     def add_variable(
         self,
@@ -46,13 +68,18 @@ class OptimizerState(Tracking):
         initializer: InitializerLike = "zeros",
         dtype: DTypeLike = None,
         aggregation: str = "none",
-        *,
+        layout: Any = None,
         name: str | None = None,
     ) -> Variable:
-        """Make a variable that belongs to this optimizer."""
+        """Make a variable that belongs to this optimizer. See `Variable` for the arguments."""
         with scoped(frame=None), inside(self):
-            variable = Variable(initializer, shape, dtype, False, False, aggregation, name=name)
+            variable = Variable(
+                initializer, shape, dtype, False, False, aggregation, name=name, layout=layout
+            )
         self._pin(variable)
+        if self._trainable_variables:
+            is_kept = isinstance(initializer, (Initializer, str))  # a lambda would not pickle
+            self._first_values[variable] = initializer if is_kept else "zeros"
         return variable
 
     def add_variable_from_reference(
@@ -64,7 +91,8 @@ class OptimizerState(Tracking):
         """Make a variable with the shape and dtype of a model's."""
         model = reference_variable
         label = f"{model.path.replace('/', '_')}_{name or 'var'}"
-        return self.add_variable(model.shape, initializer, model.dtype, name=label)
+        layout = model._layout if local.engine.concrete.takes_layout(model._layout) else None
+        return self.add_variable(model.shape, initializer, model.dtype, layout=layout, name=label)
 
     def add_optimizer_variables(
         self,

@@ -21,7 +21,10 @@ _KERAS_MODULES = {
     "cornu.random": "keras.random",
     "cornu.regularizers": "keras.regularizers",
 }
-_PRIVATE_MODULES = {"Functional": "keras.src.models.functional"}
+_PRIVATE_MODULES = {
+    "Functional": "keras.src.models.functional",
+    "DTypePolicyMap": "keras.dtype_policies",
+}
 # Keras has spelled its modules in many ways, but these words always say which package is meant.
 _PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} | {
     "models": "cornu.modeling",

@@ -75,7 +75,7 @@ def serialize(obj: Any) -> Any:
         return obj
     if isinstance(obj, (list, tuple)):
         return [serialize(item) for item in obj]
-    if isinstance(obj, Mapping):
+    if _is_dict(obj):
         return {key: serialize(value) for key, value in obj.items()}
     if inspect.isfunction(obj):
         return _serialize_function(obj)
@@ -141,7 +141,7 @@ def _serialize_object(obj: Any) -> Config:
 
 def _serialize_config(value: Any) -> Any:
     """Like `serialize`, but keep finished configs themselves: they may yet be marked as shared."""
-    if isinstance(value, Mapping):
+    if _is_dict(value):
         if type(value) is dict and is_config(value) and "registered_name" in value:
             return value
         return {key: _serialize_config(item) for key, item in value.items()}
@@ -150,9 +150,13 @@ def _serialize_config(value: Any) -> Any:
     return serialize(value)
 
 
+def _is_dict(value: Any) -> bool:
+    return isinstance(value, Mapping) and not hasattr(value, "get_config")
+
+
 def is_config(value: Any) -> bool:
     """Tell a described object from a plain dict."""
-    return isinstance(value, Mapping) and "class_name" in value and "config" in value
+    return _is_dict(value) and "class_name" in value and "config" in value
 
 
 def deserialize(
@@ -171,7 +175,7 @@ def deserialize(
     if isinstance(config, (list, tuple)):
         items = [deserialize(item) for item in config]
         return items if isinstance(config, list) else tuple(items)
-    if not isinstance(config, Mapping):
+    if not _is_dict(config):
         return config
     if not is_config(config):
         return {key: deserialize(value) for key, value in config.items()}

@@ -33,6 +33,11 @@ def by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: Config) -
     return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
+def without_self(arguments: Config) -> Config:
+    """Give a constructor's named arguments, from its `locals()`."""
+    return {k: v for k, v in arguments.items() if k not in ("self", "kwargs", "__class__")}
+
+
 class Configurable:
     """Gives `get_config` and `from_config` to a class.
 

@@ -55,6 +55,7 @@ class Compilable(Layer):
         run_eagerly: bool = False,
         steps_per_execution: int = 1,
         jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
     ) -> None:
         """Say how to train and judge the model.
 
@@ -72,6 +73,8 @@ class Compilable(Layer):
             steps_per_execution: How many batches go through one compiled call.
             jit_compile: Whether to use the engine's compiler. "auto" does on JAX, and on
                 TensorFlow with a GPU.
+            auto_scale_loss: Whether a "mixed_float16" model's optimizer is put in a
+                `LossScaleOptimizer`.
         """
         errors.one_of("jit_compile", jit_compile, ("auto", True, False))
         errors.whole_number("steps_per_execution", steps_per_execution)
@@ -85,7 +88,12 @@ class Compilable(Layer):
             "_loss_tracker": Mean("loss"),
             "loss": loss,
         }
-        self.optimizer = optimizers.get(optimizer)
+        chosen = optimizers.get(optimizer)
+        is_scaled = chosen is None or isinstance(chosen, optimizers.LossScaleOptimizer)
+        if auto_scale_loss and not is_scaled and self.dtype_policy.name == "mixed_float16":
+            chosen = optimizers.LossScaleOptimizer(chosen, name="loss_scale_optimizer")
+            chosen._expects_scaling = True
+        self.optimizer = chosen
         self.run_eagerly, self.jit_compile = run_eagerly, jit_compile
         self.steps_per_execution, self.compiled = steps_per_execution, True
         vars(self).update(made)

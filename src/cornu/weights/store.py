@@ -139,9 +139,12 @@ def read_weights(
         for path, layer in layers:
             if path not in problems:
                 layer.load_own_variables(stores[path])
+        optimizers = [obj for _, obj in objects if isinstance(obj, Optimizer)]
+        wrapped = {inner for outer in optimizers for inner in outer._of_kind("optimizer")}
         by_key = {key: variable for variable, key in _weight_keys(objects).items()}
         for path, obj in objects:
-            if isinstance(obj, Optimizer) and len(stores[path]):
+            # An optimizer's arrays include those of the optimizers inside it.
+            if isinstance(obj, Optimizer) and len(stores[path]) and obj not in wrapped:
                 keys = extras.get("optimized", {}).get(path)
                 guess = model.trainable_variables if path == "optimizer/" else []
                 variables = guess if keys is None else [by_key.get(key) for key in keys]
@@ -214,15 +217,11 @@ def _read_optimizer(optimizer: Optimizer, store: Store, variables: list[Any], na
         with concretely(), scoped(defer_initialization=True):
             optimizer.build(variables)
     ours, theirs = [variable.shape for variable in optimizer.variables], store.shapes()
-    was_unused = theirs == ours[: len(theirs)] and not any(theirs) and not store["0"]
     if ours == theirs or type(optimizer).load_own_variables is not Optimizer.load_own_variables:
         optimizer.load_own_variables(store)
-    elif was_unused:
-        for position, variable in enumerate(optimizer.variables):
-            variable.assign(
-                store[str(position)] if position < len(theirs) else np.zeros(variable.shape)
-            )
-    else:
+    elif any(shape != () for shape in theirs) or not optimizer._start_over(
+        [store[str(at)] for at in range(len(theirs))]
+    ):
         warnings.warn(
             f"Optimizer '{optimizer.name}' keeps its state: it has {len(ours)} variables, and the "
             f"{len(theirs)} in {name} do not fit. To resume training, give it the same settings, "

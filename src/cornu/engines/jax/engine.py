@@ -257,6 +257,12 @@ class JaxEngine(Engine):
         is_key = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
         return self.cast(jax.random.key_data(seed) if is_key else seed, "int32")
 
+    def takes_layout(self, layout: Any) -> bool:
+        return isinstance(layout, jax.sharding.Sharding)
+
+    def lay_out(self, x: Tensor, layout: Any) -> Tensor:
+        return jax.device_put(x, layout) if self.takes_layout(layout) else x
+
     def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
         return value.astype(value.dtype) if value.weak_type else value
 

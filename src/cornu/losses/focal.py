@@ -1,0 +1,158 @@
+"""Cross-entropies in which easy samples count less: by `(1 - p) ** gamma`, if `p` is the right one.
+
+`alpha` weights the classes. See `crossentropy` for `from_logits` and `label_smoothing`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from cornu import ops
+from cornu.core.conversion import shapes_differ, to_tensor
+from cornu.core.masks import set_mask
+from cornu.errors import ShapeError
+from cornu.losses.base import (
+    LossFunctionWrapper,
+    as_labels,
+    misfit,
+    same_rank,
+    takes_labels,
+)
+from cornu.losses.crossentropy import smoothed
+from cornu.serialization.configurable import without_self
+from cornu.state import settings
+from cornu.types import Tensor, TensorLike
+
+
+def _focus(missed: Tensor, gamma: float) -> Tensor:
+    # For a `gamma` below 1 the slope is infinite at zero.
+    return ops.power(ops.maximum(missed, settings.epsilon), gamma)
+
+
+def binary_focal_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    apply_class_balancing: bool = False,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    """Score yes-or-no predictions. Class balancing weights yes by `alpha`, no by `1 - alpha`."""
+    y_true, y_pred = same_rank(y_true, y_pred)
+    yes = smoothed(ops.cast(y_true, ops.dtype(y_pred)), label_smoothing, 2)
+    values = ops.binary_crossentropy(yes, y_pred, from_logits)
+    p = ops.sigmoid(y_pred) if from_logits else y_pred
+    values = values * _focus(yes * (1 - p) + (1 - yes) * p, gamma)
+    if apply_class_balancing:
+        values = values * (yes * alpha + (1 - yes) * (1 - alpha))
+    return ops.mean(values, axis)
+
+
+def categorical_focal_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    alpha: float | Sequence[float] = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    """Score predictions against one-hot targets. `alpha` is one number, or one for each class."""
+    y_true, y_pred = to_tensor(y_true), to_tensor(y_pred)
+    if shapes_differ(tuple(y_true.shape), tuple(y_pred.shape)):
+        raise misfit(y_true, y_pred, "For integer labels, use the sparse form of the loss.")
+    y_true, y_pred = ops.moveaxis(y_true, axis, -1), ops.moveaxis(y_pred, axis, -1)
+    weights = to_tensor(alpha, ops.dtype(y_pred))
+    if len(weights.shape) and shapes_differ(tuple(weights.shape), tuple(y_pred.shape)[-1:]):
+        raise ShapeError(
+            f"`alpha` has shape {tuple(weights.shape)}, but there are {y_pred.shape[-1]} classes."
+        )
+    if from_logits:
+        logs = ops.log_softmax(y_pred)
+    else:
+        shares = y_pred / ops.sum(y_pred, -1, keepdims=True)
+        logs = ops.log(ops.clip(shares, settings.epsilon, 1 - settings.epsilon))
+    targets = smoothed(y_true, label_smoothing, ops.shape(y_pred)[-1])
+    return -ops.sum(ops.multiply(targets, logs) * weights * _focus(-ops.expm1(logs), gamma), -1)
+
+
+@takes_labels
+def sparse_categorical_focal_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    alpha: float | Sequence[float] = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    ignore_class: int | None = None,
+    axis: int = -1,
+) -> Tensor:
+    """Score predictions against integer labels. Those equal to `ignore_class` are masked out.
+
+    Any other label that is no class gives NaN.
+    """
+    y_pred = to_tensor(y_pred)
+    labels, classes = ops.cast(as_labels(y_true, y_pred, axis), "int32"), ops.shape(y_pred)[axis]
+    targets = ops.one_hot(labels, classes, axis, ops.dtype(y_pred))
+    values = categorical_focal_crossentropy(targets, y_pred, alpha, gamma, from_logits, axis=axis)
+    values = ops.where(ops.logical_and(labels >= 0, labels < classes), values, math.nan)
+    if ignore_class is not None:
+        counts = ops.not_equal(labels, ignore_class)
+        values = ops.where(counts, values, 0)
+        set_mask(values, counts)
+    return values
+
+
+class BinaryFocalCrossentropy(LossFunctionWrapper):
+    """The focal cross-entropy of yes-or-no predictions."""
+
+    def __init__(
+        self,
+        apply_class_balancing: bool = False,
+        alpha: float = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str = "binary_focal_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(binary_focal_crossentropy, **without_self(locals()))
+
+
+class CategoricalFocalCrossentropy(LossFunctionWrapper):
+    """The focal cross-entropy of class predictions, for one-hot targets."""
+
+    def __init__(
+        self,
+        alpha: float | Sequence[float] = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str = "categorical_focal_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(categorical_focal_crossentropy, **without_self(locals()))
+
+
+class SparseCategoricalFocalCrossentropy(LossFunctionWrapper):
+    """The focal cross-entropy of class predictions, for integer labels."""
+
+    def __init__(
+        self,
+        alpha: float | Sequence[float] = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str = "sparse_categorical_focal_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(sparse_categorical_focal_crossentropy, **without_self(locals()))

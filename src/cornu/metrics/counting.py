@@ -1,0 +1,69 @@
+"""Lines predictions up with their targets and weights, and counts them at thresholds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cornu import ops
+from cornu.core.conversion import shapes_differ, static_shape, to_tensor
+from cornu.core.masks import get_mask
+from cornu.engines.base import Tensors
+from cornu.errors import ShapeError
+from cornu.losses.base import (
+    as_operands,
+    combined_weights,
+    misfit,
+    same_rank,
+)
+from cornu.metrics.base import Metric
+from cornu.types import Tensor, TensorLike
+
+_FEW = 8  # thresholds, up to which comparing with each is faster than sorting into buckets
+
+
+def weighted_pairs(
+    y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None, dtype: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Give targets, predictions and weights of one shape. Masked predictions weigh nothing."""
+    mask = get_mask(y_pred)
+    y_true, y_pred = same_rank(*as_operands(y_true, y_pred, dtype, False))
+    if shapes_differ(tuple(y_true.shape), tuple(y_pred.shape)):
+        raise misfit(y_true, y_pred, "Give one target for each prediction, one-hot for classes.")
+    weights = combined_weights(y_pred, sample_weight, mask)
+    ones = ops.ones_like(y_pred)
+    return y_true, y_pred, ones if weights is None else ones * weights
+
+
+def as_columns(metric: Metric, *tensors: Tensor) -> Tensors:
+    """Give a row for each sample or step, and as many columns as the metric has had so far."""
+    width = tensors[0].shape[-1] if len(tensors[0].shape) > 1 else 1
+    if metric.variables and (known := metric.variables[0].shape[-1]) != width:
+        raise ShapeError(
+            f"Metric '{metric.name}' keeps {known} columns, but got predictions of shape "
+            f"{static_shape(tensors[0])}. Use another instance for those."
+        )
+    return [ops.reshape(x, (-1, width or ops.shape(x)[-1])) for x in tensors]
+
+
+def split_at(thresholds: Sequence[float], scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Sum the weights of the scores above each threshold, and of the others.
+
+    Scores and weights are (rows, columns), and the sums (thresholds, columns).
+    """
+    dtype, count = ops.dtype(scores), len(thresholds)
+    if count <= _FEW:
+        above = ops.greater(scores, to_tensor(np.reshape(thresholds, (-1, 1, 1)), dtype))
+        return ops.sum(ops.where(above, weights, 0), 1), ops.sum(ops.where(above, 0, weights), 1)
+    order, columns = np.argsort(thresholds), scores.shape[1]
+    # A score's bucket is the number of thresholds below it. NaN is above none.
+    scores = ops.where(ops.isnan(scores), -math.inf, scores)
+    buckets = ops.searchsorted(to_tensor(np.sort(thresholds), dtype), scores)
+    cells = ops.reshape(buckets * columns + ops.arange(columns), (-1,))
+    sums = ops.segment_sum(ops.reshape(weights, (-1,)), cells, (count + 1) * columns)
+    sums = ops.reshape(sums, (count + 1, columns))
+    places = np.argsort(order).astype("int32")
+    above = ops.take(ops.cumsum(ops.flip(sums, 0), 0), count - 1 - places, 0)
+    return above, ops.take(ops.cumsum(sums, 0), places, 0)

@@ -1,0 +1,224 @@
+"""Optimizers that leave the updates to others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from cornu import errors, initializers, ops
+from cornu.core.conversion import to_tensor
+from cornu.core.variable import Variable
+from cornu.engines.base import Tensors
+from cornu.optimizers.base import LearningRate, Optimizer
+from cornu.patterns import PathMap
+from cornu.serialization import Configurable
+from cornu.types import Tensor, TensorLike
+
+
+def _optimizer(argument: str, value: Any) -> Optimizer:
+    if not isinstance(value, Optimizer):
+        raise ValueError(f"`{argument}` must be an optimizer, such as `Adam()`, not {value!r}.")
+    return value
+
+
+class _Wrapper(Optimizer):
+    _options = ("name",)
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        super().exclude_from_weight_decay(var_list, var_names)
+        self._pass_exclusions_on()
+
+    def _pass_exclusions_on(self) -> None:
+        if any(self._undecayed):
+            for inner in self._of_kind("optimizer"):
+                inner.exclude_from_weight_decay(*self._undecayed)
+
+    def _delegate(self, inner: Optimizer, grads: Tensors, variables: list[Variable]) -> None:
+        # It expects gradients of a loss that it has scaled itself.
+        inner.apply([inner.scale_loss(grad) for grad in grads], variables)
+
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        variables = list(var_list)
+        for inner in self._of_kind("optimizer"):
+            inner.finalize_variable_values([v for v in variables if v in inner._positions])
+
+
+class LossScaleOptimizer(_Wrapper):
+    """Keeps small float16 gradients from vanishing, by the largest loss scale that works.
+
+    A step with a gradient that is not finite is skipped, and halves the scale. In a step of your
+    own, take the gradients of `optimizer.scale_loss(loss)`.
+
+    Args:
+        inner_optimizer: Makes the updates.
+        initial_scale: Better too high than too low, since it falls faster than it rises.
+        dynamic_growth_steps: After so many good steps in a row, the scale doubles.
+    """
+
+    _expects_scaling = False  # `compile` made it, so a user's own step may not know of it
+
+    def __init__(
+        self,
+        inner_optimizer: Optimizer,
+        initial_scale: float = 2.0**15,
+        dynamic_growth_steps: int = 2000,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(0.0, name=name)
+        if isinstance(inner_optimizer, LossScaleOptimizer):
+            raise ValueError("`inner_optimizer` scales the loss already. Use it as it is.")
+        self.inner_optimizer = _optimizer("inner_optimizer", inner_optimizer)
+        self.initial_scale = errors.positive("initial_scale", initial_scale)
+        self.dynamic_growth_steps = errors.whole_number(
+            "dynamic_growth_steps", dynamic_growth_steps
+        )
+
+    def build(self, variables: Sequence[Variable]) -> None:
+        if not self.built:
+            super().build(variables)
+            self.step_counter = self.add_variable((), dtype="int32", name="step_counter")
+            start = initializers.Constant(self.initial_scale)
+            self.dynamic_scale = self.add_variable((), start, "float32", name="dynamic_scale")
+            self.inner_optimizer.build(variables)
+
+    @property
+    def iterations(self) -> Any:
+        """How many updates have been made; skipped steps do not count."""
+        return self.inner_optimizer.iterations
+
+    @property
+    def learning_rate(self) -> Any:
+        """That of the inner optimizer."""
+        return self.inner_optimizer.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: LearningRate) -> None:
+        self.inner_optimizer.learning_rate = rate
+
+    def scale_loss(self, loss: Tensor) -> Tensor:
+        """Multiply by the current scale, in float32 at least."""
+        vars(self)["_expects_scaling"] = False
+        scale = self.dynamic_scale if self.built else to_tensor(self.initial_scale, "float32")
+        return ops.multiply(loss, scale)
+
+    def check_finite(self, grads: Sequence[TensorLike]) -> Tensor:
+        """Tell whether all gradients are finite."""
+        checks = [ops.all(ops.isfinite(grad)) for grad in grads if grad is not None]
+        return ops.all(ops.stack(checks))
+
+    def _apply(self, grads: Tensors, variables: list[Variable]) -> None:
+        if self._expects_scaling:
+            raise ValueError(
+                "Under mixed_float16, gradients have to be those of "
+                "`self.optimizer.scale_loss(loss)`. Use that in `train_step`, or `compile` with "
+                "auto_scale_loss=False."
+            )
+        scale, is_finite = ops.copy(self.dynamic_scale), self.check_finite(grads)
+
+        def update() -> None:
+            self._delegate(
+                self.inner_optimizer, [ops.divide(grad, scale) for grad in grads], variables
+            )
+
+        ops.cond(is_finite, update, lambda: None)
+        streak = ops.where(is_finite, self.step_counter + 1, 0)
+        is_due = streak >= self.dynamic_growth_steps
+        self.step_counter.assign(ops.where(is_due, 0, streak))
+        changed = scale * ops.where(is_finite, ops.where(is_due, 2.0, 1.0), 0.5)
+        # From zero or infinity it would never come back.
+        self.dynamic_scale.assign(ops.clip(changed, 2.0**-64, 2.0**64))
+
+
+class OptimizerMap(Configurable, PathMap[Optimizer]):
+    """Says which optimizer a `MultiOptimizer` uses for a variable.
+
+    Args:
+        default_optimizer: For the variables that no key matches.
+        optimizer_map: Optimizers by a variable's path, or by a regular expression for whole paths.
+    """
+
+    def __init__(
+        self, default_optimizer: Optimizer, optimizer_map: Mapping[str, Optimizer] | None = None
+    ) -> None:
+        self.default_optimizer = _optimizer("default_optimizer", default_optimizer)
+        super().__init__(optimizer_map)
+
+    def _default(self) -> Optimizer:
+        return self.default_optimizer
+
+    def _checked(self, value: Any) -> Optimizer:
+        return _optimizer("optimizer_map", value)
+
+    def _option(self, name: str) -> Any:
+        return self._entries if name == "optimizer_map" else super()._option(name)
+
+    def __call__(self, variable: Variable) -> Optimizer:
+        """Give the optimizer for a variable."""
+        return self[variable.path]
+
+
+class MultiOptimizer(_Wrapper):
+    """Updates each variable with the optimizer that is chosen for it. `optimizers` lists those.
+
+    Args:
+        optimizer_map: An `OptimizerMap`, or a function from a variable to its optimizer.
+        loss_scale_factor: See `Optimizer`.
+
+    >>> choice = OptimizerMap(cornu.optimizers.SGD(), {".*/encoder/.*": cornu.optimizers.Adam()})
+    >>> [type(optimizer).__name__ for optimizer in MultiOptimizer(choice).optimizers]
+    ['Adam', 'SGD']
+    """
+
+    def __init__(
+        self,
+        optimizer_map: Callable[[Variable], Optimizer],
+        loss_scale_factor: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(0.0, loss_scale_factor=loss_scale_factor, name=name)
+        if not callable(optimizer_map):
+            raise ValueError(
+                f"`optimizer_map` must be an OptimizerMap or a function, not {optimizer_map!r}."
+            )
+        self.optimizer_map = optimizer_map
+        self.optimizers = self._listed()
+
+    def _listed(self, *more: Optimizer) -> list[Optimizer]:
+        table = self.optimizer_map
+        known = (
+            [*table.values(), table.default_optimizer] if isinstance(table, OptimizerMap) else []
+        )
+        return list(dict.fromkeys([*known, *more]))
+
+    def build(self, variables: Sequence[Variable]) -> None:
+        if self.built:
+            return
+        chosen = [_optimizer("optimizer_map(variable)", self.optimizer_map(v)) for v in variables]
+        super().build(variables)
+        self.optimizers = self._listed(*chosen)
+        self._owners = list(map(self.optimizers.index, chosen))
+        self._pass_exclusions_on()
+        for inner in dict.fromkeys(chosen):
+            inner.build([v for v, owner in zip(variables, chosen, strict=True) if owner is inner])
+
+    @property
+    def learning_rate(self) -> Any:
+        """Not to be had: each of `optimizers` has its own."""
+        raise AttributeError(
+            f"'{self.name}' has no one `learning_rate`. Each of its `optimizers` has."
+        )
+
+    @learning_rate.setter
+    def learning_rate(self, rate: LearningRate) -> None:
+        raise AttributeError(
+            f"Set the `learning_rate` of each of the `optimizers` of '{self.name}'."
+        )
+
+    def _apply(self, grads: Tensors, variables: list[Variable]) -> None:
+        owners = [self._owners[self._positions[variable]] for variable in variables]
+        for number, inner in enumerate(self.optimizers):
+            if own := [at for at, owner in enumerate(owners) if owner == number]:
+                self._delegate(inner, [grads[at] for at in own], [variables[at] for at in own])
+        self._iterations.assign_add(1)
