@@ -5,7 +5,7 @@ import pytest
 
 import cornu
 from cornu import demo, ops
-from examples import gan, vae
+from examples import gan, grad_cam, vae
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 
@@ -29,6 +29,12 @@ def test_the_vae_reconstructs_far_better_than_the_mean_image(training_engine):
     held_out = vae.digits()[1]
     error = ((vae.train(verbose=0).predict(held_out, verbose=0) - held_out) ** 2).mean()
     assert error < 0.7 * held_out.var(0).mean()
+
+
+def test_grad_cam_finds_the_digit(training_engine):
+    images, is_left = grad_cam.side_by_side(cornu.datasets.digits.load_data()[1][0][:50])
+    heat = grad_cam.grad_cam(grad_cam.train(epochs=3, verbose=0), "last_conv", images)
+    assert ((heat.max(1).argmax(1) < 12) == is_left).mean() > 0.9
 
 
 def test_the_demo_switches_between_epochs_and_reaches_its_accuracy(capsys, tmp_path):

@@ -10,12 +10,16 @@ from cornu.state import DATA_FORMATS, FLOATX, X64_MODES, settings
 
 __all__ = [
     "backend",
+    "disable_flash_attention",
     "disable_portable_random",
     "dtype_policy",
+    "enable_flash_attention",
     "enable_portable_random",
+    "enable_unsafe_deserialization",
     "epsilon",
     "floatx",
     "image_data_format",
+    "is_flash_attention_enabled",
     "is_portable_random_enabled",
     "set_backend",
     "set_dtype_policy",
@@ -90,3 +94,23 @@ def disable_portable_random() -> None:
 def is_portable_random_enabled() -> bool:
     """Tell whether `enable_portable_random` is in force."""
     return settings.portable_random
+
+
+def enable_flash_attention() -> None:
+    """Let attention use the backend's fused kernel where it can, as it does at the start."""
+    settings.change(flash_attention=True)
+
+
+def disable_flash_attention() -> None:
+    """Make attention compute its weights, unless it was given `flash_attention=True`."""
+    settings.change(flash_attention=False)
+
+
+def is_flash_attention_enabled() -> bool:
+    """Tell whether `enable_flash_attention` is in force."""
+    return settings.flash_attention
+
+
+def enable_unsafe_deserialization() -> None:
+    """Load everything from now on as with `safe_mode=False`, which lets files run any code."""
+    settings.change(unsafe_deserialization=True)

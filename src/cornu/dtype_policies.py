@@ -25,6 +25,8 @@ class DTypePolicy(Configurable):
     ('bfloat16', 'float32')
     """
 
+    _is_value = True  # configs need not say that layers share one
+
     def __init__(self, name: str | None = None) -> None:
         name = name or settings.dtype_policy or settings.floatx
         self._name = name if name in _MIXED else dtypes.standardize_dtype(name)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from cornu.modeling import Model, Sequential
+from cornu.modeling.cloning import clone_model
 from cornu.saving import deserialize_keras_object, load_model, save_model
 
-__all__ = ["Model", "Sequential", "load_model", "model_from_json", "save_model"]
+__all__ = ["Model", "Sequential", "clone_model", "load_model", "model_from_json", "save_model"]
 
 
 def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None = None) -> Model:

@@ -39,13 +39,16 @@ class Settings:
         self.epsilon: float = stored.get("epsilon", 1e-7)
         self.dtype_policy: str | None = None
         self.portable_random = False
+        self.flash_attention = True
+        self.unsafe_deserialization = False
         self.inductor = os.environ.get("CORNU_INDUCTOR") != "0"
         # Counts every change that could outdate a cache, so that "nothing changed" is one compare.
         self.revision = 0
 
     def fingerprint(self) -> tuple[object, ...]:
         """The settings that a traced function bakes in."""
-        return self.floatx, self.data_format, self.epsilon, self.portable_random, self.x64_mode
+        switches = self.portable_random, self.flash_attention
+        return self.floatx, self.data_format, self.epsilon, self.x64_mode, switches
 
     def change(self, **values: object) -> None:
         """Set the named settings."""
@@ -65,6 +68,7 @@ class Local(threading.local):
     frame: Frame | None = None  # the innermost layer call or name scope
     watched: dict[int, Any] | None = None  # the layers that the trace in progress depends on
     remat: Any = None  # the open `RematScope`
+    captures: tuple[Any, ...] = ()  # the open `Capture`s
     gradient_depth = 0
     portable_random = False
     defer_initialization = False

@@ -8,6 +8,7 @@ import pytest
 from scipy import special
 
 import cornu
+import cornu.ops.gru
 import cornu.ops.lstm
 from cornu import ops, tree
 from cornu.ops.fusing import COMPOSITES
@@ -20,6 +21,7 @@ QUERY, KEY, VALUE = floats(2, 3, 2, 4), floats(2, 5, 2, 4), floats(2, 5, 2, 4, s
 MASK = (floats(2, 1, 3, 5) > 0) & np.array([True, True, False])[:, None]  # one query sees no key
 
 LSTM = (X, floats(2, 2), floats(2, 2, seed=1), floats(4, 8), floats(2, 8))
+GRU = (X, floats(2, 2), floats(4, 6), floats(2, 6))
 
 # Arguments by kernel. Arrays become tensors, and the float ones are differentiated.
 CASES = {
@@ -44,6 +46,11 @@ CASES = {
         (*LSTM, None, None, None, None, None),
         (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), None, None),
         (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), ops.softsign, ops.relu),
+    ],
+    "gru": [
+        (*GRU, floats(2, 6), None, None, True, None, None),
+        (*GRU, None, None, None, True, None, None),
+        (*GRU, floats(6), floats(2, 3) > 0, floats(2, 2), False, ops.softsign, None),
     ],
     "ctc": [(np.int32([[2, 0], [1, 3]]), X, np.int32([1, 2]), np.int32([2, 3]), 0)],
     "inverse": [(floats(2, 3, 3) + np.eye(3, dtype="float32") * 4,)],

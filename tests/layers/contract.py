@@ -92,16 +92,33 @@ class Row:
         layer = layer or self.layer(lib)
         if lib.__name__ == "keras":
             # Its recurrent layers are documented to pass masks on, but 3.16 has that switched off.
-            layer.supports_masking |= isinstance(layer, lib.layers.RNN)
+            passing = (lib.layers.RNN, lib.layers.Bidirectional, lib.layers.TimeDistributed)
+            layer.supports_masking |= isinstance(layer, passing)
         self.model(lib, layer)
         layer.set_weights([_values(w, seed) for seed, w in enumerate(layer.weights)])
         return layer
 
 
 def _values(weight, seed):
-    return floats(
-        *weight.shape, low=0.2 if "variance" in weight.name else -0.7, high=0.7, seed=seed
-    )
+    is_spread = "variance" in weight.name or "stddev" in weight.name
+    return floats(*weight.shape, low=0.2 if is_spread else -0.7, high=0.7, seed=seed)
+
+
+def inner(name, *args, **kwargs):
+    """Stand for a layer among another's arguments."""
+    return FromLibrary(lambda lib, **options: getattr(lib.layers, name)(*args, **kwargs, **options))
+
+
+def halved(x, factor=0.5):
+    return x[..., :2] * factor
+
+
+def halved_shape(shape):
+    return (*shape[:-1], 2)
+
+
+def same_mask(inputs, mask):
+    return mask
 
 
 def make(*args, **kwargs):
@@ -109,7 +126,8 @@ def make(*args, **kwargs):
 
 
 def rows(name, *calls):
-    _ROWS.extend(row.but(name=name, id=f"{name}{at}") for at, row in enumerate(calls))
+    start = sum(row.name == name for row in _ROWS)
+    _ROWS.extend(row.but(name=name, id=f"{name}{at}") for at, row in enumerate(calls, start))
 
 
 def weight_options(*roles, constraint="non_neg"):
@@ -150,7 +168,9 @@ def custom_objects(lib):
             state = lib.ops.tanh(lib.ops.matmul(inputs, self.entry) + self.leak * states[0])
             return state * 2, [state]
 
-    return {"Attach": Attach, "Leaky": Leaky}
+    return {"Attach": Attach, "Leaky": Leaky} | {
+        f.__name__: f for f in (halved, halved_shape, same_mask)
+    }
 
 
 def arrays(values):

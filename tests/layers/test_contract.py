@@ -1,8 +1,10 @@
 """What every layer promises. Eager values are always checked; the rest by sample unless `slow`."""
 
+import copy
 import functools
 import inspect
 import json
+import pickle
 import re
 import types
 
@@ -10,13 +12,18 @@ import numpy as np
 import pytest
 
 import cornu
-from cornu import ops
+from cornu import ops, tree
 from cornu.core.masks import get_mask
+from cornu.serialization import rebuilt
 from tests.helpers import ENGINES, TRAINING_ENGINES, assert_close, floats, sampled, weighted_sum
 from tests.layers.contract import all_rows, arrays, custom_objects
 
 ROWS = all_rows()
-NOT_CALLED = {"Layer", "InputLayer"}  # see test_base.py and the models' tests
+NOT_CALLED = {
+    "Layer",
+    "InputLayer",
+    "Wrapper",
+}  # see test_base.py, test_behaviour.py and the models' tests
 
 
 def matrix(engines, one_in):
@@ -66,7 +73,8 @@ def test_every_argument_gets_another_value_than_its_default(name):
         for key, value in signature.bind(None, *row.args, **row.kwargs).arguments.items():
             if key in untried and repr(value) != repr(untried[key]):
                 del untried[key]
-    assert untried.keys() <= {"name"}
+    # test_mixed_precision sets the dtype. For the last, which Keras refuses, see test_behaviour.py.
+    assert untried.keys() <= {"name", "dtype", "synchronized"}
 
 
 @pytest.mark.parametrize(
@@ -155,10 +163,48 @@ def test_compiled(keras, row, engine):
 def test_config(keras, row, engine):
     layer = row.layer(cornu)
     config = json.dumps(cornu.layers.serialize(layer))
-    copy = cornu.layers.deserialize(json.loads(config), custom_objects(cornu))
-    assert json.dumps(cornu.layers.serialize(copy)) == config
-    assert_close(row.run(cornu, row.ready(cornu, copy)), oracle(keras, row).first)
-    assert_close(sum(arrays(copy.losses)), oracle(keras, row).loss)
+    twin = cornu.layers.deserialize(json.loads(config), custom_objects(cornu))
+    assert json.dumps(cornu.layers.serialize(twin)) == config
+    assert_close(row.run(cornu, row.ready(cornu, twin)), oracle(keras, row).first)
+    assert_close(sum(arrays(twin.losses)), oracle(keras, row).loss)
+
+
+@matrix(["numpy"], one_in=1)
+def test_copies(keras, row, engine):
+    if any(
+        type(layer).__module__.startswith("tests") for layer in row.layer(cornu)._flatten_layers()
+    ):
+        copies = [copy.deepcopy]  # its class is local to a function
+    else:
+        copies = [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))]
+    for make in copies:
+        twin = make(layer := row.ready(cornu))
+        assert not set(twin.variables) & set(layer.variables)
+        assert_close(row.run(cornu, twin), oracle(keras, row).first)
+    assert_close(row.run(cornu, row.ready(cornu, rebuilt(layer))), oracle(keras, row).first)
+
+
+@matrix(ENGINES, one_in=16)
+def test_stateless_call(keras, row, engine):
+    model = row.model(cornu, row.ready(cornu))
+    state = [
+        [v.numpy() for v in vs] for vs in (model.trainable_variables, model.non_trainable_variables)
+    ]
+    outputs, _ = model.stateless_call(*state, row.arrays)
+    assert_close(outputs, oracle(keras, row).first)
+    assert_close([model.trainable_variables, model.non_trainable_variables], state, 0)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [row for row in ROWS if len(row.arrays) == 1 and not row.inputs[1]],
+    ids=lambda row: row.id,
+)
+def test_compute_output_shape(keras, row):
+    shapes = row.layer(cornu).compute_output_shape(row.arrays[0].shape)
+    found = []
+    tree.map_shape_structure(found.append, shapes)
+    assert found == [y.shape for y in oracle(keras, row).first]
 
 
 @matrix(ENGINES, one_in=8)

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import cornu
 from cornu import layers, ops
@@ -62,3 +64,77 @@ def test_a_cell_may_leave_building_to_its_sublayers(engine, tmp_path):
     assert_close(y, state)
     model.save(tmp_path / "model.keras")
     assert_close(cornu.saving.load_model(tmp_path / "model.keras", {"Cell": Cell})(X), state)
+
+
+def sequence_model():
+    tokens = cornu.Input((None,), dtype="int32")
+    x = layers.Embedding(9, 4, mask_zero=True)(tokens)
+    x = layers.Bidirectional(layers.GRU(2, return_sequences=True))(x)
+    x = layers.LayerNormalization()(layers.Add()([x, layers.MultiHeadAttention(2, 2)(x, x)]))
+    x = layers.RNN([layers.SimpleRNNCell(3), layers.LSTMCell(4)], True, go_backwards=True)(x)
+    x = layers.RMSNormalization()(layers.GroupedQueryAttention(2, 2, 1)(x, x, use_causal_mask=True))
+    x = layers.TimeDistributed(layers.Dense(4, "tanh"))(x)
+    x = layers.Multiply()([layers.Attention()([x, x]), layers.AdditiveAttention()([x, x])])
+    frames = layers.Lambda(lambda x: x[:, :, :, None], mask=lambda _, mask: mask)(x)
+    ends = [
+        layers.Bidirectional(layers.LSTM(2))(x),
+        layers.GlobalAveragePooling1D()(x),
+        layers.Flatten()(layers.ConvLSTM1D(2, 2)(frames)),
+    ]
+    return cornu.Model(tokens, layers.concatenate(ends))
+
+
+SAMPLES = [[1, 2, 3, 4, 5], [6, 7], [8], [3, 1, 4]]
+
+
+@pytest.mark.filterwarnings("error:.*(uncompiled|support masking)")
+def test_a_padded_batch_gives_what_its_samples_give(engine):
+    model = sequence_model()
+    expected = np.concatenate([ops.convert_to_numpy(model(np.array([s]))) for s in SAMPLES])
+    at_end = np.array([s + [0] * (6 - len(s)) for s in SAMPLES])
+    assert_close(model(at_end), expected)
+    assert_close(model.predict(at_end[:, [5, 0, 1, 5, 2, 3, 4]], verbose=0), expected)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(0, 8), min_size=1, max_size=7).filter(any))
+def test_padding_may_be_anywhere(tokens):
+    model = sequence_model()
+    assert_close(model(np.array([tokens])), model(np.array([list(filter(None, tokens))])))
+
+
+def test_padding_changes_no_gradient(training_engine):
+    model = sequence_model()
+    slopes = cornu.value_and_grad(lambda x: ops.sum(model(x) ** 2), model.trainable_variables)
+    assert_close(slopes(np.array([[0, 1, 2, 0]])), slopes(np.array([[1, 2]])))
+
+
+def test_time_distributed_passes_masks_in_and_out(engine):
+    stack = [
+        layers.TimeDistributed(layers.Embedding(5, 3, mask_zero=True)),
+        layers.TimeDistributed(layers.GRU(2)),
+        layers.GRU(2),
+    ]
+    model = cornu.Sequential(stack)
+    assert_close(
+        model(np.array([[[1, 2, 0], [3, 4, 0], [0, 0, 0]]])), model(np.array([[[1, 2], [3, 4]]]))
+    )
+
+
+def test_both_directions_are_reset(engine):
+    layer = layers.Bidirectional(layers.GRU(2, stateful=True))
+    first = layer(X)
+    assert not np.allclose(ops.convert_to_numpy(layer(X) - first), 0)
+    layer.reset_state()
+    assert_close(layer(X), first)
+    assert len(layer.states) == 2
+
+
+def test_a_bidirectional_copy_needs_nothing_registered(engine):
+    layer = layers.Bidirectional(layers.RNN(Cell()))
+    assert (tuple(layer(X).shape), len(layer.weights)) == ((2, 4), 4)
+
+
+def test_an_activity_regularizer_counts(engine):
+    y = (layer := layers.SimpleRNN(2, activity_regularizer=cornu.regularizers.L2(1.0)))(X)
+    assert_close(layer.losses, [ops.sum(y * y) / 2])

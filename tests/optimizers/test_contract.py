@@ -221,6 +221,8 @@ def test_configs_open_on_both_sides(keras, row):
 
 @pytest.mark.parametrize("row", LAST_OF_EACH, ids=NAMES.__getitem__)
 def test_state_goes_through_files_both_ways(keras, row, tmp_path):
+    cornu.set_backend("torch")
+
     def trained(lib):
         model = lib.Sequential([lib.Input((3,)), lib.layers.Dense(2, name="kern")], name="kern")
         model.compile(set_up(lib, *ROWS[row])[0], "mse")

@@ -54,7 +54,9 @@ def concretely() -> Iterator[None]:
     """Leave all traces and overlays, so that what is made here is real and lasts."""
     engine = local.engine.concrete
     with (
-        scoped(engine=engine, overlay=None, autocast=None, watched=None, gradient_depth=0),
+        scoped(
+            engine=engine, overlay=None, autocast=None, watched=None, gradient_depth=0, captures=()
+        ),
         engine.outside_trace(),
     ):
         yield

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from cornu import tree
@@ -72,7 +73,8 @@ class Graph:
         calls = [node for node in self.nodes if node.input_tensors]
         last_use: dict[int, Node | None] = {}
         for node in calls:
-            slot.update({id(y): len(slot) + i for i, y in enumerate(symbols(node))})
+            made = [y for y in symbols(node) if id(y) not in slot]  # the others are inputs
+            slot.update({id(y): len(slot) + i for i, y in enumerate(made)})
             last_use.update({slot[id(x)]: node for x in node.input_tensors})
         self._results = _template(outputs, slot)
         last_use.update({slot[id(y)]: None for y in self.outputs})
@@ -81,20 +83,25 @@ class Graph:
             (
                 node.operation,
                 _sources(node, slot),
-                _targets(node, slot),
+                _targets(node, slot, len(self.inputs)),
                 [at for x in node.input_tensors if last_use[at := slot[id(x)]] is node],
             )
             for node in calls
         ]
 
-    def run(self, inputs: list[Tensor]) -> Nest:
-        """Compute the outputs from flat inputs. Values are let go after their last use."""
+    def run(self, inputs: list[Tensor], stand_ins: Mapping[int, Any] | None = None) -> Nest:
+        """Compute the outputs from flat inputs. Values are let go after their last use.
+
+        `stand_ins` are called in place of the operations, by their ids.
+        """
         values = [*inputs, *self._spare]
 
         def fill(x: Any) -> Any:
             return values[x.at] if type(x) is _Slot else x
 
         for operation, sources, targets, finished in self._steps:
+            if stand_ins is not None:
+                operation = stand_ins[id(operation)]
             if isinstance(sources, int):
                 result = operation(values[sources])
             else:
@@ -117,11 +124,11 @@ def symbols(node: Node) -> list[KerasTensor]:
     return [y for y in node.output_tensors if isinstance(y, KerasTensor)]
 
 
-def _targets(node: Node, slot: dict[int, int]) -> int | list[tuple[int, int]]:
+def _targets(node: Node, slot: dict[int, int], first: int) -> int | list[tuple[int, int]]:
     if isinstance(node.outputs, KerasTensor):
         return slot[id(node.outputs)]
     return [
-        (i, slot[id(y)]) for i, y in enumerate(node.output_tensors) if isinstance(y, KerasTensor)
+        (i, slot[id(y)]) for i, y in enumerate(node.output_tensors) if slot.get(id(y), -1) >= first
     ]
 
 

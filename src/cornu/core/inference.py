@@ -88,7 +88,7 @@ def _on_engine(run: Callable[[Tensors], Tensors], symbols: list[KerasTensor]) ->
 
     def probe(size: int) -> list[Spec]:
         specs = [(tuple(size if s is None else s for s in x.shape), x.dtype) for x in symbols]
-        with scoped(engine=engine, overlay=None):
+        with scoped(engine=engine, overlay=None, captures=()):
             return engine.evaluate_shapes(run, specs)  # type: ignore[arg-type]
 
     first = probe(_PROBES[0])

@@ -62,11 +62,11 @@ class Operation(Configurable):
         return tree.map_structure(lambda y: y, node.outputs)
 
     def _first_node(self, wanted: str) -> Node:
-        if not self._inbound_nodes:
+        if (node := next(filter(None, self._inbound_nodes), None)) is None:
             raise AttributeError(
                 f"'{self.name}' has no `{wanted}`: it has not been called on symbolic tensors."
             )
-        return self._inbound_nodes[0]
+        return node
 
     @property
     def input(self) -> Nest:
@@ -80,6 +80,14 @@ class Operation(Configurable):
         """The symbolic output of the first call, or a list of them."""
         tensors = self._first_node("output").output_tensors
         return tensors[0] if len(tensors) == 1 else tensors
+
+    def __getstate__(self) -> dict[str, Any]:
+        # With its nodes, a copy of one layer would take along all that come before it.
+        return {name: value for name, value in vars(self).items() if name != "_inbound_nodes"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).setdefault("_inbound_nodes", [])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}>"

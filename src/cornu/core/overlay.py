@@ -16,6 +16,7 @@ class Overlay:
     """Every transform runs its function in one of these, and decides what happens to the writes."""
 
     writes_through = False  # values are the variables' own storage, and may be updated in place
+    is_sealed = False  # tensors made here are of no use outside
 
     def __init__(self, values: dict[int, Tensor] | None = None) -> None:
         self.values = {} if values is None else values  # by the variable's id

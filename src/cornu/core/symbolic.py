@@ -96,17 +96,25 @@ class Node:
         self.operation, self.args, self.kwargs, self.outputs = operation, args, kwargs, outputs
         self.input_tensors = symbols_in((args, kwargs))
         self.output_tensors = tree.flatten(outputs)
+        self._index = len(operation._inbound_nodes)
         for position, tensor in enumerate(self.output_tensors):
             if isinstance(tensor, KerasTensor) and tensor.record_history:
-                index = len(operation._inbound_nodes)
-                tensor._keras_history = KerasHistory(operation, index, position)
+                tensor._keras_history = KerasHistory(operation, self._index, position)
         operation._inbound_nodes.append(self)
+
+    def __setstate__(self, state: Config) -> None:
+        # A copy of an operation has only the calls that were copied along, as part of a graph.
+        vars(self).update(state)
+        nodes = vars(self.operation).setdefault("_inbound_nodes", [])
+        nodes += [None] * (self._index + 1 - len(nodes))
+        nodes[self._index] = self
 
 
 def node_of(tensor: KerasTensor) -> Node | None:
     """Give the node that made `tensor`."""
     history = tensor._keras_history
-    return None if history is None else history.operation._inbound_nodes[history.node_index]
+    nodes = [] if history is None else history.operation._inbound_nodes[history[1] : history[1] + 1]
+    return nodes[0] if nodes else None
 
 
 def symbols_in(value: Nest) -> list[KerasTensor]:

@@ -1,4 +1,4 @@
-"""Attention."""
+"""Attention with several heads."""
 
 from __future__ import annotations
 
@@ -8,8 +8,13 @@ import string
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from cornu import errors, initializers, ops
+from cornu import (
+    errors,
+    initializers,
+    ops,
+)
 from cornu.constraints import ConstraintLike
+from cornu.core.conversion import shapes_differ
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.dense import EinsumDense
@@ -19,7 +24,8 @@ from cornu.layers.weighted import WeightedLayer
 from cornu.ops import kernels
 from cornu.ops.dispatch import many_axes
 from cornu.regularizers import RegularizerLike
-from cornu.types import Nest, Shape, Tensor
+from cornu.state import settings
+from cornu.types import Config, Nest, Shape, Tensor
 
 _SHARED_OPTIONS = (
     "kernel_regularizer",
@@ -30,71 +36,31 @@ _SHARED_OPTIONS = (
 )
 
 
-class MultiHeadAttention(WeightedLayer):
-    """Lets each query position gather from the value positions whose keys match it.
-
-    Call it as `layer(query, value, key=None)`, on shapes (batch, *positions, features). The masks
-    of the inputs, `attention_mask` (batch, queries, keys) and `use_causal_mask` all limit what a
-    query sees. With `return_attention_scores` it also gives weights (batch, heads, queries, keys).
-
-    Args:
-        num_heads: How many attentions run side by side.
-        key_dim: The size of each head's queries and keys.
-        value_dim: The size of each head's values; by default `key_dim`.
-        dropout: The share of attention weights that is dropped while training.
-        output_shape: The output's feature sizes; by default the query's.
-        attention_axes: The position axes to attend over; by default all.
-        sliding_window: A query sees only keys less than this many positions away.
-        use_gate: Whether a sigmoid of the query scales each head's result.
-        seed: For dropout.
-
-    >>> x = cornu.Input((10, 32))
-    >>> MultiHeadAttention(4, 8)(x, x, use_causal_mask=True).shape
-    (None, 10, 32)
-    """
-
+class _Heads(WeightedLayer):
     supports_masking = True
+    _unsaved = ("flash_attention",)  # it is about the machine, not the model
+    num_heads: int
+    key_dim: int
+    value_dim: int
+    dropout: float
     use_bias: bool
     use_gate: bool
     seed: int | None
     sliding_window: int | None
-    attention_axes: int | Sequence[int] | None
-    kernel_initializer: Any
-    bias_initializer: Any
+    flash_attention: bool | None
+    attention_axes: int | Sequence[int] | None = None
+    output_shape: Any = None
+    _heads_per_key = 1
 
-    def __init__(
-        self,
-        num_heads: int,
-        key_dim: int,
-        value_dim: int | None = None,
-        dropout: float = 0.0,
-        use_bias: bool = True,
-        output_shape: int | Sequence[int] | None = None,
-        attention_axes: int | Sequence[int] | None = None,
-        sliding_window: int | None = None,
-        *,
-        kernel_initializer: InitializerLike = "glorot_uniform",
-        bias_initializer: InitializerLike = "zeros",
-        kernel_regularizer: RegularizerLike = None,
-        bias_regularizer: RegularizerLike = None,
-        activity_regularizer: RegularizerLike = None,
-        kernel_constraint: ConstraintLike = None,
-        bias_constraint: ConstraintLike = None,
-        use_gate: bool = False,
-        seed: int | None = None,
-        **kwargs: Unpack[CommonOptions],
-    ) -> None:
-        super().__init__(**kwargs)
-        self._keep(locals())
-        self.num_heads = errors.whole_number("num_heads", num_heads)
-        self.key_dim = errors.whole_number("key_dim", key_dim)
-        self.value_dim = errors.whole_number(
-            "value_dim", key_dim if value_dim is None else value_dim
-        )
-        self.dropout = errors.fraction("dropout", dropout)
-        self.output_shape = (output_shape,) if isinstance(output_shape, int) else output_shape
-        if sliding_window is not None:
-            errors.whole_number("sliding_window", sliding_window)
+    def _keep(self, arguments: Config) -> None:
+        super()._keep(arguments)
+        errors.fraction("dropout", self.dropout)
+        if self.sliding_window is not None:
+            errors.whole_number("sliding_window", self.sliding_window)
+        if self.flash_attention and self.dropout:
+            raise ValueError(
+                "`flash_attention` makes no weights for `dropout` to drop. Use one or the other."
+            )
 
     def _projection(
         self, name: str, shape: Shape, summed: int, sizes: Sequence[Any], **more: Any
@@ -110,7 +76,7 @@ class MultiHeadAttention(WeightedLayer):
             (*[None] * (kept - 1), *sizes),
             bias_axes=new if self.use_bias else None,
             name=name,
-            dtype=self.dtype_policy,
+            dtype=self._given_policy,
             trainable=self.trainable,
             **{option: getattr(self, option) for option in _SHARED_OPTIONS},
             **more,
@@ -123,26 +89,33 @@ class MultiHeadAttention(WeightedLayer):
         key_shape = key_shape or value_shape
         if len(query_shape) < 3 or not len(query_shape) == len(value_shape) == len(key_shape):
             raise ShapeError(
-                f"Layer '{self.name}' (MultiHeadAttention) needs inputs of shape (batch, "
+                f"Layer '{self.name}' ({type(self).__name__}) needs inputs of shape (batch, "
                 f"*positions, features), but got {query_shape}, {value_shape} and {key_shape}."
             )
+        if shapes_differ(key_shape[:-1], value_shape[:-1]):
+            raise ShapeError(
+                f"It needs a value for each key, but got {value_shape} and {key_shape}."
+            )
         rank, heads = len(query_shape), self.num_heads
+        groups = heads // self._heads_per_key
         axes = range(1, rank - 1) if self.attention_axes is None else self.attention_axes
         self._axes = many_axes(axes, rank)
         if not set(self._axes) <= set(range(1, rank - 1)):
             raise ValueError(
                 f"`attention_axes` {axes} must lie between the batch and the features."
             )
-        self.query_dense = self._projection("query", query_shape, 1, (heads, self.key_dim))
-        self.key_dense = self._projection("key", key_shape, 1, (heads, self.key_dim))
+        if self.sliding_window and len(self._axes) > 1:
+            raise ValueError("A `sliding_window` needs a single attention axis.")
+        self._query_dense = self._projection("query", query_shape, 1, (heads, self.key_dim))
+        self._key_dense = self._projection("key", key_shape, 1, (groups, self.key_dim))
         if self.use_gate:
             sizes = (heads, self.value_dim)
             self._gate_dense = self._projection("gate", query_shape, 1, sizes, activation="sigmoid")
-        self.value_dense = self._projection("value", value_shape, 1, (heads, self.value_dim))
+        self._value_dense = self._projection("value", value_shape, 1, (groups, self.value_dim))
         self._dropout_layer = Dropout(self.dropout, seed=self.seed, dtype=self.dtype_policy)
         gathered = (*query_shape[:-1], heads, self.value_dim)
         features = self.output_shape or query_shape[-1:]
-        self.output_dense = self._projection("attention_output", gathered, 2, features)
+        self._output_dense = self._projection("attention_output", gathered, 2, features)
 
     def call(
         self,
@@ -158,10 +131,12 @@ class MultiHeadAttention(WeightedLayer):
         use_causal_mask: bool = False,
     ) -> Any:
         q, k, v = (
-            self.query_dense(query),
-            self.key_dense(value if key is None else key),
-            self.value_dense(value),
+            self._query_dense(query),
+            self._key_dense(value if key is None else key),
+            self._value_dense(value),
         )
+        if self._heads_per_key > 1:
+            k, v = (ops.repeat(x, self._heads_per_key, -2) for x in (k, v))
         # The kernels know one batch axis and one position axis, so the others are folded in.
         last = tuple(range(-2 - len(self._axes), -2))
         is_plain = len(query.shape) == 3
@@ -181,14 +156,19 @@ class MultiHeadAttention(WeightedLayer):
         if mask is not None:
             mask = self._fold(mask, batch, queries, keys)
         scale, weights = 1 / math.sqrt(self.key_dim), None
-        if return_attention_scores or (training and self.dropout):
+        if return_attention_scores and self.flash_attention:
+            raise ValueError(f"Layer '{self.name}' has `flash_attention`, which makes no scores.")
+        is_fused = (
+            settings.flash_attention if self.flash_attention is None else self.flash_attention
+        )
+        if return_attention_scores or (training and self.dropout) or not is_fused:
             weights = kernels.attention_weights(q, k, mask, scale)
             y = ops.einsum("bhqk,bkhd->bqhd", self._dropout_layer(weights, training=training), v)
         else:
             y = kernels.attention(q, k, v, mask, scale)
         if not is_plain:
             y = ops.moveaxis(ops.reshape(y, (*batch, *queries, *y.shape[-2:])), last, self._axes)
-        y = self.output_dense(y * self._gate_dense(query) if self.use_gate else y)
+        y = self._output_dense(y * self._gate_dense(query) if self.use_gate else y)
         if return_attention_scores:
             return y, ops.reshape(weights, (*batch, self.num_heads, *queries, *keys))
         return y
@@ -212,7 +192,7 @@ class MultiHeadAttention(WeightedLayer):
 
     def _band(self, queries: Any, keys: Any, causal: bool) -> Tensor:
         if len(self._axes) > 1:
-            raise ValueError("A causal mask or sliding window needs a single attention axis.")
+            raise ValueError("A causal mask needs a single attention axis.")
         behind = ops.expand_dims(ops.arange(queries), 1) - ops.arange(keys)
         near = ops.less(ops.absolute(behind), self.sliding_window) if self.sliding_window else True
         return ops.logical_and(near, ops.greater_equal(behind, 0)) if causal else near
@@ -229,3 +209,112 @@ class MultiHeadAttention(WeightedLayer):
 
     def _penalise(self, outputs: Nest) -> None:
         """The projections apply `activity_regularizer`."""
+
+
+class MultiHeadAttention(_Heads):
+    """Lets each query position gather from the value positions whose keys match it.
+
+    Call it as `layer(query, value, key=None)`, on shapes (batch, *positions, features). The masks
+    of the inputs, `attention_mask` (batch, queries, keys) and `use_causal_mask` all limit what a
+    query sees. With `return_attention_scores` it also gives weights (batch, heads, queries, keys).
+
+    Args:
+        num_heads: How many attentions run side by side.
+        key_dim: The size of each head's queries and keys.
+        value_dim: The size of each head's values; by default `key_dim`.
+        dropout: The share of attention weights that is dropped while training.
+        output_shape: The output's feature sizes; by default the query's.
+        attention_axes: The position axes to attend over; by default all.
+        sliding_window: A query sees only keys less than this many positions away.
+        flash_attention: True insists on the backend's fused kernel, and False rules it out. By
+            default it is used unless weights are dropped or asked for, or `config` says no.
+        use_gate: Whether a sigmoid of the query scales each head's result.
+        seed: For dropout.
+
+    >>> x = cornu.Input((10, 32))
+    >>> MultiHeadAttention(4, 8)(x, x, use_causal_mask=True).shape
+    (None, 10, 32)
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        key_dim: int,
+        value_dim: int | None = None,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        output_shape: int | Sequence[int] | None = None,
+        attention_axes: int | Sequence[int] | None = None,
+        sliding_window: int | None = None,
+        flash_attention: bool | None = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
+        use_gate: bool = False,
+        seed: int | None = None,
+        **kwargs: Unpack[CommonOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        self._keep(locals())
+        self.num_heads = errors.whole_number("num_heads", num_heads)
+        self.key_dim = errors.whole_number("key_dim", key_dim)
+        self.value_dim = errors.whole_number(
+            "value_dim", key_dim if value_dim is None else value_dim
+        )
+        self.output_shape = (output_shape,) if isinstance(output_shape, int) else output_shape
+
+    def _finish_build(self) -> None:
+        # Files name this layer's projections without the underscore.
+        if "_query_dense" in vars(self):
+            self.query_dense, self.key_dense = self._query_dense, self._key_dense
+            self.value_dense, self.output_dense = self._value_dense, self._output_dense
+
+
+class GroupedQueryAttention(_Heads):
+    """`MultiHeadAttention` in which neighbouring heads share keys and values, to save memory.
+
+    Args:
+        head_dim: The size of each head.
+        num_query_heads: How many attentions run side by side.
+        num_key_value_heads: Into how many groups they fall.
+
+    >>> x = cornu.Input((10, 32))
+    >>> GroupedQueryAttention(8, num_query_heads=4, num_key_value_heads=2)(x, x).shape
+    (None, 10, 32)
+    """
+
+    def __init__(
+        self,
+        head_dim: int,
+        num_query_heads: int,
+        num_key_value_heads: int,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        sliding_window: int | None = None,
+        flash_attention: bool | None = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
+        use_gate: bool = False,
+        seed: int | None = None,
+        **kwargs: Unpack[CommonOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        self._keep(locals())
+        self.key_dim = self.value_dim = errors.whole_number("head_dim", head_dim)
+        self.num_heads = errors.whole_number("num_query_heads", num_query_heads)
+        groups = errors.whole_number("num_key_value_heads", num_key_value_heads)
+        self._heads_per_key, left = divmod(self.num_heads, groups)
+        if left:
+            raise ValueError(
+                f"`num_key_value_heads` ({groups}) must divide `num_query_heads` "
+                f"({self.num_heads})."
+            )

@@ -17,6 +17,7 @@ from cornu.errors import BackendError
 from cornu.layers import native
 from cornu.layers.calling import CallPlan, as_input, mask_outputs, shapes_of
 from cornu.layers.input_spec import check_inputs
+from cornu.layers.refusals import name_the_layer, naming_the_layer
 from cornu.layers.state import LayerState
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.configurable import by_name, parameters
@@ -37,8 +38,11 @@ def _building(build: Callable[..., None]) -> Callable[..., None]:
             try:
                 with inside(self), concretely():
                     self.path = current_path()
+                    self._choose_policy()
                     build(self, *args, **kwargs)
-            except Exception:  # the next try must not find this one's weights
+                    self._finish_build()
+            except Exception as error:  # the next try must not find this one's weights
+                name_the_layer(error, self, self.name)
                 self._pinned.intersection_update(pinned)
                 self._prune()
                 raise
@@ -75,10 +79,9 @@ class Layer(LayerState):
 
     supports_masking = False  # true for a class that defines `compute_mask`
     input_spec: Any = None
-    path: str | None = None
     _plan: ClassVar[CallPlan]
-    _is_users: ClassVar[bool] = False  # its `call` may hold an engine's own code
-    _makes_masks: ClassVar[bool] = False
+    _is_users = False  # its `call` may hold an engine's own code
+    _makes_masks = False
     _is_building = False
     _build_shapes: Config | None = None
     _engine_name = ""
@@ -88,12 +91,16 @@ class Layer(LayerState):
         cls._plan, cls._is_users = CallPlan(cls.call), not is_built_in(cls.call)
         if "build" in vars(cls):
             cls.build = _building(cls.build)  # type: ignore[method-assign]
+        if "__init__" in vars(cls) and is_built_in(cls):
+            cls.__init__ = naming_the_layer(cls.__init__)  # type: ignore[method-assign]
         if "compute_mask" in vars(cls):
             cls.supports_masking = vars(cls).get("supports_masking", True)
             cls._makes_masks = vars(cls).get("_makes_masks", True)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         engine, plan, outer = local.engine, self._plan, local.frame
+        if self._awaits_policy:
+            self._choose_policy()
         try:
             dtype = self._dtype_policy.compute_dtype
         except AttributeError:
@@ -157,6 +164,8 @@ class Layer(LayerState):
             self._penalise(outputs)
         if mask is not None or self._makes_masks:
             mask_outputs(self, inputs, mask, outputs)
+        for capture in local.captures:
+            outputs = capture.record(self, outputs)
         return outputs
 
     def _explain(self, error: Exception, inputs: Nest) -> None:
@@ -185,6 +194,9 @@ class Layer(LayerState):
         if not self._is_building:
             vars(self).update(built=True, _build_shapes={"input_shape": input_shape})
             self._build_sublayers(self._build_shapes or {})
+
+    def _finish_build(self) -> None:
+        """Do what has to follow `build`, also that of a subclass."""
 
     def _build_for(self, args: tuple[Any, ...], kwargs: Config) -> None:
         vars(self)["_remat"] = self._remat or local.remat
@@ -270,6 +282,7 @@ class Layer(LayerState):
 
     def symbolic_call(self, *args: Any, **kwargs: Any) -> Nest:
         """Give symbolic outputs that remember this call."""
+        self._choose_policy()
         if not self.built:
             self._build_for(args, kwargs)
         outputs = self._record(args, kwargs, self.compute_output_spec(*args, **kwargs))

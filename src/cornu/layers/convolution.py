@@ -4,48 +4,29 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from cornu import activations, errors
 from cornu.activations import ActivationLike
 from cornu.constraints import ConstraintLike
-from cornu.core.symbolic import KerasTensor
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
-from cornu.layers.input_spec import InputSpec, check_inputs
+from cornu.layers.lora import LowRank
+from cornu.layers.sliding import Sliding
 from cornu.layers.state import CommonOptions
-from cornu.layers.weighted import WeightedLayer
-from cornu.ops.windows import Window, channels_last, check_steps, chosen_format, convolve
+from cornu.ops.sizes import pad_axis
+from cornu.ops.windows import Window, channels_last, convolve
 from cornu.regularizers import RegularizerLike
-from cornu.types import Shape, Tensor
+from cornu.types import Config, Shape, Tensor, TensorLike
 
 
-class _Conv(WeightedLayer):
-    rank: int
-    activation: activations.Activation
-    use_bias: bool
-    filters: int
+class _Conv(Sliding, LowRank):
     groups: int
-    kernel_size: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilation_rate: tuple[int, ...]
-    padding: str
-    data_format: str
 
-    def _check(self) -> None:
-        for name in ("kernel_size", "strides", "dilation_rate"):
-            setattr(self, name, errors.per_axis(name, getattr(self, name), self.rank))
-        check_steps(self.strides, self.dilation_rate)
-        if errors.whole_number("filters", self.filters) % errors.whole_number(
-            "groups", self.groups
-        ):
+    def _keep(self, arguments: Config) -> None:
+        super()._keep(arguments)
+        if self.filters % self.groups:
             raise ValueError(f"`groups` ({self.groups}) must divide `filters` ({self.filters}).")
-        self.padding = errors.one_of("padding", self.padding.lower(), ("valid", "same"))
-        self.data_format = chosen_format(self.data_format)
-        self.input_spec = InputSpec(ndim=self.rank + 2)
 
     def build(self, input_shape: Shape) -> None:
-        check_inputs(self, KerasTensor(input_shape))
-        axis = -1 if self.data_format == "channels_last" else 1
-        channels = input_shape[axis]
+        channels = self._channels(input_shape)
         if channels and channels % self.groups:
             raise ShapeError(
                 f"Layer '{self.name}' has {self.groups} groups, which must divide the {channels} "
@@ -53,16 +34,63 @@ class _Conv(WeightedLayer):
             )
         depth = channels and channels // self.groups
         self.kernel = self._weight("kernel", (*self.kernel_size, depth, self.filters))
-        self.bias = self._weight("bias", (self.filters,)) if self.use_bias else None
-        self.input_spec = InputSpec(ndim=self.rank + 2, axes={axis: channels})
+        self._add_bias(self.filters)
+
+    def convolution_op(self, inputs: Tensor, kernel: TensorLike) -> Tensor:
+        """Convolve with `kernel`. A subclass may override this to change the kernel first."""
+        return self._convolve(inputs, kernel, None)
+
+    def _convolve(self, inputs: Tensor, kernel: TensorLike, bias: Tensor | None) -> Tensor:
+        def apply(x: Tensor) -> Tensor:
+            padding = self.padding
+            if padding == "causal":
+                x, padding = pad_axis(x, 1, self._reach[0] - 1, 0), "valid"
+            return convolve(
+                x, self._floats(kernel), self.strides, padding, self.dilation_rate, bias
+            )
+
+        return channels_last(apply, self._floats(inputs), self.data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
-        kernel, bias = self.kernel.value, None if self.bias is None else self.bias.value
+        if type(self).convolution_op is not _Conv.convolution_op:
+            return self._finished(self.convolution_op(inputs, self.kernel))
+        bias = None if self.bias is None else self.bias.value
+        return self.activation(self._convolve(inputs, self.kernel, bias))
 
-        def apply(x: Tensor) -> Tensor:
-            return convolve(x, kernel, self.strides, self.padding, self.dilation_rate, bias)
 
-        return self.activation(channels_last(apply, self._floats(inputs), self.data_format))
+class Conv1D(_Conv):
+    """`Conv2D` for sequences (batch, steps, channels).
+
+    With `padding="causal"`, a step sees only itself and earlier ones.
+    """
+
+    rank, _paddings = 1, ("valid", "same", "causal")
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Window,
+        strides: Window = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Window = 1,
+        groups: int = 1,
+        activation: ActivationLike = None,
+        use_bias: bool = True,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
+        *,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
+        **kwargs: Unpack[CommonOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        self._keep(locals())
 
 
 class Conv2D(_Conv):
@@ -75,6 +103,7 @@ class Conv2D(_Conv):
         data_format: "channels_last" or "channels_first"; by default from `config`.
         dilation_rate: The spacing of the positions in the window.
         groups: Into how many independent parts the channels and filters are split.
+        lora_rank: See `enable_lora`, also for `lora_alpha`.
 
     >>> Conv2D(16, 3, strides=2, padding="same")(cornu.Input((28, 28, 1))).shape
     (None, 14, 14, 16)
@@ -100,8 +129,42 @@ class Conv2D(_Conv):
         activity_regularizer: RegularizerLike = None,
         kernel_constraint: ConstraintLike = None,
         bias_constraint: ConstraintLike = None,
+        *,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
         self._keep(locals())
-        self._check()
+
+
+class Conv3D(_Conv):
+    """`Conv2D` for volumes (batch, depth, height, width, channels)."""
+
+    rank = 3
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Window,
+        strides: Window = (1, 1, 1),
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Window = (1, 1, 1),
+        groups: int = 1,
+        activation: ActivationLike = None,
+        use_bias: bool = True,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
+        *,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
+        **kwargs: Unpack[CommonOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        self._keep(locals())

@@ -15,16 +15,18 @@ from cornu.core.symbolic import KerasTensor
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.input_spec import InputSpec, check_inputs
+from cornu.layers.lora import LowRank
 from cornu.layers.state import CommonOptions, LayerOptions
-from cornu.layers.weighted import WeightedLayer
 from cornu.ops import kernels
 from cornu.regularizers import RegularizerLike
 from cornu.state import local
 from cornu.types import Shape, Tensor
 
 
-class Dense(WeightedLayer):
+class Dense(LowRank):
     """Compute `activation(inputs @ kernel + bias)` on the last axis, giving `units` features.
+
+    For `lora_rank` and `lora_alpha`, see `enable_lora`.
 
     >>> Dense(4, activation="relu")(cornu.Input((10, 3))).shape
     (None, 10, 4)
@@ -46,6 +48,8 @@ class Dense(WeightedLayer):
         activity_regularizer: RegularizerLike = None,
         kernel_constraint: ConstraintLike = None,
         bias_constraint: ConstraintLike = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
@@ -61,13 +65,15 @@ class Dense(WeightedLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         bias = None if self.bias is None else self.bias.value
-        if type(inputs) not in local.engine.types and local.engine.is_sparse(inputs):
-            y = ops.matmul(inputs, self.kernel)
+        is_sparse = type(inputs) not in local.engine.types and local.engine.is_sparse(inputs)
+        if is_sparse or self.lora_enabled:
+            x = inputs if is_sparse else self._floats(inputs)
+            y = self._through_kernel(lambda kernel: ops.matmul(x, kernel))
             return self.activation(y if bias is None else y + bias)
         return self.activation(kernels.linear(self._floats(inputs), self.kernel.value, bias))
 
 
-class EinsumDense(WeightedLayer):
+class EinsumDense(LowRank):
     """A dense layer over any axes, described by an `einsum` equation.
 
     Args:
@@ -97,6 +103,8 @@ class EinsumDense(WeightedLayer):
         bias_regularizer: RegularizerLike = None,
         kernel_constraint: ConstraintLike = None,
         bias_constraint: ConstraintLike = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
@@ -167,10 +175,10 @@ class EinsumDense(WeightedLayer):
         self._summed = summed if is_product and not self.equation.endswith("...") else 0
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, kernel, bias = self._floats(inputs), self.kernel.value, self.bias
+        x, kernel, bias = self._floats(inputs), self._floats(self.kernel), self.bias
         if self._summed:
-            leading, new = ops.shape(x)[: -self._summed], self.kernel.shape[self._summed :]
-            width = math.prod(self.kernel.shape[: self._summed])
+            leading, new = ops.shape(x)[: -self._summed], tuple(kernel.shape)[self._summed :]
+            width = math.prod(tuple(kernel.shape)[: self._summed])
             flat = None
             if bias is not None and bias.shape == new:
                 flat, bias = ops.reshape(bias, (-1,)), None

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack
 
-from cornu import errors, ops
+from cornu import (
+    dtypes,
+    errors,
+    ops,
+)
 from cornu.constraints import ConstraintLike
 from cornu.initializers.base import InitializerLike
+from cornu.layers.lora import LowRank
 from cornu.layers.state import LayerOptions
-from cornu.layers.weighted import WeightedLayer
 from cornu.regularizers import RegularizerLike
-from cornu.types import Shape, Tensor, TensorLike
+from cornu.types import DTypeLike, Shape, Tensor, TensorLike
 
 
-class Embedding(WeightedLayer):
+class Embedding(LowRank):
     """Replace each index below `input_dim` by a learned vector of size `output_dim`.
 
     Args:
         mask_zero: Whether index 0 is padding, which later layers are told to skip.
         weights: The table to start from.
+        lora_rank: See `enable_lora`, also for `lora_alpha`.
 
     >>> Embedding(1000, 16)(cornu.Input((None,), dtype="int32")).shape
     (None, None, 16)
     """
 
     _unsaved = ("weights",)
+    _adapted = "embeddings"
     mask_zero: bool
 
     def __init__(
@@ -36,6 +42,8 @@ class Embedding(WeightedLayer):
         embeddings_constraint: ConstraintLike = None,
         mask_zero: bool = False,
         weights: TensorLike | None = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
@@ -55,7 +63,69 @@ class Embedding(WeightedLayer):
         self.embeddings = self._weight("embeddings", (self.input_dim, self.output_dim))
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._floats(ops.take(self.embeddings, inputs, axis=0))
+        return self._floats(self._through_kernel(lambda table: ops.take(table, inputs, axis=0)))
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None
+
+
+class ReversibleEmbedding(Embedding):
+    """An `Embedding` that, called with `reverse=True`, scores vectors against all its indices.
+
+    Args:
+        tie_weights: Whether the scores come from the same table, or from one of their own.
+        reverse_dtype: What the scores are computed in; by default `compute_dtype`.
+        logit_soft_cap: Squashes the scores to within this of zero, with `tanh`.
+
+    >>> layer = ReversibleEmbedding(1000, 16)
+    >>> layer(layer(cornu.Input((5,), dtype="int32")), reverse=True).shape
+    (None, 5, 1000)
+    """
+
+    _options = (*Embedding._options, "lora_rank", "lora_alpha")
+    tie_weights: bool
+    embeddings_initializer: Any
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        tie_weights: bool = True,
+        embeddings_initializer: InitializerLike = "uniform",
+        embeddings_regularizer: RegularizerLike = None,
+        embeddings_constraint: ConstraintLike = None,
+        mask_zero: bool = False,
+        reverse_dtype: DTypeLike = None,
+        logit_soft_cap: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        table = embeddings_initializer, embeddings_regularizer, embeddings_constraint
+        vars(self)["tie_weights"] = tie_weights  # `weights` makes the base class build at once
+        super().__init__(input_dim, output_dim, *table, mask_zero, **kwargs)
+        self.reverse_dtype = reverse_dtype and dtypes.standardize_dtype(reverse_dtype)
+        self.logit_soft_cap = (
+            None if logit_soft_cap is None else errors.positive("logit_soft_cap", logit_soft_cap)
+        )
+        self.supports_masking = True
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        super().build(input_shape)
+        if not self.tie_weights:
+            shape = (self.output_dim, self.input_dim)
+            self.reverse_embeddings = self._weight(
+                "reverse_embeddings", shape, initializer=self.embeddings_initializer
+            )
+
+    def call(self, inputs: Tensor, reverse: bool = False) -> Tensor:
+        if not reverse:
+            return super().call(inputs)
+        dtype = self.reverse_dtype or self.compute_dtype
+        table = ops.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings
+        scores = ops.matmul(ops.cast(inputs, dtype), ops.cast(table, dtype))
+        cap = self.logit_soft_cap
+        return scores if cap is None else ops.tanh(scores / cap) * cap
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
+        # Vectors that come back keep the mask that their indices were given.
+        is_reverse = ops.dtype(inputs) in dtypes.FLOATS and inputs.shape[-1] == self.output_dim
+        return mask if is_reverse else super().compute_mask(inputs)

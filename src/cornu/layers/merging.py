@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from cornu import ops
-from cornu.core.conversion import static_shape
+from cornu import (
+    ops,
+)
+from cornu.core.conversion import shapes_differ, static_shape
+from cornu.core.masks import get_mask
 from cornu.errors import ShapeError
 from cornu.layers.base import Layer
+from cornu.layers.masking import where_unmasked
 from cornu.layers.state import LayerOptions
 from cornu.ops.dispatch import one_axis
+from cornu.ops.sizes import flat
 from cornu.types import Shape, Tensor
 
 
 class _Merge(Layer):
+    _count: int | None = None  # of the inputs, if that is fixed
+
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         if not isinstance(inputs, (list, tuple)) or not inputs:
             raise ValueError(f"Layer '{self.name}' takes a list of tensors, as in `layer([a, b])`.")
+        if self._count not in (None, len(inputs)):
+            raise ValueError(f"Layer '{self.name}' takes {self._count} tensors, not {len(inputs)}.")
         shapes = [static_shape(x) for x in inputs]
         if not self._fit(shapes):
             raise ShapeError(
@@ -35,12 +44,24 @@ class _Merge(Layer):
         raise NotImplementedError
 
 
-class Add(_Merge):
-    """Add tensors up. One with fewer axes gets new ones after its batch axis.
+def _lined_up(x: Tensor, rank: int) -> Tensor:
+    missing = rank - len(x.shape)
+    return ops.expand_dims(x, tuple(range(1, 1 + missing))) if missing and len(x.shape) else x
+
+
+def _mask_for(x: Tensor, rank: int) -> Tensor | None:
+    if (mask := get_mask(x)) is None:
+        return None
+    return _lined_up(ops.expand_dims(mask, tuple(range(len(mask.shape), len(x.shape)))), rank)
+
+
+class _Elementwise(_Merge):
+    """A tensor with fewer axes gets new ones after its batch axis.
 
     A step is masked where it is in all inputs.
     """
 
+    _combine: Callable[[Tensor, Tensor], Tensor]
     _makes_masks = False
 
     def _fit(self, shapes: list[Shape]) -> bool:
@@ -51,19 +72,112 @@ class Add(_Merge):
 
     def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
         rank = max(len(x.shape) for x in inputs)
-
-        def term(x: Tensor) -> Tensor:
-            missing = rank - len(x.shape)
-            return (
-                ops.expand_dims(x, tuple(range(1, 1 + missing))) if missing and len(x.shape) else x
-            )
-
-        return functools.reduce(ops.add, map(term, inputs))
+        return functools.reduce(self._combine, [_lined_up(x, rank) for x in inputs])
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor | None:
         if mask is None or any(m is None for m in mask):
             return None
         return functools.reduce(ops.logical_or, mask)
+
+
+class Add(_Elementwise):
+    """Add tensors up. One with fewer axes gets new ones after its batch axis.
+
+    A step is masked where it is in all inputs.
+    """
+
+    _combine = staticmethod(ops.add)
+
+
+class Subtract(_Elementwise):
+    """Take the second of two tensors from the first. They are lined up as by `Add`."""
+
+    _combine, _count = staticmethod(ops.subtract), 2
+
+
+class Average(Add):
+    """Average tensors, lined up as by `Add`."""
+
+    def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.divide(super()._merge(inputs), len(inputs))
+
+
+class _Skipping(_Elementwise):
+    """Leaves an input out at its masked steps. Where all are masked, the first is kept."""
+
+    def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
+        rank = max(len(x.shape) for x in inputs)
+        total, counts = _lined_up(inputs[0], rank), _mask_for(inputs[0], rank)
+        for x, own in ((_lined_up(x, rank), _mask_for(x, rank)) for x in inputs[1:]):
+            new = self._combine(total, x)
+            new = new if counts is None else ops.where(counts, new, x)
+            total = new if own is None else ops.where(own, new, total)
+            counts = None if counts is None or own is None else ops.logical_or(counts, own)
+        return total
+
+
+class Maximum(_Skipping):
+    """Take the largest of tensors, lined up as by `Add`. Masked steps are left out."""
+
+    _combine = staticmethod(ops.maximum)
+
+
+class Minimum(_Skipping):
+    """Take the smallest of tensors, lined up as by `Add`. Masked steps are left out."""
+
+    _combine = staticmethod(ops.minimum)
+
+
+class Multiply(_Skipping):
+    """Multiply tensors, lined up as by `Add`. Masked steps are left out; if all are, it gives 0."""
+
+    _combine = staticmethod(ops.multiply)
+
+    def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
+        mask = self.compute_mask(inputs, [get_mask(x) for x in inputs])
+        return where_unmasked(super()._merge(inputs), mask, 0)
+
+
+class Dot(_Merge):
+    """Take the dot product of two tensors, sample by sample. Their other axes follow each other.
+
+    Args:
+        axes: The one to sum over, or one for each tensor.
+        normalize: Whether to give the cosine.
+
+    >>> Dot((1, 2))([cornu.Input((3, 5)), cornu.Input((10, 3))]).shape
+    (None, 5, 10)
+    """
+
+    _count, _makes_masks = 2, False
+
+    def __init__(
+        self, axes: int | Sequence[int], normalize: bool = False, **kwargs: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axes, self.normalize = axes, normalize
+        pair = [axes] * 2 if isinstance(axes, int) else list(axes)
+        if len(pair) != 2 or not all(isinstance(axis, int) and axis for axis in pair):
+            raise ValueError(f"`axes` must be one axis or two, other than the batch's, not {axes}.")
+        self._pair = pair
+
+    def _fit(self, shapes: list[Shape]) -> bool:
+        axes = [one_axis(axis, len(shape)) for axis, shape in zip(self._pair, shapes, strict=True)]
+        sizes = [(shape[0], shape[axis]) for axis, shape in zip(axes, shapes, strict=True)]
+        return 0 not in axes and not shapes_differ(*sizes)
+
+    def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
+        a, b = (ops.moveaxis(x, axis, -1) for x, axis in zip(inputs, self._pair, strict=True))
+        if self.normalize:
+            a, b = ops.normalize(a), ops.normalize(b)
+        kept = (*ops.shape(a)[1:-1], *ops.shape(b)[1:-1]) or (1,)
+        products = ops.matmul(
+            flat(a, 1, len(a.shape) - 1), ops.swapaxes(flat(b, 1, len(b.shape) - 1), 1, 2)
+        )
+        return ops.reshape(products, (ops.shape(a)[0], *kept))
+
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor | None:
+        return None
 
 
 class Concatenate(_Merge):
@@ -109,3 +223,33 @@ def add(inputs: Sequence[Tensor], **kwargs: Unpack[LayerOptions]) -> Tensor:
 def concatenate(inputs: Sequence[Tensor], axis: int = -1, **kwargs: Unpack[LayerOptions]) -> Tensor:
     """Call a new `Concatenate` layer."""
     return Concatenate(axis, **kwargs)(inputs)
+
+
+def subtract(inputs: Sequence[Tensor], **kwargs: Unpack[LayerOptions]) -> Tensor:
+    """Call a new `Subtract` layer."""
+    return Subtract(**kwargs)(inputs)
+
+
+def average(inputs: Sequence[Tensor], **kwargs: Unpack[LayerOptions]) -> Tensor:
+    """Call a new `Average` layer."""
+    return Average(**kwargs)(inputs)
+
+
+def maximum(inputs: Sequence[Tensor], **kwargs: Unpack[LayerOptions]) -> Tensor:
+    """Call a new `Maximum` layer."""
+    return Maximum(**kwargs)(inputs)
+
+
+def minimum(inputs: Sequence[Tensor], **kwargs: Unpack[LayerOptions]) -> Tensor:
+    """Call a new `Minimum` layer."""
+    return Minimum(**kwargs)(inputs)
+
+
+def multiply(inputs: Sequence[Tensor], **kwargs: Unpack[LayerOptions]) -> Tensor:
+    """Call a new `Multiply` layer."""
+    return Multiply(**kwargs)(inputs)
+
+
+def dot(inputs: Sequence[Tensor], axes: int | Sequence[int] = -1, **kwargs: Any) -> Tensor:
+    """Call a new `Dot` layer."""
+    return Dot(axes, **kwargs)(inputs)

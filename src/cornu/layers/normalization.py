@@ -1,27 +1,39 @@
-"""Layers that standardise their inputs."""
+"""Layers that standardise each sample on its own."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Self, Unpack
+from typing import Any, Unpack
 
-from cornu import errors, ops
+from cornu import (
+    errors,
+    ops,
+)
 from cornu.constraints import ConstraintLike
+from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.input_spec import InputSpec
 from cornu.layers.state import LayerOptions
 from cornu.layers.weighted import WeightedLayer
-from cornu.ops.dispatch import many_axes, one_axis
+from cornu.ops import kernels
+from cornu.ops.dispatch import many_axes
 from cornu.ops.normalization import widened
 from cornu.regularizers import RegularizerLike
 from cornu.types import Config, Shape, Tensor
 
 
-class _Normalization(WeightedLayer):
+class Affine(WeightedLayer):
+    """The base of normalisations that end with a learned factor and offset."""
+
     supports_masking = True
     center: bool
     scale: bool
     epsilon: float
+
+    def _keep(self, arguments: Config) -> None:
+        super()._keep(arguments)
+        errors.positive("epsilon", self.epsilon, or_zero=True)
 
     def _build_scale_and_offset(self, input_shape: Shape, axes: Sequence[int]) -> list[int | None]:
         sizes = [input_shape[axis] for axis in axes]
@@ -30,87 +42,61 @@ class _Normalization(WeightedLayer):
         return sizes
 
 
-class BatchNormalization(_Normalization):
-    """Standardise each feature: by the batch's statistics while training, else by moving averages.
-
-    A frozen layer always uses the moving averages. Masked positions do not count.
+class LayerNormalization(Affine):
+    """Standardise each sample along `axis`, which may be several axes.
 
     Args:
-        axis: The feature axis.
-        momentum: The share of the moving averages that each batch keeps.
         epsilon: Added to the variance.
         center: Whether to add a learned offset, `beta`.
         scale: Whether to multiply by a learned factor, `gamma`.
+        rms_scaling: Whether to leave the mean in. For new models, use `RMSNormalization`.
     """
 
-    axis: int
-    momentum: float
+    axis: int | Sequence[int]
+    rms_scaling: bool
 
     def __init__(
         self,
-        axis: int = -1,
-        momentum: float = 0.99,
+        axis: int | Sequence[int] = -1,
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
         beta_initializer: InitializerLike = "zeros",
         gamma_initializer: InitializerLike = "ones",
-        moving_mean_initializer: InitializerLike = "zeros",
-        moving_variance_initializer: InitializerLike = "ones",
         beta_regularizer: RegularizerLike = None,
         gamma_regularizer: RegularizerLike = None,
         beta_constraint: ConstraintLike = None,
         gamma_constraint: ConstraintLike = None,
+        *,
+        rms_scaling: bool = False,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         self._keep(locals())
-        errors.fraction("momentum", momentum)
-
-    @classmethod
-    def from_config(cls, config: Config) -> Self:
-        idle = () if config.get("renorm") else ("renorm_momentum",)
-        return super().from_config({k: v for k, v in config.items() if k not in idle})
+        if rms_scaling:
+            self.scale, self.center = True, False
 
     def build(self, input_shape: Shape) -> None:
-        axis = one_axis(self.axis, len(input_shape))
-        sizes = self._build_scale_and_offset(input_shape, [axis])
-        self.moving_mean = self._weight("moving_mean", sizes, trainable=False, autocast=False)
-        self.moving_variance = self._weight(
-            "moving_variance", sizes, trainable=False, autocast=False
+        axes = sorted(many_axes(self.axis, len(input_shape)))
+        self._build_scale_and_offset(input_shape, axes)
+        if self.scale or self.center:
+            given = self.axis if isinstance(self.axis, Sequence) else [self.axis]
+            self.input_spec = InputSpec(axes={axis: input_shape[axis] for axis in given})
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._floats(
+            ops.layer_normalization(
+                inputs, self.gamma, self.beta, self.axis, self.epsilon, rms_scaling=self.rms_scaling
+            )
         )
-        self.input_spec = InputSpec(ndim=len(input_shape), axes={axis: sizes[0]})
-
-    def call(
-        self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None
-    ) -> Tensor:
-        x = widened(self._floats(inputs))
-        mean, variance = self.moving_mean, self.moving_variance
-        if training and self.trainable:
-            mean, variance = self._moments(x, mask)
-            for moving, now in ((self.moving_mean, mean), (self.moving_variance, variance)):
-                moving.assign(moving * self.momentum + ops.stop_gradient(now) * (1 - self.momentum))
-        y = ops.batch_normalization(
-            x, mean, variance, self.axis, self.beta, self.gamma, self.epsilon
-        )
-        return self._floats(y)
-
-    def _moments(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        rank = len(x.shape)
-        axes = [i for i in range(rank) if i != self.axis % rank]
-        if mask is None:
-            return ops.mean(x, axes), ops.var(x, axes)
-        counted = ops.expand_dims(ops.cast(mask, ops.dtype(x)), tuple(range(len(mask.shape), rank)))
-        counted = ops.broadcast_to(counted, ops.shape(x))
-        shares = ops.divide_no_nan(counted, ops.sum(counted, axes, keepdims=True))
-        mean = ops.sum(x * shares, axes, keepdims=True)
-        return ops.reshape(mean, (-1,)), ops.sum(ops.square(x - mean) * shares, axes)
 
 
-class LayerNormalization(_Normalization):
-    """Standardise each sample along `axis`, which may be several axes.
+class GroupNormalization(Affine):
+    """Standardise each group of a sample's channels, over all positions.
 
     Args:
+        groups: Into how many the channels are split; -1 for one each.
+        axis: That of the channels, or several whose positions together are the channels.
         epsilon: Added to the variance.
         center: Whether to add a learned offset, `beta`.
         scale: Whether to multiply by a learned factor, `gamma`.
@@ -120,6 +106,7 @@ class LayerNormalization(_Normalization):
 
     def __init__(
         self,
+        groups: int = 32,
         axis: int | Sequence[int] = -1,
         epsilon: float = 1e-3,
         center: bool = True,
@@ -134,15 +121,67 @@ class LayerNormalization(_Normalization):
     ) -> None:
         super().__init__(**kwargs)
         self._keep(locals())
+        self.groups = -1 if groups == -1 else errors.whole_number("groups", groups)
 
     def build(self, input_shape: Shape) -> None:
-        axes = sorted(many_axes(self.axis, len(input_shape)))
+        axes = many_axes(self.axis, len(input_shape))
+        sizes: list[Any] = [input_shape[axis] for axis in axes]
+        if 0 in axes or None in sizes or math.prod(sizes) % self.groups:
+            raise ShapeError(
+                f"Shape {input_shape} cannot be split into {self.groups} `groups` along axis "
+                f"{self.axis}. They have to divide a known number of channels."
+            )
         self._build_scale_and_offset(input_shape, axes)
-        if self.scale or self.center:
-            given = self.axis if isinstance(self.axis, Sequence) else [self.axis]
-            self.input_spec = InputSpec(axes={axis: input_shape[axis] for axis in given})
+        self.input_spec = InputSpec(ndim=len(input_shape), axes=dict(zip(axes, sizes, strict=True)))
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._floats(
-            ops.layer_normalization(inputs, self.gamma, self.beta, self.axis, self.epsilon)
+        axes = many_axes(self.axis, len(inputs.shape))
+        last = tuple(range(-len(axes), 0))
+        x = ops.moveaxis(widened(self._floats(inputs)), axes, last)
+        sizes = ops.shape(x)
+        channels = math.prod(sizes[last[0] :])
+        groups = channels if self.groups == -1 else self.groups
+        grouped = ops.reshape(
+            x, (sizes[0], math.prod(sizes[1 : last[0]]), groups, channels // groups)
         )
+        y = ops.reshape(kernels.layer_norm(grouped, (1, 3), None, None, self.epsilon), sizes)
+        y = y if self.gamma is None else ops.multiply(y, self.gamma)
+        y = y if self.beta is None else ops.add(y, self.beta)
+        return self._floats(ops.moveaxis(y, last, axes))
+
+
+class RMSNormalization(WeightedLayer):
+    """Divide by the root mean square along `axis`, and multiply by a learned `scale`.
+
+    `epsilon` is added to the mean square.
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis, self.epsilon = axis, errors.positive("epsilon", epsilon, or_zero=True)
+
+    def build(self, input_shape: Shape) -> None:
+        rank = len(input_shape)
+        sizes = {axis - rank: input_shape[axis] for axis in sorted(many_axes(self.axis, rank))}
+        self.scale = self._weight("scale", list(sizes.values()), initializer="ones", autocast=False)
+        self.input_spec = InputSpec(axes=sizes)
+
+    def call(self, x: Tensor) -> Tensor:
+        return self._floats(ops.rms_normalization(x, self.scale, self.axis, self.epsilon))
+
+
+class UnitNormalization(WeightedLayer):
+    """Give the vectors along `axis` a length of one."""
+
+    supports_masking = True
+
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Unpack[LayerOptions]) -> None:
+        super().__init__(**kwargs)
+        self.axis = axis
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.normalize(self._floats(inputs), self.axis, epsilon=1e-12)

@@ -139,3 +139,90 @@ class GlobalAveragePooling1D(_GlobalPooling):
         counted = ops.expand_dims(ops.cast(mask, ops.dtype(inputs)), 3 - steps)
         total, count = (ops.sum(x, steps, self.keepdims) for x in (inputs * counted, counted))
         return ops.divide_no_nan(total, count)
+
+
+class MaxPooling3D(_MaxPooling):
+    """Take the maximum of each window of a volume. `strides` defaults to `pool_size`."""
+
+    rank = 3
+
+    def __init__(
+        self,
+        pool_size: Window = (2, 2, 2),
+        strides: Window | None = None,
+        padding: str = "valid",
+        data_format: str | None = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(pool_size, strides, padding, data_format, name, **kwargs)
+
+
+class AveragePooling3D(_AveragePooling):
+    """Average each window of a volume, ignoring padding. `strides` defaults to `pool_size`."""
+
+    rank = 3
+
+
+class GlobalMaxPooling3D(_GlobalPooling):
+    """Take each channel's maximum over a volume."""
+
+    rank, _reduce = 3, staticmethod(ops.max)
+
+
+class GlobalAveragePooling3D(_GlobalPooling):
+    """Average each channel over a volume."""
+
+    rank, _reduce = 3, staticmethod(ops.mean)
+
+
+class _AdaptivePooling(Layer):
+    rank: int
+    _pool: Callable[..., Tensor]
+
+    def __init__(
+        self, output_size: Window, data_format: str | None = None, **kwargs: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(**kwargs)
+        self.output_size = errors.per_axis("output_size", output_size, self.rank)
+        self.data_format = chosen_format(data_format)
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._pool(inputs, self.output_size, self.data_format)
+
+
+class AdaptiveAveragePooling1D(_AdaptivePooling):
+    """Bring a sequence of any size to `output_size`, by the means of even windows."""
+
+    rank, _pool = 1, staticmethod(ops.adaptive_average_pool)
+
+
+class AdaptiveAveragePooling2D(_AdaptivePooling):
+    """Bring an image of any size to `output_size`, by the means of even windows."""
+
+    rank, _pool = 2, staticmethod(ops.adaptive_average_pool)
+
+
+class AdaptiveAveragePooling3D(_AdaptivePooling):
+    """Bring a volume of any size to `output_size`, by the means of even windows."""
+
+    rank, _pool = 3, staticmethod(ops.adaptive_average_pool)
+
+
+class AdaptiveMaxPooling1D(_AdaptivePooling):
+    """Bring a sequence of any size to `output_size`, by the maxima of even windows."""
+
+    rank, _pool = 1, staticmethod(ops.adaptive_max_pool)
+
+
+class AdaptiveMaxPooling2D(_AdaptivePooling):
+    """Bring an image of any size to `output_size`, by the maxima of even windows."""
+
+    rank, _pool = 2, staticmethod(ops.adaptive_max_pool)
+
+
+class AdaptiveMaxPooling3D(_AdaptivePooling):
+    """Bring a volume of any size to `output_size`, by the maxima of even windows."""
+
+    rank, _pool = 3, staticmethod(ops.adaptive_max_pool)

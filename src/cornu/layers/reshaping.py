@@ -6,7 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Unpack
 
-from cornu import errors, ops
+from cornu import (
+    errors,
+    ops,
+)
 from cornu.layers.base import Layer
 from cornu.layers.input_spec import InputSpec
 from cornu.layers.state import LayerOptions
@@ -44,3 +47,28 @@ class Reshape(Layer):
         batch, *rest = ops.shape(inputs)
         left = math.prod(rest) // (abs(math.prod(self.target_shape)) or 1)
         return ops.reshape(inputs, (batch, *[left if s == -1 else s for s in self.target_shape]))
+
+
+class Permute(Layer):
+    """Reorder the axes of each sample. `dims` counts them from 1, so `(2, 1)` swaps two."""
+
+    def __init__(self, dims: Sequence[int], **kwargs: Unpack[LayerOptions]) -> None:
+        super().__init__(**kwargs)
+        self.dims = tuple(dims)
+        if sorted(dims) != list(range(1, len(dims) + 1)):
+            raise ValueError(f"`dims` must hold each of 1 to {len(dims)} once, unlike {dims}.")
+        self.input_spec = InputSpec(ndim=len(dims) + 1)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.transpose(inputs, (0, *self.dims))
+
+
+class RepeatVector(Layer):
+    """Make a sequence of `n` equal steps from each vector."""
+
+    def __init__(self, n: int, **kwargs: Unpack[LayerOptions]) -> None:
+        super().__init__(**kwargs)
+        self.n, self.input_spec = errors.whole_number("n", n), InputSpec(ndim=2)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.repeat(ops.expand_dims(inputs, 1), self.n, 1)

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, TypedDict, Unpack
 
 from cornu import constraints, dtype_policies, dtypes, initializers, ops, regularizers, tree
 from cornu.constraints import ConstraintLike
-from cornu.core.frames import inside
+from cornu.core.frames import current_path, inside
 from cornu.core.operation import Operation
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all
-from cornu.dtype_policies import DTypePolicy
+from cornu.dtype_policies import DTypePolicy, DTypePolicyMap
 from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.initializers.base import InitializerLike
@@ -21,6 +21,7 @@ from cornu.metrics import Metric
 from cornu.regularizers import RegularizerLike
 from cornu.serialization import serialize
 from cornu.serialization.builtins import is_built_in
+from cornu.serialization.pickling import for_pickle
 from cornu.state import local, settings
 from cornu.types import Config, DTypeLike, Tensor, TensorLike
 
@@ -47,7 +48,9 @@ class LayerState(Tracking, Operation):
     _tracked_as = "layer"
     _options: ClassVar[tuple[str, ...]] = ("name", "trainable", "dtype")
     losses_in_use: ClassVar[bool] = False  # until a layer adds a loss, no call has to clear any
-    built = False
+    built = lora_enabled = False
+    path: str | None = None
+    _awaits_policy = False  # it has a `DTypePolicyMap`, but no path to look up yet
 
     def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
         if unknown := kwargs.keys() - LayerOptions.__annotations__.keys():
@@ -58,7 +61,7 @@ class LayerState(Tracking, Operation):
         # Files list the weights that were trainable when made first, whatever is frozen later.
         vars(self).update(_losses=[], _cache={}, _fixed_weights=set())
         self._trainable = bool(kwargs.get("trainable", True))
-        self._dtype_policy = dtype_policies.get(kwargs.get("dtype"))
+        self._take_policy(kwargs.get("dtype"))
         self.autocast = kwargs.get("autocast", True)
         self.activity_regularizer = regularizers.get(kwargs.get("activity_regularizer"))
         self._declared_shape = kwargs.get("input_shape")
@@ -75,7 +78,13 @@ class LayerState(Tracking, Operation):
             ) from None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_losses": []}  # they belong to a call, and its gradients
+        state = {name: for_pickle(value) for name, value in super().__getstate__().items()}
+        del state["_inbound_nodes"]  # see `Operation`
+        return state | {"_losses": []}  # they belong to a call, and its gradients
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).setdefault("_inbound_nodes", [])
 
     def get_config(self) -> Config:
         config = super().get_config()
@@ -103,7 +112,7 @@ class LayerState(Tracking, Operation):
         return super()._adopt_other(value)
 
     def _option(self, name: str) -> Any:
-        return self._dtype_policy if name == "dtype" else super()._option(name)
+        return self._given_policy if name == "dtype" else super()._option(name)
 
     def _fingerprint(self) -> object:
         return self._revision, self._trainable, self._dtype_policy.name
@@ -135,6 +144,10 @@ class LayerState(Tracking, Operation):
 
     def _own_weights(self) -> list[Variable]:
         return sorted(self._of_kind("variable"), key=self._fixed_weights.__contains__)
+
+    def _stored_weights(self) -> list[Variable]:
+        """List the weights that files have an array for."""
+        return self._own_weights()
 
     def _own_seeds(self) -> list[Variable]:
         return [generator.state for generator in self._of_kind("seed")]
@@ -202,9 +215,12 @@ class LayerState(Tracking, Operation):
         for layer in self._flatten_layers():
             layer._trainable = bool(value)
             for variable in layer._of_kind("variable"):
-                if variable not in layer._fixed_weights:
+                if layer._may_train(variable):
                     variable.trainable = value
         settings.revision += 1
+
+    def _may_train(self, variable: Variable) -> bool:
+        return variable not in self._fixed_weights
 
     @property
     def dtype_policy(self) -> DTypePolicy:
@@ -213,8 +229,25 @@ class LayerState(Tracking, Operation):
 
     @dtype_policy.setter
     def dtype_policy(self, value: Any) -> None:
-        self._dtype_policy = dtype_policies.get(value)
+        self._take_policy(value)
+        if self.path is not None:
+            self._choose_policy()
         settings.revision += 1
+
+    def _take_policy(self, value: Any) -> None:
+        self._dtype_policy = self._given_policy = dtype_policies.get(value)
+        self._awaits_policy = isinstance(self._given_policy, DTypePolicyMap)
+
+    def _choose_policy(self) -> None:
+        if self._awaits_policy and isinstance(self._given_policy, DTypePolicyMap):
+            with inside(self):
+                self._dtype_policy = self._given_policy[self.path or current_path()]
+            self._awaits_policy = False
+
+    @property
+    def quantization_mode(self) -> str | None:
+        """How its weights are quantised; None if they are not."""
+        return self._dtype_policy.quantization_mode
 
     @property
     def compute_dtype(self) -> str:
@@ -226,7 +259,7 @@ class LayerState(Tracking, Operation):
         """What new weights are stored in."""
         return self._dtype_policy.variable_dtype
 
-    dtype = variable_dtype
+    dtype, input_dtype = variable_dtype, compute_dtype
 
     def add_weight(
         self,
@@ -284,13 +317,13 @@ class LayerState(Tracking, Operation):
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         """Put this layer's own weights in a file's store. Override it to save other things."""
-        for position, variable in enumerate(self._own_weights()):
+        for position, variable in enumerate(self._stored_weights()):
             store[str(position)] = variable
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         """Undo `save_own_variables`."""
         values = [store[str(position)] for position in range(len(store))]
-        assign_all(self._own_weights(), values, f"Layer '{self.name}'")
+        assign_all(self._stored_weights(), values, f"Layer '{self.name}'")
 
     def add_loss(self, loss: TensorLike) -> None:
         """From `call`, add a term to the loss that `fit` minimises."""

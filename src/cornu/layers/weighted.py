@@ -19,7 +19,6 @@ _GETTERS = {
     "constraint": constraints.get,
     "activation": activations.get,
 }
-_FOREIGN = ("quantization_config", "renorm", "renorm_clipping", "rms_scaling", "synchronized")
 
 
 class WeightedLayer(Layer):
@@ -27,10 +26,10 @@ class WeightedLayer(Layer):
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
-        # Keras writes these even when they are off, also for users' subclasses.
-        idle = {name for name in _FOREIGN if not config.get(name)}
-        idle -= set(parameters(cls.__init__)[0])
-        return super().from_config({k: v for k, v in config.items() if k not in idle})
+        # Keras writes this even when it is off, also for users' subclasses.
+        if not config.get(key := "quantization_config") and key not in parameters(cls.__init__)[0]:
+            config = {name: value for name, value in config.items() if name != key}
+        return super().from_config(config)
 
     def _keep(self, arguments: Config) -> None:
         """Store a constructor's `locals()` as attributes, with names turned into objects."""

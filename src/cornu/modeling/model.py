@@ -8,14 +8,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 from cornu import errors, naming, ops, serialization, tree
+from cornu.core.capture import Capture
 from cornu.core.graph import Graph
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, symbols_in
+from cornu.core.variable import Variable
 from cornu.files.atomic import FilePath
-from cornu.layers import Layer
+from cornu.layers import InputLayer, Layer
 from cornu.layers.calling import shapes_of
 from cornu.modeling.graph_config import graph_from_config, graph_to_config
-from cornu.modeling.signature import Signature
+from cornu.modeling.signature import Signature, input_like, is_input
+from cornu.modeling.state_tree import as_tree, set_from_tree
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
 from cornu.training.loop import Trainer
@@ -26,6 +29,7 @@ class Model(Trainer):
     """A layer with `fit`, `evaluate`, `predict` and `save`.
 
     Give it symbolic `inputs` and the `outputs` computed from them, each perhaps a list or a dict.
+    The inputs may also lie inside another model, whose layers the new one then shares.
     Or subclass it, make layers in `__init__` and use them in `call`.
 
     >>> inputs = cornu.Input((4,))
@@ -56,14 +60,14 @@ class Model(Trainer):
                 self.trainable = False
 
     def _connect(self, inputs: Nest, outputs: Nest) -> Graph:
-        signature = Signature(inputs)
         flat = tree.flatten(outputs)
         if not flat or len(symbols_in(flat)) != len(flat):
             raise ValueError(
                 "A model's outputs must be symbolic tensors computed from its inputs, "
                 f"not {outputs!r}."
             )
-        graph = Graph(inputs, outputs)
+        inputs, outputs = _cut_out(inputs, outputs)
+        signature, graph, flat = Signature(inputs), Graph(inputs, outputs), tree.flatten(outputs)
         names = Counter(operation.name for operation in graph.operations)
         _rename_clashing_ops(graph, names)
         if repeated := [name for name, count in names.items() if count > 1]:
@@ -144,6 +148,75 @@ class Model(Trainer):
         if name not in named:
             raise errors.unknown("layer", name, list(named)[::-1])
         return named[name]
+
+    def capture(self, *names: str | Layer) -> Capture:
+        """Collect the outputs of layers at any depth, while the model runs in a `with` block.
+
+        For gradients by those outputs, pass the capture to `value_and_grad` in place of variables.
+        Code that is called in the block runs uncompiled; a block inside `jit` is compiled with it.
+
+        Args:
+            names: Each a layer, its name, or if that occurs twice the end of its path.
+
+        >>> stack = [cornu.layers.Dense(3, name="hidden"), cornu.layers.Dense(1)]
+        >>> model = cornu.Sequential([cornu.Input((4,)), *stack])
+        >>> with model.capture("hidden") as seen:
+        ...     _ = model(np.ones((2, 4)))
+        >>> tuple(seen["hidden"].shape)
+        (2, 3)
+        """
+        if not names:
+            raise ValueError("Give `capture` the names of the layers to collect from.")
+        return Capture({x.name if isinstance(x, Layer) else x: self._find(x) for x in names})
+
+    def _find(self, name: str | Layer) -> Layer:
+        paths: dict[Layer, list[str]] = {}
+        pending: list[tuple[str, Layer, tuple[Layer, ...]]] = [(self.name, self, ())]
+        while pending:
+            path, layer, above = pending.pop()
+            paths.setdefault(layer, []).append(path)
+            inner = [
+                x
+                for x in layer._of_kind("layer")
+                if x not in above and not isinstance(x, InputLayer)
+            ]
+            pending += [(f"{path}/{x.name}", x, (*above, layer)) for x in inner]
+        found = [
+            x
+            for x, own in paths.items()
+            if x is name or any(f"/{p}".endswith(f"/{name}") for p in own)
+        ]
+        if not found:
+            advice = "" if self.built else "Build the model first, if it makes layers in `build`."
+            raise errors.unknown("layer", name, sorted({x.name for x in paths}), advice)
+        if len(found) > 1:
+            raise ValueError(
+                f"Several layers are named {name!r}. Choose from: "
+                f"{sorted(paths[x][0] for x in found)}."
+            )
+        return found[0]
+
+    def _state_groups(self) -> dict[str, list[Variable]]:
+        return {
+            "trainable_variables": self.trainable_variables,
+            "non_trainable_variables": self.non_trainable_variables,
+            "optimizer_variables": [] if self.optimizer is None else self.optimizer.variables,
+            "metrics_variables": self.metrics_variables,
+        }
+
+    def get_state_tree(self, value_format: str = "backend_tensor") -> Config:
+        """Copy all variables into dicts that are nested by path, under four keys for their kinds.
+
+        Args:
+            value_format: "backend_tensor" or "numpy_array".
+        """
+        errors.one_of("value_format", value_format, ("backend_tensor", "numpy_array"))
+        read = Variable.numpy if value_format == "numpy_array" else ops.copy
+        return as_tree(self._state_groups(), read)
+
+    def set_state_tree(self, state_tree: Config) -> None:
+        """Set the variables that a tree like `get_state_tree`'s has; if any does not fit, none."""
+        set_from_tree(self._state_groups(), state_tree, f"Model '{self.name}'")
 
     def summary(
         self,
@@ -227,6 +300,16 @@ class Model(Trainer):
 
 class Functional(Model):
     """What `Model(inputs, outputs)` gives."""
+
+
+def _cut_out(inputs: Nest, outputs: Nest) -> tuple[Nest, Nest]:
+    """If some inputs lie inside another graph, call the layers after them again on real inputs."""
+    flat = tree.flatten(inputs)
+    if len(symbols_in(flat)) != len(flat) or all(map(is_input, flat)):
+        return inputs, outputs
+    new = {id(x): x if is_input(x) else input_like(x) for x in flat}
+    inputs, graph = tree.map_structure(lambda x: new[id(x)], inputs), Graph(inputs, outputs)
+    return inputs, graph.run(tree.flatten(inputs))
 
 
 def with_masks(tensors: list[Any], masks: Nest) -> list[Any]:

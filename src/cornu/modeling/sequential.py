@@ -153,6 +153,12 @@ class Sequential(Model):
             inputs = layer(inputs)
         return inputs
 
+    def __getstate__(self) -> dict[str, Any]:
+        graph, state = self._graph, super().__getstate__()
+        if graph is None:
+            return state | {"_tips": []}
+        return {"_connected": graph, **state}  # first, and with the nodes that `_tips` need
+
     def get_config(self) -> Config:
         config = super(Model, self).get_config()
         if is_built_in(type(self).__init__):

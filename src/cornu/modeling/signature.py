@@ -15,6 +15,17 @@ from cornu.state import local
 from cornu.types import Nest, Tensor
 
 
+def is_input(x: Any) -> bool:
+    """Tell whether `x` is what `Input` gives."""
+    history = x._keras_history if isinstance(x, KerasTensor) else None
+    return history is not None and isinstance(history.operation, InputLayer)
+
+
+def input_like(x: KerasTensor) -> Any:
+    """Make an input with the shape and dtype of `x`."""
+    return InputLayer(batch_shape=x.shape, dtype=x.dtype, sparse=x.sparse, ragged=x.ragged).output
+
+
 class Signature:
     """A model's inputs: their structure, names, shapes and dtypes."""
 
@@ -22,10 +33,9 @@ class Signature:
         self.structure = inputs
         self._layers: list[InputLayer] = []
         for x in tree.flatten(inputs):
-            history = x._keras_history if isinstance(x, KerasTensor) else None
-            if history is None or not isinstance(history.operation, InputLayer):
+            if not is_input(x):
                 raise ValueError(f"A model's inputs must come from `cornu.Input`, unlike {x!r}.")
-            self._layers.append(history.operation)
+            self._layers.append(x._keras_history.operation)
         if len(set(self._layers)) != len(self._layers):
             raise ValueError("The same tensor is among the model's inputs twice.")
         self._specs = [

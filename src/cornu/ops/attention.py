@@ -9,7 +9,7 @@ from cornu.ops import kernels
 from cornu.ops.dispatch import float_op
 from cornu.ops.joining import repeat
 from cornu.ops.triangles import tri
-from cornu.state import local
+from cornu.state import local, settings
 from cornu.types import Selector, Tensor, TensorLike
 
 
@@ -59,7 +59,8 @@ def dot_product_attention(
     if scale is not None and not isinstance(scale, (int, float)):
         query, scale = query * to_tensor(scale, engine.dtype(query)), 1.0
     scale = shapes[0][3] ** -0.5 if scale is None else float(scale)
-    if bias is None and attn_logits_soft_cap is None and flash_attention is not False:
+    is_fused = settings.flash_attention if flash_attention is None else flash_attention
+    if is_fused and bias is None and attn_logits_soft_cap is None:
         return kernels.attention(query, key, value, mask, scale)
     bias = None if bias is None else to_tensor(bias, engine.dtype(query))
     weights = kernels.attention_weights(query, key, mask, scale, bias, attn_logits_soft_cap)

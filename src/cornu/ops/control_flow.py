@@ -23,6 +23,8 @@ class _MoreWritesError(Exception):
 
 
 class _BodyOverlay(Overlay):
+    is_sealed = True
+
     def note_loss(self, layer: Any, loss: Tensor) -> None:
         if not local.engine.abstract:
             raise BackendError(

@@ -6,6 +6,7 @@ They take tensors of the active engine, already of one dtype, and axes that are 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from cornu.engines.base import Axes
 from cornu.ops import elementwise as ew
@@ -88,6 +89,14 @@ def layer_norm(
     return y if beta is None else y + engine.reshape(beta, spread)
 
 
+def among(mask: Tensor | None, scores: Tensor, normalise: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply a softmax to the scores that `mask` keeps. The others get zero, even if all do."""
+    if mask is None:
+        return normalise(scores)
+    lowest = -3e4 if local.engine.dtype(scores) == "float16" else -1e30
+    return ew.where(mask, normalise(ew.where(mask, scores, lowest)), 0)
+
+
 @fusable
 def attention_weights(
     query: Tensor,
@@ -101,10 +110,7 @@ def attention_weights(
     scores = local.engine.einsum("bqhd,bkhd->bhqk", query * scale, key)
     scores = scores if cap is None else ew.multiply(ew.tanh(ew.divide(scores, cap)), cap)
     scores = scores if bias is None else ew.add(scores, bias)
-    if mask is None:
-        return softmax(scores, 3)
-    lowest = -3e4 if local.engine.dtype(scores) == "float16" else -1e30
-    return ew.where(mask, softmax(ew.where(mask, scores, lowest), 3), 0)
+    return among(mask, scores, lambda x: softmax(x, 3))
 
 
 @fusable

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from cornu import errors
 from cornu.engines.base import Axes, Pooling
@@ -42,8 +43,8 @@ def _spatial_rank(x: Tensor) -> int:
     return len(x.shape) - 2
 
 
-def _check_fit(x: Tensor, reach: Sequence[int], padding: str) -> None:
-    sizes = tuple(x.shape)[1:-1]
+def check_fit(sizes: Sequence[Any], reach: Sequence[int], padding: str) -> None:
+    """Refuse a window that is larger than what it slides over."""
     if errors.one_of("padding", padding, _PADDINGS) == "valid" and any(
         isinstance(size, int) and size < width for size, width in zip(sizes, reach, strict=True)
     ):
@@ -69,7 +70,11 @@ def convolve(
             f"A kernel of shape {tuple(kernel.shape)} does not suit channels-last inputs of shape "
             f"{tuple(x.shape)}. It needs the shape (*window, channels / groups, filters)."
         )
-    _check_fit(x, [(k - 1) * d + 1 for k, d in zip(window, dilation, strict=True)], padding)
+    check_fit(
+        tuple(x.shape)[1:-1],
+        [(k - 1) * d + 1 for k, d in zip(window, dilation, strict=True)],
+        padding,
+    )
     return kernels.conv_bias(x, kernel, strides, padding, dilation, bias)
 
 
@@ -104,7 +109,7 @@ def _pool(
     steps = window if strides is None else errors.per_axis("strides", strides, len(window))
 
     def apply(x: Tensor) -> Tensor:
-        _check_fit(x, window, padding.lower())
+        check_fit(tuple(x.shape)[1:-1], window, padding.lower())
         return pool(x, window, steps, padding.lower())
 
     return channels_last(apply, x, layout)
@@ -183,6 +188,12 @@ def spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     return engine.conv(x, turned, (1,) * rank, "valid", dilation)
 
 
+def check_output_padding(extras: Axes, strides: Axes, dilation: Axes) -> None:
+    """Refuse an output size that no convolution would shrink to the input's."""
+    if any(e >= max(s, g) for e, s, g in zip(extras, strides, dilation, strict=True)):
+        raise ValueError(f"`output_padding` {extras} must be less than the strides, {strides}.")
+
+
 @float_op
 def conv_transpose(
     inputs: TensorLike,
@@ -209,8 +220,8 @@ def conv_transpose(
         if output_padding is None
         else errors.per_axis("output_padding", output_padding, rank, 0)
     )
-    if extras and any(e >= max(s, g) for e, s, g in zip(extras, steps, gaps, strict=True)):
-        raise ValueError(f"`output_padding` {extras} must be less than the strides, {steps}.")
+    if extras:
+        check_output_padding(extras, steps, gaps)
 
     def apply(x: Tensor) -> Tensor:
         if len(kernel.shape) != rank + 2 or kernel.shape[-1] != x.shape[-1]:

@@ -101,7 +101,8 @@ def load_model(
         filepath: The file.
         custom_objects: Your own classes and functions by name, unless they are registered.
         compile: Whether to restore the optimizer, losses and metrics too.
-        safe_mode: Whether to refuse what would run code from the file: a pickled torch module.
+        safe_mode: Whether to refuse what would run code from the file: a lambda's bytecode,
+            or a pickled torch module.
     """
     with _opened(filepath) as (config, metadata, weights):
         no_model = ValueError(f"The config in {os.fspath(filepath)} does not describe a model.")

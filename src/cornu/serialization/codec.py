@@ -7,20 +7,23 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cornu import dtypes, errors, naming
 from cornu.engines import registry
 from cornu.engines.operators import OPS
-from cornu.serialization import builtins
+from cornu.serialization import builtins, lambdas
 from cornu.serialization.custom import CustomObjectScope, get_registered_name, get_registered_object
 from cornu.types import Config
+
+T = TypeVar("T")
 
 
 class _Shared(threading.local):
     table: dict[int, Any] | None = None
+    live: dict[str, Any] | None = None  # users' classes and functions, while `rebuilt` runs
 
 
 _shared = _Shared()
@@ -31,6 +34,7 @@ _TAGS: dict[str, Callable[[Any], Any]] = {
     "__ellipsis__": lambda c: ...,
     "__bytes__": lambda c: c["value"].encode(),
     "__complex__": lambda c: complex(c["value"]),
+    "__lambda__": lambda c: lambdas.load(c, deserialize),
     "__numpy__": lambda c: _array(c),
     "__tensor__": lambda c: OPS["convert_to_tensor"](_array(c), c["dtype"]),
 }
@@ -105,20 +109,44 @@ def _serialize_tagged(obj: Any) -> Config:
     )
 
 
+def _name_of(obj: Any) -> str:
+    if _shared.live is None or builtins.is_built_in(obj):
+        return get_registered_name(obj)
+    _shared.live[name := f"{obj.__name__}@{id(obj)}"] = obj
+    return name
+
+
+def is_saved_as_code(fn: Any) -> bool:
+    """Tell whether `fn` has no name that a config could use."""
+    return inspect.isfunction(fn) and fn.__name__ == "<lambda>" and _shared.live is None
+
+
+def rebuilt(obj: T, **changes: Any) -> T:
+    """Make an object afresh from its config. What that names need not be registered."""
+    source: Any = obj
+    outer, _shared.live, _shared.table = (_shared.live, _shared.table), {}, None
+    try:
+        config, live = source.get_config(), _shared.live
+        with CustomObjectScope(live):
+            return type(source).from_config(config | changes)  # type: ignore[no-any-return]
+    finally:
+        _shared.live, _shared.table = outer
+
+
 def _serialize_function(fn: Any) -> Config:
-    if fn.__name__ == "<lambda>":
+    if is_saved_as_code(fn):
         raise TypeError(
             "Cannot save a lambda in a config. Use a named function, and decorate it with "
             "`cornu.saving.register_keras_serializable()`."
         )
-    name = get_registered_name(fn)
+    name = _name_of(fn)
     module = builtins.keras_module(fn)
     return {"module": module, "class_name": "function", "config": name, "registered_name": name}
 
 
 def _serialize_object(obj: Any) -> Config:
     with sharing() as seen:
-        if id(obj) in seen:
+        if id(obj) in seen and not getattr(obj, "_is_value", False):
             first = seen[id(obj)][1]
             first.setdefault("shared_object_id", id(obj))
             return {key: first[key] for key in (*seen[id(obj)][2], "shared_object_id")}
@@ -128,7 +156,7 @@ def _serialize_object(obj: Any) -> Config:
             "module": module,
             "class_name": cls.__name__,
             "config": _serialize_config(obj.get_config()),
-            "registered_name": None if public else get_registered_name(cls),
+            "registered_name": None if public else _name_of(cls),
         }
         for part in ("build", "compile"):
             extra = getattr(obj, f"get_{part}_config", lambda: None)()
@@ -182,11 +210,6 @@ def deserialize(
     name = config["class_name"]
     if name in _TAGS:
         return _TAGS[name](config["config"])
-    if name == "__lambda__":
-        raise ValueError(
-            "The config holds a lambda's bytecode, which cornu does not run. Save the model "
-            "again with a named, registered function in its place."
-        )
     found = _locate(config, module)
     return found if name == "function" else _build_object(found, config)
 

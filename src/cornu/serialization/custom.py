@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
+from cornu.state import settings
+
 T = TypeVar("T")
 
 
@@ -49,7 +51,7 @@ def trusting(trusted: bool) -> Iterator[None]:
 
 def require_trust(what: str) -> None:
     """Refuse to go on in safe mode."""
-    if not _scopes.trusted:
+    if not (_scopes.trusted or settings.unsafe_deserialization):
         raise ValueError(
             f"The config holds {what}, and loading that could run any code. If you trust its "
             "source, pass safe_mode=False."

@@ -83,6 +83,9 @@ class Compiled(Generic[P, R]):
         engine = local.engine
         if local.overlay is not None or not engine.compiles or engine.tracing():
             return self._fn(*args, **kwargs)  # it becomes part of the enclosing transform
+        if local.captures:  # a compiled program keeps its layers' outputs to itself
+            args, kwargs = tree.map_structure(_as_tensor, (args, kwargs))
+            return self._fn(*args, **kwargs)
         leaves, spec = tree.flatten_with_spec((args, kwargs))
         inputs, slots, signature = _arguments(leaves, engine, self._lent)
         frame = local.frame
@@ -183,6 +186,10 @@ def _arguments(
             inputs.append(tensor)
             signature.append((tensor.dtype, len(tensor.shape), mask is None))
     return inputs, slots, signature
+
+
+def _as_tensor(leaf: Any) -> Any:
+    return to_tensor(leaf) if isinstance(leaf, np.ndarray) and is_array(leaf) else leaf
 
 
 def _static_key(leaf: Any) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 from cornu import dtypes, tree
+from cornu.core.capture import Capture, has_gradient
 from cornu.core.conversion import to_tensor
 from cornu.core.overlay import Overlay
 from cornu.core.packing import pack
@@ -26,14 +27,17 @@ def _differentiate(
     """Give the scalar and the extras that `fn` returns, and the scalar's gradients.
 
     `keys` are the ids of the variables, if any, that the primals stand in for. Writes to variables
-    leave the engine's transform as outputs, and take effect after it.
+    and captured outputs leave the engine's transform as outputs, and take effect after it.
     """
     engine, depth = local.engine, local.gradient_depth
     found: list[Any] = []
+    captures = [(capture.records, len(capture.records)) for capture in local.captures]
 
     def pure(xs: Tensors) -> Tensors:
         with Overlay(dict(zip(keys, xs, strict=False))) as overlay:
             value, extras = fn(xs)
+            if captures:
+                extras = extras, [records[start:] for records, start in captures]
             tensors, layout = pack(extras)
         found[:] = layout, list(overlay.written.values())
         return [value, *[overlay.values[key] for key in overlay.written], *tensors]
@@ -46,7 +50,12 @@ def _differentiate(
     layout, written = found
     for variable, new in zip(written, rest, strict=False):
         variable.assign(new)
-    return value, layout.unpack(rest[len(written) :]), grads
+    extras = layout.unpack(rest[len(written) :])
+    if captures:
+        extras, captured = extras
+        for (records, start), new in zip(captures, captured, strict=True):
+            records[start:] = new
+    return value, extras, grads
 
 
 def _total(y: Tensor) -> Tensor:
@@ -71,6 +80,50 @@ def pull_back(fn: Callable[[Tensors], Tensors], xs: Tensors, upstream: Tensors) 
     return [next(grads) if is_float(x) else None for x in xs]
 
 
+def _scalar_and_extras(result: Any, has_aux: bool) -> tuple[Tensor, Nest]:
+    if has_aux != isinstance(result, (tuple, list)) or (has_aux and len(result) != 2):
+        raise TypeError(
+            "The function must return a scalar, or with `has_aux=True` a pair (scalar, "
+            f"extras). It returned a {type(result).__name__} with has_aux={has_aux}."
+        )
+    value, extras = result if has_aux else (result, None)
+    value = to_tensor(value)
+    if len(value.shape):
+        raise ShapeError(
+            f"Gradients need a scalar, but the function returned shape "
+            f"{tuple(value.shape)}. Reduce it with `ops.mean` or `ops.sum`."
+        )
+    return value, extras
+
+
+def _by_outputs(
+    fn: Callable[..., Any], seen: Capture, has_aux: bool, /, *args: Any, **kwargs: Any
+) -> tuple[Any, Nest]:
+    """The gradient by an output is that by zeros which are added to it."""
+    if not any(seen is capture for capture in local.captures):
+        raise ValueError("Take gradients by captured outputs inside the `with` block.")
+    with seen.rehearsal() as outputs:
+        fn(*args, **kwargs)
+    if not outputs:
+        raise ValueError("The function calls no captured layer that has float outputs.")
+
+    def scalar(zeros: Tensors) -> tuple[Tensor, Nest]:
+        seen.nudges = iter(zeros)
+        try:
+            return _scalar_and_extras(fn(*args, **kwargs), has_aux)
+        finally:
+            seen.nudges = None
+
+    start = len(seen.records)
+    value, extras, grads = _differentiate(scalar, [OPS["zeros_like"](y) for y in outputs], ())
+    fill = iter(grads)
+    by_name = {
+        name: tree.map_structure(lambda y: next(fill) if has_gradient(y) else None, outputs)
+        for name, outputs in seen.records[start:]
+    }
+    return (value, extras) if has_aux else value, by_name
+
+
 def value_and_grad(
     fn: Callable[P, Any], variables: Nest, has_aux: bool = False
 ) -> Callable[P, tuple[Any, Nest]]:
@@ -80,7 +133,8 @@ def value_and_grad(
 
     Args:
         fn: Returns a float scalar, or with `has_aux` a pair of that and anything else.
-        variables: A variable, or any nested structure of them.
+        variables: A variable, or any nested structure of them. Or an open `Model.capture`, for a
+            dict of gradients by its layers' outputs; `fn` then runs twice, once without effects.
         has_aux: Whether `fn` returns a pair, which is then passed on as the value.
 
     Returns:
@@ -92,6 +146,8 @@ def value_and_grad(
     >>> float(value), float(slope)
     (18.0, 12.0)
     """
+    if isinstance(variables, Capture):
+        return functools.partial(_by_outputs, fn, variables, has_aux)
     leaves, spec = tree.flatten_with_spec(variables)
     for leaf in leaves:
         if not isinstance(leaf, Variable) or leaf.dtype not in dtypes.INEXACT:
@@ -103,20 +159,7 @@ def value_and_grad(
 
     def differentiated(*args: P.args, **kwargs: P.kwargs) -> tuple[Any, Nest]:
         def scalar(_: Tensors) -> tuple[Tensor, Nest]:
-            result = fn(*args, **kwargs)
-            if has_aux != isinstance(result, (tuple, list)) or (has_aux and len(result) != 2):
-                raise TypeError(
-                    "The function must return a scalar, or with `has_aux=True` a pair (scalar, "
-                    f"extras). It returned a {type(result).__name__} with has_aux={has_aux}."
-                )
-            value, extras = result if has_aux else (result, None)
-            value = to_tensor(value)
-            if len(value.shape):
-                raise ShapeError(
-                    f"Gradients need a scalar, but the function returned shape "
-                    f"{tuple(value.shape)}. Reduce it with `ops.mean` or `ops.sum`."
-                )
-            return value, extras
+            return _scalar_and_extras(fn(*args, **kwargs), has_aux)
 
         primals = [variable._uncast() for variable in unique.values()]
         value, extras, grads = _differentiate(scalar, primals, list(unique))

@@ -89,7 +89,7 @@ class _Replay:
         """Call `fn` with the arguments and the surroundings of the first time. Writes are lost."""
         assert self._first is not None
         values = dict(zip(self._first.seen, xs[len(self.inputs) :] or self.read, strict=True))
-        with scoped(**self._scopes, overlay=None), _Recording(values, False):
+        with scoped(**self._scopes, overlay=None, captures=()), _Recording(values, False):
             args, kwargs = self._layout.unpack(xs)
             return fn(*args, **kwargs)
 
@@ -137,7 +137,7 @@ def remat(f: Callable[P, R]) -> Callable[P, R]:
     """
 
     def recomputed(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _is_plain((args, kwargs)):
+        if local.captures or _is_plain((args, kwargs)):
             return f(*args, **kwargs)
         engine, replay = local.engine, _Replay(f, args, kwargs)
 

@@ -17,6 +17,7 @@ from cornu.core.frames import concretely
 from cornu.core.variable import Variable, assign_all
 from cornu.engines.base import Array
 from cornu.layers import Layer
+from cornu.layers.lora import LowRank
 from cornu.optimizers import Optimizer
 from cornu.state import scoped
 from cornu.weights.paths import stored_objects
@@ -198,13 +199,16 @@ def _restored_on_failure(variables: list[Variable]) -> Iterator[None]:
 
 
 def _loads_itself(layer: Layer) -> bool:
-    return type(layer).load_own_variables is not Layer.load_own_variables
+    return type(layer).load_own_variables not in (
+        Layer.load_own_variables,
+        LowRank.load_own_variables,
+    )
 
 
 def _mismatch(layer: Layer, store: Store) -> str | None:
     if _loads_itself(layer):
         return None  # only the layer knows what it stored
-    ours, theirs = [variable.shape for variable in layer._own_weights()], store.shapes()
+    ours, theirs = [variable.shape for variable in layer._stored_weights()], store.shapes()
     if ours == theirs:
         return None
     has = f"has shapes {ours}" if layer.built else "is not built"

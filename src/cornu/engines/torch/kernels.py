@@ -52,6 +52,24 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: f
     return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2)
 
 
+def _gru(
+    x: Tensor, h: Tensor, kernel: Tensor, recurrent: Tensor, bias: Tensor, *options: Any
+) -> Any:
+    mask, noise, reset_after, *activations = options
+    is_plain = reset_after and all(option is None for option in (mask, noise, *activations))
+    if not is_plain or tracing() or local.gradient_depth > 1 or x.element_size() < 4:
+        return NotImplemented
+
+    def reordered(weight: Tensor) -> Tensor:  # torch has the reset gate first
+        keep, reset, candidate = weight.chunk(3)
+        return torch.cat([reset, keep, candidate])
+
+    weights = list(map(reordered, (kernel.t(), recurrent.t(), *(() if bias is None else bias))))
+    learns = torch.is_grad_enabled()
+    outputs, h = torch.gru(x, h[None], weights, bias is not None, 1, 0.0, learns, False, True)
+    return outputs, h[0]
+
+
 def _ctc(labels: Tensor, logits: Tensor, sizes: Tensor, lengths: Tensor, blank: int) -> Tensor:
     if tracing() or local.gradient_depth > 1:
         return NotImplemented
@@ -92,6 +110,7 @@ FUSED: dict[str, Callable[..., Any]] = {
     "layer_norm": _layer_norm,
     "linear": _linear,
     "log_softmax": torch.log_softmax,
+    "gru": _gru,
     "lstm": lstm,
     "overwrite": _overwrite,
     "relu": _signed(torch.relu),

@@ -1,0 +1,133 @@
+"""Low-rank adaptation: a frozen kernel plus the product of two small matrices that are trained."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from cornu import (
+    errors,
+    ops,
+)
+from cornu.core.frames import concretely
+from cornu.core.variable import Variable
+from cornu.initializers.base import InitializerLike
+from cornu.layers.weighted import WeightedLayer
+from cornu.types import Config, Tensor
+
+
+class _Merged:
+    """Stands in for the kernel's attribute, once LoRA has taken that out of the instance."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: Any, owner: type) -> Any:
+        if layer is None:
+            return self
+        if not layer.lora_enabled or self._name != layer._adapted:
+            raise AttributeError(f"Layer '{layer.name}' has no `{self._name}`. Is it built?")
+        return layer._merged(lambda variable: variable.value)
+
+
+class LowRank(WeightedLayer):
+    """A layer that offers `enable_lora` for the weight in the attribute named `_adapted`."""
+
+    _adapted = "kernel"
+    kernel: Any = _Merged()
+    embeddings: Any = _Merged()
+    lora_rank: int | None = None
+    lora_alpha: float | None = None
+
+    def _keep(self, arguments: Config) -> None:
+        super()._keep(arguments)
+        if self.lora_rank is not None:
+            self._check_lora(self.lora_rank)
+
+    def _check_lora(self, rank: int) -> None:
+        errors.whole_number("lora_rank", rank)
+        if getattr(self, f"{self._adapted}_constraint", None) is not None:
+            raise ValueError(
+                f"LoRA cannot keep to the `{self._adapted}_constraint` of '{self.name}'. Use one "
+                "or the other."
+            )
+
+    def _finish_build(self) -> None:
+        if self.lora_rank and not self.lora_enabled:
+            self.enable_lora(self.lora_rank, self.lora_alpha)
+
+    def enable_lora(
+        self,
+        rank: int,
+        lora_alpha: float | None = None,
+        a_initializer: InitializerLike = "he_uniform",
+        b_initializer: InitializerLike = "zeros",
+    ) -> None:
+        """Freeze the kernel, and train `a @ b * lora_alpha / rank` on top of it.
+
+        The kernel's attribute then gives the sum, which is also what files hold. `lora_alpha`
+        defaults to `rank`.
+        """
+        self._check_lora(rank)
+        name = self._adapted
+        if self.lora_enabled or name not in vars(self):
+            state = "has LoRA already" if self.lora_enabled else "has to be built before LoRA"
+            raise ValueError(f"Layer '{self.name}' {state}.")
+        base = vars(self)[name]
+        shapes = (*base.shape[:-1], rank), (rank, base.shape[-1])
+        with concretely():
+            for part, shape, start in zip(
+                "ab", shapes, (a_initializer, b_initializer), strict=True
+            ):
+                weight = self._weight(f"lora_{name}_{part}", shape, name, initializer=start)
+                weight.path = f"{base.path.rpartition('/')[0]}/{weight.name}"
+                setattr(self, weight.name, weight)
+        vars(self)[f"_{name}"] = vars(self).pop(name)
+        base.trainable, self.lora_enabled = False, True
+        self.lora_rank, self.lora_alpha = rank, rank if lora_alpha is None else lora_alpha
+
+    def _lora_parts(self) -> tuple[Variable, Variable, Variable, float]:
+        """Give the frozen kernel, the two factors, and what their product is multiplied by."""
+        name, own = self._adapted, vars(self)
+        scale = own["lora_alpha"] / own["lora_rank"]
+        return own[f"_{name}"], own[f"lora_{name}_a"], own[f"lora_{name}_b"], scale
+
+    def _merged(self, read: Callable[[Variable], Tensor]) -> Tensor:
+        base, a, b, scale = self._lora_parts()
+        return read(base) + ops.matmul(read(a), read(b)) * scale
+
+    def _through_kernel(self, apply: Callable[[Variable], Tensor]) -> Tensor:
+        """Give `apply(kernel)` for a map that is linear in it, without computing the sum."""
+        if not self.lora_enabled:
+            return apply(getattr(self, self._adapted))
+        base, a, b, scale = self._lora_parts()
+        return apply(base) + ops.matmul(apply(a), b) * scale
+
+    def _may_train(self, variable: Variable) -> bool:
+        return super()._may_train(variable) and not (
+            self.lora_enabled and variable is self._lora_parts()[0]
+        )
+
+    def _stored_weights(self) -> list[Variable]:
+        factors = set(self._lora_parts()[1:3]) if self.lora_enabled else ()
+        return [weight for weight in super()._stored_weights() if weight not in factors]
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        base = self._lora_parts()[0] if self.lora_enabled else None
+        for position, weight in enumerate(self._stored_weights()):
+            store[str(position)] = self._merged(Variable._uncast) if weight is base else weight
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        super().load_own_variables(store)
+        if self.lora_enabled:  # if `a` were zero too, neither would ever get a gradient
+            b = self._lora_parts()[2]
+            b.assign(np.zeros(b.shape))
+
+    def get_config(self) -> Config:
+        return {
+            k: v
+            for k, v in super().get_config().items()
+            if self.lora_rank or not k.startswith("lora_")
+        }
