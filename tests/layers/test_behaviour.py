@@ -96,7 +96,7 @@ def test_lora_trains_only_its_factors_and_is_saved_merged(training_engine, kind,
     layer.enable_lora(2, lora_alpha=4)
     model.trainable = True
     assert_close(model(x), before)
-    model.compile(cornu.optimizers.SGD(0.1), "mse")
+    model.compile(cornu.optimizers.SGD(0.01), "mse")
     losses = model.fit(x, floats(4, 3), epochs=3, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     assert_close(base, start, 0)

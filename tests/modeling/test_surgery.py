@@ -163,6 +163,15 @@ def test_a_state_tree_takes_training_back(training_engine, value_format):
     assert_close(model.get_weights(), expected[1], 0)
 
 
+def test_paths_survive_a_file(tmp_path):
+    model = cornu.Sequential([branching().get_layer("inner"), layers.Dense(2)])
+    model(X)
+    model.save(tmp_path / "m.keras")
+    assert [w.path for w in cornu.saving.load_model(tmp_path / "m.keras").weights] == [
+        w.path for w in model.weights
+    ]
+
+
 def test_variables_with_one_path_are_told_apart():
     model = Own()
     model.pair = [cornu.Variable(float(value), name="twin") for value in (1, 2)]
@@ -218,7 +227,7 @@ def test_weights_made_after_compiling_but_before_training_learn(training_engine)
         def call(self, x):
             if not hasattr(self, "inside"):
                 self.inside = self.add_weight((3,), "ones")
-            return x * self.inside + self.outside
+            return ops.add(ops.multiply(x, self.inside), self.outside)
 
     (model := Late()).compile("sgd", "mse")
     model.outside = model.add_weight((3,), "ones")

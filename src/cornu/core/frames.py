@@ -44,6 +44,9 @@ def current_path(*more: str) -> str:
     """Join the names of the open frames, outermost first, and `more`."""
     names, frame = list(more[::-1]), local.frame
     while frame is not None:
+        if known := getattr(frame[0], "_saved_path", None):  # a loaded layer is built on its own
+            names.append(known)
+            break
         names.append(frame[0].name)
         frame = frame[2]
     return "/".join(names[::-1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -141,7 +141,7 @@ class Softmax(Layer):
 
     def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
         rank = len(inputs.shape)
-        if mask is not None and mask is get_mask(inputs):  # it covers the first axes
+        if mask is get_mask(inputs) and hasattr(mask, "shape"):  # it covers the first axes
             covered = len(mask.shape)
             spans = min(many_axes(self.axis, rank)) < covered
             mask = ops.expand_dims(mask, tuple(range(covered, rank))) if spans else None

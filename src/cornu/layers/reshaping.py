@@ -10,6 +10,8 @@ from cornu import (
     errors,
     ops,
 )
+from cornu.core.conversion import static_shape
+from cornu.errors import ShapeError
 from cornu.layers.base import Layer
 from cornu.layers.input_spec import InputSpec
 from cornu.layers.state import LayerOptions
@@ -46,7 +48,13 @@ class Reshape(Layer):
     def call(self, inputs: Tensor) -> Tensor:
         batch, *rest = ops.shape(inputs)
         left = math.prod(rest) // (abs(math.prod(self.target_shape)) or 1)
-        return ops.reshape(inputs, (batch, *[left if s == -1 else s for s in self.target_shape]))
+        sizes = [left if s == -1 else s for s in self.target_shape]
+        if None not in static_shape(inputs)[1:] and math.prod(sizes) != math.prod(rest):
+            raise ShapeError(
+                f"Layer '{self.name}' cannot give samples of shape {tuple(rest)} the shape "
+                f"{self.target_shape}: the numbers of values differ."
+            )
+        return ops.reshape(inputs, (batch, *sizes))
 
 
 class Permute(Layer):

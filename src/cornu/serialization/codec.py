@@ -162,6 +162,8 @@ def _serialize_object(obj: Any) -> Config:
             extra = getattr(obj, f"get_{part}_config", lambda: None)()
             if extra:
                 config[f"{part}_config"] = _serialize_config(extra)
+        if "build_config" in config and isinstance(path := getattr(obj, "path", None), str):
+            config["cornu_path"] = path
         # The object is kept so that its id is not reused, the keys because callers add more.
         seen[id(obj)] = (obj, config, tuple(config))
         return config
@@ -243,6 +245,8 @@ def _build_object(cls: Any, config: Mapping[str, Any]) -> Any:
         if not hasattr(cls, "from_config"):
             raise TypeError(f"{cls.__name__} needs a `from_config` class method to be loaded.")
         obj = cls.from_config(dict(config["config"] or {}))
+        if isinstance(config.get("cornu_path"), str):
+            vars(obj)["_saved_path"] = config["cornu_path"]
         if config.get("build_config") and not getattr(obj, "built", False):
             obj.build_from_config(config["build_config"])
         if config.get("compile_config"):
