@@ -30,7 +30,7 @@ def _fresh_settings(request, doctest_namespace):
     """Start each test seeded and on NumPy. Only slow tests wait for Inductor."""
     doctest_namespace.update(cornu=cornu, np=np, ops=cornu.ops)
     before = {k: v for k, v in vars(settings).items() if k != "revision"}
-    settings.inductor = request.node.get_closest_marker("slow") is not None
+    settings.inductor &= request.node.get_closest_marker("slow") is not None
     cornu.set_backend("numpy")  # always possible, whatever 64-bit variables linger
     if "grad" in getattr(getattr(request.node, "dtest", None), "name", ""):
         cornu.set_backend("torch")

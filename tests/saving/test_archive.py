@@ -327,3 +327,15 @@ def test_a_config_of_something_else(tmp_path, config):
     rewrite(tmp_path / "m.keras", "config.json", lambda _: config)
     with pytest.raises(ValueError, match=r"m\.keras does not describe a model"):
         load_model(tmp_path / "m.keras")
+
+
+def test_a_folder_is_replaced_whole_and_opens_on_both_sides(keras, tmp_path):
+    folder, x = tmp_path / "model", floats(2, 3)
+    for writer, reader in ((keras, cornu), (cornu, cornu), (cornu, keras)):
+        model = writer.Sequential([writer.Input((3,)), writer.layers.Dense(2)])
+        model.save(folder, zipped=False)
+        assert_close(np.array(reader.saving.load_model(folder)(x)), np.array(model(x)))
+    assert list(tmp_path.iterdir()) == [folder]
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match="notes"):
+        model.save(folder, zipped=False)

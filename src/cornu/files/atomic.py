@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import shutil
 import sys
@@ -21,7 +22,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Choose another name.")
-    temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+    temporary = _beside(target)
     try:
         with open(temporary, "x+b") as file:
             yield file
@@ -32,8 +33,46 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # not every system can sync a folder
-        folder = os.open(target.parent, os.O_RDONLY)
+    _sync_folder(target.parent)
+
+
+@contextlib.contextmanager
+def replacing_folder(path: FilePath) -> Iterator[Path]:
+    """Like `replacing`, for a folder. The block writes its files with `replacing`."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_dir():
+        raise NotADirectoryError(
+            f"Cannot write the folder {path}: it is a file. Choose another name."
+        )
+    temporary = _beside(target)
+    temporary.mkdir(parents=True)
+    try:
+        yield temporary
+        if not target.exists():
+            temporary.rename(target)
+        elif not _exchange(temporary, target):
+            old = target.rename(_beside(target))  # a crash here leaves both, under hidden names
+            temporary.rename(target)
+            temporary = old
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+    _sync_folder(target.parent)
+
+
+def _exchange(a: Path, b: Path) -> bool:
+    """Swap two names in one step, if the system can."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    here, rename_exchange = -100, 2
+    return swap is not None and swap(here, bytes(a), here, bytes(b), rename_exchange) == 0
+
+
+def _beside(target: Path) -> Path:
+    return target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+
+
+def _sync_folder(path: Path) -> None:
+    with contextlib.suppress(OSError):  # not every system can
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:

@@ -141,7 +141,7 @@ class Softmax(Layer):
 
     def call(self, inputs: Tensor, mask: Any = None) -> Tensor:
         rank = len(inputs.shape)
-        if mask is get_mask(inputs) and hasattr(mask, "shape"):  # it covers the first axes
+        if mask is not None and id(mask) == id(get_mask(inputs)):  # it covers the first axes
             covered = len(mask.shape)
             spans = min(many_axes(self.axis, rank)) < covered
             mask = ops.expand_dims(mask, tuple(range(covered, rank))) if spans else None

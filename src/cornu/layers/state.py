@@ -270,9 +270,10 @@ class LayerState(Tracking, Operation):
         autocast: bool = True,
         regularizer: RegularizerLike = None,
         constraint: ConstraintLike = None,
+        layout: Any = None,
+        name: str | None = None,
         *,
         aggregation: str = "none",
-        name: str | None = None,
     ) -> Variable:
         """Make a weight of this layer.
 
@@ -284,8 +285,9 @@ class LayerState(Tracking, Operation):
             autocast: Whether it is read in `compute_dtype`.
             regularizer: A penalty on it, for `losses`.
             constraint: Applied to it after each update.
-            aggregation: See `Variable`.
+            layout: See `Variable`.
             name: The last part of its path.
+            aggregation: See `Variable`.
         """
         self._require_init()
         dtype = dtypes.standardize_dtype(dtype or self.variable_dtype)
@@ -293,7 +295,9 @@ class LayerState(Tracking, Operation):
             initializer = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
         make, sizes = initializers.get(initializer), () if shape is None else shape
         with inside(self):
-            variable = Variable(make, sizes, dtype, trainable, autocast, aggregation, name=name)
+            variable = Variable(
+                make, sizes, dtype, trainable, autocast, aggregation, name=name, layout=layout
+            )
         variable.regularizer = regularizers.get(regularizer)
         variable.constraint = constraints.get(constraint)
         self._pin(variable)

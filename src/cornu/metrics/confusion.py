@@ -45,7 +45,7 @@ def evenly_spaced(count: int) -> list[float]:
 class Confusion(Metric):
     """Keeps those of `COUNTS` that a subclass has made variables for, at each of `thresholds`."""
 
-    thresholds: list[float]
+    thresholds: Sequence[float] = ()
     top_k: int | None = None
     class_id: int | None = None
     true_positives: Variable

@@ -279,11 +279,14 @@ class Model(Trainer):
         """Give the architecture, without weights, as text. Keywords go to `json.dumps`."""
         return json.dumps(serialization.serialize(self), **kwargs)
 
-    def save(self, filepath: FilePath, overwrite: bool = True) -> None:
-        """Write the architecture, weights and optimizer state to a `.keras` file, atomically."""
+    def save(self, filepath: FilePath, overwrite: bool = True, zipped: bool | None = None) -> None:
+        """Write the architecture, weights and optimizer state to a `.keras` file, atomically.
+
+        With `zipped=False` they go in a folder.
+        """
         from cornu.saving import save_model
 
-        save_model(self, filepath, overwrite)
+        save_model(self, filepath, overwrite, zipped)
 
     def save_weights(self, filepath: FilePath, overwrite: bool = True) -> None:
         """Write the weights and optimizer state to a `.weights.h5` file, atomically."""

@@ -77,9 +77,9 @@ class Nadam(RuleOptimizer):
     def _slot_groups(self) -> list[list[str]]:
         return [["momentum", "velocity"]]
 
-    def build(self, variables: Sequence[Variable]) -> None:
+    def build(self, var_list: Sequence[Variable]) -> None:
         if not self.built:
-            super().build(variables)
+            super().build(var_list)
             self._product = self.add_variable((), "ones", "float32", name="momentum_product")
 
     def _momentum(self, step: Tensor) -> Tensor:
@@ -209,10 +209,10 @@ class ScheduleFreeAdamW(RuleOptimizer):
     def _slot_groups(self) -> list[list[str]]:
         return [["momentum", "velocity"]]
 
-    def build(self, variables: Sequence[Variable]) -> None:
+    def build(self, var_list: Sequence[Variable]) -> None:
         if not self.built:
-            super().build(variables)
-            for variable, (fast, _) in zip(variables, self._slots, strict=True):
+            super().build(var_list)
+            for variable, (fast, _) in zip(var_list, self._slots, strict=True):
                 fast.assign(variable)
 
     def _update(self, grads: Tensors, variables: list[Variable]) -> None:

@@ -82,6 +82,9 @@ class Adadelta(RuleOptimizer):
         self.rho = errors.fraction("rho", rho)
         self.epsilon = errors.positive("epsilon", epsilon, or_zero=True)
 
+    def update_step(self, grad: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        super().update_step(grad, variable, learning_rate)  # under Keras' name for the argument
+
     def _slot_groups(self) -> list[list[str]]:
         return [["accumulated_grad", "accumulated_delta_var"]]
 

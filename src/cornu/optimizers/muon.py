@@ -95,11 +95,16 @@ class Muon(RuleOptimizer):
     def _decay_of(self, variable: Variable) -> float | None:
         return self.adam_weight_decay if self._uses_adam(variable) else self.weight_decay
 
-    def _orthogonalised(self, x: Tensor) -> Tensor:
+    def lr_adjust(self, x: Tensor) -> Tensor:
+        """Scale an orthogonal matrix to the root mean square `rms_rate`."""
+        return x if self.rms_rate is None else x * (self.rms_rate * math.sqrt(max(x.shape)))
+
+    def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
+        """Bring a matrix's singular values close to one."""
         if x.shape[0] > x.shape[1]:  # so that the Gram matrix is the small one
-            return ops.transpose(self._orthogonalised(ops.transpose(x)))
+            return ops.transpose(self.zeropower_via_newtonschulz5(ops.transpose(x), steps))
         x = x / (ops.sqrt(ops.sum(x * x)) + 1e-7)
-        for _ in range(self.ns_steps):
+        for _ in range(steps):
             gram = x @ ops.transpose(x)
             x = x * self.muon_a + (gram * self.muon_b + (gram @ gram) * self.muon_c) @ x
         return x
@@ -111,7 +116,7 @@ class Muon(RuleOptimizer):
             rate = unbiased_rate(rate * self.adam_lr_ratio, self._step(ops.dtype(weight)), *betas)
             return weight - mean * rate / (ops.sqrt(square) + self.epsilon), mean, square
         total = slots[0] * self.momentum + grad
-        if self.rms_rate is not None:
-            rate = rate * (self.rms_rate * math.sqrt(max(weight.shape)))
-        direction = self._orthogonalised(grad + total * self.momentum if self.nesterov else total)
-        return weight - direction * rate, total
+        ahead = grad + total * self.momentum if self.nesterov else total
+        return weight - self.lr_adjust(
+            self.zeropower_via_newtonschulz5(ahead, self.ns_steps)
+        ) * rate, total

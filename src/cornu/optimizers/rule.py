@@ -11,6 +11,7 @@ from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.initializers.base import InitializerLike
 from cornu.optimizers.base import Optimizer
+from cornu.serialization.builtins import is_built_in
 from cornu.state import local
 from cornu.types import Config, Tensor
 
@@ -68,16 +69,16 @@ class RuleOptimizer(Optimizer):
         """Update the storage of all weights with the engine's own kernel, if it has one."""
         return False
 
-    def build(self, variables: Sequence[Variable]) -> None:
+    def build(self, var_list: Sequence[Variable]) -> None:
         if not self.built:
-            super().build(variables)
-            self._slots = self._make_slots(variables)
+            super().build(var_list)
+            self._slots = self._make_slots(var_list)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         self._apply_rule(gradient, variable, self._rate(to_tensor(learning_rate)))
 
     def _update_all(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> None:
-        if type(self).update_step is not RuleOptimizer.update_step:
+        if not is_built_in(type(self).update_step):
             super()._update_all(grads, variables, rate)
             return
         overlay = local.overlay

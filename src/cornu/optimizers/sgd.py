@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cornu import errors, ops
+from cornu.core.variable import Variable
 from cornu.optimizers.base import LearningRate
 from cornu.optimizers.rule import RuleOptimizer, common_options
 from cornu.types import Tensor
@@ -31,6 +32,9 @@ class SGD(RuleOptimizer):
     ) -> None:
         super().__init__(**common_options(locals()))
         self.momentum, self.nesterov = errors.fraction("momentum", momentum), nesterov
+
+    def build(self, variables: Sequence[Variable]) -> None:  # under Keras' name for the argument
+        super().build(variables)
 
     def _slot_groups(self) -> list[list[str]]:
         return [["momentum"]] if self.momentum else []

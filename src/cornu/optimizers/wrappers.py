@@ -75,13 +75,13 @@ class LossScaleOptimizer(_Wrapper):
             "dynamic_growth_steps", dynamic_growth_steps
         )
 
-    def build(self, variables: Sequence[Variable]) -> None:
+    def build(self, var_list: Sequence[Variable]) -> None:
         if not self.built:
-            super().build(variables)
+            super().build(var_list)
             self.step_counter = self.add_variable((), dtype="int32", name="step_counter")
             start = initializers.Constant(self.initial_scale)
             self.dynamic_scale = self.add_variable((), start, "float32", name="dynamic_scale")
-            self.inner_optimizer.build(variables)
+            self.inner_optimizer.build(var_list)
 
     @property
     def iterations(self) -> Any:
@@ -192,16 +192,16 @@ class MultiOptimizer(_Wrapper):
         )
         return list(dict.fromkeys([*known, *more]))
 
-    def build(self, variables: Sequence[Variable]) -> None:
+    def build(self, var_list: Sequence[Variable]) -> None:
         if self.built:
             return
-        chosen = [_optimizer("optimizer_map(variable)", self.optimizer_map(v)) for v in variables]
-        super().build(variables)
+        chosen = [_optimizer("optimizer_map(variable)", self.optimizer_map(v)) for v in var_list]
+        super().build(var_list)
         self.optimizers = self._listed(*chosen)
         self._owners = list(map(self.optimizers.index, chosen))
         self._pass_exclusions_on()
         for inner in dict.fromkeys(chosen):
-            inner.build([v for v, owner in zip(variables, chosen, strict=True) if owner is inner])
+            inner.build([v for v, owner in zip(var_list, chosen, strict=True) if owner is inner])
 
     @property
     def learning_rate(self) -> Any:

@@ -10,10 +10,11 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import IO, Any
 
 from cornu import serialization
-from cornu.files.atomic import FilePath, may_write, replacing
+from cornu.files.atomic import FilePath, may_write, replacing, replacing_folder
 from cornu.layers import Layer
 from cornu.modeling import Model
 from cornu.serialization.custom import CustomObjectScope, trusting
@@ -21,7 +22,7 @@ from cornu.state import scoped
 from cornu.weights.store import FORMAT_VERSION, read_weights, write_weights
 
 _KERAS_VERSION = "3.16.0"  # whose format we write
-_CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+_PARTS = _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 _IN_MEMORY = 32 << 20  # larger weights go through a temporary file
 
 
@@ -30,13 +31,21 @@ def _check_suffix(filepath: FilePath, suffix: str) -> None:
         raise ValueError(f"The file's name must end in `{suffix}`, unlike {os.fspath(filepath)!r}.")
 
 
-def save_model(model: Model, filepath: FilePath, overwrite: bool = True) -> None:
+def save_model(
+    model: Model, filepath: FilePath, overwrite: bool = True, zipped: bool | None = None
+) -> None:
     """Write a model's architecture, weights and optimizer state to a `.keras` file.
 
     An existing file is replaced only once the new one is complete and on disk. Without
-    `overwrite`, it is not replaced unasked.
+    `overwrite`, it is not replaced unasked. With `zipped=False` the archive's parts go in a folder.
     """
-    _check_suffix(filepath, ".keras")
+    if zipped is not False:
+        _check_suffix(filepath, ".keras")
+    elif os.path.isdir(filepath) and (others := set(os.listdir(filepath)) - set(_PARTS)):
+        raise FileExistsError(
+            f"The folder {filepath} holds {sorted(others)}, which saving would remove. Choose "
+            "another."
+        )
     config = json.dumps(serialization.serialize(model))
     metadata = {
         "keras_version": _KERAS_VERSION,
@@ -44,6 +53,14 @@ def save_model(model: Model, filepath: FilePath, overwrite: bool = True) -> None
         "cornu_format_version": FORMAT_VERSION,
     }
     if not may_write(filepath, overwrite):
+        return
+    if zipped is False:
+        with replacing_folder(filepath) as folder:
+            for name, text in ((_METADATA, json.dumps(metadata)), (_CONFIG, config)):
+                with replacing(folder / name) as file:
+                    file.write(text.encode())
+            with replacing(folder / _WEIGHTS) as file:
+                write_weights(model, file)
         return
     with replacing(filepath) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_METADATA, json.dumps(metadata))
@@ -74,7 +91,14 @@ def _check_built(model: Model) -> None:
 
 @contextlib.contextmanager
 def _opened(filepath: FilePath) -> Iterator[tuple[Any, Any, IO[bytes]]]:
-    """Give an archive's config, metadata and weights."""
+    """Give the config, metadata and weights of an archive or a folder."""
+    if os.path.isdir(filepath):
+        paths = [Path(filepath, name) for name in _PARTS]
+        if missing := [path.name for path in paths if not path.is_file()]:
+            raise ValueError(f"The folder {filepath} holds no whole model: it lacks {missing}.")
+        with paths[2].open("rb") as file:
+            yield json.loads(paths[0].read_bytes()), json.loads(paths[1].read_bytes()), file
+        return
     with tempfile.SpooledTemporaryFile(_IN_MEMORY) as weights:
         try:
             with zipfile.ZipFile(filepath) as archive:
@@ -98,7 +122,7 @@ def load_model(
     """Read a `.keras` file that cornu or Keras 3 wrote, on any backend.
 
     Args:
-        filepath: The file.
+        filepath: The file, or a folder of its parts.
         custom_objects: Your own classes and functions by name, unless they are registered.
         compile: Whether to restore the optimizer, losses and metrics too.
         safe_mode: Whether to refuse what would run code from the file: a lambda's bytecode,
@@ -132,8 +156,9 @@ def load_weights(model: Model, filepath: FilePath, skip_mismatch: bool = False) 
     """
     _check_built(model)
     name = os.fspath(filepath)
-    with open(name, "rb") as file:
-        is_archive = file.read(2) == b"PK"
+    if not (is_archive := os.path.isdir(name)):
+        with open(name, "rb") as file:
+            is_archive = file.read(2) == b"PK"
     if is_archive:
         with _opened(name) as (_, _, weights):
             read_weights(model, weights, name, skip_mismatch)
