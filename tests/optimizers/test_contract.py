@@ -298,6 +298,18 @@ def test_adafactor_caps_its_rate_only_if_asked_to():
     assert_close([fourth_step(True), fourth_step(False)], [5.0, 9.0])
 
 
+@pytest.mark.parametrize(
+    ("options", "seen"), [({}, [3, 1]), ({"gradient_accumulation_steps": 2}, [0, 3])]
+)
+def test_a_weight_may_take_its_gradient_as_its_value(engine, options, seen):
+    layer, optimizer = cornu.Layer(), optimizers.SGD(1.0, clipvalue=0.5, **EMA, **options)
+    layer.add_weight((), "zeros", overwrite_with_gradient=True), layer.add_weight((), "zeros")
+    for grad, expected in zip((3.0, 1.0), seen, strict=True):
+        optimizer.apply([grad, grad], layer.weights)
+        assert float(layer.weights[0]) == expected
+    assert float(layer.weights[1]) == -0.5 * int(optimizer.iterations)
+
+
 def test_wrappers_pass_exclusions_and_averages_on(engine):
     inner = optimizers.SGD(1.0, weight_decay=0.5, use_ema=True, ema_momentum=0.5)
     optimizer = optimizers.LossScaleOptimizer(optimizers.MultiOptimizer(lambda _: inner), 2.0)

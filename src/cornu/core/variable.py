@@ -46,7 +46,7 @@ class Variable(Operators):
     """
 
     _tracked_as = "variable"
-    _detached = False
+    _detached = overwrite_with_gradient = False
     _layout: Any = None
     regularizer: Callable[[Tensor], Tensor] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None

@@ -17,7 +17,7 @@ from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.interop.base import require_engine
 from cornu.layers.base import Layer
-from cornu.serialization.custom import require_trust
+from cornu.serialization.custom import require_trust, trusting
 from cornu.state import local
 from cornu.types import Config, Nest
 
@@ -153,7 +153,12 @@ class TorchModuleWrapper(Layer):
         return base64.b64encode(pickled.getvalue()).decode()
 
     @classmethod
-    def from_config(cls, config: Config) -> Self:
-        require_trust("a pickled torch module")
+    def from_config(
+        cls, config: Config, custom_objects: Config | None = None, safe_mode: bool | None = None
+    ) -> Self:
+        """Make a layer from what `get_config` gave. That is a pickle, so it needs trust."""
+        with trusting(safe_mode is False):
+            require_trust("a pickled torch module")
         pickled = io.BytesIO(base64.b64decode(config["module"]))
-        return super().from_config({**config, "module": torch.load(pickled, weights_only=False)})
+        module = torch.load(pickled, weights_only=False)
+        return super().from_config({**config, "module": module}, custom_objects)

@@ -16,7 +16,7 @@ from cornu.layers.base import Layer
 from cornu.layers.calling import shapes_of
 from cornu.layers.state import LayerOptions
 from cornu.serialization import codec, lambdas
-from cornu.serialization.custom import CustomObjectScope, trusting
+from cornu.serialization.custom import trusting
 from cornu.types import Config, Nest
 
 
@@ -105,5 +105,5 @@ class Lambda(Layer):
         cls, config: Config, custom_objects: Config | None = None, safe_mode: bool | None = None
     ) -> Self:
         """Make a layer from what `get_config` gave. A lambda needs `safe_mode=False`."""
-        with CustomObjectScope(custom_objects), trusting(safe_mode is False):
-            return super().from_config(config)
+        with trusting(safe_mode is False):
+            return super().from_config(config, custom_objects)

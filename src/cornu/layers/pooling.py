@@ -10,7 +10,7 @@ from cornu.layers.base import Layer
 from cornu.layers.input_spec import InputSpec
 from cornu.layers.state import LayerOptions
 from cornu.ops.windows import Window, chosen_format
-from cornu.types import Tensor
+from cornu.types import Shape, Tensor
 
 
 class _Pooling(Layer):
@@ -190,6 +190,11 @@ class _AdaptivePooling(Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._pool(inputs, self.output_size, self.data_format)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        if self.data_format == "channels_last":
+            return (input_shape[0], *self.output_size, input_shape[-1])
+        return (*input_shape[:2], *self.output_size)
 
 
 class AdaptiveAveragePooling1D(_AdaptivePooling):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any, ClassVar, TypedDict, Unpack
+from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 from cornu import constraints, dtype_policies, dtypes, initializers, ops, regularizers, tree
 from cornu.constraints import ConstraintLike
@@ -21,6 +21,8 @@ from cornu.metrics import Metric
 from cornu.regularizers import RegularizerLike
 from cornu.serialization import serialize
 from cornu.serialization.builtins import is_built_in
+from cornu.serialization.configurable import parameters
+from cornu.serialization.custom import CustomObjectScope
 from cornu.serialization.pickling import for_pickle
 from cornu.state import local, settings
 from cornu.types import Config, DTypeLike, Tensor, TensorLike
@@ -93,6 +95,15 @@ class LayerState(Tracking, Operation):
         if is_unsaved and self.activity_regularizer is not None:
             config["activity_regularizer"] = serialize(self.activity_regularizer)
         return config
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        """Make a layer with new weights from what `get_config` gave."""
+        # Keras writes this even when it is off, also for users' subclasses.
+        if not config.get(key := "quantization_config") and key not in parameters(cls.__init__)[0]:
+            config = {name: value for name, value in config.items() if name != key}
+        with CustomObjectScope(custom_objects):
+            return super().from_config(config)
 
     def _changed(self, arrival: Any) -> None:
         self._require_init()
@@ -274,6 +285,7 @@ class LayerState(Tracking, Operation):
         name: str | None = None,
         *,
         aggregation: str = "none",
+        overwrite_with_gradient: bool = False,
     ) -> Variable:
         """Make a weight of this layer.
 
@@ -288,6 +300,8 @@ class LayerState(Tracking, Operation):
             layout: See `Variable`.
             name: The last part of its path.
             aggregation: See `Variable`.
+            overwrite_with_gradient: Whether an optimizer replaces it by its gradient, which a
+                custom gradient can use to carry statistics out of the backward pass.
         """
         self._require_init()
         dtype = dtypes.standardize_dtype(dtype or self.variable_dtype)
@@ -298,6 +312,7 @@ class LayerState(Tracking, Operation):
             variable = Variable(
                 make, sizes, dtype, trainable, autocast, aggregation, name=name, layout=layout
             )
+        variable.overwrite_with_gradient = overwrite_with_gradient
         variable.regularizer = regularizers.get(regularizer)
         variable.constraint = constraints.get(constraint)
         self._pin(variable)

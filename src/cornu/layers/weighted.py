@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from cornu import activations, constraints, initializers, regularizers
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.errors import ShapeError
 from cornu.layers.base import Layer
-from cornu.serialization.configurable import parameters, without_self
+from cornu.serialization.configurable import without_self
 from cornu.types import Config, Tensor, TensorLike
 
 _GETTERS = {
@@ -23,13 +23,6 @@ _GETTERS = {
 
 class WeightedLayer(Layer):
     """Takes arguments such as `kernel_initializer` and `bias_constraint`, and applies them."""
-
-    @classmethod
-    def from_config(cls, config: Config) -> Self:
-        # Keras writes this even when it is off, also for users' subclasses.
-        if not config.get(key := "quantization_config") and key not in parameters(cls.__init__)[0]:
-            config = {name: value for name, value in config.items() if name != key}
-        return super().from_config(config)
 
     def _keep(self, arguments: Config) -> None:
         """Store a constructor's `locals()` as attributes, with names turned into objects."""

@@ -209,9 +209,27 @@ class Optimizer(OptimizerState, Configurable):
             local.watched[id(self)] = self
         with engine.no_gradients():
             gradients, chosen = self._checked(grads, variables)
+            if any(variable.overwrite_with_gradient for variable in chosen):
+                gradients, chosen = self._overwrite(gradients, chosen)
             if self.loss_scale_factor:
                 gradients = [grad / self.loss_scale_factor for grad in gradients]
             self._apply(gradients, chosen)
+
+    def _overwrite(
+        self, grads: Tensors, variables: list[Variable]
+    ) -> tuple[Tensors, list[Variable]]:
+        """Deal with the variables that take their gradient as their value, and give the others."""
+        others, steps = [], self.gradient_accumulation_steps
+        for at, (grad, variable) in enumerate(zip(grads, variables, strict=True)):
+            if not variable.overwrite_with_gradient:
+                others.append(at)
+            elif steps:  # they hold maxima
+                most, turn = self._sums[self._positions[variable]], self._iterations % steps
+                most.assign(ops.where(turn > 0, ops.maximum(most, grad), grad))
+                variable.assign(ops.where(turn < steps - 1, variable, most))
+            else:
+                variable.assign(grad)
+        return [grads[at] for at in others], [variables[at] for at in others]
 
     def _apply(self, grads: Tensors, variables: list[Variable]) -> None:
         if self.gradient_accumulation_steps:
@@ -263,6 +281,8 @@ class Optimizer(OptimizerState, Configurable):
         ops.cond((self._iterations + 1) % steps == 0, update, lambda: None)
 
     def _update(self, grads: Tensors, variables: list[Variable]) -> None:
+        if not variables:
+            return
         for option, clip in _CLIPPERS.items():
             if limit := getattr(self, option):
                 grads = clip(grads, limit)
@@ -286,7 +306,8 @@ class Optimizer(OptimizerState, Configurable):
         every = self.ema_overwrite_frequency
         due = every and ops.equal(ops.mod(ops.add(self.iterations, 1), every), 0)
         for variable, average in zip(self._trainable_variables, self._averages, strict=True):
-            average.assign(average * kept + variable * (1 - kept))
+            share = 0 if variable.overwrite_with_gradient else kept
+            average.assign(average * share + variable * (1 - share))
             if every:
                 variable.assign(ops.where(due, average, variable))
 
