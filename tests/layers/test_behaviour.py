@@ -182,6 +182,16 @@ def test_flash_attention_chooses_the_fused_kernel(monkeypatch, flash, enabled, c
     assert (len(seen), cornu.config.is_flash_attention_enabled()) == (calls, enabled)
 
 
+def test_ungrouped_attention_is_multi_head_attention_with_the_same_penalty():
+    x, options = floats(2, 3, 4), {"activity_regularizer": "l2", "kernel_initializer": "ones"}
+    pair = (
+        layers.GroupedQueryAttention(3, 2, 2, **options),
+        layers.MultiHeadAttention(2, 3, **options),
+    )
+    assert_close(*[(layer(x, x), layer.losses) for layer in pair])
+    assert len(pair[0].losses) == 4
+
+
 def test_a_reversed_embedding_keeps_the_mask_and_takes_its_dtype(engine):
     layer = layers.ReversibleEmbedding(
         5, 3, mask_zero=True, reverse_dtype="float32", dtype="mixed_bfloat16"

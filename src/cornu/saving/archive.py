@@ -41,7 +41,7 @@ def save_model(
     """
     if zipped is not False:
         _check_suffix(filepath, ".keras")
-    elif os.path.isdir(filepath) and (others := set(os.listdir(filepath)) - set(_PARTS)):
+    elif os.path.isdir(filepath) and (others := set(os.listdir(filepath)) - {*_PARTS, "assets"}):
         raise FileExistsError(
             f"The folder {filepath} holds {sorted(others)}, which saving would remove. Choose "
             "another."

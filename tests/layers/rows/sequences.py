@@ -128,7 +128,8 @@ rows(
 rows(
     "GroupedQueryAttention",
     make(3, 4, 2, 0.2, seed=1, **weight_options("kernel", "bias")).on(SEQUENCES, floats(5, 6, 4)),
-    make(3, 2, 1, use_bias=False, use_gate=True, activity_regularizer="l2").on(
+    # Keras counts the output's penalty twice here; see test_behaviour.py.
+    make(3, 2, 1, use_bias=False, use_gate=True, activity_regularizer="l1_l2").on(
         SEQUENCES, floats(5, 6, 4), KEYS, **SCORES
     ),
     make(3, 4, 2, sliding_window=3, flash_attention=False).on(
