@@ -57,7 +57,7 @@ for name, options, *others in (
     rows(
         name,
         # Keras' SimpleRNN drops this regularizer; see test_recurrent.py.
-        make(3, activity_regularizer="l2" if name == "GRU" else "l1_l2", **options).on(SEQUENCES),
+        make(3, activity_regularizer="l2" if name == "GRU" else "L1L2", **options).on(SEQUENCES),
         make(3, **ALL, **others[0]).on(SEQUENCES, STATES[0], mask=GAPS),
         make(3, use_bias=False, go_backwards=True, return_sequences=True, **others[1]).on(
             BOTH_WAYS
@@ -129,7 +129,7 @@ rows(
     "GroupedQueryAttention",
     make(3, 4, 2, 0.2, seed=1, **weight_options("kernel", "bias")).on(SEQUENCES, floats(5, 6, 4)),
     # Keras counts the output's penalty twice here; see test_behaviour.py.
-    make(3, 2, 1, use_bias=False, use_gate=True, activity_regularizer="l1_l2").on(
+    make(3, 2, 1, use_bias=False, use_gate=True, activity_regularizer="L1L2").on(
         SEQUENCES, floats(5, 6, 4), KEYS, **SCORES
     ),
     make(3, 4, 2, sliding_window=3, flash_attention=False).on(
