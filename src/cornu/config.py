@@ -11,16 +11,22 @@ from cornu.state import DATA_FORMATS, FLOATX, X64_MODES, settings
 __all__ = [
     "backend",
     "disable_flash_attention",
+    "disable_nan_check",
     "disable_portable_random",
+    "disable_traceback_filtering",
     "dtype_policy",
     "enable_flash_attention",
+    "enable_nan_check",
     "enable_portable_random",
+    "enable_traceback_filtering",
     "enable_unsafe_deserialization",
     "epsilon",
     "floatx",
     "image_data_format",
     "is_flash_attention_enabled",
+    "is_nan_check_enabled",
     "is_portable_random_enabled",
+    "is_traceback_filtering_enabled",
     "set_backend",
     "set_dtype_policy",
     "set_epsilon",
@@ -114,3 +120,36 @@ def is_flash_attention_enabled() -> bool:
 def enable_unsafe_deserialization() -> None:
     """Load everything from now on as with `safe_mode=False`, which lets files run any code."""
     settings.change(unsafe_deserialization=True)
+
+
+def enable_nan_check() -> None:
+    """Raise `FloatingPointError` at the first layer, loss or gradient that gives NaN or infinity.
+
+    Steps then run uncompiled, and wait for each layer, so this is for debugging.
+    """
+    settings.change(nan_check=True)
+
+
+def disable_nan_check() -> None:
+    """Undo `enable_nan_check`."""
+    settings.change(nan_check=False)
+
+
+def is_nan_check_enabled() -> bool:
+    """Tell whether `enable_nan_check` is in force."""
+    return settings.nan_check
+
+
+def enable_traceback_filtering() -> None:
+    """Leave cornu's and the engines' frames out of errors in layers, as at the start."""
+    settings.change(traceback_filtering=True)
+
+
+def disable_traceback_filtering() -> None:
+    """Show all frames."""
+    settings.change(traceback_filtering=False)
+
+
+def is_traceback_filtering_enabled() -> bool:
+    """Tell whether `enable_traceback_filtering` is in force."""
+    return settings.traceback_filtering

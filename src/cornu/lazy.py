@@ -1,4 +1,4 @@
-"""Packages whose members are imported when first used."""
+"""Imports that wait until they are needed."""
 
 from __future__ import annotations
 
@@ -26,3 +26,13 @@ def lazy_members(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
         return member
 
     return load
+
+
+def optional(module: str, extra: str, user: str) -> Any:
+    """Import a library that only some need, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f'{user} needs {module.partition(".")[0]}: pip install "cornu[{extra}]".'
+        ) from error

@@ -40,7 +40,8 @@ class Settings:
         self.dtype_policy: str | None = None
         self.portable_random = False
         self.flash_attention = True
-        self.unsafe_deserialization = False
+        self.unsafe_deserialization = self.nan_check = False
+        self.traceback_filtering = True
         self.inductor = os.environ.get("CORNU_INDUCTOR") != "0"
         # Counts every change that could outdate a cache, so that "nothing changed" is one compare.
         self.revision = 0
@@ -69,6 +70,8 @@ class Local(threading.local):
     watched: dict[int, Any] | None = None  # the layers that the trace in progress depends on
     remat: Any = None  # the open `RematScope`
     captures: tuple[Any, ...] = ()  # the open `Capture`s
+    journal: Any = None  # undoes the writes of the step in progress, if that fails
+    gate: Any = None  # holds signals back
     gradient_depth = 0
     portable_random = False
     defer_initialization = False

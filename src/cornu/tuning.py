@@ -16,7 +16,7 @@ from rich.text import Text
 from cornu import tree
 from cornu.core.conversion import to_numpy
 from cornu.core.switching import use_backend
-from cornu.data.arrays import Arrays, Batches
+from cornu.data.arrays import Arrays
 from cornu.engines import registry
 from cornu.modeling import Model
 from cornu.random.seeds import keeping_random_state
@@ -38,7 +38,7 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
         y: Their targets.
         batch_size: The samples in a step.
     """
-    batch = Batches(Arrays(x, y), batch_size).example()
+    batch = Arrays(x, y, batch_size=batch_size).example()
     learns_alone = model.compiled and model._compile_loss is None
     mode = "train" if y is not None or learns_alone else "predict"
     model._runner(mode)  # says so if it is not compiled

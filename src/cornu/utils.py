@@ -3,7 +3,8 @@
 from cornu import tree
 from cornu.backend import clear_session, is_keras_tensor
 from cornu.callbacks.progress import Progbar
-from cornu.data.arrays import pack_x_y_sample_weight, unpack_x_y_sample_weight
+from cornu.data.batches import pack_x_y_sample_weight, unpack_x_y_sample_weight
+from cornu.data.py_dataset import PyDataset
 from cornu.random.seeds import set_random_seed
 from cornu.serialization.custom import (
     CustomObjectScope,
@@ -14,6 +15,8 @@ from cornu.serialization.custom import (
 __all__ = [
     "CustomObjectScope",
     "Progbar",
+    "PyDataset",
+    "Sequence",
     "clear_session",
     "custom_object_scope",
     "get_custom_objects",
@@ -26,3 +29,4 @@ __all__ = [
 ]
 
 custom_object_scope = CustomObjectScope
+Sequence = PyDataset

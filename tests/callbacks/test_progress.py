@@ -50,3 +50,28 @@ def test_a_bar_averages_all_but_stateful_values(capsys):
     bar.add(3, [("mean", 1.0), ("last", 1.0)])
     bar.add(1, [("mean", 5.0), ("last", 5.0)])
     assert capsys.readouterr().out.endswith("/file - mean: 2.0000 - last: 5.0000\n")
+
+
+def test_a_notebook_is_redrawn_in_full(model, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    monkeypatch.setenv("COLUMNS", "20")
+    model.fit(X, X, 2)
+    _, first, *_, last = capsys.readouterr().out.split("\r")
+    assert re.fullmatch(rf"1/3 \[=+ +\] - \d+[mu]?s left - \d+[mu]?s/step{LOSS}", first)
+    assert len(last) >= len(first) and last.count("\n") == 1
+
+
+def test_a_log_file_hears_of_a_long_epoch_with_its_rate_and_the_time_left(capsys, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("cornu.callbacks.progress.time.monotonic", lambda: clock[0])
+    bar = cornu.utils.Progbar(10, width=10)
+    for clock[0] in (100.0, 110.0, 120.0, 130.0):  # the first step compiles
+        bar.add(1)
+    assert capsys.readouterr().out.splitlines()[1:] == [
+        " 4/10 [====      ] - 01:00 left - 10s/step"
+    ]
+
+
+def test_a_generators_length_shows_once_it_is_known(model, capsys):
+    model.fit(iter([(X, X)] * 3))
+    assert re.fullmatch(rf"3/3 \[={{20}}\]{TIMES}{LOSS}\n", capsys.readouterr().out)

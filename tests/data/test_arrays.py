@@ -1,35 +1,40 @@
 """Batches cover their data once in each pass, with inputs and targets together."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornu.data.arrays import Arrays, Batches, weights_by_class
+from cornu.data.arrays import Arrays
+from cornu.data.feed import Feed
+
+
+def epoch(feed):
+    with feed.epoch() as batches:
+        return list(batches)
 
 
 @given(st.integers(1, 30), st.integers(1, 35), st.sampled_from([True, False, "batch"]))
 def test_each_pass_has_each_sample_once(count, size, shuffle):
     rows = np.arange(count)
-    batches = Batches(Arrays({"a": rows}, -rows), size, shuffle=shuffle)
+    feed = Feed(Arrays({"a": rows}, -rows, None, size, shuffle), None, "steps")
     for _ in range(2):
-        taken = batches.next(batches.steps)
+        taken = epoch(feed)
         assert all(len(y) == size for _, y in taken[:-1])
         x, y = np.concatenate([(x["a"], y) for x, y in taken], axis=1)
         assert sorted(x) == list(rows) and list(x) == list(-y)
         assert shuffle or list(x) == list(rows)
 
 
-@pytest.mark.parametrize(
-    ("y", "expected"),
-    [
-        ([0, 1, 2], [1, 5, 1]),
-        ([[0.0], [1.0]], [1, 5]),
-        ([[1, 0], [0, 1]], [1, 5]),
-        ([[0.9, 0.1], [0.2, 0.8]], [1, 5]),
-        ([[[1], [2]]], [[5, 1]]),
-        ([[1, 1], [0, 0]], [1, 1]),
-    ],
-)
-def test_class_weights(y, expected):
-    assert weights_by_class(np.array(y), {1: 5}).tolist() == expected
+@given(st.integers(1, 12), st.one_of(st.none(), st.integers(1, 9)), st.integers(0, 3), st.data())
+def test_a_restored_feed_goes_on_as_the_first_does(count, steps, epochs, data):
+    first, second = (
+        Feed(Arrays(np.arange(count), None, None, 2, True), steps, "steps", True) for _ in "ab"
+    )
+    for _ in range(epochs):
+        epoch(first)
+    with first.epoch() as batches:
+        for _ in range(data.draw(st.integers(1, first.steps))):
+            next(batches)
+        second.restore(first.state())
+        rest = list(batches)
+    assert list(map(list, rest + epoch(first))) == list(map(list, epoch(second) + epoch(second)))

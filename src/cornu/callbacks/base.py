@@ -15,10 +15,18 @@ class Callback:
 
     `self.model` is the model; setting `self.model.stop_training` ends `fit`. `self.params` holds
     "epochs", "steps" and "verbose". `logs` maps names to the metrics' values so far.
+
+    `backed_up` names the attributes that `BackupAndRestore` keeps for it: numbers, text, arrays,
+    and lists and dicts of those.
     """
 
     model: Any = None
     params: Any = None
+    backed_up: tuple[str, ...] = ()
+    _goes_last = False
+
+    def _settle(self) -> None:
+        """Put back and close what has to be, whether the run has ended or failed."""
 
     def set_model(self, model: Any) -> None:
         """Learn which model is being run."""
@@ -101,16 +109,3 @@ class LambdaCallback(Callback):
                 raise errors.unknown("hook", name, HOOKS)
             if hook is not None:
                 setattr(self, name, hook)
-
-
-class History(Callback):
-    """What `fit` returns: `history` maps each metric's name to its value after each epoch."""
-
-    def __init__(self) -> None:
-        self.history: dict[str, list[Any]] = {}
-        self.epoch: list[int] = []
-
-    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        self.epoch.append(epoch)
-        for name, value in (logs or {}).items():
-            self.history.setdefault(name, []).append(value)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from cornu import tree
-from cornu.callbacks.base import HOOKS, Callback, History
+from cornu.callbacks.base import HOOKS, Callback, Logs
+from cornu.callbacks.history import History
 from cornu.callbacks.progress import ProgbarLogger
 from cornu.core.conversion import to_numpy
 
@@ -32,9 +34,20 @@ class LazyLogs(dict[str, Any]):
 
     _is_read = False
 
+    def __init__(
+        self, logs: Any = (), on_read: Callable[[], None] | None = None, /, **more: Any
+    ) -> None:
+        super().__init__(logs, **more)
+        self._on_read = on_read
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
     def _read(self) -> None:
         if not self._is_read:
             self._is_read = True
+            if self._on_read is not None:
+                self._on_read()
             plain = plain_logs(dict(dict.items(self)))
             dict.clear(self)
             dict.update(self, plain)
@@ -86,6 +99,7 @@ class CallbackList(Callback):
         for wanted, kind in ((add_history, History), (add_progbar, ProgbarLogger)):
             if wanted and not any(isinstance(callback, kind) for callback in self.callbacks):
                 self.callbacks.append(kind())
+        self.callbacks.sort(key=lambda callback: callback._goes_last)
         self.set_model(model)
         self.set_params(params)
 
@@ -103,6 +117,11 @@ class CallbackList(Callback):
         for callback in self.callbacks:
             callback.set_params(params)
 
+    def _settle(self) -> None:
+        with contextlib.ExitStack() as stack:  # each has its turn, even if another raises
+            for callback in self.callbacks[::-1]:
+                stack.callback(callback._settle)
+
     def listens_to(self, hook: str) -> bool:
         """Tell whether any callback does something in a hook."""
         names = {hook, hook.replace("train_batch", "batch")}
@@ -114,16 +133,16 @@ class CallbackList(Callback):
 
 
 def _passing_on(hook: str) -> Callable[..., None]:
-    count = 1 if "batch" in hook or "epoch" in hook else 0
-
-    def call_all(self: CallbackList, *args: Any, **kwargs: Any) -> None:
-        logs = args[count] if len(args) > count else kwargs.pop("logs", None)
-        first = (*args, *kwargs.values())[:count]
+    def call_all(self: CallbackList, logs: Logs, *first: int) -> None:
         logs = {} if logs is None else logs
         for callback in self.callbacks:
             getattr(callback, hook)(*first, logs)
 
-    return call_all
+    if "batch" in hook:
+        return lambda self, batch, logs=None: call_all(self, logs, batch)
+    if "epoch" in hook:
+        return lambda self, epoch, logs=None: call_all(self, logs, epoch)
+    return lambda self, logs=None: call_all(self, logs)
 
 
 for _name in HOOKS:

@@ -10,11 +10,13 @@ from typing import Any
 
 from cornu.callbacks.base import Callback, Logs
 
+_LOG_INTERVAL = 30.0
+
 
 class Progbar:
     """Shows how far a loop has come, with its rate and the time left.
 
-    In a terminal or notebook the line is redrawn. Elsewhere only the last state is printed.
+    In a terminal or notebook the line is redrawn. A log file gets a plain line every 30 seconds.
 
     Args:
         target: The number of steps, or None if that is unknown.
@@ -40,14 +42,15 @@ class Progbar:
         self._in_terminal = sys.stdout is not None and sys.stdout.isatty()
         self._redraws = verbose == 1 and (self._in_terminal or "ipykernel" in sys.modules)
         self._values: dict[str, tuple[Any, int]] = {}
-        self._seen = self._shown = 0
+        self._seen = self._shown = self._skipped = 0
         self._start = time.monotonic()
         self._first: tuple[float, int] | None = None  # the first step also compiles
-        self._drawn = 0.0
+        self._drawn = 0.0 if self._redraws else self._start
 
     def is_due(self) -> bool:
         """Tell whether an update would be shown now."""
-        return self._redraws and time.monotonic() - self._drawn >= self.interval
+        interval = self.interval if self._redraws else _LOG_INTERVAL
+        return self.verbose == 1 and time.monotonic() - self._drawn >= interval
 
     def update(
         self,
@@ -78,10 +81,12 @@ class Progbar:
     def _draw(self, final: bool) -> None:
         self._drawn = now = time.monotonic()
         since, before = (
-            self._first if self._first and self._seen > self._first[1] else (self._start, 0)
+            self._first
+            if self._first and self._seen > self._first[1]
+            else (self._start, self._skipped)
         )
         each = (now - since) / max(self._seen - before, 1)
-        target = self.target
+        target = self.target or (self._seen if final else None)
         head = f"{self._seen:{len(str(target))}}/{target}" if target else f"{self._seen}/?"
         if target and self.verbose == 1:
             done = min(self.width * self._seen // target, self.width)
@@ -94,8 +99,10 @@ class Progbar:
         line = " - ".join(parts).ljust(self._shown)
         if self._in_terminal and not final:  # a wrapped line cannot be redrawn
             line = line[: shutil.get_terminal_size().columns - 1]
-        self._shown = len(line)
-        print("\r" * self._redraws + line, end="\n" if final else "", flush=True)
+        self._shown = len(line) * self._redraws
+        print(
+            "\r" * self._redraws + line, end="" if self._redraws and not final else "\n", flush=True
+        )
 
 
 def _duration(seconds: float) -> str:
@@ -136,10 +143,17 @@ class ProgbarLogger(Callback):
     def on_train_end(self, logs: Logs = None) -> None:
         self._training = False
 
+    def _settle(self) -> None:
+        self._training = False
+
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._begin()
         if self._bar.verbose and self.params["epochs"] > 1:
             print(f"Epoch {epoch + 1}/{self.params['epochs']}")
+
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        if not self._done:  # a resumed epoch has not taken any time for the steps before
+            self._bar._skipped = batch
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         self._done = batch + 1

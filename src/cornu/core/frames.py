@@ -58,7 +58,13 @@ def concretely() -> Iterator[None]:
     engine = local.engine.concrete
     with (
         scoped(
-            engine=engine, overlay=None, autocast=None, watched=None, gradient_depth=0, captures=()
+            engine=engine,
+            overlay=None,
+            autocast=None,
+            watched=None,
+            gradient_depth=0,
+            captures=(),
+            journal=None,
         ),
         engine.outside_trace(),
     ):

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from cornu import tree
+from cornu.core.finiteness import check_outputs
 from cornu.core.symbolic import KerasTensor, Node, node_of
+from cornu.state import settings
 from cornu.types import Nest, Tensor
 
 
@@ -107,6 +109,10 @@ class Graph:
             else:
                 args, kwargs = tree.map_structure(fill, sources)
                 result = operation(*args, **kwargs)
+            if settings.nan_check:
+                check_outputs(
+                    operation, values[sources] if isinstance(sources, int) else args, result
+                )
             if isinstance(targets, int):
                 values[targets] = result
             else:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from cornu.core.conversion import to_tensor
-from cornu.core.variable import Variable, refuse_traced_write
+from cornu.core.variable import Variable, assign_all, refuse_traced_write
 from cornu.errors import ShapeError
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
@@ -46,6 +46,10 @@ class Overlay:
         if local.engine.trace_id() is not self._trace:
             refuse_traced_write(variable)
         self.values[id(variable)], self.written[id(variable)] = value, variable
+
+    def commit(self) -> None:
+        """After the block, make the writes that it has held."""
+        assign_all(list(self.written.values()), [self.values[key] for key in self.written], "")
 
     def note_loss(self, layer: Any, loss: Tensor) -> None:
         """Learn that `layer` holds a loss, which must not outlive this scope."""

@@ -12,6 +12,7 @@ import numpy as np
 from cornu import dtypes, errors, naming, serialization, tree
 from cornu.core.conversion import is_array, shapes_differ, to_host, to_tensor, usable_dtype
 from cornu.core.frames import concretely, current_path
+from cornu.core.interrupts import Uninterrupted
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
 from cornu.engines.operators import OPS, Operators
@@ -47,6 +48,7 @@ class Variable(Operators):
 
     _tracked_as = "variable"
     _detached = overwrite_with_gradient = False
+    _is_journaled = True  # false for what starts afresh anyway after a failed step
     _layout: Any = None
     regularizer: Callable[[Tensor], Tensor] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None
@@ -234,6 +236,9 @@ class Variable(Operators):
         home, storage = self._home
         if engine.trace_id() is not None or not (home is engine or self._is_free_to_move(engine)):
             refuse_traced_write(self)
+        if local.journal is not None and self._is_journaled:
+            local.journal.note(self)
+            home, storage = self._home
         if home is None and not engine.tracing():
             self._settle(engine, engine.to_numpy(value))
         else:
@@ -333,8 +338,9 @@ def assign_all(variables: Sequence[Variable], values: Sequence[TensorLike], owne
         raise ValueError(f"{owner} has {len(variables)} weights, but got {len(values)} values.")
     for variable, value in zip(variables, values, strict=True):
         variable._check_shape(np.shape(value) if not hasattr(value, "shape") else value.shape)
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
+    with Uninterrupted():
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
 
 
 def refuse_traced_write(variable: Variable) -> NoReturn:

@@ -1,1 +1,1 @@
-"""Sources of batches for training and inference."""
+"""Batches from arrays, datasets and generators."""

@@ -1,119 +1,112 @@
-"""Batches from arrays that are held in memory."""
+"""Batches from arrays: in memory, mapped from a file, or sparse."""
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterator, Mapping
+import mmap
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cornu import errors, tree
-from cornu.core.conversion import to_host, to_numpy
+from cornu.core.conversion import (
+    to_host,
+    to_numpy,
+)
+from cornu.data.batches import (
+    as_arrays,
+    count_samples,
+    is_sparse_matrix,
+    pack_x_y_sample_weight,
+    unpack_x_y_sample_weight,
+)
+from cornu.data.source import Cursor, Indexed, Reading
+from cornu.data.workers import read_ahead
 from cornu.engines.base import Array
-from cornu.errors import ShapeError
 from cornu.random.seeds import fresh_seed
 from cornu.types import Nest
 
 
-def pack_x_y_sample_weight(x: Nest, y: Nest = None, sample_weight: Nest = None) -> Nest:
-    """Make the `data` that a step takes, leaving out what is None at the end."""
-    if sample_weight is not None:
-        return x, y, sample_weight
-    if y is not None:
-        return x, y
-    return (x,) if isinstance(x, (tuple, list)) else x
+def _sliceable(part: Any) -> Any:
+    if is_sparse_matrix(part):
+        return part.tocsr()
+    return part if isinstance(part, np.memmap) else to_numpy(part)
 
 
-def unpack_x_y_sample_weight(data: Nest) -> tuple[Nest, Nest, Nest]:
-    """Split a step's `data` into inputs, targets and sample weights, with None for missing ones."""
-    parts = tuple(data) if isinstance(data, (tuple, list)) else (data,)
-    if not 1 <= len(parts) <= 3:
-        raise ValueError(
-            f"Data comes as x, (x, y) or (x, y, sample_weight), not in {len(parts)} parts."
-        )
-    x, y, sample_weight = (*parts, None, None)[:3]
-    return x, y, sample_weight
+def release_pages(array: Any) -> None:
+    """Tell the system that what was read of a mapped file need not count as our memory."""
+    # In a copy-on-write mapping those pages may hold changes.
+    if isinstance(array, np.memmap) and array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        while isinstance(array, np.ndarray):
+            array = array.base
+        if isinstance(array, mmap.mmap):
+            array.madvise(mmap.MADV_DONTNEED)
 
 
-def as_arrays(data: Nest) -> Nest:
-    """Give nested data as NumPy arrays, without copying. A list of numbers is one array."""
-    if data is None or (type(data) is np.ndarray and data.dtype.kind in "biuf"):
-        return data
-
-    def convert(part: Any) -> Any:
-        if tree.is_nested(part):
-            first = part
-            while isinstance(first, list) and first:
-                first = first[0]
-            if not isinstance(first, (int, float, np.generic)):
-                return None
-        elif part is None:
-            return None
-        elif not hasattr(part, "shape"):
-            raise TypeError(
-                "Data must be arrays or tensors, perhaps in lists or dicts, not a "
-                f"{type(part).__name__}."
-            )
-        array = to_numpy(part)
-        to_host(array[:0] if array.ndim else array)  # refuses text
-        return array
-
-    return tree.traverse(convert, data)
+def _rows(array: Any, rows: slice | Array) -> Any:
+    if type(array) is np.ndarray:
+        return to_host(array[rows])
+    if not isinstance(array, np.memmap):
+        return None if array is None else to_host(array[rows])
+    copied = np.array(array[rows])
+    release_pages(array)
+    return to_host(copied)
 
 
-def weights_by_class(y: Nest, class_weight: Mapping[int, float]) -> Array:
-    """Give each label, integer or one-hot, the weight of its class; 1 if that has none."""
-    if not isinstance(y, np.ndarray):
-        raise ValueError("`class_weight` needs a single array of labels. Use `sample_weight`.")
-    labels = y
-    if y.ndim > 1 and y.shape[-1] == 1:
-        labels = y[..., 0]
-    elif y.ndim > 1 and ((y >= 0) & (y <= 1)).all():  # one-hot, perhaps softened
-        labels = y.argmax(-1)
-    weights = np.ones(labels.shape, "float32")
-    for label, weight in class_weight.items():
-        weights[np.round(labels) == int(label)] = weight
-    return weights
-
-
-class Arrays:
+class Arrays(Indexed):
     """Inputs, targets and sample weights with one number of samples."""
 
-    def __init__(self, x: Nest, y: Nest = None, sample_weight: Nest = None) -> None:
+    def __init__(
+        self,
+        x: Nest,
+        y: Nest = None,
+        sample_weight: Nest = None,
+        batch_size: int | None = None,
+        shuffle: bool | str = False,
+    ) -> None:
         if x is None:
             raise ValueError("There is no data: `x` is None.")
-        self.x, self.y, self.sample_weight = parts = tuple(map(as_arrays, (x, y, sample_weight)))
+        parts = [as_arrays(part, _sliceable) for part in (x, y, sample_weight)]
         self._leaves, self._spec = tree.flatten_with_spec(pack_x_y_sample_weight(*parts))
-        counts = {a.shape[:1] for a in self._leaves if a is not None}
-        if len(counts) != 1 or counts & {(), (0,)}:
-            found = "; ".join(
-                f"{name}: {', '.join(str(a.shape) for a in tree.flatten(part) if a is not None)}"
-                for name, part in zip(("x", "y", "sample_weight"), parts, strict=True)
-                if part is not None
-            )
-            raise ShapeError(
-                "All arrays need the same number of samples, at least one, on their first axis. "
-                f"Their shapes are {found}."
-            )
-        (self.count,) = counts.pop()
+        is_single = len(self._leaves) == 1 and getattr(parts[0], "shape", ())[:1] > (0,)
+        self.y, self.count = parts[1], parts[0].shape[0] if is_single else count_samples(*parts)
+        self._size = 32 if batch_size is None else errors.whole_number("batch_size", batch_size)
+        self._shuffle, self.seed = shuffle, fresh_seed() if shuffle else None
 
-    def take(self, rows: slice | Array) -> Nest:
-        """Give some samples as a step's `data`."""
-        return self._spec.unflatten([a if a is None else to_host(a[rows]) for a in self._leaves])
+    def size(self) -> int:
+        return math.ceil(self.count / self._size)
 
-    def form(self) -> object:
-        """Give what is equal for data that differs only in values and in the number of samples."""
-        return self._spec, [None if a is None else a.shape[1:] for a in self._leaves]
+    def example(self) -> Nest:
+        return self._fetch(slice(self._size))
 
-    def weighted_by(self, class_weight: Mapping[int, float]) -> Arrays:
-        """Give the same data, with sample weights by class."""
-        if self.sample_weight is not None:
-            raise ValueError("Give `class_weight` or `sample_weight`, not both.")
-        return Arrays(self.x, self.y, weights_by_class(self.y, class_weight))
+    def whole(self) -> Nest:
+        """Give all samples as one batch."""
+        return self._fetch(slice(None))
 
-    def split(self, share: float) -> tuple[Arrays, Arrays]:
-        """Cut off the last `share` of the samples."""
+    def _keys(self, passes: int) -> Callable[[int], Any]:
+        size = self._size
+        if not self._shuffle:
+            return lambda at: slice(at * size, (at + 1) * size)
+        order = self._order(passes, self.count)
+        if self._shuffle == "batch":  # only within each batch
+            order = order[np.argsort(order // size, kind="stable")]
+        return lambda at: order[at * size : (at + 1) * size]
+
+    def _fetch(self, key: Any) -> Nest:
+        return self._spec.unflatten([_rows(array, key) for array in self._leaves])
+
+    def read(
+        self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
+    ) -> Reading:
+        reading = super().read(cursor, count, wraps, stack)
+        # Handing a batch over from a thread takes longer than cutting it from memory.
+        is_quick = all(a is None or type(a) is np.ndarray for a in self._leaves)
+        return reading if is_quick else read_ahead(reading, stack)
+
+    def split(self, share: float, batch_size: int | None) -> tuple[Arrays, Arrays]:
+        """Cut off the last `share` of the samples, to be read in order, `batch_size` at a time."""
         cut = int(self.count * (1 - errors.fraction("validation_split", share)))
         if cut in (0, self.count):
             raise ValueError(
@@ -121,52 +114,10 @@ class Arrays:
                 "it, or pass `validation_data`."
             )
 
-        def part(rows: slice) -> Arrays:
+        def part(rows: slice) -> tuple[Nest, Nest, Nest]:
             data = self._spec.unflatten([a if a is None else a[rows] for a in self._leaves])
-            return Arrays(*unpack_x_y_sample_weight(data))
+            return unpack_x_y_sample_weight(data)
 
-        return part(slice(cut)), part(slice(cut, None))
-
-
-class Batches:
-    """Goes through `Arrays` again and again. A pass that is left unfinished is carried on."""
-
-    def __init__(
-        self,
-        data: Arrays,
-        batch_size: int | None,
-        steps: int | None = None,
-        shuffle: bool | str = False,
-    ) -> None:
-        self.data, self._shuffle = data, errors.one_of("shuffle", shuffle, (True, False, "batch"))
-        self._size = 32 if batch_size is None else errors.whole_number("batch_size", batch_size)
-        self.per_pass = math.ceil(data.count / self._size)
-        self.steps = self.per_pass if steps is None else errors.whole_number("steps", steps)
-        self._stream = self._forever()
-
-    @classmethod
-    def once(cls, data: Arrays, batch_size: int | None, steps: int | None) -> Batches:
-        """Make one pass, in order, of at most `steps` batches."""
-        batches = cls(data, batch_size, steps)
-        batches.steps = min(batches.steps, batches.per_pass)
-        return batches
-
-    def _forever(self) -> Iterator[Nest]:
-        count, size = self.data.count, self._size
-        while True:
-            order = (
-                np.random.default_rng(fresh_seed()).permutation(count) if self._shuffle else None
-            )
-            if order is not None and self._shuffle == "batch":  # only within each batch
-                order = order[np.argsort(order // size, kind="stable")]
-            for start in range(0, count, size):
-                rows = slice(start, start + size)
-                yield self.data.take(rows if order is None else order[rows])
-
-    def example(self) -> Nest:
-        """Give a batch without using one up."""
-        return self.data.take(slice(self._size))
-
-    def next(self, count: int) -> list[Nest]:
-        """Give the next batches."""
-        return [next(self._stream) for _ in range(count)]
+        return Arrays(*part(slice(cut)), self._size, self._shuffle), Arrays(
+            *part(slice(cut, None)), batch_size
+        )

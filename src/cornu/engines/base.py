@@ -123,6 +123,10 @@ class Engine(abc.ABC):
         """Prepare an array that nobody will change as an input for a program."""
         return self.from_numpy(array)
 
+    def is_on_host(self, x: Tensor) -> bool:
+        """Tell whether `x` can be read without a transfer from an accelerator."""
+        return True
+
     def accept(self, x: Any) -> Tensor:
         """Take an instance of `tensor_class` whose exact type is not in `types` yet."""
         self.types.add(type(x))
@@ -343,9 +347,12 @@ class Engine(abc.ABC):
     def seed_native_generator(self, seed: int) -> None:  # noqa: B027
         """Seed the global generator that users' native code draws from, if there is one."""
 
-    def keeping_native_generator(self) -> contextlib.AbstractContextManager[Any]:
-        """Put that generator back as it was when the block ends, if the engine lets us."""
-        return contextlib.nullcontext()
+    def native_generator_state(self) -> list[Array]:
+        """Give the state of that generator, if the engine lets us."""
+        return []
+
+    def restore_native_generator(self, state: list[Array]) -> None:  # noqa: B027
+        """Undo `native_generator_state`."""
 
     # Storage for variables.
 
@@ -443,6 +450,14 @@ class Engine(abc.ABC):
     def after(self, xs: Tensors, others: Tensors) -> Tensors:
         """Give `xs` such that no compiler computes with them before `others` are there."""
         return xs
+
+    def once_computed(self, xs: Tensors) -> contextlib.AbstractContextManager[Any]:
+        """Keep a program from making the block's writes if computing `xs` fails."""
+        return contextlib.nullcontext()
+
+    def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
+        """Record the block with the engine's profiler, in files that TensorBoard reads."""
+        raise BackendError(f"The {self.name} backend has no profiler. Leave out `profile_batch`.")
 
     def compiles_steps(self, jit_compile: bool | str) -> bool:
         """Tell whether `fit` and its relatives trace their step, given `compile`'s argument."""

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, cast
 
 from cornu import ops, tree
+from cornu.core import finiteness
 from cornu.core.frames import concretely, current_path, inside
 from cornu.core.inference import compute_output_spec
 from cornu.core.masks import get_mask
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.symbolic import KerasTensor, symbols_in
+from cornu.core.tracebacks import hide_own_frames
 from cornu.errors import BackendError
 from cornu.layers import native
 from cornu.layers.calling import CallPlan, as_input, mask_outputs, shapes_of
@@ -21,7 +23,7 @@ from cornu.layers.refusals import name_the_layer, naming_the_layer
 from cornu.layers.state import LayerState
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.configurable import by_name, parameters
-from cornu.state import local, scoped
+from cornu.state import local, scoped, settings
 from cornu.types import Config, Nest, Tensor
 
 
@@ -124,10 +126,15 @@ class Layer(LayerState):
             masked = (
                 "mask" in kwargs or len(args) > 1 or any(get_mask(x) is not None for x in leaves)
             )
-        if not self.built:
-            self._build_for(args, kwargs)
-        if self.input_spec is not None:
-            check_inputs(self, inputs)
+        try:
+            if not self.built:
+                self._build_for(args, kwargs)
+            if self.input_spec is not None:
+                check_inputs(self, inputs)
+        except Exception as error:
+            with inside(self):
+                self._explain(error, args, kwargs)
+            raise
 
         if len(args) > plan.training_at:
             training = args[plan.training_at]
@@ -153,7 +160,9 @@ class Layer(LayerState):
             else:
                 outputs = self._remat.wrap(self, self.call, args, kwargs)(*args, **kwargs)
         except Exception as error:
-            self._explain(error, inputs)
+            self._explain(error, args, kwargs)
+            if outer is None and local.overlay is None:
+                hide_own_frames(error)
             raise
         finally:
             local.frame, local.autocast = outer, outer_cast
@@ -164,19 +173,23 @@ class Layer(LayerState):
             self._penalise(outputs)
         if mask is not None or self._makes_masks:
             mask_outputs(self, inputs, mask, outputs)
+        if settings.nan_check:
+            finiteness.check_outputs(self, inputs, outputs)
         for capture in local.captures:
             outputs = capture.record(self, outputs)
         return outputs
 
-    def _explain(self, error: Exception, inputs: Nest) -> None:
+    def _explain(self, error: Exception, args: tuple[Any, ...], kwargs: Config) -> None:
         if hasattr(error, "_cornu_layer") or isinstance(error, BackendError):
             return
         if self._is_users and not local.engine.abstract and (needed := native.engine_behind(error)):
             raise native.wrong_engine(self, needed) from error
         vars(error)["_cornu_layer"] = self.name
+        given = {name: shapes_of(x) for name, x in self._plan.named(args, kwargs).items()}
+        shapes = [f"{name} of shape {s}" for name, s in given.items() if s is not None]
         error.add_note(
             f"In layer '{current_path()}' ({type(self).__name__}), "
-            f"called on shape {shapes_of(inputs)}."
+            f"called on {', '.join(shapes) or 'no tensors'}."
         )
 
     def _penalise(self, outputs: Nest) -> None:

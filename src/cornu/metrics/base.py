@@ -42,6 +42,7 @@ class Metric(Tracking, Configurable):
             variable = Variable(
                 initializer, shape, dtype or self.dtype, False, False, aggregation, name=name
             )
+        variable._is_journaled = False
         self._pin(variable)
         return variable
 

@@ -18,7 +18,7 @@ from cornu.layers import InputLayer, Layer
 from cornu.layers.calling import shapes_of
 from cornu.modeling.graph_config import graph_from_config, graph_to_config
 from cornu.modeling.signature import Signature, input_like, is_input
-from cornu.modeling.state_tree import as_tree, set_from_tree
+from cornu.modeling.state_tree import as_tree, by_path, set_from_tree
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
 from cornu.training.loop import Trainer
@@ -203,6 +203,9 @@ class Model(Trainer):
             "optimizer_variables": [] if self.optimizer is None else self.optimizer.variables,
             "metrics_variables": self.metrics_variables,
         }
+
+    def _state_paths(self) -> dict[tuple[str, ...], Variable]:
+        return by_path(self._state_groups())
 
     def get_state_tree(self, value_format: str = "backend_tensor") -> Config:
         """Copy all variables into dicts that are nested by path, under four keys for their kinds.

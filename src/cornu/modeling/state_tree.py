@@ -14,7 +14,7 @@ from cornu.types import Config
 Groups = Mapping[str, Sequence[Variable]]
 
 
-def _by_path(groups: Groups) -> dict[tuple[str, ...], Variable]:
+def by_path(groups: Groups) -> dict[tuple[str, ...], Variable]:
     """Paths need not be unique, so later ones get a number; also one that is another's start."""
     paths = [
         ((kind, *v.path.split("/")), v) for kind, variables in groups.items() for v in variables
@@ -30,7 +30,7 @@ def _by_path(groups: Groups) -> dict[tuple[str, ...], Variable]:
 def as_tree(groups: Groups, read: Callable[[Variable], Any]) -> Config:
     """Give a nested dict for each group."""
     root: Config = {kind: {} for kind in groups}
-    for (*above, name), variable in _by_path(groups).items():
+    for (*above, name), variable in by_path(groups).items():
         functools.reduce(lambda branch, key: branch.setdefault(key, {}), above, root)[name] = read(
             variable
         )
@@ -47,7 +47,7 @@ def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
 
 def set_from_tree(groups: Groups, root: Config, owner: str) -> None:
     """Undo `as_tree`, for the variables that `root` has."""
-    variables, values = _by_path(groups), dict(_leaves(root))
+    variables, values = by_path(groups), dict(_leaves(root))
     if strays := ["/".join(path) for path in values if path not in variables]:
         raise ValueError(
             f"{owner} has no variables at {strays}. Give its layers the same names as in the tree, "

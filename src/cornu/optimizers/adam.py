@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from cornu import errors, ops
@@ -66,6 +67,9 @@ class Adam(RuleOptimizer):
         if self.amsgrad or not (engine.updates_in_place and may_write):
             return False
         rows = [(v, *self._slots[self._positions[v]]) for v in variables]
+        if local.journal is not None and local.overlay is None:
+            for variable in itertools.chain(*rows):
+                local.journal.note(variable)
         storage = [[v._uncast() for v in column] for column in zip(*rows, strict=True)]
         numbers = self.beta_1, self.beta_2, self.epsilon
         return engine.adam_in_place(storage, grads, rate, to_tensor(self.iterations), *numbers)

@@ -9,17 +9,19 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 from cornu import errors, naming, ops, serialization
 from cornu.core.conversion import to_tensor
+from cornu.core.finiteness import require_finite
 from cornu.core.frames import concretely, inside
 from cornu.core.overlay import StatelessScope, paired
-from cornu.core.variable import Variable
+from cornu.core.variable import Variable, assign_all
 from cornu.engines.base import Tensors
 from cornu.errors import ShapeError
 from cornu.optimizers import clipping
 from cornu.optimizers.schedules import LearningRateSchedule
 from cornu.optimizers.state import OptimizerState
 from cornu.serialization import Configurable
+from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
-from cornu.state import local
+from cornu.state import local, settings
 from cornu.types import Config, Tensor, TensorLike
 
 LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Any]
@@ -103,6 +105,7 @@ class Optimizer(OptimizerState, Configurable):
                     learning_rate, (), "float32", False, False, name="learning_rate"
                 )
 
+    _skips_overflows = False
     _undecayed: tuple[set[Variable], list[str]]
 
     @property
@@ -209,11 +212,23 @@ class Optimizer(OptimizerState, Configurable):
             local.watched[id(self)] = self
         with engine.no_gradients():
             gradients, chosen = self._checked(grads, variables)
-            if any(variable.overwrite_with_gradient for variable in chosen):
-                gradients, chosen = self._overwrite(gradients, chosen)
-            if self.loss_scale_factor:
-                gradients = [grad / self.loss_scale_factor for grad in gradients]
-            self._apply(gradients, chosen)
+            if settings.nan_check and not self._skips_overflows:
+                for grad, variable in zip(gradients, chosen, strict=True):
+                    require_finite(grad, f"The gradient of '{variable.path}'")
+            journal = local.journal
+            is_last = journal is not None and journal.ends_with_update and self._is_all_ours(chosen)
+            with journal.finishing() if is_last else engine.once_computed(gradients):
+                if any(variable.overwrite_with_gradient for variable in chosen):
+                    gradients, chosen = self._overwrite(gradients, chosen)
+                if self.loss_scale_factor:
+                    gradients = [grad / self.loss_scale_factor for grad in gradients]
+                self._apply(gradients, chosen)
+
+    def _is_all_ours(self, variables: list[Variable]) -> bool:
+        """Tell whether an update runs no code of a user's, which might raise."""
+        rate = self._learning_rate
+        parts = [self, *[v.constraint for v in variables if v.constraint], *[rate] * callable(rate)]
+        return all(map(is_built_in, parts)) and not self._of_kind("optimizer")
 
     def _overwrite(
         self, grads: Tensors, variables: list[Variable]
@@ -314,8 +329,9 @@ class Optimizer(OptimizerState, Configurable):
     def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
         """With `use_ema`, replace the variables by their moving averages."""
         if self.use_ema and self.built and int(self._iterations):
-            for variable in var_list:
-                variable.assign(self._averages[self._get_variable_index(variable)])
+            known = [variable for variable in var_list if variable in self._positions]
+            averages = [self._averages[self._positions[variable]] for variable in known]
+            assign_all(known, averages, f"Optimizer '{self.name}'")
 
     def stateless_apply(
         self,

@@ -57,6 +57,7 @@ class LossScaleOptimizer(_Wrapper):
         dynamic_growth_steps: After so many good steps in a row, the scale doubles.
     """
 
+    _skips_overflows = True
     _expects_scaling = False  # `compile` made it, so a user's own step may not know of it
 
     def __init__(

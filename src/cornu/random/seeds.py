@@ -5,8 +5,8 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TypeAlias
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -85,19 +85,38 @@ def draw_seed(seed: Seed) -> Tensor:
     return to_tensor(_start(seed))
 
 
+def random_state() -> dict[str, Any]:
+    """Give the state of cornu's, Python's, NumPy's and the engines' global generators."""
+    return {
+        "draws": _global_generator().state.numpy(),
+        "seeds": _source.getstate(),
+        "python": random.getstate(),
+        "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
+        "engines": {
+            name: engine.native_generator_state() for name, engine in list(registry.loaded.items())
+        },
+    }
+
+
+def restore_random_state(state: dict[str, Any]) -> None:
+    """Undo `random_state`."""
+    _global_generator().state.assign(state["draws"])
+    _source.setstate(state["seeds"])
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])  # noqa: NPY002
+    for name, engine in list(registry.loaded.items()):
+        if own := state["engines"].get(name):
+            engine.restore_native_generator(own)
+
+
 @contextmanager
 def keeping_random_state() -> Iterator[None]:
     """Undo what the block draws from cornu's, Python's, NumPy's and the engines' generators."""
-    state = _global_generator().state
-    ours, pythons, numpys = _source.getstate(), random.getstate(), np.random.get_state()  # noqa: NPY002
-    with ExitStack() as stack:
-        stack.callback(state.assign, state.numpy())
-        stack.callback(_source.setstate, ours)
-        stack.callback(random.setstate, pythons)
-        stack.callback(np.random.set_state, numpys)
-        for engine in list(registry.loaded.values()):
-            stack.enter_context(engine.keeping_native_generator())
+    state = random_state()
+    try:
         yield
+    finally:
+        restore_random_state(state)
 
 
 def set_random_seed(seed: int) -> None:

@@ -19,6 +19,7 @@ from cornu.layers import Layer
 from cornu.modeling import Model
 from cornu.serialization.custom import CustomObjectScope, trusting
 from cornu.state import scoped
+from cornu.weights import orbax
 from cornu.weights.store import FORMAT_VERSION, read_weights, write_weights
 
 _KERAS_VERSION = "3.16.0"  # whose format we write
@@ -122,13 +123,17 @@ def load_model(
     """Read a `.keras` file that cornu or Keras 3 wrote, on any backend.
 
     Args:
-        filepath: The file, or a folder of its parts.
+        filepath: The file, a folder of its parts, or one that `OrbaxCheckpoint` wrote.
         custom_objects: Your own classes and functions by name, unless they are registered.
         compile: Whether to restore the optimizer, losses and metrics too.
         safe_mode: Whether to refuse what would run code from the file: a lambda's bytecode,
             or a pickled torch module.
     """
-    with _opened(filepath) as (config, metadata, weights):
+    with contextlib.ExitStack() as stack:
+        if checkpoint := orbax.find(filepath):
+            config, metadata = orbax.read_config(checkpoint), dict[str, Any]()
+        else:
+            config, metadata, weights = stack.enter_context(_opened(filepath))
         no_model = ValueError(f"The config in {os.fspath(filepath)} does not describe a model.")
         if not serialization.codec.is_config(config):
             raise no_model
@@ -145,7 +150,10 @@ def load_model(
             model: Model = serialization.deserialize(config)
         if not isinstance(model, Layer):
             raise no_model
-        read_weights(model, weights, os.fspath(filepath), undo=False)
+        if checkpoint:
+            orbax.read_into(model, checkpoint)
+        else:
+            read_weights(model, weights, os.fspath(filepath), undo=False)
     return model
 
 
@@ -156,6 +164,11 @@ def load_weights(model: Model, filepath: FilePath, skip_mismatch: bool = False) 
     """
     _check_built(model)
     name = os.fspath(filepath)
+    if checkpoint := orbax.find(name):
+        if skip_mismatch:
+            raise ValueError("An Orbax checkpoint loads as a whole. Leave out `skip_mismatch`.")
+        orbax.read_into(model, checkpoint)
+        return
     if not (is_archive := os.path.isdir(name)):
         with open(name, "rb") as file:
             is_archive = file.read(2) == b"PK"

@@ -2,36 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from cornu import errors, tree
 from cornu.callbacks import Callback, CallbackList, History
-from cornu.callbacks.dispatch import LazyLogs, plain_logs
-from cornu.core.conversion import to_numpy, to_tensor
-from cornu.core.inference import compute_output_spec
-from cornu.core.overlay import Overlay
-from cornu.core.symbolic import KerasTensor
-from cornu.data.arrays import Arrays, Batches, unpack_x_y_sample_weight
+from cornu.callbacks.dispatch import plain_logs
+from cornu.core.conversion import to_numpy
+from cornu.core.interrupts import watching_signals
+from cornu.core.tracebacks import hide_own_frames
+from cornu.data.arrays import Arrays
+from cornu.data.batches import form_of, unpack_x_y_sample_weight
+from cornu.data.feed import Feed, as_source
 from cornu.errors import ShapeError
 from cornu.state import local
+from cornu.training.labels import checked_class_weight
 from cornu.training.objectives import CompiledMetrics
+from cornu.training.passes import Pass, Turns
+from cornu.training.resuming import Run
 from cornu.training.runner import Runner
 from cornu.training.steps import Steps
 from cornu.types import Nest
 
 Verbosity: TypeAlias = Literal["auto"] | int
 Callbacks: TypeAlias = Sequence[Callback] | Callback | None
-_STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _entry_point(method: F) -> F:
+    @functools.wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        scopes = local.overlay, local.frame, local.autocast, local.journal, local.gradient_depth
+        try:
+            return method(*args, **kwargs)
+        except BaseException as error:
+            # A signal may have come just as one of these was being opened or closed.
+            local.overlay, local.frame, local.autocast, local.journal, local.gradient_depth = scopes
+            hide_own_frames(error)
+            raise
+
+    return cast(F, wrapper)
 
 
 class Trainer(Steps):
     """The half of training that runs the steps over data.
 
-    Data is NumPy arrays or tensors of any backend, or lists and dicts of them for several inputs
-    or outputs. `verbose` is 0 for silence, 1 or "auto" for a progress bar, and 2 for one line.
+    Data is arrays, tensors, tables or sparse matrices, or lists and dicts of them for several
+    inputs or outputs. Or `x` alone gives whole batches: a generator, a `PyDataset`, or a dataset of
+    torch, TensorFlow or Grain. `verbose` is 0 for silence, 1 or "auto" for a progress bar, and 2
+    for one line.
     """
 
     history: History | None = None
@@ -51,8 +75,15 @@ class Trainer(Steps):
             runners[mode] = Runner(self, f"{mode}_step")
         return runners[mode]
 
+    @property
+    def _turns(self) -> Turns:
+        turns: Turns = vars(self).get("_shared_turns") or vars(self).setdefault(
+            "_shared_turns", Turns()
+        )
+        return turns
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_runners": {}}
+        return {**super().__getstate__(), "_runners": {}, "_run": None}
 
     def _callbacks(
         self, given: Callbacks, verbose: Verbosity, fits: bool = False, **params: Any
@@ -60,57 +91,21 @@ class Trainer(Steps):
         errors.one_of("verbose", verbose, ("auto", 0, 1, 2))
         return CallbackList(given, fits, bool(verbose), self, verbose=verbose, **params)
 
-    def _has_plain_step(self, mode: str) -> bool:
-        """Tell whether the data goes to the compiled loss as it is."""
-        methods = (f"{mode}_step", "compute_loss")
-        return all(getattr(getattr(self, m), "__func__", 0) is getattr(Steps, m) for m in methods)
-
-    def _prepare(self, mode: str, data: Arrays, example: Nest) -> None:
-        """Make the step's variables, and refuse labels out of range, which JAX would train on."""
-        self._runner(mode).prepare(example)
-        loss = self._compile_loss
-        if loss is not None and self._has_plain_step(mode) and loss.stray_label(data.y):
-            # The number of classes may depend on the inputs' shape, so find it for these.
-            x = tree.map_structure(_any_batch_of, unpack_x_y_sample_weight(example)[0])
-            y_pred = compute_output_spec(lambda x: self(x, training=mode == "train"), x)
-            if problem := loss.stray_label(data.y, y_pred):
-                raise ValueError(problem)
-
-    def _check_validation(self, batches: Batches, training_data: Arrays) -> None:
-        """Fail now, and not after an epoch of training."""
-        if not self._has_plain_step("test"):
-            return
-        if batches.data.form() != training_data.form():
-            with Overlay():  # drops whatever the step writes
-                self.test_step(tree.map_structure(to_tensor, batches.example(), none_is_leaf=False))
-        self._prepare("test", batches.data, batches.example())
-
-    def _results(self, mode: str, batches: Batches, callbacks: CallbackList) -> Iterator[Nest]:
-        """Run one epoch's steps, and yield the result of each."""
-        run, at_once, stop = self._runner(mode), self.steps_per_execution, _STOP_FLAGS[mode]
-        begin, end = (
-            getattr(callbacks, hook) if callbacks.listens_to(hook) else None
-            for hook in (f"on_{mode}_batch_begin", f"on_{mode}_batch_end")
+    def _pass(
+        self, mode: str, feed: Feed, stack: contextlib.ExitStack, class_weight: Any = None
+    ) -> Pass:
+        stack.callback(feed.source.close)
+        made = Pass(
+            self,
+            mode,
+            feed,
+            class_weight if class_weight is None else checked_class_weight(class_weight),
         )
-        for step in range(0, batches.steps, at_once):
-            if begin:
-                begin(step)
-            results = run(batches.next(min(at_once, batches.steps - step)))
-            yield from results
-            if end:
-                logs = (
-                    {"outputs": results[-1]} if mode == "predict" else LazyLogs(results[-1] or {})
-                )
-                end(step + len(results) - 1, logs)
-            if getattr(self, stop):
-                break
-
-    def _epoch(self, mode: str, batches: Batches, callbacks: CallbackList) -> dict[str, Any]:
-        self.reset_metrics()
-        logs = None
-        for logs in self._results(mode, batches, callbacks):  # noqa: B007 - metrics accumulate
-            pass
-        return plain_logs(logs)
+        if mode != "predict":
+            made.prepare()
+        elif not isinstance(feed.source, Arrays):
+            feed.source.example()  # refuses an empty dataset
+        return made
 
     def _reported(self, logs: dict[str, Any], return_dict: bool) -> Any:
         """List results as Keras does: those named like a metric in its place, then the rest."""
@@ -123,6 +118,7 @@ class Trainer(Steps):
         values = [logs[name] for name in dict.fromkeys([*names, *logs])]
         return values[0] if len(values) == 1 else values
 
+    @_entry_point
     def fit(
         self,
         x: Nest = None,
@@ -132,7 +128,7 @@ class Trainer(Steps):
         verbose: Verbosity = "auto",
         callbacks: Callbacks = None,
         validation_split: float = 0.0,
-        validation_data: Sequence[Nest] | None = None,
+        validation_data: Nest = None,
         shuffle: bool | Literal["batch"] = True,
         class_weight: Mapping[int, float] | None = None,
         sample_weight: Nest = None,
@@ -152,8 +148,9 @@ class Trainer(Steps):
             verbose: How much to print.
             callbacks: Objects to be told of the progress.
             validation_split: The share of the samples, from the end, to validate on instead.
-            validation_data: `(x, y)` or `(x, y, sample_weight)` to validate on.
+            validation_data: `(x, y)` or `(x, y, sample_weight)` to validate on, or a dataset.
             shuffle: Whether each pass takes the samples in a new order; "batch" within batches.
+                A `PyDataset` has its batches shuffled. Other datasets keep their own order.
             class_weight: A weight in the loss for each class.
             sample_weight: A weight in the loss for each sample, or each step of a sequence.
             initial_epoch: How many epochs are done already.
@@ -164,50 +161,86 @@ class Trainer(Steps):
         """
         self._runner("train")
         errors.whole_number("epochs", epochs, least=0)
-        data, held_out = Arrays(x, y, sample_weight), None
-        if validation_data is not None:
-            held_out = Arrays(*unpack_x_y_sample_weight(validation_data))
-        elif validation_split:
-            data, held_out = data.split(validation_split)
-        if class_weight is not None:
-            data = data.weighted_by(class_weight)
+        errors.whole_number("initial_epoch", initial_epoch, least=0)
+        errors.one_of("shuffle", shuffle, (True, False, "batch"))
         if not isinstance(validation_freq, Container):
             validation_freq = range(
                 0, epochs + 1, errors.whole_number("validation_freq", validation_freq)
             )
-        if steps_per_epoch is not None:
-            errors.whole_number("steps_per_epoch", steps_per_epoch)
-        batches = Batches(data, batch_size, steps_per_epoch, shuffle)
-        self._prepare("train", data, batches.example())
-        validation = held_out and (held_out, validation_batch_size or batch_size, validation_steps)
-        if validation:
-            self._check_validation(Batches.once(*validation), data)
-        hooks = self._callbacks(callbacks, verbose, True, epochs=epochs, steps=batches.steps)
-        self.history = next(c for c in hooks.callbacks if isinstance(c, History))
-        self.stop_training = False
-        logs: dict[str, Any] = {}
-        hooks.on_train_begin()
-        for epoch in range(initial_epoch, epochs):
-            hooks.on_epoch_begin(epoch)
-            logs = self._epoch("train", batches, hooks)
-            if validation and epoch + 1 in validation_freq:
-                results = self._evaluate(Batches.once(*validation), hooks)
-                logs |= {f"val_{name}": value for name, value in results.items()}
-            hooks.on_epoch_end(epoch, logs)
-            if self.stop_training:
-                break
-        if self.optimizer is not None:
-            self.optimizer.finalize_variable_values(self.trainable_variables)
-        hooks.on_train_end(logs)
+        source, held_out = as_source(x, y, sample_weight, batch_size, shuffle), None
+        size = batch_size if validation_batch_size is None else validation_batch_size
+        if validation_data is not None:
+            held_out = as_source(*unpack_x_y_sample_weight(validation_data), size)
+        elif validation_split:
+            if not isinstance(source, Arrays):
+                raise ValueError(
+                    "`validation_split` cuts arrays, not a dataset. Pass `validation_data`."
+                )
+            source, held_out = source.split(validation_split, size)
+        if batch_size is not None and not any(isinstance(s, Arrays) for s in (source, held_out)):
+            warnings.warn(
+                "A dataset makes its own batches, so `batch_size` has no effect.", stacklevel=3
+            )
+        with watching_signals(), contextlib.ExitStack() as stack:
+            feed = Feed(source, steps_per_epoch, "steps_per_epoch", carries_on=True)
+            training, validation = self._pass("train", feed, stack, class_weight), None
+            if held_out is not None:
+                validation = self._pass(
+                    "test", Feed(held_out, validation_steps, "validation_steps"), stack
+                )
+                runner = self._runner("test")
+                if runner.is_plain and form_of(validation.example) != form_of(training.example):
+                    runner.rehearse(validation.example)  # fail now, and not after an epoch
+            hooks = self._callbacks(callbacks, verbose, True, epochs=epochs, steps=feed.steps)
+            self.history = next(c for c in hooks.callbacks if isinstance(c, History))
+            run = Run(training, hooks, initial_epoch)
+            stack.callback(vars(self).__setitem__, "_run", vars(self).get("_run"))
+            vars(self)["_run"], self.stop_training = run, False
+            try:
+                hooks.on_train_begin()
+                while run.epoch < epochs and (feed.done or not self.stop_training):
+                    self._epoch(run, validation if run.epoch + 1 in validation_freq else None)
+            finally:
+                hooks._settle()
+            if self.optimizer is not None:
+                self.optimizer.finalize_variable_values(self.trainable_variables)
+            hooks.on_train_end(run.logs)
         return self.history
 
-    def _evaluate(self, batches: Batches, hooks: CallbackList) -> dict[str, Any]:
+    def _epoch(self, run: Run, validation: Pass | None) -> None:
+        hooks, feed, epoch = run.callbacks, run.training.feed, run.epoch
+        feed.source.set_in_epoch(True)
+        hooks.params["steps"] = feed.steps  # a dataset may change its length, or reveal it
+        hooks.on_epoch_begin(epoch)
+        logs = run.training.run(hooks)
+        if feed.has_run_out or logs is None:
+            warnings.warn(
+                f"The data has run out in epoch {epoch + 1}, so training stops. A generator can be "
+                "read only once: make it endless and set `steps_per_epoch`, or use a `PyDataset`.",
+                stacklevel=4,
+            )
+            self.stop_training = True
+        if logs is None:
+            return
+        if validation is not None:
+            results = self._evaluate(validation, hooks)
+            logs |= {f"val_{name}": value for name, value in results.items()}
+            if validation.logs is None:
+                warnings.warn(
+                    "The validation data has run out, since a generator can be read only once.",
+                    stacklevel=4,
+                )
+        run.epoch, run.logs = epoch + 1, logs
+        hooks.on_epoch_end(epoch, logs)
+
+    def _evaluate(self, testing: Pass, hooks: CallbackList) -> dict[str, Any]:
         self.stop_evaluating = False
         hooks.on_test_begin()
-        logs = self._epoch("test", batches, hooks)
+        logs = testing.run(hooks) or {}
         hooks.on_test_end(logs)
         return logs
 
+    @_entry_point
     def evaluate(
         self,
         x: Nest = None,
@@ -225,11 +258,15 @@ class Trainer(Steps):
             The loss, or a list of it and the metrics; with `return_dict`, a dict by name. With
             several outputs, the list has each one's loss next, and the metrics in order of name.
         """
-        batches = Batches.once(Arrays(x, y, sample_weight), batch_size, steps)
-        self._prepare("test", batches.data, batches.example())
-        hooks = self._callbacks(callbacks, verbose, epochs=1, steps=batches.steps)
-        return self._reported(self._evaluate(batches, hooks), return_dict)
+        self._runner("test")
+        feed = Feed(as_source(x, y, sample_weight, batch_size), steps, "steps")
+        with contextlib.ExitStack() as stack:
+            testing = self._pass("test", feed, stack)
+            hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
+            stack.callback(hooks._settle)
+            return self._reported(self._evaluate(testing, hooks), return_dict)
 
+    @_entry_point
     def predict(
         self,
         x: Nest,
@@ -238,23 +275,32 @@ class Trainer(Steps):
         steps: int | None = None,
         callbacks: Callbacks = None,
     ) -> Any:
-        """Give the outputs for the data, or for its first `steps` batches, as NumPy arrays."""
-        batches = Batches.once(Arrays(x), batch_size, steps)
-        hooks = self._callbacks(callbacks, verbose, epochs=1, steps=batches.steps)
-        self.stop_predicting = False
-        hooks.on_predict_begin()
-        parts = [_on_host(outputs) for outputs in self._results("predict", batches, hooks)]
-        hooks.on_predict_end()
+        """Give the outputs for the data, or for its first `steps` batches, as NumPy arrays.
+
+        Where the batches' outputs differ in size, the smaller are padded with zeros at their end.
+        """
+        feed, parts = Feed(as_source(x, batch_size=batch_size), steps, "steps"), list[Any]()
+        with contextlib.ExitStack() as stack:
+            predicting = self._pass("predict", feed, stack)
+            hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
+            stack.callback(hooks._settle)
+            self.stop_predicting = False
+            hooks.on_predict_begin()
+            predicting.run(hooks, lambda outputs: parts.append(_on_host(outputs)))
+            hooks.on_predict_end()
         if type(parts[0]) is np.ndarray:
             return _joined(*parts)
         return tree.map_structure(_joined, *parts, none_is_leaf=False)
 
-    def _on_batch(self, mode: str, data: Arrays, return_dict: bool) -> Any:
-        batch = data.take(slice(None))
-        self._prepare(mode, data, batch)
-        self.reset_metrics()
-        return self._reported(plain_logs(self._runner(mode)([batch])[0]), return_dict)
+    def _on_batch(
+        self, mode: str, data: Arrays, return_dict: bool, class_weight: Any = None
+    ) -> Any:
+        with watching_signals(), contextlib.ExitStack() as stack:
+            single = self._pass(mode, Feed(data, None, "steps"), stack, class_weight)
+            with single.opened():
+                return self._reported(plain_logs(single.step([data.whole()])[0]), return_dict)
 
+    @_entry_point
     def train_on_batch(
         self,
         x: Nest,
@@ -264,25 +310,21 @@ class Trainer(Steps):
         return_dict: bool = False,
     ) -> Any:
         """Make one update. Gives this batch's loss and metrics, in the form of `evaluate`."""
-        data = Arrays(x, y, sample_weight)
-        return self._on_batch(
-            "train", data if class_weight is None else data.weighted_by(class_weight), return_dict
-        )
+        return self._on_batch("train", Arrays(x, y, sample_weight), return_dict, class_weight)
 
+    @_entry_point
     def test_on_batch(
         self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
     ) -> Any:
         """Give one batch's loss and metrics, in the form of `evaluate`."""
         return self._on_batch("test", Arrays(x, y, sample_weight), return_dict)
 
+    @_entry_point
     def predict_on_batch(self, x: Nest) -> Any:
         """Give one batch's outputs as NumPy arrays."""
-        outputs = self._runner("predict")([Arrays(x).take(slice(None))])[0]
+        with self._turns.lock:
+            outputs = self._runner("predict")([Arrays(x).whole()])[0]
         return tree.map_structure(np.array, _on_host(outputs), none_is_leaf=False)
-
-
-def _any_batch_of(array: Any) -> KerasTensor | None:
-    return None if array is None else KerasTensor((None, *array.shape[1:]), array.dtype)
 
 
 def _on_host(outputs: Nest) -> Nest:
@@ -294,4 +336,9 @@ def _on_host(outputs: Nest) -> Nest:
 def _joined(*parts: Any) -> Any:
     if not parts[0].ndim:
         raise ShapeError("`predict` joins outputs along their first axis, but one is a scalar.")
+    if any(part.shape[1:] != parts[0].shape[1:] for part in parts):
+        sizes = np.max([part.shape[1:] for part in parts], 0)
+        parts = tuple(
+            np.pad(part, [(0, 0), *[(0, n) for n in sizes - part.shape[1:]]]) for part in parts
+        )
     return np.concatenate(parts)

@@ -9,8 +9,9 @@ from typing import Any
 from cornu import losses, metrics, naming, ops, tree
 from cornu.core.frames import concretely
 from cornu.losses.base import LossFunctionWrapper
+from cornu.training.labels import Classes
 from cornu.training.outputs import Outputs
-from cornu.types import Nest, Tensor
+from cornu.types import Nest, Shape, Tensor
 
 _BY_SHAPES = {
     "accuracy": "accuracy",
@@ -32,7 +33,7 @@ class CompiledLoss:
         self._given, self._given_weights = tree.map_structure(_as_loss, loss), loss_weights
         self.trackers: list[metrics.Mean] = []
         self._outputs: Outputs | None = None
-        self._classes: dict[int, int] = {}  # how many each output with integer labels has
+        self.shapes: dict[int, Any] = {}  # of the outputs that have a loss, in the last call
 
     def _build(self, outputs: Outputs) -> None:
         fns = outputs.spread(self._given, "loss")
@@ -61,38 +62,34 @@ class CompiledLoss:
                 raise ValueError(
                     f"Output '{self._outputs.names[at]}' has a loss, but `y` has no targets for it."
                 )
+            self.shapes[at] = getattr(predictions[at], "shape", ())
             value = fn(targets[at], predictions[at], weights[at])
-            if fn._takes_labels and (count := _class_count(fn, predictions[at])):
-                self._classes[at] = count
             if self.trackers:
                 self.trackers[number].update_state(value, sample_count(predictions[at]))
             terms.append(value if factor is None else value * factor)
         return terms
 
-    def stray_label(self, y: Nest, y_pred: Nest = None) -> str | None:
-        """Describe a label in `y` that `y_pred`, by default the last one, has no class for."""
-        if self._outputs is None or not self._classes:
-            return None
-        targets = self._outputs.spread(y, "y")
-        for at, fn, _ in self._terms:
-            labels, count = targets[at], self._classes.get(at)
-            if count is not None and y_pred is not None:
-                count = _class_count(fn, tree.flatten(y_pred)[at])
-            if labels is None or count is None:
-                continue
-            wrong = labels[~((labels >= 0) & (labels < count))]
-            if (wrong := wrong[wrong != getattr(fn, "ignore_class", None)]).size:
-                return (
-                    f"Output '{self._outputs.names[at]}' got the label {wrong[0]}, but has {count} "
-                    f"classes, from 0 to {count - 1}. Give it more units, renumber the labels, or "
-                    "set the loss's `ignore_class`."
-                )
-        return None
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "shapes": {}}  # which may hold an engine's symbols
 
+    def targets(self, y: Nest) -> list[Any]:
+        """Give each output's part of `y`."""
+        return [y] if self._outputs is None else self._outputs.spread(y, "y")
 
-def _class_count(loss: losses.Loss, y_pred: Tensor) -> int | None:
-    size = y_pred.shape[getattr(loss, "axis", -1)]
-    return size if isinstance(size, int) else None
+    def classes(self, shapes: Mapping[int, Shape]) -> list[Classes]:
+        """Describe the outputs whose loss takes integer labels, for these shapes of theirs."""
+        if self._outputs is None:
+            return []
+        sizes = [
+            (at, fn, shapes[at][getattr(fn, "axis", -1)])
+            for at, fn, _ in self._terms
+            if fn._takes_labels and shapes.get(at)
+        ]
+        return [
+            Classes(at, self._outputs.names[at], size, getattr(fn, "ignore_class", None))
+            for at, fn, size in sizes
+            if size
+        ]
 
 
 def _line_up(outputs: Outputs, y: Nest, y_pred: Nest, sample_weight: Nest) -> tuple[Any, Any, Any]:

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from cornu import tree
 from cornu.core.conversion import to_tensor
 from cornu.core.frames import concretely
 from cornu.core.inference import compute_output_spec
+from cornu.core.interrupts import Uninterrupted
+from cornu.core.journal import Journal
 from cornu.core.overlay import Overlay
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
-from cornu.data.arrays import unpack_x_y_sample_weight
+from cornu.data.batches import count_samples, form_of, is_sparse_matrix, unpack_x_y_sample_weight
 from cornu.engines.graph import GraphEngine
 from cornu.state import local, scoped
+from cornu.training.labels import Classes, DeviceGuard
 from cornu.training.steps import Steps
 from cornu.training.threaded import takes_state, with_own_state
 from cornu.transforms.compilation import Compiled
-from cornu.types import Nest
+from cornu.types import Nest, Shape
+
+
+def _fed(x: Any) -> Any:
+    return local.engine.feed(x) if isinstance(x, np.ndarray) else x
 
 
 class Runner:
@@ -30,34 +40,111 @@ class Runner:
         self._threads_state = takes_state(getattr(model, name))
         self._is_default = getattr(getattr(model, name), "__func__", None) is getattr(Steps, name)
         self._is_prepared = False
+        own_loss = getattr(model.compute_loss, "__func__", None) is Steps.compute_loss
+        # The data goes to the compiled loss as it is, so it can be checked beforehand.
+        self.is_plain = self._is_default and own_loss and name != "predict_step"
+        self._known: dict[object, tuple[dict[int, Shape], list[Classes]]] = {}
+        self._untraceable: set[object] = set()
+        self.guard: DeviceGuard | None = None
 
-        def run(batches: list[Nest]) -> list[Nest]:
-            step = with_own_state(model, name) if self._threads_state else getattr(model, name)
-            return [step(batch) for batch in batches]
+        def run(batches: list[Nest], checks: Sequence[Classes] = ()) -> list[Nest]:
+            if name != "train_step" or local.overlay is not None:
+                return [self._step(batch, checks) for batch in batches]
+            results = []
+            for batch in batches:
+                with Uninterrupted(may_hang=True), Journal(self._is_default and not checks):
+                    results.append(self._step(batch, checks))
+            return results
 
         run.__qualname__ = f"{type(model).__name__}.{name}"
         self._run = run
-        self.compiled = Compiled(
-            run, self.jit_compile, donate=True, lent=True, expected=self._expected
-        )
+        donate = name == "train_step"  # the others write little, and no signal waits for them
+        self.compiled = Compiled(run, self.jit_compile, donate, lent=True, expected=self._expected)
 
-    def __call__(self, batches: list[Nest]) -> list[Nest]:
+    def _step(self, batch: Nest, checks: Sequence[Classes] = ()) -> Nest:
+        model, name = self.model, self.name
+        step = with_own_state(model, name) if self._threads_state else getattr(model, name)
+        if checks and self.guard is not None and model._compile_loss is not None:
+            return self.guard.run(step, batch, checks, model._compile_loss.targets)
+        return step(batch)
+
+    def __call__(self, batches: list[Nest], checks: Sequence[Classes] = ()) -> list[Nest]:
+        """Run a step for each batch. `checks` are those that `check` has left to the device."""
         if not self._is_prepared:
             self.prepare(batches[0])
         engine = local.engine
+        if checks:
+            self.guard = self.guard or DeviceGuard()
+            self.guard.expect(checks)
         if engine.compiles_steps(self.jit_compile) and not self.model.run_eagerly:
-            return self.compiled(batches)
-        batches = tree.map_structure(engine.feed, batches, none_is_leaf=False)
+            try:
+                return self.compiled(batches, checks) if checks else self.compiled(batches)
+            except Exception as error:
+                self._find_the_layer(error, batches)
+                raise
+        batches = tree.map_structure(_fed, batches)
         if self.name == "train_step" or not self._is_default:
-            return self._run(batches)
+            return self._run(batches, checks)
         with engine.no_gradients():
-            return self._run(batches)
+            return self._run(batches, checks)
+
+    def _find_the_layer(self, error: Exception, batches: list[Nest]) -> None:
+        """A compiled program fails without saying where, so fail again op by op."""
+        is_engines = type(error).__module__.partition(".")[0] in local.engine.packages
+        is_engines = is_engines or type(error) in (RuntimeError, IndexError)  # as torch's are
+        if self._is_default and is_engines and not hasattr(error, "_cornu_layer"):
+            try:
+                self.rehearse(*batches)
+            except Exception as again:
+                if hasattr(again, "_cornu_layer"):
+                    raise again from None
+
+    def rehearse(self, *batches: Nest) -> None:
+        """Run steps uncompiled, and drop what they write. Variables that they make remain."""
+        with Overlay():
+            self._run(tree.map_structure(to_tensor, list(batches), none_is_leaf=False))
+
+    def outputs_for(self, batch: Nest) -> tuple[dict[int, Shape], list[Classes]]:
+        """Give the shapes of the outputs that have a loss, and the classes of those with labels."""
+        if not self._is_prepared:
+            self.prepare(batch)
+        form = form_of(unpack_x_y_sample_weight(batch)[0])
+        if form not in self._known:
+            loss = self.model._compile_loss
+            has_labels = not self._known or any(classes for _, classes in self._known.values())
+            if not (self.is_plain and loss is not None and has_labels):
+                return next(iter(self._known.values()), ({}, []))
+            if form_of(batch) in self._untraceable:
+                return {}, []
+            self._trace(batch)  # the number of classes may depend on the inputs' shape
+        return self._known.get(form, ({}, []))
+
+    def check(self, batch: Nest) -> list[Classes]:
+        """Refuse a bad batch from a dataset. Give the checks that only the device can make."""
+        x, y, sample_weight = unpack_x_y_sample_weight(batch)
+        # The parts of a graph, for one, may differ in size.
+        if len({a.shape[:1] for a in tree.flatten(x) if a is not None}) == 1:
+            count_samples(x, y, sample_weight)
+        return self.check_labels(y, batch)
+
+    def check_labels(self, y: Nest, example: Nest) -> list[Classes]:
+        """Refuse labels that are no class, which JAX would train on in silence."""
+        loss, left = self.model._compile_loss, []
+        for classes in self.outputs_for(example)[1] if loss is not None else ():
+            assert loss is not None
+            labels = loss.targets(y)[classes.at]
+            if isinstance(labels, np.ndarray) or is_sparse_matrix(labels):
+                classes.check(labels)
+            elif labels is not None:
+                left.append(classes)
+        return left
 
     def _expected(self) -> list[Variable]:
         model = self.model
         variables = model.variables + (
             [] if self.name == "predict_step" else model.metrics_variables
         )
+        variables += [] if self.guard is None else [self.guard.report]
         if self.name == "train_step":
             variables += [
                 v
@@ -81,11 +168,7 @@ class Runner:
         model = self.model
         usual = self._is_default or self._threads_state
         if self.name != "predict_step" and (usual or not self._is_built()):
-            symbols = tree.map_structure(
-                lambda a: KerasTensor(a.shape, a.dtype), batch, none_is_leaf=False
-            )
-            with contextlib.suppress(Exception):
-                compute_output_spec(self._forward_and_measure, symbols)
+            self._trace(batch)
         if not usual and not self._is_built():
             with (
                 contextlib.suppress(Exception),
@@ -98,6 +181,23 @@ class Runner:
             with concretely():
                 optimizer.build(model.trainable_variables)
         self._is_prepared = model.built or not usual
+
+    def _trace(self, batch: Nest) -> None:
+        symbols = tree.map_structure(
+            lambda a: KerasTensor(a.shape, a.dtype), batch, none_is_leaf=False
+        )
+        loss, shapes = self.model._compile_loss, {}
+        self._untraceable.add(form_of(batch))
+        with contextlib.suppress(Exception):
+            compute_output_spec(self._forward_and_measure, symbols)
+            self._untraceable.remove(form_of(batch))
+            if loss is not None and self.is_plain:
+                shapes = {
+                    at: tuple(n if isinstance(n, int) else None for n in shape)
+                    for at, shape in loss.shapes.items()
+                }
+            form = form_of(unpack_x_y_sample_weight(batch)[0])
+            self._known[form] = shapes, [] if loss is None else loss.classes(shapes)
 
     def _forward_and_measure(self, data: Nest) -> Any:
         training = self.name == "train_step"

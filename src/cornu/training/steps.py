@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from cornu import ops
+from cornu import ops, tree
+from cornu.core.finiteness import require_finite
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.variable import Variable
-from cornu.data.arrays import unpack_x_y_sample_weight
+from cornu.data.batches import unpack_x_y_sample_weight
 from cornu.serialization.configurable import parameters
 from cornu.state import local, settings
 from cornu.training.compiling import Compilable
@@ -54,7 +55,10 @@ class Steps(Compilable):
         self, x: Nest, y: Nest, sample_weight: Nest, training: bool
     ) -> tuple[Tensor, Nest]:
         y_pred = self(x, training=training)
-        return self._loss_of(x, y, y_pred, sample_weight, training=training), y_pred
+        loss = self._loss_of(x, y, y_pred, sample_weight, training=training)
+        if settings.nan_check:
+            require_finite(loss, "The loss")
+        return loss, y_pred
 
     def _loss_of(self, *batch: Nest, training: bool) -> Tensor:
         """Call `compute_loss`, which users may have overridden without `training`."""
@@ -82,7 +86,8 @@ class Steps(Compilable):
 
         (_, (loss, y_pred)), grads = value_and_grad(objective, variables, has_aux=True)()
         logs = self._measure(data, loss, y_pred)  # first, so that its failure changes no weight
-        self.optimizer.apply(grads, variables)
+        with local.engine.once_computed(tree.flatten(logs)):
+            self.optimizer.apply(grads, variables)
         return logs
 
     @also_threading_state

@@ -19,7 +19,7 @@ from cornu.core.packing import MASKED, PLAIN, Layout
 from cornu.core.variable import Variable
 from cornu.engines.base import Engine, Tensors
 from cornu.errors import BackendError, ShapeError
-from cornu.state import local
+from cornu.state import local, settings
 from cornu.transforms.tracing import Trace, varying_axes
 
 P = ParamSpec("P")
@@ -83,7 +83,9 @@ class Compiled(Generic[P, R]):
         engine = local.engine
         if local.overlay is not None or not engine.compiles or engine.tracing():
             return self._fn(*args, **kwargs)  # it becomes part of the enclosing transform
-        if local.captures:  # a compiled program keeps its layers' outputs to itself
+        if (
+            local.captures or settings.nan_check
+        ):  # a compiled program keeps its layers' outputs to itself
             args, kwargs = tree.map_structure(_as_tensor, (args, kwargs))
             return self._fn(*args, **kwargs)
         leaves, spec = tree.flatten_with_spec((args, kwargs))
@@ -112,8 +114,7 @@ class Compiled(Generic[P, R]):
             return self._fn(*args, **kwargs)
         with Overlay() as trial:  # a real mistake is raised again here, and must change nothing
             result = self._fn(*args, **kwargs)
-        for variable in trial.written.values():
-            variable.assign(trial.read(variable))
+        trial.commit()
         family.untraceable = True
         self._warn_uncompiled(failure)
         return result

@@ -48,8 +48,10 @@ def _differentiate(
     finally:
         local.gradient_depth = depth
     layout, written = found
-    for variable, new in zip(written, rest, strict=False):
-        variable.assign(new)
+    if written:
+        with engine.once_computed([value, *grads]):
+            for variable, new in zip(written, rest, strict=False):
+                variable.assign(new)
     extras = layout.unpack(rest[len(written) :])
     if captures:
         extras, captured = extras
@@ -238,7 +240,6 @@ def jvp(fun: Callable[..., Nest], primals: Nest, tangents: Nest, has_aux: bool =
     zeros = [OPS["zeros_like"](y) for y in tree.flatten(value)]
     floats = list(filter(is_float, zeros))
     found = iter(pull_back(lambda weights: pull_back(outputs, xs, weights), floats, directions))
-    for variable in overlay.written.values():
-        variable.assign(overlay.read(variable))
+    overlay.commit()
     slopes = [next(found) if is_float(zero) else zero for zero in zeros]
     return value, tree.pack_sequence_as(value, slopes), *extras

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from cornu.core.interrupts import Uninterrupted
 from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
 from cornu.core.variable import Variable
@@ -129,9 +130,10 @@ class Trace:
 
     def __call__(self, inputs: Tensors) -> Nest:
         engine = self.engine
-        updated, outputs = self.program(self._storage(), inputs)
-        for variable, storage in zip(self._written, updated, strict=False):
-            variable._home = (engine, storage)
+        with Uninterrupted():  # in between, the old values may be gone
+            updated, outputs = self.program(self._storage(), inputs)
+            for variable, storage in zip(self._written, updated, strict=False):
+                variable._home = (engine, storage)
         return self._result.unpack(outputs)
 
 

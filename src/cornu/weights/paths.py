@@ -14,7 +14,7 @@ from cornu.serialization.builtins import is_built_in
 # Part of the format: if one of these were visited, or another skipped, paths would move.
 _SKIPPED = frozenset(
     "_arguments _cache _compile_arguments _first_values _graph _inbound_nodes _members _pinned "
-    "_runners _sequence".split()
+    "_run _runners _sequence".split()
 )
 _CONTAINERS = (list, tuple, set, dict)
 

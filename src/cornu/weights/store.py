@@ -116,7 +116,7 @@ def read_weights(
     with contextlib.ExitStack() as stack:
         try:
             root = stack.enter_context(h5py.File(file, "r"))
-            filled, extras = _filled_paths(root), _read_extras(root)
+            filled, extras = filled_paths(root), _read_extras(root)
         except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{name} holds no readable weights: {error}") from None
         objects = list(_built(stored_objects(model), extras.get("shapes", {})))
@@ -164,7 +164,7 @@ def _built(objects: Iterator[tuple[str, Any]], shapes: Mapping[str, Any]) -> Ite
         yield path, obj
 
 
-def _filled_paths(root: Any) -> list[str]:
+def filled_paths(root: Any) -> list[str]:
     """List the objects that have arrays, and make sure that all those are in this very file."""
     links: dict[str, Any] = {}
     root.visititems_links(links.__setitem__)

@@ -117,6 +117,12 @@ class JaxEngine(Engine):
             return self.from_numpy(array)
         return array  # a compiled function transfers its arguments faster than `device_put`
 
+    def is_on_host(self, x: Tensor) -> bool:
+        return not isinstance(x, jax.Array) or all(d.platform == "cpu" for d in x.devices())
+
+    def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
+        return jax.profiler.trace(folder)  # type: ignore[no-any-return]
+
     def to_numpy(self, x: Tensor) -> Array:
         return np.asarray(x)
 

@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 
 from cornu.engines.base import Step, Tensors
+
+
+def _calls_back(jaxpr: Any) -> bool:
+    for equation in jaxpr.eqns:
+        inner = [
+            p
+            for v in equation.params.values()
+            for p in (v if type(v) is tuple else (v,))
+            if hasattr(p, "eqns")
+        ]
+        if "callback" in equation.primitive.name or any(map(_calls_back, inner)):
+            return True
+    return False
 
 
 class JaxProgram:
@@ -19,10 +34,14 @@ class JaxProgram:
             results = jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments)
             return results[:count], results[count:]
 
-        self._run = jax.jit(replay, donate_argnums=tuple(updates) if donate else ())
+        # If Python code in the program raised, donated values would be gone and no new ones there.
+        self._may_fail = _calls_back(traced.jaxpr)
+        donated = tuple(updates) if donate and not self._may_fail else ()
+        self._run = jax.jit(replay, donate_argnums=donated)
 
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
-        return self._run(*state, *inputs)  # type: ignore[no-any-return]
+        results = self._run(*state, *inputs)
+        return jax.block_until_ready(results) if self._may_fail else results  # type: ignore[no-any-return]
 
     def accepts(self, inputs: Tensors) -> bool:
         """JAX compiles for exact sizes."""

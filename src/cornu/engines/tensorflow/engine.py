@@ -95,6 +95,12 @@ class TensorFlowEngine(Engine):
     def feed(self, array: Array) -> Tensor:
         return tf.constant(array)
 
+    def is_on_host(self, x: Tensor) -> bool:
+        return not isinstance(x, tf.Tensor) or "CPU" in x.device
+
+    def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
+        return tf.profiler.experimental.Profile(folder)  # type: ignore[no-any-return]
+
     def to_numpy(self, x: Tensor) -> Array:
         x = self.padded(x) if self.is_ragged(x) else tf.convert_to_tensor(self.accept(x))
         # A bfloat16 scalar's `__array__` gives no array.
@@ -318,6 +324,12 @@ class TensorFlowEngine(Engine):
 
     def remat(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> None:
         return None  # `tf.recompute_grad` loses the gradients of tensors that `fn` closes over
+
+    def once_computed(self, xs: Tensors) -> contextlib.AbstractContextManager[Any]:
+        # A graph makes each write as soon as it can, and stops wherever it is when an op fails.
+        if not self.tracing():
+            return contextlib.nullcontext()
+        return tf.control_dependencies([tf.group([x for x in xs if isinstance(x, tf.Tensor)])])  # type: ignore[no-any-return]
 
     def after(self, xs: Tensors, others: Tensors) -> Tensors:
         return list(tf.identity_n([*xs, *others]))[: len(xs)]

@@ -119,10 +119,17 @@ class TorchEngine(Engine):
             x = torch.from_numpy(array)
         return x if self._place.is_host else x.to(self.device)
 
+    def is_on_host(self, x: Tensor) -> bool:
+        return bool(x.is_cpu)
+
+    def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
+        write = torch.profiler.tensorboard_trace_handler(folder)
+        return torch.profiler.profile(on_trace_ready=write)  # type: ignore[no-any-return]
+
     def to_numpy(self, x: Tensor) -> Any:
         if x.dtype is torch.bfloat16:
             return self.to_numpy(x.detach().view(torch.int16)).view(dtypes.to_numpy("bfloat16"))
-        return x.numpy(force=True)
+        return (x if x.layout is torch.strided else x.to_dense()).numpy(force=True)
 
     def number(self, value: Any, dtype: str) -> Tensor:
         return torch.scalar_tensor(value, dtype=_NATIVE[dtype], device=self.device)
@@ -244,8 +251,14 @@ class TorchEngine(Engine):
     def seed_native_generator(self, seed: int) -> None:
         torch.manual_seed(seed)
 
-    def keeping_native_generator(self) -> contextlib.AbstractContextManager[Any]:
-        return torch.random.fork_rng([self.device] * (self.device.type == "cuda"))  # type: ignore[no-any-return]
+    def native_generator_state(self) -> list[Array]:
+        on_gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
+        return [state.numpy() for state in (torch.get_rng_state(), *on_gpu)]
+
+    def restore_native_generator(self, state: list[Array]) -> None:
+        torch.set_rng_state(torch.from_numpy(state[0]))
+        if state[1:] and self.device.type == "cuda":
+            torch.cuda.set_rng_state(torch.from_numpy(state[1]), self.device)
 
     def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
         value = value.detach().to(self.device)

@@ -1,0 +1,111 @@
+"""The bases of callbacks that act on a metric's progress, or every so many batches."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from cornu import errors
+from cornu.callbacks.base import Callback, Logs
+from cornu.core.conversion import (
+    to_numpy,
+)
+from cornu.core.variable import Variable
+
+
+def learning_rate_of(model: Any) -> float | None:
+    """Give the current rate of the model's optimizer, if it has a single one."""
+    rate = getattr(model.optimizer, "learning_rate", None)
+    return None if rate is None else float(to_numpy(rate))
+
+
+def require_settable_rate(callback: Callback) -> None:
+    """Refuse an optimizer whose rate a callback cannot set."""
+    if not isinstance(getattr(callback.model.optimizer, "learning_rate", None), Variable):
+        raise ValueError(
+            f"{type(callback).__name__} needs an optimizer with one `learning_rate` that is a "
+            "number, and no schedule."
+        )
+
+
+class Monitoring(Callback):
+    """Follows the log entry `monitor`, which is best at its "min" or "max"; "auto" finds out."""
+
+    min_delta = 0.0
+
+    def _watch(self, monitor: str, mode: str, best: float | None = None) -> None:
+        self.monitor, self.mode = monitor, errors.one_of("mode", mode, ("auto", "min", "max"))
+        self.best = best
+
+    def _direction(self) -> int:
+        if self.mode != "auto":
+            return 1 if self.mode == "max" else -1
+        name = self.monitor.removeprefix("val_")
+        metrics = [
+            part
+            for metric in getattr(self.model, "metrics", ())
+            for part in getattr(metric, "parts", [metric])
+        ]
+        # With several outputs, a metric's name follows that of its output.
+        alike = [m for m in metrics if m._direction and f"_{name}".endswith(f"_{m.name}")]
+        if alike:
+            return 1 if max(alike, key=lambda m: len(m.name))._direction == "up" else -1
+        if name.endswith(("loss", "error", "acc", "accuracy", "auc")):
+            return -1 if name.endswith(("loss", "error")) else 1
+        raise ValueError(
+            f"{type(self).__name__} cannot tell whether {self.monitor!r} should rise or fall. "
+            'Give it mode="max" or mode="min".'
+        )
+
+    def _current(self, logs: Logs) -> float | None:
+        value = (logs or {}).get(self.monitor)
+        if value is None:
+            warnings.warn(
+                f"{type(self).__name__} follows {self.monitor!r}, but the logs have only "
+                f"{list(logs or ())}.",
+                stacklevel=2,
+            )
+        elif np.size(value) != 1:
+            raise ValueError(
+                f"{self.monitor!r} has shape {np.shape(value)}. Follow a single number."
+            )
+        return None if value is None else float(np.ravel(value)[0])
+
+    def _beats(self, value: float, other: float | None) -> bool:
+        direction = self._direction()
+        return not math.isnan(value) and (
+            other is None or (value - other) * direction > self.min_delta
+        )
+
+
+class Periodic(Callback):
+    """Calls `_act` after each epoch, or each `save_freq` batches."""
+
+    backed_up: tuple[str, ...] = ("_batches", "_in_epoch", "_epoch")
+    _batches = _in_epoch = _epoch = 0
+
+    def _every(self, save_freq: Any, argument: str = "save_freq") -> None:
+        self.save_freq = (
+            save_freq if save_freq == "epoch" else errors.whole_number(argument, save_freq)
+        )
+
+    def _act(self, batch: int | None, logs: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._epoch, self._in_epoch = epoch, 0
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        before = self._batches
+        self._batches += batch + 1 - self._in_epoch  # several steps may run at once
+        self._in_epoch, every = batch + 1, self.save_freq
+        if every and every != "epoch" and self._batches // every > before // every:
+            self._act(batch, {} if logs is None else logs)
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        self._epoch = epoch
+        if self.save_freq == "epoch":
+            self._act(None, logs or {})

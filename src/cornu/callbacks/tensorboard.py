@@ -1,0 +1,193 @@
+"""Logs for TensorBoard."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cornu import errors, tree
+from cornu.callbacks.base import Logs
+from cornu.callbacks.events import EventFile, projector_config
+from cornu.callbacks.monitoring import Periodic, learning_rate_of
+from cornu.core.conversion import (
+    to_numpy,
+)
+from cornu.files.atomic import FilePath, replacing
+from cornu.layers import Embedding
+from cornu.state import local
+
+
+def _batch_range(profile_batch: Any) -> range:
+    ends = profile_batch.split(",") if isinstance(profile_batch, str) else np.ravel(profile_batch)
+    try:
+        first, last = map(int, [*ends] * (2 // len(ends)))
+    except (ValueError, ZeroDivisionError):
+        first = last = -1
+    if not 0 <= first <= last:
+        raise ValueError(
+            f"`profile_batch` is a batch's number or a pair of them, not {profile_batch!r}."
+        )
+    return range(max(first, 1), last + 1)
+
+
+def _nodes(layer: Any, path: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield a graph's operations with their inputs; without a graph, just the layers."""
+    graph = getattr(layer, "_graph", None)
+    if graph is None:
+        for inner in layer._flatten_layers()[1:] or [layer]:
+            yield inner.path or f"{path}/{inner.name}", type(inner).__name__, []
+        return
+    sources: dict[Any, list[str]] = {operation: [] for operation in graph.operations}
+    for node in graph.nodes:
+        sources[node.operation] += [
+            f"{path}/{x._keras_history.operation.name}" for x in node.input_tensors
+        ]
+    for operation, inputs in sources.items():
+        yield f"{path}/{operation.name}", type(operation).__name__, inputs
+
+
+class TensorBoard(Periodic):
+    """Writes metrics, and more, for `tensorboard --logdir`. It needs that package, not TensorFlow.
+
+    Args:
+        log_dir: A local folder, which gets the runs "train" and "validation".
+        histogram_freq: Every so many epochs, write the weights' histograms; 0 for never.
+        write_graph: Whether to write the graph of the layers.
+        write_images: Whether the weights go with their histograms as pictures.
+        write_steps_per_second: Whether to write the speed of training.
+        update_freq: Besides each "epoch", write after each "batch", or after so many.
+        profile_batch: The batch, counted from 1, or the first and the last, to profile; 0 for none.
+        embeddings_freq: Every so many epochs, write the tables of `Embedding` layers.
+        embeddings_metadata: The file of labels for those, or a dict of files by layer name.
+    """
+
+    def __init__(
+        self,
+        log_dir: FilePath = "logs",
+        histogram_freq: int = 0,
+        write_graph: bool = True,
+        write_images: bool = False,
+        write_steps_per_second: bool = False,
+        update_freq: str | int = "epoch",
+        profile_batch: int | str | Sequence[int] = 0,
+        embeddings_freq: int = 0,
+        embeddings_metadata: str | Mapping[str, str] | None = None,
+    ) -> None:
+        self.log_dir = os.fspath(log_dir)
+        if "://" in self.log_dir:
+            raise ValueError(f"`log_dir` must be a local folder, unlike {self.log_dir!r}.")
+        self.histogram_freq = errors.whole_number("histogram_freq", int(histogram_freq), least=0)
+        self.embeddings_freq = errors.whole_number("embeddings_freq", int(embeddings_freq), least=0)
+        self.write_graph, self.write_images = write_graph, write_images
+        self.write_steps_per_second, self.embeddings_metadata = (
+            write_steps_per_second,
+            embeddings_metadata,
+        )
+        self._every(1 if update_freq == "batch" else update_freq, "update_freq")
+        self.update_freq, self._profiled = self.save_freq, _batch_range(profile_batch)
+        self._files: dict[str, EventFile] = {}
+        self._profile: contextlib.ExitStack | None = None
+
+    def _file(self, run: str) -> EventFile:
+        if run not in self._files:
+            self._files[run] = EventFile(Path(self.log_dir, run))
+        return self._files[run]
+
+    def _settle(self) -> None:
+        self._stop_profile()
+        while self._files:
+            self._files.popitem()[1].close()
+
+    def _stop_profile(self) -> None:
+        profile, self._profile = self._profile, None
+        if profile is not None:
+            tree.map_structure(to_numpy, self.model.weights[-1:])  # engines run ahead
+            profile.close()
+
+    def _embeddings(self) -> list[tuple[Embedding, Any]]:
+        """List the embedding layers, each with its file of labels."""
+        layers, given = (
+            [x for x in self.model._flatten_layers() if isinstance(x, Embedding)],
+            self.embeddings_metadata,
+        )
+        if not isinstance(given, Mapping):
+            return [(layer, given) for layer in layers]
+        for name in given:
+            errors.one_of("embeddings_metadata", name, [layer.name for layer in layers])
+        return [(layer, given.get(layer.name)) for layer in layers]
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        self._embeddings()
+        self._batches, events = 0, self._file("train")
+        if self.write_graph:
+            events.graph(_nodes(self.model, self.model.name))
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        self._settle()
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        super().on_epoch_begin(epoch, logs)
+        self._first: tuple[float, int] | None = None
+
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        self._first = self._first or (time.perf_counter(), batch)
+        numbers = range(self._batches + 1, self._batches + 1 + self.model.steps_per_execution)
+        if self._profile is None and any(number in self._profiled for number in numbers):
+            self._profile = contextlib.ExitStack()
+            self._profile.enter_context(local.engine.profiling(os.path.join(self.log_dir, "train")))
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        self._last = time.perf_counter()
+        super().on_train_batch_end(batch, logs)
+        if self._batches + 1 not in self._profiled:
+            self._stop_profile()
+
+    def _act(self, batch: int | None, logs: dict[str, Any]) -> None:
+        if batch is not None:
+            self._write_training("batch", logs, self._batches)
+
+    def _write_training(self, prefix: str, logs: Mapping[str, Any], step: int) -> None:
+        values = {"learning_rate": learning_rate_of(self.model), **logs}
+        if self.write_steps_per_second and self._first is not None:
+            values["steps_per_second"] = (self._in_epoch - self._first[1]) / (
+                self._last - self._first[0]
+            )
+        self._file("train").scalars({f"{prefix}_{name}": x for name, x in values.items()}, step)
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        logs = logs or {}
+        self._write_training(
+            "epoch", {k: v for k, v in logs.items() if not k.startswith("val_")}, epoch
+        )
+        if held_out := {f"epoch_{k[4:]}": v for k, v in logs.items() if k.startswith("val_")}:
+            self._file("validation").scalars(held_out, epoch)
+        if self.histogram_freq and epoch % self.histogram_freq == 0:
+            for weight in self.model.weights:
+                self._file("train").histogram(f"{weight.path}/histogram", weight.numpy(), epoch)
+                if self.write_images:
+                    self._file("train").image(f"{weight.path}/image", weight.numpy(), epoch)
+        if self.embeddings_freq and epoch % self.embeddings_freq == 0:
+            self._write_embeddings()
+
+    def on_test_end(self, logs: Logs = None) -> None:
+        optimizer = self.model.optimizer
+        step = 0 if optimizer is None else int(optimizer.iterations)
+        values = {f"evaluation_{name}_vs_iterations": x for name, x in (logs or {}).items()}
+        self._file("validation").scalars(values, step)
+
+    def _write_embeddings(self) -> None:
+        entries = []
+        for number, (layer, labels) in enumerate(self._embeddings()):
+            table, name = to_numpy(layer.embeddings).astype("float32"), f"embeddings_{number}.bytes"
+            with replacing(Path(self.log_dir, name)) as file:
+                file.write(table.tobytes())
+            entry = {"tensor_name": layer.name, "tensor_path": name, "tensor_shape": table.shape}
+            entries.append(entry | {"metadata_path": labels and os.fspath(labels)})
+        with replacing(Path(self.log_dir, "projector_config.pbtxt")) as file:
+            file.write(projector_config(entries))

@@ -1,0 +1,94 @@
+"""Where batches come from."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cornu.engines.base import Array
+from cornu.types import Config, Nest
+
+# How many passes over the data are finished, and how many batches of the next.
+Cursor: TypeAlias = tuple[int, int]
+Reading: TypeAlias = Iterator[tuple[Nest, Cursor]]
+NO_DATA = "There is no data: the dataset gave no batch at all."
+
+
+class Source:
+    """Gives the batches from any cursor on. A pass's order depends on its number and on `seed`."""
+
+    restarts = True  # false for an iterator, whose one pass is all there is
+    is_endless = False
+    seed: int | None = None
+
+    def size(self) -> int | None:
+        """Count the batches in a pass, if that is known."""
+        raise NotImplementedError
+
+    def example(self) -> Nest:
+        """Give a batch without using one up."""
+        raise NotImplementedError
+
+    def read(
+        self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
+    ) -> Reading:
+        """Give batches, each with the cursor after it.
+
+        Args:
+            cursor: Where to start.
+            count: How many at most; None for the rest of the pass.
+            wraps: Whether to go on with further passes until there are that many.
+            stack: Stops whatever workers this starts.
+        """
+        raise NotImplementedError
+
+    def set_in_epoch(self, is_inside: bool) -> None:
+        """Learn that an epoch begins or ends."""
+
+    def state(self) -> Config:
+        """Give what a backup needs besides the cursor."""
+        return {"seed": self.seed}
+
+    def restore(self, state: Config) -> None:
+        """Undo `state`."""
+        self.seed = state["seed"]
+
+    def close(self) -> None:
+        """Stop whatever lasts from one epoch to the next."""
+
+
+class Indexed(Source):
+    """A source that can give any batch of a pass at once."""
+
+    def _keys(self, passes: int) -> Callable[[int], Any]:
+        """Give the function from a position in this pass to what `_fetch` takes."""
+        raise NotImplementedError
+
+    def _fetch(self, key: Any) -> Nest:
+        raise NotImplementedError
+
+    def _plan(self, cursor: Cursor, count: int | None, wraps: bool) -> Iterator[tuple[Any, Cursor]]:
+        size, (passes, start) = self.size(), cursor
+        stop = (
+            start + count
+            if count is not None and (wraps or size is None)
+            else min(size or 0, start + (sys.maxsize if count is None else count))
+        )
+        keyed = None
+        for step in range(start, stop if size != 0 else 0):
+            turns, position = divmod(step, size or sys.maxsize)
+            if keyed != turns:
+                key_at, keyed = self._keys(passes + turns), turns
+            yield key_at(position), (passes + turns, position + 1)
+
+    def _order(self, passes: int, count: int) -> Array:
+        return np.random.default_rng([self.seed or 0, passes]).permutation(count)
+
+    def read(
+        self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
+    ) -> Reading:
+        return ((self._fetch(key), after) for key, after in self._plan(cursor, count, wraps))

@@ -1,0 +1,117 @@
+"""Everything that says where a `fit` is, so that another process can carry on from there."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from cornu import dtypes, naming
+from cornu.callbacks import CallbackList
+from cornu.callbacks.dispatch import plain_logs
+from cornu.core.interrupts import Uninterrupted
+from cornu.core.variable import Variable, assign_all
+from cornu.random.seeds import random_state, restore_random_state
+from cornu.serialization.builtins import is_built_in
+from cornu.training.passes import Pass
+from cornu.types import Config
+
+
+def _structure(layer: Any) -> object:
+    """Describe a layer, without its name and the rates that a callback might change."""
+    config = {}
+    if is_built_in(type(layer)) and not hasattr(layer, "layers"):
+        with contextlib.suppress(TypeError):  # it holds a lambda
+            config = layer.get_config()
+    kept = {
+        key: value
+        for key, value in config.items()
+        if key not in ("name", "trainable")
+        and all(isinstance(x, (int, str)) for x in np.ravel(np.array(value, object)))
+    }
+    graph = getattr(layer, "_graph", None)
+    return type(layer).__name__, kept, graph and [type(op).__name__ for op in graph.operations]
+
+
+class Run:
+    """A `fit` in progress. `epoch` is the first that is not finished."""
+
+    def __init__(self, training: Pass, callbacks: CallbackList, epoch: int) -> None:
+        self.training, self.callbacks, self.epoch = training, callbacks, epoch
+        self.logs: dict[str, Any] = {}
+        self._model = training.model
+
+    def _optimizers(self) -> list[Any]:
+        return [o for layer in self._model._flatten_layers() for o in layer._of_kind("optimizer")]
+
+    def _variables(self) -> list[Variable]:
+        slots = [variable for optimizer in self._optimizers() for variable in optimizer.variables]
+        return list(dict.fromkeys([*self._model.variables, *slots, *self._model.metrics_variables]))
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        layers = list(map(_structure, self._model._flatten_layers()))
+        described = json.dumps(
+            [layers, [type(o).__name__ for o in self._optimizers()]], sort_keys=True
+        )
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    def _keepers(self) -> dict[str, Any]:
+        """Give the callbacks that have state, by class and by their order within it."""
+        names = [type(callback).__name__ for callback in self.callbacks.callbacks]
+        pairs = zip(names, self.callbacks.callbacks, strict=True)
+        return {
+            naming.numbered(name, names[:at].count(name)): callback
+            for at, (name, callback) in enumerate(pairs)
+            if callback.backed_up
+        }
+
+    def state(self) -> Config:
+        """Give the state. It holds the variables themselves, so write it before the next step."""
+        feed = self.training.feed
+        if feed.done:
+            self.training.claim_metrics()
+        return {
+            "model": self._identity,
+            "variables": self._variables(),
+            "epoch": self.epoch,
+            "stop": bool(self._model.stop_training),
+            "logs": plain_logs(self.training.logs) if feed.done else dict(self.logs),
+            "data": feed.state(),
+            "random": random_state(),
+            "callbacks": {
+                key: {name: getattr(callback, name) for name in callback.backed_up}
+                for key, callback in self._keepers().items()
+            },
+        }
+
+    def misfit(self, state: Config) -> str | None:
+        """Say why a state is not this model's."""
+        if len(self._variables()) < len(state["variables"]):  # a user's own step makes them late
+            self._model._runner("train").rehearse(self.training.example)
+        ours, theirs = self._variables(), state["variables"]
+        if len(ours) != len(theirs):
+            return f"with optimizer and metrics it has {len(theirs)} variables, not {len(ours)}"
+        for variable, value in zip(ours, theirs, strict=True):
+            if (variable.shape, variable.dtype) != (value.shape, dtypes.from_numpy(value.dtype)):
+                return f"for {variable!r} it has shape {value.shape} and dtype {value.dtype}"
+        return None if state["model"] == self._identity else "its layers or optimizer are others"
+
+    def restore(self, state: Config) -> None:
+        """Undo `state`."""
+        self.training.feed.restore(state["data"])
+        with Uninterrupted():
+            if self.training.feed.done:
+                self.training.claim_metrics()
+            assign_all(self._variables(), state["variables"], "The model")
+            restore_random_state(state["random"])
+        self.epoch, self._model.stop_training = state["epoch"], state["stop"]
+        self.logs = self.training.logs = state["logs"]
+        for key, callback in self._keepers().items():
+            for name, value in state["callbacks"].get(key, {}).items():
+                setattr(callback, name, copy.deepcopy(value))

@@ -1,0 +1,74 @@
+"""The file that `BackupAndRestore` writes: nested plain values, with the arrays kept apart."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from cornu.core.conversion import (
+    is_array,
+)
+from cornu.core.variable import Variable
+from cornu.files.atomic import FilePath, replacing
+from cornu.types import Config
+from cornu.weights.store import Store, filled_paths
+
+BACKUP_VERSION = 1
+
+
+def write_backup(path: FilePath, state: Config) -> None:
+    """Replace the file, once the new one is whole and on disk."""
+    arrays: list[Any] = []
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+        if isinstance(value, (list, tuple)):
+            items = list(map(encode, value))
+            return {"tuple": items} if isinstance(value, tuple) else items
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, Variable) or is_array(value):
+            arrays.append(value)
+            return {"array": len(arrays) - 1}
+        if value is None or isinstance(value, (int, float, str)):
+            return value
+        raise TypeError(
+            f"A backup holds numbers, text and arrays, perhaps in lists and dicts, not {value!r}."
+        )
+
+    text = json.dumps(encode(state))
+    with replacing(path) as file, h5py.File(file, "w") as root:
+        root.attrs["cornu_backup_version"] = BACKUP_VERSION
+        root["state"] = text
+        Store(root.create_group("arrays")).update({str(at): x for at, x in enumerate(arrays)})
+
+
+def read_backup(path: FilePath) -> Config:
+    """Undo `write_backup`. Variables come back as arrays."""
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(decode, value))
+        if not isinstance(value, dict):
+            return value
+        ((kind, content),) = value.items()
+        if kind == "array":
+            return store[str(content)]
+        return tuple(decode(content)) if kind == "tuple" else dict(decode(content))
+
+    try:
+        with h5py.File(path, "r") as root:
+            filled_paths(root)
+            if (version := root.attrs["cornu_backup_version"]) > BACKUP_VERSION:
+                raise ValueError(f"it has format version {version}, for a later cornu")
+            store = Store(root["arrays"])
+            return dict(decode(json.loads(root["state"][()])))
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"The backup {path} cannot be read: {error}. Delete it to start afresh."
+        ) from None
