@@ -1,6 +1,7 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
 import os
+import zlib
 
 os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
 os.environ.setdefault("CORNU_BACKEND", "jax")
@@ -23,6 +24,15 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 TRAINING_ENGINES = ("jax", "torch", "tensorflow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leave most cases of a test marked `one_in` to `make test-slow`."""
+    for item in items:
+        sample = item.get_closest_marker("one_in")
+        if sample and zlib.crc32(item.name.encode()) // 7 % sample.args[0]:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

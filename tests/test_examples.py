@@ -31,6 +31,7 @@ def test_the_vae_reconstructs_far_better_than_the_mean_image(training_engine):
     assert error < 0.7 * held_out.var(0).mean()
 
 
+@pytest.mark.one_in(2)
 def test_grad_cam_finds_the_digit(training_engine):
     images, is_left = grad_cam.side_by_side(cornu.datasets.digits.load_data()[1][0][:50])
     heat = grad_cam.grad_cam(grad_cam.train(epochs=3, verbose=0), "last_conv", images)

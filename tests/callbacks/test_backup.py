@@ -85,6 +85,7 @@ def test_a_run_that_had_stopped_stays_stopped(save_freq, tmp_path):
     assert_same(train(tmp_path, save_freq=save_freq), expected)
 
 
+@pytest.mark.one_in(2)
 def test_several_steps_at_once(training_engine, tmp_path):
     options = {"make": lambda: network(steps_per_execution=4), "save_freq": 3}
     crashed(tmp_path, crash_after(4), **options)
@@ -138,6 +139,7 @@ def test_a_users_callback_says_what_to_keep(tmp_path):
 @pytest.mark.parametrize(
     "options", [{"units": 9}, {"activation": "tanh"}, {"weighted_metrics": ["accuracy"]}], ids=str
 )
+@pytest.mark.one_in(3)
 def test_the_backup_of_another_model_is_refused_and_kept(training_engine, options, tmp_path):
     crashed(tmp_path, crash_after(5))
     model, stored = network(**options), (tmp_path / "backup/backup.h5").read_bytes()

@@ -54,12 +54,12 @@ def test_text_in_a_csv_file_stays_text(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        b"epoch,loss\n0,2",
+        b"epoch , loss\n0,2",
         b"\xef\xbb\xbfepoch,loss\r\n0,2\r\n\r\n",
         b'loss,"epoch"\r2,0\r',
         "epoch,loss\r\n0,2\r\n".encode("utf-16"),
     ],
-    ids=["no newline", "BOM", "CR", "UTF-16"],
+    ids=["spaces, no newline", "BOM", "CR", "UTF-16"],
 )
 def test_appending_to_a_file_that_a_spreadsheet_saved(text, tmp_path):
     (path := tmp_path / "log").write_bytes(text)

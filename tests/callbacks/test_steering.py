@@ -132,6 +132,7 @@ def test_terminating_on_nan(training_engine):
 
 
 @pytest.mark.parametrize("on_epoch", [False, True])
+@pytest.mark.one_in(2)
 def test_validation_uses_the_averages_and_training_does_not(training_engine, on_epoch):
     def run(*hooks):
         (model := classifier()).compile(cornu.optimizers.SGD(0.5, use_ema=True), model.loss)
@@ -159,6 +160,7 @@ def test_validation_uses_the_averages_and_training_does_not(training_engine, on_
         ({"filepath": "m.keras", "save_best_only": True, "initial_value_threshold": 0.0}, []),
     ],
 )
+@pytest.mark.one_in(3)
 def test_checkpoints(training_engine, options, names, tmp_path):
     saver = callbacks.ModelCheckpoint(
         **options | {"filepath": tmp_path / "new" / options["filepath"]}, verbose=1
@@ -194,6 +196,7 @@ def test_bad_arguments(make, words):
     ("options", "kept"),
     [({}, ["2"]), ({"max_to_keep": None, "save_freq": 4, "save_on_background": False}, ["4", "8"])],
 )
+@pytest.mark.one_in(3)
 def test_orbax_checkpoints_resume_training(training_engine, options, kept, tmp_path):
     import orbax.checkpoint as orbax
 

@@ -42,6 +42,7 @@ def from_arrays(epochs):
 
 
 @pytest.mark.parametrize("kind", STREAMS)
+@pytest.mark.one_in(3)
 def test_datasets(training_engine, kind):
     epochs = 1 if hasattr(STREAMS[kind](), "__next__") else 2
     assert_close(results(lambda: {"x": STREAMS[kind]()}, epochs), from_arrays(epochs))
@@ -73,6 +74,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("kind", TABLES)
+@pytest.mark.one_in(3)
 def test_tables(training_engine, kind, tmp_path):
     x, y = TABLES[kind](tmp_path)
     assert_close(results(lambda: {"x": x, "y": y, "batch_size": SIZE}, 2), from_arrays(2))
@@ -82,6 +84,16 @@ def test_tables(training_engine, kind, tmp_path):
         cornu.utils.set_random_seed(1)
         shuffled.append(model.fit(*data, SIZE, validation_split=0.2, **QUIET).history)
     assert_close(*shuffled)
+
+
+def test_a_native_step_gets_a_loaders_tensors_as_they_are():
+    class Native(cornu.Model):
+        def train_step(self, data):
+            return {"wide": float(ops.dtype(data[1]) == "int64")}
+
+    cornu.set_backend("torch")
+    (model := Native()).compile()
+    assert model.fit(loader(y=Y.astype("int64")), **QUIET).history == {"wide": [1.0]}
 
 
 def test_sparse_and_ragged_batches_become_dense(engine):
@@ -224,6 +236,7 @@ FAILURES = {
 
 @pytest.mark.parametrize("error", [KeyError("gone"), OddError(7, place="x")], ids=repr)
 @pytest.mark.parametrize("kind", FAILURES)
+@pytest.mark.one_in(4)
 def test_an_exception_in_the_data_arrives_as_itself(training_engine, kind, error):
     model = classifier()
     with pytest.raises(type(error)) as caught:
@@ -287,6 +300,7 @@ BAD = {
 
 
 @pytest.mark.parametrize("name", BAD)
+@pytest.mark.one_in(3)
 def test_bad_data_changes_nothing(training_engine, name):
     (make, error, words), model = BAD[name], classifier()
     with pytest.raises(error, match=words):

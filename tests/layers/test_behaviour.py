@@ -86,6 +86,7 @@ ADAPTED = {
 
 
 @pytest.mark.parametrize("kind", ADAPTED)
+@pytest.mark.one_in(3)
 def test_lora_trains_only_its_factors_and_is_saved_merged(training_engine, kind, tmp_path):
     (args, x), path = ADAPTED[kind], tmp_path / "m.weights.h5"
     model, plain = (

@@ -99,6 +99,7 @@ class OwnCell(layers.LSTMCell):
         (lambda: layers.ConvLSTM1D(3, 1, dropout=0.5), (4, 5, 2, 8)),
     ],
 )
+@pytest.mark.one_in(4)
 def test_each_step_of_a_sequence_drops_the_same_features(training_engine, make, shape):
     layer, x = make(), floats(*shape)
     layer(x)

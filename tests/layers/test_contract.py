@@ -126,7 +126,7 @@ def oracle_gradients(keras, row):
     return jax.grad(loss, (0, 1))(weights, [x.astype("float32") for x in row.arrays])
 
 
-@matrix(TRAINING_ENGINES, one_in=14)
+@matrix(TRAINING_ENGINES, one_in=30)
 def test_gradients(keras, row, engine):
     layer, inputs = row.ready(cornu), [cornu.Variable(x, dtype="float32") for x in row.arrays]
 
@@ -151,12 +151,24 @@ def test_symbolic_outputs(keras, row, engine):
     assert (get_mask(unknown[0]) is None) == (expected.mask is None)
 
 
-@matrix(TRAINING_ENGINES, one_in=10)
+@matrix(TRAINING_ENGINES, one_in=25)
 def test_compiled(keras, row, engine):
     layer, expected = row.ready(cornu), oracle(keras, row)
     compiled = cornu.jit(lambda tensors: row.run(cornu, layer, tensors))
     assert_close(compiled(row.arrays) + compiled(row.arrays), expected.outputs)
     assert_close(layer.get_weights(), expected.weights)
+
+
+@pytest.mark.filterwarnings("error:.*runs uncompiled")
+@matrix(["tensorflow"], one_in=25)
+def test_compiled_for_open_sizes(row, engine):
+    layer, twin = row.ready(cornu), row.ready(cornu)
+    compiled = cornu.jit(lambda tensors: row.run(cornu, layer, tensors))
+    for cut in (0, 1, 2):  # from the second on, the graph does not know the sizes
+        smaller = functools.partial(int.__add__, -cut)
+        given = [x[tuple(map(slice, row.open_shape(x, smaller)))] for x in row.arrays]
+        assert_close(compiled(given), row.run(cornu, twin, list(map(ops.convert_to_tensor, given))))
+    assert compiled.trace_count <= 2
 
 
 @matrix(["numpy"], one_in=1)
@@ -170,6 +182,7 @@ def test_config(keras, row, engine):
 
 
 @matrix(["numpy"], one_in=1)
+@pytest.mark.one_in(4)
 def test_copies(keras, row, engine):
     if any(
         type(layer).__module__.startswith("tests") for layer in row.layer(cornu)._flatten_layers()
@@ -184,7 +197,7 @@ def test_copies(keras, row, engine):
     assert_close(row.run(cornu, row.ready(cornu, rebuilt(layer))), oracle(keras, row).first)
 
 
-@matrix(ENGINES, one_in=16)
+@matrix(ENGINES, one_in=40)
 def test_stateless_call(keras, row, engine):
     model = row.model(cornu, row.ready(cornu))
     state = [
@@ -200,6 +213,7 @@ def test_stateless_call(keras, row, engine):
     [row for row in ROWS if len(row.arrays) == 1 and not row.inputs[1]],
     ids=lambda row: row.id,
 )
+@pytest.mark.one_in(2)
 def test_compute_output_shape(keras, row):
     shapes = row.layer(cornu).compute_output_shape(row.arrays[0].shape)
     found = []
@@ -207,18 +221,19 @@ def test_compute_output_shape(keras, row):
     assert found == [y.shape for y in oracle(keras, row).first]
 
 
-@matrix(ENGINES, one_in=8)
-def test_mixed_precision(keras, row, engine):
-    layer = row.ready(cornu, row.layer(cornu, dtype="mixed_bfloat16"))
+@pytest.mark.parametrize("half", ["bfloat16", "float16"])
+@matrix(ENGINES, one_in=30)
+def test_mixed_precision(keras, row, engine, half):
+    layer = row.ready(cornu, row.layer(cornu, dtype=f"mixed_{half}"))
     outputs = row.run(cornu, layer)
     assert {w.dtype for w in layer.weights} <= {"float32"}
-    assert {ops.dtype(y) for y in outputs} == {"bfloat16"}
-    assert {y.dtype for y in row.model(cornu, layer).outputs} == {"bfloat16"}
+    assert {ops.dtype(y) for y in outputs} == {half}
+    assert {y.dtype for y in row.model(cornu, layer).outputs} == {half}
     assert_close(outputs, oracle(keras, row).first, 0.1)
 
 
 @pytest.mark.parametrize("writes", [True, False], ids=["to_keras", "from_keras"])
-@matrix(["numpy"], one_in=4)
+@matrix(["numpy"], one_in=8)
 def test_files(keras, row, engine, writes, tmp_path):
     writer, reader = (cornu, keras) if writes else (keras, cornu)
     row.model(writer, row.ready(writer)).save(tmp_path / "model.keras")

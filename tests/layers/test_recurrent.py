@@ -103,6 +103,7 @@ def test_padding_may_be_anywhere(tokens):
     assert_close(model(np.array([tokens])), model(np.array([list(filter(None, tokens))])))
 
 
+@pytest.mark.one_in(3)
 def test_padding_changes_no_gradient(training_engine):
     model = sequence_model()
     slopes = cornu.value_and_grad(lambda x: ops.sum(model(x) ** 2), model.trainable_variables)

@@ -118,6 +118,7 @@ def test_values(engine, keras, name, options, y_true, y_pred):
 
 
 @every_row
+@pytest.mark.one_in(10)
 def test_compiled_gradients(training_engine, keras, name, options, y_true, y_pred):
     import jax
 

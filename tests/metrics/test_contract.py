@@ -74,6 +74,7 @@ def test_uneven_batches(engine, keras, row, shape):
 
 
 @pytest.mark.parametrize("row", ROWS[4:], ids=[row[0] for row in ROWS[4:]])
+@pytest.mark.one_in(3)
 def test_masked_steps_do_not_count(engine, keras, row):
     y_pred, weights = ops.convert_to_tensor(row[3].copy()), floats(6, 3, low=0)
     set_mask(y_pred, ops.convert_to_tensor(MASK))

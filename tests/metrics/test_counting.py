@@ -91,6 +91,7 @@ def test_uneven_batches(engine, keras, row):
 
 
 @every_row
+@pytest.mark.one_in(4)
 def test_a_weight_is_a_repeated_sample_and_a_mask_a_missing_one(engine, row):
     counts, mask = integers(30, low=1, seed=2), floats(30) > -1
     if "num_regressors" in row[1]:  # which counts samples whatever they weigh
@@ -103,6 +104,7 @@ def test_a_weight_is_a_repeated_sample_and_a_mask_a_missing_one(engine, row):
 
 
 @every_row
+@pytest.mark.one_in(10)
 def test_compiled(training_engine, row):
     metric = made(row)
     update = cornu.jit(metric)
@@ -111,6 +113,7 @@ def test_compiled(training_engine, row):
 
 
 @every_row
+@pytest.mark.one_in(3)
 def test_configs_open_on_both_sides(keras, row):
     expected = made(row)(*row[2:])
     for source, target in ((cornu, keras), (keras, cornu)):

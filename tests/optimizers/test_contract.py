@@ -178,7 +178,7 @@ def test_eager(engine, keras, row):
 @pytest.mark.parametrize(
     ("backend", "row"),
     [
-        sampled(backend, row, name=f"{backend}-{name}", one_in=5)
+        sampled(backend, row, name=f"{backend}-{name}", one_in=10)
         for row, name in enumerate(NAMES)
         for backend in TRAINING_ENGINES
     ],
@@ -191,6 +191,7 @@ def test_compiled(keras, backend, row):
 
 
 @pytest.mark.parametrize("row", [2, 15, 21, 27, 45, len(ROWS) - 2], ids=NAMES.__getitem__)
+@pytest.mark.one_in(3)
 def test_stateless_apply(engine, keras, row):
     optimizer, variables = set_up(cornu, *ROWS[row])
     optimizer.build(variables)
@@ -220,6 +221,7 @@ def test_configs_open_on_both_sides(keras, row):
 
 
 @pytest.mark.parametrize("row", LAST_OF_EACH, ids=NAMES.__getitem__)
+@pytest.mark.one_in(4)
 def test_state_goes_through_files_both_ways(keras, row, tmp_path):
     cornu.set_backend("torch")
 
@@ -250,6 +252,7 @@ def test_the_file_of_an_unused_optimizer_starts_it_over(row, tmp_path):
 
 
 @pytest.mark.parametrize("row", LAST_OF_EACH, ids=NAMES.__getitem__)
+@pytest.mark.one_in(4)
 def test_zero_gradients_of_half_precision_weights_stay_finite(engine, row):
     weights = [
         cornu.Variable(np.zeros(shape), dtype="float16") for shape in ((2, 3, 2), (2, 2), ())

@@ -67,6 +67,7 @@ def raise_timeout(*_):
     ],
     ids=["default", "compiled", "eager", "own step"],
 )
+@pytest.mark.one_in(4)
 def test_a_signal_at_any_moment_leaves_a_whole_step(training_engine, kind, options, number, error):
     model, twin = network(kind, **options), network(kind, **options)
     handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGUSR1: raise_timeout}
@@ -151,6 +152,7 @@ def test_a_failure_inside_a_compiled_program_changes_nothing(training_engine):
 
 @pytest.mark.parametrize("on_device", [False, True], ids=["host", "device"])
 @pytest.mark.parametrize("reads", [False, True], ids=["at the end", "when read"])
+@pytest.mark.one_in(2)
 def test_a_batch_with_a_stray_label_is_not_trained_on(
     training_engine, monkeypatch, on_device, reads
 ):
@@ -260,6 +262,7 @@ def logarithm(x):
     ],
     ids=["layer", "op", "data", "gradient", "loss"],
 )
+@pytest.mark.one_in(3)
 def test_the_nan_check_names_the_first_to_give_one(training_engine, between, x, words):
     inputs = cornu.Input((3,))
     model = cornu.Model(

@@ -23,6 +23,7 @@ def constant(x, value, name):
     ids=["list", "dict"],
 )
 @pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.one_in(2)
 def test_everything_given_by_name_reaches_that_output(training_engine, arrange, streams):
     x = cornu.Input((1,))
     model = cornu.Model(x, arrange([constant(x, 10.0, "width"), constant(x, 1.0, "depth")]))
@@ -64,6 +65,7 @@ STEPS = np.array([[0, 0, 0, 1], [0, 0, 1, 1], [0, 1, 0, 0], [1, 1, 0, 0]])
     ],
     ids=["labels", "columns", "one-hot", "binary"],
 )
+@pytest.mark.one_in(3)
 def test_class_weights_for_each_step(training_engine, units, loss, y, streams):
     model = cornu.Sequential(
         [layers.Dense(units, "softmax" if units > 1 else "sigmoid", True, "zeros")]

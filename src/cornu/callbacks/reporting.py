@@ -52,6 +52,7 @@ class CSVLogger(Callback):
                     rows = [row for row in csv.reader(file, delimiter=self.sep, strict=True) if row]
                 except csv.Error:
                     rows = [[]]
+            rows[:1] = [[name.strip() for name in header] for header in rows[:1]]
             if rows and "epoch" not in rows[0]:
                 raise ValueError(
                     f"{path} has no column 'epoch' between {self.sep!r}, so it is no log to "

@@ -107,15 +107,18 @@ def as_arrays(data: Nest, convert: Callable[[Any], Any] = to_numpy) -> Nest:
 
 def _for_a_step(part: Any, copies: bool) -> Any:
     owner = registry.owner(part)
-    if owner is local.engine and not owner.is_on_host(part):
-        return part
+    if owner is local.engine and not (
+        owner.is_ragged(part) or owner.is_sparse(part) or getattr(part, "is_sparse", False)
+    ):
+        # It stays where it is, and native code may count on its dtype.
+        return owner.copy(part) if copies and owner.updates_in_place else part
     array = to_numpy(part)
     narrow = to_host(array)
     return narrow.copy() if copies and narrow is array else narrow
 
 
 def as_batch(given: Nest, copies: bool) -> Nest:
-    """Give what a dataset has yielded as a step's `data`: arrays, or tensors on an accelerator.
+    """Give what a dataset has yielded as a step's `data`: arrays, or this engine's tensors.
 
     `copies` is for sources that may fill the same buffers again while a batch is waiting.
     """

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cornu import tree
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import to_numpy, to_tensor
 from cornu.core.frames import concretely
 from cornu.core.inference import compute_output_spec
 from cornu.core.interrupts import Uninterrupted
@@ -18,6 +18,7 @@ from cornu.core.overlay import Overlay
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.data.batches import count_samples, form_of, is_sparse_matrix, unpack_x_y_sample_weight
+from cornu.engines import registry
 from cornu.engines.graph import GraphEngine
 from cornu.state import local, scoped
 from cornu.training.labels import Classes, DeviceGuard
@@ -135,6 +136,8 @@ class Runner:
             labels = loss.targets(y)[classes.at]
             if isinstance(labels, np.ndarray) or is_sparse_matrix(labels):
                 classes.check(labels)
+            elif labels is not None and (registry.owner(labels) or local.engine).is_on_host(labels):
+                classes.check(to_numpy(labels))
             elif labels is not None:
                 left.append(classes)
         return left
