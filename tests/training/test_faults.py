@@ -48,6 +48,21 @@ def state(model):
     return [variable.numpy() for variable in (*model.variables, *model.optimizer.variables)]
 
 
+class Signaller(cornu.callbacks.Callback):
+    def __init__(self, delay, number):
+        self.number, self.steps_since = number, 0
+        self.timer = threading.Timer(delay, os.kill, (os.getpid(), number))
+
+    def on_train_begin(self, logs=None):
+        self.timer.start()
+
+    def on_train_batch_end(self, batch, logs=None):
+        # Python drops an exception that is raised inside a finalizer or the garbage collector.
+        self.steps_since += self.timer.finished.is_set()
+        if self.steps_since > 20:
+            signal.raise_signal(self.number)
+
+
 def raise_timeout(*_):
     raise TimeoutError
 
@@ -75,11 +90,14 @@ def test_a_signal_at_any_moment_leaves_a_whole_step(training_engine, kind, optio
     try:
         model.fit(X, Y, shuffle=False, verbose=0)
         for delay in np.random.default_rng(0).uniform(0, 0.02, 12):
-            sender = threading.Timer(delay, os.kill, (os.getpid(), number))
-            starter = LambdaCallback(on_train_begin=lambda _, sender=sender: sender.start())
             with pytest.raises(error):
                 model.fit(
-                    X, Y, shuffle=False, steps_per_epoch=10**6, verbose=0, callbacks=[starter]
+                    X,
+                    Y,
+                    shuffle=False,
+                    steps_per_epoch=10**5,
+                    verbose=0,
+                    callbacks=[Signaller(delay, number)],
                 )
             assert signal.getsignal(number) is handlers[number]
             while int(twin.optimizer.iterations) < int(model.optimizer.iterations):
