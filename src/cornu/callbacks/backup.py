@@ -12,7 +12,6 @@ from cornu.callbacks.base import Logs
 from cornu.callbacks.monitoring import Periodic
 from cornu.files.atomic import FilePath
 from cornu.types import Config
-from cornu.weights.backups import read_backup, write_backup
 
 
 class BackupAndRestore(Periodic):
@@ -50,6 +49,8 @@ class BackupAndRestore(Periodic):
         self._unfinished: Config | None = None
 
     def _read(self) -> Config | None:
+        from cornu.weights.backups import read_backup  # h5py is slow to import
+
         if not self._previous.exists():
             return read_backup(self._latest) if self._latest.exists() else None
         if self._latest.exists():
@@ -90,6 +91,8 @@ class BackupAndRestore(Periodic):
             self._run.restore(state)
 
     def _act(self, batch: int | None, logs: dict[str, Any]) -> None:
+        from cornu.weights.backups import write_backup
+
         state = self._run.state()
         if self.double_checkpoint and self._latest.exists():
             self._latest.replace(self._previous)

@@ -25,7 +25,7 @@ from cornu.data.batches import (
 from cornu.data.source import Cursor, Indexed, Reading
 from cornu.data.workers import read_ahead
 from cornu.engines.base import Array
-from cornu.random.seeds import fresh_seed
+from cornu.random.seeds import shuffle_seed
 from cornu.types import Nest
 
 
@@ -73,7 +73,7 @@ class Arrays(Indexed):
         is_single = len(self._leaves) == 1 and getattr(parts[0], "shape", ())[:1] > (0,)
         self.y, self.count = parts[1], parts[0].shape[0] if is_single else count_samples(*parts)
         self._size = 32 if batch_size is None else errors.whole_number("batch_size", batch_size)
-        self._shuffle, self.seed = shuffle, fresh_seed() if shuffle else None
+        self._shuffle, self.seed = shuffle, shuffle_seed() if shuffle else None
 
     def size(self) -> int:
         return math.ceil(self.count / self._size)

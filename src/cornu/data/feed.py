@@ -74,7 +74,7 @@ class Feed:
                 f"The dataset never ends. Say how many batches to use, with `{argument}`."
             )
         self.cursor: Cursor = (0, 0)
-        self.done = 0
+        self.done, self.has_run_out = 0, False
 
     @property
     def steps(self) -> int | None:
@@ -98,12 +98,11 @@ class Feed:
                 yield batch
 
         with contextlib.ExitStack() as stack:
+            stack.callback(lambda: source.reached(self.cursor))
             yield counted(source.read(self.cursor, count, self._carries_on, stack))
         source.set_in_epoch(False)
         self.has_run_out = not source.restarts and self.done < (self._limit or 1)
         self.done = 0
-
-    has_run_out = False
 
     def state(self) -> Config:
         """Give the position, for a backup."""

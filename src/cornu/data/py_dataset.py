@@ -14,7 +14,7 @@ from cornu.data.batches import as_batch
 from cornu.data.source import NO_DATA, Cursor, Indexed, Reading
 from cornu.data.workers import in_processes, in_threads, read_ahead
 from cornu.errors import ShapeError
-from cornu.random.seeds import fresh_seed
+from cornu.random.seeds import shuffle_seed
 from cornu.types import Config, Nest
 
 
@@ -92,7 +92,7 @@ class DatasetSource(Indexed):
     def __init__(self, dataset: PyDataset, shuffle: bool) -> None:
         self._dataset, self.is_endless = dataset, dataset.num_batches is None
         self._shuffle = shuffle and not self.is_endless
-        self.seed = fresh_seed() if shuffle or dataset.use_multiprocessing else None
+        self.seed = shuffle_seed() if shuffle or dataset.use_multiprocessing else None
 
     def size(self) -> int | None:
         return self._dataset.num_batches

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cornu.engines.base import Array
+from cornu.random.seeds import shuffle_seed
 from cornu.types import Config, Nest
 
 # How many passes over the data are finished, and how many batches of the next.
@@ -46,6 +47,9 @@ class Source:
         """
         raise NotImplementedError
 
+    def reached(self, cursor: Cursor) -> None:
+        """Learn how far it has been read."""
+
     def set_in_epoch(self, is_inside: bool) -> None:
         """Learn that an epoch begins or ends."""
 
@@ -73,20 +77,22 @@ class Indexed(Source):
 
     def _plan(self, cursor: Cursor, count: int | None, wraps: bool) -> Iterator[tuple[Any, Cursor]]:
         size, (passes, start) = self.size(), cursor
-        stop = (
-            start + count
-            if count is not None and (wraps or size is None)
-            else min(size or 0, start + (sys.maxsize if count is None else count))
-        )
+        stop = sys.maxsize if count is None else start + count
+        if size is not None and not (wraps and size):
+            stop = min(stop, size)
         keyed = None
-        for step in range(start, stop if size != 0 else 0):
+        for step in range(start, stop):
             turns, position = divmod(step, size or sys.maxsize)
             if keyed != turns:
                 key_at, keyed = self._keys(passes + turns), turns
             yield key_at(position), (passes + turns, position + 1)
 
+    def reached(self, cursor: Cursor) -> None:
+        if self.seed is not None:
+            shuffle_seed(used=self.seed + cursor[0] + 1)
+
     def _order(self, passes: int, count: int) -> Array:
-        return np.random.default_rng([self.seed or 0, passes]).permutation(count)
+        return np.random.default_rng((self.seed or 0) + passes).permutation(count)
 
     def read(
         self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack

@@ -113,7 +113,7 @@ def _serve(
     with contextlib.suppress(BrokenPipeError):
         for key, tag in itertools.islice(plan(), share.start, None, share.step):
             # Each batch draws numbers of its own, the same ones whichever worker loads it.
-            state = np.random.SeedSequence([seed, *tag]).generate_state(4)
+            state = np.random.SeedSequence([seed + tag[0], tag[1]]).generate_state(4)
             np.random.seed(state)  # noqa: NPY002
             random.seed(state.tobytes())
             try:

@@ -25,11 +25,21 @@ Seed: TypeAlias = "int | SeedGenerator | Tensor | None"
 if "_source" not in globals():
     _source = random.Random()  # our own, so that no other library's draws shift ours
     _global: list[SeedGenerator] = []
+    _shuffles = [_source.getrandbits(62)]
 
 
 def fresh_seed() -> int:
     """Give a seed for something that was given none. `set_random_seed` fixes the sequence."""
     return _source.getrandbits(31)
+
+
+def shuffle_seed(used: int = 0) -> int:
+    """Give the seed for the next pass over data, given that those below `used` are spent.
+
+    Passes count up from it, so two `fit`s of one epoch shuffle as one of two epochs does.
+    """
+    _shuffles[0] = max(_shuffles[0], used)
+    return _shuffles[0]
 
 
 def _start(seed: int) -> Array:
@@ -90,6 +100,7 @@ def random_state() -> dict[str, Any]:
     return {
         "draws": _global_generator().state.numpy(),
         "seeds": _source.getstate(),
+        "shuffles": _shuffles[0],
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),  # noqa: NPY002
         "engines": {
@@ -102,6 +113,7 @@ def restore_random_state(state: dict[str, Any]) -> None:
     """Undo `random_state`."""
     _global_generator().state.assign(state["draws"])
     _source.setstate(state["seeds"])
+    _shuffles[0] = state["shuffles"]
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])  # noqa: NPY002
     for name, engine in list(registry.loaded.items()):
@@ -126,6 +138,7 @@ def set_random_seed(seed: int) -> None:
     """
     seed = errors.whole_number("seed", seed, least=0) % 2**32
     _source.seed(seed)
+    _shuffles[0] = random.Random(f"shuffles {seed}").getrandbits(62)
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002 - users' code draws from it
     with concretely():
