@@ -50,9 +50,12 @@ def _rows(array: Any, rows: slice | Array) -> Any:
         return to_host(array[rows])
     if not isinstance(array, np.memmap):
         return None if array is None else to_host(array[rows])
-    copied = np.array(array[rows])
-    release_pages(array)
-    return to_host(copied)
+    # A single row may bring megabytes of its neighbours in, so scattered ones go a few at a time.
+    parts = []
+    for group in [rows] if isinstance(rows, slice) else np.split(rows, range(16, len(rows), 16)):
+        parts.append(np.array(array[group]))
+        release_pages(array)
+    return to_host(np.concatenate(parts))
 
 
 class Arrays(Indexed):
