@@ -118,12 +118,15 @@ class CallbackList(Callback):
             callback.set_params(params)
 
     def _settle(self) -> None:
-        with contextlib.ExitStack() as stack:  # each has its turn, even if another raises
-            for callback in self.callbacks[::-1]:
-                stack.callback(callback._settle)
+        if self.callbacks:
+            with contextlib.ExitStack() as stack:  # each has its turn, even if another raises
+                for callback in self.callbacks[::-1]:
+                    stack.callback(callback._settle)
 
     def listens_to(self, hook: str) -> bool:
         """Tell whether any callback does something in a hook."""
+        if not self.callbacks:
+            return False
         names = {hook, hook.replace("train_batch", "batch")}
         return any(
             name in vars(callback) or getattr(type(callback), name) is not getattr(Callback, name)

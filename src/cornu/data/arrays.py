@@ -30,6 +30,8 @@ from cornu.types import Nest
 
 
 def _sliceable(part: Any) -> Any:
+    if type(part) is np.ndarray:
+        return part
     if is_sparse_matrix(part):
         return part.tocsr()
     return part if isinstance(part, np.memmap) else to_numpy(part)
@@ -71,7 +73,9 @@ class Arrays(Indexed):
     ) -> None:
         if x is None:
             raise ValueError("There is no data: `x` is None.")
-        parts = [as_arrays(part, _sliceable) for part in (x, y, sample_weight)]
+        parts: list[Any] = [
+            part if part is None else as_arrays(part, _sliceable) for part in (x, y, sample_weight)
+        ]
         self._leaves, self._spec = tree.flatten_with_spec(pack_x_y_sample_weight(*parts))
         is_single = len(self._leaves) == 1 and getattr(parts[0], "shape", ())[:1] > (0,)
         self.y, self.count = parts[1], parts[0].shape[0] if is_single else count_samples(*parts)

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from cornu import errors, tree
 from cornu.data.arrays import Arrays
 from cornu.data.py_dataset import DatasetSource, MapStyle, PyDataset
@@ -30,6 +32,8 @@ def as_source(
     shuffle: bool | str = False,
 ) -> Source:
     """Give the source for the arguments of `fit` and its relatives."""
+    if type(x) is np.ndarray:
+        return Arrays(x, y, sample_weight, batch_size, shuffle)
     if (
         hasattr(x, "shape")
         or tree.is_nested(x)
@@ -97,9 +101,11 @@ class Feed:
                 self.done += 1
                 yield batch
 
-        with contextlib.ExitStack() as stack:
-            stack.callback(lambda: source.reached(self.cursor))
-            yield counted(source.read(self.cursor, count, self._carries_on, stack))
+        try:
+            with contextlib.ExitStack() as stack:
+                yield counted(source.read(self.cursor, count, self._carries_on, stack))
+        finally:
+            source.reached(self.cursor)
         source.set_in_epoch(False)
         self.has_run_out = not source.restarts and self.done < (self._limit or 1)
         self.done = 0

@@ -101,10 +101,7 @@ class Trainer(Steps):
             feed,
             class_weight if class_weight is None else checked_class_weight(class_weight),
         )
-        if mode != "predict":
-            made.prepare()
-        elif not isinstance(feed.source, Arrays):
-            feed.source.example()  # refuses an empty dataset
+        made.prepare()
         return made
 
     def _reported(self, logs: dict[str, Any], return_dict: bool) -> Any:
@@ -279,15 +276,19 @@ class Trainer(Steps):
 
         Where the batches' outputs differ in size, the smaller are padded with zeros at their end.
         """
-        feed, parts = Feed(as_source(x, batch_size=batch_size), steps, "steps"), list[Any]()
-        with contextlib.ExitStack() as stack:
-            predicting = self._pass("predict", feed, stack)
-            hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
-            stack.callback(hooks._settle)
-            self.stop_predicting = False
+        source, parts = as_source(x, batch_size=batch_size), list[Any]()
+        feed = Feed(source, steps, "steps")
+        hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
+        try:
+            if not isinstance(source, Arrays):
+                source.example()  # refuses an empty dataset
+            vars(self)["stop_predicting"] = False
             hooks.on_predict_begin()
-            predicting.run(hooks, lambda outputs: parts.append(_on_host(outputs)))
+            Pass(self, "predict", feed).run(hooks, lambda outputs: parts.append(_on_host(outputs)))
             hooks.on_predict_end()
+        finally:
+            source.close()
+            hooks._settle()
         if type(parts[0]) is np.ndarray:
             return _joined(*parts)
         return tree.map_structure(_joined, *parts, none_is_leaf=False)
@@ -336,7 +337,7 @@ def _on_host(outputs: Nest) -> Nest:
 def _joined(*parts: Any) -> Any:
     if not parts[0].ndim:
         raise ShapeError("`predict` joins outputs along their first axis, but one is a scalar.")
-    if any(part.shape[1:] != parts[0].shape[1:] for part in parts):
+    if len(parts) > 1 and len({part.shape[1:] for part in parts}) > 1:
         sizes = np.max([part.shape[1:] for part in parts], 0)
         parts = tuple(
             np.pad(part, [(0, 0), *[(0, n) for n in sizes - part.shape[1:]]]) for part in parts

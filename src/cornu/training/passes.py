@@ -109,9 +109,8 @@ class Pass:
         """Start the metrics from nothing, or from where a backup has put them."""
         self._is_open = True
         try:
-            if self.mode != "predict":
-                with self._turns.lock:
-                    self.claim_metrics()
+            with self._turns.lock:
+                self.claim_metrics()
             yield
             self._settle()
         except BaseException:
@@ -139,7 +138,7 @@ class Pass:
         )
         if not feed.done:
             self.logs = None
-        with self.opened(), feed.epoch() as batches:
+        with contextlib.nullcontext() if keep else self.opened(), feed.epoch() as batches:
             while not (feed.done and getattr(model, stop)) and (
                 group := list(itertools.islice(batches, at_once))
             ):
