@@ -5,10 +5,10 @@ import compileall
 import os
 
 import cornu
-from benchmarks import ops, overheads, race
+from benchmarks import files, ops, overheads, race
 from benchmarks.workloads import WORKLOADS
 
-ENGINES, PARTS = ["torch", "jax", "tensorflow"], [*WORKLOADS, "overheads", "ops"]
+ENGINES, PARTS = ["torch", "jax", "tensorflow"], [*WORKLOADS, "overheads", "ops", "files"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -24,3 +24,5 @@ if "overheads" in options.parts:
     overheads.run()
 if "ops" in options.parts:
     ops.run([*options.engines, "numpy"])
+if "files" in options.parts:
+    files.run(options.engines, min(options.rounds, 3))

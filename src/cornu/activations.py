@@ -23,6 +23,7 @@ __all__ = [
     "hard_swish",
     "hard_tanh",
     "leaky_relu",
+    "legacy_hard_sigmoid",
     "linear",
     "log_sigmoid",
     "log_softmax",
@@ -161,6 +162,11 @@ def tanh_shrink(x: TensorLike) -> Tensor:
 def hard_sigmoid(x: TensorLike) -> Tensor:
     """Rise in a straight line from 0 at -3 to 1 at 3."""
     return ops.hard_sigmoid(x)
+
+
+def legacy_hard_sigmoid(x: TensorLike) -> Tensor:
+    """Rise from 0 at -2.5 to 1 at 2.5, which is what "hard_sigmoid" means in Keras 2's files."""
+    return ops.hard_sigmoid(ops.multiply(x, 1.2))
 
 
 def hard_silu(x: TensorLike) -> Tensor:

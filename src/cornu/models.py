@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from cornu.modeling import Model, Sequential
 from cornu.modeling.cloning import clone_model
 from cornu.saving import deserialize_keras_object, load_model, save_model
+from cornu.saving.keras2 import upgraded
+from cornu.saving.reader import blaming
+from cornu.serialization import limits
+from cornu.serialization.codec import is_config
+from cornu.serialization.custom import CustomObjectScope
 
 __all__ = ["Model", "Sequential", "clone_model", "load_model", "model_from_json", "save_model"]
 
 
 def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None = None) -> Model:
-    """Make a model with new weights from what `Model.to_json` gave."""
-    model: Model = deserialize_keras_object(json.loads(json_string), custom_objects)
+    """Make a model with new weights from what `to_json` gave, also in Keras 2."""
+    with blaming("the config"):
+        config = limits.parsed(json_string, "its text")
+        if is_config(config) and "module" not in config:
+            with CustomObjectScope(custom_objects):
+                config = upgraded(config)
+        model = deserialize_keras_object(config, custom_objects)
+        if not isinstance(model, Model):
+            raise ValueError("it does not describe a model")
     return model

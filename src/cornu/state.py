@@ -75,6 +75,7 @@ class Local(threading.local):
     gradient_depth = 0
     portable_random = False
     defer_initialization = False
+    allowance: Any = None  # limits the variables that a file's config may make
     _threads: ClassVar[weakref.WeakSet[threading.Thread]] = weakref.WeakSet()
 
     def __init__(self) -> None:  # runs once in each thread that uses cornu

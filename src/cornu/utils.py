@@ -6,9 +6,12 @@ from cornu.callbacks.progress import Progbar
 from cornu.data.batches import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from cornu.data.py_dataset import PyDataset
 from cornu.random.seeds import set_random_seed
+from cornu.saving import deserialize_keras_object, serialize_keras_object
 from cornu.serialization.custom import (
     CustomObjectScope,
     get_custom_objects,
+    get_registered_name,
+    get_registered_object,
     register_keras_serializable,
 )
 
@@ -19,10 +22,14 @@ __all__ = [
     "Sequence",
     "clear_session",
     "custom_object_scope",
+    "deserialize_keras_object",
     "get_custom_objects",
+    "get_registered_name",
+    "get_registered_object",
     "is_keras_tensor",
     "pack_x_y_sample_weight",
     "register_keras_serializable",
+    "serialize_keras_object",
     "set_random_seed",
     "tree",
     "unpack_x_y_sample_weight",

@@ -64,14 +64,13 @@ class ModelCheckpoint(_Saving):
         initial_value_threshold: float | None = None,
     ) -> None:
         self._set_up(locals())
-        self.filepath, suffix = (
-            os.fspath(filepath),
-            ".weights.h5" if save_weights_only else ".keras",
-        )
-        if not self.filepath.lower().endswith(suffix):
+        self.filepath = os.fspath(filepath)
+        name = self.filepath.lower()
+        suffixes = (".weights.h5", ".safetensors") if save_weights_only else (".keras", ".h5")
+        if not name.endswith(suffixes) or (name.endswith(".weights.h5") and not save_weights_only):
             raise ValueError(
-                f"With save_weights_only={save_weights_only}, `filepath` must end in `{suffix}`, "
-                f"unlike {self.filepath!r}."
+                f"With save_weights_only={save_weights_only}, `filepath` must end in "
+                f"`{suffixes[0]}`, unlike {self.filepath!r}."
             )
 
     def _save(self, batch: int | None, logs: dict[str, Any]) -> str:

@@ -62,9 +62,7 @@ class Tracking:
         self._pinned.add(id(self._adopt(member)))
 
     def _prune(self) -> None:
-        held = {
-            id(m) for k, v in vars(self).items() if k not in _BOOKKEEPING for m in members_in(v)
-        }
+        held = {id(m) for k, v in vars(self).items() if k not in BOOKKEEPING for m in members_in(v)}
         for key in self._members.keys() - held - self._pinned:
             del self._members[key]
             self._changed(None)
@@ -94,7 +92,7 @@ def _reports(value: Any) -> bool:
     return isinstance(value, _Reporting) or (isinstance(value, tuple) and any(map(_reports, value)))
 
 
-_BOOKKEEPING = frozenset(
+BOOKKEEPING = frozenset(
     (
         "_members",
         "_pinned",

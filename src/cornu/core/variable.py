@@ -95,6 +95,8 @@ class Variable(Operators):
             initializer = to_host(initializer, dtype)
             dtype = dtypes.from_numpy(initializer.dtype)
             self._shape = initializer.shape if shape is None else tuple(shape)
+        if local.allowance is not None:
+            local.allowance.spend(self._shape, dtype)
         self.dtype: str = dtype
         self._autocasts = autocast and dtype in dtypes.FLOATS
         # One attribute, so that no thread sees an engine with another engine's storage.
@@ -174,11 +176,29 @@ class Variable(Operators):
                         self._husks[home] = home.release(storage, empty=local.is_alone())
             return self._home[1]
 
-    def _settle(self, engine: Engine, array: Array) -> None:
+    def _take(self, read: Callable[[], Array]) -> None:
+        """Let go of the value, and then keep the array that `read` gives: never both at once."""
+        engine = local.engine
+        with _moving:
+            if (home := self._home[0]) is not None:
+                self._husks[home] = home.release(self._home[1], empty=True)
+            self._home = (None, serialization.resolve("initializers", "zeros"))
+            self._settle(engine, read().astype(dtypes.to_numpy(self.dtype), copy=False), True)
+
+    def _retype(self, dtype: str) -> None:
+        """Become a variable of another float dtype. Only for one that nothing has used yet."""
+        self.dtype = usable_dtype(errors.one_of("dtype", dtype, dtypes.FLOATS))
+        self._home = (None, serialization.resolve("initializers", "zeros"))
+        if dtype in dtypes.NARROW:
+            wide_variables[id(self)] = self
+
+    def _settle(self, engine: Engine, array: Array, is_ours: bool = False) -> None:
         if not engine.supports(self.dtype):
             raise self._too_wide_for(engine)
         with engine.outside_trace():
-            value = engine.lay_out(engine.from_numpy(array), self._layout)
+            value = engine.lay_out(
+                (engine.take_over if is_ours else engine.from_numpy)(array), self._layout
+            )
             self._home = (
                 engine,
                 engine.store(value, self._trainable, self._husks.pop(engine, None)),

@@ -123,6 +123,10 @@ class Engine(abc.ABC):
         """Prepare an array that nobody will change as an input for a program."""
         return self.from_numpy(array)
 
+    def take_over(self, array: Array) -> Tensor:
+        """Make a tensor of an array that nobody else has, if possible in the array's memory."""
+        return self.feed(array)
+
     def is_on_host(self, x: Tensor) -> bool:
         """Tell whether `x` can be read without a transfer from an accelerator."""
         return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import glob
 import os
 import shutil
 import sys
@@ -22,15 +23,17 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Choose another name.")
+    _sweep(target)
     temporary = _beside(target)
     try:
-        with open(temporary, "x+b") as file:
+        with open(temporary, "x+b") as file, locked(temporary):
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
-        os.replace(temporary, target)
+            file.close()  # Windows renames no open file
+            if target.exists():
+                shutil.copymode(target, temporary)
+            os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
     _sync_folder(target.parent)
@@ -45,15 +48,15 @@ def replacing_folder(path: FilePath) -> Iterator[Path]:
             f"Cannot write the folder {path}: it is a file. Choose another name."
         )
     temporary = _beside(target)
+    _sweep(target)
     temporary.mkdir(parents=True)
     try:
-        yield temporary
-        if not target.exists():
-            temporary.rename(target)
-        elif not _exchange(temporary, target):
-            old = target.rename(_beside(target))  # a crash here leaves both, under hidden names
-            temporary.rename(target)
-            temporary = old
+        with locked(temporary):
+            yield temporary
+            if not target.exists():
+                temporary.rename(target)
+            elif not _exchange(temporary, target):
+                temporary = _exchange_in_steps(temporary, target)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
     _sync_folder(target.parent)
@@ -64,6 +67,51 @@ def _exchange(a: Path, b: Path) -> bool:
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     here, rename_exchange = -100, 2
     return swap is not None and swap(here, bytes(a), here, bytes(b), rename_exchange) == 0
+
+
+def _exchange_in_steps(new: Path, target: Path) -> Path:
+    """Give the old folder's new name. After a crash in between, `interrupted` finds it."""
+    old = target.rename(_beside(target).with_suffix(".old"))
+    try:
+        new.rename(target)
+    except BaseException:
+        old.rename(target)
+        raise
+    return old
+
+
+def interrupted(path: FilePath) -> Path | None:
+    """Find the previous folder, if a crash has left none under its own name."""
+    return max(_leftovers(Path(path).resolve(), "old"), key=os.path.getmtime, default=None)
+
+
+@contextlib.contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[bool]:
+    """Hold a lock on a file or folder that ends with the process. Give whether that worked."""
+    with contextlib.ExitStack() as stack:
+        try:
+            import fcntl
+
+            stack.callback(os.close, handle := os.open(path, os.O_RDONLY))
+            fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_held = True
+        except (ImportError, OSError):  # not every system or file system has locks
+            is_held = False
+        yield is_held
+
+
+def _leftovers(target: Path, suffix: str) -> Iterator[Path]:
+    return target.parent.glob(f".{glob.escape(target.name[:100])}.{'[0-9a-f]' * 8}.{suffix}")
+
+
+def _sweep(target: Path) -> None:
+    """Remove what killed saves have left. A running one holds a lock, or is yet to write."""
+    for path in _leftovers(target, "tmp"):
+        with contextlib.suppress(OSError), locked(path, wait=False) as is_abandoned:
+            if is_abandoned and path.is_file() and path.stat().st_size:
+                path.unlink()
+            elif is_abandoned and path.is_dir() and any(path.iterdir()):
+                shutil.rmtree(path)
 
 
 def _beside(target: Path) -> Path:

@@ -27,6 +27,7 @@ from cornu.layers.cells import (
 from cornu.layers.input_spec import InputSpec, check_inputs
 from cornu.layers.masking import where_unmasked
 from cornu.layers.state import LayerOptions
+from cornu.serialization import limits
 from cornu.serialization.configurable import parameters, without_self
 from cornu.state import local
 from cornu.types import Config, Nest, Shape, Sizes, Tensor
@@ -80,6 +81,8 @@ class RNN(Layer):
         batch, steps, *features = sequences_shape
         if self.unroll and steps is None:
             raise ShapeError(f"`unroll` needs a fixed number of steps, unlike {sequences_shape}.")
+        if self.unroll:
+            limits.require_count(steps, "unrolled steps", limits.UNROLLED_STEPS)
         build_cell(self.cell, (batch, *features))
         self.input_spec = InputSpec(
             ndim=len(sequences_shape), axes=self._fixed_sizes(sequences_shape)

@@ -16,6 +16,7 @@ from cornu.core.variable import Variable
 from cornu.errors import ShapeError
 from cornu.metrics.base import Metric
 from cornu.metrics.counting import split_at, weighted_pairs
+from cornu.serialization import limits
 from cornu.state import settings
 from cornu.types import Tensor, TensorLike
 
@@ -39,6 +40,7 @@ def with_ends(inner: Iterable[float]) -> list[float]:
 
 def evenly_spaced(count: int) -> list[float]:
     """Give `count` thresholds from 0 to 1."""
+    limits.require_count(count, "thresholds")
     return with_ends(i / (count - 1) for i in range(1, count - 1)) if count > 1 else [0.5]
 
 

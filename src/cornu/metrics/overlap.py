@@ -11,6 +11,7 @@ from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
 from cornu.metrics.base import Metric
 from cornu.metrics.counting import weighted_pairs
+from cornu.serialization import limits
 from cornu.serialization.configurable import without_self
 from cornu.state import settings
 from cornu.types import Tensor, TensorLike
@@ -49,6 +50,7 @@ class IoU(Metric):
         if self.dtype not in dtypes.FLOATS:  # as Keras writes, but weights may be fractions
             self.dtype = settings.floatx
         self.num_classes = errors.whole_number("num_classes", num_classes)
+        limits.require_count(num_classes, "classes")
         self.target_class_ids = list(target_class_ids)
         if not self.target_class_ids or not set(target_class_ids) <= set(range(num_classes)):
             raise ValueError(

@@ -66,6 +66,8 @@ class Model(Trainer):
                 "A model's outputs must be symbolic tensors computed from its inputs, "
                 f"not {outputs!r}."
             )
+        if type(outputs) in (list, tuple) and len(outputs) == 1 and outputs[0] is flat[0]:
+            outputs = flat[0]  # a list of one output is that output
         inputs, outputs = _cut_out(inputs, outputs)
         signature, graph, flat = Signature(inputs), Graph(inputs, outputs), tree.flatten(outputs)
         names = Counter(operation.name for operation in graph.operations)
@@ -282,26 +284,41 @@ class Model(Trainer):
         """Give the architecture, without weights, as text. Keywords go to `json.dumps`."""
         return json.dumps(serialization.serialize(self), **kwargs)
 
-    def save(self, filepath: FilePath, overwrite: bool = True, zipped: bool | None = None) -> None:
-        """Write the architecture, weights and optimizer state to a `.keras` file, atomically.
-
-        With `zipped=False` they go in a folder.
-        """
+    def save(
+        self,
+        filepath: FilePath,
+        overwrite: bool = True,
+        zipped: bool | None = None,
+        *,
+        include_optimizer: bool = True,
+    ) -> None:
+        """Write the architecture, weights and optimizer state. See `saving.save_model`."""
         from cornu.saving import save_model
 
-        save_model(self, filepath, overwrite, zipped)
+        save_model(self, filepath, overwrite, zipped, include_optimizer=include_optimizer)
 
-    def save_weights(self, filepath: FilePath, overwrite: bool = True) -> None:
-        """Write the weights and optimizer state to a `.weights.h5` file, atomically."""
+    def save_weights(
+        self, filepath: FilePath, overwrite: bool = True, max_shard_size: float | None = None
+    ) -> None:
+        """Write the weights and optimizer state. See `saving.save_weights`."""
         from cornu.saving import save_weights
 
-        save_weights(self, filepath, overwrite)
+        save_weights(self, filepath, overwrite, max_shard_size)
 
-    def load_weights(self, filepath: FilePath, skip_mismatch: bool = False) -> None:
-        """Read weights from a `.weights.h5` or `.keras` file of the same architecture."""
+    def load_weights(
+        self,
+        filepath: FilePath,
+        skip_mismatch: bool = False,
+        *,
+        by_name: bool = False,
+        objects_to_skip: Sequence[Any] = (),
+    ) -> None:
+        """Read weights of the same architecture, all or none. See `saving.load_weights`."""
         from cornu.saving import load_weights
 
-        load_weights(self, filepath, skip_mismatch)
+        load_weights(
+            self, filepath, skip_mismatch, by_name=by_name, objects_to_skip=objects_to_skip
+        )
 
 
 class Functional(Model):

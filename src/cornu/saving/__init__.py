@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from cornu import serialization
-from cornu.saving.archive import load_model, load_weights, save_model, save_weights
+from cornu.saving.editor import KerasFileEditor
+from cornu.saving.load import load_model, load_weights
+from cornu.saving.save import save_model, save_weights
 from cornu.serialization.custom import (
     CustomObjectScope,
     get_custom_objects,
@@ -18,6 +20,7 @@ from cornu.serialization.custom import (
 
 __all__ = [
     "CustomObjectScope",
+    "KerasFileEditor",
     "custom_object_scope",
     "deserialize_keras_object",
     "get_custom_objects",

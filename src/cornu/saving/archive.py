@@ -1,179 +1,178 @@
-"""`.keras` archives and `.weights.h5` files."""
+"""The `.keras` container: a zip archive or a folder, with a config, weights and assets."""
 
 from __future__ import annotations
 
 import contextlib
-import datetime
+import functools
 import json
 import os
 import shutil
+import struct
 import tempfile
+import time
 import zipfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import IO
 
-from cornu import serialization
-from cornu.files.atomic import FilePath, may_write, replacing, replacing_folder
-from cornu.layers import Layer
-from cornu.modeling import Model
-from cornu.serialization.custom import CustomObjectScope, trusting
-from cornu.state import scoped
-from cornu.weights import orbax
-from cornu.weights.store import FORMAT_VERSION, read_weights, write_weights
+from cornu.files.atomic import FilePath, replacing, replacing_folder
+from cornu.files.regions import Region
+from cornu.serialization import limits
+from cornu.serialization.custom import is_trusted
+from cornu.types import Config
+from cornu.weights import assets, hdf5
+from cornu.weights.stored import Contents
+from cornu.weights.writing import Group
 
-_KERAS_VERSION = "3.16.0"  # whose format we write
-_PARTS = _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
-_IN_MEMORY = 32 << 20  # larger weights go through a temporary file
+PARTS = _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 
 
-def _check_suffix(filepath: FilePath, suffix: str) -> None:
-    if not os.fspath(filepath).lower().endswith(suffix):
-        raise ValueError(f"The file's name must end in `{suffix}`, unlike {os.fspath(filepath)!r}.")
+def write_groups(file: IO[bytes], groups: Iterable[Group], with_sums: bool = True) -> None:
+    """Write an HDF5 file in Keras 3's layout."""
+    with hdf5.writing(file, with_sums) as writer:
+        for group in groups:
+            writer.add(*group)
 
 
-def save_model(
-    model: Model, filepath: FilePath, overwrite: bool = True, zipped: bool | None = None
+def _texts(config: Config, metadata: Config) -> dict[str, bytes]:
+    return {_METADATA: json.dumps(metadata).encode(), _CONFIG: json.dumps(config).encode()}
+
+
+def write_folder(
+    path: FilePath,
+    config: Config,
+    metadata: Config,
+    groups: Iterable[Group],
+    files: Mapping[str, Path],
 ) -> None:
-    """Write a model's architecture, weights and optimizer state to a `.keras` file.
-
-    An existing file is replaced only once the new one is complete and on disk. Without
-    `overwrite`, it is not replaced unasked. With `zipped=False` the archive's parts go in a folder.
-    """
-    if zipped is not False:
-        _check_suffix(filepath, ".keras")
-    elif os.path.isdir(filepath) and (others := set(os.listdir(filepath)) - {*_PARTS, "assets"}):
+    """Replace a folder as a whole."""
+    if os.path.isdir(path) and (
+        others := set(os.listdir(path)) - {*PARTS, assets.FOLDER, ".DS_Store"}
+    ):
         raise FileExistsError(
-            f"The folder {filepath} holds {sorted(others)}, which saving would remove. Choose "
-            "another."
+            f"The folder {path} holds {sorted(others)}, which saving would remove. Choose another."
         )
-    config = json.dumps(serialization.serialize(model))
-    metadata = {
-        "keras_version": _KERAS_VERSION,
-        "date_saved": datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S"),
-        "cornu_format_version": FORMAT_VERSION,
-    }
-    if not may_write(filepath, overwrite):
-        return
-    if zipped is False:
-        with replacing_folder(filepath) as folder:
-            for name, text in ((_METADATA, json.dumps(metadata)), (_CONFIG, config)):
-                with replacing(folder / name) as file:
-                    file.write(text.encode())
-            with replacing(folder / _WEIGHTS) as file:
-                write_weights(model, file)
-        return
-    with replacing(filepath) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_METADATA, json.dumps(metadata))
-        archive.writestr(_CONFIG, config)
-        # HDF5 seeks while it writes, which a zip member cannot.
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=os.path.dirname(file.name)) as weights:
-            write_weights(model, weights)
-            weights.seek(0)
-            with archive.open(_WEIGHTS, "w", force_zip64=True) as member:
-                shutil.copyfileobj(weights, member, 1 << 20)
+    with replacing_folder(path) as folder:
+        for name, text in _texts(config, metadata).items():
+            with replacing(folder / name) as file:
+                file.write(text)
+        for name, source in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(folder / name) as file, source.open("rb") as asset:
+                shutil.copyfileobj(asset, file)
+        with replacing(folder / _WEIGHTS) as file:
+            write_groups(file, groups)
 
 
-def save_weights(model: Model, filepath: FilePath, overwrite: bool = True) -> None:
-    """Write a model's weights and optimizer state to a `.weights.h5` file. See `save_model`."""
-    _check_suffix(filepath, ".weights.h5")
-    _check_built(model)
-    if may_write(filepath, overwrite):
-        with replacing(filepath) as file:
-            write_weights(model, file)
+def write_zip(
+    path: FilePath,
+    config: Config,
+    metadata: Config,
+    groups: Iterable[Group],
+    files: Mapping[str, Path],
+) -> None:
+    """Replace an archive as a whole."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+        for name, text in _texts(config, metadata).items():
+            archive.writestr(name, text)
+        for name, source in files.items():
+            archive.write(source, name)
+        # HDF5 seeks while it writes, which `zipfile` does not offer. So the weights go straight
+        # into their place, and the member's header is filled in afterwards.
+        member = zipfile.ZipInfo(_WEIGHTS, max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0)))
+        member.header_offset, member.CRC, member.external_attr = file.tell(), 0, 0o644 << 16
+        start = member.header_offset + file.write(member.FileHeader(zip64=True))
+        write_groups(file, groups, with_sums=False)
+        written = Region(file, start)
+        member.file_size = member.compress_size = written.size
+        member.CRC = written.whole_crc32()
+        file.seek(member.header_offset)
+        file.write(member.FileHeader(zip64=True))
+        archive.filelist.append(member)
+        archive.start_dir = start + written.size
 
 
-def _check_built(model: Model) -> None:
-    if not model.built and not model.weights:
+def inside_of(folder: Path, path: Path) -> Path:
+    """Give `path` if it is a plain file that no link takes out of `folder`."""
+    home, real = folder.resolve(), path.resolve()
+    # The Hugging Face cache keeps a snapshot's files as links to a folder beside the snapshots.
+    blobs = [p.with_name("blobs") for p in home.parents if p.name == "snapshots"]
+    if not (is_trusted() or any(real.is_relative_to(place) for place in (home, *blobs))):
         raise ValueError(
-            f"Model '{model.name}' has no weights yet. Call it on data, or `build` it."
+            f"{path.name} is a link to a file elsewhere. Copy that in its place, or if you trust "
+            "the source, call `config.enable_unsafe_deserialization()`"
         )
+    if not real.is_file():
+        raise ValueError(f"it lacks {path.name}")
+    return path
 
 
-@contextlib.contextmanager
-def _opened(filepath: FilePath) -> Iterator[tuple[Any, Any, IO[bytes]]]:
-    """Give the config, metadata and weights of an archive or a folder."""
-    if os.path.isdir(filepath):
-        paths = [Path(filepath, name) for name in _PARTS]
-        if missing := [path.name for path in paths if not path.is_file()]:
-            raise ValueError(f"The folder {filepath} holds no whole model: it lacks {missing}.")
-        with paths[2].open("rb") as file:
-            yield json.loads(paths[0].read_bytes()), json.loads(paths[1].read_bytes()), file
-        return
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as weights:
-        try:
-            with zipfile.ZipFile(filepath) as archive:
-                config, metadata = (json.loads(archive.read(name)) for name in (_CONFIG, _METADATA))
-                with archive.open(_WEIGHTS) as member:
-                    shutil.copyfileobj(member, weights, 1 << 20)
-        except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
-            raise ValueError(
-                f"{os.fspath(filepath)} is not a whole `.keras` archive: {error}. For a file of "
-                "weights alone, make the model and use its `load_weights`."
-            ) from None
-        yield config, metadata, weights
+def _require_parts(names: Iterable[str], what: str) -> None:
+    if missing := [name for name in PARTS if name not in names]:
+        raise ValueError(f"it is {what} that holds no whole Keras model: it lacks {missing}")
 
 
-def load_model(
-    filepath: FilePath,
-    custom_objects: Mapping[str, Any] | None = None,
-    compile: bool = True,
-    safe_mode: bool = True,
-) -> Model:
-    """Read a `.keras` file that cornu or Keras 3 wrote, on any backend.
-
-    Args:
-        filepath: The file, a folder of its parts, or one that `OrbaxCheckpoint` wrote.
-        custom_objects: Your own classes and functions by name, unless they are registered.
-        compile: Whether to restore the optimizer, losses and metrics too.
-        safe_mode: Whether to refuse what would run code from the file: a lambda's bytecode,
-            or a pickled torch module.
-    """
-    with contextlib.ExitStack() as stack:
-        if checkpoint := orbax.find(filepath):
-            config, metadata = orbax.read_config(checkpoint), dict[str, Any]()
-        else:
-            config, metadata, weights = stack.enter_context(_opened(filepath))
-        no_model = ValueError(f"The config in {os.fspath(filepath)} does not describe a model.")
-        if not serialization.codec.is_config(config):
-            raise no_model
-        if not compile:
-            config.pop("compile_config", None)
-        elif "cornu_format_version" not in metadata:
-            # Keras writes what "auto" came to on the backend that saved the file.
-            (config.get("compile_config") or {}).pop("jit_compile", None)
-        with (
-            CustomObjectScope(custom_objects),
-            trusting(not safe_mode),
-            scoped(defer_initialization=True),
-        ):
-            model: Model = serialization.deserialize(config)
-        if not isinstance(model, Layer):
-            raise no_model
-        if checkpoint:
-            orbax.read_into(model, checkpoint)
-        else:
-            read_weights(model, weights, os.fspath(filepath), undo=False)
-    return model
+def _described(size: Callable[[str], int], read: Callable[[str], bytes]) -> Contents:
+    for name in (_CONFIG, _METADATA):
+        limits.require(size(name), limits.CONFIG_BYTES, f"bytes of {name}")
+    config, metadata = (limits.parsed(read(name), name) for name in (_CONFIG, _METADATA))
+    return Contents(config=config, metadata=dict(metadata))
 
 
-def load_weights(model: Model, filepath: FilePath, skip_mismatch: bool = False) -> None:
-    """Read weights from a `.weights.h5` or `.keras` file into a model of the same architecture.
+def open_folder(folder: Path, stack: contextlib.ExitStack) -> tuple[Contents, Region]:
+    """Give a folder's config and assets, and its file of weights."""
+    if (folder / "saved_model.pb").exists():
+        raise ValueError("it is a TensorFlow SavedModel, which `layers.TFSMLayer` runs")
+    _require_parts(os.listdir(folder), "a folder")
+    paths = {name: inside_of(folder, folder / name) for name in PARTS}
+    contents = _described(
+        lambda name: paths[name].stat().st_size, lambda name: paths[name].read_bytes()
+    )
+    for parent, _, names in os.walk(folder / assets.FOLDER):
+        for path in (inside_of(folder, Path(parent, name)) for name in names):
+            contents.assets[path.relative_to(folder).as_posix()] = functools.partial(
+                path.open, "rb"
+            )
+    return contents, Region(stack.enter_context(paths[_WEIGHTS].open("rb")))
 
-    If a layer does not fit, no weight is changed; with `skip_mismatch` the others are loaded.
-    """
-    _check_built(model)
-    name = os.fspath(filepath)
-    if checkpoint := orbax.find(name):
-        if skip_mismatch:
-            raise ValueError("An Orbax checkpoint loads as a whole. Leave out `skip_mismatch`.")
-        orbax.read_into(model, checkpoint)
-        return
-    if not (is_archive := os.path.isdir(name)):
-        with open(name, "rb") as file:
-            is_archive = file.read(2) == b"PK"
-    if is_archive:
-        with _opened(name) as (_, _, weights):
-            read_weights(model, weights, name, skip_mismatch)
-    else:
-        read_weights(model, name, name, skip_mismatch)
+
+def open_zip(file: IO[bytes], stack: contextlib.ExitStack) -> tuple[Contents, Region]:
+    """Give an archive's config and assets, and its file of weights, whose checksum is tested."""
+    try:
+        archive = stack.enter_context(zipfile.ZipFile(file))
+    except zipfile.BadZipFile:
+        raise ValueError("it is a zip archive that is cut short or damaged") from None
+    members = {member.filename: member for member in archive.infolist()}
+    for name, member in members.items():
+        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+            raise ValueError(f"its member {name!r} points out of the archive")
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"its member {name!r} is packed with something other than deflate")
+    if len(members) != len(archive.infolist()):
+        raise ValueError("it has two members of the same name")
+    _require_parts(members, "a zip archive")
+    limits.require_stored(sum(member.file_size for member in members.values()), Region(file).size)
+
+    def read(name: str) -> bytes:
+        with archive.open(name) as member:  # without a size, it would unpack all that is there
+            return member.read(members[name].file_size + 1)
+
+    contents = _described(lambda name: members[name].file_size, read)
+    for name, member in members.items():
+        if name.startswith(f"{assets.FOLDER}/") and not member.is_dir():
+            contents.assets[name] = functools.partial(archive.open, member)
+    return contents, _weights_in(archive, file, stack)
+
+
+def _weights_in(archive: zipfile.ZipFile, file: IO[bytes], stack: contextlib.ExitStack) -> Region:
+    member = archive.getinfo(_WEIGHTS)
+    with archive.open(member) as packed:  # which tests the member's header
+        if member.compress_type != zipfile.ZIP_STORED:
+            shutil.copyfileobj(packed, unpacked := stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+            return Region(unpacked)
+    file.seek(member.header_offset + 26)
+    start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+    region = Region(file, start, member.file_size)
+    if region.whole_crc32() != member.CRC:
+        raise ValueError(f"{_WEIGHTS} does not match its checksum, so the file is damaged")
+    return region

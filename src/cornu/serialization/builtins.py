@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
+
+from cornu.serialization.custom import require_trust
 
 # A config can reach only the `__all__` of these packages.
 _KERAS_MODULES = {
@@ -33,6 +36,7 @@ _PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} 
 }
 _TOP_LEVEL = ("cornu.modeling", "cornu.dtype_policies", "cornu.layers")
 _FUNCTIONS = ("cornu.activations", "cornu.losses", "cornu.metrics")
+_ENGINES = {"FlaxLayer": "jax", "JaxLayer": "jax", "TorchModuleWrapper": "torch"}
 _HELPERS = {"get", "serialize", "deserialize", "Input"}
 
 
@@ -67,6 +71,8 @@ def find(module: str | None, name: str) -> Any:
         packages = tuple(_PACKAGES[w] for w in words[::-1] if w in _PACKAGES) or _TOP_LEVEL
     for package in (*packages, *["cornu.interop"] * ("cornu.layers" in packages)):
         if name in members(package):
+            if name in _ENGINES and _ENGINES[name] not in sys.modules:
+                require_trust(f"a {name}, for which {_ENGINES[name]} would be imported")
             found = getattr(importlib.import_module(package), name)
             if callable(found) and (isinstance(found, type) or package in _FUNCTIONS):
                 return found

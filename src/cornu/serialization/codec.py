@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from cornu.engines import registry
 from cornu.engines.operators import OPS
 from cornu.serialization import builtins, lambdas
 from cornu.serialization.custom import CustomObjectScope, get_registered_name, get_registered_object
+from cornu.serialization.forms import forms_in, with_forms
 from cornu.types import Config
 
 T = TypeVar("T")
@@ -27,6 +29,7 @@ class _Shared(threading.local):
 
 
 _shared = _Shared()
+_AS_GIVEN = ("input_layers", "output_layers", "arguments")
 
 _TAGS: dict[str, Callable[[Any], Any]] = {
     "__tuple__": lambda c: tuple(deserialize(c["value"])),
@@ -152,12 +155,17 @@ def _serialize_object(obj: Any) -> Config:
             return {key: first[key] for key in (*seen[id(obj)][2], "shared_object_id")}
         cls, module = type(obj), builtins.keras_module(type(obj))
         public = module is not None and ".src." not in module
-        config = {
+        own = obj.get_config()
+        config: Config = {
             "module": module,
             "class_name": cls.__name__,
-            "config": _serialize_config(obj.get_config()),
+            "config": _serialize_config(own),
             "registered_name": None if public else _name_of(cls),
         }
+        # Built-in classes take lists for tuples, apart from what they hand on as it is.
+        shaped = own if module is None else {k: own[k] for k in _AS_GIVEN if k in own}
+        if forms := list(forms_in(shaped)):
+            config["cornu_forms"] = forms
         for part in ("build", "compile"):
             extra = getattr(obj, f"get_{part}_config", lambda: None)()
             if extra:
@@ -204,11 +212,12 @@ def deserialize(
             return deserialize(config, module=module)
     if isinstance(config, (list, tuple)):
         items = [deserialize(item) for item in config]
-        return items if isinstance(config, list) else tuple(items)
+        return items if isinstance(config, list) else getattr(config, "_make", tuple)(items)
     if not _is_dict(config):
         return config
     if not is_config(config):
-        return {key: deserialize(value) for key, value in config.items()}
+        plain = {key: deserialize(value) for key, value in config.items()}
+        return OrderedDict(plain) if isinstance(config, OrderedDict) else plain
     name = config["class_name"]
     if name in _TAGS:
         return _TAGS[name](config["config"])
@@ -225,7 +234,8 @@ def _locate(config: Mapping[str, Any], default_module: str | None) -> Any:
         if key and ".ops." not in str(module) and (found := get_registered_object(key)):
             return found
     if str(module).startswith("keras.src.ops."):
-        found = OPS.get(name) if is_function else OPS["operation_class"](name)
+        node = OPS["operation_class"](name)  # only public ops have one
+        found = node.function if node and is_function else node
     else:
         found = builtins.find(module, name)
     if found is None:
@@ -244,7 +254,9 @@ def _build_object(cls: Any, config: Mapping[str, Any]) -> Any:
             return built[key]
         if not hasattr(cls, "from_config"):
             raise TypeError(f"{cls.__name__} needs a `from_config` class method to be loaded.")
-        obj = cls.from_config(dict(config["config"] or {}))
+        obj = cls.from_config(
+            with_forms(dict(config["config"] or {}), config.get("cornu_forms", ()))
+        )
         if isinstance(config.get("cornu_path"), str):
             vars(obj)["_saved_path"] = config["cornu_path"]
         if config.get("build_config") and not getattr(obj, "built", False):

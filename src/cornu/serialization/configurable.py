@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.codec import deserialize, serialize
+from cornu.serialization.forms import forms_in, with_forms
 from cornu.types import Config
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -88,6 +89,4 @@ class Configurable:
 def _plain(value: Any) -> Any:
     if inspect.isfunction(value) and value.__module__.startswith("cornu.activations"):
         return value.__name__
-    if isinstance(value, tuple):
-        return tuple(map(serialize, value))
-    return serialize(value)
+    return with_forms({"": serialize(value)}, list(forms_in({"": value})))[""]

@@ -49,9 +49,14 @@ def trusting(trusted: bool) -> Iterator[None]:
         _scopes.trusted = before
 
 
+def is_trusted() -> bool:
+    """Tell whether safe mode is off."""
+    return _scopes.trusted or settings.unsafe_deserialization
+
+
 def require_trust(what: str) -> None:
     """Refuse to go on in safe mode."""
-    if not (_scopes.trusted or settings.unsafe_deserialization):
+    if not is_trusted():
         raise ValueError(
             f"The config holds {what}, and loading that could run any code. If you trust its "
             "source, pass safe_mode=False."

@@ -6,7 +6,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import h5py
 import numpy as np
 
 from cornu.core.conversion import (
@@ -14,8 +13,10 @@ from cornu.core.conversion import (
 )
 from cornu.core.variable import Variable
 from cornu.files.atomic import FilePath, replacing
+from cornu.files.regions import Region
 from cornu.types import Config
-from cornu.weights.store import Store, filled_paths
+from cornu.weights import hdf5
+from cornu.weights.stored import as_bytes, as_text
 
 BACKUP_VERSION = 1
 
@@ -42,10 +43,10 @@ def write_backup(path: FilePath, state: Config) -> None:
         )
 
     text = json.dumps(encode(state))
-    with replacing(path) as file, h5py.File(file, "w") as root:
-        root.attrs["cornu_backup_version"] = BACKUP_VERSION
-        root["state"] = text
-        Store(root.create_group("arrays")).update({str(at): x for at, x in enumerate(arrays)})
+    with replacing(path) as file, hdf5.writing(file) as writer:
+        writer.root.attrs["cornu_backup_version"] = BACKUP_VERSION
+        writer.add("/", {"state": as_bytes(text)})
+        writer.add("arrays", {str(at): x for at, x in enumerate(arrays)})
 
 
 def read_backup(path: FilePath) -> Config:
@@ -58,16 +59,14 @@ def read_backup(path: FilePath) -> Config:
             return value
         ((kind, content),) = value.items()
         if kind == "array":
-            return store[str(content)]
+            return arrays[f"arrays/{content}"].read()
         return tuple(decode(content)) if kind == "tuple" else dict(decode(content))
 
     try:
-        with h5py.File(path, "r") as root:
-            filled_paths(root)
+        with open(path, "rb") as file, hdf5.reading(Region(file)) as (root, arrays):
             if (version := root.attrs["cornu_backup_version"]) > BACKUP_VERSION:
                 raise ValueError(f"it has format version {version}, for a later cornu")
-            store = Store(root["arrays"])
-            return dict(decode(json.loads(root["state"][()])))
+            return dict(decode(json.loads(as_text(arrays["state"]))))
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"The backup {path} cannot be read: {error}. Delete it to start afresh."

@@ -12,6 +12,7 @@ from cornu import serialization, tree
 from cornu.core.variable import assign_all
 from cornu.files.atomic import FilePath
 from cornu.lazy import optional
+from cornu.serialization import limits
 
 _WEIGHTS = ("trainable_variables", "non_trainable_variables")
 
@@ -55,7 +56,7 @@ def read_config(folder: Path) -> Any:
             f"{folder} holds only weights. Make the model, and use its `load_weights`."
         )
     parts = _library().load_checkpointables(folder, {"model_config": None})
-    return json.loads(parts["model_config"]["config"])
+    return limits.parsed(parts["model_config"]["config"], "its config")
 
 
 def read_into(model: Any, folder: Path) -> None:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from cornu import naming
+from cornu.core.variable import Variable
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.serialization.builtins import is_built_in
 
 # Part of the format: if one of these were visited, or another skipped, paths would move.
-_SKIPPED = frozenset(
+SKIPPED = frozenset(
     "_arguments _cache _compile_arguments _first_values _graph _inbound_nodes _members _pinned "
     "_run _runners _sequence".split()
 )
 _CONTAINERS = (list, tuple, set, dict)
 
 
-def stored_objects(root: Layer) -> Iterator[tuple[str, Layer | Optimizer]]:
+def stored_objects(
+    root: Layer, skipped: Iterable[Any] = ()
+) -> Iterator[tuple[str, Layer | Optimizer]]:
     """Yield each object under `root` once, with its path: empty, or ending in a slash."""
-    seen: set[int] = set()
+    seen = set(map(id, skipped))
     pending: list[tuple[str, Any]] = [("", root)]
     while pending:
         path, item = pending.pop()
@@ -36,12 +39,20 @@ def stored_objects(root: Layer) -> Iterator[tuple[str, Layer | Optimizer]]:
         pending += [(f"{path}{name}/", child) for name, child in children[::-1]]
 
 
+def weight_keys(objects: Sequence[tuple[str, Any]]) -> dict[Variable, str]:
+    """Give each weight a key: the path of the first layer that has it, and its position there."""
+    layers = [(path, obj) for path, obj in objects if isinstance(obj, Layer)]
+    return {
+        v: f"{path}{i}" for path, layer in layers[::-1] for i, v in enumerate(layer._own_weights())
+    }
+
+
 def _is_visited(value: Any) -> bool:
     return isinstance(value, (Layer, Optimizer, *_CONTAINERS))
 
 
 def _attributes(obj: Any) -> list[tuple[str, Any]]:
-    found = {name: value for name, value in vars(obj).items() if name not in _SKIPPED}
+    found = {name: value for name, value in vars(obj).items() if name not in SKIPPED}
     for cls in type(obj).__mro__:
         for name, member in vars(cls).items():
             if isinstance(member, property) and (name == "layers" or not is_built_in(cls)):

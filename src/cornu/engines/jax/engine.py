@@ -117,6 +117,9 @@ class JaxEngine(Engine):
             return self.from_numpy(array)
         return array  # a compiled function transfers its arguments faster than `device_put`
 
+    def take_over(self, array: Array) -> Tensor:
+        return self.from_numpy(array) if array.dtype.itemsize > 4 else jax.device_put(array)
+
     def is_on_host(self, x: Tensor) -> bool:
         return not isinstance(x, jax.Array) or all(d.platform == "cpu" for d in x.devices())
 

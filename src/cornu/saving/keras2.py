@@ -1,0 +1,148 @@
+"""Rewrites the config of a `.h5` file, from Keras 2 or 3, as that of a `.keras` file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cornu.saving import keras2_graphs
+from cornu.serialization import builtins
+from cornu.serialization.codec import is_config, tagged
+from cornu.serialization.configurable import parameters
+from cornu.serialization.custom import get_registered_object
+from cornu.types import Config
+
+# These configs name no modules. The end of an argument's name says where its class is.
+_HOMES = {
+    "initializer": "initializers",
+    "regularizer": "regularizers",
+    "constraint": "constraints",
+    "learning_rate": "optimizers.schedules",
+    "optimizer": "optimizers",
+    "loss": "losses",
+    "metrics": "metrics",
+    "dtype": "dtype_policies",
+}
+_RENAMED = {"Model": "Functional", "Policy": "DTypePolicy", "PolicyV1": "DTypePolicy"}
+# What Keras 2 wrote and never used, or used only to choose how to compute the same.
+_IDLE = frozenset(
+    "_dtype dtype fn implementation input_length is_legacy_optimizer jit_compile kernel_constraint "
+    "kernel_initializer kernel_regularizer key_shape loss_scale noise_shape query_shape "
+    "value_shape "
+    "sample_weight_mode schedule_decay".split()
+)
+
+
+def upgraded(config: Config, compile: bool = True) -> Config:
+    """Give the config in today's form."""
+    config = dict(config)
+    training = config.pop("compile_config", None)
+    config = _object(config, "layers", _is_keras_2(config))
+    if training and compile:
+        training = {k: v for k, v in training.items() if k != "sample_weight_mode"}
+        for key in ("metrics", "weighted_metrics"):  # Keras 2 writes a list for each output
+            lists = training.get(key)
+            if isinstance(lists, list) and len(lists) == 1 and isinstance(lists[0], list):
+                training[key] = lists[0]
+        config["compile_config"] = {k: _value(v, k, False) for k, v in training.items()}
+    return config
+
+
+def _is_keras_2(value: Any) -> bool:
+    """Keras 3 has `batch_shape` where Keras 2 has `batch_input_shape`."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return (isinstance(value, dict) and "batch_input_shape" in value) or any(
+        map(_is_keras_2, items)
+    )
+
+
+def _value(value: Any, key: str, is_old: bool) -> Any:
+    if isinstance(value, list):
+        return [_value(item, key, is_old) for item in value]
+    if not isinstance(value, dict):
+        is_steeper = is_old and key.endswith("activation") and value == "hard_sigmoid"
+        return "legacy_hard_sigmoid" if is_steeper else value
+    if str(value.get("class_name")) in ("__tuple__", "TensorShape") and "items" in value:
+        return tuple(_value(value["items"], key, is_old))
+    if not is_config(value):
+        return {name: _value(item, key, is_old) for name, item in value.items()}
+    if value["class_name"].startswith("__") or value["class_name"] == "function":
+        return value
+    return _object(
+        value, next((h for end, h in _HOMES.items() if key.endswith(end)), "layers"), is_old
+    )
+
+
+def _object(entry: Config, home: str, is_old: bool) -> Config:
+    name, given = entry["class_name"], entry["config"]
+    if name in keras2_graphs.OP_LAYERS:
+        return entry
+    given = {"layers": given} if isinstance(given, list) else given  # an early Sequential
+    options = {key: _value(value, key, is_old) for key, value in given.items()}
+    shape = options.pop("batch_input_shape", None)
+    if get_registered_object(entry.get("registered_name") or name) is not None:
+        return {**entry, "module": None, "config": options, "declared": shape}
+    name = _RENAMED.get(name, name.removeprefix("Custom>"))
+    module = "keras.models" if name in ("Functional", "Sequential") else f"keras.{home}"
+    if home == "layers" and "trainable" not in options and not {"layers", "sparse"} & set(options):
+        return {**entry, "module": "keras.src.ops.numpy"}  # only Keras 3 writes ops as they are
+    if name == "ThresholdedReLU":
+        name, options["threshold"] = "ReLU", options.pop("theta")
+    if name == "InputLayer" and shape is not None:
+        options["batch_shape"] = shape
+    if name == "Sequential":
+        _start_with_input(options["layers"])
+    elif name == "Functional" and is_old:
+        options |= keras2_graphs.upgraded(options)
+    elif (cls := builtins.find(module, name)) is not None:
+        options = _options(cls, options)
+    return {**entry, "class_name": name, "module": module, "config": options, "declared": shape}
+
+
+def _start_with_input(layers: list[Config]) -> None:
+    if layers and layers[0]["class_name"] != "InputLayer" and layers[0].get("declared"):
+        dtype = layers[0]["config"].get("dtype")
+        options = {
+            "batch_shape": layers[0]["declared"],
+            "dtype": dtype if isinstance(dtype, str) else None,
+        }
+        layers.insert(0, {"module": "keras.layers", "class_name": "InputLayer", "config": options})
+
+
+def _options(cls: Any, options: Config) -> Config:
+    known = {*parameters(cls.__init__)[0], *getattr(cls, "_options", ())}
+    options = {key: value for key, value in options.items() if key in known or key not in _IDLE}
+    if options.get("groups") == 1 and "groups" not in known:
+        del options["groups"]
+    if options.get("time_major"):
+        raise ValueError(f"its layer '{options['name']}' has time_major=True, which Keras 3 lacks")
+    if options.get("reduction") == "auto":
+        del options["reduction"]
+    if cls.__name__ == "BatchNormalization" and isinstance(options["axis"], list):
+        (options["axis"],) = options["axis"]
+    if cls.__name__ == "Lambda":
+        options = _lambda_options(options)
+    if isinstance(options.get("fn"), str):
+        options["fn"] = _function(options["fn"])
+    if "lr" in options:
+        options["learning_rate"] = options.pop("lr")
+    if "learning_rate" in known and (decay := options.pop("decay", 0)) and cls.__name__ != "Nadam":
+        rates = {"initial_learning_rate": options["learning_rate"], "decay_rate": decay}
+        schedule = tagged("InverseTimeDecay", decay_steps=1, **rates)
+        options["learning_rate"] = schedule | {"module": "keras.optimizers.schedules"}
+    return options
+
+
+def _lambda_options(options: Config) -> Config:
+    options = {key: value for key, value in options.items() if not key.endswith("module")}
+    for key in ("function", "output_shape", "mask"):
+        kind = options.pop(f"{key}_type", None)
+        if kind == "lambda":
+            parts = zip(("code", "defaults", "closure"), options[key], strict=True)
+            options[key] = tagged("__lambda__", **dict(parts))
+        elif kind == "function":
+            options[key] = _function(options[key])
+    return options
+
+
+def _function(name: str) -> Config:
+    return {"class_name": "function", "config": name, "module": "builtins"}

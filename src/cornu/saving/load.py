@@ -1,0 +1,189 @@
+"""Reading models and weights, from any format. A load that fails changes no weight."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cornu import serialization
+from cornu.files.atomic import FilePath
+from cornu.layers import Layer
+from cornu.modeling import Model
+from cornu.saving import archive, repairs
+from cornu.saving.keras2 import upgraded
+from cornu.saving.reader import blaming, located, opened
+from cornu.saving.save import require_built
+from cornu.serialization import limits
+from cornu.serialization.custom import CustomObjectScope, trusting
+from cornu.state import scoped
+from cornu.types import Config
+from cornu.weights import assets, extras, legacy, matching, orbax
+from cornu.weights.paths import stored_objects
+from cornu.weights.plan import MismatchError, Plan
+from cornu.weights.stored import Contents
+
+
+def load_model(
+    filepath: FilePath,
+    custom_objects: Mapping[str, Any] | None = None,
+    compile: bool = True,
+    safe_mode: bool = True,
+) -> Model:
+    """Read a model that cornu, Keras 3 or Keras 2 wrote, on any backend.
+
+    Args:
+        filepath: A `.keras` file or folder, a `.h5` file, a folder that `OrbaxCheckpoint` wrote,
+            or `hf://owner/name`. The content tells the format, not the name.
+        custom_objects: Your own classes and functions by name, unless they are registered.
+        compile: Whether to restore the optimizer, losses and metrics too.
+        safe_mode: Whether to refuse what would run code from the file, such as a lambda's
+            bytecode, and what is out of all proportion to the file's size.
+
+    Raises:
+        ValueError: Whatever is wrong with the file.
+    """
+    path, name = located(filepath), os.fspath(filepath)
+    model: Model
+    with blaming(name), CustomObjectScope(custom_objects), trusting(not safe_mode):
+        if checkpoint := orbax.find(path):
+            size = _checked_size(checkpoint)
+            with _making(size):
+                model = _make(orbax.read_config(checkpoint), compile, is_ours=False)
+            orbax.read_into(model, checkpoint)
+            return model
+        with opened(path) as contents:
+            state, config = extras.read(contents), contents.config
+            if config is None:
+                raise ValueError(
+                    "it holds only weights. Make the model, and use its `load_weights`"
+                )
+            is_ours = "cornu_format_version" in contents.metadata
+            if contents.layers is not None and not is_ours:
+                config = upgraded(config, compile)
+
+            def attempt(config: Config) -> tuple[Model, Plan]:
+                with _making(contents.nbytes):
+                    extras.restore(model := _make(config, compile, is_ours), state)
+                    plan = _planned(name, model, contents, state, is_new=True)
+                return model, plan
+
+            try:
+                model, plan = attempt(config)
+            except MismatchError:
+                if is_ours or not repairs.share_twins(config):
+                    raise
+                model, plan = attempt(config)
+            if compile and getattr(model, "optimizer", None) is None and _has_trained(contents):
+                plan.remarks.append("it has an optimizer's state, but nothing to compile with")
+            plan.carry_out(is_new=True)
+    return model
+
+
+def _has_trained(contents: Contents) -> bool:
+    return len(contents.optimizer or contents.by_object().get("optimizer/", ())) > 2
+
+
+def _making(stored: int) -> contextlib.AbstractContextManager[None]:
+    """Variables get no first values, and there is a limit to them."""
+    return scoped(defer_initialization=True, allowance=limits.Allowance(stored))
+
+
+def _make(config: Any, compile: bool, is_ours: bool) -> Any:
+    model = None
+    if serialization.codec.is_config(config):
+        if not compile:
+            repairs.drop_compiling(config)
+        elif not is_ours:  # Keras writes what "auto" came to on the backend that saved the file
+            (config.get("compile_config") or {}).pop("jit_compile", None)
+        model = serialization.deserialize(config)
+    if not isinstance(model, Layer):
+        raise ValueError("its config does not describe a model")
+    return model
+
+
+def _checked_size(folder: Path) -> int:
+    files = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+    return sum(archive.inside_of(folder, file).stat().st_size for file in files)
+
+
+def load_weights(
+    model: Layer,
+    filepath: FilePath,
+    skip_mismatch: bool = False,
+    *,
+    by_name: bool = False,
+    objects_to_skip: Sequence[Any] = (),
+) -> None:
+    """Read weights, and any optimizer and random state, into a model of the same architecture.
+
+    Args:
+        model: It has to be built.
+        filepath: Anything that `save_weights` writes or `load_model` reads, or Keras 2's `.h5` of
+            weights. A foreign `.safetensors` file needs the ends of variables' paths as its keys.
+        skip_mismatch: Whether to load the other layers, with a warning, if some do not fit.
+            Otherwise no weight is changed, and the error lists them all.
+        by_name: For Keras 2's layout: match layers by name, and leave the others alone.
+        objects_to_skip: Layers and optimizers to leave alone, with all inside them.
+    """
+    require_built(model)
+    path, name = located(filepath), os.fspath(filepath)
+    with blaming(name):
+        if checkpoint := orbax.find(path):
+            if skip_mismatch or by_name or objects_to_skip:
+                raise ValueError("an Orbax checkpoint loads as a whole. Leave out the options")
+            _checked_size(checkpoint)
+            orbax.read_into(model, checkpoint)
+            return
+        with opened(path) as contents:
+            if by_name and contents.layers is None:
+                raise ValueError("by_name=True is only for Keras 2's `.h5` files. Leave it out")
+            with scoped(allowance=limits.Allowance(contents.nbytes + _size_of(model))):
+                state, skipped = extras.read(contents), objects_to_skip or ()
+                plan = _planned(
+                    name, model, contents, state, False, skip_mismatch, by_name, skipped
+                )
+            plan.carry_out(is_new=False)
+
+
+def _size_of(model: Layer) -> int:
+    return sum(math.prod(variable.shape) for variable in model.weights) * 4
+
+
+def _planned(
+    name: str,
+    model: Any,
+    contents: Contents,
+    state: Config,
+    is_new: bool,
+    skip_mismatch: bool = False,
+    by_name: bool = False,
+    skipped: Sequence[Any] = (),
+) -> Plan:
+    plan, groups = Plan(name), contents.by_object()
+    objects = list(extras.built(stored_objects(model, skipped), state))
+    if contents.layers is not None:
+        legacy.match_layers(plan, model, contents, by_name, is_new)
+        groups = {
+            "optimizer/": {str(i): contents.arrays[k] for i, k in enumerate(contents.optimizer)}
+        }
+    elif groups or extras.STATE in contents.arrays or not contents.arrays:
+        matching.match_layers(plan, objects, contents)
+    else:
+        matching.match_variable_paths(plan, model, contents)
+    if skipped:
+        spared = {variable for obj in skipped for variable in obj.variables}
+        plan.pairs, plan.unused = {v: x for v, x in plan.pairs.items() if v not in spared}, []
+    plan.settle_mismatches(model, skip_mismatch)
+    if by_name:  # only some of the model comes from the file
+        return plan
+    matching.match_extras(plan, objects, contents, state, is_new)
+    assets.match_assets(plan, objects, contents)
+    if not contents.metadata.get("keras_version", "3").startswith("2") or contents.layers is None:
+        matching.match_optimizers(plan, model, objects, groups, state)
+    elif contents.optimizer and any(path == "optimizer/" for path, _ in objects):
+        legacy.match_keras_2_optimizer(plan, model, contents)
+    return plan

@@ -1,0 +1,51 @@
+"""Changes to a config that has been read, before a model is made of it."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from cornu.serialization.codec import is_config
+from cornu.types import Config
+
+_ID = "shared_object_id"
+
+
+def _objects_in(value: Any) -> Iterator[Config]:
+    if isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _objects_in(item)
+        if isinstance(value, dict) and is_config(value):
+            yield value
+
+
+def drop_compiling(config: Config) -> None:
+    """Leave out what the model, and any model inside it, was compiled with."""
+    for obj in _objects_in(config):
+        obj.pop("compile_config", None)
+
+
+def _bare(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _bare(item) for key, item in value.items() if key != _ID}
+    return list(map(_bare, value)) if isinstance(value, list) else value
+
+
+def share_twins(config: Config) -> bool:
+    """Make one layer of equal ones if any is marked as shared, and tell whether there were such.
+
+    Keras marks a layer's later uses, but not a first one inside a wrapper.
+    """
+    twins = defaultdict(list)
+    for obj in _objects_in(config):
+        if isinstance(obj["config"], dict) and "trainable" in obj["config"]:
+            twins[obj["class_name"], json.dumps(_bare(obj["config"]), sort_keys=True)].append(obj)
+    is_changed = False
+    for group in twins.values():
+        if len(marks := {obj[_ID] for obj in group if _ID in obj}) == 1:
+            for obj in group:
+                is_changed |= _ID not in obj
+                obj[_ID] = min(marks)
+    return is_changed

@@ -1,0 +1,147 @@
+"""Writing models and weights. Each function replaces a file whole, or leaves it as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import json
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cornu import errors, serialization
+from cornu.core.variable import Variable
+from cornu.files.atomic import FilePath, may_write, replacing
+from cornu.layers import Layer
+from cornu.optimizers import Optimizer
+from cornu.saving import archive, hub
+from cornu.weights import assets, extras, hdf5, legacy, safetensors, shards
+from cornu.weights.paths import stored_objects
+from cornu.weights.writing import all_groups, own_groups
+
+_KERAS_VERSION = "3.16.0"  # whose format we write
+
+
+def suffix_of(filepath: FilePath, *known: str) -> str:
+    """Give the one of the `known` suffixes that a path has, in any case."""
+    for suffix in known:
+        if os.fspath(filepath).lower().endswith(suffix):
+            return suffix
+    choices = " or ".join(f"`{suffix}`" for suffix in known)
+    raise ValueError(f"The file's name must end in {choices}, unlike {os.fspath(filepath)!r}.")
+
+
+def require_built(model: Layer) -> None:
+    """Refuse a model that has no weights yet."""
+    if not model.built and not model.weights:
+        raise ValueError(
+            f"Model '{model.name}' has no weights yet. Call it on data, or `build` it."
+        )
+
+
+@contextlib.contextmanager
+def _target(filepath: FilePath, overwrite: bool) -> Iterator[FilePath | None]:
+    """Give where to write; None if the user would rather not."""
+    if hub.is_address(filepath):
+        with hub.staged(filepath, overwrite) as path:
+            yield path
+    else:
+        yield filepath if may_write(filepath, overwrite) else None
+
+
+def save_model(
+    model: Layer,
+    filepath: FilePath,
+    overwrite: bool = True,
+    zipped: bool | None = None,
+    *,
+    include_optimizer: bool = True,
+) -> None:
+    """Write a model's architecture, weights and optimizer state.
+
+    Args:
+        model: What to save.
+        filepath: A `.keras` file, a `.h5` file in Keras 2's layout, or `hf://owner/name`.
+        overwrite: Whether to replace what is there unasked. That happens only once the new file
+            is complete and on disk.
+        zipped: With False, the archive's parts go in a folder, as they do on the Hub.
+        include_optimizer: With False, the model is saved as if it had not been compiled.
+    """
+    name = os.fspath(filepath).lower()
+    if zipped is None:
+        zipped = not hub.is_address(filepath) or name.endswith((".keras", ".h5"))
+    is_legacy = zipped and suffix_of(filepath, ".keras", ".h5", ".hdf5") != ".keras"
+    if is_legacy and name.endswith(".weights.h5"):
+        raise ValueError(f"{filepath} is a name for `save_weights`. End a model's in `.keras`.")
+    if not model.built and not model.weights:
+        warnings.warn(f"Model '{model.name}' is saved unbuilt, with no weights.", stacklevel=2)
+    config, objects = serialization.serialize(model), list(stored_objects(model))
+    if not include_optimizer:
+        config.pop("compile_config", None)
+        objects = [(path, obj) for path, obj in objects if not isinstance(obj, Optimizer)]
+    metadata = {
+        "keras_version": _KERAS_VERSION,
+        "date_saved": datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S"),
+        "cornu_format_version": extras.FORMAT_VERSION,
+    }
+    with _target(filepath, overwrite) as path, assets.gathered(objects) as files:
+        if path is not None and is_legacy:
+            if files:
+                raise ValueError(f"A `.h5` file has no place for {list(files)}. Use `.keras`.")
+            with replacing(path) as file, hdf5.writing(file) as writer:
+                legacy.write(writer, model, config, metadata)
+                writer.add(extras.GROUP, extras.describe(model, objects, whole=True))
+        elif path is not None:
+            write = archive.write_zip if zipped else archive.write_folder
+            write(path, config, metadata, all_groups(model, objects, whole=True), files)
+
+
+def save_weights(
+    model: Layer,
+    filepath: FilePath,
+    overwrite: bool = True,
+    max_shard_size: float | None = None,
+    *,
+    objects_to_skip: Sequence[Any] = (),
+) -> None:
+    """Write a model's weights. All formats but safetensors have optimizer and random state too.
+
+    Args:
+        model: What to save.
+        filepath: A `.weights.h5` or `.safetensors` file, or for shards a `.weights.json` index.
+        overwrite: See `save_model`.
+        max_shard_size: The size of the largest file, in GiB; by default all goes in one.
+        objects_to_skip: Layers and optimizers to leave out, with all inside them.
+    """
+    suffixes = [".safetensors"] if max_shard_size is None else [shards.SUFFIX]
+    if max_shard_size is None and os.fspath(filepath).lower().endswith(shards.SUFFIX):
+        raise ValueError(f"{filepath} is a name for an index of shards. Give `max_shard_size`.")
+    suffix = suffix_of(filepath, ".weights.h5", *suffixes)
+    if max_shard_size is not None:
+        errors.positive("max_shard_size", max_shard_size)
+        filepath = (
+            os.fspath(filepath)[: -len(suffix)] + shards.SUFFIX
+            if suffix != shards.SUFFIX
+            else filepath
+        )
+    require_built(model)
+    objects = list(stored_objects(model, objects_to_skip or ()))
+    groups = all_groups(model, objects, whole=False)
+    with _target(filepath, overwrite) as path:
+        if path is not None and max_shard_size is not None:
+            shards.write(path, groups, int(max_shard_size * 2**30))
+        elif path is not None:
+            with replacing(path) as file:
+                if suffix == ".safetensors":
+                    safetensors.write(file, *_for_safetensors(objects))
+                else:
+                    archive.write_groups(file, groups)
+
+
+def _for_safetensors(objects: extras.Objects) -> tuple[dict[str, Any], dict[str, str]]:
+    """Give the layers' arrays by key, and notes that say which variable each is."""
+    groups = own_groups([(path, obj) for path, obj in objects if isinstance(obj, Layer)])
+    values = {f"{group.path}/{key}": x for group in groups for key, x in group.values.items()}
+    paths = {key: x.path for key, x in values.items() if isinstance(x, Variable)}
+    return values, {"cornu_format_version": str(extras.FORMAT_VERSION), "paths": json.dumps(paths)}

@@ -1,0 +1,169 @@
+"""What Keras' files have no place for. It goes in a group of its own, which Keras passes over."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cornu import dtypes
+from cornu.core.frames import inside
+from cornu.core.variable import Variable
+from cornu.layers import Layer
+from cornu.layers.lora import LowRank
+from cornu.optimizers import Optimizer
+from cornu.serialization import limits
+from cornu.state import scoped, settings
+from cornu.types import Config
+from cornu.weights.paths import stored_objects, weight_keys
+from cornu.weights.stored import Contents, as_bytes, as_text
+from cornu.weights.ties import find_ties, retie
+
+FORMAT_VERSION = 1
+GROUP = "cornu"
+STATE = f"{GROUP}/state"
+PLAIN_LOADERS = (Layer.load_own_variables, LowRank.load_own_variables)
+Objects = Sequence[tuple[str, Any]]
+
+
+def seed_states(objects: Objects) -> dict[str, Variable]:
+    """Give the random state of layers, by key."""
+    layers = [(path, obj) for path, obj in objects if isinstance(obj, Layer)]
+    return {f"{path}{i}": v for path, layer in layers for i, v in enumerate(layer._own_seeds())}
+
+
+def lora_parts(path: str, layer: Any) -> dict[str, Variable]:
+    """Give a kernel and its factors apart, by key: training cannot go on from their sum."""
+    parts = layer._lora_parts()[:3] if isinstance(layer, LowRank) and layer.lora_enabled else ()
+    return {f"lora/{path}{at}": part for at, part in enumerate(parts)}
+
+
+def running_state(path: str, layer: Layer) -> dict[str, Variable]:
+    """Give what a layer carries from batch to batch, by key."""
+    carried = layer._own_state()[len(layer._own_seeds()) :]
+    return {f"carried/{path}{at}": variable for at, variable in enumerate(carried)}
+
+
+def _listed(size: Any) -> Any:
+    """Spell what `build` may get that JSON does not know: NumPy's ints, an engine's shapes."""
+    if hasattr(size, "__iter__"):
+        return list(size)
+    return int(size) if hasattr(size, "__index__") else None
+
+
+def _settings(layer: Layer) -> Config:
+    attributes = {v: name for name, v in vars(layer).items() if isinstance(v, Variable)}
+    is_adapted = isinstance(layer, LowRank) and layer.lora_enabled
+    return {
+        "trainable": layer._trainable,
+        "policy": layer.dtype_policy.name,
+        "autocast": bool(layer.autocast),
+        "lora": [vars(layer)["lora_rank"], float(vars(layer)["lora_alpha"])]
+        if is_adapted
+        else None,
+        "weights": [
+            {"name": v.name, "shape": v.shape, "dtype": v.dtype, "trainable": v.trainable}
+            | {"fixed": v in layer._fixed_weights, "attribute": attributes.get(v)}
+            for v in layer._own_weights()
+        ],
+    }
+
+
+def describe(model: Layer, objects: Objects, whole: bool) -> dict[str, Any]:
+    """Give the group's arrays. `whole` adds what only `load_model` needs."""
+    keys = weight_keys(objects)
+    layers = {path: obj for path, obj in objects if isinstance(obj, Layer)}
+    optimizers = {path: obj for path, obj in objects if isinstance(obj, Optimizer)}
+    state: Config = {
+        "version": FORMAT_VERSION,
+        "optimized": {
+            path: [keys.get(v) for v in optimizer._trainable_variables]
+            for path, optimizer in optimizers.items()
+            if optimizer.built
+        },
+        "optimizers": {path: type(optimizer).__name__ for path, optimizer in optimizers.items()},
+        "seeds": {key: seed.numpy().tolist() for key, seed in seed_states(objects).items()},
+        "shapes": {path: layer._build_shapes for path, layer in layers.items()},
+    }
+    arrays: dict[str, Any] = {}
+    for path, layer in layers.items():
+        arrays |= lora_parts(path, layer) | (running_state(path, layer) if whole else {})
+        if lora_parts(path, layer):
+            state.setdefault("lora scales", {})[path] = float(layer._lora_parts()[3])  # type: ignore[attr-defined]
+    if whole:
+        state["layers"] = {path: _settings(layer) for path, layer in layers.items()}
+        state["ties"] = find_ties(model)
+    return {"state": as_bytes(json.dumps(state, default=_listed)), **arrays}
+
+
+def read(contents: Contents) -> Config:
+    """Give what `describe` noted; nothing for a file of Keras'."""
+    state = {}
+    if STATE in contents.arrays:
+        state = dict(limits.parsed(as_text(contents.arrays[STATE]), f"/{STATE}"))
+    version = max(state.get("version", 1), int(contents.metadata.get("cornu_format_version", 1)))
+    if version > FORMAT_VERSION:
+        raise ValueError(f"it has format version {version}. Upgrade cornu to read it")
+    return state
+
+
+def built(objects: Iterator[tuple[str, Any]], state: Config) -> Iterator[tuple[str, Any]]:
+    """Build the layers that the model's `call` does not reach, such as those of a custom step."""
+    shapes = state.get("shapes", {})
+    for path, obj in objects:  # an object's children are looked for only after it is yielded
+        if isinstance(obj, Layer) and not obj.built and shapes.get(path):
+            with scoped(defer_initialization=True):
+                obj.build_from_config({"shapes_dict": shapes[path]})
+        yield path, obj
+
+
+def restore(model: Layer, state: Config) -> None:
+    """Do to a new model what was done to the saved one after its constructors had run."""
+    ties, saved = state.get("ties", ()), state.get("layers", {})
+    retie(model, ties, Layer)
+    list(built(stored_objects(model), state))  # which may make more that is to be shared
+    retie(model, ties, Layer)
+    layers = [
+        (x, saved[p]) for p, x in stored_objects(model) if p in saved and isinstance(x, Layer)
+    ]
+    for layer, own in layers:
+        _restore_settings(layer, own)
+        _add_later_weights(layer, own["weights"])
+    replaced = retie(model, ties, Variable)
+    for layer, own in layers:
+        _restore_weights(layer, own["weights"], [old for x, old in replaced if x is layer])
+    settings.revision += 1
+
+
+def _restore_settings(layer: Layer, saved: Config) -> None:
+    layer._trainable, layer.autocast = bool(saved["trainable"]), bool(saved["autocast"])
+    if layer.dtype_policy.name != saved["policy"]:
+        layer.dtype_policy = saved["policy"]
+    if saved["lora"] and isinstance(layer, LowRank) and not layer.lora_enabled:
+        layer.enable_lora(*saved["lora"])
+
+
+def _add_later_weights(layer: Layer, saved: list[Config]) -> None:
+    """Make those that were put in the place of the layer's own, which it keeps as well."""
+    if not layer.built or type(layer).load_own_variables not in PLAIN_LOADERS:
+        return
+    for is_fixed in (False, True):
+        count = sum((v in layer._fixed_weights) == is_fixed for v in layer._own_weights())
+        for entry in [x for x in saved if x["fixed"] == is_fixed][count:]:
+            name = entry["attribute"]
+            if name is None or not isinstance(vars(layer).get(name), Variable):
+                continue  # the class has changed, which is a mismatch
+            with inside(layer):
+                given = entry["shape"], entry["dtype"], not is_fixed
+                setattr(layer, name, Variable("zeros", *given, name=entry["name"]))
+
+
+def _restore_weights(layer: Layer, saved: list[Config], replaced: list[Any]) -> None:
+    if len(layer._own_weights()) > len(saved):  # they were deleted before the tying
+        layer._pinned.difference_update(map(id, replaced))
+        layer._prune()
+    for variable, entry in zip(layer._own_weights(), saved, strict=False):
+        if variable.trainable != entry["trainable"]:
+            variable.trainable = entry["trainable"]
+        if variable.dtype != entry["dtype"] and variable.dtype in dtypes.FLOATS:
+            variable._retype(entry["dtype"])
