@@ -23,7 +23,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-TRAINING_ENGINES = ("jax", "torch", "tensorflow")
+TRAINING_ENGINES = ("jax", "torch", "tensorflow", "numpy")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -60,7 +60,7 @@ def _no_jax_array(request, monkeypatch):
         monkeypatch.setattr(cornu.Variable, "__jax_array__", refuse)
 
 
-@pytest.fixture(params=(*TRAINING_ENGINES, "numpy"))
+@pytest.fixture(params=(*TRAINING_ENGINES, "openvino"))
 def engine(request):
     """Run the test on every engine."""
     cornu.set_backend(request.param)

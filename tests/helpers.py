@@ -7,8 +7,9 @@ import pytest
 
 from cornu import ops, tree
 
-TRAINING_ENGINES = ("jax", "torch", "tensorflow")
-ENGINES = (*TRAINING_ENGINES, "numpy")
+TRAINING_ENGINES = ("jax", "torch", "tensorflow", "numpy")
+COMPILING_ENGINES = ("jax", "torch", "tensorflow", "openvino")
+ENGINES = (*TRAINING_ENGINES, "openvino")
 
 
 def floats(*shape, low=-2.0, high=2.0, seed=0):

@@ -15,7 +15,16 @@ import cornu
 from cornu import ops, tree
 from cornu.core.masks import get_mask
 from cornu.serialization import rebuilt
-from tests.helpers import ENGINES, TRAINING_ENGINES, assert_close, floats, sampled, weighted_sum
+from tests.export.runtimes import exported, run_onnx
+from tests.helpers import (
+    COMPILING_ENGINES,
+    ENGINES,
+    TRAINING_ENGINES,
+    assert_close,
+    floats,
+    sampled,
+    weighted_sum,
+)
 from tests.layers.contract import all_rows, arrays, custom_objects
 
 ROWS = all_rows()
@@ -151,7 +160,8 @@ def test_symbolic_outputs(keras, row, engine):
     assert (get_mask(unknown[0]) is None) == (expected.mask is None)
 
 
-@matrix(TRAINING_ENGINES, one_in=25)
+@pytest.mark.filterwarnings("error:.*runs uncompiled")
+@matrix(COMPILING_ENGINES, one_in=25)
 def test_compiled(keras, row, engine):
     layer, expected = row.ready(cornu), oracle(keras, row)
     compiled = cornu.jit(lambda tensors: row.run(cornu, layer, tensors))
@@ -160,7 +170,7 @@ def test_compiled(keras, row, engine):
 
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
-@matrix(["tensorflow"], one_in=25)
+@matrix(["tensorflow", "openvino"], one_in=25)
 def test_compiled_for_open_sizes(row, engine):
     layer, twin = row.ready(cornu), row.ready(cornu)
     compiled = cornu.jit(lambda tensors: row.run(cornu, layer, tensors))
@@ -239,3 +249,13 @@ def test_files(keras, row, engine, writes, tmp_path):
     row.model(writer, row.ready(writer)).save(tmp_path / "model.keras")
     model = reader.saving.load_model(tmp_path / "model.keras", custom_objects(reader))
     assert_close(model(row.arrays), oracle(keras, row).first)
+
+
+@pytest.mark.filterwarnings("ignore:.*starts from their present values")
+@matrix(["numpy"], one_in=1)
+def test_onnx(row, engine, tmp_path):
+    path = exported(row.model(cornu, row.ready(cornu)), tmp_path)
+    for cut in (0, 2):
+        smaller = functools.partial(int.__add__, -cut)
+        given = [x[tuple(map(slice, row.open_shape(x, smaller)))] for x in row.arrays]
+        assert_close(run_onnx(path, given), row.run(cornu, row.ready(cornu), given), 1e-4)

@@ -12,8 +12,12 @@ import pytest
 import cornu
 from cornu import dtypes, ops, tree
 from cornu.core.conversion import shapes_differ
+from cornu.engines.graph.recording import InexpressibleError
 from cornu.state import local
+from cornu.transforms.compilation import Compiled
+from tests.export.runtimes import Calling, exported, run_onnx
 from tests.helpers import (
+    COMPILING_ENGINES,
     ENGINES,
     TRAINING_ENGINES,
     assert_close,
@@ -21,7 +25,7 @@ from tests.helpers import (
     sampled,
     weighted_sum,
 )
-from tests.ops.contract import all_invalid, all_kinks, all_rows, function
+from tests.ops.contract import OPEN_SIZES, all_invalid, all_kinks, all_rows, function
 
 ROWS = all_rows()
 WITH_TENSORS = [row for row in ROWS if row.arrays]
@@ -210,7 +214,7 @@ def test_symbolic(row, engine, monkeypatch):
             assert size == (a if a == b else None) or (row.vague and size is None)
 
 
-@matrix(ROWS, TRAINING_ENGINES, one_in=60)
+@matrix(ROWS, COMPILING_ENGINES[:3], one_in=60)
 def test_jit(row, engine):
     compiled = cornu.jit(lambda *xs: row.run(*xs))
     with warnings.catch_warnings():
@@ -218,6 +222,45 @@ def test_jit(row, engine):
         cornu.state.settings.inductor = False  # seconds for each row, and none of our code
         check(row, compiled(*tensors(row)))
     assert compiled.trace_count == (not row.by_value or engine == "tensorflow")
+
+
+def _is_beyond(row, target):
+    """Tell whether the runtime may lack what a row needs. docs/compatibility.md has the list."""
+    kinds = {x.dtype.name for x in (*row.arrays, *row.expected())}
+    return bool(kinds & dtypes.COMPLEXES) or row.name in LACKING[target]
+
+
+LACKING = {"onnx": set(), "openvino": set()}
+
+
+@pytest.mark.parametrize("sizes", ["fixed", "open"])
+@matrix(WITH_TENSORS, ["openvino"], one_in=12)
+def test_compiled_by_openvino(row, engine, sizes):
+    def open_axes(shape):
+        return [
+            at
+            for at, n in enumerate(shape)
+            if n in OPEN_SIZES and not row.fixed and sizes == "open"
+        ]
+
+    compiled = Compiled(lambda *xs: row.run(*xs), open_axes=open_axes)
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore" if _is_beyond(row, engine) else "error", ".*runs uncompiled"
+        )
+        check(row, compiled(*tensors(row)))
+
+
+@matrix(WITH_TENSORS, ["numpy"], one_in=6)
+def test_onnx(row, engine, tmp_path):
+    specs = [cornu.KerasTensor(row.open_shape(x), x.dtype) for x in row.arrays]
+    try:
+        path = exported(Calling(row.run), tmp_path, input_signature=[specs])
+    except InexpressibleError:
+        assert _is_beyond(row, "onnx")
+        assert not list(tmp_path.iterdir())
+    else:
+        check(row, run_onnx(path, row.arrays))
 
 
 @matrix(WITH_TENSORS, ["tensorflow"], one_in=12)

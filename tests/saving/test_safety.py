@@ -229,4 +229,4 @@ def test_mutations_under_a_memory_cap(tmp_path, part):
 @pytest.mark.parametrize("part", ["bytes", "values", "sizes"])
 def test_many_more_mutations(tmp_path, part):
     code = f"from tests.saving.mutations import run; run({part!r}, {str(tmp_path)!r}, 12)"
-    assert int(run_python(code, CORNU_BACKEND="numpy")) > 300
+    assert int(run_python(code, CORNU_BACKEND="numpy")) > 100

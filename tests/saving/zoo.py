@@ -10,7 +10,7 @@ def floats(*shape, seed=0):
 def convnet(lib):
     k = lib.layers
     stack = [k.Conv2D(3, 3, activation="relu"), k.BatchNormalization(), k.MaxPooling2D()]
-    stack += [k.Flatten(), k.Dense(4, "tanh", kernel_regularizer="l2"), k.Dense(3, "softmax")]
+    stack += [k.Flatten(), k.Dense(4, "tanh"), k.Dense(3, "softmax")]
     model = lib.Sequential([lib.Input((6, 6, 2)), *stack])
     model.compile(lib.optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["acc"])
     return model, floats(4, 6, 6, 2), np.array([0, 1, 2, 1])
@@ -20,7 +20,7 @@ def branches(lib):
     """Named inputs, two outputs, a shared layer, ops, and models inside, one of them frozen."""
     k = lib.layers
     inner = lib.Input((3,))
-    normed = k.BatchNormalization()(k.Dense(3)(inner))
+    normed = k.BatchNormalization()(k.Dense(3, "tanh")(inner))
     block = lib.Model(inner, k.Dense(3)(normed), name="block")
     frozen = lib.Sequential([k.Dense(3), k.BatchNormalization(), k.Dense(3)], name="frozen")
     a, b = lib.Input((3,), name="a"), lib.Input((3,), name="b")
@@ -112,7 +112,7 @@ def catalogue(lib):
     starts = "he_normal orthogonal truncated_normal random_uniform lecun_uniform"
     made += [k.Dense(4, kernel_initializer=name) for name in starts.split()]
     limits = {"kernel_constraint": "max_norm", "bias_constraint": "non_neg"}
-    made += [k.Dense(2, activity_regularizer="l1", **limits)]
+    made += [k.Dense(2, activity_regularizer="l1", kernel_regularizer="l2", **limits)]
     outputs = [layer(vector) for layer in made]
     for rank, x in enumerate(grids, 1):
         kinds = {"Conv{}D": (2, 2), "Conv{}DTranspose": (2, 2), "SpatialDropout{}D": (0.1,)}

@@ -157,8 +157,8 @@ class Variable(Operators):
         home, storage = self._home
         if home is engine:
             return storage
-        if engine.abstract:
-            return engine.full(self._shape, 0, self.dtype)
+        if engine.concrete is not engine:
+            return engine.stand_in(self)
         if home is not None and not registry.is_default(engine) and engine.tracing():
             # A side thread's trace, as in `tf.data`, must not take the variable from the trainer.
             return engine.from_numpy(self._host())

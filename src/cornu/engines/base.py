@@ -78,6 +78,7 @@ class Engine(abc.ABC):
     threads_state: ClassVar[bool] = True  # programs take variables as arguments
     updates_in_place: ClassVar[bool] = False  # a variable's storage is mutable
     frees_axes: ClassVar[bool] = False  # one program can serve inputs of many sizes
+    frees_axes_at_once: ClassVar[bool] = False  # and should, from the first call on
 
     tensor_class: Any  # for `isinstance`
 
@@ -360,6 +361,10 @@ class Engine(abc.ABC):
 
     # Storage for variables.
 
+    def stand_in(self, variable: Any) -> Tensor:
+        """Give a variable's value, on an engine that stands in for the `concrete` one."""
+        return self.full(variable.shape, 0, variable.dtype)
+
     def takes_layout(self, layout: Any) -> bool:
         """Tell whether `layout` is this engine's way to spread a tensor over devices."""
         return False
@@ -438,9 +443,13 @@ class Engine(abc.ABC):
 
         Unused primals get zeros. If `nested`, the results will be differentiated in turn.
         """
-        raise BackendError(
-            f"The {self.name} backend computes no gradients. Switch to one that does: "
-            "cornu.set_backend('jax'), 'torch' or 'tensorflow'."
+        raise self.cannot_train()
+
+    def cannot_train(self) -> BackendError:
+        """Build the error of an engine that has no gradients."""
+        return BackendError(
+            f"The {self.name} backend is for inference, and computes no gradients. To train, call "
+            "cornu.set_backend('jax'), 'torch', 'tensorflow' or 'numpy'."
         )
 
     def with_gradient(self, ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
@@ -534,3 +543,7 @@ def same_padding(sizes: Sizes, window: Axes, strides: Axes, dilation: Axes | Non
         total = reach - 1 if stride == 1 else max(reach - 1 - (size - 1) % stride, 0)
         pads.append((total // 2, total - total // 2))
     return pads
+
+
+# What is declared and has no default, apart from the two that describe the engine.
+PRIMITIVES = frozenset(Engine.__annotations__) - {*vars(Engine), "name", "tensor_class"}

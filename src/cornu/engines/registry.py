@@ -19,6 +19,7 @@ BUILT_IN = {
     "torch": "cornu.engines.torch:TorchEngine",
     "tensorflow": "cornu.engines.tensorflow:TensorFlowEngine",
     "numpy": "cornu.engines.numpy:NumpyEngine",
+    "openvino": "cornu.engines.openvino:OpenVinoEngine",
 }
 ENTRY_POINT_GROUP = "cornu.engines"
 # Where to find an engine's tensor class, so that a tensor is recognised without an import.
@@ -62,8 +63,9 @@ def load(name: str) -> Engine:
             if target is None:
                 raise errors.unknown("backend", name, [*BUILT_IN, *_plug_ins()])
             if name in BUILT_IN and not _is_installed(name):
+                needs = "openvino onnx" if name == "openvino" else name
                 raise ImportError(
-                    f"The {name} backend is not installed. Run `pip install {name}`, "
+                    f"The {name} backend is not installed. Run `pip install {needs}`, "
                     f"or choose one that is: {', '.join(installed())}."
                 )
             module, _, attribute = target.partition(":")
@@ -85,7 +87,7 @@ def for_every_engine(key: str, hook: Callable[[Engine], None]) -> None:
 def owner(x: Any) -> Engine | None:
     """Give the engine that `x` is a tensor of. NumPy arrays belong to none."""
     for name, engine in list(loaded.items()):
-        if name != "numpy" and isinstance(x, engine.tensor_class):
+        if name not in ("numpy", "openvino") and isinstance(x, engine.tensor_class):
             return engine
     for name, classes in _TENSOR_CLASSES.items():
         module = None if name in loaded else sys.modules.get(name)

@@ -82,7 +82,7 @@ class RNN(Layer):
         if self.unroll and steps is None:
             raise ShapeError(f"`unroll` needs a fixed number of steps, unlike {sequences_shape}.")
         if self.unroll:
-            limits.require_count(steps, "unrolled steps", limits.UNROLLED_STEPS)
+            limits.require_count(steps or 0, "unrolled steps", limits.UNROLLED_STEPS)
         build_cell(self.cell, (batch, *features))
         self.input_spec = InputSpec(
             ndim=len(sequences_shape), axes=self._fixed_sizes(sequences_shape)

@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Self
 
 from cornu import errors, naming, ops, serialization, tree
 from cornu.core.capture import Capture
+from cornu.core.conversion import static_shape
 from cornu.core.graph import Graph
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.variable import Variable
 from cornu.files.atomic import FilePath
-from cornu.layers import InputLayer, Layer
+from cornu.layers import InputLayer, InputSpec, Layer
 from cornu.layers.calling import shapes_of
 from cornu.modeling.graph_config import graph_from_config, graph_to_config
 from cornu.modeling.signature import Signature, input_like, is_input
@@ -319,6 +320,42 @@ class Model(Trainer):
         load_weights(
             self, filepath, skip_mismatch, by_name=by_name, objects_to_skip=objects_to_skip
         )
+
+    def export(
+        self,
+        filepath: FilePath,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Nest = None,
+        **kwargs: Any,
+    ) -> None:
+        """Write the model's inference for another runtime, whichever backend is active.
+
+        Args:
+            filepath: Where. What is there is replaced only once the new artifact is whole.
+            format: "tf_saved_model", "xla_saved_model", "onnx", "openvino", "litert" or "torch".
+            verbose: Whether to say what was written.
+            input_signature: For each argument of `call`, an `InputSpec`, `KerasTensor`,
+                `tf.TensorSpec` or example, or a structure of them. Sizes that are None stay free.
+                By default the model's own inputs, or those of its first call with any batch size.
+            kwargs: `opset_version` for ONNX; the converter's attributes for LiteRT; the options of
+                `torch.export.export`; those of `ExportArchive.add_endpoint` for a SavedModel.
+
+        Raises:
+            ValueError: If the format cannot express an op. It names that, and its layer.
+        """
+        from cornu.export.formats import export
+
+        export(self, filepath, format, verbose, input_signature, **kwargs)
+
+    def _build_for(self, args: tuple[Any, ...], kwargs: Config) -> None:
+        super()._build_for(args, kwargs)
+        if args and all(hasattr(x, "shape") for x in tree.flatten(args)):  # `export` needs dtypes
+            vars(self)["_first_inputs"] = tree.map_structure(_like, args)
+
+
+def _like(x: Any) -> InputSpec:
+    return InputSpec(ops.dtype(x), static_shape(x))
 
 
 class Functional(Model):

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from cornu import serialization
 from cornu.files.atomic import FilePath
@@ -54,7 +54,7 @@ def load_model(
             with _making(size):
                 model = _make(orbax.read_config(checkpoint), compile, is_ours=False)
             orbax.read_into(model, checkpoint)
-            return model
+            return cast(Model, model)
         with opened(path) as contents:
             state, config = extras.read(contents), contents.config
             if config is None:

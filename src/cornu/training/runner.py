@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cornu import tree
-from cornu.core.conversion import to_numpy, to_tensor
+from cornu.core.conversion import shapes_differ, to_numpy, to_tensor
 from cornu.core.frames import concretely
 from cornu.core.inference import compute_output_spec
 from cornu.core.interrupts import Uninterrupted
@@ -60,7 +60,21 @@ class Runner:
         run.__qualname__ = f"{type(model).__name__}.{name}"
         self._run = run
         donate = name == "train_step"  # the others write little, and no signal waits for them
-        self.compiled = Compiled(run, self.jit_compile, donate, lent=True, expected=self._expected)
+        self.compiled = Compiled(
+            run, self.jit_compile, donate, True, self._expected, self._open_axes
+        )
+
+    def _open_axes(self, shape: Shape) -> set[int]:
+        """Give the batch axis, and those that an input or output of this shape leaves open."""
+        graph = getattr(self.model, "_graph", None)
+        declared = [(None, *x.shape[1:]) for x in (*graph.inputs, *graph.outputs)] if graph else []
+        fitting = [known for known in declared if not shapes_differ(known, shape)]
+        return {
+            at
+            for known in (*fitting, (None,)[: len(shape)])
+            for at, n in enumerate(known)
+            if n is None
+        }
 
     def _step(self, batch: Nest, checks: Sequence[Classes] = ()) -> Nest:
         model, name = self.model, self.name
@@ -71,9 +85,11 @@ class Runner:
 
     def __call__(self, batches: list[Nest], checks: Sequence[Classes] = ()) -> list[Nest]:
         """Run a step for each batch. `checks` are those that `check` has left to the device."""
+        engine = local.engine
+        if self.name == "train_step" and not engine.differentiates:
+            raise engine.cannot_train()
         if not self._is_prepared:
             self.prepare(batches[0])
-        engine = local.engine
         if checks:
             self.guard = self.guard or DeviceGuard()
             self.guard.expect(checks)

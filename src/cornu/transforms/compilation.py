@@ -18,13 +18,16 @@ from cornu.core.overlay import Overlay
 from cornu.core.packing import MASKED, PLAIN, Layout
 from cornu.core.variable import Variable
 from cornu.engines.base import Engine, Tensors
+from cornu.engines.graph.recording import InexpressibleError
 from cornu.errors import BackendError, ShapeError
 from cornu.state import local, settings
 from cornu.transforms.tracing import Trace, varying_axes
+from cornu.types import Shape
 
 P = ParamSpec("P")
 R = TypeVar("R")
 _MANY_SIGNATURES = 32
+_ADVICE = " Use `cornu.ops` there, and `ops.cond` to branch on a tensor."
 
 
 class _Family:
@@ -46,6 +49,7 @@ class Compiled(Generic[P, R]):
         donate: Whether a written variable's old value may be destroyed.
         lent: Whether the caller leaves arrays unchanged for good, so that they need no copy.
         expected: Lists the variables that `fn` probably touches, to save tracing it twice.
+        open_axes: Lists the axes of an input of that shape whose size is likely to change.
     """
 
     def __init__(
@@ -55,9 +59,11 @@ class Compiled(Generic[P, R]):
         donate: bool = False,
         lent: bool = False,
         expected: Callable[[], Iterable[Variable]] = tuple,
+        open_axes: Callable[[Shape], Iterable[int]] = lambda shape: (),
     ) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._expected, self._lent = fn, expected, lent
+        self._open_axes = open_axes
         self._options = {"optimize": optimize, "donate": donate}
         self._families: dict[Any, _Family] = {}
         self._warned = False
@@ -137,6 +143,11 @@ class Compiled(Generic[P, R]):
         expected = [*(family.traces[-1].variables if family.traces else ()), *self._expected()]
         make = functools.partial(Trace, self._fn, layout, inputs, expected, **self._options)
         free, made = varying_axes(family.by_shapes), None
+        if local.engine.frees_axes_at_once:
+            free = [
+                tuple({*axes, *self._open_axes(x.shape)})
+                for axes, x in zip(free, inputs, strict=True)
+            ]
         if any(free) and local.engine.frees_axes and not family.keeps_sizes:
             try:
                 made = make(free_axes=free)
@@ -153,9 +164,10 @@ class Compiled(Generic[P, R]):
         if not self._warned:
             self._warned = True
             reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+            advice = "" if isinstance(error, InexpressibleError) else _ADVICE
             warnings.warn(
                 f"{self._name} runs uncompiled, because {_users_line(error)} could not be traced "
-                f"({reason}). Use `cornu.ops` there, and `ops.cond` to branch on a tensor.",
+                f"({reason.rstrip('.')}).{advice}",
                 stacklevel=3,
             )
 

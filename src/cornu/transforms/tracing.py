@@ -89,7 +89,7 @@ class Trace:
         )
 
     def _step(self, state: Tensors, inputs: Tensors) -> tuple[dict[int, Tensor], Tensors]:
-        engine = self.engine
+        engine = local.engine if local.engine.concrete is self.engine else self.engine
         positions = {id(variable): at for at, variable in enumerate(self.variables)}
         values = dict(zip(positions, state, strict=False))
         overlay = _Threading(values) if engine.threads_state else _Observing({})

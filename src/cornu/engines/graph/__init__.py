@@ -1,4 +1,4 @@
-"""The graph engine: tensors with a shape and a dtype but no values, for shape inference."""
+"""The graph engine: rules for the primitives' shapes and gradients, and a recorder of them."""
 
 from cornu.engines.graph.dims import Dim
 from cornu.engines.graph.engine import GraphEngine

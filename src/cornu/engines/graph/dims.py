@@ -13,11 +13,32 @@ Terms = dict[tuple[str, ...], int]
 _serial = itertools.count()
 
 
+class Symbol(str):
+    """An unknown. Its `origin` says how a running graph finds its value.
+
+    That is ("axis", tensor, axis), ("value", tensor) or ("quotient", a, b).
+    """
+
+    origin: tuple[Any, ...] | None = None
+
+
+def _symbol(name: str, origin: tuple[Any, ...] | None) -> Terms:
+    symbol = Symbol(name)
+    symbol.origin = origin
+    return {(symbol,): 1}
+
+
 class Dim:
     """A size that is not known. Arithmetic gives an int again where the symbols cancel."""
 
-    def __init__(self, terms: Terms | None = None) -> None:
-        self.terms = terms or {(f"n{next(_serial)}",): 1}
+    def __init__(self, terms: Terms | None = None, origin: tuple[Any, ...] | None = None) -> None:
+        self.terms = terms or _symbol(f"n{next(_serial)}", origin)
+
+    def bind(self, tensor: Any, axis: int) -> None:
+        """Learn of a tensor that has this size, if nothing else says what it is."""
+        (symbols, factor), *others = self.terms.items()
+        if len(symbols) == factor == 1 and not others and isinstance(symbol := symbols[0], Symbol):
+            symbol.origin = symbol.origin or ("axis", tensor, axis)
 
     def __add__(self, other: Any) -> Size:
         if not isinstance(other, (int, Dim)):
@@ -84,7 +105,7 @@ def _quotient(a: Size, b: Size) -> Size:
     while rest != 0:
         symbols, n = max(_terms(rest).items(), key=_degree)
         if n % scale or Counter(lead) - Counter(symbols):
-            return Dim({(f"(({a})//({b}))",): 1})
+            return Dim(_symbol(f"(({a})//({b}))", ("quotient", a, b)))
         term = _size({tuple(sorted((Counter(symbols) - Counter(lead)).elements())): n // scale})
         quotient, rest = quotient + term, rest - term * b
     return quotient

@@ -86,6 +86,7 @@ _RULES: dict[Callable[..., Tracer], str] = {
     _pool: "average_pool max_pool",
 }
 _PRIMITIVES = {name: rule for rule, names in _RULES.items() for name in names.split()}
+BROADCASTING = frozenset(f"{_RULES[_test]} {_RULES[_arithmetic]}".split())
 
 
 class GraphEngine(Engine):
@@ -127,8 +128,8 @@ class GraphEngine(Engine):
         last = [size * dtypes.bits(x.dtype) // dtypes.bits(dtype) for size in x.sizes[-1:]]
         return Tracer([*x.sizes[:-1], *last], dtype)
 
-    def as_size(self, x: Tracer) -> Dim:
-        return Dim()
+    def as_size(self, x: Tracer) -> Any:
+        return as_size(x)
 
     def complex(self, real: Tracer, imaginary: Tracer) -> Tracer:
         return self.cast(_arithmetic(real, imaginary), dtypes.as_complex(real.dtype))

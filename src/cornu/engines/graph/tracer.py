@@ -26,9 +26,9 @@ class Tracer(Operators):
         return plain(self.sizes)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("This tensor has no values: only its shape is being worked out.")
+        raise TypeError("This tensor has no values: it is being traced.")
 
-    __bool__ = __float__ = __array__
+    __bool__ = __float__ = __int__ = __array__
 
     def __repr__(self) -> str:
         return f"Tracer(shape={self.shape}, dtype={self.dtype})"
@@ -38,7 +38,7 @@ def as_size(size: Any) -> int | Dim:
     """Give an int, or a `Dim` for a size that is unknown."""
     if isinstance(size, Dim):
         return size
-    return Dim() if isinstance(size, Tracer) else operator.index(size)
+    return Dim(origin=("value", size)) if isinstance(size, Tracer) else operator.index(size)
 
 
 def plain(sizes: Sizes) -> Shape:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from cornu import dtypes
-from cornu.engines.base import Array, Axes, Engine, Reduction, same_padding
-from cornu.engines.numpy import kernels
+from cornu.engines.base import Array, Axes, Engine, Reduction, Tensors
+from cornu.engines.graph.differentiation import Differentiating
+from cornu.engines.numpy import kernels, windows
+from cornu.engines.numpy.windows import widened
 from cornu.types import Sizes
 
 _SEGMENTS: dict[str, Any] = {
@@ -23,15 +24,6 @@ _SEGMENTS: dict[str, Any] = {
 _LU = "(m,m)->(m,m),(m)"
 
 
-def _is_half(x: Array) -> bool:
-    return x.dtype.itemsize == 2 and x.dtype.kind not in "iu"
-
-
-def _widened(x: Array) -> Array:
-    """Other engines accumulate half precision in float32, and BLAS has no half kernels."""
-    return x.astype(np.float32) if _is_half(x) else x
-
-
 def _quiet(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Give NaN and infinity without a warning, as the other engines do."""
     return np.errstate(all="ignore")(lambda *args: fn(*args))
@@ -41,49 +33,30 @@ def _special(name: str) -> Callable[..., Any]:
     def apply(*xs: Array) -> Any:
         import scipy.special  # slow to import
 
-        return getattr(scipy.special, name)(*map(_widened, xs)).astype(xs[0].dtype, copy=False)
+        return getattr(scipy.special, name)(*map(widened, xs)).astype(xs[0].dtype, copy=False)
 
     return apply
 
 
 def _reduction(fn: Callable[..., Any]) -> Reduction:
     def reduce(x: Array, axes: Axes, keepdims: bool) -> Any:
-        return fn(_widened(x), axis=axes, keepdims=keepdims).astype(x.dtype, copy=False)
+        return fn(widened(x), axis=axes, keepdims=keepdims).astype(x.dtype, copy=False)
 
     return reduce
 
 
 def _sigmoid(x: Array) -> Any:
-    return (1 / (1 + np.exp(-_widened(x)))).astype(x.dtype, copy=False)
+    return (1 / (1 + np.exp(-widened(x)))).astype(x.dtype, copy=False)
 
 
 def _generator(seed: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(seed).astype(np.uint32))
 
 
-def _windows(
-    x: Array, window: Axes, strides: Axes, padding: str, fill: Any, dilation: Axes | None = None
-) -> Array:
-    """View `x` as (batch, *positions, channels, *window)."""
-    dilation = dilation or (1,) * len(window)
-    if padding == "same":
-        pads = same_padding(x.shape[1:-1], window, strides, dilation)
-        x = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=fill)
-    reach = tuple((width - 1) * gap + 1 for width, gap in zip(window, dilation, strict=True))
-    view = sliding_window_view(x, reach, tuple(range(1, x.ndim - 1)))
-    return view[tuple(slice(None, None, step) for step in (1, *strides, 1, *dilation))]
-
-
-def _fold_window(combine: Any, view: Array, window: Axes) -> Any:
-    # One pass per offset is many times faster than reducing over short strided axes.
-    return functools.reduce(combine, (view[(..., *offset)] for offset in np.ndindex(*window)))
-
-
 class NumpyEngine(Engine):
-    """Runs models on plain NumPy arrays."""
+    """Runs and trains models on plain NumPy arrays."""
 
     name = "numpy"
-    differentiates = False
     compiles = False
     tensor_class = (np.ndarray, np.generic)
 
@@ -111,12 +84,45 @@ class NumpyEngine(Engine):
             setattr(self, name, _quiet(getattr(np, name)))
         for name in ("all", "any", "max", "mean", "min", "prod", "sum"):
             setattr(self, name, _reduction(getattr(np, name)))
-        for name in ("erf", "erfc", "erfinv", "gammainc", "i0"):
+        for name in ("erf", "erfc", "erfinv", "gammainc", "i0", "i1", "digamma"):
             setattr(self, name, _special(name))
         self.lgamma = _special("gammaln")
         self.fused = kernels.FUSED
         self.rsqrt = _quiet(lambda x: np.reciprocal(np.sqrt(x)))
         self.sigmoid = _quiet(_sigmoid)
+        self.adopt(windows, "average_pool conv conv_by_input conv_by_kernel max_pool")
+
+    @functools.cached_property
+    def _differentiating(self) -> Differentiating:
+        return Differentiating(self)
+
+    def value_and_grad(
+        self, fn: Callable[[Tensors], Tensors], primals: Tensors, nested: bool
+    ) -> tuple[Tensors, Tensors]:
+        return self._differentiating.value_and_grad(fn, primals, nested)
+
+    def relu(self, x: Array) -> Any:
+        """This and the next three are primitives that only gradients need."""
+        return np.maximum(x, x.dtype.type(0))
+
+    def gate(self, x: Array, opened: Array) -> Any:
+        """Keep `x` where `opened` is not zero. A mask of bits is far faster than `where`."""
+        bits = np.dtype(f"i{x.dtype.itemsize}")
+        return (np.asarray(x).view(bits) & -(opened != 0).astype(bits)).view(x.dtype)
+
+    def trigamma(self, x: Array) -> Any:
+        """Give the second derivative of `lgamma`."""
+        return _special("polygamma")(np.ones_like(x), x)
+
+    def unindex(self, x: Array, key: tuple[Any, ...], sizes: Sizes) -> Array:
+        """Put `x` into zeros, where `index` would take it from."""
+        result = np.zeros(sizes, x.dtype)
+        result[key] = x
+        return result
+
+    def split(self, x: Array, count: int, axis: int) -> Tensors:
+        width, start = x.shape[axis] // count, (slice(None),) * axis
+        return [x[(*start, slice(at * width, (at + 1) * width))] for at in range(count)]
 
     def from_numpy(self, array: Array) -> Array:
         return np.array(array)
@@ -146,10 +152,10 @@ class NumpyEngine(Engine):
         return np.argmin(x, axis).astype(np.int32)
 
     def cumsum(self, x: Array, axis: int) -> Array:
-        return np.cumsum(_widened(x), axis).astype(x.dtype, copy=False)
+        return np.cumsum(widened(x), axis).astype(x.dtype, copy=False)
 
     def cumprod(self, x: Array, axis: int) -> Array:
-        return np.cumprod(_widened(x), axis).astype(x.dtype, copy=False)
+        return np.cumprod(widened(x), axis).astype(x.dtype, copy=False)
 
     def bitcast(self, x: Array, dtype: str) -> Array:
         return np.array(x, order="C").view(dtypes.to_numpy(dtype))
@@ -160,22 +166,27 @@ class NumpyEngine(Engine):
         return z
 
     def segment(self, values: Array, ids: Array, count: int, how: str, in_order: bool) -> Array:
-        wide = _widened(values)
+        wide = widened(values)
         combine, start = _SEGMENTS[how], dtypes.extreme(wide.dtype.name, how == "min")
         start = start if combine.identity is None else combine.identity
         result = np.full((count, *values.shape[1:]), start, wide.dtype)
         with np.errstate(all="ignore"):
-            combine.at(result, ids, wide)
+            if how == "sum" and wide.ndim > 1 and wide.size:  # `at` is fast only for vectors
+                width = wide.size // len(wide)
+                places = ids.astype(np.intp)[:, None] * width + np.arange(width)
+                combine.at(result.reshape(-1), places.reshape(-1), wide.reshape(-1))
+            else:
+                combine.at(result, ids, wide)
         return result.astype(values.dtype, copy=False)
 
     def argsort(self, x: Array) -> Array:
-        return np.argsort(_widened(x), kind="stable").astype(np.int32)
+        return np.argsort(widened(x), kind="stable").astype(np.int32)
 
     def nonzero(self, x: Array) -> Array:
         return np.flatnonzero(x).astype(np.int32)
 
     def searchsorted(self, ordered: Array, values: Array, right: bool) -> Array:
-        found = np.searchsorted(_widened(ordered), _widened(values), "right" if right else "left")
+        found = np.searchsorted(widened(ordered), widened(values), "right" if right else "left")
         return found.astype(np.int32)
 
     def eig(self, x: Array) -> Sequence[Array]:
@@ -201,35 +212,10 @@ class NumpyEngine(Engine):
         return np.pad(x, widths, constant_values=value)
 
     def matmul(self, a: Array, b: Array) -> Any:
-        return (_widened(a) @ _widened(b)).astype(a.dtype, copy=False)
+        return (widened(a) @ widened(b)).astype(a.dtype, copy=False)
 
     def einsum(self, equation: str, *xs: Array) -> Any:
-        return np.einsum(equation, *map(_widened, xs), optimize=True).astype(
-            xs[0].dtype, copy=False
-        )
-
-    def conv(self, x: Array, kernel: Array, strides: Axes, padding: str, dilation: Axes) -> Array:
-        rank, groups = x.ndim - 2, x.shape[-1] // kernel.shape[-2]
-        view = _windows(_widened(x), kernel.shape[:-2], strides, padding, 0, dilation)
-        patches = np.moveaxis(view, rank + 1, -1)  # in the kernel's order: window, then channels
-        if groups > 1 and kernel.shape[-2] == 1:  # depthwise: too many groups for a product each
-            weights = _widened(kernel).reshape(*kernel.shape[:-2], groups, -1)
-            offsets = np.ndindex(*kernel.shape[:-2])
-            total: Any = sum(view[(..., *at, None)] * weights[at] for at in offsets)
-            return self.cast(total.reshape(*total.shape[:-2], kernel.shape[-1]), self.dtype(x))
-        pairs = zip(np.split(patches, groups, -1), np.split(kernel, groups, -1), strict=True)
-        outputs = [np.tensordot(part, _widened(weights), rank + 1) for part, weights in pairs]
-        return np.concatenate(outputs, -1).astype(x.dtype, copy=False)
-
-    def max_pool(self, x: Array, window: Axes, strides: Axes, padding: str) -> Any:
-        return _fold_window(np.maximum, _windows(x, window, strides, padding, -np.inf), window)
-
-    def average_pool(self, x: Array, window: Axes, strides: Axes, padding: str) -> Any:
-        total, count = (
-            _fold_window(np.add, _windows(_widened(part), window, strides, padding, 0), window)
-            for part in (x, np.ones((1, *x.shape[1:-1], 1), x.dtype))
-        )
-        return (total / count).astype(x.dtype, copy=False)
+        return np.einsum(equation, *map(widened, xs), optimize=True).astype(xs[0].dtype, copy=False)
 
     def uniform(self, seed: Array, sizes: Sizes, dtype: str) -> Any:
         return _generator(seed).random(tuple(sizes), np.dtype(dtype))

@@ -95,6 +95,11 @@ class TensorFlowEngine(Engine):
     def feed(self, array: Array) -> Tensor:
         return tf.constant(array)
 
+    def take_over(self, array: Array) -> Tensor:
+        if array.ctypes.data % 64 or array.dtype.kind != "f" or not array.size:
+            return self.feed(array)
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+
     def is_on_host(self, x: Tensor) -> bool:
         return not isinstance(x, tf.Tensor) or "CPU" in x.device
 

@@ -1,0 +1,5 @@
+"""The OpenVINO engine."""
+
+from cornu.engines.openvino.engine import OpenVinoEngine
+
+__all__ = ["OpenVinoEngine"]

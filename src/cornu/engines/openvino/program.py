@@ -1,0 +1,134 @@
+"""A step, recorded once, and compiled with its weights as constants whenever those have changed."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu import dtypes
+from cornu.engines.base import Axes, Engine, Step, Tensors
+from cornu.engines.graph.dims import Dim
+from cornu.engines.graph.recording import InexpressibleError, Recorder
+from cornu.engines.graph.tracer import Tracer
+from cornu.engines.onnx import writing
+from cornu.engines.onnx.lowering import Lowering
+from cornu.engines.openvino import runtime
+from cornu.state import scoped
+
+_PRODUCTS = ("conv", "einsum", "matmul")
+
+
+class OpenVinoProgram:
+    """Variables that it writes, and those of one value, are inputs. Free axes have any size."""
+
+    def __init__(
+        self, engine: Engine, step: Step, state: Tensors, inputs: Tensors, free_axes: list[Axes]
+    ) -> None:
+        batches: dict[int, Dim] = defaultdict(Dim)  # first axes of one size stay of one size
+        self._sizes = [
+            [n if at not in axes else Dim() if at else batches[n] for at, n in enumerate(x.shape)]
+            for x, axes in zip(inputs, free_axes, strict=True)
+        ]
+        pairs = zip([*(x.shape for x in state), *self._sizes], [*state, *inputs], strict=True)
+        tracers = [Tracer(sizes, engine.dtype(x)) for sizes, x in pairs]
+        self._engine, self._count, self._written = engine, len(state), list[int]()
+
+        def run(xs: Tensors) -> Tensors:
+            updates, outputs = step(xs[: len(state)], xs[len(state) :])
+            self._written += updates
+            return [*updates.values(), *outputs]
+
+        with scoped(engine=(recorder := Recorder(engine))):
+            self._block = recorder.block(run, tracers)
+        self._constants = recorder.constants
+        self._baked_at = [
+            at for at, x in enumerate(state) if at not in self._written and x.size > 1
+        ]
+        self._lock = threading.Lock()
+        self._compile(state)
+
+    def _compile(self, state: Tensors) -> None:
+        lowering = Lowering("OpenVINO", runtime.OPSET, runtime.LACKING)
+        builder, block = lowering.builder, self._block
+        baked = {block.inputs[at]: state[at] for at in self._baked_at}
+        for tensor, array in (self._constants | baked).items():
+            lowering.know(tensor, array)
+        fed = {
+            at: builder.fresh(_carried(x), x.sizes)
+            for at, x in enumerate(block.inputs)
+            if x not in baked
+        }
+        values = [
+            builder.cast(fed[at], x.dtype) if at in fed else lowering.find(x)
+            for at, x in enumerate(block.inputs)
+        ]
+        outputs = lowering.lower(block, values)
+        named = {
+            f"output:{at}": builder.cast(y, _carried(z))
+            for at, (z, y) in enumerate(zip(block.outputs, outputs, strict=True))
+        }
+        self._request, self._baked = None, [state[at] for at in self._baked_at]
+        if named:
+            with runtime.read(
+                writing.Model(builder, "step", list(fed.values()), named, {})
+            ) as model:
+                compiled = runtime.core().compile_model(
+                    model, "CPU", {"INFERENCE_PRECISION_HINT": _precision(block.nodes)}
+                )
+            places = {x.name: at for at, x in fed.items()}
+            self._fed = [
+                (next(places[n] for n in port.names if n in places), port.element_type.to_dtype())
+                for port in compiled.inputs
+            ]
+            self._request = compiled.create_infer_request()
+
+    def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        with self._lock:
+            if any(
+                state[at] is not old for at, old in zip(self._baked_at, self._baked, strict=True)
+            ):
+                self._compile(state)
+            if self._request is None:
+                return [], []
+            given = [*state, *inputs]
+            arrays = [np.asarray(given[at], dtype, order="C") for at, dtype in self._fed]
+            found = self._request.infer(arrays, share_inputs=True).to_tuple()
+        results = [
+            self._engine.cast(y, z.dtype) for y, z in zip(found, self._block.outputs, strict=True)
+        ]
+        return results[: len(self._written)], results[len(self._written) :]
+
+    def accepts(self, inputs: Tensors) -> bool:
+        """Check the fixed sizes, and that those which have to be equal are."""
+        found: dict[Dim, int] = {}
+        return all(
+            size == (found.setdefault(wanted, size) if isinstance(wanted, Dim) else wanted)
+            for x, sizes in zip(inputs, self._sizes, strict=True)
+            for size, wanted in zip(x.shape, sizes, strict=True)
+        )
+
+
+def _carried(x: Tracer) -> str:
+    """Give the dtype in which a tensor goes in or out."""
+    if x.dtype in dtypes.COMPLEXES:
+        raise InexpressibleError("OpenVINO has no complex numbers.")
+    if x.dtype == "float64":
+        raise InexpressibleError("OpenVINO would compute float64 in 32 bits.")
+    return "float32" if x.dtype == "bfloat16" else x.dtype
+
+
+def _precision(nodes: Sequence[Any]) -> str:
+    """OpenVINO would go down to 16 bits by itself where the processor has them."""
+
+    def kinds(nodes: Sequence[Any]) -> Iterator[str]:
+        for node in nodes:
+            yield from [node.outputs[0].dtype] if node.op in _PRODUCTS else kinds(node.body or ())
+
+    asked = set(kinds(nodes))
+    return (
+        {"bfloat16": "bf16", "float16": "f16"}.get(asked.pop(), "f32") if len(asked) == 1 else "f32"
+    )

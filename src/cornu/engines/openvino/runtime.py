@@ -1,0 +1,60 @@
+"""Imports OpenVINO so that it reports nothing, and hands it ONNX models."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from cornu.lazy import optional
+
+OPSET = 20
+# Random draws there would not follow their seed.
+LACKING = ("Det", "RandomNormalLike", "RandomUniformLike")
+_CONVERTER = "openvino.tools.ovc"
+
+
+@functools.cache
+def library() -> Any:
+    """Give the `openvino` module.
+
+    Importing it imports its converter, which reports that through `openvino_telemetry`. We need no
+    converter, so it is kept out. A user's `openvino.convert_model` fetches it on first use.
+    """
+    if "openvino" in sys.modules:
+        return optional("openvino", "openvino", "OpenVINO")
+    sys.modules[_CONVERTER] = None  # type: ignore[assignment]
+    try:
+        openvino = optional("openvino", "openvino", "OpenVINO")
+    finally:
+        del sys.modules[_CONVERTER]
+
+    def convert_model(*args: Any, **kwargs: Any) -> Any:
+        return importlib.import_module(_CONVERTER).convert_model(*args, **kwargs)
+
+    vars(openvino).setdefault("convert_model", convert_model)
+    return openvino
+
+
+@functools.cache
+def core() -> Any:
+    """Give the one `openvino.Core`."""
+    return library().Core()
+
+
+@contextlib.contextmanager
+def read(model: Any) -> Iterator[Any]:
+    """Give an `onnx.writing.Model` as OpenVINO's own, for use inside the block."""
+    if not model.is_large:
+        yield core().read_model(model.serialized())
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = os.path.join(folder, "model.onnx")
+        with open(f"{path}.data", "wb") as data, open(path, "wb") as file:
+            file.write(model.serialized(data, "model.onnx.data"))
+        yield core().read_model(path)

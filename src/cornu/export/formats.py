@@ -1,0 +1,46 @@
+"""`Model.export`: picks the writer for a format."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any
+
+from cornu import errors
+from cornu.core.frames import concretely
+from cornu.export import signatures
+from cornu.files.atomic import FilePath
+from cornu.types import Nest
+
+_WRITERS = {
+    "tf_saved_model": "archive.to_saved_model",
+    "xla_saved_model": "archive.to_xla_saved_model",
+    "onnx": "graphs.to_onnx",
+    "openvino": "graphs.to_openvino",
+    "litert": "litert.to_litert",
+    "torch": "torch.to_torch",
+}
+
+
+def export(
+    model: Any,
+    filepath: FilePath,
+    format: str,
+    verbose: bool | None,
+    input_signature: Nest,
+    **options: Any,
+) -> None:
+    """See `Model.export`."""
+    module, name = _WRITERS[errors.one_of("format", format, _WRITERS)].split(".")
+    signature = signatures.of_model(model, input_signature)
+    if not model.built:
+        raise ValueError(
+            f"Model '{model.name}' has no weights yet. Call it on data, or `build` it."
+        )
+    with concretely():
+        getattr(importlib.import_module(f"cornu.export.{module}"), name)(
+            model, filepath, signature, **options
+        )
+    if verbose:
+        inputs = ", ".join(f"{x.name}: {x.dtype}{list(x.shape)}" for x in signature.specs)
+        print(f"Wrote {os.fspath(filepath)} as {format}. It takes {inputs}.")

@@ -1,0 +1,140 @@
+"""The formats that are made from a recording: ONNX and OpenVINO's own."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from cornu import dtypes, errors
+from cornu.core.conversion import to_tensor
+from cornu.core.overlay import Overlay
+from cornu.core.variable import Variable
+from cornu.engines.base import Tensors
+from cornu.engines.graph.dims import Dim
+from cornu.engines.graph.recording import InexpressibleError, Recorder
+from cornu.engines.graph.tracer import Tracer
+from cornu.engines.openvino import runtime
+from cornu.errors import BackendError
+from cornu.export.signatures import Signature, inference, named_outputs
+from cornu.files.atomic import FilePath, replacing
+from cornu.lazy import optional
+from cornu.state import local, scoped
+
+DEFAULT_OPSET, FIRST_OPSET = 20, 13
+
+
+def warn_of_lost_state(model: Any, written: Iterable[Variable]) -> None:
+    """Say so if the model writes to variables, which a format without state forgets."""
+    if paths := [variable.path for variable in written if variable.dtype in dtypes.INEXACT]:
+        warnings.warn(
+            f"Model '{model.name}' updates {paths} as it runs. In this format, each call starts "
+            "from their present values. Pass states in and out, as with `initial_state`.",
+            stacklevel=5,
+        )
+
+
+def _lowered(
+    model: Any, signature: Signature, target: str, opset: int, lacking: Iterable[str]
+) -> Any:
+    from cornu.engines.onnx import builder, lowering, writing  # which import onnx
+
+    batch, recorder, names = Dim(), Recorder(local.engine.concrete), list[str]()
+    inputs = [
+        Tracer(
+            [(Dim() if at else batch) if n is None else n for at, n in enumerate(x.shape)], x.dtype
+        )
+        for x in signature.specs
+    ]
+
+    def run(xs: Tensors) -> Tensors:
+        with Overlay() as overlay:
+            outputs = named_outputs(model, inference(model)(*signature.arguments(xs)), signature)
+            warn_of_lost_state(model, overlay.written.values())
+            names.extend(outputs)
+            return list(map(to_tensor, outputs.values()))
+
+    try:
+        with scoped(engine=recorder, overlay=None, captures=()):
+            block = recorder.block(run, inputs)
+    except (TypeError, AttributeError, RuntimeError, BackendError) as error:
+        if not hasattr(error, "_cornu_layer") and not isinstance(error, BackendError):
+            raise
+        raise InexpressibleError(
+            f"{target} cannot compute layer '{getattr(error, '_cornu_layer', model.name)}': it "
+            "holds "
+            f"an engine's own code, or needs the values of a tensor ({error}). Write it with "
+            "`cornu.ops`."
+        ) from error
+    for x in (*block.inputs, *block.outputs):
+        if x.dtype in dtypes.COMPLEXES:
+            raise InexpressibleError(
+                f"{target} has no complex inputs or outputs. Use `ops.view_as_real`."
+            )
+    walk = lowering.Lowering(target, opset, lacking)
+    paths = {tensor: variable.name for variable, tensor in recorder.variables.items()}
+    for tensor, array in recorder.constants.items():
+        walk.know(tensor, array, paths.get(tensor, "constant"))
+    pairs = list(zip(signature.specs, inputs, strict=True))
+    values = [builder.Value(walk.builder, spec.name, x.dtype, x.sizes) for spec, x in pairs]
+    labels = {n: f"{spec.name}_{at}" for spec, x in pairs for at, n in enumerate(x.sizes)}
+    outputs = dict(zip(names, walk.lower(block, values), strict=True))
+    return writing.Model(walk.builder, model.name, values, outputs, labels | {batch: "batch"})
+
+
+def to_onnx(
+    model: Any, filepath: FilePath, signature: Signature, opset_version: int | None = None
+) -> None:
+    """Write an ONNX file. Beyond 2 GB the weights go beside it, under a new name each time."""
+    latest = optional("onnx", "onnx", "Exporting to ONNX").defs.onnx_opset_version()
+    opset = DEFAULT_OPSET if opset_version is None else opset_version
+    if not FIRST_OPSET <= errors.whole_number("opset_version", opset) <= latest:
+        raise ValueError(f"`opset_version` must be from {FIRST_OPSET} to {latest}, not {opset}.")
+    lowered, path = _lowered(model, signature, "ONNX", opset, ()), Path(filepath).resolve()
+    outdated = list(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.data"))
+    data = path.with_name(f"{path.name}.{os.urandom(4).hex()}.data")
+    try:
+        with (
+            replacing(path) as file,
+            replacing(data) if lowered.is_large else contextlib.nullcontext() as beside,
+        ):
+            file.write(lowered.serialized(beside, data.name))
+    except BaseException:
+        data.unlink(missing_ok=True)
+        raise
+    for old in outdated:  # a renamed model still needs its own
+        if not any(_mentions(other, old.name) for other in path.parent.glob("*.onnx")):
+            old.unlink()
+
+
+def _mentions(path: Path, name: str) -> bool:
+    with path.open("rb") as file:
+        return name.encode() in file.read(1 << 26)  # a model with its weights outside is small
+
+
+def to_openvino(model: Any, filepath: FilePath, signature: Signature) -> None:
+    """Write OpenVINO's `.xml`, and its `.bin` beside that."""
+    path = Path(filepath)
+    if path.suffix != ".xml":
+        raise ValueError(
+            f"An OpenVINO model's name must end in `.xml`, unlike {os.fspath(filepath)!r}."
+        )
+    optional("onnx", "openvino", "Exporting to OpenVINO")
+    lowered = _lowered(model, signature, "OpenVINO", runtime.OPSET, ["Det"])
+    # OpenVINO writes both files itself, so they are made aside and moved when both are whole.
+    with (
+        replacing(path) as text,
+        replacing(path.with_suffix(".bin")) as weights,
+        runtime.read(lowered) as converted,
+    ):
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+            runtime.library().save_model(converted, made := Path(folder, "model.xml"), False)
+            for source, target in ((made, text), (made.with_suffix(".bin"), weights)):
+                with source.open("rb") as file:
+                    shutil.copyfileobj(file, target)
