@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         constraints,
         datasets,
         dtype_policies,
+        export,
         initializers,
         layers,
         losses,
@@ -48,7 +49,7 @@ else:
         {
             "cornu": "activations backend callbacks config constraints datasets dtype_policies "
             "initializers layers losses metrics mixed_precision models optimizers regularizers "
-            "saving utils",
+            "export saving utils",
             "cornu.dtype_policies": "DTypePolicy FloatDTypePolicy",
             "cornu.initializers": "Initializer",
             "cornu.layers": "Input InputSpec Layer",
@@ -90,6 +91,7 @@ __all__ = [
     "datasets",
     "device",
     "dtype_policies",
+    "export",
     "fastest_backend",
     "initializers",
     "jit",

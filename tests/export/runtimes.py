@@ -31,7 +31,7 @@ class Calling(cornu.Model):
     """A function of tensors as a model."""
 
     def __init__(self, fn):
-        super().__init__()
+        super().__init__(autocast=False)
         self.fn, self.built = fn, True
 
     def call(self, inputs):

@@ -7,7 +7,6 @@ import glob
 import os
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,29 +14,18 @@ from typing import Any
 from cornu import dtypes, errors
 from cornu.core.conversion import to_tensor
 from cornu.core.overlay import Overlay
-from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.engines.graph.dims import Dim
 from cornu.engines.graph.recording import InexpressibleError, Recorder
 from cornu.engines.graph.tracer import Tracer
 from cornu.engines.openvino import runtime
-from cornu.errors import BackendError
-from cornu.export.signatures import Signature, inference, named_outputs
+from cornu.export.signatures import Signature, named_outputs
+from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
 from cornu.files.atomic import FilePath, replacing
 from cornu.lazy import optional
 from cornu.state import local, scoped
 
 DEFAULT_OPSET, FIRST_OPSET = 20, 13
-
-
-def warn_of_lost_state(model: Any, written: Iterable[Variable]) -> None:
-    """Say so if the model writes to variables, which a format without state forgets."""
-    if paths := [variable.path for variable in written if variable.dtype in dtypes.INEXACT]:
-        warnings.warn(
-            f"Model '{model.name}' updates {paths} as it runs. In this format, each call starts "
-            "from their present values. Pass states in and out, as with `initial_state`.",
-            stacklevel=5,
-        )
 
 
 def _lowered(
@@ -60,18 +48,8 @@ def _lowered(
             names.extend(outputs)
             return list(map(to_tensor, outputs.values()))
 
-    try:
-        with scoped(engine=recorder, overlay=None, captures=()):
-            block = recorder.block(run, inputs)
-    except (TypeError, AttributeError, RuntimeError, BackendError) as error:
-        if not hasattr(error, "_cornu_layer") and not isinstance(error, BackendError):
-            raise
-        raise InexpressibleError(
-            f"{target} cannot compute layer '{getattr(error, '_cornu_layer', model.name)}': it "
-            "holds "
-            f"an engine's own code, or needs the values of a tensor ({error}). Write it with "
-            "`cornu.ops`."
-        ) from error
+    with blaming_the_layer(target), scoped(engine=recorder):
+        block = recorder.block(run, inputs)
     for x in (*block.inputs, *block.outputs):
         if x.dtype in dtypes.COMPLEXES:
             raise InexpressibleError(
@@ -126,15 +104,15 @@ def to_openvino(model: Any, filepath: FilePath, signature: Signature) -> None:
             f"An OpenVINO model's name must end in `.xml`, unlike {os.fspath(filepath)!r}."
         )
     optional("onnx", "openvino", "Exporting to OpenVINO")
-    lowered = _lowered(model, signature, "OpenVINO", runtime.OPSET, ["Det"])
+    lowered = _lowered(model, signature, "OpenVINO", runtime.OPSET, runtime.LACKING)
     # OpenVINO writes both files itself, so they are made aside and moved when both are whole.
     with (
         replacing(path) as text,
         replacing(path.with_suffix(".bin")) as weights,
         runtime.read(lowered) as converted,
+        tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
     ):
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-            runtime.library().save_model(converted, made := Path(folder, "model.xml"), False)
-            for source, target in ((made, text), (made.with_suffix(".bin"), weights)):
-                with source.open("rb") as file:
-                    shutil.copyfileobj(file, target)
+        runtime.library().save_model(converted, made := Path(folder, "model.xml"), False)
+        for source, target in ((made, text), (made.with_suffix(".bin"), weights)):
+            with source.open("rb") as file:
+                shutil.copyfileobj(file, target)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,12 @@ class Spec(NamedTuple):
     name: str
     shape: Shape
     dtype: str
+
+
+def example_shape(shape: Shape) -> tuple[int, ...]:
+    """Fill in sizes that suit most models, for exporters that need some."""
+    side = 256 if shape[1:].count(None) < 3 else 32
+    return tuple((side if at else 3) if size is None else size for at, size in enumerate(shape))
 
 
 class Signature:
@@ -112,8 +118,3 @@ def named_outputs(model: Any, outputs: Nest, signature: Signature) -> dict[str, 
     names = _keyed(outputs, own) if len(own) == len(flat) else _names(outputs, "output")
     names = distinct(names, [spec.name for spec in signature.specs])
     return {name: y for name, y in zip(names, flat, strict=True) if y is not None}
-
-
-def inference(model: Any) -> Callable[..., Nest]:
-    """Give the function to export."""
-    return lambda *arguments: model(*arguments, training=False)

@@ -36,7 +36,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
-    _sync_folder(target.parent)
+    _sync(target.parent)
 
 
 @contextlib.contextmanager
@@ -59,7 +59,13 @@ def replacing_folder(path: FilePath) -> Iterator[Path]:
                 temporary = _exchange_in_steps(temporary, target)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
-    _sync_folder(target.parent)
+    _sync(target.parent)
+
+
+def sync_files(folder: Path) -> None:
+    """Get the files that a library has written in a folder onto the disk."""
+    for path in folder.rglob("*"):
+        _sync(path)
 
 
 def _exchange(a: Path, b: Path) -> bool:
@@ -118,13 +124,13 @@ def _beside(target: Path) -> Path:
     return target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
 
 
-def _sync_folder(path: Path) -> None:
+def _sync(path: Path) -> None:
     with contextlib.suppress(OSError):  # not every system can
-        folder = os.open(path, os.O_RDONLY)
+        handle = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(handle)
         finally:
-            os.close(folder)
+            os.close(handle)
 
 
 def may_write(path: FilePath, overwrite: bool) -> bool:

@@ -6,11 +6,16 @@ from cornu.lazy import lazy_members
 
 if TYPE_CHECKING:
     from cornu.interop.jax import FlaxLayer, JaxLayer
+    from cornu.interop.saved_model import TFSMLayer
     from cornu.interop.torch import TorchModuleWrapper
 else:
     __getattr__ = lazy_members(
         __name__,
-        {"cornu.interop.jax": "FlaxLayer JaxLayer", "cornu.interop.torch": "TorchModuleWrapper"},
+        {
+            "cornu.interop.jax": "FlaxLayer JaxLayer",
+            "cornu.interop.saved_model": "TFSMLayer",
+            "cornu.interop.torch": "TorchModuleWrapper",
+        },
     )
 
-__all__ = ["FlaxLayer", "JaxLayer", "TorchModuleWrapper"]
+__all__ = ["FlaxLayer", "JaxLayer", "TFSMLayer", "TorchModuleWrapper"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -38,6 +38,8 @@ class JaxLayer(Layer):
         params: A pytree of trainable values to start from, instead of calling `init_fn`.
         state: The same for the values that `call_fn` updates itself.
         seed: Where the sequence of `rng` keys starts.
+        native_serialization_platforms: Those that an exported SavedModel runs on, such as
+            `("cpu", "cuda")`; by default this machine's.
     """
 
     _unsaved: ClassVar[tuple[str, ...]] = ("params", "state")
@@ -49,6 +51,7 @@ class JaxLayer(Layer):
         params: Nest = None,
         state: Nest = None,
         seed: int | None = None,
+        native_serialization_platforms: Sequence[str] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -61,6 +64,7 @@ class JaxLayer(Layer):
         elif not has_values and {"params", "state"} & set(self._takes):
             raise ValueError("`call_fn` takes weights, so give `init_fn`, `params` or `state`.")
         self.call_fn, self.init_fn, self.seed = call_fn, init_fn, seed
+        self.native_serialization_platforms = native_serialization_platforms
         self.seed_generator = SeedGenerator(seed)
         self._make_weights(params, state)
         self._needs_init = not has_values and init_fn is not None

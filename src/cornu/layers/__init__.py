@@ -129,9 +129,11 @@ def serialize(layer: Any) -> Any:
 
 # These import an engine, so they are loaded on first use and left out of `__all__`.
 if TYPE_CHECKING:
-    from cornu.interop import FlaxLayer, JaxLayer, TorchModuleWrapper  # noqa: F401
+    from cornu.interop import FlaxLayer, JaxLayer, TFSMLayer, TorchModuleWrapper  # noqa: F401
 else:
-    __getattr__ = lazy_members(__name__, {"cornu.interop": "FlaxLayer JaxLayer TorchModuleWrapper"})
+    __getattr__ = lazy_members(
+        __name__, {"cornu.interop": "FlaxLayer JaxLayer TFSMLayer TorchModuleWrapper"}
+    )
 
 __all__ = [
     "ELU",

@@ -26,11 +26,13 @@ _ENGINE_OF = {
 
 def wrong_engine(layer: Any, needed: str) -> BackendError:
     """Build the error for a layer that runs only on another backend."""
-    return BackendError(
+    error = BackendError(
         f"Layer '{layer.name}' ({type(layer).__name__}) holds native {needed} code, but the "
         f"backend is {registry.active_name()}. Call cornu.set_backend('{needed}'), or write the "
         "layer with `cornu.ops`."
     )
+    vars(error)["needed"] = needed
+    return error
 
 
 def check_outputs(layer: Any, outputs: Nest) -> None:

@@ -36,7 +36,12 @@ _PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} 
 }
 _TOP_LEVEL = ("cornu.modeling", "cornu.dtype_policies", "cornu.layers")
 _FUNCTIONS = ("cornu.activations", "cornu.losses", "cornu.metrics")
-_ENGINES = {"FlaxLayer": "jax", "JaxLayer": "jax", "TorchModuleWrapper": "torch"}
+_ENGINES = {
+    "FlaxLayer": "jax",
+    "JaxLayer": "jax",
+    "TFSMLayer": "tensorflow",
+    "TorchModuleWrapper": "torch",
+}
 _HELPERS = {"get", "serialize", "deserialize", "Input"}
 
 

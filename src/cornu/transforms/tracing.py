@@ -41,7 +41,7 @@ class _Threading(Overlay):
         super().write(variable, value)
 
 
-class _Observing(_Threading):
+class Observing(_Threading):
     """For engines whose programs refer to the variables' storage itself."""
 
     writes_through = True
@@ -92,7 +92,7 @@ class Trace:
         engine = local.engine if local.engine.concrete is self.engine else self.engine
         positions = {id(variable): at for at, variable in enumerate(self.variables)}
         values = dict(zip(positions, state, strict=False))
-        overlay = _Threading(values) if engine.threads_state else _Observing({})
+        overlay = _Threading(values) if engine.threads_state else Observing({})
         layers: dict[int, Any] = {}
         with scoped(engine=engine, watched=layers), overlay:
             args, kwargs = self._layout.unpack(inputs)

@@ -25,6 +25,8 @@ from cornu.engines.operators import OPS
 from cornu.state import local
 from cornu.types import Tensor
 
+_BELOW_LAYERS = ("cornu.ops", "cornu.engines", "cornu.random", "cornu.export", "tensorflow")
+
 
 class InexpressibleError(ValueError):
     """A format or a runtime has no way to compute an op."""
@@ -51,9 +53,7 @@ class Block(NamedTuple):
 def place_of(op: str) -> str:
     """Name the outermost public op that is running, and the layer that called it."""
     frame: Any = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").startswith(
-        ("cornu.ops", "cornu.engines", "cornu.random")
-    ):
+    while frame and frame.f_globals.get("__name__", "").startswith(_BELOW_LAYERS):
         name, frame = frame.f_code.co_name, frame.f_back
         op = name if name in OPS else op
     owner = local.frame and local.frame[0]

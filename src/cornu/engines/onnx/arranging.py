@@ -20,9 +20,13 @@ _END = 2**63 - 1
 def _reduction(kind: str) -> Rule:
     def rule(b: Builder, y: Tracer, x: Value, axes: Axes, keepdims: bool) -> Value:
         result = b.reduce(kind, x, axes, keepdims)
-        if kind in ("Max", "Min") and is_float(x):  # what becomes of NaN is left to the runtime
-            spoilt = b.reduce("Sum", b.cast(b.IsNaN(x), x.dtype), axes, keepdims) > 0
-            return b.Where(spoilt, math.nan, result)
+        if kind in ("Max", "Min") and is_float(x):
+            # What becomes of NaN, and of nothing but infinities, is left to the runtime.
+            end = -math.inf if kind == "Max" else math.inf
+            others = b.reduce(
+                "Sum", b.Where(b.is_nan(x), x, b.cast(~b.Equal(x, end), x.dtype)), axes, keepdims
+            )
+            return b.Where(others > 0, result, b.Where(b.Equal(others, 0), end, others))
         return result
 
     return rule
@@ -31,9 +35,11 @@ def _reduction(kind: str) -> Rule:
 def _position(kind: str) -> Rule:
     def rule(b: Builder, y: Tracer, x: Value, axis: int) -> Value:
         best = _reduction(kind)(b, y, x, (axis,), True)
-        wins = b.Equal(x, best) | b.IsNaN(x) if is_float(x) else b.Equal(x, best)
+        wins = b.Equal(x, best) | b.is_nan(x) if is_float(x) else b.Equal(x, best)
         places = b.reshape(b.positions(x.sizes[axis]), [x.sizes[axis], *[1] * (x.rank - axis - 1)])
-        return b.reduce("Min", b.Where(wins, b.cast(places, "int32"), 2**31 - 1), [axis])
+        return b.reduce(
+            "Min", b.Where(wins, *(b.scalar(n, "int32") for n in (places, x.sizes[axis]))), [axis]
+        )
 
     return rule
 
@@ -53,8 +59,8 @@ def order_of(b: Builder, x: Value, size: Any) -> Value:
 def _argsort(b: Builder, y: Tracer, x: Value) -> Value:
     if not is_float(x):
         return order_of(b, x, x.sizes[-1])
-    order = order_of(b, b.Where(b.IsNaN(x), math.inf, x), x.sizes[-1])
-    holes = b.GatherElements(b.cast(b.IsNaN(x), "float32"), order, axis=-1)
+    order = order_of(b, b.Where(b.is_nan(x), math.inf, x), x.sizes[-1])
+    holes = b.GatherElements(b.cast(b.is_nan(x), "float32"), order, axis=-1)
     return b.GatherElements(order, order_of(b, holes, x.sizes[-1]), axis=-1)
 
 
@@ -62,7 +68,7 @@ def _searchsorted(b: Builder, y: Tracer, ordered: Value, values: Value, right: b
     column = b.grow(values, 1)
     before = b.LessOrEqual(ordered, column) if right else ordered < column
     if is_float(values):
-        before = before | (b.IsNaN(column) if right else b.IsNaN(column) & ~b.IsNaN(ordered))
+        before = before | (b.is_nan(column) if right else b.is_nan(column) & ~b.is_nan(ordered))
     return b.reduce("Sum", b.cast(before, "int32"), [1])
 
 
@@ -80,7 +86,7 @@ def _segment(b: Builder, y: Tracer, x: Value, ids: Value, count: Any, how: str, 
 
     if how in ("max", "min") and is_float(x):
         return b.Where(
-            scattered(b.cast(b.IsNaN(x), x.dtype), 0, "add") > 0,
+            scattered(b.cast(b.is_nan(x), x.dtype), 0, "add") > 0,
             math.nan,
             scattered(x, start, mode),
         )

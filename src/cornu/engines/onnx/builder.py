@@ -22,6 +22,7 @@ _TRUTHS = frozenset(
     "And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor".split()
 )
 _POSITIONS = frozenset({"ArgMax", "ArgMin", "NonZero", "Shape"})
+INTEGER_SUM = "ReduceSum of integers"  # which a runtime may lack
 SMALL = 1024  # constants of up to this many bytes are told apart by their values
 
 
@@ -184,10 +185,19 @@ class Builder:
         if {x.dtype, dtype} <= dtypes.INTEGERS and dtypes.bits(dtype) < 32:
             span = 2 ** dtypes.bits(dtype)
             half = span // 2 * dtype.startswith("int")
-            y = self.op("Mod", self.cast(x, "int32") + half, span) - half
+            y = self.mod(self.cast(x, "int32") + half, self.constant(span, "int32")) - half
         return dataclasses.replace(
             self.op("Cast", y, dtype=dtype, to=element_type(dtype)), sizes=x.sizes
         )
+
+    def is_nan(self, x: Value) -> Value:
+        """Test for NaN."""
+        return ~self.op("Equal", x, x)
+
+    def mod(self, x: Value, y: Value) -> Value:
+        """Give the remainder, signed as `y`. OpenVINO's Mod would round integers to floats."""
+        rest = self.op("Mod", x, y, fmod=1) if x.dtype in dtypes.FLOATS else x - x / y * y
+        return self.op("Where", ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         """Transpose. Two in a row become one, or none."""
@@ -209,8 +219,7 @@ class Builder:
         if x.sizes == tuple(sizes):
             return x
         if 0 in [n for n in sizes if isinstance(n, int)]:
-            self.require(14, "A size of zero")
-            return self.op("Reshape", x, self.ints(sizes), allowzero=1).sized(sizes)
+            return self.expand(x, sizes)
         old = x.sizes or ()
         target = [
             0 if isinstance(n, Dim) and old[at : at + 1] == (n,) else n
@@ -222,10 +231,20 @@ class Builder:
 
     def expand(self, x: Value, sizes: Sizes) -> Value:
         """Broadcast."""
+        if 0 in [n for n in sizes if isinstance(n, int)]:  # some runtimes' Expand refuses that
+            if all(isinstance(n, int) for n in sizes):
+                return self.constant(np.zeros(sizes), x.dtype)
+            zeros = self.op("ConstantOfShape", self.ints(sizes), dtype="float32")
+            return self.cast(zeros, x.dtype).sized(sizes)
         return x if x.sizes == tuple(sizes) else self.op("Expand", x, self.ints(sizes)).sized(sizes)
 
     def reduce(self, kind: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
         """Apply "Sum", "Max" or the like along at least one axis."""
+        if kind == "Sum" and x.dtype in dtypes.INTEGERS and INTEGER_SUM in self._lacking:
+            for axis in axes:
+                start = self.op("Pad", x, self.ints([1, 0]), None, self.ints([axis]))
+                x = self.span(self.op("CumSum", start, self.constant(axis, "int64")), axis, -1)
+            return x if keepdims else self.drop(x, *axes)
         if kind == "Sum" or self.opset >= 18:
             return self.op(f"Reduce{kind}", x, self.ints(axes), keepdims=int(keepdims))
         return self.op(f"Reduce{kind}", x, axes=list(axes), keepdims=int(keepdims))
@@ -251,7 +270,7 @@ class Builder:
     def scalar(self, x: Any, dtype: str) -> Value:
         """Make a number, a size or a tensor without axes into one of this dtype."""
         if isinstance(x, Dim):
-            x = self.drop(self._size(x), 0)
+            x = self.op("Gather", self._size(x), self.constant(0, "int64"))
         return (
             self.cast(x, dtype)
             if isinstance(x, Value)

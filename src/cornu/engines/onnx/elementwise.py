@@ -28,19 +28,12 @@ def _on_floats(kind: str) -> Rule:
     return lambda b, x: b.op(kind, x) if is_float(x) else x
 
 
-def _test(kind: str) -> Rule:
-    def rule(b: Builder, x: Value) -> Value:
-        return b.op(kind, x if x.dtype == "float64" else b.cast(x, "float32"))
-
-    return rule
-
-
 def _extreme(kind: str) -> Rule:
     def rule(b: Builder, x: Value, y: Value) -> Value:
         result = b.op(kind, x, y)
         for z in (x, y):  # what becomes of NaN is left to the runtime
             if is_float(z) and (z.array is None or np.isnan(z.array).any()):
-                result = b.Where(_test("IsNaN")(b, z), z, result)
+                result = b.Where(b.is_nan(z), z, result)
         return result
 
     return rule
@@ -50,15 +43,8 @@ def _is_negative(b: Builder, x: Value) -> Value:
     return (x < 0) | (1 / x < 0) if is_float(x) else x < 0
 
 
-def _mod(b: Builder, x: Value, y: Value) -> Value:
-    if not is_float(x):
-        return b.Mod(x, y)
-    rest = b.Mod(x, y, fmod=1)
-    return b.Where(((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest)
-
-
 def _floor_divide(b: Builder, x: Value, y: Value) -> Value:
-    whole = (x - _mod(b, x, y)) / y
+    whole = (x - b.mod(x, y)) / y
     return b.Where(b.Equal(y, 0), x / y, b.Round(whole)) if is_float(x) else whole
 
 
@@ -70,7 +56,7 @@ def _log1p(b: Builder, x: Value) -> Value:
 def arctan2(b: Builder, y: Value, x: Value) -> Value:
     """Give the angle of the point (x, y)."""
     up, right = b.Abs(y), b.Abs(x)
-    slope = b.Where(b.Equal(up, 0), 0, b.Where(b.Equal(up, right), 1, up / right))
+    slope = b.Where(b.Equal(up, right), b.Sign(up), up / right)
     angle = b.Where(_is_negative(b, x), math.pi - b.Atan(slope), b.Atan(slope))
     return b.Where(_is_negative(b, y), -angle, angle)
 
@@ -145,8 +131,8 @@ RULES: dict[str, Rule] = {
     "floor_divide": _floor_divide,
     "i0": _i0,
     "imag": lambda b, x: b.expand(b.constant(0, x.dtype), x.sizes),
-    "isinf": _test("IsInf"),
-    "isnan": _test("IsNaN"),
+    "isinf": lambda b, x: b.Equal(b.Abs(x), math.inf) if is_float(x) else b.is_nan(x),
+    "isnan": Builder.is_nan,
     "kernels.gelu": _gelu,
     "kernels.relu": lambda b, x: b.Relu(x) if is_float(x) else None,
     "left_shift": lambda b, x, count: x * _power_of_two(b, count),
@@ -154,7 +140,7 @@ RULES: dict[str, Rule] = {
     "log1p": _log1p,
     "maximum": _extreme("Max"),
     "minimum": _extreme("Min"),
-    "mod": _mod,
+    "mod": Builder.mod,
     "not_equal": lambda b, x, y: ~b.Equal(x, y),
     "real": lambda b, x: x,
     "right_shift": _right_shift,

@@ -138,6 +138,8 @@ class Lowering:
             if op not in complex_numbers.RULES:
                 raise LackingError("it has no complex numbers")
             return complex_numbers.RULES[op](b, y, *args)
+        if y is not None and not node.outputs[1:] and 0 in y.shape:  # runtimes stumble over these
+            return b.expand(b.constant(0, y.dtype), y.sizes)
         if op in arranging.MOVES:
             return arranging.MOVES[op](b, y, *args)
         if op not in elementwise.RULES and op not in _RULES:

@@ -77,6 +77,8 @@ def _framed(
 ) -> tuple[Value, Config]:
     """Give a channels-first `x` and the attributes for sliding over it."""
     options: Config = {"kernel_shape": list(window), "strides": list(strides)}
+    if not all(isinstance(width, int) for width in window):  # ONNX then takes the kernel's
+        del options["kernel_shape"]
     sizes, x = x.sizes[1:-1], _channels_first(b, x)
     if padding == "valid":
         return x, options

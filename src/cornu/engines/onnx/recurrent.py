@@ -33,29 +33,33 @@ def _run(
     mask: Value | None,
     **options: Any,
 ) -> list[Value]:
-    """ONNX knows only lengths. So the steps that count go to the front, and their results back."""
-    units, lengths = starts[0].sizes[-1], None
+    """With a mask, the steps that count go to the front, and their outputs back to their places."""
+    batch, length, _ = sizes = x.sizes
+    units = starts[0].sizes[-1]
     if mask is not None:
-        counts = b.expand(b.cast(mask, "int32"), x.sizes[:2])
-        order = b.grow(order_of(b, b.cast(1 - counts, "float32"), x.sizes[1]), 2)
-        x = b.GatherElements(x, b.expand(order, x.sizes), axis=1).sized(x.sizes)
-        lengths = b.reduce("Sum", counts, [1])
-    given = [
-        b.transpose(x, (1, 0, 2)),
-        *weights,
-        lengths and b.Max(lengths, 1),
-        *(b.grow(s, 0) for s in starts),
-    ]
+        counts = b.expand(b.cast(mask, "int32"), (batch, length))
+        order = b.grow(order_of(b, b.cast(1 - counts, "float32"), length), 2)
+        x = b.GatherElements(x, b.expand(order, sizes), axis=1)
+        if kind == "LSTM":
+            is_idle = b.GatherElements(b.grow(1 - counts, 2), order, axis=1) > 0
+            x = b.Concat(b.Where(is_idle, 0, x), b.cast(is_idle, x.dtype), axis=2)
+            weights = [b.Concat(weights[0], _holding(b, units, x.dtype), axis=2), *weights[1:]]
+    given = [b.transpose(x, (1, 0, 2)), *weights, None, *(b.grow(start, 0) for start in starts)]
     steps, *ends = b.node(kind, given, [x.dtype] * (1 + len(starts)), hidden_size=units, **options)
     steps, ends = b.transpose(b.drop(steps, 1), (1, 0, 2)), [b.drop(end, 0) for end in ends]
-    if lengths is None:
+    if mask is None:
         return [steps, *ends]
-    seen = b.expand(b.grow(b.CumSum(counts, b.constant(1, "int64")), 2), [*x.sizes[:2], units])
+    seen = b.expand(b.grow(b.CumSum(counts, b.constant(1, "int64")), 2), [batch, length, units])
     steps = b.GatherElements(b.Concat(b.grow(starts[0], 1), steps, axis=1), seen, axis=1)
-    return [
-        steps,
-        *(b.Where(b.grow(lengths, 1) > 0, *pair) for pair in zip(ends, starts, strict=True)),
-    ]
+    return [steps, b.drop(b.span(steps, 1, -1), 1), *ends[1:]]
+
+
+def _holding(b: Builder, units: int, dtype: str) -> Value:
+    """Give the weights of a feature that shuts the input gate and opens the forget gate.
+
+    It keeps the memory through the idle steps. OpenVINO overlooks ONNX's `sequence_lens`.
+    """
+    return b.constant(np.repeat([-3e4, 0, 3e4, 0], units).reshape(1, -1, 1), dtype)
 
 
 def _bias(b: Builder, bias: Value | None, gates: Sequence[int]) -> Value | None:

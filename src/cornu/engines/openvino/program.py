@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cornu import dtypes
-from cornu.engines.base import Axes, Engine, Step, Tensors
+from cornu.engines.base import Array, Axes, Engine, Step, Tensors
 from cornu.engines.graph.dims import Dim
 from cornu.engines.graph.recording import InexpressibleError, Recorder
 from cornu.engines.graph.tracer import Tracer
@@ -19,6 +19,8 @@ from cornu.engines.onnx.lowering import Lowering
 from cornu.engines.openvino import runtime
 from cornu.state import scoped
 
+# Its fusing of elementwise ops gives wrong results for some, and fails to compile others.
+_OPTIONS = {"SNIPPETS_MODE": "DISABLE"}
 _PRODUCTS = ("conv", "einsum", "matmul")
 
 
@@ -35,7 +37,7 @@ class OpenVinoProgram:
         ]
         pairs = zip([*(x.shape for x in state), *self._sizes], [*state, *inputs], strict=True)
         tracers = [Tracer(sizes, engine.dtype(x)) for sizes, x in pairs]
-        self._engine, self._count, self._written = engine, len(state), list[int]()
+        self._written: list[int] = []
 
         def run(xs: Tensors) -> Tensors:
             updates, outputs = step(xs[: len(state)], xs[len(state) :])
@@ -52,7 +54,7 @@ class OpenVinoProgram:
         self._compile(state)
 
     def _compile(self, state: Tensors) -> None:
-        lowering = Lowering("OpenVINO", runtime.OPSET, runtime.LACKING)
+        lowering = Lowering("OpenVINO", runtime.OPSET, runtime.LACKING + runtime.UNSEEDED)
         builder, block = lowering.builder, self._block
         baked = {block.inputs[at]: state[at] for at in self._baked_at}
         for tensor, array in (self._constants | baked).items():
@@ -77,7 +79,7 @@ class OpenVinoProgram:
                 writing.Model(builder, "step", list(fed.values()), named, {})
             ) as model:
                 compiled = runtime.core().compile_model(
-                    model, "CPU", {"INFERENCE_PRECISION_HINT": _precision(block.nodes)}
+                    model, "CPU", _OPTIONS | {"INFERENCE_PRECISION_HINT": _precision(block.nodes)}
                 )
             places = {x.name: at for at, x in fed.items()}
             self._fed = [
@@ -95,11 +97,9 @@ class OpenVinoProgram:
             if self._request is None:
                 return [], []
             given = [*state, *inputs]
-            arrays = [np.asarray(given[at], dtype, order="C") for at, dtype in self._fed]
+            arrays = [np.require(given[at], dtype, "CW") for at, dtype in self._fed]
             found = self._request.infer(arrays, share_inputs=True).to_tuple()
-        results = [
-            self._engine.cast(y, z.dtype) for y, z in zip(found, self._block.outputs, strict=True)
-        ]
+        results = list(map(_as_traced, found, self._block.outputs))
         return results[: len(self._written)], results[len(self._written) :]
 
     def accepts(self, inputs: Tensors) -> bool:
@@ -119,6 +119,15 @@ def _carried(x: Tracer) -> str:
     if x.dtype == "float64":
         raise InexpressibleError("OpenVINO would compute float64 in 32 bits.")
     return "float32" if x.dtype == "bfloat16" else x.dtype
+
+
+def _as_traced(y: Array, traced: Tracer) -> Array:
+    """OpenVINO is loose with the shapes of scalars and of empty constants."""
+    is_open = None in traced.shape and y.ndim == traced.ndim
+    sizes = y.shape if is_open else [size or 0 for size in traced.shape]
+    return (np.zeros(sizes) if 0 in sizes else y.reshape(sizes)).astype(
+        dtypes.to_numpy(traced.dtype), copy=False
+    )
 
 
 def _precision(nodes: Sequence[Any]) -> str:

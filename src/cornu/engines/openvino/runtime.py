@@ -14,8 +14,8 @@ from typing import Any
 from cornu.lazy import optional
 
 OPSET = 20
-# Random draws there would not follow their seed.
-LACKING = ("Det", "RandomNormalLike", "RandomUniformLike")
+LACKING = ("Det", "ReduceSum of integers")  # the second it has, but by way of floats
+UNSEEDED = ("RandomNormalLike", "RandomUniformLike")
 _CONVERTER = "openvino.tools.ovc"
 
 
@@ -51,10 +51,23 @@ def core() -> Any:
 def read(model: Any) -> Iterator[Any]:
     """Give an `onnx.writing.Model` as OpenVINO's own, for use inside the block."""
     if not model.is_large:
-        yield core().read_model(model.serialized())
+        yield _mended(core().read_model(model.serialized()))
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = os.path.join(folder, "model.onnx")
         with open(f"{path}.data", "wb") as data, open(path, "wb") as file:
             file.write(model.serialized(data, "model.onnx.data"))
-        yield core().read_model(path)
+        yield _mended(core().read_model(path))
+
+
+def _mended(model: Any) -> Any:
+    """In ONNX, TopK keeps equal values in their order. OpenVINO's reading of it does not."""
+    for node in model.get_ops():
+        if node.get_type_name() == "TopK":
+            node.set_attribute("stable", True)
+        elif node.get_type_name() == "Loop":
+            _mended(node.get_function())
+        elif node.get_type_name() == "If":
+            _mended(node.get_then_body())
+            _mended(node.get_else_body())
+    return model

@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
 
 from cornu import dtypes
-from cornu.engines.base import Array, Axes, Engine, Program, Spec, Step, Tensors
+from cornu.engines.base import Array, Axes, Engine, Program, ScanBody, Spec, Step, Tensors
 from cornu.engines.detours import add_detours
 from cornu.engines.torch import kernels, shortcuts, transforms, windows
 from cornu.engines.torch.draws import draw, draw_given
@@ -311,6 +311,15 @@ class TorchEngine(Engine):
 
     def tracing(self) -> bool:
         return tracing()
+
+    def scan(
+        self, body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool, unroll: int
+    ) -> tuple[Tensors, Tensors]:
+        if isinstance(length, int) or not (xs and torch.compiler.is_exporting()):
+            return super().scan(body, carry, xs, length, reverse, unroll)
+        from cornu.engines.torch import scanning  # slow to import
+
+        return scanning.scan(body, carry, xs, reverse)
 
     def has_value(self, x: Tensor) -> bool:
         return not (tracing() or torch._C._functorch.is_batchedtensor(x))

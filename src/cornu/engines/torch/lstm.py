@@ -30,7 +30,10 @@ def lstm(*args: Any) -> Any:
     x, h, c, kernel, recurrent, bias, mask, noise, *activations = args
     if local.gradient_depth > 1:  # neither form has a second derivative
         return NotImplemented
-    if tracing():
+    if torch.compiler.is_exporting():  # the artifact cannot refer to our op
+        if not isinstance(x.shape[1], int):
+            return NotImplemented  # torch's would be tied to one length
+    elif tracing():
         if not all(f is None or f.__module__.startswith("cornu.") for f in activations):
             return NotImplemented  # a user's function may read variables
         names = " ".join("-" if f is None else f"{f.__module__}:{f.__name__}" for f in activations)

@@ -1,0 +1,43 @@
+"""LiteRT's `.tflite`, through TensorFlow's converter."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from cornu.export.archive import borrowing
+from cornu.export.signatures import Signature, named_outputs
+from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
+from cornu.files.atomic import FilePath, replacing
+from cornu.lazy import optional
+from cornu.types import Config, Nest
+
+
+def to_litert(model: Any, filepath: FilePath, signature: Signature, **options: Any) -> None:
+    """Write a `.tflite` file. `options` become attributes of the `TFLiteConverter`."""
+    tf = optional("tensorflow", "tensorflow", "Exporting to LiteRT")
+    from cornu.export.endpoints import Endpoint  # which imports TensorFlow
+
+    def named(*arguments: Nest) -> Config:
+        return named_outputs(model, inference(model)(*arguments), signature)
+
+    endpoint, root = Endpoint(named, signature, is_static=True), tf.Module()
+    with replacing(filepath) as file, borrowing(model.variables):
+        with blaming_the_layer("LiteRT"):
+            function = endpoint.on_tensorflow().get_concrete_function()
+        warn_of_lost_state(model, endpoint.written.values())
+        root.held = list(function.variables)
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([function], root)
+        if options.pop("enable_select_tf_ops", False):
+            kinds = tf.lite.OpsSet
+            converter.target_spec.supported_ops = [kinds.TFLITE_BUILTINS, kinds.SELECT_TF_OPS]
+        for name, value in options.items():
+            if not hasattr(converter, name):
+                raise TypeError(f"LiteRT's converter has no option `{name}`.")
+            setattr(converter, name, value)
+        try:
+            file.write(converter.convert())
+        except Exception as error:
+            if kinds := re.findall(r"'tf\.(\w+)' op", str(error)):
+                raise endpoint.refusal("LiteRT", kinds) from error
+            raise

@@ -1,0 +1,75 @@
+"""`torch.export`'s format, `.pt2`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from cornu import tree
+from cornu.core.conversion import to_tensor
+from cornu.core.overlay import Overlay
+from cornu.core.switching import device, use_backend
+from cornu.engines.graph.recording import InexpressibleError
+from cornu.export.signatures import Signature, distinct, example_shape
+from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
+from cornu.files.atomic import FilePath, replacing
+from cornu.lazy import optional
+from cornu.state import local
+from cornu.types import Nest
+
+
+def _module(torch: Any, model: Any) -> Any:
+    """Give a module that calls the model, with copies of its variables as parameters and buffers."""
+    variables = model.variables
+    names = distinct(re.sub(r"\W", "_", variable.path) + "_" for variable in variables)
+
+    def forward(self: Any, *arguments: Nest) -> Nest:
+        values = {id(v): getattr(self, name) for v, name in zip(variables, names, strict=True)}
+        with Overlay(values) as overlay:
+            outputs = tree.map_structure(
+                to_tensor, inference(model)(*arguments), none_is_leaf=False
+            )
+        warn_of_lost_state(model, overlay.written.values())
+        return outputs
+
+    module = type(type(model).__name__, (torch.nn.Module,), {"forward": forward})()
+    for variable, name in zip(variables, names, strict=True):
+        value = local.engine.from_numpy(variable._host())
+        if variable.trainable:
+            module.register_parameter(name, torch.nn.Parameter(value))
+        else:
+            module.register_buffer(name, value)
+    return module
+
+
+def to_torch(model: Any, filepath: FilePath, signature: Signature, **options: Any) -> None:
+    """Write an `ExportedProgram` for the CPU. `options` go to `torch.export.export`."""
+    torch = optional("torch", "torch", "Exporting to torch")
+    with replacing(filepath) as file, use_backend("torch"), device("cpu:0"):
+        examples = [local.engine.full(example_shape(x.shape), 0, x.dtype) for x in signature.specs]
+        sizes = torch.export.ShapesCollection()
+        for example, spec in zip(examples, signature.specs, strict=True):
+            sizes[example] = {
+                at: torch.export.Dim.DYNAMIC for at, n in enumerate(spec.shape) if n is None
+            }
+        if (
+            "dynamic_shapes" in options
+        ):  # they come for each argument, and `forward` has `*arguments`
+            given = options.pop("dynamic_shapes")
+            sizes = given and (tuple(given.values() if isinstance(given, dict) else given),)
+        arguments = tuple(signature.arguments(examples))
+        try:
+            with blaming_the_layer("torch.export"), torch.no_grad():
+                program = torch.export.export(
+                    _module(torch, model), arguments, dynamic_shapes=sizes, **options
+                )
+        except (
+            torch._dynamo.exc.UserError,
+            torch.fx.experimental.symbolic_shapes.ConstraintViolationError,
+        ) as error:
+            raise InexpressibleError(
+                f"torch.export cannot leave all sizes of '{model.name}' free. Fix some in "
+                f"`input_signature`. It says: {error}"
+            ) from error
+        program.example_inputs = None
+        torch.export.save(program, file)

@@ -1,0 +1,52 @@
+"""What all formats have in common when they trace a model."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from cornu import dtypes
+from cornu.core.inference import is_ours
+from cornu.core.variable import Variable
+from cornu.engines.graph.recording import InexpressibleError
+from cornu.errors import BackendError
+from cornu.types import Nest
+
+
+def warn_of_lost_state(model: Any, written: Iterable[Variable]) -> None:
+    """Say so if the model writes to variables, which a format without state forgets."""
+    if paths := [variable.path for variable in written if variable.dtype in dtypes.INEXACT]:
+        warnings.warn(
+            f"Model '{model.name}' updates {paths} as it runs. In this format, each call starts "
+            "from their present values. Pass states in and out, as with `initial_state`.",
+            stacklevel=2,
+        )
+
+
+@contextlib.contextmanager
+def blaming_the_layer(target: str) -> Iterator[None]:
+    """Explain why tracing failed in a layer. cornu's own complaints are clear as they are."""
+    try:
+        yield
+    except Exception as error:
+        is_clear = isinstance(error, ValueError) and is_ours(error)
+        if is_clear or not (hasattr(error, "_cornu_layer") or isinstance(error, BackendError)):
+            raise
+        layer = (
+            f"layer '{vars(error)['_cornu_layer']}'" if hasattr(error, "_cornu_layer") else "this"
+        )
+        op = f"`{vars(error)['_cornu_op']}` in " if hasattr(error, "_cornu_op") else ""
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].partition(" Call ")[
+            0
+        ]
+        raise InexpressibleError(
+            f"{target} cannot compute {op}{layer}: {reason[:300].rstrip('.')}. It may hold another "
+            "engine's code, or need a tensor's values. Write it with `cornu.ops`, and `ops.cond`."
+        ) from error
+
+
+def inference(model: Any) -> Callable[..., Nest]:
+    """Give the function to export."""
+    return lambda *arguments: model(*arguments, training=False)

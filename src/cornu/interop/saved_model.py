@@ -1,0 +1,79 @@
+"""A TensorFlow SavedModel as a layer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import tensorflow as tf
+
+from cornu import errors
+from cornu.core.variable import Variable
+from cornu.engines import registry
+from cornu.files.atomic import FilePath
+from cornu.interop.base import require_engine
+from cornu.layers.base import Layer
+from cornu.serialization.custom import require_trust, trusting
+from cornu.state import local
+from cornu.types import Config, Nest
+
+
+class TFSMLayer(Layer):
+    """Calls an endpoint of a SavedModel, on the TensorFlow backend. Its weights can be trained.
+
+    Args:
+        filepath: The SavedModel's folder. A file of a model with this layer has only that path.
+        call_endpoint: A method or a signature that takes one tensor, or one structure of them.
+        call_training_endpoint: The one to use in training, if that is another.
+    """
+
+    def __init__(
+        self,
+        filepath: FilePath,
+        call_endpoint: str = "serve",
+        call_training_endpoint: str | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(trainable=trainable, name=name, dtype=dtype)
+        self.filepath, self.call_endpoint = os.fspath(filepath), call_endpoint
+        self.call_training_endpoint, self.autocast = call_training_endpoint, False
+        if not tf.saved_model.contains_saved_model(self.filepath):
+            raise ValueError(f"{self.filepath} is no SavedModel. Write one with `model.export`.")
+        vars(self)["_loaded"] = tf.saved_model.load(self.filepath)
+        names = (call_endpoint, call_training_endpoint or call_endpoint)
+        traces = [
+            t for f in map(self._endpoint, names) for t in getattr(f, "concrete_functions", [f])
+        ]
+        engine = registry.load("tensorflow")
+        for storage in {id(v): v for trace in traces for v in trace.variables}.values():
+            label = storage.name.partition(":")[0].rpartition("/")[2]
+            self._pin(Variable._around(engine, storage, label, storage.trainable))
+        self.built = True
+
+    def _endpoint(self, name: str) -> Any:
+        loaded = vars(self)["_loaded"]
+        if (found := getattr(loaded, name, None) or loaded.signatures.get(name)) is None:
+            raise errors.unknown("endpoint", name, list(loaded.signatures))
+        return found
+
+    def call(self, inputs: Nest, training: bool | None = False, **kwargs: Any) -> Nest:
+        require_engine(self, "tensorflow")
+        for variable in self.weights:  # the endpoint reads their storage, which has to be there
+            variable._placed(local.engine)
+            variable._uncast()
+        endpoint = self._endpoint((training and self.call_training_endpoint) or self.call_endpoint)
+        if isinstance(inputs, Mapping) and not hasattr(endpoint, "concrete_functions"):
+            return endpoint(**inputs, **kwargs)  # a signature takes its tensors by name
+        return endpoint(inputs, **kwargs)
+
+    @classmethod
+    def from_config(
+        cls, config: Config, custom_objects: Config | None = None, safe_mode: bool | None = None
+    ) -> Self:
+        """Make a layer from what `get_config` gave. That names a program, so it needs trust."""
+        with trusting(safe_mode is False):
+            require_trust("the path of a SavedModel")
+        return super().from_config(config, custom_objects)
