@@ -9,17 +9,19 @@ from benchmarks import ops, overheads, race
 from benchmarks.workloads import WORKLOADS
 
 ENGINES, PARTS = ["torch", "jax", "tensorflow"], [*WORKLOADS, "overheads", "ops"]
+USUAL = [part for part in PARTS if part != "large"]  # which is too large for a CPU
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--parts", nargs="+", choices=PARTS, default=USUAL)
 parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
 parser.add_argument("--skip", nargs="+", choices=["hand", "keras", "compiled"], default=[])
 parser.add_argument("--rounds", type=int, default=9)
+parser.add_argument("--at-once", action="store_true", help="start all processes together")
 options = parser.parse_args()
 # pip compiles the rivals when it installs them, but not a package that it installs as editable.
 compileall.compile_dir(os.path.dirname(cornu.__file__), quiet=1)
 if workloads := [part for part in options.parts if part in WORKLOADS]:
-    race.run(options.engines, workloads, options.rounds, options.skip)
+    race.run(options.engines, workloads, options.rounds, options.skip, options.at_once)
 if "overheads" in options.parts:
     overheads.run()
 if "ops" in options.parts:

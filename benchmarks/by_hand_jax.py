@@ -6,7 +6,7 @@ import jax
 import optax
 from flax import linen as nn
 
-from benchmarks.workloads import CLASSES, HEADS, HIDDEN, VOCABULARY, WIDTH
+from benchmarks.workloads import CLASSES, LARGE, SMALL, VOCABULARY, Size
 
 
 class Stack(nn.Module):
@@ -34,13 +34,18 @@ class Convnet(nn.Module):
 
 
 class Transformer(nn.Module):
+    size: Size = SMALL
+
     @nn.compact
     def __call__(self, x):
-        x = nn.Embed(VOCABULARY, WIDTH)(x)
+        width, heads, _, hidden, mixed = self.size
+        dtype = jax.numpy.bfloat16 if mixed else None
+        dense, norm = (functools.partial(kind, dtype=dtype) for kind in (nn.Dense, nn.LayerNorm))
+        x = nn.Embed(VOCABULARY, width, dtype)(x)
         for _ in range(2):
-            x = nn.LayerNorm()(x + nn.MultiHeadDotProductAttention(HEADS)(x))
-            x = nn.LayerNorm()(x + nn.Dense(WIDTH)(nn.relu(nn.Dense(HIDDEN)(x))))
-        return nn.Dense(CLASSES)(x.mean(1))
+            x = norm()(x + nn.MultiHeadDotProductAttention(heads, dtype)(x))
+            x = norm()(x + dense(width)(nn.relu(dense(hidden)(x))))
+        return dense(CLASSES)(x.mean(1)).astype("float32")
 
 
 class Recurrent(nn.Module):
@@ -51,6 +56,7 @@ class Recurrent(nn.Module):
 
 
 MODELS = {"mlp": Perceptron, "convnet": Convnet, "transformer": Transformer, "lstm": Recurrent}
+MODELS["large"] = functools.partial(Transformer, LARGE)
 
 
 def caller(x):

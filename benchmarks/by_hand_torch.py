@@ -1,10 +1,14 @@
 """The workloads in `torch.nn`, with fused Adam and channels-last convolutions."""
 
+import contextlib
+
 import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.workloads import CLASSES, HEADS, HIDDEN, VOCABULARY, WIDTH
+from benchmarks.workloads import CLASSES, LARGE, SMALL, VOCABULARY
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def eager():
@@ -29,24 +33,25 @@ class Convnet(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self, size):
         super().__init__()
-        self.project, self.mix = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.feed = nn.Sequential(nn.Linear(WIDTH, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, WIDTH))
-        self.norms = nn.ModuleList([nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)])
+        width, self.heads, _, hidden, _ = size
+        self.project, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.feed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
+        self.norms = nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width)])
 
     def forward(self, x):
-        q, k, v = self.project(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        q, k, v = self.project(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         seen = functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
         x = self.norms[0](x + self.mix(seen))
         return self.norms[1](x + self.feed(x))
 
 
 class Transformer(nn.Module):
-    def __init__(self):
+    def __init__(self, size=SMALL):
         super().__init__()
-        self.body = nn.Sequential(nn.Embedding(VOCABULARY, WIDTH), Block(), Block())
-        self.head = nn.Linear(WIDTH, CLASSES)
+        self.body = nn.Sequential(nn.Embedding(VOCABULARY, size.width), Block(size), Block(size))
+        self.head = nn.Linear(size.width, CLASSES)
 
     def forward(self, x):
         return self.head(self.body(x).mean(1))
@@ -62,21 +67,27 @@ class Recurrent(nn.Module):
 
 
 MODELS = {"mlp": mlp, "convnet": Convnet, "transformer": Transformer, "lstm": Recurrent}
+MODELS["large"] = lambda: Transformer(LARGE)
 
 
 def caller(x):
-    model, x = eager(), torch.from_numpy(x)
+    model, x = eager().to(DEVICE), torch.from_numpy(x).to(DEVICE)
     return lambda: model(x)
 
 
 def trainer(name, example):
-    model = MODELS[name]()
+    model = MODELS[name]().to(DEVICE)
+    mixed = (
+        torch.autocast(DEVICE.type, torch.bfloat16) if name == "large" else contextlib.nullcontext()
+    )
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def epoch(batches):
         for x, y in batches:
             optimizer.zero_grad()
-            loss = functional.cross_entropy(model(torch.from_numpy(x)), torch.from_numpy(y).long())
+            x, y = torch.from_numpy(x).to(DEVICE), torch.from_numpy(y).to(DEVICE)
+            with mixed:
+                loss = functional.cross_entropy(model(x), y.long())
             loss.backward()
             optimizer.step()
         return loss.item()

@@ -1,6 +1,6 @@
 """One process in a race. It reports its first step, and then times a round for each line it reads.
 
-python -m benchmarks.contestant WHO ENGINE WORKLOAD
+python -m benchmarks.contestant WHO ENGINE WORKLOAD STEPS
 """
 
 import importlib
@@ -19,6 +19,8 @@ def timed(fn, repeats=1):
     start = time.perf_counter()
     for _ in range(repeats):
         fn()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return time.perf_counter() - start
 
 
@@ -50,6 +52,8 @@ def by_framework(keras, name, x, y, jit_compile):
     marks = []
 
     def mark(epoch, logs):
+        if logs:
+            float(logs["loss"])  # waits for the device
         marks.append(time.perf_counter())
 
     def fit(steps):
@@ -72,8 +76,8 @@ def prepare(who, module, name, x, y):
     return by_framework(module, name, x, y, jit_compile=who == "compiled" or "auto")
 
 
-def main(who, engine, name):
-    (x, y), steps = WORKLOADS[name].data(), WORKLOADS[name].steps
+def main(who, engine, name, steps):
+    x, y = WORKLOADS[name].data(steps)
     importlib.import_module(engine)
     start = time.perf_counter()  # before the framework's import: cornu loads its parts on demand
     run = prepare(who, load(who, engine), name, x, y)
@@ -88,4 +92,4 @@ def main(who, engine, name):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:4], int(sys.argv[4]))

@@ -1,5 +1,6 @@
 """Runs the contestants of each workload and engine in alternating rounds, and prints the ratios."""
 
+import contextlib
 import json
 import os
 import statistics
@@ -10,20 +11,26 @@ import time
 
 from benchmarks.workloads import TRAINING, WORKLOADS
 
+GPU_STEPS = 40  # at least, or a round would time little but the wait at its end
+
 
 class Contestant:
-    def __init__(self, who, engine, name, cache):
+    def __init__(self, who, engine, name, steps, cache):
         environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache, "TF_CPP_MIN_LOG_LEVEL": "3"}
+        environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contestants share a GPU
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 - it lives as long as the process
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.contestant", who, engine, name],
+            [sys.executable, "-m", "benchmarks.contestant", who, engine, name, str(steps)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
             text=True,
             env=environment,
         )
-        self.first, self.steps, self.peak = self._report()["first"], [], 0
+        self.first, self.steps, self.peak = None, [], 0
+
+    def wait(self):
+        self.first = self._report()["first"]
 
     def _report(self):
         line = self._process.stdout.readline()
@@ -40,9 +47,10 @@ class Contestant:
         self.peak = report["peak"]
 
     def close(self):
-        self._process.kill()
-        self._process.communicate()
-        self._errors.close()
+        if not self._errors.closed:
+            self._process.kill()
+            self._process.communicate()
+            self._errors.close()
 
     def ratio(self, other):
         return statistics.median(a / b for a, b in zip(self.steps, other.steps, strict=True))
@@ -57,50 +65,49 @@ def entrants(engine, name):
     )
 
 
-def race(engine, name, names, rounds, cache):
-    field = {}
-    try:
-        for who in names:  # one by one, so that each has the machine for its first step
-            field[who] = Contestant(who, engine, name, cache)
-        for turn in range(rounds):
-            for who in names[:: -1 if turn % 2 else 1]:
-                field[who].round()
-    finally:
-        for contestant in field.values():
-            contestant.close()
-    return field
+def race(field, rounds):
+    for turn in range(rounds):
+        for contestant in list(field.values())[:: -1 if turn % 2 else 1]:
+            contestant.round()
+    for contestant in field.values():
+        contestant.close()
 
 
-def matmul_peak():
-    """Give the most floating-point operations per second that large matrix products reach."""
-    code = (
-        "import timeit, numpy, torch; a = torch.rand(2048, 2048); b = a.numpy();"
-        "print(min(min(timeit.repeat(lambda: x @ x, number=1, repeat=8)) for x in (a, b)))"
-    )
-    return 2 * 2048**3 / float(subprocess.check_output([sys.executable, "-c", code]))
+def report(name, engine, field, peak):
+    for who, runner in field.items():
+        step = statistics.median(runner.steps)
+        ratios = [f"{runner.ratio(field[r]):.2f}" if r in field else "" for r in ("hand", "keras")]
+        share = f"{WORKLOADS[name].flops / step / peak:.0%}" if name in TRAINING else ""
+        cells = [name, engine, who, f"{step * 1e3:.3g}", *ratios, share]
+        print(
+            "|", " | ".join([*cells, f"{runner.first:.2f}", f"{runner.peak:.0f}"]), "|", flush=True
+        )
 
 
-def run(engines, workloads, rounds, skipped):
-    peak = matmul_peak()
-    print(f"Matrix-multiply peak: {peak / 1e9:.0f} GFLOP/s\n")
+def run(engines, workloads, rounds, skipped, at_once):
+    gpu, peak = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.machine"]))
+    print(f"Matrix-multiply peak on {gpu or 'the CPU'}: {peak / 1e9:.0f} GFLOP/s\n")
     print("| Workload | Engine | Who | ms | / hand | / Keras | Of peak | First step, s | MiB |")
     print("| --- " * 9 + "|")
-    with tempfile.TemporaryDirectory() as cache:  # Inductor starts cold
-        for name in workloads:
-            for engine in engines:
-                names = [who for who in entrants(engine, name) if who not in skipped]
-                field = race(engine, name, names, rounds, cache)
-                for who, runner in field.items():
-                    step = statistics.median(runner.steps)
-                    ratios = [
-                        f"{runner.ratio(field[r]):.2f}" if r in field else ""
-                        for r in ("hand", "keras")
-                    ]
-                    share = f"{WORKLOADS[name].flops / step / peak:.0%}" if name in TRAINING else ""
-                    cells = [name, engine, who, f"{step * 1e3:.3g}", *ratios, share]
-                    print(
-                        "|",
-                        " | ".join([*cells, f"{runner.first:.2f}", f"{runner.peak:.0f}"]),
-                        "|",
-                        flush=True,
-                    )
+    with contextlib.ExitStack() as stack:
+        cache = stack.enter_context(tempfile.TemporaryDirectory())  # Inductor starts cold
+
+        def start(name, engine):
+            field, steps = {}, max(WORKLOADS[name].steps, GPU_STEPS if gpu else 0)
+            for who in entrants(engine, name):
+                if who not in skipped:
+                    field[who] = Contestant(who, engine, name, steps, cache)
+                    stack.callback(field[who].close)
+                    if not at_once:  # so that each has the machine for its first step
+                        field[who].wait()
+            return name, engine, field
+
+        races = (start(name, engine) for name in workloads for engine in engines)
+        if at_once:
+            races = list(races)
+            for *_, field in races:
+                for contestant in field.values():
+                    contestant.wait()
+        for name, engine, field in races:
+            race(field, rounds)
+            report(name, engine, field, peak)

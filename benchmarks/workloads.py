@@ -5,8 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-CLASSES = 10
-VOCABULARY, WIDTH, HEADS, LENGTH, HIDDEN = 1000, 128, 4, 64, 512
+CLASSES, VOCABULARY = 10, 1000
+
+
+class Size(NamedTuple):
+    """Of a transformer."""
+
+    width: int
+    heads: int
+    length: int
+    hidden: int
+    mixed: bool  # it computes in bfloat16
+
+    @property
+    def products(self):
+        block = self.length * self.width * (4 * self.width + 2 * self.length + 2 * self.hidden)
+        return 2 * block + self.width * CLASSES
+
+
+SMALL, LARGE = Size(128, 4, 64, 512, False), Size(1024, 16, 512, 4096, True)
 
 
 def stack(keras):
@@ -38,14 +55,19 @@ def convnet(keras):
     )
 
 
-def transformer(keras):
-    layers = keras.layers
-    tokens = keras.Input((LENGTH,), dtype="int32")
-    x = layers.Embedding(VOCABULARY, WIDTH)(tokens)
+def transformer(keras, size=SMALL):
+    layers, (width, heads, length, hidden, mixed) = keras.layers, size
+    keras.mixed_precision.set_global_policy("mixed_bfloat16" if mixed else "float32")
+    tokens = keras.Input((length,), dtype="int32")
+    x = layers.Embedding(VOCABULARY, width)(tokens)
     for _ in range(2):
-        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(HEADS, WIDTH // HEADS)(x, x))
-        x = layers.LayerNormalization()(x + layers.Dense(WIDTH)(layers.Dense(HIDDEN, "relu")(x)))
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(heads, width // heads)(x, x))
+        x = layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(hidden, "relu")(x)))
     return keras.Model(tokens, layers.Dense(CLASSES)(layers.GlobalAveragePooling1D()(x)))
+
+
+def large(keras):
+    return transformer(keras, LARGE)
 
 
 def lstm(keras):
@@ -58,13 +80,13 @@ class Workload(NamedTuple):
     model: Callable
     sample: tuple[int, ...]
     batch: int
-    steps: int  # in a round
+    steps: int  # in a round on a CPU
     first_products: int = 0  # multiply-adds per sample on the inputs, which need no gradient
     other_products: int = 0
 
-    def data(self):
-        rng, count = np.random.default_rng(0), self.batch * self.steps
-        if self.model is transformer:
+    def data(self, steps):
+        rng, count = np.random.default_rng(0), self.batch * steps
+        if self.model in (transformer, large):
             x = rng.integers(0, VOCABULARY, (count, *self.sample), "int32")
         else:
             x = rng.standard_normal((count, *self.sample), "float32")
@@ -76,11 +98,11 @@ class Workload(NamedTuple):
         return 2 * self.batch * (2 * self.first_products + 3 * self.other_products)
 
 
-_BLOCK = LENGTH * (4 * WIDTH * WIDTH + 2 * LENGTH * WIDTH + 2 * WIDTH * HIDDEN)
 TRAINING = {
     "mlp": Workload(mlp, (784,), 64, 150, 784 * 256, 256 * 256 + 256 * 10),
     "convnet": Workload(convnet, (28, 28, 1), 128, 6, 26 * 26 * 9 * 32, 11 * 11 * 288 * 64 + 16000),
-    "transformer": Workload(transformer, (LENGTH,), 16, 8, 0, 2 * _BLOCK + WIDTH * 10),
+    "transformer": Workload(transformer, (SMALL.length,), 16, 8, 0, SMALL.products),
+    "large": Workload(large, (LARGE.length,), 64, 2, 0, LARGE.products),
     "lstm": Workload(lstm, (64, 32), 32, 12, 64 * 32 * 512, 64 * 128 * 512 + 1280),
 }
 WORKLOADS = {
