@@ -12,6 +12,7 @@ from cornu.engines.base import Axes
 from cornu.engines.torch import windows
 from cornu.engines.torch.lstm import lstm
 from cornu.engines.torch.modes import tracing
+from cornu.engines.torch.recurrent import has_kernel, run_layer
 from cornu.engines.torch.shortcuts import UNSIGNED
 from cornu.state import local
 from cornu.types import Tensor
@@ -57,7 +58,7 @@ def _gru(
 ) -> Any:
     mask, noise, reset_after, *activations = options
     is_plain = reset_after and all(option is None for option in (mask, noise, *activations))
-    if not is_plain or tracing() or local.gradient_depth > 1 or x.element_size() < 4:
+    if not is_plain or tracing() or local.gradient_depth > 1 or not has_kernel(x):
         return NotImplemented
 
     def reordered(weight: Tensor) -> Tensor:  # torch has the reset gate first
@@ -65,8 +66,7 @@ def _gru(
         return torch.cat([reset, keep, candidate])
 
     weights = list(map(reordered, (kernel.t(), recurrent.t(), *(() if bias is None else bias))))
-    learns = torch.is_grad_enabled()
-    outputs, h = torch.gru(x, h[None], weights, bias is not None, 1, 0.0, learns, False, True)
+    outputs, h = run_layer(torch.gru, x, h[None].contiguous(), weights)
     return outputs, h[0]
 
 

@@ -17,6 +17,7 @@ import torch
 from cornu.engines import registry
 from cornu.engines.operators import OPS
 from cornu.engines.torch.modes import tracing
+from cornu.engines.torch.recurrent import has_kernel, run_layer
 from cornu.state import local, scoped
 from cornu.types import Tensor
 
@@ -36,12 +37,10 @@ def lstm(*args: Any) -> Any:
         names = " ".join("-" if f is None else f"{f.__module__}:{f.__name__}" for f in activations)
         wanted = [torch.is_grad_enabled() and t is not None and t.requires_grad for t in args[:8]]
         return tuple(_forward(*args[:8], names, wanted)[:3])
-    if any(option is not None for option in (mask, noise, *activations)) or x.element_size() < 4:
+    if any(option is not None for option in (mask, noise, *activations)) or not has_kernel(x):
         return NotImplemented
-    weights = [kernel.t().contiguous(), recurrent.t().contiguous()]
-    weights += [] if bias is None else [bias, torch.zeros_like(bias)]
-    state, learns = (h[None], c[None]), torch.is_grad_enabled()
-    outputs, h, c = torch.lstm(x, state, weights, bias is not None, 1, 0.0, learns, False, True)
+    weights = [kernel.t(), recurrent.t(), *([] if bias is None else [bias, torch.zeros_like(bias)])]
+    outputs, h, c = run_layer(torch.lstm, x, (h[None].contiguous(), c[None].contiguous()), weights)
     return outputs, h[0], c[0]
 
 
