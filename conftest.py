@@ -6,6 +6,10 @@ import zlib
 os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
 os.environ.setdefault("CORNU_BACKEND", "jax")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# On a GPU, compute float32 in full and not as TF32, and leave memory for other test processes.
+os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault(
     "OMP_NUM_THREADS", "1"
 )  # torch's threads spin while they wait for a busy core

@@ -184,7 +184,7 @@ def test_torch_functions_take_variables():
     cornu.set_backend("torch")
     v = Variable(A)
     same(torch.cat([v, v]), np.concatenate([A, A]))
-    same(torch.nn.functional.linear(torch.ones(2), weight=v), A.sum(1))
+    same(torch.nn.functional.linear(ops.ones(2), weight=v), A.sum(1))
     torch.sum(torch.square(v)).backward()
     same(v.value.grad, 2 * A)
     v.trainable = False

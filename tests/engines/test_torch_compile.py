@@ -120,7 +120,7 @@ def test_without_a_cpp_compiler_steps_run_with_one_warning(tmp_path):
         print(last < first, sum("C++ compiler" in str(w.message) for w in caught))
     """
     missing = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
-    assert run_python(code, CORNU_BACKEND="torch", **missing) == "True 1"
+    assert run_python(code, CORNU_BACKEND="torch", CORNU_TORCH_DEVICE="cpu", **missing) == "True 1"
 
 
 @pytest.mark.slow

@@ -80,6 +80,7 @@ class Engine(abc.ABC):
     frees_axes: ClassVar[bool] = False  # one program can serve inputs of many sizes
 
     tensor_class: Any  # for `isinstance`
+    needs_fetching = False  # there are several kinds of device, and primitives do not mix them
 
     def __init__(self) -> None:
         self.types: set[type] = set()  # exact tensor types met so far: faster than `isinstance`
@@ -126,6 +127,13 @@ class Engine(abc.ABC):
     def is_on_host(self, x: Tensor) -> bool:
         """Tell whether `x` can be read without a transfer from an accelerator."""
         return True
+
+    def fetch(self, x: Tensor) -> Tensor:
+        """Give `x` on the kind of device that this thread computes on; itself if it is there."""
+        return x
+
+    def check_indices(self, indices: Tensor, size: Any) -> None:  # noqa: B027
+        """Raise an `IndexError` for indices out of range, if `take` would do worse with them."""
 
     def accept(self, x: Any) -> Tensor:
         """Take an instance of `tensor_class` whose exact type is not in `types` yet."""

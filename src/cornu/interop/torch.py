@@ -160,5 +160,5 @@ class TorchModuleWrapper(Layer):
         with trusting(safe_mode is False):
             require_trust("a pickled torch module")
         pickled = io.BytesIO(base64.b64decode(config["module"]))
-        module = torch.load(pickled, weights_only=False)
+        module = torch.load(pickled, "cpu", weights_only=False)  # its GPU may not be here
         return super().from_config({**config, "module": module}, custom_objects)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, cast
 
 from cornu import ops, tree
 from cornu.core import finiteness
+from cornu.core.devices import fetched
 from cornu.core.frames import concretely, current_path, inside
 from cornu.core.inference import compute_output_spec
 from cornu.core.masks import get_mask
@@ -108,6 +109,8 @@ class Layer(LayerState):
         except AttributeError:
             self._require_init()
             raise
+        if engine.needs_fetching and (outer is None or not isinstance(outer[0], Layer)):
+            args, kwargs = fetched((args, kwargs))
         if (
             len(args) == 1
             and type(inputs := args[0]) in engine.types

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 from cornu import dtypes, tree
 from cornu.core.conversion import to_tensor
+from cornu.core.devices import fetched
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.engines.operators import OPS
 from cornu.ops.diagnosis import explained
@@ -176,6 +177,11 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
 def _failed(error: Exception, fn: Callable[..., Any], args: Sequence[Any], kwargs: Config) -> Any:
     if symbols_in((args, kwargs)):  # in an argument that usually holds plain numbers
         return operation_class(fn.__name__).record(tuple(args), kwargs)
+    if local.engine.needs_fetching and (moved := fetched(given := (args, kwargs))) is not given:
+        try:
+            return fn(*moved[0], **moved[1])
+        except Exception as again:
+            error = again
     better = explained(error, fn, args, kwargs)
     if better is None:
         raise error

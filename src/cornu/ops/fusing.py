@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from cornu.core.conversion import to_tensor
+from cornu.core.devices import fetched
 from cornu.state import local
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,7 +44,12 @@ def fusable(composite: F) -> F:
             if not (args[at] is None or isinstance(args[at], (int, float, str))):
                 # A tensor or variable in place of a number, which native functions do not take.
                 args, override = (*args[:at], to_tensor(args[at]), *args[at + 1 :]), None
-        result = NotImplemented if override is None else override(*args)
-        return engine.as_one(composite, args) if result is NotImplemented else result
+        try:
+            result = NotImplemented if override is None else override(*args)
+            return engine.as_one(composite, args) if result is NotImplemented else result
+        except Exception:  # layers call kernels directly, with weights that may lie elsewhere
+            if not engine.needs_fetching or (moved := fetched(args)) is args:
+                raise
+        return dispatch(*moved)
 
     return cast(F, dispatch)

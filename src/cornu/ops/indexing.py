@@ -32,6 +32,11 @@ def _from_front(indices: Tensor, size: Any) -> Tensor:
     return ew.where(ew.less(indices, 0), ew.add(indices, size), indices)
 
 
+def _checked(indices: Tensor, size: Any) -> Tensor:
+    local.engine.check_indices(indices := as_indices(indices), size)
+    return _from_front(indices, size)
+
+
 @op
 def take(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
     """Pick slices along `axis`, or values of the flattened tensor. Negative indices count back."""
@@ -43,7 +48,7 @@ def take(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
 @fusable
 def taken(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Do the work of `take`."""
-    return local.engine.take(x, _from_front(indices, local.engine.shape(x)[axis]), axis)
+    return local.engine.take(x, _checked(indices, local.engine.shape(x)[axis]), axis)
 
 
 @op
@@ -63,7 +68,7 @@ def take_along_axis(x: TensorLike, indices: Selector, axis: int | None = None) -
     for i in range(len(ours)):
         if i != axis:
             ours[i] = theirs[i] = theirs[i] if x.shape[i] == 1 else ours[i]
-    indices = engine.broadcast_to(_from_front(indices, ours[axis]), theirs)
+    indices = engine.broadcast_to(_checked(indices, ours[axis]), theirs)
     return engine.take_along_axis(engine.broadcast_to(x, ours), indices, axis)
 
 

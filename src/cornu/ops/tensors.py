@@ -77,7 +77,8 @@ def convert_to_tensor(
             x = source.padded(x)
         elif sparse is not False and (kept := OPS["as sparse"](x)) is not None:
             return kept if dtype is None else cast(kept, dtype)
-    return to_tensor(x, None if dtype is None else asked_dtype(dtype))
+    x = to_tensor(x, None if dtype is None else asked_dtype(dtype))
+    return engine.fetch(x) if engine.needs_fetching else x
 
 
 enter(convert_to_tensor)

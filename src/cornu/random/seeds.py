@@ -68,7 +68,7 @@ class SeedGenerator(Configurable):
     def next(self, ordered: bool = True) -> Tensor:
         """Give a pair of int32 to draw with, and move on: by one, or if not `ordered` by a leap."""
         engine, state = local.engine, self.state.value
-        seed = engine.copy(state)
+        seed = engine.copy(engine.fetch(state))
         step = engine.arange(0, 2, 1, "int32")
         self.state.assign(seed + step if ordered else (seed + 1) * 1664525 + step)
         return seed
@@ -88,7 +88,7 @@ def draw_seed(seed: Seed) -> Tensor:
     if seed is None or isinstance(seed, SeedGenerator):
         return (seed or _global_generator()).next()
     if is_array(seed) and not isinstance(seed, np.integer):
-        pair = local.engine.native_seed(to_tensor(seed))
+        pair = local.engine.native_seed(local.engine.fetch(to_tensor(seed)))
         if tuple(pair.shape) != (2,):
             raise ValueError(f"A tensor seed is a pair of integers, not shape {tuple(pair.shape)}.")
         return pair

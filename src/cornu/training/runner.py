@@ -10,6 +10,7 @@ import numpy as np
 
 from cornu import tree
 from cornu.core.conversion import to_numpy, to_tensor
+from cornu.core.devices import fetched
 from cornu.core.frames import concretely
 from cornu.core.inference import compute_output_spec
 from cornu.core.interrupts import Uninterrupted
@@ -29,7 +30,9 @@ from cornu.types import Nest, Shape
 
 
 def _fed(x: Any) -> Any:
-    return local.engine.feed(x) if isinstance(x, np.ndarray) else x
+    if isinstance(x, np.ndarray):
+        return local.engine.feed(x)
+    return fetched(x) if local.engine.needs_fetching else x
 
 
 class Runner:
@@ -103,7 +106,7 @@ class Runner:
     def rehearse(self, *batches: Nest) -> None:
         """Run steps uncompiled, and drop what they write. Variables that they make remain."""
         with Overlay():
-            self._run(tree.map_structure(to_tensor, list(batches), none_is_leaf=False))
+            self._run(fetched(tree.map_structure(to_tensor, list(batches), none_is_leaf=False)))
 
     def outputs_for(self, batch: Nest) -> tuple[dict[int, Shape], list[Classes]]:
         """Give the shapes of the outputs that have a loss, and the classes of those with labels."""

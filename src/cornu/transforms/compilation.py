@@ -90,6 +90,8 @@ class Compiled(Generic[P, R]):
             return self._fn(*args, **kwargs)
         leaves, spec = tree.flatten_with_spec((args, kwargs))
         inputs, slots, signature = _arguments(leaves, engine, self._lent)
+        if engine.needs_fetching:
+            inputs = [engine.fetch(x) for x in inputs]
         frame = local.frame
         key = (engine, spec, local.autocast, frame and frame[1], *signature)
         family = self._families.get(key) or self._new_family(key)

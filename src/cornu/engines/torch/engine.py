@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from cornu import dtypes
 from cornu.engines.base import Array, Axes, Engine, Program, Spec, Step, Tensors
 from cornu.engines.detours import add_detours
-from cornu.engines.torch import kernels, shortcuts, transforms, windows
+from cornu.engines.torch import kernels, products, shortcuts, transforms, windows
 from cornu.engines.torch.draws import draw, draw_given
 from cornu.engines.torch.modes import tracing
 from cornu.types import Sizes, Tensor
@@ -30,6 +31,11 @@ _GAPS = {
     "searchsorted segment sign subtract sum take take_along_axis",
     ("bool", "int32"): "einsum matmul searchsorted",
 }
+
+
+@functools.cache
+def _forever(device: Any) -> Tensor:
+    return torch.full((), 1e15, dtype=torch.float32, device=device)
 
 
 class _Place(threading.local):
@@ -58,6 +64,7 @@ class TorchEngine(Engine):
         super().__init__()
         best = "cuda" if torch.cuda.is_available() else "cpu"
         self._place = _Place(torch.device(os.environ.get("CORNU_TORCH_DEVICE", best)))
+        self.needs_fetching = best != "cpu" or not self._place.is_host
         self.types = {torch.Tensor, torch.nn.Parameter, FakeTensor}
         self.use_dtypes(_NATIVE)
         self.scalars.update({torch.SymInt: "int", torch.SymFloat: "float"})
@@ -91,10 +98,10 @@ class TorchEngine(Engine):
         self.adopt(torch.fft, "fft ifft irfft rfft")
         self.adopt(transforms, "remat vmap with_gradient")
         self.adopt(torch, "all any mean", max="amax", min="amin")
+        if self.needs_fetching:
+            self.adopt(products, "einsum matmul")
         add_detours(self, _NATIVE, _GAPS)
         self.fused = kernels.FUSED | shortcuts.FUSED
-        with self.outside_trace():
-            self._forever = self.full((), 1e15, "float32")
 
     @property
     def device(self) -> Any:
@@ -121,6 +128,16 @@ class TorchEngine(Engine):
 
     def is_on_host(self, x: Tensor) -> bool:
         return bool(x.is_cpu)
+
+    def fetch(self, x: Tensor) -> Tensor:
+        return x if x.is_cpu is self._place.is_host else x.to(self.device)
+
+    def check_indices(self, indices: Tensor, size: Any) -> None:
+        # A GPU kernel would assert, after which the process cannot use the GPU again.
+        if not indices.is_cpu and self.has_value(indices) and indices.numel():
+            low, high = torch.stack(torch.aminmax(indices)).tolist()
+            if low < -size or high >= size:
+                raise IndexError("index out of range")
 
     def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
         write = torch.profiler.tensorboard_trace_handler(folder)
@@ -290,7 +307,7 @@ class TorchEngine(Engine):
             [grad.contiguous() for grad in grads],
             *storage[1:],
             [],
-            [self._forever] * len(grads),
+            [_forever(grads[0].device)] * len(grads),
             lr=rate * (1 - beta_2**step) ** 0.5 / (1 - beta_1**step),
             beta1=beta_1,
             beta2=beta_2,
