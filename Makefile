@@ -1,6 +1,6 @@
 # Each target makes .venv and installs what it needs, so a fresh clone needs only Python 3.11+.
 PYTHON ?= python3
-BACKEND ?= jax
+BACKEND ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Two test processes with a thread each are faster than one with two.
@@ -13,10 +13,16 @@ $(BIN)/python:
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
+	@# OpenVINO brings this along, and the tests and benchmarks also import OpenVINO directly.
+	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry 2>/dev/null
 	touch $@
 
-demo: $(BACKEND:%=.venv/has-%)
-	$(BIN)/python -m cornu.demo --backend $(BACKEND)
+.venv/has-numpy: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+demo: .venv/has-numpy $(BACKEND:%=.venv/has-%)
+	$(BIN)/python -m cornu.demo $(if $(BACKEND),--backend $(BACKEND))
 
 test: lint
 	$(PYTEST)

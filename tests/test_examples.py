@@ -6,6 +6,7 @@ import pytest
 import cornu
 from cornu import demo, ops
 from examples import gan, grad_cam, vae
+from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 
@@ -41,9 +42,14 @@ def test_grad_cam_finds_the_digit(training_engine):
 def test_the_demo_switches_between_epochs_and_reaches_its_accuracy(capsys, tmp_path):
     assert demo.main(["--output", str(tmp_path / "digits.keras")]) == 0
     printed = capsys.readouterr().out
-    for expected in ("1/12 on jax", "2/12 on torch", "3/12 on tensorflow", "the same predictions"):
+    for expected in ("1/12 on numpy", "2/12 on jax", "4/12 on tensorflow", "the same predictions"):
         assert expected in printed
     assert (tmp_path / "digits.keras").exists()
+
+
+def test_the_demo_needs_no_other_engine():
+    code = "from cornu import demo; assert demo.main([]) == 0"
+    assert "12/12 on numpy" in run_python(code, ("jax", "torch", "tensorflow", "onnx", "openvino"))
 
 
 @pytest.mark.slow
@@ -51,7 +57,7 @@ def test_the_demo_reaches_its_accuracy_on_each_engine(training_engine):
     assert demo.main(["--backend", training_engine]) == 0
 
 
-@pytest.mark.parametrize(("name", "message"), [("numpy", "cannot train"), ("jxa", "'jax'")])
+@pytest.mark.parametrize(("name", "message"), [("openvino", "cannot train"), ("jxa", "'jax'")])
 def test_the_demo_refuses_a_backend_that_cannot_train(name, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         demo.main(["--backend", name])

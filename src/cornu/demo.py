@@ -74,19 +74,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--backend",
         nargs="+",
-        help="one, or several that take turns; by default all that are installed",
+        help="one, or several that take turns; by default numpy and all others that are installed",
     )
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--output", type=Path, help="where to keep the model, such as digits.keras")
     options = parser.parse_args(arguments)
-    backends = (
-        options.backend or [name for name in registry.installed() if name != "numpy"] or ["jax"]
-    )
+    others = [name for name in registry.installed() if name not in ("numpy", "openvino")]
+    backends = options.backend or ["numpy", *others]
     try:
         for name in backends:
-            if not registry.load(name).differentiates:
+            if options.backend and not registry.load(name).differentiates:
                 raise ValueError(
-                    f"The {name} backend cannot train. Choose jax, torch or tensorflow."
+                    f"The {name} backend cannot train. Choose numpy, jax, torch or tensorflow."
                 )
     except (ValueError, ImportError) as error:
         parser.exit(2, f"{error}\n")

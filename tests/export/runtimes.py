@@ -4,6 +4,8 @@ import onnx
 import onnxruntime
 
 import cornu
+from cornu import layers
+from tests.helpers import floats, integers
 
 
 def session(path):
@@ -36,3 +38,24 @@ class Calling(cornu.Model):
 
     def call(self, inputs):
         return self.fn(*inputs)
+
+
+def two_ways():
+    """A model with free sizes, a mask and two named outputs; and inputs of two shapes."""
+    tokens, image = (
+        cornu.Input((None,), dtype="int32", name="tokens"),
+        cornu.Input((None, None, 2), name="image"),
+    )
+    x = layers.Bidirectional(layers.LSTM(3, return_sequences=True))(
+        layers.Embedding(4, 4, mask_zero=True)(tokens)
+    )
+    x = layers.LayerNormalization(name="steps")(layers.MultiHeadAttention(2, 2)(x, x))
+    y = layers.BatchNormalization()(layers.Conv2D(3, 3, 2, "same", activation="relu")(image))
+    y = layers.Dropout(0.5)(
+        layers.GlobalAveragePooling2D()(layers.Conv2D(3, 1)(layers.MaxPooling2D()(y)))
+    )
+    model = cornu.Model([tokens, image], [x, layers.Dense(2, "softmax", name="scores")(y)])
+    model.set_weights(
+        [floats(*v.shape, low=0.1 if "variance" in v.name else -1, high=1) for v in model.weights]
+    )
+    return model, [[integers(n, 3 * n), floats(n, 5 + n, 8 - n, 2)] for n in (1, 4)]

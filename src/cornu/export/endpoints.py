@@ -49,9 +49,12 @@ class Endpoint:
         """Trace it with TensorFlow's own ops."""
 
         def call(*arguments: Nest) -> Nest:
-            with use_backend("tensorflow"), Observing({}) as seen:
-                with Overlay() if self._is_static else contextlib.nullcontext(seen) as held:
-                    outputs = self._outputs(arguments)
+            with (
+                use_backend("tensorflow"),
+                Observing({}) as seen,
+                Overlay() if self._is_static else contextlib.nullcontext(seen) as held,
+            ):
+                outputs = self._outputs(arguments)
             self.variables |= seen.touched
             self.written |= held.written
             return outputs

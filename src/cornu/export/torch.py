@@ -19,7 +19,7 @@ from cornu.types import Nest
 
 
 def _module(torch: Any, model: Any) -> Any:
-    """Give a module that calls the model, with copies of its variables as parameters and buffers."""
+    """Give a module that calls the model, with copies of its variables."""
     variables = model.variables
     names = distinct(re.sub(r"\W", "_", variable.path) + "_" for variable in variables)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -15,10 +18,54 @@ def like(values: Tensors, start: Tensors) -> Tensors:
     return [tf.ensure_shape(value, x.shape) for value, x in zip(values, start, strict=True)]
 
 
+class _Form(threading.local):
+    has_lists = True
+
+
+_form = _Form()
+
+
+@contextlib.contextmanager
+def without_lists() -> Iterator[None]:
+    """Trace loops with no TensorArray, which LiteRT lacks for unknown sizes."""
+    before, _form.has_lists = _form.has_lists, False
+    try:
+        yield
+    finally:
+        _form.has_lists = before
+
+
+def _scan_by_joining(
+    body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool
+) -> tuple[Tensors, Tensors]:
+    def row(count: Any, carry: Tensors) -> tuple[Tensors, Tensors]:
+        new, ys = body(carry, [tf.gather(x, length - 1 - count if reverse else count) for x in xs])
+        return like(new, carry), [y[None] for y in ys]
+
+    def turn(count: Tensor, carry: Tensors, stacks: Tensors) -> tuple[Tensor, Tensors, Tensors]:
+        carry, ys = row(count, carry)
+        pairs = zip(stacks, ys, strict=True)
+        return count + 1, carry, [tf.concat(pair[:: -1 if reverse else 1], 0) for pair in pairs]
+
+    carry, stacks = row(0, [tf.convert_to_tensor(x) for x in carry])
+    shapes = (
+        tf.TensorShape([]),
+        [x.shape for x in carry],
+        [tf.TensorShape([None, *y.shape[1:]]) for y in stacks],
+    )
+    _, carry, stacks = tf.while_loop(
+        lambda count, *_: count < length, turn, (1, carry, stacks), shapes
+    )
+    known = length if isinstance(length, int) else None
+    return carry, [tf.ensure_shape(y, [known, *y.shape[1:]]) for y in stacks]
+
+
 def scan(
     body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool
 ) -> tuple[Tensors, Tensors]:
     """Run `body` in a `tf.while_loop`."""
+    if not _form.has_lists:
+        return _scan_by_joining(body, carry, xs, length, reverse)
     start = [tf.convert_to_tensor(x) for x in carry]
     # The outputs' dtypes are needed before the loop starts. This trace is thrown away.
     specs = [
