@@ -1,4 +1,4 @@
-"""Inference: cornu's ONNX beside torch's own export, and OpenVINO beside a converted torch model."""
+"""Inference: ONNX beside torch's own export, and OpenVINO beside a converted torch model."""
 
 import os
 import statistics

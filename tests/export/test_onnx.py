@@ -42,11 +42,13 @@ def test_names_sizes_and_operators(tmp_path):
 
 
 def test_a_convnet_changes_its_layout_twice(tmp_path):
-    block = lambda: [
-        layers.Conv2D(2, 3, padding="same"),
-        layers.BatchNormalization(),
-        layers.PReLU(shared_axes=[1, 2]),
-    ]  # noqa: E731
+    def block():
+        return (
+            layers.Conv2D(2, 3, padding="same"),
+            layers.BatchNormalization(),
+            layers.PReLU(shared_axes=[1, 2]),
+        )
+
     model = cornu.Sequential([cornu.Input((4, 4, 2)), *block(), *block(), layers.MaxPooling2D()])
     assert kinds_in(exported(model, tmp_path)).count("Transpose") == 2
 
@@ -54,7 +56,8 @@ def test_a_convnet_changes_its_layout_twice(tmp_path):
 def test_it_needs_only_onnx(tmp_path):
     code = f"""
         import cornu
-        cornu.Sequential([cornu.Input((3,)), cornu.layers.Dense(2)]).export({str(tmp_path / "m.onnx")!r}, "onnx")
+        model = cornu.Sequential([cornu.Input((3,)), cornu.layers.Dense(2)])
+        model.export({str(tmp_path / "m.onnx")!r}, "onnx")
     """
     run_python(code, ("jax", "torch", "tensorflow", "openvino", "onnxruntime", "onnxscript"))
     assert kinds_in(tmp_path / "m.onnx") == ["Gemm", "Identity"]

@@ -118,7 +118,7 @@ class ExportArchive:
 
         self._claim(name)
         if input_signature is None:
-            traces = getattr(fn, "_list_all_concrete_functions_for_serialization", list)()
+            traces: Any = getattr(fn, "_list_all_concrete_functions_for_serialization", list)()
             if not traces:
                 raise ValueError("Pass `input_signature`, or a `tf.function` that has been called.")
             input_signature = traces[0].structured_input_signature[0]

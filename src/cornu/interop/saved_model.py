@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from cornu import errors
+from cornu import errors, tree
 from cornu.core.variable import Variable
 from cornu.engines import registry
+from cornu.engines.base import Tensors
 from cornu.files.atomic import FilePath
 from cornu.interop.base import require_engine
 from cornu.layers.base import Layer
@@ -61,13 +62,25 @@ class TFSMLayer(Layer):
 
     def call(self, inputs: Nest, training: bool | None = False, **kwargs: Any) -> Nest:
         require_engine(self, "tensorflow")
-        for variable in self.weights:  # the endpoint reads their storage, which has to be there
-            variable._placed(local.engine)
-            variable._uncast()
+        engine, weights = local.engine, self.trainable_weights
         endpoint = self._endpoint((training and self.call_training_endpoint) or self.call_endpoint)
+        args: tuple[Nest, ...] = (inputs,)
         if isinstance(inputs, Mapping) and not hasattr(endpoint, "concrete_functions"):
-            return endpoint(**inputs, **kwargs)  # a signature takes its tensors by name
-        return endpoint(inputs, **kwargs)
+            args, kwargs = (), {**inputs, **kwargs}  # a signature takes its tensors by name
+        storage = {variable: variable._placed(engine) for variable in self.weights}
+        values = [variable._uncast() for variable in weights]
+        if not (local.gradient_depth and weights):
+            return endpoint(*args, **kwargs)
+        # The endpoint reads the storage itself, so its gradients have to be led to `values`.
+        with tf.GradientTape(persistent=True) as tape:
+            outputs = endpoint(*args, **kwargs)
+        floats = [y for y in tree.flatten(outputs) if y.dtype.is_floating]
+
+        def backward(_: Tensors, upstream: Tensors) -> Tensors:
+            return list(tape.gradient(floats, [storage[v] for v in weights], upstream, "zero"))
+
+        fill = iter(engine.with_gradient(floats, values, backward))
+        return tree.map_structure(lambda y: next(fill) if y.dtype.is_floating else y, outputs)
 
     @classmethod
     def from_config(

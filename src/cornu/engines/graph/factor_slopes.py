@@ -24,7 +24,8 @@ def _eye(e: Any, x: Tensor) -> Tensor:
 
 def _lower(e: Any, x: Tensor, diagonal: float = 1) -> Tensor:
     """Keep what is below the diagonal, and that share of the diagonal itself."""
-    return x * _mask(e, x, np.tri(*x.shape[-2:], -1) + diagonal * np.eye(*x.shape[-2:]))
+    rows, columns = x.shape[-2:]
+    return x * _mask(e, x, np.tri(rows, columns, -1) + diagonal * np.eye(rows, columns))
 
 
 def _upper(e: Any, x: Tensor) -> Tensor:

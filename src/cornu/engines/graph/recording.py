@@ -151,8 +151,12 @@ class Recorder(GraphEngine):
         block = self.block(
             lambda v: [*itertools.chain(*body(v[:count], v[count:]))], _fresh(carry) + rows
         )
+        outer = {size for x in (*carry, *xs) for size in x.sizes}  # others mean nothing outside
         stacks = [
-            Tracer([length, *(n if isinstance(n, int) else Dim() for n in y.sizes)], y.dtype)
+            Tracer(
+                [length, *(n if isinstance(n, int) or n in outer else Dim() for n in y.sizes)],
+                y.dtype,
+            )
             for y in block.outputs[count:]
         ]
         outputs = self._add("scan", (block, carry, xs, length, reverse), _fresh(carry) + stacks)
@@ -184,7 +188,7 @@ def _forget_guesses(op: str, args: tuple[Any, ...], y: Tracer) -> None:
     if op == "index":
         parts = [part for part in args[1] if part is None or isinstance(part, slice)]
         for at, part in enumerate(parts):
-            if isinstance(sizes[at], Dim) and not part.start is part.stop is None:
+            if part and isinstance(sizes[at], Dim) and not part.start is part.stop is None:
                 sizes[at] = Dim()
     elif op in BROADCASTING:
         for at in range(-len(sizes), 0):

@@ -109,7 +109,8 @@ _UNARY: dict[str, Rule] = {
     "tanh": lambda e, g, y, x: g * (1 - y * y),
 }
 # What they give is summed down to the argument's shape, and cast to its dtype. None means zero.
-RULES: dict[str, tuple[Rule | None, ...]] = {name: (rule,) for name, rule in _UNARY.items()} | {
+RULES: dict[str, tuple[Rule | None, ...]] = {
+    **{name: (rule,) for name, rule in _UNARY.items()},
     "add": (_same, _same),
     "arctan2": (
         lambda e, g, y, a, b: g * b / (a * a + b * b),

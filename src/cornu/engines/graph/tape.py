@@ -30,7 +30,7 @@ class Tracked(Operators):
 
     def __init__(self, value: Tensor, tape: Tape, slot: int) -> None:
         self.value, self.tape, self.slot = value, tape, slot
-        self.shape, self.dtype = value.shape, value.dtype  # type: ignore[misc]
+        self.shape, self.dtype = value.shape, value.dtype
 
     def _as_tensor(self) -> Tensor:
         if self.tape.is_open:

@@ -203,7 +203,8 @@ class Builder:
         """Transpose. Two in a row become one, or none."""
         sizes = x.sizes and tuple(x.sizes[at] for at in order)
         if x.turned is not None:
-            x, order = x.turned[0], [x.turned[1][at] for at in order]
+            x, first = x.turned
+            order = [first[at] for at in order]
         if list(order) == sorted(order):
             return dataclasses.replace(x, sizes=sizes)
         if x.array is not None:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -93,7 +93,7 @@ class Lowering:
         if type(x) in (list, tuple):
             return type(x)(self._filled(item, get) for item in x)
         if isinstance(x, Tracer) or (get is not None and isinstance(x, Dim)):
-            return (get or self.find)(x)
+            return get(x) if get else self.find(cast(Tracer, x))
         return x
 
     def _fold(self, node: Node) -> bool:
@@ -102,7 +102,9 @@ class Lowering:
 
         def known(x: Any) -> Any:
             value = None if isinstance(x, Dim) else self.find(x)
-            parts = [part.array for part in (value if isinstance(value, Pair) else [value]) if part]
+            parts: Any = [
+                part.array for part in (value if isinstance(value, Pair) else [value]) if part
+            ]
             is_known = parts and all(part is not None for part in parts)
             arrays.append(
                 (parts[0] + 1j * parts[1] if parts[1:] else parts[0]) if is_known else None

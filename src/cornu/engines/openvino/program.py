@@ -97,7 +97,7 @@ class OpenVinoProgram:
             if self._request is None:
                 return [], []
             given = [*state, *inputs]
-            arrays = [np.require(given[at], dtype, "CW") for at, dtype in self._fed]
+            arrays = [np.require(given[at], dtype, ("C", "W")) for at, dtype in self._fed]
             found = self._request.infer(arrays, share_inputs=True).to_tuple()
         results = list(map(_as_traced, found, self._block.outputs))
         return results[: len(self._written)], results[len(self._written) :]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -194,7 +195,15 @@ class TensorFlowEngine(Engine):
         return tf.pad(x, _ints(widths), constant_values=self.scalar(value, self.dtype(x)))
 
     def index(self, x: Tensor, key: tuple[Any, ...]) -> Tensor:
-        return (x if self.is_ragged(x) else tf.convert_to_tensor(x))[key]
+        x = x if self.is_ragged(x) else tf.convert_to_tensor(x)
+        if not (self.tracing() and any(part is None for part in key)):
+            return x[key]
+        # LiteRT's slicing makes no new axes for booleans, nor beyond five axes.
+        rest = tuple(part for part in key if part is not None)
+        kept = [part for part in key if part is None or isinstance(part, slice)]
+        is_whole = all(isinstance(p, slice) and p.start is p.stop is p.step is None for p in rest)
+        x = x if is_whole else x[rest]
+        return functools.reduce(tf.expand_dims, [at for at, p in enumerate(kept) if p is None], x)
 
     def split(self, x: Tensor, count: int, axis: int) -> Tensors:
         return list(tf.split(x, count, axis))  # its gradient is one join, not a sum of paddings
