@@ -1,4 +1,4 @@
-"""cornu: write a model once, then train and run it on JAX, PyTorch, TensorFlow or NumPy."""
+"""cornu: write a model once, and run it on JAX, PyTorch, TensorFlow, NumPy or OpenVINO."""
 
 from typing import TYPE_CHECKING
 

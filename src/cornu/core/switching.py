@@ -26,7 +26,7 @@ def set_backend(backend: str) -> None:
     is not possible, this raises and changes nothing.
 
     Args:
-        backend: "jax", "torch", "tensorflow", "numpy", or the name of a plug-in.
+        backend: "jax", "torch", "tensorflow", "numpy", "openvino", or the name of a plug-in.
     """
     engine = _switchable(backend, list(registry.loaded.values()))
     registry.set_default(engine)

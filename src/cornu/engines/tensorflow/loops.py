@@ -35,12 +35,18 @@ def without_lists() -> Iterator[None]:
         _form.has_lists = before
 
 
+def _noted(x: Tensor, shape: Any) -> Tensor:
+    """LiteRT has no op that checks a shape, either."""
+    (x := tf.identity(x)).set_shape(shape)
+    return x
+
+
 def _scan_by_joining(
     body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool
 ) -> tuple[Tensors, Tensors]:
     def row(count: Any, carry: Tensors) -> tuple[Tensors, Tensors]:
         new, ys = body(carry, [tf.gather(x, length - 1 - count if reverse else count) for x in xs])
-        return like(new, carry), [y[None] for y in ys]
+        return list(map(_noted, new, [x.shape for x in carry])), [tf.expand_dims(y, 0) for y in ys]
 
     def turn(count: Tensor, carry: Tensors, stacks: Tensors) -> tuple[Tensor, Tensors, Tensors]:
         carry, ys = row(count, carry)
@@ -57,7 +63,7 @@ def _scan_by_joining(
         lambda count, *_: count < length, turn, (1, carry, stacks), shapes
     )
     known = length if isinstance(length, int) else None
-    return carry, [tf.ensure_shape(y, [known, *y.shape[1:]]) for y in stacks]
+    return carry, [_noted(y, [known, *y.shape[1:]]) for y in stacks]
 
 
 def scan(
