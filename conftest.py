@@ -78,6 +78,20 @@ def training_engine(request):
     return request.param
 
 
+@pytest.fixture(params=("jax", "torch", "tensorflow", "openvino"))
+def compiling_engine(request):
+    """Run the test on every engine that has a compiler."""
+    cornu.set_backend(request.param)
+    return request.param
+
+
+@pytest.fixture(params=("jax", "torch", "tensorflow"))
+def large_engine(request):
+    """Run the test on the engines that have it all: gradients, a compiler, and devices."""
+    cornu.set_backend(request.param)
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def keras():
     """The real Keras, on JAX: an oracle and a black box."""

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-ENGINES = ("jax", "torch", "tensorflow")
+ENGINES = ("jax", "torch", "tensorflow", "openvino")
 
 
 def run_python(code, without=(), **environment):

@@ -5,7 +5,10 @@ from cornu import activations
 from tests.helpers import assert_close, floats
 
 X = np.concatenate([floats(3, 4, low=-4, high=4), [[-60, 0, 1, 60]]], dtype="float32")
-NAMES = sorted(set(activations.__all__) - {"get", "serialize", "deserialize"})
+# The last is tested with the files of Keras 2, which alone has it.
+NAMES = sorted(
+    set(activations.__all__) - {"get", "serialize", "deserialize", "legacy_hard_sigmoid"}
+)
 PLAIN = [(name, {}) for name in NAMES if name != "threshold"]
 OPTIONS = [
     ("relu", {"negative_slope": 0.1, "max_value": 2.0, "threshold": 1.0}),

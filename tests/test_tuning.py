@@ -42,18 +42,19 @@ def test_training_goes_on_as_if_nothing_had_been_timed(capsys, epochs_before):
     assert_close(*outcomes, tolerance=0)
     assert cornu.config.backend() == "torch"
     table = capsys.readouterr().out
-    assert sorted(ranked(table)) == ["jax", "tensorflow", "torch"]
+    assert sorted(ranked(table)) == ["jax", "numpy", "tensorflow", "torch"]
     assert ranked(table)[0] == winner
-    assert "Not on numpy: The numpy backend computes no gradients" in table
+    assert "Not on openvino: The openvino backend is for inference" in table
 
 
 def test_the_least_time_for_a_later_step_wins(monkeypatch, capsys):
     seconds = {"jax": (0.1, 3), "torch": (0.2, 2), "tensorflow": (9, 1), "numpy": (0.3, 4)}
+    seconds["openvino"] = (0.3, 5)
     monkeypatch.setattr(tuning, "_timed", lambda *args: seconds[cornu.config.backend()])
     assert cornu.fastest_backend(compiled(), X) == "tensorflow"
     table = capsys.readouterr().out
     assert "Predict step" in table
-    assert ranked(table) == ["tensorflow", "torch", "jax", "numpy"]
+    assert ranked(table) == ["tensorflow", "torch", "jax", "numpy", "openvino"]
 
 
 def test_a_native_layer_leaves_one_engine(capsys):

@@ -177,7 +177,7 @@ def test_checkpoints(training_engine, options, names, tmp_path):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: callbacks.ModelCheckpoint("m.h5"), r"\.keras"),
+        (lambda: callbacks.ModelCheckpoint("m.weights.h5"), r"\.keras"),
         (lambda: callbacks.ModelCheckpoint("m.keras", save_freq="batch"), "save_freq"),
         (lambda: callbacks.EarlyStopping(mode="best"), "mode"),
         (lambda: callbacks.ReduceLROnPlateau(factor=1.0), "factor"),

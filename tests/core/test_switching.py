@@ -224,14 +224,14 @@ def enter(*_):
 
 
 @pytest.mark.parametrize("attempt", [switch, enter])
-def test_a_switch_inside_a_transform_is_refused(training_engine, attempt):
+def test_a_switch_inside_a_transform_is_refused(large_engine, attempt):
     native = {"jax": jax.jit, "tensorflow": tf.function(autograph=False)}.get(
-        training_engine, cornu.jit
+        large_engine, cornu.jit
     )
     for transformed in (cornu.jit(attempt), ops.grad(attempt), native(attempt)):
         with pytest.raises(BackendError, match="inside a traced"):
             transformed(ops.ones(()))
-        assert backend() == training_engine
+        assert backend() == large_engine
 
 
 class OnJax(cornu.Layer):

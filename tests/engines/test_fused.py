@@ -95,7 +95,7 @@ def _floats_in(args):
 
 def _value_and_slopes(kernel, args):
     function, primals = _bound(kernel, args), _floats_in(args)
-    if not (primals and local.engine.differentiates):
+    if not primals or isinstance(ops.ones(1), np.ndarray):  # NumPy's gradients use no override
         return function(primals), []
     return function(primals), ops.grad(lambda xs: weighted_sum(function(xs)))(primals)
 

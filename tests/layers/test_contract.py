@@ -94,7 +94,7 @@ def test_parameters_have_keras_names_positions_and_defaults(keras, namespace):
         found = getattr(getattr(lib, namespace), name)
         return inspect.signature(found.__init__ if isinstance(found, type) else found).parameters
 
-    for name in getattr(cornu, namespace).__all__:
+    for name in set(getattr(cornu, namespace).__all__) - {"legacy_hard_sigmoid"}:
         mine, other = parameters(cornu, name), parameters(keras, name)
         positional = [n for n, p in mine.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         assert positional == list(other)[: len(positional)], name

@@ -60,7 +60,7 @@ def test_cond_gradient(training_engine, run):
     assert_close(slope(ops.array(-2.0)), (-3.0, -1.0))
 
 
-def test_traced_branches_must_agree(training_engine):
+def test_traced_branches_must_agree(compiling_engine):
     with pytest.raises(ShapeError, match="branches of `cond`"):
         cornu.jit(lambda x: ops.cond(x[0] > 0, lambda: x, lambda: x[:1]))(XS[0])
 

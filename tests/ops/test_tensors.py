@@ -16,7 +16,7 @@ def test_questions_about_tensors(engine):
     assert (ops.shape(1), ops.ndim(1), ops.dtype(1)) == ((), 0, "int32")
     assert ops.is_tensor(tensor)
     assert not any(map(ops.is_tensor, ([1.0], 1.0, None, cornu.KerasTensor((2,)))))
-    assert ops.is_tensor(X) == (engine == "numpy")
+    assert ops.is_tensor(X) == (engine in ("numpy", "openvino"))
 
 
 def test_conversions_share_no_memory(engine):
@@ -40,12 +40,12 @@ def test_tensors_of_other_engines_are_taken(engine, source, dtype):
     assert_close(joined, np.array([1, 0, 1, 0]))
 
 
-def test_64_bits_have_to_be_asked_for(training_engine):
+def test_64_bits_have_to_be_asked_for(large_engine):
     assert ops.dtype(ops.convert_to_tensor(np.ones(2))) == "float32"
     assert ops.dtype(ops.convert_to_tensor(np.arange(2))) == "int32"
     with pytest.raises(ValueError, match="do not fit int32"):
         ops.convert_to_tensor(np.array([2**40]))
-    if training_engine == "jax":
+    if large_engine == "jax":
         with pytest.warns(UserWarning, match="float32 instead of float64"):
             ops.zeros(2, "float64")
     else:

@@ -123,7 +123,7 @@ class WithStateAndSuper(cornu.Model):
         return super().predict_step(state, data)
 
 
-def test_one_custom_step_runs_compiled_on_every_engine(training_engine):
+def test_one_custom_step_runs_compiled_on_every_engine(large_engine):
     model = network(Portable, jit_compile=True)
     assert_trained_as_by_fit(model, fit(model))
     traced = model.runs

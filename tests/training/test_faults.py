@@ -171,9 +171,7 @@ def test_a_failure_inside_a_compiled_program_changes_nothing(training_engine):
 @pytest.mark.parametrize("on_device", [False, True], ids=["host", "device"])
 @pytest.mark.parametrize("reads", [False, True], ids=["at the end", "when read"])
 @pytest.mark.one_in(2)
-def test_a_batch_with_a_stray_label_is_not_trained_on(
-    training_engine, monkeypatch, on_device, reads
-):
+def test_a_batch_with_a_stray_label_is_not_trained_on(large_engine, monkeypatch, on_device, reads):
     monkeypatch.setattr(local.engine, "is_on_host", lambda x: not on_device)
     batches = [BATCHES[0], (BATCHES[1][0], np.int32([0, 5, 1, 7])), BATCHES[0]]
     model, twin = network(), network()

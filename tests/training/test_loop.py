@@ -170,8 +170,8 @@ def test_a_seed_shuffles_alike_on_every_engine():
         cornu.utils.set_random_seed(seed)
         model.fit(X, LABELS, batch_size=5, epochs=2, verbose=0)
         weights.append(model.get_weights()[0])
-    assert_close(weights[1:3], weights[:1] * 2)
-    assert np.abs(weights[3] - weights[0]).max() > 1e-5
+    assert_close(weights[1:-1], weights[:1] * 3)
+    assert np.abs(weights[-1] - weights[0]).max() > 1e-5
 
 
 @pytest.mark.parametrize(("hook", "steps"), [("on_train_batch_end", 1), ("on_epoch_end", 2)])
@@ -198,7 +198,8 @@ def test_fit_ends_on_the_moving_average(training_engine):
     assert_close(model.weights, twin.weights)
 
 
-def test_numpy_says_where_to_train():
+def test_openvino_says_where_to_train():
+    cornu.set_backend("openvino")
     model = compiled()
     with pytest.raises(BackendError, match="set_backend"):
         model.fit(X, LABELS)
@@ -291,7 +292,7 @@ def test_compile_comes_first():
 
 
 @pytest.mark.parametrize(("reads", "waits"), [(False, 1), (True, 6)])
-def test_fit_waits_for_a_step_only_if_its_logs_are_read(training_engine, monkeypatch, reads, waits):
+def test_fit_waits_for_a_step_only_if_its_logs_are_read(large_engine, monkeypatch, reads, waits):
     model = cornu.Sequential([cornu.Input((3,)), cornu.layers.Dense(2)])
     model.compile("sgd", "mse")
     listener = cornu.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: reads and {**logs})

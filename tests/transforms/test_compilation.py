@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 ONE = np.ones((), "float32")
 
 
-def test_reads_and_writes_are_found_and_python_runs_only_while_tracing(training_engine):
+def test_reads_and_writes_are_found_and_python_runs_only_while_tracing(compiling_engine):
     scale, total, runs = Variable(2.0), Variable(0.0), []
 
     @cornu.jit
@@ -74,7 +74,7 @@ def test_variables_inside_cond_and_scan_are_found(engine):
     assert (float(up), float(down)) == (12, -4)
 
 
-def test_it_traces_again_for_trainable_and_keeps_both_traces(training_engine):
+def test_it_traces_again_for_trainable_and_keeps_both_traces(compiling_engine):
     model = cornu.Sequential([cornu.Input((1,)), layers.Dense(1), layers.Dense(1)])
     count = cornu.jit(lambda: ops.convert_to_tensor(len(model.trainable_variables)))
     seen = []
@@ -159,7 +159,7 @@ def test_sizes_that_python_reads_stay_right(training_engine):
     assert [float(fn(np.ones(n))) for n in (2, 3, 4, 2)] == [1, 3, 6, 1]
 
 
-def test_untraceable_code_runs_uncompiled_with_one_warning_that_names_the_line(training_engine):
+def test_untraceable_code_runs_uncompiled_with_one_warning_that_names_the_line(compiling_engine):
     total = Variable(0.0)
 
     @cornu.jit
@@ -173,7 +173,7 @@ def test_untraceable_code_runs_uncompiled_with_one_warning_that_names_the_line(t
     assert len(caught) == 1 and float(total) == 3
 
 
-def test_a_mistake_is_raised_as_itself_and_changes_nothing(training_engine):
+def test_a_mistake_is_raised_as_itself_and_changes_nothing(compiling_engine):
     total = Variable(0.0)
 
     @cornu.jit

@@ -102,6 +102,7 @@ def test_bad_input(training_engine):
         ops.grad(ops.square)(1)
 
 
-def test_numpy_names_the_backends_with_gradients():
+def test_openvino_names_the_backends_with_gradients():
+    cornu.set_backend("openvino")
     with pytest.raises(BackendError, match="set_backend"):
         ops.grad(ops.square)(1.0)

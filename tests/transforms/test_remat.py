@@ -127,7 +127,7 @@ def test_a_model_trains_and_saves_under_a_scope(engine, tmp_path):
         model = cornu.Sequential([cornu.Input((4,)), layers.Dense(8, "relu"), layers.Dense(1)])
     model.save(tmp_path / "m.keras")
     assert_close(cornu.saving.load_model(tmp_path / "m.keras")(X), model(X))
-    if engine != "numpy":
+    if engine != "openvino":
         model.compile("sgd", "mse")
         losses = model.fit(X, np.ones(6), epochs=5, verbose=0).history["loss"]
         assert losses[-1] < losses[0]

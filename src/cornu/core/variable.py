@@ -131,7 +131,7 @@ class Variable(Operators):
     def value(self) -> Tensor:
         """The active engine's tensor: on torch a `Parameter`, on TensorFlow a `tf.Variable`.
 
-        Those two change with the variable. `ops.copy(variable)` takes a snapshot.
+        Those change with the variable, and an array may. `ops.copy(variable)` takes a snapshot.
         """
         overlay = local.overlay
         if overlay is not None:

@@ -50,7 +50,7 @@ def gelu(x: Tensor, approximate: bool) -> Tensor:
     """Weight `x` by the normal distribution function, or its tanh approximation."""
     if approximate:
         return x * (0.5 + 0.5 * ew.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return x * (0.5 + 0.5 * ew.erf(x * math.sqrt(0.5)))
+    return x * 0.5 * (ew.erf(x * math.sqrt(0.5)) + 1)  # the form that converters know as GELU
 
 
 @fusable

@@ -13,7 +13,7 @@ from cornu import dtypes
 from cornu.types import Tensor
 
 Rule = Callable[..., Tensor]
-_TWO_BY_ROOT_PI = 2 / math.sqrt(math.pi)
+_TWO_BY_ROOT_PI: float = 2 / math.sqrt(math.pi)
 
 
 def zero(e: Any, like: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def _negated(e: Any, g: Tensor, *_: Any) -> Tensor:
     return -g
 
 
-_UNARY: dict[str, Rule] = {
+_UNARY: dict[str, Any] = {
     "abs": _abs,
     "arccos": lambda e, g, y, x: -g * e.rsqrt(1 - x * x),
     "arccosh": lambda e, g, y, x: g * e.rsqrt(x * x - 1),

@@ -58,6 +58,7 @@ class NumpyEngine(Engine):
 
     name = "numpy"
     compiles = False
+    updates_in_place = True
     tensor_class = (np.ndarray, np.generic)
 
     def __init__(self) -> None:
@@ -135,6 +136,20 @@ class NumpyEngine(Engine):
 
     def store(self, value: Array, trainable: bool, husk: Array | None = None) -> Array:
         return np.asarray(value)
+
+    def adam_in_place(
+        self, storage: list[Tensors], grads: Tensors, rate: Array, done: Array, *numbers: float
+    ) -> bool:
+        if not all(
+            x.dtype == np.float32 and x.flags.c_contiguous for part in storage for x in part
+        ):
+            return False
+        step = int(done) + 1
+        unbiased = float(rate) * (1 - numbers[1] ** step) ** 0.5 / (1 - numbers[0] ** step)
+        with np.errstate(all="ignore"):
+            for arrays in zip(*storage, grads, strict=True):
+                kernels.adam(arrays, unbiased, *numbers)
+        return True
 
     def cast(self, x: Array, dtype: str) -> Array:
         return x.astype(dtypes.to_numpy(dtype), copy=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,3 +110,25 @@ FUSED: dict[str, Callable[..., Any]] = {
     "replace_rows": _native(_replace_rows),
     "sort_last": _native(np.sort),
 }
+_BLOCK = 1 << 15  # values; five such blocks stay in the processor's cache
+
+
+def adam(
+    arrays: Sequence[Array], rate: float, beta_1: float, beta_2: float, epsilon: float
+) -> None:
+    """Update a weight and its two averages in place, from its gradient, which comes last."""
+    flat = [x.reshape(-1) for x in arrays]
+    for at in range(0, flat[0].size, _BLOCK):
+        weight, mean, square, grad = (x[at : at + _BLOCK] for x in flat)
+        work = grad - mean
+        work *= 1 - beta_1
+        mean += work
+        np.multiply(grad, grad, work)
+        work -= square
+        work *= 1 - beta_2
+        square += work
+        np.sqrt(square, work)
+        work += epsilon
+        np.divide(mean, work, work)
+        work *= rate
+        weight -= work

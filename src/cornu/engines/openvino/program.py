@@ -35,8 +35,9 @@ class OpenVinoProgram:
             [n if at not in axes else Dim() if at else batches[n] for at, n in enumerate(x.shape)]
             for x, axes in zip(inputs, free_axes, strict=True)
         ]
-        pairs = zip([*(x.shape for x in state), *self._sizes], [*state, *inputs], strict=True)
-        tracers = [Tracer(sizes, engine.dtype(x)) for sizes, x in pairs]
+        tracers = [Tracer(x.shape, engine.dtype(x)) for x in state]
+        for x, sizes in zip(inputs, self._sizes, strict=True):  # 64 bits have to be asked for
+            tracers.append(Tracer(sizes, dtypes.for_host_data(engine.dtype(x))))
         self._written: list[int] = []
 
         def run(xs: Tensors) -> Tensors:
