@@ -1,5 +1,6 @@
 """Inference: ONNX beside torch's own export, and OpenVINO beside a converted torch model."""
 
+import logging
 import os
 import statistics
 import tempfile
@@ -68,12 +69,13 @@ def run(rounds):
     from benchmarks import by_hand_torch
 
     warnings.simplefilter("ignore")
+    logging.disable()
     cornu.set_backend("openvino")  # first, so that OpenVINO is imported without its reporting
     print("\nInference: time as a share of that of torch's network, and ms for a batch")
     with tempfile.TemporaryDirectory() as folder:
         for name in ("mlp", "convnet", "transformer", "lstm"):
             work, module = WORKLOADS[name], by_hand_torch.MODELS[name]().eval()
-            model, (data, _) = work.model(cornu), work.data()
+            model, (data, _) = work.model(cornu), work.data(work.steps)
             results = {
                 "onnxruntime": in_onnxruntime(
                     name, model, module, data[: work.batch], folder, rounds

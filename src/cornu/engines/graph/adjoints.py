@@ -172,6 +172,8 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "ifft": (lambda e, g, y, x: e.ifft(g),),
     "index": (lambda e, g, y, x, key: e.unindex(g, key, x.shape),),
     "irfft": (_irfft,),
+    "log_softmax": (lambda e, g, y, x, axis: g - e.exp(y) * e.sum(g, (axis % x.ndim,), True),),
+    "softmax": (lambda e, g, y, x, axis: y * (g - e.sum(g * y, (axis % x.ndim,), True)),),
     "matmul": (
         lambda e, g, y, a, b: e.matmul(g, turned(e, b)),
         lambda e, g, y, a, b: e.matmul(turned(e, a), g),

@@ -63,7 +63,7 @@ class Differentiating(Engine):
         self.einsum = self._noting(concrete.einsum, self._by_operand(adjoints.of_einsum))
         self.stack = self._joining(concrete.stack, adjoints.of_stack)
         self.concatenate = self._joining(concrete.concatenate, adjoints.of_concatenate)
-        self.fused = {"relu": own["relu"]}
+        self.fused = {name: own[name] for name in ("log_softmax", "relu", "softmax")}
 
     def _flat(self, primitive: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args: primitive(*map(_bare, args))

@@ -95,6 +95,9 @@ class NumpyEngine(Engine):
 
     @functools.cached_property
     def _differentiating(self) -> Differentiating:
+        # glibc hands freed memory back to the system, and faults it in again at every step, unless
+        # it has seen a larger block go.
+        np.empty(30 << 20, np.uint8)
         return Differentiating(self)
 
     def value_and_grad(
@@ -103,8 +106,18 @@ class NumpyEngine(Engine):
         return self._differentiating.value_and_grad(fn, primals, nested)
 
     def relu(self, x: Array) -> Any:
-        """This and the next three are primitives that only gradients need."""
+        """This and the next five are primitives that only gradients need."""
         return np.maximum(x, x.dtype.type(0))
+
+    def softmax(self, x: Array, axis: int) -> Any:
+        """See `ops.softmax`."""
+        return kernels.softmax(widened(x), axis).astype(x.dtype, copy=False)
+
+    def log_softmax(self, x: Array, axis: int) -> Any:
+        """See `ops.log_softmax`."""
+        shifted = widened(x) - x.max(axis, keepdims=True)
+        shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+        return shifted.astype(x.dtype, copy=False)
 
     def gate(self, x: Array, opened: Array) -> Any:
         """Keep `x` where `opened` is not zero. A mask of bits is far faster than `where`."""

@@ -60,7 +60,8 @@ def _axes(axis: Any) -> Any:
     return tuple(axis) if isinstance(axis, list) else axis
 
 
-def _softmax(x: Array, axis: int) -> Any:
+def softmax(x: Array, axis: int) -> Any:
+    """See `ops.softmax`."""
     weights = np.exp(x - x.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
 
@@ -95,7 +96,7 @@ FUSED: dict[str, Callable[..., Any]] = {
     "count_nonzero": _native(lambda x, axis: np.count_nonzero(x, _axes(axis)), np.int32),
     "diagonal": lambda x, *where: np.diagonal(x, *where) if x.ndim > 1 else NotImplemented,
     "nan_to_num": _native(lambda x, *fills: np.nan_to_num(x, True, *fills)),
-    "softmax": _native(_softmax),
+    "softmax": _native(softmax),
     "tally": lambda ids, count: np.bincount(ids, minlength=count).astype(np.int32),
     "trace": _native(
         lambda x, *where: np.trace(x, *where) if x.dtype.kind == "f" else NotImplemented
