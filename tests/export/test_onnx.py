@@ -113,6 +113,15 @@ def test_input_signature(tmp_path, given, name, shape):
     assert_close(loaded.run(["all", "rest"], {name: x}), expected)
 
 
+def test_a_subclass_that_was_built_and_never_called(tmp_path):
+    class Net(cornu.Model):
+        def call(self, x):
+            return x * 2
+
+    (model := Net()).build((4, 3))
+    assert_close(run_onnx(exported(model, tmp_path), [floats(2, 3)]), floats(2, 3) * 2)
+
+
 def controlled(x):
     doubled = ops.cond(ops.sum(x) > 0, lambda: x * 2, lambda: -x)
     total, running = ops.scan(

@@ -11,6 +11,7 @@ import numpy as np
 from cornu import dtypes, naming, tree
 from cornu.core.conversion import is_array, static_shape
 from cornu.layers import InputSpec
+from cornu.state import settings
 from cornu.types import Nest, Shape
 
 
@@ -95,7 +96,11 @@ def of_model(model: Any, given: Nest) -> Signature:
             for x, name in zip(graph.inputs, names, strict=True)
         ]
         return Signature([tree.pack_sequence_as(model.input, specs)])
-    if (seen := vars(model).get("_first_inputs")) is None:
+    seen = vars(model).get("_first_inputs")
+    if seen is None and model._build_shapes:  # as after loading; the dtypes are not known
+        shapes = list(model._build_shapes.values())[:1]
+        seen = tree.map_shape_structure(lambda shape: InputSpec(settings.floatx, shape), shapes)
+    if seen is None:
         raise ValueError(
             f"Model '{model.name}' has not been called, so its inputs are unknown. Call it on "
             "data, or pass `input_signature`."

@@ -76,12 +76,9 @@ class OpenVinoProgram:
         }
         self._request, self._baked = None, [state[at] for at in self._baked_at]
         if named:
-            with runtime.read(
-                writing.Model(builder, "step", list(fed.values()), named, {})
-            ) as model:
-                compiled = runtime.core().compile_model(
-                    model, "CPU", _OPTIONS | {"INFERENCE_PRECISION_HINT": _precision(block.nodes)}
-                )
+            compiled = _compiled(
+                writing.Model(builder, "step", list(fed.values()), named, {}), block.nodes
+            )
             places = {x.name: at for at, x in fed.items()}
             self._fed = [
                 (next(places[n] for n in port.names if n in places), port.element_type.to_dtype())
@@ -111,6 +108,16 @@ class OpenVinoProgram:
             for x, sizes in zip(inputs, self._sizes, strict=True)
             for size, wanted in zip(x.shape, sizes, strict=True)
         )
+
+
+def _compiled(model: writing.Model, nodes: Sequence[Any]) -> Any:
+    options = _OPTIONS | {"INFERENCE_PRECISION_HINT": _precision(nodes)}
+    try:
+        with runtime.read(model) as converted:
+            return runtime.core().compile_model(converted, "CPU", options)
+    except (RuntimeError, runtime.library().frontend.OpConversionFailure) as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise InexpressibleError(f"OpenVINO cannot compile it: {reason}") from error
 
 
 def _carried(x: Tracer) -> str:

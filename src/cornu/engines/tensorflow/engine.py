@@ -97,7 +97,7 @@ class TensorFlowEngine(Engine):
         return tf.constant(array)
 
     def take_over(self, array: Array) -> Tensor:
-        if array.ctypes.data % 64 or array.dtype.kind != "f" or not array.size:
+        if array.ctypes.data % 64 or array.dtype.kind != "f" or array.nbytes < 1 << 20:
             return self.feed(array)
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
