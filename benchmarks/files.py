@@ -26,15 +26,22 @@ def _contestant(library, path, size, parts, job):
         dense = [lib.layers.Dense(units, kernel_initializer="ones") for _ in range(parts)]
         return lib.Sequential([lib.Input((units,)), *dense])
 
+    def settle(model):
+        """JAX copies in the background, and lets go of the source only at its next call."""
+        for weight in model.weights:
+            getattr(weight.value, "block_until_ready", lambda: None)()
+        lib.ops.convert_to_numpy(lib.ops.add(model.layers[-1].bias, 1.0))
+
     save = "save" if path.endswith(".keras") else "save_weights"
     getattr(warm := make(2), save)(
         small := os.path.join(os.path.dirname(path), f"0{os.path.basename(path)}")
     )
     warm.load_weights(small)
+    settle(warm)
     base = _resident("VmRSS")
     model = None if job == "load_model" else make(units)
     if model is not None:
-        model.layers[-1].bias.numpy()
+        settle(model)
     gc.collect()
     os.sync()
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh
@@ -48,7 +55,7 @@ def _contestant(library, path, size, parts, job):
         model.load_weights(path)
     else:
         model = lib.saving.load_model(path)
-    model.layers[-1].bias.numpy()
+    settle(model)
     seconds, peak = time.perf_counter() - start, (_resident("VmHWM") - base) / (size * GIB)
     print(
         json.dumps(
