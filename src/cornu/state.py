@@ -100,9 +100,13 @@ def scoped(**values: object) -> Iterator[None]:
         mine.update(before)
 
 
+def keras_home() -> str:
+    """Name the folder of settings and downloads, which cornu shares with Keras."""
+    return os.environ.get("KERAS_HOME") or os.path.expanduser("~/.keras")
+
+
 def _read_keras_json() -> dict[str, Any]:
-    home = os.environ.get("KERAS_HOME") or os.path.expanduser("~/.keras")
-    path = os.path.join(home, "keras.json")
+    path = os.path.join(keras_home(), "keras.json")
     try:
         with open(path, "rb") as file:
             stored = json.load(file)

@@ -1,0 +1,119 @@
+"""`get_file`: downloads into Keras' cache folder, whole and checked or not at all."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote, urlsplit
+
+from cornu import errors
+from cornu.callbacks.progress import Progbar
+from cornu.files import extraction
+from cornu.files.atomic import FilePath, replacing
+from cornu.state import keras_home
+
+_PATIENCE = 60  # seconds without an answer
+
+
+def get_file(
+    fname: FilePath | None = None,
+    origin: str | None = None,
+    untar: bool = False,
+    md5_hash: str | None = None,
+    file_hash: str | None = None,
+    cache_subdir: FilePath = "datasets",
+    hash_algorithm: str = "auto",
+    extract: bool = False,
+    archive_format: str | Sequence[str] | None = "auto",
+    cache_dir: FilePath | None = None,
+    force_download: bool = False,
+) -> str:
+    """Download a file unless the cache has it, and give its path, or that of its unpacked folder.
+
+    Args:
+        fname: Its name in the cache; by default that in `origin`. For an archive, a name without
+            a suffix is that of the folder.
+        origin: Its URL.
+        untar: Like `extract`, for a tar archive.
+        md5_hash: Like `file_hash`, for MD5.
+        file_hash: What it has to hash to. A cached file that does not is downloaded again.
+        cache_subdir: The folder within the cache, or an absolute path.
+        hash_algorithm: "sha256", "md5", or "auto" to tell by the hash's length.
+        extract: Whether to unpack it, unless that has been done since it was downloaded.
+        archive_format: "tar", "zip", a list of them, or "auto" for both.
+        cache_dir: By default `KERAS_HOME`, or else `~/.keras`.
+        force_download: Whether to pass over the cache.
+    """
+    if not origin:
+        raise ValueError("Give `get_file` the URL to download, as `origin`.")
+    errors.one_of("hash_algorithm", hash_algorithm, ("auto", "md5", "sha256"))
+    formats = ["tar"] if untar else _formats(archive_format)
+    name = unquote(urlsplit(origin).path.rpartition("/")[2]) if fname is None else os.fspath(fname)
+    if re.search(r"[/\\]|^\.{0,2}$", name):
+        raise ValueError(
+            f"{name!r} is no plain name for a file. Pass one as `fname`, and folders as "
+            "`cache_subdir`."
+        )
+    expected = (file_hash or md5_hash or "").lower()
+    if hash_algorithm == "auto" or not file_hash:
+        hash_algorithm = "sha256" if len(expected) == 64 else "md5"
+    folder = Path(cache_dir or keras_home()).expanduser() / Path(cache_subdir).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    names = _names(name, fname is not None) if untar or extract else (name, name)
+    path, unpacked = (folder / part for part in names)
+    is_new = force_download or not path.exists()
+    if expected and not is_new:
+        with path.open("rb") as cached:
+            is_new = hashlib.file_digest(cached, hash_algorithm).hexdigest() != expected
+    if is_new:
+        with replacing(path) as file:
+            found = _download(origin, file, hash_algorithm if expected else "sha256")
+            if expected and found != expected:
+                raise ValueError(
+                    f"What came from {origin} has the {hash_algorithm} hash {found}, not "
+                    f"{expected}. "
+                    "It is damaged or has changed, and was not kept."
+                )
+    if not (untar or extract):
+        return str(path)
+    if is_new or not unpacked.exists():
+        extraction.extract(path, unpacked, formats)
+    return str(unpacked)
+
+
+def _formats(given: str | Sequence[str] | None) -> list[str]:
+    listed = extraction.FORMATS if given == "auto" else [given] if isinstance(given, str) else given
+    return [errors.one_of("archive_format", name, extraction.FORMATS) for name in listed or ()]
+
+
+def _names(name: str, is_given: bool) -> tuple[str, str]:
+    """Give the names that Keras has for an archive, and for the folder to unpack it in."""
+    stem, dot, _ = name.partition(".")
+    return (name, f"{stem}_extracted") if is_given and dot else (f"{name}_archive", name)
+
+
+def _download(origin: str, file: IO[bytes], algorithm: str) -> str:
+    import http.client  # these are slow to import
+    import urllib.request
+
+    digest, size = hashlib.new(algorithm), 0
+    print(f"Downloading {origin}")
+    try:
+        with urllib.request.urlopen(origin, timeout=_PATIENCE) as response:
+            total = int(response.headers.get("Content-Length") or 0)
+            bar = Progbar(math.ceil(total / 1024) or None, unit_name="KiB")
+            while block := response.read(1 << 18):
+                digest.update(block)
+                size += file.write(block)
+                bar.update(math.ceil(size / 1024), finalize=False)
+            if size < total:
+                raise ConnectionError(f"it ended after {size} of {total} bytes")
+            bar.update(math.ceil(size / 1024), finalize=True)
+    except (OSError, http.client.HTTPException) as error:
+        raise OSError(f"Cannot download {origin}: {error}. The cache is as it was.") from error
+    return digest.hexdigest()
