@@ -27,7 +27,7 @@ def read_batches(paths: Iterable[Path], key: str, dtype: str) -> tuple[Array, Ar
 
 
 def load_data() -> Splits:
-    """Give `(x_train, y_train), (x_test, y_test)`: 50,000 and 10,000 images of 32 x 32 x 3, in uint8."""
+    """Give `(x_train, y_train), (x_test, y_test)`: 50,000 and 10,000 uint8 images, 32 x 32."""
     folder = sources.fetch("cifar-10-python.tar.gz", "cifar-10-batches-py-target", extract=True)
     folder /= "cifar-10-batches-py"
     train = read_batches([folder / f"data_batch_{at}" for at in range(1, 6)], "labels", "uint8")

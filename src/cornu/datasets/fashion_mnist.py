@@ -19,7 +19,7 @@ def _read(name: str) -> Array:
 
 
 def load_data() -> Splits:
-    """Give `(x_train, y_train), (x_test, y_test)`: 60,000 and 10,000 images of 28 x 28, in uint8."""
+    """Give `(x_train, y_train), (x_test, y_test)`: 60,000 and 10,000 uint8 images, 28 x 28."""
     train, test = (
         (_read(f"{part}-images-idx3-ubyte.gz"), _read(f"{part}-labels-idx1-ubyte.gz"))
         for part in ("train", "t10k")
