@@ -52,6 +52,7 @@ class OpenVinoProgram:
             at for at, x in enumerate(state) if at not in self._written and x.size > 1
         ]
         self._lock = threading.Lock()
+        self._request: Any = None  # a step that gives and writes nothing needs none
         self._compile(state)
 
     def _compile(self, state: Tensors) -> None:
@@ -74,7 +75,6 @@ class OpenVinoProgram:
             f"output:{at}": builder.cast(y, _carried(z))
             for at, (z, y) in enumerate(zip(block.outputs, outputs, strict=True))
         }
-        self._request, self._baked = None, [state[at] for at in self._baked_at]
         if named:
             compiled = _compiled(
                 writing.Model(builder, "step", list(fed.values()), named, {}), block.nodes
@@ -85,6 +85,7 @@ class OpenVinoProgram:
                 for port in compiled.inputs
             ]
             self._request = compiled.create_infer_request()
+        self._baked = [state[at] for at in self._baked_at]
 
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         with self._lock:
