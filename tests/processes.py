@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-ENGINES = ("jax", "torch", "tensorflow", "openvino")
+ENGINES = ("jax", "torch", "tensorflow")
 
 
 def run_python(code, without=(), **environment):

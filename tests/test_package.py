@@ -5,9 +5,11 @@ import json
 import pytest
 
 import cornu
-from tests.processes import ENGINES, run_python
+from tests import processes
+from tests.processes import run_python
 
-HEAVY = (*ENGINES, "scipy", "pandas", "sklearn", "ml_dtypes", "keras")
+ENGINES = (*processes.ENGINES, "openvino")
+HEAVY = (*ENGINES, "onnx", "scipy", "pandas", "sklearn", "ml_dtypes", "keras")
 
 
 def test_importing_loads_nothing_heavy():
