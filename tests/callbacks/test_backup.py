@@ -63,6 +63,8 @@ def assert_same(actual, expected, tolerance=0):
 )
 def test_it_resumes_exactly(engine, data, save_freq, tmp_path):
     options = {"data": data, "save_freq": save_freq}
+    if data == "DataLoader":
+        import torch  # noqa: F401 - `set_random_seed` reaches it only once it is imported
     steps = []
     counter = callbacks.LambdaCallback(on_train_batch_end=lambda at, _: steps.append(at))
     expected, total = train(tmp_path / "whole", more=[counter], **options), len(steps)
