@@ -14,7 +14,7 @@ from cornu.engines import registry
 from cornu.errors import BackendError
 from cornu.export.signatures import Signature
 from cornu.export.tracing import blaming_the_layer, inference
-from cornu.files.atomic import FilePath, replacing_folder, sync_files
+from cornu.files.atomic import FilePath, replacing_folder, require_only, sync_files
 from cornu.layers import Layer
 from cornu.lazy import optional
 from cornu.state import local
@@ -177,11 +177,7 @@ class ExportArchive:
         """
         if not self._endpoints:
             raise ValueError("The archive has no endpoint. Call `add_endpoint` first.")
-        if os.path.isdir(filepath) and (others := set(os.listdir(filepath)) - _PARTS):
-            raise FileExistsError(
-                f"The folder {filepath} holds {sorted(others)}, which exporting would remove. "
-                "Choose another."
-            )
+        require_only(filepath, _PARTS, "exporting")
         lists = {
             kind: getattr(self, kind)
             for kind in ("variables", "trainable_variables", "non_trainable_variables")

@@ -62,6 +62,15 @@ def replacing_folder(path: FilePath) -> Iterator[Path]:
     _sync(target.parent)
 
 
+def require_only(folder: FilePath, own: set[str], doing: str) -> None:
+    """Refuse to replace a folder that holds more than the `own` names of its format."""
+    if os.path.isdir(folder) and (others := set(os.listdir(folder)) - own):
+        raise FileExistsError(
+            f"The folder {folder} holds {sorted(others)}, which {doing} would remove. Choose "
+            "another."
+        )
+
+
 def sync_files(folder: Path) -> None:
     """Get the files that a library has written in a folder onto the disk."""
     for path in folder.rglob("*"):

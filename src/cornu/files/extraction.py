@@ -11,14 +11,15 @@ from pathlib import Path, PureWindowsPath
 from cornu.files.atomic import replacing_folder
 
 
-def _require_inside(name: str) -> None:
+def require_inside(name: str) -> None:
+    """Refuse a member's name that leads out of its archive, on any system."""
     if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
         raise ValueError(f"its member {name!r} points out of the archive")
 
 
 def _untar(archive: Path, folder: Path) -> None:
     def checked(member: tarfile.TarInfo, place: str) -> tarfile.TarInfo | None:
-        _require_inside(member.name)
+        require_inside(member.name)
         return tarfile.data_filter(member, place)  # refuses links that lead out, and devices
 
     with tarfile.open(archive) as opened:
@@ -28,7 +29,7 @@ def _untar(archive: Path, folder: Path) -> None:
 def _unzip(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as opened:
         for name in opened.namelist():
-            _require_inside(name)
+            require_inside(name)
         opened.extractall(folder)
 
 

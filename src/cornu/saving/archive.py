@@ -12,10 +12,11 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import IO
 
-from cornu.files.atomic import FilePath, replacing, replacing_folder
+from cornu.files.atomic import FilePath, replacing, replacing_folder, require_only
+from cornu.files.extraction import require_inside
 from cornu.files.regions import Region
 from cornu.serialization import limits
 from cornu.serialization.custom import is_trusted
@@ -46,12 +47,7 @@ def write_folder(
     files: Mapping[str, Path],
 ) -> None:
     """Replace a folder as a whole."""
-    if os.path.isdir(path) and (
-        others := set(os.listdir(path)) - {*PARTS, assets.FOLDER, ".DS_Store"}
-    ):
-        raise FileExistsError(
-            f"The folder {path} holds {sorted(others)}, which saving would remove. Choose another."
-        )
+    require_only(path, {*PARTS, assets.FOLDER, ".DS_Store"}, "saving")
     with replacing_folder(path) as folder:
         for name, text in _texts(config, metadata).items():
             with replacing(folder / name) as file:
@@ -144,8 +140,7 @@ def open_zip(file: IO[bytes], stack: contextlib.ExitStack) -> tuple[Contents, Re
         raise ValueError("it is a zip archive that is cut short or damaged") from None
     members = {member.filename: member for member in archive.infolist()}
     for name, member in members.items():
-        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
-            raise ValueError(f"its member {name!r} points out of the archive")
+        require_inside(name)
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"its member {name!r} is packed with something other than deflate")
     if len(members) != len(archive.infolist()):
