@@ -123,6 +123,8 @@ def for_host_data(name: str) -> str:
 def standardize_dtype(dtype: DTypeLike) -> str:
     """Name a dtype given as a string, a Python type or any engine's dtype; None is `floatx`.
 
+    "string" is for a model's inputs and outputs. Text stays in NumPy arrays, and has no tensors.
+
     >>> standardize_dtype(np.uint8), standardize_dtype(None)
     ('uint8', 'float32')
     """
@@ -135,6 +137,9 @@ def standardize_dtype(dtype: DTypeLike) -> str:
     else:
         name = getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
     if name not in _STEPS_UP:
+        is_text = isinstance(dtype, np.dtype) and dtype.kind in "OSTU"
+        if is_text or name in ("string", "str", "bytes", "object"):
+            return "string"
         raise errors.unknown("dtype", dtype, ALL)
     return _strong(name)
 

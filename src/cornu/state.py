@@ -75,6 +75,10 @@ class Local(threading.local):
     gradient_depth = 0
     portable_random = False
     defer_initialization = False
+    shapes_only = False  # shapes are being inferred, so no values are to be had
+    visit: Any = None  # the batch of the step being traced, if part of that runs on the host
+    in_pipeline = False  # `engine` was chosen for an input pipeline, and owns no variables
+    element: Any = None  # the random generator for the element that a dataset is mapping
     allowance: Any = None  # limits the variables that a file's config may make
     _threads: ClassVar[weakref.WeakSet[threading.Thread]] = weakref.WeakSet()
 

@@ -26,6 +26,7 @@ from tests.helpers import (
     weighted_sum,
 )
 from tests.layers.contract import all_rows, arrays, custom_objects
+from tests.layers.preprocessing.tables import CATEGORICAL, IMAGE_LAYERS
 
 ROWS = all_rows()
 NOT_CALLED = {
@@ -33,6 +34,8 @@ NOT_CALLED = {
     "InputLayer",
     "Wrapper",
 }  # see test_base.py, test_behaviour.py and the models' tests
+# The first is tried in `preprocessing/`, and the other has only one value.
+UNTRIED = {"CategoryEncoding": ["sparse"], "Resizing": ["fill_mode"]}
 
 
 def matrix(engines, one_in):
@@ -71,7 +74,7 @@ def labels(layer):
 def test_every_public_layer_is_covered():
     public = [getattr(cornu.layers, name) for name in cornu.layers.__all__]
     names = {x.__name__ for x in public if isinstance(x, type) and issubclass(x, cornu.Layer)}
-    assert names == {row.name for row in ROWS} | NOT_CALLED
+    assert names == {row.name for row in ROWS} | NOT_CALLED | CATEGORICAL | {*IMAGE_LAYERS}
 
 
 @pytest.mark.parametrize("name", sorted({row.name for row in ROWS}))
@@ -83,7 +86,7 @@ def test_every_argument_gets_another_value_than_its_default(name):
             if key in untried and repr(value) != repr(untried[key]):
                 del untried[key]
     # test_mixed_precision sets the dtype. For the last, which Keras refuses, see test_behaviour.py.
-    assert untried.keys() <= {"name", "dtype", "synchronized"}
+    assert untried.keys() <= {"name", "dtype", "synchronized", *UNTRIED.get(name, ())}
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def is_tensor(x: Any) -> bool:
 def is_array(x: Any) -> bool:
     """Tell whether `x` is a numeric NumPy array, or any engine's tensor."""
     if isinstance(x, (np.ndarray, np.generic)):
-        return x.dtype.kind not in "OSUMm"
+        return x.dtype.kind not in "OSTUMm"
     if x is None or isinstance(x, _PLAIN):
         return False
     return is_tensor(x) or registry.owner(x) is not None
@@ -46,6 +46,8 @@ def shapes_differ(a: tuple[int | None, ...], b: tuple[int | None, ...]) -> bool:
 
 def usable_dtype(dtype: str) -> str:
     """Give `dtype`, or with a warning the nearest one that the engine has."""
+    if dtype == "string":
+        raise ValueError("Tensors hold numbers only. Keep text in NumPy arrays or lists.")
     if dtype in dtypes.NARROW and not local.engine.supports(dtype):
         warnings.warn(
             f"Using {dtypes.NARROW[dtype]} instead of {dtype}, which JAX has only with "
@@ -130,10 +132,10 @@ def to_host(x: Any, dtype: str | None = None) -> Array:
     if dtype is None and type(x) is np.ndarray and x.dtype in _USUAL:
         return x
     array = to_numpy(x)
-    if array.dtype.kind in "OSUMm":
+    if array.dtype.kind in "OSTUMm":
         raise TypeError(
             f"Cannot make a tensor from {type(x).__name__} with elements of type {array.dtype}. "
-            "Pass numbers only."
+            "Pass numbers, or put a layer such as TextVectorization or StringLookup first."
         )
     name = dtypes.from_numpy(array.dtype)
     if dtype is None:

@@ -65,6 +65,8 @@ def concretely() -> Iterator[None]:
             gradient_depth=0,
             captures=(),
             journal=None,
+            shapes_only=False,
+            visit=None,
         ),
         engine.outside_trace(),
     ):

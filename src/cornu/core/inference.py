@@ -8,13 +8,14 @@ from typing import Any
 
 from cornu import tree
 from cornu.core.conversion import is_array, static_shape, to_tensor
+from cornu.core.hosted import TEXT, Hosted
 from cornu.core.overlay import Overlay
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.variable import Variable
 from cornu.engines.base import Spec, Tensors
 from cornu.engines.graph import Dim, GraphEngine
 from cornu.state import local, scoped
-from cornu.types import Nest
+from cornu.types import Nest, Tensor
 
 # Native code gets these for unknown sizes. An output size that differs between them is unknown.
 _PROBES = (83, 89)
@@ -30,15 +31,17 @@ def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     leaves, spec = tree.flatten_with_spec((args, kwargs))
     symbols = symbols_in(leaves)
     result: list[Any] = []
+    # Text has no tensors, so it borrows the sizes of one.
+    symbols = [KerasTensor(x.shape, "bool") if x.dtype == TEXT else x for x in symbols]
 
     def run(tensors: Tensors) -> Tensors:
         fill = iter(tensors)
         args, kwargs = spec.unflatten(
-            [next(fill) if isinstance(x, KerasTensor) else x for x in leaves]
+            [_standing_for(x, next(fill)) if isinstance(x, KerasTensor) else x for x in leaves]
         )
-        with Overlay():
+        with Overlay(), scoped(shapes_only=True):
             result[:] = tree.flatten_with_spec(fn(*args, **kwargs))
-            return [to_tensor(leaf) for leaf in result[0] if _is_output(leaf)]
+            return [_as_tensor(leaf) for leaf in result[0] if _is_output(leaf)]
 
     try:
         specs = _on_graph(run, symbols)
@@ -48,12 +51,24 @@ def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
         specs = None
     found = iter(_on_engine(run, symbols) if specs is None else specs)
     return result[1].unflatten(
-        [KerasTensor(*next(found)) if _is_output(x) else x for x in result[0]]
+        [_symbol(x, *next(found)) if _is_output(x) else x for x in result[0]]
     )
 
 
+def _standing_for(symbol: KerasTensor, x: Tensor) -> Any:
+    return Hosted(tuple(x.shape), TEXT) if symbol.dtype == TEXT else x
+
+
+def _as_tensor(leaf: Any) -> Tensor:
+    return local.engine.full(leaf.shape, 0, "bool") if isinstance(leaf, Hosted) else to_tensor(leaf)
+
+
+def _symbol(leaf: Any, shape: Any, dtype: str) -> KerasTensor:
+    return KerasTensor(shape, TEXT if isinstance(leaf, Hosted) else dtype)
+
+
 def _is_output(leaf: Any) -> bool:
-    return isinstance(leaf, (GraphEngine.tensor_class, Variable)) or is_array(leaf)
+    return isinstance(leaf, (GraphEngine.tensor_class, Variable, Hosted)) or is_array(leaf)
 
 
 def is_ours(error: Exception) -> bool:

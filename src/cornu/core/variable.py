@@ -159,8 +159,9 @@ class Variable(Operators):
             return storage
         if engine.concrete is not engine:
             return engine.stand_in(self)
-        if home is not None and not registry.is_default(engine) and engine.tracing():
-            # A side thread's trace, as in `tf.data`, must not take the variable from the trainer.
+        is_aside = local.in_pipeline or (not registry.is_default(engine) and engine.tracing())
+        if home is not None and is_aside:
+            # An input pipeline must not take the variable from the trainer.
             return engine.from_numpy(self._host())
         return self._placed(engine)
 

@@ -15,6 +15,7 @@ from cornu.core.conversion import (
     to_host,
     to_numpy,
 )
+from cornu.core.hosted import narrowed_if_possible
 from cornu.data.batches import (
     as_arrays,
     count_samples,
@@ -22,6 +23,7 @@ from cornu.data.batches import (
     pack_x_y_sample_weight,
     unpack_x_y_sample_weight,
 )
+from cornu.data.intake import NUMBERS, Intake
 from cornu.data.source import Cursor, Indexed, Reading
 from cornu.data.workers import read_ahead
 from cornu.engines.base import Array
@@ -47,17 +49,17 @@ def release_pages(array: Any) -> None:
             array.madvise(mmap.MADV_DONTNEED)
 
 
-def _rows(array: Any, rows: slice | Array) -> Any:
+def _rows(array: Any, rows: slice | Array, narrow: Callable[[Any], Array]) -> Any:
     if type(array) is np.ndarray:
-        return to_host(array[rows])
+        return narrow(array[rows])
     if not isinstance(array, np.memmap):
-        return None if array is None else to_host(array[rows])
+        return None if array is None else narrow(array[rows])
     # A single row may bring megabytes of its neighbours in, so scattered ones go a few at a time.
     parts = []
     for group in [rows] if isinstance(rows, slice) else np.split(rows, range(16, len(rows), 16)):
         parts.append(np.array(array[group]))
         release_pages(array)
-    return to_host(np.concatenate(parts))
+    return narrow(np.concatenate(parts))
 
 
 class Arrays(Indexed):
@@ -70,11 +72,14 @@ class Arrays(Indexed):
         sample_weight: Nest = None,
         batch_size: int | None = None,
         shuffle: bool | str = False,
+        intake: Intake = NUMBERS,
     ) -> None:
         if x is None:
             raise ValueError("There is no data: `x` is None.")
-        parts: list[Any] = [
-            part if part is None else as_arrays(part, _sliceable) for part in (x, y, sample_weight)
+        self.intake, self._narrow = intake, narrowed_if_possible if intake.raw else to_host
+        parts: list[Any] = [as_arrays(x, _sliceable, intake)] + [
+            part if part is None else as_arrays(part, _sliceable, intake.for_targets())
+            for part in (y, sample_weight)
         ]
         self._leaves, self._spec = tree.flatten_with_spec(pack_x_y_sample_weight(*parts))
         is_single = len(self._leaves) == 1 and getattr(parts[0], "shape", ())[:1] > (0,)
@@ -102,7 +107,7 @@ class Arrays(Indexed):
         return lambda at: order[at * size : (at + 1) * size]
 
     def _fetch(self, key: Any) -> Nest:
-        return self._spec.unflatten([_rows(array, key) for array in self._leaves])
+        return self._spec.unflatten([_rows(array, key, self._narrow) for array in self._leaves])
 
     def read(
         self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
@@ -125,6 +130,5 @@ class Arrays(Indexed):
             data = self._spec.unflatten([a if a is None else a[rows] for a in self._leaves])
             return unpack_x_y_sample_weight(data)
 
-        return Arrays(*part(slice(cut)), self._size, self._shuffle), Arrays(
-            *part(slice(cut, None)), batch_size
-        )
+        kept = Arrays(*part(slice(cut)), self._size, self._shuffle, self.intake)
+        return kept, Arrays(*part(slice(cut, None)), batch_size, False, self.intake)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ from cornu.core.conversion import (
     to_host,
     to_numpy,
 )
+from cornu.core.hosted import as_array, narrowed_if_possible
+from cornu.data.intake import NUMBERS, Intake, from_table, is_table
 from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.errors import ShapeError
 from cornu.state import local
 from cornu.types import Nest
+
+_TEXT_ADVICE = " For text, start the model with TextVectorization or StringLookup."
 
 
 def pack_x_y_sample_weight(x: Nest, y: Nest = None, sample_weight: Nest = None) -> Nest:
@@ -47,87 +52,97 @@ def is_sparse_matrix(x: Any) -> bool:
     return module is not None and bool(module.issparse(x))
 
 
-def _column(name: Any, series: Any) -> Array:
-    if series.isna().any():
-        row = series.index[series.isna().to_numpy().argmax()]
-        raise ValueError(
-            f"Column {name!r} has missing values, first in row {row!r}. Fill them in or drop them."
-        )
-    values = np.asarray(series)
-    if values.dtype.kind == "O" and all(
-        isinstance(v, (int, float, np.number, np.bool_)) for v in values
-    ):
-        values = np.array(values.tolist())
-    if values.dtype.kind in "OSUMm":
-        odd = next((v for v in series if not isinstance(v, (int, float, np.number))), series.dtype)
-        raise ValueError(
-            f"Column {name!r} holds {odd!r}, which is no number. Encode it, or drop it."
-        )
-    return values
-
-
-def _from_pandas(part: Any) -> Array | None:
-    """Give a table's numbers as a matrix, also for a single column."""
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(part, (pandas.DataFrame, pandas.Series)):
-        return None
-    columns = [(part.name, part)] if part.ndim == 1 else list(part.items())
-    if not columns:
-        raise ShapeError("The DataFrame has no columns.")
-    return np.stack([_column(*column) for column in columns], 1)
-
-
-def as_arrays(data: Nest, convert: Callable[[Any], Any] = to_numpy) -> Nest:
+def as_arrays(
+    data: Nest, convert: Callable[[Any], Any] = to_numpy, intake: Intake = NUMBERS
+) -> Nest:
     """Give nested data with `convert` applied to each array. A list of numbers is one array."""
     if data is None or (type(data) is np.ndarray and data.dtype.kind in "biuf"):
         return None if data is None else convert(data)
 
     def visit(part: Any) -> Any:
-        if tree.is_nested(part):
-            first = part
-            while isinstance(first, list) and first:
-                first = first[0]
-            if not isinstance(first, (int, float, np.generic)):
-                return None
-        elif part is None:
+        if part is None or (tree.is_nested(part) and not _is_one_array(part, intake)):
             return None
-        elif not (hasattr(part, "shape") or isinstance(part, (int, float))):
+        if is_table(part):
+            return tree.map_structure(convert, from_table(part, intake))
+        if intake.raw and isinstance(part, (str, bytes, list, tuple)):
+            part = _rectangular(part)
+        elif not (hasattr(part, "shape") or isinstance(part, (int, float, list))):
             raise TypeError(
                 "Data must be arrays or tensors, perhaps in lists or dicts, not a "
-                f"{type(part).__name__}."
+                f"{type(part).__name__}.{_TEXT_ADVICE * isinstance(part, (str, bytes))}"
             )
-        table = _from_pandas(part)
-        array = convert(part if table is None else table)
-        if isinstance(array, np.ndarray):
+        array = convert(part)
+        if isinstance(array, np.ndarray) and not intake.raw:
             to_host(array[:0] if array.ndim else array)  # refuses text
         return array
 
+    if intake.raw and len(intake.names) > 1 and isinstance(data, (list, tuple)):
+        return type(data)(tree.traverse(visit, part) for part in data)
     return tree.traverse(visit, data)
 
 
-def _for_a_step(part: Any, copies: bool) -> Any:
+def _is_one_array(part: Any, intake: Intake) -> bool:
+    first = part
+    while isinstance(first, list) and first:
+        first = first[0]
+    if type(part) is tuple and intake.raw:  # torch's loaders collect strings in tuples
+        return is_strings(part)
+    if intake.raw and isinstance(first, (str, bytes)):
+        # A missing value among strings is for the layer to refuse.
+        return not any(hasattr(leaf, "shape") and leaf.shape for leaf in tree.flatten(part))
+    return isinstance(first, (int, float, np.generic))
+
+
+def _rectangular(part: Any) -> Array:
+    array = as_array(part)
+    if array.dtype == object and array.size and isinstance(array.flat[0], (list, tuple)):
+        raise ShapeError('The lists of strings differ in length. Pad the shorter ones with "".')
+    return array
+
+
+def arranged(data: Nest, intake: Intake) -> Nest:
+    """Give a layer's input with arrays for Python's values and for tables. Tensors stay."""
+
+    def convert(part: Any) -> Any:
+        is_plain = isinstance(part, (int, float, np.generic))
+        return np.asarray(part) if is_plain else part
+
+    return as_arrays(data, convert, intake)
+
+
+def _for_a_step(part: Any, copies: bool, raw: bool) -> Any:
     owner = registry.owner(part)
-    if owner is local.engine and not (
-        owner.is_ragged(part) or owner.is_sparse(part) or getattr(part, "is_sparse", False)
+    if (
+        owner is local.engine
+        and not raw
+        and not (
+            owner.is_ragged(part) or owner.is_sparse(part) or getattr(part, "is_sparse", False)
+        )
     ):
         # It stays where it is, and native code may count on its dtype.
         return owner.copy(part) if copies and owner.updates_in_place else part
     array = to_numpy(part)
-    narrow = to_host(array)
+    narrow = narrowed_if_possible(array) if raw else to_host(array)
     return narrow.copy() if copies and narrow is array else narrow
 
 
-def as_batch(given: Nest, copies: bool) -> Nest:
+def as_batch(given: Nest, copies: bool, intake: Intake = NUMBERS) -> Nest:
     """Give what a dataset has yielded as a step's `data`: arrays, or this engine's tensors.
 
     `copies` is for sources that may fill the same buffers again while a batch is waiting.
     """
     if given is None:
         raise ValueError("The dataset gave None in place of a batch. Yield `(x, y)`, or `x` alone.")
-    convert = functools.partial(_for_a_step, copies=copies)
-    if type(given) in (list, tuple):
-        return tuple(as_arrays(part, convert) for part in given)
-    return as_arrays(given, convert)
+    convert = functools.partial(_for_a_step, copies=copies, raw=intake.raw)
+    if type(given) not in (list, tuple) or (intake.raw and is_strings(given)):
+        return as_arrays(given, convert, intake)
+    intakes = itertools.chain([intake], itertools.repeat(intake.for_targets()))
+    return tuple(map(as_arrays, given, itertools.repeat(convert), intakes))
+
+
+def is_strings(given: Sequence[Any]) -> bool:
+    """Tell a batch of Python's strings from a batch's parts."""
+    return bool(given) and all(isinstance(part, (str, bytes)) for part in given)
 
 
 def count_samples(x: Nest, y: Nest, sample_weight: Nest) -> int:

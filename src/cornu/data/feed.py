@@ -11,13 +11,15 @@ import numpy as np
 
 from cornu import errors, tree
 from cornu.data.arrays import Arrays
+from cornu.data.dataset import Dataset
+from cornu.data.intake import NUMBERS, Intake
 from cornu.data.py_dataset import DatasetSource, MapStyle, PyDataset
 from cornu.data.source import Cursor, Indexed, Source
-from cornu.data.streams import Stream, TensorFlowStream, TorchStream
+from cornu.data.streams import OwnStream, Stream, TensorFlowStream, TorchStream
 from cornu.types import Config, Nest
 
 
-def _is_a(x: Any, module: str, name: str) -> bool:
+def is_a(x: Any, module: str, name: str) -> bool:
     """Check a type without importing the library that it comes from."""
     return any(
         cls.__name__ == name and cls.__module__.startswith(module) for cls in type(x).__mro__
@@ -30,31 +32,39 @@ def as_source(
     sample_weight: Nest = None,
     batch_size: int | None = None,
     shuffle: bool | str = False,
+    intake: Intake = NUMBERS,
 ) -> Source:
     """Give the source for the arguments of `fit` and its relatives."""
-    if type(x) is np.ndarray:
-        return Arrays(x, y, sample_weight, batch_size, shuffle)
-    if (
-        hasattr(x, "shape")
-        or tree.is_nested(x)
-        or not isinstance(x, Iterable)
-        or isinstance(x, (str, bytes, Mapping, set))
-    ):
-        if _is_a(x, "torch.", "Dataset"):
+    if type(x) is np.ndarray or not is_dataset(x):
+        if is_a(x, "torch.", "Dataset"):
             raise TypeError("A torch Dataset gives single samples. Put it in a DataLoader.")
-        return Arrays(x, y, sample_weight, batch_size, shuffle)
+        return Arrays(x, y, sample_weight, batch_size, shuffle, intake)
     if y is not None or sample_weight is not None:
         raise ValueError(
             f"A {type(x).__name__} has to give its own targets and weights: leave out `y` and "
             "`sample_weight`, and yield `(x, y)` or `(x, y, sample_weight)`."
         )
-    if _is_a(x, "grain.", "MapDataset"):
+    source = _reader(x, bool(shuffle))
+    source.intake = intake
+    return source
+
+
+def is_dataset(x: Any) -> bool:
+    """Tell what gives batches from arrays and from structures of them."""
+    is_data = hasattr(x, "shape") or tree.is_nested(x) or isinstance(x, (str, bytes, Mapping, set))
+    return isinstance(x, Iterable) and not is_data
+
+
+def _reader(x: Any, shuffle: bool) -> Source:
+    if is_a(x, "grain.", "MapDataset"):
         return DatasetSource(MapStyle(x), shuffle=False)
     if isinstance(x, PyDataset):
-        return DatasetSource(x, bool(shuffle))
-    if _is_a(x, "tensorflow.", "DatasetV2"):
+        return DatasetSource(x, shuffle)
+    if isinstance(x, Dataset):
+        return OwnStream(x)
+    if is_a(x, "tensorflow.", "DatasetV2"):
         return TensorFlowStream(x)
-    return TorchStream(x) if _is_a(x, "torch.", "DataLoader") else Stream(x)
+    return TorchStream(x) if is_a(x, "torch.", "DataLoader") else Stream(x)
 
 
 class Feed:

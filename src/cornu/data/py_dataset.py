@@ -107,7 +107,7 @@ class DatasetSource(Indexed):
         return self._order(passes, self.size() or 0).tolist().__getitem__ if self._shuffle else int
 
     def _fetch(self, key: Any) -> Nest:
-        return as_batch(self._dataset[key], copies=True)
+        return as_batch(self._dataset[key], True, self.intake)
 
     def read(
         self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack

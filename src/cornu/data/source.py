@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cornu.data.intake import NUMBERS
 from cornu.engines.base import Array
 from cornu.random.seeds import shuffle_seed
 from cornu.types import Config, Nest
@@ -25,6 +26,7 @@ class Source:
     restarts = True  # false for an iterator, whose one pass is all there is
     is_endless = False
     seed: int | None = None
+    intake = NUMBERS
 
     def size(self) -> int | None:
         """Count the batches in a pass, if that is known."""

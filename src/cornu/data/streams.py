@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from cornu.data.batches import as_batch
+from cornu.data.dataset import ENDLESS, Dataset
 from cornu.data.source import NO_DATA, Cursor, Reading, Source
 from cornu.data.workers import read_ahead
 from cornu.errors import ShapeError
@@ -44,7 +45,7 @@ class Stream(Source):
     def _next(self) -> Nest:
         assert self._iterator is not None
         given = next(self._iterator, _END)
-        return given if given is _END else as_batch(given, self._copies)
+        return given if given is _END else as_batch(given, self._copies, self.intake)
 
     def _take(self) -> Nest:
         batch = self._held.pop() if self._held else self._next()
@@ -92,6 +93,27 @@ class Stream(Source):
             iterator, self._iterator = self._iterator, None
             with contextlib.suppress(ValueError):  # a generator that hangs in its thread
                 getattr(iterator, "close", tuple)()
+
+
+class OwnStream(Stream):
+    """Reads a `Dataset`, whose passes are numbered, so that one can be repeated."""
+
+    _copies = False
+
+    def __init__(self, data: Dataset) -> None:
+        super().__init__(data)
+        self.is_endless = data.cardinality() == ENDLESS
+        self.seed = data._passes
+
+    def _start(self, passes: int) -> None:
+        self._iterator = self._data._pass((self.seed or 0) + passes)
+
+    def reached(self, cursor: Cursor) -> None:
+        self._data._passes = max(self._data._passes, (self.seed or 0) + cursor[0] + 1)
+
+    def restore(self, state: Config) -> None:
+        self.close()
+        super().restore(state)
 
 
 class TensorFlowStream(Stream):

@@ -169,7 +169,9 @@ def in_processes(
             readers.append(stack.enter_context(reader))
             arguments = fetch, plan, slice(number, None, workers), seed, [*readers, writer]
             with writer:
-                process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
+                process = multiprocessing.Process(
+                    None, _serve, "cornu-worker", arguments, daemon=True
+                )
                 process.start()
             processes.append(process)
     reading = read_ahead(results(), stack, depth)

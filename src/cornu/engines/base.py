@@ -78,6 +78,7 @@ class Engine(abc.ABC):
     threads_state: ClassVar[bool] = True  # programs take variables as arguments
     updates_in_place: ClassVar[bool] = False  # a variable's storage is mutable
     frees_axes: ClassVar[bool] = False  # one program can serve inputs of many sizes
+    can_call_host: ClassVar[bool] = False  # its graphs can call Python, with text too
     frees_axes_at_once: ClassVar[bool] = False  # and should, from the first call on
 
     tensor_class: Any  # for `isinstance`
@@ -340,6 +341,26 @@ class Engine(abc.ABC):
     def padded(self, x: Any) -> Tensor:
         """Fill up the rows of a ragged tensor with zeros."""
         return x
+
+    def unpadded(self, x: Tensor) -> Any:
+        """Make a ragged tensor without the zeros at the end of the last axis."""
+        raise NotImplementedError(f"{self.name} has no ragged tensors.")
+
+    def call_host(self, fn: Callable[..., Array], xs: Tensors, sizes: Sizes, dtype: str) -> Tensor:
+        """Have the graph being traced call a function of arrays. Needs `can_call_host`."""
+        raise NotImplementedError(f"{self.name} cannot call Python from a graph.")
+
+    def as_dataset(self, elements: Any, specs: Any) -> Any:
+        """Wrap a `data.dataset.Dataset`, whose elements are like `specs`, as the engine's own."""
+        raise NotImplementedError(f"{self.name} has no datasets that stream.")
+
+    def as_subset(self, samples: Any, rows: list[int]) -> Any:
+        """Wrap some of the samples in a sequence as the engine's own dataset."""
+        raise NotImplementedError(f"{self.name} has no datasets with an index.")
+
+    def in_dataset(self) -> bool:
+        """Tell whether a function of the engine's own input pipelines is being traced."""
+        return False
 
     def take_apart(self, x: Any) -> tuple[Tensors, Recipe] | None:
         """Give the plain tensors in a sparse or ragged one, and how to put them together."""

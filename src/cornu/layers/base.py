@@ -17,7 +17,7 @@ from cornu.core.overlay import StatelessScope, paired
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.tracebacks import hide_own_frames
 from cornu.errors import BackendError
-from cornu.layers import native
+from cornu.layers import native, routing
 from cornu.layers.calling import CallPlan, as_input, mask_outputs, shapes_of
 from cornu.layers.input_spec import check_inputs
 from cornu.layers.refusals import name_the_layer, naming_the_layer
@@ -123,7 +123,15 @@ class Layer(LayerState):
             leaves, spec = tree.flatten_with_spec((args, kwargs))
             if any(isinstance(leaf, KerasTensor) for leaf in leaves):
                 return self.symbolic_call(*args, **kwargs)
-            leaves = [as_input(leaf, dtype if self.autocast else None) for leaf in leaves]
+            keeps = None
+            if self.preprocessing_in_use:
+                if (other_way := routing.detour(self, args, kwargs, leaves)) is not None:
+                    return other_way()
+                keeps = routing.left_alone(self, leaves)
+            leaves = [
+                x if keeps and keeps(x) else as_input(x, dtype if self.autocast else None)
+                for x in leaves
+            ]
             args, kwargs = cast(Any, spec.unflatten(leaves))
             inputs = plan.first(args, kwargs)
             masked = (

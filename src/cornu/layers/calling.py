@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cornu import dtypes, ops, tree
-from cornu.core.conversion import is_array, static_shape, to_tensor
+from cornu.core.conversion import is_array, static_shape, to_numpy, to_tensor
+from cornu.core.hosted import TEXT
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
 from cornu.serialization.configurable import parameters
@@ -92,7 +93,8 @@ def as_input(x: Any, float_dtype: str | None) -> Any:
     if type(x) in engine.types:
         dtype = engine.dtype(x)
     elif isinstance(x, Variable) or is_array(x) or engine.is_sparse(x):
-        dtype = dtypes.standardize_dtype(x.dtype)
+        if (dtype := dtypes.standardize_dtype(x.dtype)) == TEXT:
+            return to_numpy(x)
     else:
         return x
     is_cast = (

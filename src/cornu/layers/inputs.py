@@ -7,8 +7,10 @@ from typing import Any
 
 from cornu import dtypes
 from cornu.core.conversion import check_kind
+from cornu.core.hosted import TEXT
 from cornu.core.symbolic import KerasTensor, Node
 from cornu.layers.base import Layer
+from cornu.layers.state import LayerState
 from cornu.types import DTypeLike
 
 
@@ -59,6 +61,8 @@ class InputLayer(Layer):
             )
         if shape is not None:
             batch_shape = (batch_size, *KerasTensor(shape).shape)
+        if self.dtype == TEXT:
+            self._takes_raw = LayerState.preprocessing_in_use = True
         self.sparse, self.ragged = bool(sparse), bool(ragged)
         check_kind(self.sparse, self.ragged)
         tensor = KerasTensor(
@@ -90,7 +94,7 @@ def Input(  # noqa: N802
     Args:
         shape: The shape of one sample, with None for sizes that may vary.
         batch_size: A fixed number of samples; by default any.
-        dtype: By default `floatx`.
+        dtype: By default `floatx`; "string" for text.
         sparse: Whether it is a sparse tensor, on a backend that has those.
         ragged: Whether it is a ragged one, likewise.
         batch_shape: Instead of `shape` and `batch_size`, the whole shape.

@@ -13,6 +13,7 @@ from cornu.core.frames import current_path, inside
 from cornu.core.operation import Operation
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all
+from cornu.data.intake import Intake
 from cornu.dtype_policies import DTypePolicy, DTypePolicyMap
 from cornu.engines import registry
 from cornu.engines.base import Array
@@ -50,6 +51,9 @@ class LayerState(Tracking, Operation):
     _tracked_as = "layer"
     _options: ClassVar[tuple[str, ...]] = ("name", "trainable", "dtype")
     losses_in_use: ClassVar[bool] = False  # until a layer adds a loss, no call has to clear any
+    preprocessing_in_use: ClassVar[bool] = False  # likewise, no call has to look for a detour
+    _prepares_data = False  # it may be called from an input pipeline
+    _takes_raw = False  # it gets arrays as they are, also of text
     built = lora_enabled = False
     path: str | None = None
     _awaits_policy = False  # it has a `DTypePolicyMap`, but no path to look up yet
@@ -152,6 +156,11 @@ class LayerState(Tracking, Operation):
                 seen.add(layer)
                 yield layer
                 pending += layer._of_kind("layer")[::-1]
+
+    def _intake(self) -> Intake:
+        """Say in which forms this layer takes its data."""
+        inner = [x._intake() for x in self._flatten_layers()[1:] if x._takes_raw]
+        return Intake(self._takes_raw or bool(inner), is_table=any(x.is_table for x in inner))
 
     def _own_weights(self) -> list[Variable]:
         return sorted(self._of_kind("variable"), key=self._fixed_weights.__contains__)

@@ -11,9 +11,11 @@ from cornu import errors, naming, ops, serialization, tree
 from cornu.core.capture import Capture
 from cornu.core.conversion import static_shape
 from cornu.core.graph import Graph
+from cornu.core.hosted import TEXT
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.variable import Variable
+from cornu.data.intake import Intake
 from cornu.files.atomic import FilePath
 from cornu.layers import InputLayer, InputSpec, Layer
 from cornu.layers.calling import shapes_of
@@ -93,6 +95,13 @@ class Model(Trainer):
                 f"Model '{self.name}' needs a `call` method, or `inputs` and `outputs`."
             )
         return self._graph.run(with_masks(self._signature.flatten(inputs, self), mask))
+
+    def _intake(self) -> Intake:
+        intake, graph = super()._intake(), self._graph
+        if graph is None:  # several columns with text can only be meant one by one
+            return intake._replace(splits_text=intake.raw)
+        raw = intake.raw or any(x.dtype == TEXT for x in graph.inputs)
+        return Intake(raw, names=tuple(self._signature.names))
 
     def _symbolic(self, wanted: str) -> Graph:
         if self._graph is None:

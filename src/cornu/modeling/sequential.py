@@ -9,6 +9,7 @@ from cornu import ops, serialization, tree
 from cornu.core.frames import inside
 from cornu.core.graph import Graph
 from cornu.core.symbolic import KerasTensor, node_of
+from cornu.data.intake import Intake
 from cornu.layers import InputLayer, Layer
 from cornu.modeling.model import Model, with_masks
 from cornu.modeling.signature import Signature
@@ -136,6 +137,12 @@ class Sequential(Model):
             if not self._is_declared:  # the next try may bring the right shape
                 vars(self).update(_input=None, _tips=[])
             raise
+
+    def _intake(self) -> Intake:
+        intake = super()._intake()
+        if self._is_declared or not self._sequence:
+            return intake
+        return self._sequence[0]._intake()._replace(raw=intake.raw)
 
     def _build_for(self, args: tuple[Any, ...], kwargs: Config) -> None:
         inputs = self._plan.first(args, kwargs)

@@ -7,10 +7,12 @@ from typing import Any
 
 from cornu import ops, tree
 from cornu.core.conversion import static_shape, to_tensor
+from cornu.core.hosted import TEXT, is_text, stays_on_host
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor
 from cornu.errors import ShapeError
 from cornu.layers import InputLayer, InputSpec
+from cornu.layers.hosting import derived, with_last_axis
 from cornu.state import local
 from cornu.types import Nest, Tensor
 
@@ -46,6 +48,12 @@ class Signature:
             for layer in self._layers
         ]
 
+    @property
+    def names(self) -> list[str]:
+        """The inputs' keys in a dict, or their columns in a table."""
+        is_keyed = isinstance(self.structure, Mapping)
+        return list(self.structure) if is_keyed else [layer.name for layer in self._layers]
+
     def flatten(self, data: Nest, model: Any) -> list[Tensor]:
         """Give one checked tensor for each input."""
         if len(self._layers) == 1 and type(data) in local.engine.types:
@@ -77,7 +85,11 @@ class Signature:
 
     def _fit(self, given: Any, at: int, model: Any) -> Tensor:
         layer = self._layers[at]
-        x = to_tensor(given, layer.dtype if local.engine.supports(layer.dtype) else None)
+        if layer.dtype == TEXT or (model.preprocessing_in_use and stays_on_host(given)):
+            x = self._raw(given, layer, model)
+        else:
+            dtype = layer.dtype if local.engine.supports(layer.dtype) else None
+            x = to_tensor(given, dtype) if local.visit is None else derived(to_tensor, given, dtype)
         if self._specs[at]._problem(x):
             raise ShapeError(
                 f"Input '{layer.name}' of model '{model.name}' expects shape {layer.batch_shape} "
@@ -85,7 +97,16 @@ class Signature:
                 "the batch."
             )
         if extra := len(x.shape) - len(layer.batch_shape):
-            x = ops.squeeze(x, -1) if extra > 0 else ops.expand_dims(x, -1)
+            x = with_last_axis(x, -extra)
         if x is not given and (mask := get_mask(given)) is not None:
             set_mask(x, mask)
         return x
+
+    def _raw(self, given: Any, layer: InputLayer, model: Any) -> Any:
+        if is_text(given) != (layer.dtype == TEXT) and not local.shapes_only:
+            advice = 'Give its `Input` dtype="string".' if is_text(given) else "Pass strings."
+            raise TypeError(
+                f"Input '{layer.name}' of model '{model.name}' expects {layer.dtype} but got "
+                f"{ops.dtype(given)}. {advice}"
+            )
+        return given

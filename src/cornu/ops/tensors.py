@@ -10,6 +10,7 @@ import numpy as np
 from cornu import dtypes
 from cornu.core import conversion
 from cornu.core.conversion import check_kind, to_tensor, usable_dtype
+from cornu.core.hosted import Hosted, stays_on_host
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.engines import registry
@@ -103,7 +104,7 @@ def is_tensor(x: Any) -> bool:
 
 def shape(x: TensorLike) -> tuple[Any, ...]:
     """Give the sizes of `x`. In a trace, an unknown one is a value that ops take as a size."""
-    if isinstance(x, (KerasTensor, Variable, np.ndarray)):
+    if isinstance(x, (KerasTensor, Variable, np.ndarray, Hosted)):
         return tuple(x.shape)
     return local.engine.shape(conversion.as_it_is(x))
 
@@ -115,11 +116,11 @@ def ndim(x: TensorLike) -> int:
 
 def dtype(x: TensorLike) -> str:
     """Name the dtype of `x`."""
-    return (
-        x.dtype
-        if isinstance(x, (KerasTensor, Variable))
-        else local.engine.dtype(conversion.as_it_is(x))
-    )
+    if isinstance(x, (KerasTensor, Variable)):
+        return x.dtype
+    if (type(x) is np.ndarray or type(x) not in local.engine.types) and stays_on_host(x):
+        return dtypes.standardize_dtype(x.dtype)
+    return local.engine.dtype(conversion.as_it_is(x))
 
 
 @raw_op

@@ -27,6 +27,7 @@ _KERAS_MODULES = {
 _PRIVATE_MODULES = {
     "Functional": "keras.src.models.functional",
     "DTypePolicyMap": "keras.dtype_policies",
+    "FeatureSpace": "keras.utils",
 }
 # Keras has spelled its modules in many ways, but these words always say which package is meant.
 _PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} | {
@@ -74,7 +75,9 @@ def find(module: str | None, name: str) -> Any:
         return None
     else:
         packages = tuple(_PACKAGES[w] for w in words[::-1] if w in _PACKAGES) or _TOP_LEVEL
-    for package in (*packages, *["cornu.interop"] * ("cornu.layers" in packages)):
+    if "cornu.layers" in packages or "cornu.interop" in packages:
+        packages += ("cornu.interop", "cornu.layers.preprocessing.features")
+    for package in packages:
         if name in members(package):
             if name in _ENGINES and _ENGINES[name] not in sys.modules:
                 require_trust(f"a {name}, for which {_ENGINES[name]} would be imported")

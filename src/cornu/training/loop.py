@@ -14,11 +14,14 @@ from cornu import errors, tree
 from cornu.callbacks import Callback, CallbackList, History
 from cornu.callbacks.dispatch import plain_logs
 from cornu.core.conversion import to_numpy
+from cornu.core.hosted import is_text
 from cornu.core.interrupts import watching_signals
 from cornu.core.tracebacks import hide_own_frames
 from cornu.data.arrays import Arrays
 from cornu.data.batches import form_of, unpack_x_y_sample_weight
 from cornu.data.feed import Feed, as_source
+from cornu.data.intake import Intake
+from cornu.data.source import Source
 from cornu.errors import ShapeError
 from cornu.state import local
 from cornu.training.labels import checked_class_weight
@@ -53,9 +56,9 @@ class Trainer(Steps):
     """The half of training that runs the steps over data.
 
     Data is arrays, tensors, tables or sparse matrices, or lists and dicts of them for several
-    inputs or outputs. Or `x` alone gives whole batches: a generator, a `PyDataset`, or a dataset of
-    torch, TensorFlow or Grain. `verbose` is 0 for silence, 1 or "auto" for a progress bar, and 2
-    for one line.
+    inputs or outputs; also text, if the model has a layer for that. Or `x` alone gives whole
+    batches: a generator, a `PyDataset`, or a dataset of cornu, torch, TensorFlow or Grain.
+    `verbose` is 0 for silence, 1 or "auto" for a progress bar, and 2 for one line.
     """
 
     history: History | None = None
@@ -84,6 +87,24 @@ class Trainer(Steps):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_runners": {}, "_run": None}
+
+    def _source(
+        self,
+        x: Nest,
+        y: Nest = None,
+        sample_weight: Nest = None,
+        batch_size: int | None = None,
+        shuffle: bool | str = False,
+    ) -> Source:
+        return as_source(x, y, sample_weight, batch_size, shuffle, self._step_intake())
+
+    def _step_intake(self) -> Intake:
+        intake = self._intake()
+        is_own = intake.raw and type(self).train_step is not Steps.train_step
+        return intake._replace(raw_targets=True) if is_own else intake
+
+    def _one_batch(self, x: Nest, y: Nest = None, sample_weight: Nest = None) -> Arrays:
+        return Arrays(x, y, sample_weight, intake=self._step_intake())
 
     def _callbacks(
         self, given: Callbacks, verbose: Verbosity, fits: bool = False, **params: Any
@@ -164,10 +185,10 @@ class Trainer(Steps):
             validation_freq = range(
                 0, epochs + 1, errors.whole_number("validation_freq", validation_freq)
             )
-        source, held_out = as_source(x, y, sample_weight, batch_size, shuffle), None
+        source, held_out = self._source(x, y, sample_weight, batch_size, shuffle), None
         size = batch_size if validation_batch_size is None else validation_batch_size
         if validation_data is not None:
-            held_out = as_source(*unpack_x_y_sample_weight(validation_data), size)
+            held_out = self._source(*unpack_x_y_sample_weight(validation_data), size)
         elif validation_split:
             if not isinstance(source, Arrays):
                 raise ValueError(
@@ -256,7 +277,7 @@ class Trainer(Steps):
             several outputs, the list has each one's loss next, and the metrics in order of name.
         """
         self._runner("test")
-        feed = Feed(as_source(x, y, sample_weight, batch_size), steps, "steps")
+        feed = Feed(self._source(x, y, sample_weight, batch_size), steps, "steps")
         with contextlib.ExitStack() as stack:
             testing = self._pass("test", feed, stack)
             hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
@@ -276,7 +297,7 @@ class Trainer(Steps):
 
         Where the batches' outputs differ in size, the smaller are padded with zeros at their end.
         """
-        source, parts = as_source(x, batch_size=batch_size), list[Any]()
+        source, parts = self._source(x, batch_size=batch_size), list[Any]()
         feed = Feed(source, steps, "steps")
         hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
         try:
@@ -311,20 +332,22 @@ class Trainer(Steps):
         return_dict: bool = False,
     ) -> Any:
         """Make one update. Gives this batch's loss and metrics, in the form of `evaluate`."""
-        return self._on_batch("train", Arrays(x, y, sample_weight), return_dict, class_weight)
+        return self._on_batch(
+            "train", self._one_batch(x, y, sample_weight), return_dict, class_weight
+        )
 
     @_entry_point
     def test_on_batch(
         self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
     ) -> Any:
         """Give one batch's loss and metrics, in the form of `evaluate`."""
-        return self._on_batch("test", Arrays(x, y, sample_weight), return_dict)
+        return self._on_batch("test", self._one_batch(x, y, sample_weight), return_dict)
 
     @_entry_point
     def predict_on_batch(self, x: Nest) -> Any:
         """Give one batch's outputs as NumPy arrays."""
         with self._turns.lock:
-            outputs = self._runner("predict")([Arrays(x).whole()])[0]
+            outputs = self._runner("predict")([self._one_batch(x).whole()])[0]
         return tree.map_structure(np.array, _on_host(outputs), none_is_leaf=False)
 
 
@@ -339,7 +362,9 @@ def _joined(*parts: Any) -> Any:
         raise ShapeError("`predict` joins outputs along their first axis, but one is a scalar.")
     if len(parts) > 1 and len({part.shape[1:] for part in parts}) > 1:
         sizes = np.max([part.shape[1:] for part in parts], 0)
+        fill = "" if is_text(parts[0]) else 0
+        widths = [[(0, 0), *[(0, n) for n in sizes - part.shape[1:]]] for part in parts]
         parts = tuple(
-            np.pad(part, [(0, 0), *[(0, n) for n in sizes - part.shape[1:]]]) for part in parts
+            np.pad(p, w, constant_values=fill) for p, w in zip(parts, widths, strict=True)
         )
     return np.concatenate(parts)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from cornu import tree
-from cornu.core.conversion import shapes_differ, to_numpy, to_tensor
+from cornu.core.conversion import shapes_differ, to_numpy
 from cornu.core.devices import fetched
 from cornu.core.frames import concretely
+from cornu.core.hosted import stays_on_host, tensor_if_possible
 from cornu.core.inference import compute_output_spec
 from cornu.core.interrupts import Uninterrupted
 from cornu.core.journal import Journal
@@ -21,8 +22,9 @@ from cornu.core.variable import Variable
 from cornu.data.batches import count_samples, form_of, is_sparse_matrix, unpack_x_y_sample_weight
 from cornu.engines import registry
 from cornu.engines.graph import GraphEngine
-from cornu.state import local, scoped
+from cornu.state import local, scoped, settings
 from cornu.training.labels import Classes, DeviceGuard
+from cornu.training.staging import Stage, Staged
 from cornu.training.steps import Steps
 from cornu.training.threaded import takes_state, with_own_state
 from cornu.transforms.compilation import Compiled
@@ -31,7 +33,7 @@ from cornu.types import Nest, Shape
 
 def _fed(x: Any) -> Any:
     if isinstance(x, np.ndarray):
-        return local.engine.feed(x)
+        return x if stays_on_host(x) else local.engine.feed(x)
     return fetched(x) if local.engine.needs_fetching else x
 
 
@@ -50,6 +52,7 @@ class Runner:
         self._known: dict[object, tuple[dict[int, Shape], list[Classes]]] = {}
         self._untraceable: set[object] = set()
         self.guard: DeviceGuard | None = None
+        self._stage = Stage()
 
         def run(batches: list[Nest], checks: Sequence[Classes] = ()) -> list[Nest]:
             if name != "train_step" or local.overlay is not None:
@@ -80,6 +83,8 @@ class Runner:
         }
 
     def _step(self, batch: Nest, checks: Sequence[Classes] = ()) -> Nest:
+        if type(batch) is Staged:
+            return self._stage.inside(lambda data: self._step(data, checks), batch)
         model, name = self.model, self.name
         step = with_own_state(model, name) if self._threads_state else getattr(model, name)
         if checks and self.guard is not None and model._compile_loss is not None:
@@ -98,7 +103,10 @@ class Runner:
             self.guard.expect(checks)
         if engine.compiles_steps(self.jit_compile) and not self.model.run_eagerly:
             try:
-                return self.compiled(batches, checks) if checks else self.compiled(batches)
+                more = (checks,) if checks else ()
+                if self.model.preprocessing_in_use and self._has_host_part():
+                    return self._stage.run(self.compiled, batches, *more)  # type: ignore[no-any-return]
+                return self.compiled(batches, *more)
             except Exception as error:
                 self._find_the_layer(error, batches)
                 raise
@@ -107,6 +115,13 @@ class Runner:
             return self._run(batches, checks)
         with engine.no_gradients():
             return self._run(batches, checks)
+
+    def _has_host_part(self) -> bool:
+        if self._checked[0] != settings.revision:
+            self._checked = settings.revision, self.model._intake().raw
+        return self._checked[1]
+
+    _checked = (-1, False)
 
     def _find_the_layer(self, error: Exception, batches: list[Nest]) -> None:
         """A compiled program fails without saying where, so fail again op by op."""
@@ -122,7 +137,9 @@ class Runner:
     def rehearse(self, *batches: Nest) -> None:
         """Run steps uncompiled, and drop what they write. Variables that they make remain."""
         with Overlay():
-            self._run(fetched(tree.map_structure(to_tensor, list(batches), none_is_leaf=False)))
+            self._run(
+                fetched(tree.map_structure(tensor_if_possible, list(batches), none_is_leaf=False))
+            )
 
     def outputs_for(self, batch: Nest) -> tuple[dict[int, Shape], list[Classes]]:
         """Give the shapes of the outputs that have a loss, and the classes of those with labels."""
@@ -194,10 +211,10 @@ class Runner:
         if not usual and not self._is_built():
             with (
                 contextlib.suppress(Exception),
-                scoped(engine=GraphEngine(local.engine)),
+                scoped(engine=GraphEngine(local.engine), shapes_only=True),
                 Overlay(),
             ):
-                self._run([tree.map_structure(to_tensor, batch, none_is_leaf=False)])
+                self._run([tree.map_structure(tensor_if_possible, batch, none_is_leaf=False)])
         optimizer = model.optimizer if self.name == "train_step" and usual else None
         if optimizer is not None and not optimizer.built and model.trainable_variables:
             with concretely():

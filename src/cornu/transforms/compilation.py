@@ -13,6 +13,7 @@ import numpy as np
 
 from cornu import tree
 from cornu.core.conversion import is_array, to_host, to_tensor
+from cornu.core.hosted import NeedsValuesError
 from cornu.core.masks import get_mask
 from cornu.core.overlay import Overlay
 from cornu.core.packing import MASKED, PLAIN, Layout
@@ -111,7 +112,8 @@ class Compiled(Generic[P, R]):
             try:
                 trace = self._trace_for(family, shapes, layout, inputs)
             except Exception as error:
-                if isinstance(error, (BackendError, ShapeError)) or not engine.needs_values(error):
+                needs_values = isinstance(error, NeedsValuesError) or engine.needs_values(error)
+                if isinstance(error, (BackendError, ShapeError)) or not needs_values:
                     raise
                 failure = error
             else:

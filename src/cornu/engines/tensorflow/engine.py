@@ -32,6 +32,7 @@ from cornu.engines.tensorflow import (
     kernels,
     loops,
     ordering,
+    pipelines,
     sparse,
 )
 from cornu.engines.tensorflow.program import TensorFlowProgram
@@ -51,7 +52,7 @@ class TensorFlowEngine(Engine):
     name = "tensorflow"
     packages = ("tensorflow",)
     threads_state = False
-    frees_axes = has_ragged = updates_in_place = True
+    can_call_host = frees_axes = has_ragged = updates_in_place = True
     tensor_class = (tf.Tensor, tf.Variable, tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor)
 
     def __init__(self) -> None:
@@ -127,6 +128,13 @@ class TensorFlowEngine(Engine):
 
     def padded(self, x: Any) -> Tensor:
         return x.to_tensor()
+
+    def unpadded(self, x: Tensor) -> Any:
+        rank = len(x.shape)
+        return tf.RaggedTensor.from_tensor(x, padding=0, ragged_rank=rank - 1) if rank > 1 else x
+
+    call_host, in_dataset = staticmethod(pipelines.call_host), staticmethod(pipelines.in_dataset)
+    as_dataset = staticmethod(pipelines.as_dataset)
 
     def take_apart(self, x: Any) -> tuple[Tensors, Recipe] | None:
         return sparse.take_apart(x) if self.is_sparse(x) or self.is_ragged(x) else None

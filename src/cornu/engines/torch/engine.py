@@ -326,6 +326,9 @@ class TorchEngine(Engine):
     def set_trainable(self, storage: Tensor, trainable: bool) -> None:
         storage.requires_grad_(trainable and storage.is_floating_point())
 
+    def as_subset(self, samples: Any, rows: list[int]) -> Any:
+        return torch.utils.data.Subset(samples, rows)
+
     def tracing(self) -> bool:
         return tracing()
 

@@ -21,6 +21,8 @@ from cornu.ops.tensors import as_sizes
 from cornu.state import local
 from cornu.types import Selector, Sizes, Tensor, TensorLike
 
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")
+
 
 def _triangle(gap: Tensor) -> Tensor:
     return ew.maximum(1 - gap, 0)
@@ -76,6 +78,18 @@ def nearest(x: Tensor, sizes: Sizes) -> Tensor:
     return x
 
 
+def window_for(size: Sizes, target: Sizes, crops: bool, pads: bool) -> list[tuple[Any, Any]]:
+    """Give the start and length, down and across, of what is resized. Padding starts below zero."""
+    pairs = zip(
+        size, (size[1] * target[0] // target[1], size[0] * target[1] // target[0]), strict=True
+    )
+    if crops:
+        lengths = [(own, most(least(own, ideal), 1)) for own, ideal in pairs]
+        return [((own - kept) // 2, kept) for own, kept in lengths]
+    margins = [(own, most(ideal - own, 0) // 2 if pads else 0) for own, ideal in pairs]
+    return [(-margin, own + 2 * margin) for own, margin in margins]
+
+
 @op
 def resize(
     images: TensorLike,
@@ -102,9 +116,7 @@ def resize(
         data_format: Where the channels are; by default `config.image_data_format()`.
     """
     engine, sizes = local.engine, as_sizes(size)
-    errors.one_of(
-        "interpolation", interpolation, ("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")
-    )
+    errors.one_of("interpolation", interpolation, INTERPOLATIONS)
     errors.one_of("fill_mode", fill_mode, ("constant",))
     if len(sizes) != 2 or any(isinstance(n, (int, float)) and n < 1 for n in sizes):
         raise ValueError(f"`size` must be a positive height and width, but is {size!r}.")
@@ -112,15 +124,12 @@ def resize(
         raise ValueError("Choose one of `crop_to_aspect_ratio` and `pad_to_aspect_ratio`.")
 
     def apply(x: Tensor) -> Tensor:
-        _, height, width, _ = engine.shape(x)
-        ideal = (width * sizes[0] // sizes[1], height * sizes[1] // sizes[0])
-        for axis, own, wanted in zip((1, 2), (height, width), ideal, strict=True):
+        window = window_for(engine.shape(x)[1:3], sizes, crop_to_aspect_ratio, pad_to_aspect_ratio)
+        for axis, (start, length) in enumerate(window, 1):
             if crop_to_aspect_ratio:
-                kept = most(least(own, wanted), 1)
-                x = span(x, axis, (own - kept) // 2, (own - kept) // 2 + kept)
+                x = span(x, axis, start, start + length)
             elif pad_to_aspect_ratio:
-                margin = most(wanted - own, 0) // 2
-                x = pad_axis(x, axis, margin, margin, fill_value)
+                x = pad_axis(x, axis, -start, -start, fill_value)
         if interpolation == "nearest":
             return nearest(x, sizes)
         return in_floats(lambda x: resample(x, sizes, interpolation, antialias), x)

@@ -25,7 +25,7 @@ from cornu.random.seeds import Seed
 from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike
 
-_FILL_MODES = ("constant", "nearest", "wrap", "mirror", "reflect")
+FILL_MODES = ("constant", "nearest", "wrap", "mirror", "reflect")
 _ORDERS = {"nearest": 0, "bilinear": 1}
 
 
@@ -61,7 +61,7 @@ def sampled(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -
 
 
 def _read(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -> Tensor:
-    errors.one_of("fill_mode", mode, _FILL_MODES)
+    errors.one_of("fill_mode", mode, FILL_MODES)
     if not order:
         return sampled(x, coordinates, order, mode, fill)
     return in_floats(lambda x: sampled(x, coordinates, order, mode, fill), x)

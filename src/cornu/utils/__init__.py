@@ -4,9 +4,19 @@ from cornu import tree
 from cornu.backend import clear_session, is_keras_tensor
 from cornu.callbacks.progress import Progbar
 from cornu.data.batches import pack_x_y_sample_weight, unpack_x_y_sample_weight
+from cornu.data.dataset import Dataset
 from cornu.data.encoding import normalize, pad_sequences, to_categorical
+from cornu.data.loaders import (
+    audio_dataset_from_directory,
+    image_dataset_from_directory,
+    text_dataset_from_directory,
+)
+from cornu.data.pictures import array_to_img, img_to_array, load_img, save_img
 from cornu.data.py_dataset import PyDataset
+from cornu.data.series import timeseries_dataset_from_array
+from cornu.data.splitting import split_dataset
 from cornu.datasets.downloads import get_file
+from cornu.layers.preprocessing.features import FeatureSpace
 from cornu.random.seeds import set_random_seed
 from cornu.saving import deserialize_keras_object, serialize_keras_object
 from cornu.serialization.custom import (
@@ -16,12 +26,18 @@ from cornu.serialization.custom import (
     get_registered_object,
     register_keras_serializable,
 )
+from cornu.utils import bounding_boxes
 
 __all__ = [
     "CustomObjectScope",
+    "Dataset",
+    "FeatureSpace",
     "Progbar",
     "PyDataset",
     "Sequence",
+    "array_to_img",
+    "audio_dataset_from_directory",
+    "bounding_boxes",
     "clear_session",
     "custom_object_scope",
     "deserialize_keras_object",
@@ -29,13 +45,20 @@ __all__ = [
     "get_file",
     "get_registered_name",
     "get_registered_object",
+    "image_dataset_from_directory",
+    "img_to_array",
     "is_keras_tensor",
+    "load_img",
     "normalize",
     "pack_x_y_sample_weight",
     "pad_sequences",
     "register_keras_serializable",
+    "save_img",
     "serialize_keras_object",
     "set_random_seed",
+    "split_dataset",
+    "text_dataset_from_directory",
+    "timeseries_dataset_from_array",
     "to_categorical",
     "tree",
     "unpack_x_y_sample_weight",

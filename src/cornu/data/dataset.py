@@ -1,0 +1,305 @@
+"""`Dataset`: a light input pipeline of NumPy arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cornu import errors, tree
+from cornu.core.hosted import as_array, is_text
+from cornu.core.symbolic import KerasTensor
+from cornu.data.workers import in_threads, read_ahead
+from cornu.errors import ShapeError
+from cornu.random.seeds import fresh_seed
+from cornu.state import scoped
+from cornu.types import Nest
+
+ENDLESS, UNKNOWN = -1, -2  # the values of `cardinality`, as in `tf.data`
+AUTOTUNE = -1
+
+
+class Turn(NamedTuple):
+    """Which pass is being read. Its elements depend on nothing else."""
+
+    number: int
+    keeps_order: bool = False  # of the first pass, so that `take` and `skip` share no sample
+
+
+class Values(np.ndarray[Any, Any]):
+    """An array with the `numpy` method that code written for `tf.data` calls."""
+
+    def numpy(self) -> Any:
+        """Give a plain array, or a plain scalar."""
+        return self.view(np.ndarray)[()]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+
+def cores() -> int:
+    """Count the processors that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _count(argument: str, value: Any, auto: int) -> int:
+    return auto if value == AUTOTUNE else errors.whole_number(argument, value)
+
+
+def as_element(element: Nest) -> Nest:
+    """Give arrays for tensors and for Python's values."""
+
+    def visit(part: Any) -> Any:
+        is_values = isinstance(part, list) and not any(
+            isinstance(x, dict) or getattr(x, "shape", ()) for x in tree.flatten(part)
+        )
+        return as_array(part) if is_values or not (part is None or tree.is_nested(part)) else None
+
+    return tree.traverse(visit, element)
+
+
+def _applied(fn: Callable[..., Any], element: Nest) -> Any:
+    return fn(*element) if type(element) is tuple else fn(element)
+
+
+def stacked(*parts: Any) -> Any:
+    """Make a batch of samples' arrays."""
+    if parts[0] is None:
+        return None
+    if len(shapes := {part.shape for part in parts}) > 1:
+        raise ShapeError(
+            f"Cannot batch samples of the shapes {sorted(shapes)}. Resize or pad them first."
+        )
+    return np.stack([part.astype(object) for part in parts] if is_text(parts[0]) else parts)
+
+
+class Dataset:
+    """Elements that can be read again and again. Each is an array, or a tuple or dict of them.
+
+    The folder loaders give one, and `fit` takes it. Its methods give new datasets, as those of
+    `tf.data` do. What is random in a pass follows from the seeds and the number of the pass.
+
+    >>> squares = Dataset.from_tensor_slices(np.arange(5)).map(lambda x: x * x).batch(2)
+    >>> [batch.tolist() for batch in squares]
+    [[0, 1], [4, 9], [16]]
+    """
+
+    class_names: list[str] | None = None
+    file_paths: list[str] | None = None
+    _batch_size: int | None = None
+
+    def __init__(self, read: Callable[[Turn], Iterator[Nest]], count: int = UNKNOWN) -> None:
+        self._read, self._count, self._passes = read, count, 0
+
+    @staticmethod
+    def from_tensor_slices(tensors: Nest) -> Dataset:
+        """Make a dataset of the rows of an array, or of a tuple or dict of arrays."""
+        arrays = as_element(tensors)
+        whole = Dataset(lambda turn: iter([arrays]))
+        return Dataset(whole.unbatch()._read, _rows_in(arrays))
+
+    def _then(self, read: Callable[[Turn], Iterator[Nest]], count: int) -> Dataset:
+        result = Dataset(read, count)
+        result.class_names, result._batch_size = self.class_names, self._batch_size
+        return result
+
+    def _pass(self, number: int) -> Iterator[Nest]:
+        return self._read(Turn(number))
+
+    def as_numpy_iterator(self) -> Iterator[Nest]:
+        """Go through the next pass, with plain arrays."""
+        self._passes += 1
+        return self._pass(self._passes - 1)
+
+    def __iter__(self) -> Iterator[Nest]:
+        return (
+            tree.map_structure(lambda x: x.view(Values), element, none_is_leaf=False)
+            for element in self.as_numpy_iterator()
+        )
+
+    def cardinality(self) -> Any:
+        """Count the elements: -1 if they never end, and -2 if that is unknown."""
+        return np.array(self._count).view(Values)
+
+    def __len__(self) -> int:
+        if self._count < 0:
+            reason = "never ends" if self._count == ENDLESS else "has an unknown length"
+            raise TypeError(f"The dataset {reason}.")
+        return self._count
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def element_spec(self) -> Nest:
+        """The shapes and dtypes of the first element."""
+        first = next(self._pass(self._passes), None)
+        return tree.map_structure(
+            lambda x: KerasTensor(x.shape, x.dtype), first, none_is_leaf=False
+        )
+
+    def map(self, map_func: Callable[..., Nest], num_parallel_calls: int | None = None) -> Dataset:
+        """Apply a function to each element; a tuple's parts are its arguments.
+
+        Args:
+            map_func: It gets arrays, and may give any backend's tensors.
+            num_parallel_calls: How many threads to use; -1 for one on each core. The order is kept.
+        """
+        threads = _count("num_parallel_calls", num_parallel_calls or 1, cores())
+        seed = fresh_seed()
+
+        def read(turn: Turn) -> Iterator[Nest]:
+            def apply(job: tuple[int, Nest]) -> Nest:
+                with scoped(element=np.random.default_rng([seed, turn.number, job[0]])):
+                    return as_element(_applied(map_func, job[1]))
+
+            return mapped(apply, enumerate(self._read(turn)), threads)
+
+        return self._then(read, self._count)
+
+    def filter(self, predicate: Callable[..., Any]) -> Dataset:
+        """Keep the elements for which a function gives true."""
+        return self._then(
+            lambda turn: (x for x in self._read(turn) if _applied(predicate, x)),
+            ENDLESS if self._count == ENDLESS else UNKNOWN,
+        )
+
+    def _slice(self, start: int, stop: int | None, count: int) -> Dataset:
+        return self._then(
+            lambda turn: itertools.islice(self._read(Turn(turn.number, True)), start, stop), count
+        )
+
+    def take(self, count: int) -> Dataset:
+        """Keep the first elements; with -1, all. A loader then keeps its first pass's order."""
+        if count == -1:
+            return self._then(self._read, self._count)
+        count = errors.whole_number("count", count, least=0)
+        known = {ENDLESS: count, UNKNOWN: UNKNOWN}.get(self._count, min(count, self._count))
+        return self._slice(0, count, known)
+
+    def skip(self, count: int) -> Dataset:
+        """Leave out the first elements: those that `take` keeps."""
+        count = errors.whole_number("count", count, least=0)
+        return self._slice(count, None, max(self._count - count, min(self._count, 0)))
+
+    def batch(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
+        """Stack elements. With `drop_remainder`, a smaller last batch is left out."""
+        size = errors.whole_number("batch_size", batch_size)
+
+        def read(turn: Turn) -> Iterator[Nest]:
+            elements = self._read(turn)
+            while len(group := list(itertools.islice(elements, size))) >= least:
+                yield tree.map_structure(stacked, *group)
+
+        least = size if drop_remainder else 1
+        count = self._count if self._count < 0 else (self._count + size - least) // size
+        result = self._then(read, count)
+        result._batch_size = size
+        return result
+
+    def unbatch(self) -> Dataset:
+        """Split each element into its rows."""
+
+        def read(turn: Turn) -> Iterator[Nest]:
+            for batch in self._read(turn):
+                leaves, spec = tree.flatten_with_spec(batch)
+                for at in range(_rows_in(batch)):
+                    yield spec.unflatten([x if x is None else x[at, ...] for x in leaves])
+
+        result = self._then(read, ENDLESS if self._count == ENDLESS else UNKNOWN)
+        result._batch_size = None
+        return result
+
+    def shuffle(
+        self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True
+    ) -> Dataset:
+        """Draw each element at random from the next `buffer_size`; a negative size is all."""
+        size = None if buffer_size < 0 else errors.whole_number("buffer_size", buffer_size)
+        key = fresh_seed() if seed is None else errors.whole_number("seed", seed, least=0)
+        if size is None and self._count == ENDLESS:
+            raise ValueError("The dataset never ends. Give `shuffle` a `buffer_size`.")
+
+        def read(turn: Turn) -> Iterator[Nest]:
+            chance = np.random.default_rng([key, turn.number * reshuffle_each_iteration])
+            elements = self._read(turn)
+            waiting = list(itertools.islice(elements, size))
+            for element in elements:
+                yield waiting[at := chance.integers(len(waiting))]
+                waiting[at] = element
+            yield from (waiting[at] for at in chance.permutation(len(waiting)))
+
+        return self._then(read, self._count)
+
+    def repeat(self, count: int | None = None) -> Dataset:
+        """Go through the elements `count` times; by default for ever."""
+        is_endless = count is None or count == -1
+        times = None if is_endless else errors.whole_number("count", count, least=0)
+
+        def read(turn: Turn) -> Iterator[Nest]:
+            for again in itertools.islice(itertools.count(), times):
+                elements = self._read(turn._replace(number=turn.number * 2**32 + again))
+                if not (first := list(itertools.islice(elements, 1))):
+                    return
+                yield from itertools.chain(first, elements)
+
+        if times is None or self._count < 0:
+            return self._then(read, (ENDLESS if self._count else 0) if is_endless else self._count)
+        return self._then(read, self._count * times)
+
+    def cache(self) -> Dataset:
+        """Keep the elements in memory once they have all been read, and give those from then on."""
+        kept: dict[str, list[Nest]] = {}
+
+        def read(turn: Turn) -> Iterator[Nest]:
+            if "all" in kept:
+                yield from (tree.map_structure(_copy, element) for element in kept["all"])
+                return
+            seen = []
+            for element in self._read(Turn(0)):  # whichever pass fills it
+                seen.append(tree.map_structure(_copy, element))
+                yield element
+            kept["all"] = seen
+
+        return self._then(read, self._count)
+
+    def prefetch(self, buffer_size: int = AUTOTUNE) -> Dataset:
+        """Load this many elements ahead, in a thread."""
+        depth = _count("buffer_size", buffer_size, 2)
+
+        def read(turn: Turn) -> Iterator[Nest]:
+            with contextlib.ExitStack() as stack:
+                yield from read_ahead(self._read(turn), stack, depth)
+
+        return self._then(read, self._count)
+
+    def __repr__(self) -> str:
+        count = {ENDLESS: "endless", UNKNOWN: "an unknown number of"}.get(self._count, self._count)
+        return f"<Dataset of {count} elements>"
+
+
+def _copy(x: Any) -> Any:
+    """A function that changes its argument in place must not change the cache."""
+    return x if x is None else x.copy()
+
+
+def _rows_in(batch: Nest) -> int:
+    shapes = [x.shape for x in tree.flatten(batch) if x is not None]
+    if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+        raise ShapeError(f"Arrays of the shapes {shapes} have no first axis in common.")
+    return int(shapes[0][0])
+
+
+def mapped(
+    fn: Callable[[Any], Nest], jobs: Iterator[Any], threads: int, ahead: bool = False
+) -> Iterator[Nest]:
+    """Apply a function in so many threads, a little ahead of the reader, and keep the order."""
+    if threads == 1 and not ahead:
+        yield from map(fn, jobs)
+        return
+    with contextlib.ExitStack() as stack:
+        tagged = ((job, None) for job in jobs)
+        yield from (result for result, _ in in_threads(fn, tagged, threads, threads + 1, stack))

@@ -1,0 +1,187 @@
+"""Finds the files in a folder of classes, gives them labels, and splits them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cornu import errors
+from cornu.core.conversion import to_numpy
+from cornu.engines.base import Array
+from cornu.files.atomic import FilePath
+from cornu.random.seeds import fresh_seed
+
+_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"})
+
+
+class Listing(NamedTuple):
+    """Files, with their labels as they are fed to a model."""
+
+    paths: list[str]
+    labels: Array | None
+    class_names: list[str] | None
+    seed: int | None  # for each pass's order; None keeps the one that it has
+
+    def rows(self, rows: Any) -> Listing:
+        """Pick some of the files."""
+        paths = np.array(self.paths, object)[rows].tolist()
+        return self._replace(paths=paths, labels=None if self.labels is None else self.labels[rows])
+
+
+def _composed(name: str) -> str:
+    """macOS stores accented letters as two characters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def _refuse(error: OSError) -> None:
+    raise error
+
+
+def _files_in(
+    folder: str, suffixes: Sequence[str], follow_links: bool, passed: list[str]
+) -> list[str]:
+    """List the files at any depth in order, and add what is passed over to `passed`."""
+    found: dict[str, list[str]] = {}
+    for parent, inner, names in os.walk(folder, onerror=_refuse, followlinks=follow_links):
+        here = Path(parent).resolve()
+        for name in list(inner):
+            path = os.path.join(parent, name)
+            is_barred = os.path.islink(path) and (
+                not follow_links or here.is_relative_to(Path(path).resolve())
+            )
+            if _is_litter(name) or is_barred:
+                inner.remove(name)
+                passed += [path] * (not _is_litter(name))
+        for name in sorted(itertools.filterfalse(_is_litter, names), key=_composed):
+            wanted = (
+                found.setdefault(parent, []) if name.lower().endswith(tuple(suffixes)) else passed
+            )
+            wanted.append(os.path.join(parent, name))
+    return [path for parent in sorted(found, key=_composed) for path in found[parent]]
+
+
+def _classes(
+    directory: str, class_names: Sequence[str] | None, passed: list[str]
+) -> dict[str, str]:
+    """Give each class's folder by its name."""
+    entries = [entry for entry in os.scandir(directory) if not _is_litter(entry.name)]
+    passed += sorted(entry.path for entry in entries if not entry.is_dir())
+    folders = dict(
+        sorted((_composed(entry.name), entry.path) for entry in entries if entry.is_dir())
+    )
+    if len(folders) < sum(entry.is_dir() for entry in entries):
+        raise ValueError(
+            f"Two folders in {directory} spell one name in different ways. Merge them."
+        )
+    if not folders:
+        raise ValueError(f"{directory} has no folder for each class. Make some, or pass `labels`.")
+    if class_names is None:
+        return folders
+    if len(set(class_names)) != len(class_names):
+        raise ValueError(f"`class_names` has a name twice: {list(class_names)}.")
+    for name in class_names:
+        if _composed(name) not in folders:
+            raise errors.unknown("class folder", name, list(folders))
+    return {name: folders[_composed(name)] for name in class_names}
+
+
+def _as_fed(labels: Array, mode: str, count: int) -> Array:
+    if mode == "binary":
+        if count != 2:
+            raise ValueError(f'label_mode="binary" needs two classes, but there are {count}.')
+        return labels.astype("float32")[:, None]
+    if mode == "categorical":
+        return (labels[:, None] == np.arange(count)).astype("float32")  # type: ignore[no-any-return]
+    return labels.astype("int32") if labels.dtype.kind in "biu" else labels
+
+
+def listed(
+    directory: FilePath,
+    suffixes: Sequence[str],
+    labels: Any,
+    label_mode: str | None,
+    class_names: Sequence[str] | None,
+    follow_links: bool,
+) -> Listing:
+    """Find the files. Hidden ones are ignored, and all others are used or warned of."""
+    directory, passed = os.fspath(directory), list[str]()
+    errors.one_of("label_mode", label_mode, ("int", "categorical", "binary", None))
+    if not os.path.isdir(directory):
+        raise FileNotFoundError(f"There is no folder {directory}.")
+    is_inferred = isinstance(labels, str) and errors.one_of("labels", labels, ["inferred"])
+    if class_names is not None and not is_inferred:
+        raise ValueError('`class_names` needs labels="inferred".')
+    names = None
+    if is_inferred and (label_mode or class_names):
+        folders = _classes(directory, class_names, passed)
+        groups = [_files_in(folder, suffixes, follow_links, passed) for folder in folders.values()]
+        paths, names = list(itertools.chain(*groups)), list(folders)
+        labels = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+    else:
+        paths = _files_in(directory, suffixes, follow_links, passed)
+    kinds = ", ".join(suffixes)
+    if not paths:
+        others = f" It has {passed[:3]}." if passed else ""
+        raise ValueError(f"Found no {kinds} files to read in {directory}.{others}")
+    if passed:
+        warnings.warn(
+            f"Leaving out {len(passed)} entries of {directory}, such as {passed[:3]}. Only {kinds} "
+            "files are read, with inferred labels only in the classes' folders, and linked folders "
+            "only with `follow_links`.",
+            stacklevel=4,
+        )
+    if labels is None or label_mode is None:
+        return Listing(paths, None, names, None)
+    if len(labels := to_numpy(labels)) != len(paths):
+        raise ValueError(f"`labels` has {len(labels)} entries for {len(paths)} files.")
+    count = len(names) if names else 0 if label_mode == "int" else int(labels.max()) + 1
+    return Listing(paths, _as_fed(labels, label_mode, count), names, None)
+
+
+def split(
+    whole: Listing,
+    shuffle: bool,
+    seed: int | None,
+    share: float | None,
+    subset: str | None,
+    verbose: bool,
+) -> list[Listing]:
+    """Give the subsets that were asked for. A seed puts the same files in each as in Keras."""
+    errors.one_of("subset", subset, (None, "training", "validation", "both"))
+    if bool(share) != bool(subset):
+        raise ValueError("Give `validation_split` and `subset` together.")
+    if subset not in (None, "both") and shuffle and seed is None:
+        raise ValueError('Give a `seed`, or subset="both". Otherwise the subsets would overlap.')
+    count, classes = len(whole.paths), len(whole.class_names or ())
+    if shuffle:
+        seed = fresh_seed() if seed is None else errors.whole_number("seed", seed, least=0)
+        whole = whole.rows(np.random.RandomState(seed).permutation(count))._replace(seed=seed)
+    lines, parts = (
+        [f"Found {count} files" + f" in {classes} classes" * bool(classes) + "."],
+        [whole],
+    )
+    if share:
+        cut = count - int(errors.fraction("validation_split", share) * count)
+        if cut in (0, count):
+            raise ValueError(f"validation_split={share} of {count} files leaves one side empty.")
+        both = {
+            "training": whole.rows(slice(cut)),
+            "validation": whole.rows(slice(cut, None))._replace(seed=None),
+        }
+        wanted = {name: part for name, part in both.items() if subset in (name, "both")}
+        lines += [f"{len(part.paths)} are for {name}." for name, part in wanted.items()]
+        parts = list(wanted.values())
+    if verbose:
+        print(" ".join(lines))
+    return parts

@@ -1,0 +1,91 @@
+"""Turns samples that are loaded by number into a dataset: ours, TensorFlow's or Grain's."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from cornu import errors, lazy, tree
+from cornu.core.hosted import is_text
+from cornu.core.symbolic import KerasTensor
+from cornu.data.dataset import Dataset, Turn, cores, mapped
+from cornu.engines import registry
+from cornu.engines.base import Array
+from cornu.types import Nest
+
+Format = Literal["tf", "grain"] | None
+
+
+class Samples(NamedTuple):
+    """Numbered samples."""
+
+    count: int  # type: ignore[assignment]
+    load: Callable[[Array], Nest]  # gives a batch for some numbers
+    specs: Nest  # a `KerasTensor` for each part of one sample
+    seed: int | None  # for each pass's order; None is that of the numbers
+    is_slow: bool = True  # loading is worth several threads
+
+    def one(self, number: int) -> Nest:
+        """Load a single sample."""
+        return tree.map_structure(lambda x: x[0, ...], self.load(np.array([number])))
+
+    def order(self, turn: Turn) -> Array:
+        """Give the numbers in the order of a pass."""
+        if self.seed is None:
+            return np.arange(self.count)
+        number = 0 if turn.keeps_order else turn.number
+        return np.random.default_rng([self.seed, number]).permutation(self.count)
+
+
+def check_format(format: Format, batch_size: int | None) -> None:
+    """Refuse bad arguments before any work is done."""
+    errors.one_of("format", format, (None, "tf", "grain"))
+    if batch_size is not None:
+        errors.whole_number("batch_size", batch_size)
+
+
+def _ours(samples: Samples, size: int | None) -> Dataset:
+    def read(turn: Turn) -> Iterator[Nest]:
+        order, threads = samples.order(turn), cores() if samples.is_slow else 1
+        if size is None:
+            return mapped(samples.one, iter(order), threads, ahead=samples.is_slow)
+        groups = (order[at : at + size] for at in range(0, samples.count, size))
+        return mapped(samples.load, groups, threads, ahead=samples.is_slow)
+
+    dataset = Dataset(read, math.ceil(samples.count / (size or 1)))
+    dataset._batch_size = size
+    return dataset
+
+
+def _plain(x: Array) -> Any:
+    return x.tolist() if is_text(x) else x
+
+
+def _grains(samples: Samples, size: int | None) -> Any:
+    grain = lazy.optional("grain", "grain", 'format="grain"')
+    order = samples.order(Turn(0))
+    if size is None:
+        found = grain.MapDataset.source(order).map(samples.one)
+    else:
+        found = grain.MapDataset.source(np.split(order, range(size, len(order), size)))
+        found = found.map(samples.load)
+    found = found.map(functools.partial(tree.map_structure, _plain))
+    return found.to_iter_dataset(grain.ReadOptions(cores(), 2 * cores()))
+
+
+def as_dataset(samples: Samples, size: int | None, format: Format, ragged: bool = False) -> Any:
+    """Give the samples in batches of some size, or with None one by one."""
+    if format is None:
+        return _ours(samples, size)
+    if format == "grain":
+        return _grains(samples, size)
+    engine, specs = registry.load("tensorflow"), samples.specs
+    if size is None or ragged:
+        single = engine.as_dataset(_ours(samples, None), specs)
+        return single if size is None else single.ragged_batch(size)
+    batched = tree.map_structure(lambda x: KerasTensor((None, *x.shape), x.dtype), specs)
+    return engine.as_dataset(_ours(samples, size), batched)

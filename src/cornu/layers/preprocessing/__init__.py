@@ -1,0 +1,1 @@
+"""Layers that prepare data. `cornu.layers` exports them."""

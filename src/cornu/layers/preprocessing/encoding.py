@@ -1,0 +1,159 @@
+"""From indices to one-hot vectors and counts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from cornu import dtypes, errors, ops
+from cornu.core.conversion import (
+    check_kind,
+    to_numpy,
+    to_tensor,
+)
+from cornu.core.symbolic import KerasTensor
+from cornu.engines import registry
+from cornu.engines.base import Array
+from cornu.layers import hosting
+from cornu.layers.preprocessing.base import Preprocessing
+from cornu.layers.state import LayerOptions
+from cornu.ops.sizes import flat, is_known, positions
+from cornu.state import local
+from cornu.types import Nest, Sizes, Tensor
+
+MODES = ("int", "one_hot", "multi_hot", "count")
+
+
+def encoded_sizes(sizes: Sizes, mode: str, depth: int | None) -> tuple[Any, ...]:
+    """Give the sizes of `encoded`'s result."""
+    if mode == "int":
+        return tuple(sizes)
+    keeps_last = mode == "one_hot" and not (len(sizes) > 1 and is_known(sizes[-1], 1))
+    return (*(sizes if keeps_last else sizes[:-1]), depth)
+
+
+def encoded(indices: Tensor, mode: str, depth: int, dtype: str, weights: Any = None) -> Tensor:
+    """Mark each index with a one, or count those along the last axis. Others are dropped."""
+    if mode == "int":
+        return indices
+    indices = ops.cast(indices, "int32")
+    sizes = encoded_sizes(ops.shape(indices), mode, depth)
+    if mode == "one_hot":
+        return ops.one_hot(ops.reshape(indices, sizes[:-1]), depth, dtype=dtype)
+    count = math.prod(sizes[:-1])
+    rows = ops.reshape(indices, (count, *(ops.shape(indices)[-1:] or [1])))
+    is_in = ops.logical_and(rows >= 0, rows < depth)
+    wide = dtypes.promote([dtype, "float32"])
+    shares = to_tensor(1, wide) if weights is None else ops.reshape(weights, ops.shape(rows))
+    places = ops.where(is_in, rows + positions(count)[:, None] * depth, 0)
+    shares = flat(ops.where(is_in, ops.cast(shares, wide), 0))
+    totals = ops.reshape(ops.segment_sum(shares, flat(places), count * depth), sizes)
+    return ops.cast(totals > 0 if mode == "multi_hot" else totals, dtype)
+
+
+class Encoding(Preprocessing):
+    """A layer that finds indices, and gives those or what `output_mode` makes of them."""
+
+    def _choose_output(self, mode: str, sparse: bool, modes: Sequence[str] = MODES) -> None:
+        mode = {"binary": "multi_hot", "tf-idf": "tf_idf"}.get(mode, mode)  # Keras 2's names
+        self.output_mode, self.sparse = errors.one_of("output_mode", mode, modes), bool(sparse)
+        if sparse and mode == "int":
+            raise ValueError('`sparse` needs another `output_mode` than "int".')
+        check_kind(sparse, False)
+
+    @property
+    def output_dtype(self) -> str:
+        """That of the outputs."""
+        if self.output_mode == "int":
+            return "int32"
+        return self.compute_dtype if local.engine.supports(self.compute_dtype) else "int32"
+
+    def _packed(self, y: Tensor) -> Tensor:
+        """Make the outputs sparse, if they should be. A traced step needs them dense."""
+        engine = local.engine
+        if not self.sparse or engine.sparse is None or not is_free_standing(y):
+            return y
+        marked = ops.not_equal(y, 0)
+        places = ops.stack(ops.nonzero(marked), 1)
+        return engine.sparse.build(places, ops.take(y, ops.nonzero(flat(marked))[0]), ops.shape(y))
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        y = super().compute_output_spec(*args, **kwargs)
+        return KerasTensor(y.shape, y.dtype, self.sparse, getattr(self, "ragged", False))
+
+
+def is_free_standing(y: Tensor) -> bool:
+    """Tell whether `y` was computed outside all of cornu's transforms."""
+    return local.overlay is None and (local.engine.has_value(y) or hosting.calls_back())
+
+
+class OnHost(Encoding):
+    """A layer that finds an index for each of its inputs' values, in Python."""
+
+    _takes_raw = True
+
+    def _depth(self) -> int:
+        """Count the indices that there are."""
+        raise NotImplementedError
+
+    def _indices(self, values: Array) -> Array:
+        """Give an index for each value, or -1 for one to be dropped."""
+        raise NotImplementedError
+
+    def _encoded(self, indices: Tensor) -> Tensor:
+        return encoded(indices, self.output_mode, self._depth(), self.output_dtype)
+
+    def _computed(self, values: Array) -> Array:
+        return self._encoded(self._indices(values))  # type: ignore[no-any-return]
+
+    def call(self, inputs: Any) -> Tensor:
+        if (owner := registry.owner(inputs)) is not None and owner.is_ragged(inputs):
+            values = inputs.flat_values
+            found = hosting.on_host(self._indices, [values], hosting.sizes_of(values), "int32")
+            found = inputs.with_flat_values(found)
+            is_plain = self.output_mode == "int"
+            return found if is_plain else self._packed(self._encoded(owner.padded(found + 1) - 1))
+        sizes = encoded_sizes(hosting.sizes_of(inputs), self.output_mode, self._depth())
+        return self._packed(hosting.on_host(self._computed, [inputs], sizes, self.output_dtype))
+
+
+class CategoryEncoding(Encoding):
+    """Encode indices from 0 up to `num_tokens`. An index of -1 stands for none.
+
+    Args:
+        output_mode: "one_hot" gives a vector for each index, in place of a last axis of size one.
+            "multi_hot" marks the indices that occur along the last axis, and "count" counts them,
+            each with its weight in the call's `count_weights`.
+        sparse: Whether to give a sparse tensor.
+
+    >>> ops.convert_to_numpy(CategoryEncoding(3, "count")([[0, 2, 2]]))
+    array([[1., 0., 2.]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        num_tokens: int | None = None,
+        output_mode: str = "multi_hot",
+        sparse: bool = False,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_tokens, self.autocast = errors.whole_number("num_tokens", num_tokens), False
+        self._choose_output(output_mode, sparse, MODES[1:])
+
+    def call(self, inputs: Tensor, count_weights: Tensor | None = None) -> Tensor:
+        if count_weights is not None and self.output_mode != "count":
+            raise ValueError('`count_weights` needs output_mode="count".')
+        values = to_numpy(inputs) if local.engine.has_value(inputs) else np.zeros(0)
+        if (odd := values[(values < -1) | (values >= self.num_tokens)]).size:
+            raise ValueError(
+                f"Layer '{self.name}' takes indices below {self.num_tokens}, but got {odd[0]}. "
+                "Raise `num_tokens`, or use an `IntegerLookup`."
+            )
+        dtype = self.output_dtype
+        return self._packed(
+            encoded(inputs, self.output_mode, self.num_tokens, dtype, count_weights)
+        )

@@ -1,0 +1,175 @@
+"""Hash buckets, the same as TensorFlow's, which files from Keras count on."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from cornu import errors
+from cornu.core.conversion import (
+    static_shape,
+)
+from cornu.core.hosted import is_text
+from cornu.data.intake import Intake
+from cornu.engines.base import Array
+from cornu.errors import ShapeError
+from cornu.layers import hosting
+from cornu.layers.preprocessing.encoding import OnHost, encoded_sizes
+from cornu.layers.state import LayerOptions
+from cornu.types import Sizes, Tensor
+
+Salt = int | Sequence[int] | None
+_CROSSING_KEY, _MULTIPLIER = 0xDECAFCAFFE, np.uint64(0xC6A4A7935BD1E995)
+
+
+def checked_salt(salt: Salt) -> list[int] | None:
+    """Give a `salt` argument as a pair."""
+    return None if salt is None else list(errors.per_axis("salt", salt, 2, least=0))
+
+
+def as_bytes(value: Any) -> bytes:
+    """Give what is hashed: a text's UTF-8, or a number's whole part in decimal digits."""
+    if isinstance(value, (str, bytes)):
+        return value.encode() if isinstance(value, str) else value
+    if not isinstance(value, (int, float, np.number)) or not math.isfinite(value):
+        raise ValueError(f"Only text and finite numbers can be hashed, not {value!r}.")
+    return b"%d" % int(value)
+
+
+def fingerprints(values: Iterable[bytes], salt: Sequence[int] | None = None) -> Array:
+    """Hash with FarmHash's 64-bit fingerprint, or with a salt by SipHash-2-4."""
+    if salt is None:
+        from farmhash import fingerprint64
+
+        return np.fromiter(map(fingerprint64, values), np.uint64)
+    from siphashc import siphash
+
+    return np.fromiter(
+        map(functools.partial(siphash, struct.pack("<QQ", *salt)), values), np.uint64
+    )
+
+
+def _folded(x: Array) -> Array:
+    return x ^ (x >> np.uint64(47))
+
+
+def _joined(first: Array, second: Array) -> Array:
+    """Combine two fingerprints, as `tf.sparse.cross_hashed` does."""
+    mixed = (first ^ _MULTIPLIER ^ (_folded(second * _MULTIPLIER) * _MULTIPLIER)) * _MULTIPLIER
+    return _folded(_folded(mixed) * _MULTIPLIER)
+
+
+class _Buckets(OnHost):
+    num_bins: int
+
+    def _depth(self) -> int:
+        return self.num_bins
+
+    def _bucketed(self, hashes: Array, count: int, shape: Sizes) -> Array:
+        wide = "int32" if self.num_bins <= 2**31 else "int64"
+        return (hashes % np.uint64(count)).astype(wide).reshape(shape)
+
+
+def _with_dtype(mode: str, options: Any) -> LayerOptions:
+    """Keras insists on an integer dtype in the config of a layer that gives buckets."""
+    default = {"dtype": "int64"} if mode == "int" and options.get("dtype") is None else {}
+    return options | default  # type: ignore[no-any-return]
+
+
+class Hashing(_Buckets):
+    """Put each string or integer in one of `num_bins` buckets, with no vocabulary.
+
+    Args:
+        mask_value: A value that gets bucket 0 for itself.
+        salt: One or two integers that key SipHash, so that collisions cannot be foreseen. Without
+            one, FarmHash is used.
+        output_mode: "int" for the buckets, or one of `CategoryEncoding`'s.
+        sparse: Whether to give a sparse tensor.
+
+    >>> ops.convert_to_numpy(Hashing(100)(["cat", "dog", "cat"])).tolist()
+    [66, 31, 66]
+    """
+
+    def __init__(
+        self,
+        num_bins: int,
+        mask_value: str | int | None = None,
+        salt: Salt = None,
+        output_mode: str = "int",
+        sparse: bool = False,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**_with_dtype(output_mode, kwargs))
+        self.num_bins = errors.whole_number("num_bins", num_bins)
+        self.mask_value, self.salt = mask_value, checked_salt(salt)
+        self._choose_output(output_mode, sparse)
+
+    def _indices(self, values: Array) -> Array:
+        data = list(map(as_bytes, values.ravel().tolist()))
+        hashes = fingerprints(data, self.salt)
+        if self.mask_value is None or self.num_bins == 1:
+            return self._bucketed(hashes, self.num_bins, values.shape)
+        is_kept = np.array(list(map(as_bytes(self.mask_value).__ne__, data)), bool)
+        buckets = self._bucketed(hashes, self.num_bins - 1, [-1])
+        return np.where(is_kept, buckets + 1, 0).reshape(values.shape)
+
+
+class HashedCrossing(_Buckets):
+    """Put each combination of several features' strings or integers in one of `num_bins` buckets.
+
+    It takes a list of inputs with one value for each sample.
+
+    Args:
+        output_mode: "int" or "one_hot".
+        sparse: Whether to give a sparse tensor.
+
+    >>> tuple(HashedCrossing(8, "one_hot")([["red", "blue"], [1, 2]]).shape)
+    (2, 8)
+    """
+
+    def __init__(
+        self,
+        num_bins: int,
+        output_mode: str = "int",
+        sparse: bool = False,
+        name: str | None = None,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**_with_dtype(output_mode, kwargs | {"name": name, "dtype": dtype}))
+        self.num_bins = errors.whole_number("num_bins", num_bins)
+        self._choose_output(output_mode, sparse, ("int", "one_hot"))
+
+    def _intake(self) -> Intake:
+        return Intake(raw=True, names=(0, 1))
+
+    def _crossed(self, *features: Array) -> Array:
+        if len(shapes := {x.shape for x in features}) > 1:
+            raise ShapeError(f"Layer '{self.name}' crosses inputs of one shape, not {shapes}.")
+        hashes = np.full(features[0].size, _CROSSING_KEY, np.uint64)
+        for x in features:
+            if not is_text(x) and x.dtype.kind not in "iu":
+                raise ValueError(
+                    f"Layer '{self.name}' crosses strings and integers, not {x.dtype}. Put floats "
+                    "through a `Discretization` first."
+                )
+            values = x.ravel()
+            own = fingerprints(map(as_bytes, values.tolist())) if is_text(x) else values
+            hashes = _joined(hashes, own.astype(np.uint64))
+        return self._encoded(self._bucketed(hashes, self.num_bins, features[0].shape))  # type: ignore[no-any-return]
+
+    def call(self, inputs: Sequence[Any]) -> Tensor:
+        if not isinstance(inputs, (list, tuple)) or len(inputs) < 2:
+            raise ValueError(f"Layer '{self.name}' takes a list of at least two inputs.")
+        if any(static_shape(x)[1:] not in ((), (1,)) for x in inputs):
+            raise ShapeError(
+                f"Layer '{self.name}' takes one value for each sample, not the shapes "
+                f"{list(map(static_shape, inputs))}."
+            )
+        sizes = encoded_sizes(hosting.sizes_of(inputs[0]), self.output_mode, self.num_bins)
+        return self._packed(hosting.on_host(self._crossed, inputs, sizes, self.output_dtype))

@@ -1,0 +1,312 @@
+"""Layers that scale numbers, or put them in bins."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Self, Unpack
+
+import numpy as np
+
+from cornu import dtypes, errors, ops
+from cornu.core.conversion import (
+    static_shape,
+    to_numpy,
+)
+from cornu.core.hosted import as_array, is_text
+from cornu.core.variable import assign_all
+from cornu.engines.base import Array
+from cornu.errors import ShapeError
+from cornu.layers import hosting
+from cornu.layers.preprocessing.base import Adaptable, Preprocessing
+from cornu.layers.preprocessing.encoding import Encoding, encoded
+from cornu.layers.state import LayerOptions
+from cornu.ops.dispatch import many_axes
+from cornu.state import local, settings
+from cornu.types import Config, Shape, Tensor, TensorLike
+
+
+class Rescaling(Preprocessing):
+    """Compute `inputs * scale + offset`, each a number or one for each channel.
+
+    >>> ops.convert_to_numpy(Rescaling(1 / 255)(np.array([0, 51], "uint8")))
+    array([0. , 0.2], dtype=float32)
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self, scale: TensorLike, offset: TensorLike = 0.0, **kwargs: Unpack[LayerOptions]
+    ) -> None:
+        super().__init__(**kwargs)
+        self.scale, self.offset = to_numpy(scale).tolist(), to_numpy(offset).tolist()
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = ops.cast(inputs, self.compute_dtype)
+        is_first = settings.data_format == "channels_first" and len(x.shape) > 2
+
+        def factor(value: Any) -> Tensor:
+            array = np.array(value, "float64")
+            return ops.cast(array[:, None, None] if is_first and array.ndim == 1 else array, dtype)
+
+        dtype = ops.dtype(x)
+        return ops.add(ops.multiply(x, factor(self.scale)), factor(self.offset))
+
+
+def _finite(name: str, data: TensorLike) -> Array:
+    values = as_array(data)
+    if is_text(values) and any(isinstance(x, (str, bytes)) for x in values.flat):
+        raise TypeError(f"Layer '{name}' adapts to numbers, but got text.")
+    if not np.isfinite(values := values.astype("float64")).all():
+        raise ValueError(
+            f"Layer '{name}' cannot adapt to NaN or infinite values. Fill them in or drop them."
+        )
+    return values
+
+
+class Normalization(Adaptable):
+    """Compute `(inputs - mean) / sqrt(variance)`, with statistics that are given or adapted.
+
+    Args:
+        axis: The axes that have statistics for each index; with None there is one mean.
+        mean: Broadcast to those axes. Without it, call `adapt`.
+        variance: Likewise.
+        invert: Whether to undo the normalisation instead.
+
+    >>> normalize = Normalization()
+    >>> normalize.adapt(np.array([[1.0, 10.0], [3.0, 30.0]]))
+    >>> ops.convert_to_numpy(normalize(np.array([[3.0, 0.0]])))
+    array([[ 1., -2.]], dtype=float32)
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] | None = -1,
+        mean: TensorLike | None = None,
+        variance: TensorLike | None = None,
+        invert: bool = False,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis = () if axis is None else (axis,) if isinstance(axis, int) else tuple(axis)
+        if (mean is None) != (variance is None):
+            raise ValueError("Give both `mean` and `variance`, or neither.")
+        self.input_mean, self.input_variance = (
+            None if x is None else to_numpy(x).astype("float64") for x in (mean, variance)
+        )
+        if self.input_variance is not None and not (self.input_variance >= 0).all():
+            raise ValueError(f"`variance` must be at least zero, but is {variance!r}.")
+        self.invert, self.autocast = bool(invert), False  # raw features overflow half precision
+        self.reset_state()
+
+    def _option(self, name: str) -> Any:
+        if name not in ("mean", "variance"):
+            return super()._option(name)
+        given = getattr(self, f"input_{name}")
+        return None if given is None else given.tolist()
+
+    def build(self, input_shape: Shape) -> None:
+        self._axes = tuple(sorted(many_axes(self.axis, len(input_shape))))
+        self._kept: Any = tuple(input_shape[at] for at in self._axes)
+        if None in self._kept:
+            raise ShapeError(
+                f"The sizes of `axis` {self.axis} must be known, but the shape is {input_shape}."
+            )
+        self._spread = tuple(n if at in self._axes else 1 for at, n in enumerate(input_shape))
+        if self.input_mean is None:
+            make = functools.partial(self.add_weight, trainable=False, autocast=False)
+            self.adapt_mean = make(self._kept, "zeros", name="mean")
+            self.adapt_variance = make(self._kept, "ones", name="variance")
+            self.count = make((), "zeros", "int32", name="count")  # files have it, always as zero
+        else:
+            self._given(self.input_mean), self._given(self.input_variance)
+
+    def _given(self, values: Any) -> Array:
+        for shape in (self._kept, self._spread):
+            with contextlib.suppress(ValueError):
+                return np.broadcast_to(values, shape).reshape(self._spread)
+        raise ShapeError(f"`mean` and `variance` must fit shape {self._kept}, not {values.shape}.")
+
+    def _statistic(self, name: str) -> Tensor:
+        if not self.built:
+            raise AttributeError(f"Layer '{self.name}' has no `{name}` yet. Call `adapt` first.")
+        if self.input_mean is None:
+            return ops.reshape(getattr(self, f"adapt_{name}"), self._spread)
+        return ops.cast(self._given(getattr(self, f"input_{name}")), self._wide)
+
+    @property
+    def _wide(self) -> str:
+        return dtypes.promote([self.compute_dtype, "float32"])
+
+    @property
+    def mean(self) -> Tensor:
+        """The means, in a shape that broadcasts to the inputs."""
+        return self._statistic("mean")
+
+    @property
+    def variance(self) -> Tensor:
+        """The variances, likewise."""
+        return self._statistic("variance")
+
+    def adapt(self, data: Any) -> None:
+        """Learn the mean and the variance from arrays, a table or a batched dataset."""
+        if self.input_mean is not None:
+            raise ValueError(f"Layer '{self.name}' was given its statistics. Leave them out.")
+        self._adapt(data, None, None)
+
+    def reset_state(self) -> None:
+        self._seen: tuple[Any, Any, Any] = 0, 0.0, 0.0  # the count, mean and squared deviations
+
+    def update_state(self, data: TensorLike) -> None:
+        x = _finite(self.name, data)
+        if not self.built:
+            axes = many_axes(self.axis, x.ndim)
+            self.build(tuple(n if at in axes else None for at, n in enumerate(x.shape)))
+        x = x[None] if x.ndim == len(self._spread) - 1 else x
+        if x.ndim != len(self._spread) or tuple(x.shape[at] for at in self._axes) != self._kept:
+            raise ShapeError(
+                f"Layer '{self.name}' has statistics of shape {self._spread}, which do not suit "
+                f"data of shape {x.shape}. For one value in each sample, use axis=None."
+            )
+        others = tuple(at for at in range(x.ndim) if at not in self._axes)
+        if more := math.prod(x.shape[at] for at in others):
+            (count, mean, squares), gap = self._seen, x.mean(others) - self._seen[1]
+            share = more / (count + more)
+            squares = squares + x.var(others) * more + gap**2 * count * share
+            self._seen = count + more, mean + gap * share, squares
+
+    def finalize_state(self) -> None:
+        count, mean, squares = self._seen
+        if count:
+            assign_all([self.adapt_mean, self.adapt_variance], [mean, squares / count], self.name)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x, spread = ops.cast(inputs, self._wide), self._spread
+        if any(
+            -at <= len(x.shape) and static_shape(x)[at] not in (None, spread[at])
+            for at in (axis - len(spread) for axis in self._axes)
+            if spread[at] != 1
+        ):
+            raise ShapeError(
+                f"Layer '{self.name}' has statistics of shape {spread} but got {static_shape(x)}."
+            )
+        deviation = ops.maximum(ops.sqrt(self.variance), settings.epsilon)
+        y = self.mean + x * deviation if self.invert else (x - self.mean) / deviation
+        if len(y.shape) == len(x.shape) + 1 and spread[0] == 1:  # a sample from a pipeline
+            y = y[0]
+        return ops.cast(y, self.compute_dtype)
+
+
+def _thinned(values: Array, weights: Array, count: int) -> tuple[Array, Array]:
+    """Sum up sorted, weighted values by at most `count` evenly spaced quantiles."""
+    if len(values) <= count:
+        return values, weights
+    totals = np.cumsum(weights)
+    step = totals[-1] / count
+    return np.interp(step * np.arange(1, count + 1), totals, values), np.full(count, step)
+
+
+class Discretization(Encoding, Adaptable):
+    """Give each number the index of its bin: how many of the boundaries it has reached.
+
+    Args:
+        bin_boundaries: Rising numbers.
+        num_bins: Instead, how many equally full bins `adapt` is to find.
+        epsilon: By which share of the data an adapted boundary may be off.
+        output_mode: "int", or one of `CategoryEncoding`'s.
+        sparse: Whether to give a sparse tensor.
+
+    >>> ops.convert_to_numpy(Discretization([0.0, 1.0])([-5.0, 0.0, 0.5, 1.0])).tolist()
+    [0, 1, 1, 2]
+    """
+
+    _options = ("name",)
+
+    def __init__(
+        self,
+        bin_boundaries: Sequence[float] | None = None,
+        num_bins: int | None = None,
+        epsilon: float = 0.01,
+        output_mode: str = "int",
+        sparse: bool = False,
+        dtype: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name, dtype=dtype, autocast=False)
+        if (bin_boundaries is None) == (num_bins is None):
+            raise ValueError("Give either `bin_boundaries` or `num_bins`.")
+        self.num_bins = num_bins if num_bins is None else errors.whole_number("num_bins", num_bins)
+        self.epsilon, self.bin_boundaries = errors.positive("epsilon", epsilon), None
+        if bin_boundaries is not None:
+            self._take(bin_boundaries)
+        self._choose_output(output_mode, sparse)
+        self.reset_state()
+
+    bin_boundaries: list[float] | None
+
+    def _take(self, boundaries: TensorLike) -> None:
+        edges = to_numpy(boundaries).astype("float64")
+        if edges.ndim != 1 or not (edges[1:] >= edges[:-1]).all():
+            raise ValueError(
+                f"`bin_boundaries` must be a list of rising numbers, not {boundaries}."
+            )
+        self.bin_boundaries = edges.tolist()
+        self._changed(None)  # a compiled step may hold the old ones
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        is_adapted = None not in (config.get("bin_boundaries"), config.get("num_bins"))
+        options = {k: v for k, v in config.items() if k != "trainable"}
+        layer = super().from_config(
+            options | {"bin_boundaries": None} if is_adapted else options, custom_objects
+        )
+        if is_adapted:
+            layer._take(config["bin_boundaries"])
+        return layer
+
+    def adapt(self, data: Any, steps: int | None = None) -> None:
+        """Find the boundaries in arrays, a table or a dataset, or in its first `steps` batches."""
+        if self.num_bins is None:
+            raise ValueError(f"Layer '{self.name}' was given its boundaries. Use `num_bins`.")
+        self._adapt(data, None, steps)
+
+    def reset_state(self) -> None:
+        self._sketch: list[tuple[Array, Array]] = []  # values and their weights
+        self._waiting = 0
+
+    def _merged(self, count: int) -> tuple[Array, Array]:
+        values, weights = map(np.concatenate, zip(*self._sketch, strict=True))
+        order = np.argsort(values, kind="stable")
+        return _thinned(values[order], weights[order], count)
+
+    def update_state(self, data: TensorLike) -> None:
+        values = _finite(self.name, data).ravel()
+        self._sketch.append((values, np.ones(len(values))))
+        self._waiting += len(values)
+        # Each merge may shift a quantile by one step, so the steps are much finer than `epsilon`.
+        if self._waiting > 10 * (count := round(1000 / self.epsilon)):
+            self._sketch, self._waiting = [self._merged(count)], 0
+
+    def finalize_state(self) -> None:
+        if self.num_bins is not None and any(len(values) for values, _ in self._sketch):
+            values, weights = self._merged(max(round(1 / self.epsilon), self.num_bins))
+            shares = np.arange(1, self.num_bins) / self.num_bins
+            self._take(
+                np.interp(shares * weights.sum(), np.cumsum(weights), values).astype("float32")
+            )
+
+    def _binned(self, x: Tensor) -> Tensor:
+        if self.bin_boundaries is None and not local.shapes_only:
+            raise RuntimeError(f"Layer '{self.name}' has no boundaries yet. Call `adapt` first.")
+        wide = dtypes.promote([ops.dtype(x), "float32"])
+        edges = ops.cast(np.array(self.bin_boundaries or [np.inf]), wide)
+        depth = self.num_bins or len(self.bin_boundaries or ()) + 1
+        indices = ops.minimum(ops.digitize(ops.cast(x, wide), edges), depth - 1)
+        return encoded(indices, self.output_mode, depth, self.output_dtype)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._packed(hosting.derived(self._binned, inputs))  # it may be crossed next
