@@ -5,11 +5,11 @@ import compileall
 import os
 
 import cornu
-from benchmarks import deployment, files, ops, overheads, race
+from benchmarks import deployment, files, loading, ops, overheads, race
 from benchmarks.workloads import WORKLOADS
 
 ENGINES = ["torch", "jax", "tensorflow", "numpy"]
-PARTS = [*WORKLOADS, "overheads", "ops", "files", "deployment"]
+PARTS = [*WORKLOADS, "overheads", "ops", "files", "deployment", "loading"]
 USUAL = [part for part in PARTS if part != "large"]  # which is too large for a CPU
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
@@ -31,3 +31,5 @@ if "files" in options.parts:
     files.run([name for name in options.engines if name != "numpy"], min(options.rounds, 3))
 if "deployment" in options.parts:
     deployment.run(options.rounds)
+if "loading" in options.parts:
+    loading.run(min(options.rounds, 5))

@@ -1,11 +1,13 @@
 """The examples and the demo do what they say."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import cornu
 from cornu import demo, ops
-from examples import gan, grad_cam, vae
+from examples import gan, grad_cam, image_folder, tabular, text, vae
 from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
@@ -37,6 +39,59 @@ def test_grad_cam_finds_the_digit(training_engine):
     images, is_left = grad_cam.side_by_side(cornu.datasets.digits.load_data()[1][0][:50])
     heat = grad_cam.grad_cam(grad_cam.train(epochs=3, verbose=0), "last_conv", images)
     assert ((heat.max(1).argmax(1) < 12) == is_left).mean() > 0.9
+
+
+@pytest.mark.one_in(2)
+def test_the_image_classifier(training_engine, tmp_path):
+    image_folder.write_digits(tmp_path)
+    assert image_folder.train(tmp_path, epochs=6, verbose=0)[1] > 0.93
+
+
+def test_the_text_classifier_learns_negation(training_engine, tmp_path):
+    text.write_reviews(tmp_path)
+    model, names, accuracy = text.train(tmp_path, verbose=0)
+    verdicts = model.predict(["The film was not dull!", "The film was DULL"], verbose=0).argmax(1)
+    assert accuracy > 0.97 and [names[at] for at in verdicts] == ["pleased", "displeased"]
+
+
+def test_the_tabular_classifier(training_engine):
+    assert tabular.train(verbose=0).evaluate(*tabular.parcels(500, seed=1), verbose=0)[1] > 0.93
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "numpy",
+        pytest.param("jax", marks=pytest.mark.slow),
+        pytest.param("torch", marks=pytest.mark.slow),
+    ],
+)
+def test_preprocessing_and_loading_need_no_tensorflow(backend, tmp_path):
+    code = f"""
+        import numpy as np, soundfile, cornu
+        sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+        from examples import image_folder, tabular, text
+        from tests.layers.preprocessing.tables import CASES, IMAGE_LAYERS
+        from pathlib import Path
+
+        for name, options, data, adapts in CASES:
+            layer = getattr(cornu.layers, name)(**options)
+            adapts and layer.adapt(data), layer(data)
+        for name, options in IMAGE_LAYERS.items():
+            getattr(cornu.layers, name)(**options)(np.ones((2, 8, 8, 3)))
+        folders = [Path({str(tmp_path)!r}, name) for name in ("images", "texts", "sounds")]
+        [folder.mkdir() for folder in folders]
+        image_folder.write_digits(folders[0]), text.write_reviews(folders[1])
+        soundfile.write(folders[2] / "a.wav", np.zeros(99), 8000)
+        (sounds,) = cornu.utils.audio_dataset_from_directory(folders[2], None, verbose=False)
+        cornu.layers.MelSpectrogram(16, 8)(sounds[..., 0]), cornu.layers.STFTSpectrogram("log", 8)(sounds)
+        cornu.utils.split_dataset(cornu.utils.timeseries_dataset_from_array(np.ones(9), None, 2), 3)
+        scores = image_folder.train(folders[0], epochs=2, verbose=0)[1], text.train(folders[1], verbose=0)[2]
+        scores += (tabular.train(verbose=0).evaluate(*tabular.parcels(99, 1), verbose=0)[1],)
+        print(cornu.config.backend(), min(scores) > 0.8)
+    """
+    hidden = {"tensorflow", "keras", "grain", "jax", "torch"} - {backend}
+    assert run_python(code, tuple(hidden), CORNU_BACKEND=backend) == f"{backend} True"
 
 
 def test_the_demo_switches_between_epochs_and_reaches_its_accuracy(capsys, tmp_path):

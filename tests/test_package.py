@@ -9,7 +9,7 @@ from tests import processes
 from tests.processes import run_python
 
 ENGINES = (*processes.ENGINES, "openvino")
-HEAVY = (*ENGINES, "onnx", "scipy", "pandas", "sklearn", "ml_dtypes", "keras")
+HEAVY = (*ENGINES, "onnx", "scipy", "pandas", "sklearn", "ml_dtypes", "keras", "PIL", "soundfile")
 
 
 def test_importing_loads_nothing_heavy():

@@ -45,7 +45,9 @@ def _weights(old: int, start: int, length: int, new: int, method: str) -> Any:
     scale = length / new
     centres = (np.arange(new)[:, None] + 0.5) * scale
     if method == "nearest":
-        places, weights = np.floor(centres), np.ones((new, 1))
+        # In float32, so that a centre on a pixel's edge falls the way that it does in TensorFlow.
+        places = np.floor((np.arange(new, dtype="float32")[:, None] + 0.5) * np.float32(scale))
+        weights = np.ones((new, 1))
     elif method == "area":
         places = np.floor(centres - scale / 2) + np.arange(math.ceil(scale) + 1)
         weights = np.minimum(places + 1, centres + scale / 2) - np.maximum(

@@ -10,6 +10,7 @@ from cornu import errors
 from cornu.core.frames import concretely
 from cornu.export import signatures
 from cornu.files.atomic import FilePath
+from cornu.layers import InputLayer
 from cornu.types import Nest
 
 _WRITERS = {
@@ -36,6 +37,13 @@ def export(
     if not model.built:
         raise ValueError(
             f"Model '{model.name}' has no weights yet. Call it on data, or `build` it."
+        )
+    hosted = [x for x in model._flatten_layers() if x._needs_python()]
+    if hosted or any(spec.dtype == "string" for spec in signature.specs):
+        layer = next((x for x in hosted if not isinstance(x, InputLayer)), model)
+        raise ValueError(
+            f"Layer '{layer.name}' ({type(layer).__name__}) runs in Python, so it cannot be "
+            "exported. Export a model of the layers after it, and encode the data beforehand."
         )
     with concretely():
         getattr(importlib.import_module(f"cornu.export.{module}"), name)(

@@ -162,6 +162,10 @@ class LayerState(Tracking, Operation):
         inner = [x._intake() for x in self._flatten_layers()[1:] if x._takes_raw]
         return Intake(self._takes_raw or bool(inner), is_table=any(x.is_table for x in inner))
 
+    def _needs_python(self) -> bool:
+        """Tell whether this layer has no form in ops, and so cannot be exported."""
+        return self._takes_raw
+
     def _own_weights(self) -> list[Variable]:
         return sorted(self._of_kind("variable"), key=self._fixed_weights.__contains__)
 

@@ -147,7 +147,7 @@ def test_adapt_starts_afresh_stops_after_steps_and_keeps_its_state_on_failure():
     layer.adapt(["old"])
     layer.adapt(cornu.utils.Dataset.from_tensor_slices(["a", "b", "c"]).repeat(), steps=2)
     for data, message in [
-        (iter([["x"], [None]]), "must be arrays|takes strings"),
+        (iter([["x"], ["y", None]]), "takes strings, but got None"),
         (["x", float("nan")], "takes strings, but got nan"),
         ([], "no data"),
         (tf.data.Dataset.from_tensors("x").repeat(), "never ends"),
@@ -176,6 +176,15 @@ def test_buckets_equal_tensorflows(words):
         tf.strings.to_hash_bucket_fast(words, 10**9)
     )
     strong = tf.strings.to_hash_bucket_strong(words, 10**9, [1, 2**40])
+    features = [words, list(range(-1, len(words) - 1)), words[::-1]]
+    crossed = tf.sparse.cross_hashed(
+        [
+            tf.constant(np.array(x, object if x is not features[1] else int))[:, None]
+            for x in features
+        ],
+        10**9,
+    )
+    assert values(layers.HashedCrossing(10**9)(features)) == values(crossed.values)
     assert values(layers.Hashing(10**9, salt=[1, 2**40])(words)) == values(strong)
 
 

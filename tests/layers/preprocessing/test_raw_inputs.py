@@ -141,6 +141,8 @@ def space(lib, **options):
         "scaled": kind.float_rescaled(2.0, 1.0),
         "hashed": kind.string_hashed(3),
     }
+    if options.get("output_mode") == "concat":  # Keras cannot join a text's vector
+        del features["note"]
     crosses = [("town", "binned"), kind.cross(("rooms", "id"), 4)]
     return kind(features, crosses=crosses, crossing_dim=5, hashing_dim=2, **options)
 
@@ -155,6 +157,8 @@ def test_a_feature_space_equals_keras(keras, mode, tmp_path):
     columns = {
         k: v.tolist() for k, v in FULL.assign(id=FULL.id % 10).drop(columns="unused").items()
     }
+    if mode == "concat":
+        del columns["note"]
     ours, theirs = space(cornu, output_mode=mode), space(keras, output_mode=mode)
     ours.adapt(iter([columns]), verbose=0)
     theirs.adapt(tf.data.Dataset.from_tensor_slices(columns), verbose=0)

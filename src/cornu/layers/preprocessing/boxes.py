@@ -203,7 +203,7 @@ def affine_transform(
     center_y: TensorLike | None = None,
     bounding_box_format: str = "xyxy",
 ) -> Tensor:
-    """Shear, turn, scale and shift boxes, and give the upright boxes around the results.
+    """Shift, turn, scale and shear boxes, and give the upright boxes around the results.
 
     Angles are in degrees; shifts and the centre, by default 0.5, in shares of the image's size.
     Each is one number, or one for each image.
@@ -216,12 +216,11 @@ def affine_transform(
 
     across, down = each(width) - 1, each(height) - 1
     middle = each(center_x) * across, each(center_y) * down
-    x, y = xs - middle[0], ys - middle[1]
-    y = y + ops.tan(ops.deg2rad(each(shear_y))) * x
-    x = x + ops.tan(ops.deg2rad(each(shear_x))) * y
+    x, y = xs - middle[0] + each(translate_x) * across, ys - middle[1] + each(translate_y) * down
     cos, sin = (f(ops.deg2rad(each(angle))) * each(scale) for f in (ops.cos, ops.sin))
-    xs = cos * x + sin * y + middle[0] + each(translate_x) * across
-    ys = cos * y - sin * x + middle[1] + each(translate_y) * down
+    x, y = cos * x + sin * y, cos * y - sin * x
+    y = y + ops.tan(ops.deg2rad(each(shear_y))) * x
+    xs, ys = x + ops.tan(ops.deg2rad(each(shear_x))) * y + middle[0], y + middle[1]
     return boxes_of(around(xs, ys), bounding_box_format, height, width)
 
 

@@ -249,6 +249,9 @@ class FeatureSpace(Preprocessing):
     def _intake(self) -> Intake:
         return Intake(raw=True, names=tuple(self.features), is_table=True)
 
+    def _needs_python(self) -> bool:
+        return False  # its layers may
+
     def _columns(self, data: Nest) -> dict[str, Any]:
         if not isinstance(data, Mapping):
             raise TypeError(

@@ -16,7 +16,7 @@ from cornu.core.conversion import (
     is_array,
     to_numpy,
 )
-from cornu.core.hosted import TEXT, as_array, stays_on_host
+from cornu.core.hosted import TEXT, as_array, narrowed_if_possible, stays_on_host
 from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.errors import ShapeError
@@ -214,7 +214,8 @@ class _Lookup(OnHost, Adaptable):
             raise TypeError(f"Layer '{self.name}' inverts integers, not {indices.dtype}.")
         table = self.get_vocabulary()
         found = [table[i] if 0 <= i < len(table) else self.oov_token for i in indices.flat]
-        return np.array(found, self._token_type).reshape(indices.shape)
+        array = np.array(found, self._token_type).reshape(indices.shape)
+        return narrowed_if_possible(array)
 
     _token_type: type
 
@@ -407,16 +408,16 @@ class IntegerLookup(_Lookup):
         engine = local.engine
         is_traced = is_array(inputs) and not isinstance(inputs, np.ndarray) and engine.tracing()
         on_host = local.shapes_only or hosting.calls_back() or hosting.origin_for(int, [inputs])
-        if not is_traced or on_host or not self._can_be_traced():
+        if not is_traced or on_host or self._needs_python():
             return super().call(inputs)
         return self._traced(ops.cast(inputs, "int32"))
 
-    def _can_be_traced(self) -> bool:
+    def _needs_python(self) -> bool:
         """Without an unknown bucket, the host has to refuse unknown values."""
         self._require_vocabulary()
         by_remainder = self.num_oov_indices == 1 or self.oov_method == "floormod"
         is_narrow = not stays_on_host(np.array(self.get_vocabulary(), "int64"))
-        return is_narrow and (self.invert or (self.num_oov_indices > 0 and by_remainder))
+        return not (is_narrow and (self.invert or (self.num_oov_indices > 0 and by_remainder)))
 
     def _traced(self, x: Tensor) -> Tensor:
         """Compute with ops, for inputs that do not come straight from a batch, and for exports."""

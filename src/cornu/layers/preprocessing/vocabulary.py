@@ -91,8 +91,8 @@ class Vocabulary:
             self.idf = np.r_[[usual] * len(self.specials), idf].astype("float32")
 
     def fits_a_file(self) -> bool:
-        """Tell whether each token can have a line of its own."""
-        return not any(isinstance(t, str) and ("\n" in t or t[-1:] == "\r") for t in self.index)
+        """Tell whether each token can have a line of its own, also as Keras reads lines."""
+        return all(t.splitlines() == [t] for t in self.index if isinstance(t, str))
 
     def write(self, folder: str) -> None:
         """Write the tokens as Keras does: all of them, with no newline at the end."""
@@ -103,11 +103,11 @@ class Vocabulary:
         """Undo `write`, also for Keras' files from Windows and those with a newline as a token."""
         text = Path(folder, FILE).read_bytes().decode()
         lines = text.split("\r\n" if text.count("\r\n") == text.count("\n") else "\n")
-        size, start = self.expected if self.tokens is None else None, len(self.specials)
-        if size is not None and len(lines) == size + 1 and "" in lines[start:]:
+        size, start = len(self), len(self.specials)
+        if len(lines) == size + 1 and "" in lines[start:]:
             at = lines.index("", start)
             if lines[at : at + 2] in ([""], ["", ""]):
                 lines[at : at + 2] = ["\n"] * (at < size)
-        if size is not None and len(lines) != size:
+        if self.tokens is None and self.expected not in (None, len(lines)):
             raise ValueError(f"its {FILE} has {len(lines)} lines for {size} tokens")
         return lines

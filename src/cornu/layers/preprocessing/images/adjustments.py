@@ -121,7 +121,8 @@ def equalized_locally(x: Tensor, limit: float, grid: Sequence[int]) -> Tensor:
     if limit > 0:
         kept = ops.minimum(shares, limit / bins)
         shares = kept + ops.mean(shares - kept, -1, True)
-    tables, neighbours = flat(ops.cumsum(shares, -1)), []
+    above_black = ops.cumsum(shares, -1) - shares[..., :1]
+    tables, neighbours = flat(ops.divide_no_nan(above_black, above_black[..., -1:])), []
     for at in (0, 1):
         place = ops.divide(along(positions(size[at]), at + 1, 4), sides[at]) - 0.5
         first, share = ops.cast(ops.floor(place), "int32"), place - ops.floor(place)

@@ -73,7 +73,9 @@ def each(values: Tensor, rank: int = 4) -> Tensor:
 def covered(patch: Tensors, height: Any, width: Any) -> Tensor:
     """Mark the pixels of a box in each image, giving (batch, height, width, 1)."""
     left, top, right, bottom = map(each, patch)
-    ys, xs = along(positions(height), 1, 4), along(positions(width), 2, 4)
+    ys, xs = (
+        ops.cast(along(positions(n), at, 4), "float32") for at, n in [(1, height), (2, width)]
+    )
     rows, columns = ops.logical_and(top <= ys, bottom > ys), ops.logical_and(left <= xs, right > xs)
     return ops.logical_and(rows, columns)
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from cornu import errors, ops
-from cornu.core.conversion import to_tensor
 from cornu.layers.preprocessing.images import adjustments
 from cornu.layers.preprocessing.images.base import (
     BoxOptions,
@@ -188,22 +187,27 @@ class RandomSharpness(Colouring):
 
 
 class RandomPosterization(Colouring):
-    """Keep only the upper `factor` bits, from 1 to 8, of each value as a byte."""
+    """Keep the upper `factor` bits of each value as a byte: 1 to 8, or a range of those."""
 
     def __init__(
         self,
-        factor: int,
+        factor: int | Sequence[int],
         value_range: Sequence[float] = (0, 255),
         data_format: str | None = None,
         seed: int | None = None,
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
-        bits = factor[-1] if isinstance(factor, (list, tuple)) else factor  # as in Keras' configs
-        self.factor = errors.one_of("factor", bits, range(1, 9))
+        self.factor = tuple(
+            map(int, interval("factor", errors.per_axis("factor", factor, 2), 1, 8))
+        )
+
+    def _draw(self, draws: Draws) -> Transformation:
+        low, high = self.factor
+        return {"bits": ops.minimum(ops.floor(draws.uniform(low, high + 1)), high)}
 
     def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.posterized(x, to_tensor([self.factor], "float32"))
+        return adjustments.posterized(x, chosen["bits"])
 
 
 class RandomInvert(Colouring):
