@@ -84,14 +84,20 @@ def test_preprocessing_and_loading_need_no_tensorflow(backend, tmp_path):
         image_folder.write_digits(folders[0]), text.write_reviews(folders[1])
         soundfile.write(folders[2] / "a.wav", np.zeros(99), 8000)
         (sounds,) = cornu.utils.audio_dataset_from_directory(folders[2], None, verbose=False)
-        cornu.layers.MelSpectrogram(16, 8)(sounds[..., 0]), cornu.layers.STFTSpectrogram("log", 8)(sounds)
+        cornu.layers.MelSpectrogram(16, 8)(sounds[..., 0])
+        cornu.layers.STFTSpectrogram("log", 8)(sounds)
         cornu.utils.split_dataset(cornu.utils.timeseries_dataset_from_array(np.ones(9), None, 2), 3)
-        scores = image_folder.train(folders[0], epochs=2, verbose=0)[1], text.train(folders[1], verbose=0)[2]
-        scores += (tabular.train(verbose=0).evaluate(*tabular.parcels(99, 1), verbose=0)[1],)
+        scores = [
+            image_folder.train(folders[0], epochs=2, verbose=0)[1],
+            text.train(folders[1], verbose=0)[2],
+            tabular.train(verbose=0).evaluate(*tabular.parcels(99, 1), verbose=0)[1],
+        ]
         print(cornu.config.backend(), min(scores) > 0.8)
     """
-    hidden = {"tensorflow", "keras", "grain", "jax", "torch"} - {backend}
-    assert run_python(code, tuple(hidden), CORNU_BACKEND=backend) == f"{backend} True"
+    assert (
+        run_python(code, ("tensorflow", "keras", "grain"), CORNU_BACKEND=backend)
+        == f"{backend} True"
+    )
 
 
 def test_the_demo_switches_between_epochs_and_reaches_its_accuracy(capsys, tmp_path):

@@ -63,12 +63,30 @@ def test_images_equal_keras(keras, folder, options):
     )
     is_cubic = options.get("interpolation") == "bicubic"  # TensorFlow reads its weights off a table
     for got, wanted in zip(*map(cornu.tree.flatten, (list(ours), list(theirs))), strict=True):
-        np.testing.assert_allclose(
-            got.numpy(), wanted.numpy(), atol=0.3 if is_cubic else 2e-3, strict=True
-        )
+        wanted = wanted.numpy().astype("float32" if wanted.dtype == "uint8" else wanted.dtype.name)
+        np.testing.assert_allclose(got.numpy(), wanted, atol=0.3 if is_cubic else 2e-3, strict=True)
     assert ours.file_paths == theirs.file_paths and len(ours) == len(theirs)
     if "labels" not in options and options.get("label_mode", "int"):
         assert ours.class_names == theirs.class_names
+
+
+@pytest.mark.parametrize("size", [(90, 70), (48, 64), (20, 20), (5, 7)])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_jpegs_are_close_to_keras_at_any_size(keras, size, orientation, tmp_path):
+    smooth = Image.fromarray(pixels(size=(2, 2))).resize((64, 48), Image.Resampling.BILINEAR)
+    put(tmp_path / "clean/a/x.jpg", smooth, quality=98)
+    stored, options = turned(orientation, 0)[1], {"image_size": size, "label_mode": None}
+    put(
+        tmp_path / "real/a/x.jpg",
+        smooth.rotate(90 * (orientation == 6), expand=True),
+        quality=98,
+        **stored,
+    )
+    (ours,), (theirs,) = (
+        images(tmp_path / "real", **options),
+        keras.utils.image_dataset_from_directory(tmp_path / "clean", **options),
+    )
+    assert np.abs(ours - theirs.numpy()).mean() < 3  # TensorFlow decodes less exactly
 
 
 def test_padding_and_channels(folder):

@@ -10,8 +10,8 @@ import numpy as np
 from cornu import errors
 from cornu.core.symbolic import KerasTensor
 from cornu.data import folders
-from cornu.data.pictures import COLOR_MODES, opened
-from cornu.data.resampling import INTERPOLATIONS, resized
+from cornu.data.pictures import COLOR_MODES, pixels_of
+from cornu.data.resampling import INTERPOLATIONS, resize_into
 from cornu.data.samples import Format, Samples, as_dataset, check_format
 from cornu.engines.base import Array
 from cornu.files.atomic import FilePath
@@ -92,7 +92,7 @@ def image_dataset_from_directory(
         validation_split: The share of the files to set aside.
         subset: "training", "validation", or "both" for a pair of datasets.
         interpolation: "bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian"
-            or "mitchellcubic".
+            or "mitchellcubic". With the first, a JPEG of twice the size or more is decoded smaller.
         follow_links: Whether to enter linked folders.
         crop_to_aspect_ratio: Whether to cut off the margins that would distort an image.
         pad_to_aspect_ratio: Whether to add black ones instead.
@@ -105,18 +105,18 @@ def image_dataset_from_directory(
     errors.one_of("interpolation", interpolation, INTERPOLATIONS)
     if crop_to_aspect_ratio and pad_to_aspect_ratio:
         raise ValueError("Choose one of `crop_to_aspect_ratio` and `pad_to_aspect_ratio`.")
-    axes = (0, 1, 2) if chosen_format(data_format) == "channels_last" else (2, 0, 1)
-    shape = tuple(shape[at] for at in axes)
+    is_last = chosen_format(data_format) == "channels_last"
+    least = max(size) if interpolation == "bilinear" else None
 
     def load(paths: list[str]) -> Array:
         batch = np.empty((len(paths), *shape), "float32")
-        for at, path in enumerate(paths):
-            pixels = np.atleast_3d(np.asarray(opened(path, color_mode)))
-            image = resized(pixels, size, interpolation, crop_to_aspect_ratio, pad_to_aspect_ratio)
-            batch[at] = image.transpose(axes)
-        return batch
+        for out, path in zip(batch, paths, strict=True):
+            pixels = pixels_of(path, color_mode, least)
+            resize_into(out, pixels, interpolation, crop_to_aspect_ratio, pad_to_aspect_ratio)
+        return batch if is_last else np.ascontiguousarray(np.moveaxis(batch, 3, 1))
 
-    return _datasets(given, _IMAGES, lambda paths: KerasTensor(shape, "float32"), load)
+    spec = KerasTensor(shape if is_last else (shape[2], *size), "float32")
+    return _datasets(given, _IMAGES, lambda paths: spec, load)
 
 
 def text_dataset_from_directory(

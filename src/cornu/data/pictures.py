@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -41,8 +41,13 @@ def _in_bytes(image: Image) -> Image:
     return Image.fromarray((values >> 8).astype("uint8"))
 
 
-def opened(source: FilePath | IO[bytes], color_mode: str) -> Image:
-    """Decode an image, or its first frame: upright, and with 8 bits for each channel."""
+def opened(
+    source: FilePath | IO[bytes], color_mode: str, prepare: Callable[[Image], None] | None = None
+) -> Image:
+    """Decode an image, or its first frame: upright, and with 8 bits for each channel.
+
+    `prepare` gets it when only its header has been read.
+    """
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     mode = COLOR_MODES[errors.one_of("color_mode", color_mode, COLOR_MODES)]
@@ -50,6 +55,8 @@ def opened(source: FilePath | IO[bytes], color_mode: str) -> Image:
     with open(source, "rb") if is_path else contextlib.nullcontext(source) as file:  # type: ignore[arg-type]
         try:
             image: Image.Image = Image.open(file)
+            if prepare is not None:
+                prepare(image)
             image.load()
             if image.getexif().get(_ORIENTATION, 1) != 1:
                 image = ImageOps.exif_transpose(image)
@@ -64,6 +71,29 @@ def opened(source: FilePath | IO[bytes], color_mode: str) -> Image:
             raise ValueError(
                 f"{name} cannot be read as an image: {reason}. Mend or remove it."
             ) from error
+
+
+def pixels_of(path: str, color_mode: str, least: int | None) -> Array:
+    """Give an image's bytes as (height, width, channels), perhaps with a spare channel at the end.
+
+    A JPEG is decoded at a half, a quarter or an eighth of its size, if that leaves both sides at
+    least `least` long. That takes far less time.
+    """
+    from PIL import Image
+
+    shared: list[tuple[Any, Array]] = []
+
+    def prepare(image: Image.Image) -> None:
+        if least is not None:
+            image.draft(None, (least, least))
+        if image.format == "JPEG" and image.mode == "RGB" == COLOR_MODES[color_mode]:
+            # Pillow keeps four bytes for a pixel. Decoding into an array saves two copies.
+            array = np.empty((image.height, image.width, 4), "uint8")
+            image.im = memory = Image.frombuffer("RGBX", image.size, array, "raw", "RGBX", 0, 1).im
+            shared.append((memory, array))
+
+    image = opened(path, color_mode, prepare)
+    return shared[0][1] if shared and image.im is shared[0][0] else np.atleast_3d(np.asarray(image))
 
 
 def load_img(

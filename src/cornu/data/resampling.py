@@ -11,7 +11,6 @@ import numpy as np
 
 from cornu.engines.base import Array
 from cornu.ops.image.resizing import window_for
-from cornu.types import Sizes
 
 
 def _lanczos(radius: int) -> tuple[float, Callable[[Array], Array]]:
@@ -37,11 +36,11 @@ _KERNELS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 INTERPOLATIONS = ("nearest", "area", *_KERNELS)
 
 
-@functools.lru_cache(2048)
-def _weights(old: int, start: int, length: int, new: int, method: str) -> Any:
-    """Give the sparse matrix that takes a window of an axis to a new length. Zeros lie outside."""
-    import scipy.sparse  # slow to import
+def _taps(old: int, start: int, length: int, new: int, method: str) -> tuple[Array, Array]:
+    """Give the places and weights that take a window of an axis to a new length.
 
+    Each has a row for each new pixel. Outside the image lie zeros.
+    """
     scale = length / new
     centres = (np.arange(new)[:, None] + 0.5) * scale
     if method == "nearest":
@@ -63,24 +62,51 @@ def _weights(old: int, start: int, length: int, new: int, method: str) -> Any:
     weights = (
         weights / weights.sum(1, keepdims=True) * ((places >= -start) & (places < old - start))
     )
-    rows, taps = np.nonzero(weights)
-    entries = weights[rows, taps].astype("float32"), (rows, places[rows, taps].astype(int) + start)
-    return scipy.sparse.csr_array(entries, (new, old))
+    return np.clip(places + start, 0, old - 1).astype(int), weights.astype("float32")
 
 
-def resized(
-    image: Array, size: Sizes, method: str, crops: bool = False, pads: bool = False
-) -> Array:
-    """Bring an array of (height, width, channels) to a size, in float32."""
-    height, width, channels = image.shape
-    if (height, width) == tuple(size) and method not in ("gaussian", "mitchellcubic"):
-        return image.astype("float32")
-    down, across = (
-        _weights(old, *window, new, method)
-        for old, window, new in zip(
-            (height, width), window_for((height, width), size, crops, pads), size, strict=True
-        )
+@functools.lru_cache(512)
+def _down(*axis: Any) -> tuple[Any, Any]:
+    """Give the rows that are used, and the sparse matrix that makes the new ones of those."""
+    import scipy.sparse  # slow to import
+
+    places, weights = _taps(*axis)
+    used, columns = np.unique(places.ravel(), return_inverse=True)
+    starts = np.arange(len(places) + 1) * places.shape[1]
+    matrix = scipy.sparse.csr_array((weights.ravel(), columns, starts))
+    return slice(used[0], used[-1] + 1) if used[-1] - used[0] < len(used) else used, matrix
+
+
+@functools.lru_cache(512)
+def _across(stride: int, channels: int, *axis: Any) -> list[tuple[Array, Array]]:
+    """Give, tap by tap, the place in a row and the weight for each value of a new row."""
+    places, weights = _taps(*axis)
+    spread = places.T[..., None] * stride + np.arange(channels)
+    return list(zip(spread.reshape(len(spread), -1), weights.T.repeat(channels, 1), strict=True))
+
+
+def _summed(rows: Array, taps: list[tuple[Array, Array]], out: Array | None = None) -> Array:
+    total: Any = None
+    for places, weights in taps:
+        part = rows.take(places, 1, out if total is None else None, "clip")
+        part *= weights
+        total = part if total is None else np.add(total, part, total)
+    return total  # type: ignore[no-any-return]
+
+
+def resize_into(out: Array, image: Array, method: str, crops: bool, pads: bool) -> None:
+    """Fill a contiguous float32 array of (height, width, channels). Spare channels are ignored."""
+    (*size, channels), (*old, stride) = out.shape, image.shape
+    if old == size and method not in ("gaussian", "mitchellcubic"):
+        out[:] = image[..., :channels]
+        return
+    vertical, horizontal = (
+        (length, *window, new, method)
+        for length, window, new in zip(old, window_for(old, size, crops, pads), size, strict=True)
     )
-    rows = down @ image.reshape(height, -1).astype("float32")
-    columns = np.ascontiguousarray(rows.reshape(-1, width, channels).transpose(1, 2, 0))
-    return (across @ columns.reshape(width, -1)).reshape(size[1], channels, -1).transpose(2, 0, 1)  # type: ignore[no-any-return]
+    (used, matrix), taps = _down(*vertical), _across(stride, channels, *horizontal)
+    rows, result = image.reshape(old[0], -1)[used].astype("float32"), out.reshape(size[0], -1)
+    if len(rows) < size[0]:  # picking from rows is the slow part, so it gets the fewer
+        result[:] = matrix @ _summed(rows, taps)
+    else:
+        _summed(matrix @ rows, taps, result)

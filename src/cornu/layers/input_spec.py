@@ -75,7 +75,8 @@ class InputSpec(Configurable):
     def _fits_fully(self, shape: tuple[Any, ...]) -> bool:
         wanted = self.shape or (None,) * (self.ndim or 0)
         if self.allow_last_axis_squeeze and len(shape) != len(wanted):
-            shape, wanted = (s[:-1] if s and s[-1] == 1 else s for s in (shape, wanted))
+            rank = max(len(shape), len(wanted))
+            shape, wanted = (s[:-1] if s[rank - 1 :] == (1,) else s for s in (shape, wanted))
         if len(shape) != len(wanted):
             return False
         return all(b is None or a is None or a == b for a, b in zip(shape, wanted, strict=True))

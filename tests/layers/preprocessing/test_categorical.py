@@ -243,6 +243,12 @@ def test_a_bad_vocabulary_file_is_named(layer, content, message, tmp_path):
         layer(vocabulary=str(path))
 
 
+def test_spaces_around_tokens_are_pointed_out(tmp_path):
+    (path := tmp_path / "words.txt").write_text("a \nb")
+    with pytest.warns(UserWarning, match="spaces around tokens, as in 'a '"):
+        assert layers.StringLookup(vocabulary=path).get_vocabulary(False) == ["a ", "b"]
+
+
 def test_other_encodings(tmp_path):
     (path := tmp_path / "words.txt").write_bytes("é".encode("latin-1"))
     assert values(layers.StringLookup(vocabulary=path, encoding="latin-1")([b"\xe9", "é"])) == [

@@ -267,6 +267,11 @@ def test_boxes_of_resized_images(keras):
     assert even["bounding_boxes"]["labels"].tolist() == [[5, -1], [-1, -1]]
 
 
+def test_a_config_of_keras_3_0():
+    config = {"factor": 0.1, "value_range": [0, 255], "fill_mode": "wrap"}
+    assert layers.RandomRotation.from_config(config).factor == (-0.1, 0.1)
+
+
 def test_a_transformation_can_be_used_twice():
     layer = make("RandomRotation")
     chosen = layer.get_random_transformation(IMAGES, seed=1)

@@ -55,7 +55,7 @@ def fingerprints(values: Iterable[bytes], salt: Sequence[int] | None = None) -> 
 
 
 def _folded(x: Array) -> Array:
-    return x ^ (x >> np.uint64(47))
+    return x ^ (x >> np.uint64(47))  # type: ignore[no-any-return]
 
 
 def _joined(first: Array, second: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, Self
@@ -115,6 +116,13 @@ class _Lookup(OnHost, Adaptable):
             self._take(self._tokens(array), idf)
             return
         lines = read_text(vocabulary, self.encoding).rstrip("\n").split("\n")
+        padded = [line for line in lines if len(line) > 1 and line != line.strip(" \t")]
+        if padded and self._token_type is str:
+            warnings.warn(
+                f"{os.fspath(vocabulary)} has spaces around tokens, as in {padded[0]!r}. They are "
+                "kept as part of them.",
+                stacklevel=2,
+            )
         try:
             self._take(self._parsed(lines if any(lines) else []), idf)
         except ValueError as error:
@@ -214,7 +222,7 @@ class _Lookup(OnHost, Adaptable):
             raise TypeError(f"Layer '{self.name}' inverts integers, not {indices.dtype}.")
         table = self.get_vocabulary()
         found = [table[i] if 0 <= i < len(table) else self.oov_token for i in indices.flat]
-        array = np.array(found, self._token_type).reshape(indices.shape)
+        array: Array = np.array(found, self._token_type).reshape(indices.shape)
         return narrowed_if_possible(array)
 
     _token_type: type
@@ -402,7 +410,7 @@ class IntegerLookup(_Lookup):
     def _buckets(self, unknown: list[Any]) -> Array:
         if self.oov_method == "farmhash":
             return super()._buckets(unknown)
-        return np.array(unknown, "int64") % self.num_oov_indices
+        return np.array([token % self.num_oov_indices for token in unknown])
 
     def call(self, inputs: Any) -> Tensor:
         engine = local.engine

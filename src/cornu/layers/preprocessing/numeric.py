@@ -116,7 +116,7 @@ class Normalization(Adaptable):
             raise ShapeError(
                 f"The sizes of `axis` {self.axis} must be known, but the shape is {input_shape}."
             )
-        self._spread = tuple(n if at in self._axes else 1 for at, n in enumerate(input_shape))
+        self._spread: Any = tuple(n if at in self._axes else 1 for at, n in enumerate(input_shape))
         if self.input_mean is None:
             make = functools.partial(self.add_weight, trainable=False, autocast=False)
             self.adapt_mean = make(self._kept, "zeros", name="mean")

@@ -126,7 +126,8 @@ def affine_transform(
             f"`transform` needs the shape (8,) or (batch, 8), not {tuple(transform.shape)}."
         )
     rows = flat(ew.multiply(transform, to_tensor(1, "float32")), 0, len(transform.shape) - 1)
-    a, b, c, d, e, f, g, h = (rows[:, i, None, None] for i in range(8))
+    # Not in one slice: TensorFlow's optimiser loses the new axes if `transform` has been stacked.
+    a, b, c, d, e, f, g, h = (along(rows[:, i], 0, 3) for i in range(8))
 
     def apply(images: Tensor) -> Tensor:
         y, x = (to_tensor(place, local.engine.dtype(rows)) for place in _grid(images))
@@ -162,7 +163,7 @@ def perspective_transform(
     plane = pad_axis(new, last, 0, 1, 1)
     equations = [
         OPS["concatenate"](
-            [pad_axis(plane, last, 3 * i, 3 - 3 * i), ew.multiply(-new, old[..., i, None])], -1
+            [pad_axis(plane, last, 3 * i, 3 - 3 * i), ew.multiply(-new, old[..., i : i + 1])], -1
         )
         for i in (0, 1)
     ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Self, Unpack
 
 from cornu import errors, ops, random
 from cornu.core.conversion import to_tensor
@@ -22,7 +22,7 @@ from cornu.layers.preprocessing.images.base import (
 from cornu.layers.preprocessing.images.draws import Draws
 from cornu.ops.image.warping import FILL_MODES, sampled
 from cornu.ops.sizes import along, least, positions
-from cornu.types import Tensor
+from cornu.types import Config, Tensor
 
 _FLIPS = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (1, 2)}
 
@@ -122,6 +122,11 @@ class RandomRotation(Warping):
         super().__init__(seed, data_format, **kwargs)
         self.factor = interval("factor", factor, -1, 1, mirrored=True)
         self._read_with(interpolation, fill_mode, fill_value)
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        options = {k: v for k, v in config.items() if k != "value_range"}  # idle in early Keras 3
+        return super().from_config(options, custom_objects)
 
     def _draw(self, draws: Draws) -> Transformation:
         return {"matrix": matrices.turning(draws.uniform(*self.factor), draws.size)}
