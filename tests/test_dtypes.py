@@ -50,7 +50,15 @@ def test_standardize(dtype, name):
     assert dtypes.is_int_dtype(dtype) == name.startswith("int")
 
 
-@pytest.mark.parametrize("dtype", ["float33", 3, str, np.dtype("U3")])
+@pytest.mark.parametrize("dtype", ["float33", 3, np.dtype("M8[s]")])
 def test_unknown_dtypes_are_refused(dtype):
     with pytest.raises(ValueError, match="float32"):
         dtypes.standardize_dtype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["string", str, np.dtype("U3"), np.dtype(object)])
+def test_text_has_a_name_but_no_tensors(dtype):
+    assert dtypes.standardize_dtype(dtype) == "string"
+    for make in (ops.zeros, lambda *args: cornu.Variable("zeros", *args)):
+        with pytest.raises(ValueError, match="numbers only"):
+            make((2,), dtype)

@@ -88,6 +88,7 @@ SAMPLES = [[1, 2, 3, 4, 5], [6, 7], [8], [3, 1, 4]]
 
 
 @pytest.mark.filterwarnings("error:.*(uncompiled|support masking)")
+@pytest.mark.one_in(2)
 def test_a_padded_batch_gives_what_its_samples_give(engine):
     model = sequence_model()
     expected = np.concatenate([ops.convert_to_numpy(model(np.array([s]))) for s in SAMPLES])

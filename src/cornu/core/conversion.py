@@ -135,7 +135,7 @@ def to_host(x: Any, dtype: str | None = None) -> Array:
     if array.dtype.kind in "OSTUMm":
         raise TypeError(
             f"Cannot make a tensor from {type(x).__name__} with elements of type {array.dtype}. "
-            "Pass numbers, or put a layer such as TextVectorization or StringLookup first."
+            "Pass numbers only, or put a layer such as TextVectorization or StringLookup first."
         )
     name = dtypes.from_numpy(array.dtype)
     if dtype is None:

@@ -35,8 +35,8 @@ def detour(
             return functools.partial(layer, first, *args[1:], **kwargs)
     if not local.in_pipeline and (engine := _engine_of_pipeline(layer, leaves)) is not None:
         return functools.partial(_beside, engine, layer, args, kwargs)
-    is_foreign = not (layer._prepares_data or layer._of_kind("layer") or layer.weights)
-    if is_foreign and any(isinstance(x, Hosted) and is_text(x) for x in leaves):
+    has_text = any(isinstance(x, Hosted) and is_text(x) for x in leaves)
+    if has_text and not (layer._prepares_data or layer._of_kind("layer") or layer.weights):
         return _whole_on_host(layer, *tree.flatten_with_spec((args, kwargs)))
     return None
 
@@ -53,7 +53,9 @@ def _is_ready(x: Any) -> bool:
 
 
 def _engine_of_pipeline(layer: Any, leaves: list[Any]) -> Engine | None:
-    if local.overlay is not None or not any(x._prepares_data for x in layer._flatten_layers()):
+    if local.overlay is not None or local.engine.tracing():
+        return None
+    if not any(x._prepares_data for x in layer._flatten_layers()):
         return None
     if (engine := _tracing_owner(leaves)) is not None:
         return engine

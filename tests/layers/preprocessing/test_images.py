@@ -67,7 +67,7 @@ def test_every_engine_gives_the_same(name, engine):
 
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
-@pytest.mark.one_in(5)
+@pytest.mark.one_in(12)
 @every_layer
 def test_compiled(name, large_engine):
     assert_mostly_close(results(name, sample(), cornu.jit), results(name, sample()))

@@ -92,7 +92,7 @@ class Hashing(_Buckets):
         sparse: Whether to give a sparse tensor.
 
     >>> ops.convert_to_numpy(Hashing(100)(["cat", "dog", "cat"])).tolist()
-    [66, 31, 66]
+    [96, 12, 96]
     """
 
     def __init__(

@@ -31,8 +31,8 @@ from cornu.types import Config, Shape, Tensor, TensorLike
 class Rescaling(Preprocessing):
     """Compute `inputs * scale + offset`, each a number or one for each channel.
 
-    >>> ops.convert_to_numpy(Rescaling(1 / 255)(np.array([0, 51], "uint8")))
-    array([0. , 0.2], dtype=float32)
+    >>> ops.convert_to_numpy(Rescaling(0.5, -1.0)(np.array([0, 5], "uint8")))
+    array([-1. ,  1.5], dtype=float32)
     """
 
     supports_masking = True
