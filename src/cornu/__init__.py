@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         config,
         constraints,
         datasets,
+        distribution,
         dtype_policies,
         export,
         initializers,
@@ -50,7 +51,7 @@ else:
         {
             "cornu": "activations backend callbacks config constraints datasets dtype_policies "
             "initializers layers losses metrics mixed_precision models optimizers regularizers "
-            "export preprocessing saving utils",
+            "distribution export preprocessing saving utils",
             "cornu.dtype_policies": "DTypePolicy FloatDTypePolicy",
             "cornu.initializers": "Initializer",
             "cornu.layers": "Input InputSpec Layer",
@@ -91,6 +92,7 @@ __all__ = [
     "constraints",
     "datasets",
     "device",
+    "distribution",
     "dtype_policies",
     "export",
     "fastest_backend",

@@ -38,6 +38,7 @@ class Settings:
         self.x64_mode: str = _stored_choice(stored, "x64_mode", X64_MODES, "off")
         self.epsilon: float = stored.get("epsilon", 1e-7)
         self.dtype_policy: str | None = None
+        self.distribution: Any = None
         self.portable_random = False
         self.flash_attention = True
         self.unsafe_deserialization = self.nan_check = False
@@ -79,6 +80,8 @@ class Local(threading.local):
     visit: Any = None  # the batch of the step being traced, if part of that runs on the host
     in_pipeline = False  # `engine` was chosen for an input pipeline, and owns no variables
     element: Any = None  # the random generator for the element that a dataset is mapping
+    replica: Any = None  # this thread's share of a step, where each device runs its own
+    is_updating = False  # an optimizer is at work, which needs no weight whole
     allowance: Any = None  # limits the variables that a file's config may make
     _threads: ClassVar[weakref.WeakSet[threading.Thread]] = weakref.WeakSet()
 

@@ -59,7 +59,7 @@ class BackupAndRestore(Periodic):
             except ValueError as error:
                 warnings.warn(f"Using the backup before the last. {error}", stacklevel=2)
                 state = read_backup(self._previous)
-                self._latest.unlink()  # or the next save would make it the previous one
+                self._latest.unlink(True)  # or the next save would make it the previous one
                 return state
         return read_backup(self._previous)
 
@@ -71,10 +71,17 @@ class BackupAndRestore(Periodic):
         self._run = getattr(self.model, "_run", None)
         if self._run is None:
             raise ValueError("BackupAndRestore works only as a callback of `fit`.")
-        self._latest.parent.mkdir(parents=True, exist_ok=True)
-        self._tidy()
+        if self._is_first:
+            self._latest.parent.mkdir(parents=True, exist_ok=True)
+            self._tidy()
         self._batches, self._unfinished = 0, None
-        if (state := self._read()) is None:
+        state = self._read()
+        if self._team is not None and len(set(self._team.gather(state and state["epoch"]))) > 1:
+            raise ValueError(
+                f"The processes find different backups in {self.backup_dir}. Use a folder that "
+                "they all share."
+            )
+        if state is None:
             return
         if problem := self._run.misfit(state):
             raise ValueError(
@@ -94,6 +101,10 @@ class BackupAndRestore(Periodic):
         from cornu.weights.backups import write_backup
 
         state = self._run.state()
+        if not self._is_first:
+            for variable in state["variables"] if self._spans_processes() else ():
+                variable.numpy()  # hands its shards over
+            return
         if self.double_checkpoint and self._latest.exists():
             self._latest.replace(self._previous)
         write_backup(self._latest, state)
@@ -102,7 +113,7 @@ class BackupAndRestore(Periodic):
         self._run = self._unfinished = None
 
     def on_train_end(self, logs: Logs = None) -> None:
-        if self.delete_checkpoint:
+        if self.delete_checkpoint and self._is_first:
             for path in (self._previous, self._latest):
                 path.unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # it holds something of the user's

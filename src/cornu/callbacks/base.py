@@ -24,6 +24,26 @@ class Callback:
     params: Any = None
     backed_up: tuple[str, ...] = ()
     _goes_last = False
+    _only_reports = False  # so of several processes, only the first runs it
+    _team: Any = None  # the devices of a distributed run
+
+    @property
+    def _is_first(self) -> bool:
+        """Whether this is the process that prints and writes."""
+        return self._team is None or not self._team.process
+
+    def _say(self, text: str) -> None:
+        if self._is_first:
+            print(text)
+
+    def _run_on(self, team: Any) -> None:
+        """Learn which devices the model runs on."""
+        self._team = team
+
+    def _spans_processes(self) -> bool:
+        """Tell whether reading some weight takes all processes."""
+        is_many = self._team is not None and self._team.processes > 1
+        return is_many and any(variable._split for variable in self.model.variables)
 
     def _settle(self) -> None:
         """Put back and close what has to be, whether the run has ended or failed."""

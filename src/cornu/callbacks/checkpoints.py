@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class _Saving(Periodic, Monitoring):
             news = f"saved to {self._save(batch, logs)}"
             self.best = self.best if value is None else value
         if self.verbose:
-            print(f"\nEpoch {self._epoch + 1}: {news}.")
+            self._say(f"\nEpoch {self._epoch + 1}: {news}.")
 
 
 class ModelCheckpoint(_Saving):
@@ -82,8 +83,15 @@ class ModelCheckpoint(_Saving):
                 f"`filepath` {self.filepath!r} has the field {error}, which is none of "
                 f"{list(fields)}."
             ) from None
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        save = self.model.save_weights if self.save_weights_only else self.model.save
+        if self._is_first:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            save(path)
+        elif self._spans_processes():  # it has to hand its shards over, in the file's order
+            with tempfile.TemporaryDirectory() as scratch:
+                save(Path(scratch, Path(path).name))
+        if self._team is not None:
+            self._team.gather(None)  # so that no process looks for the file too early
         return path
 
 

@@ -117,6 +117,13 @@ class CallbackList(Callback):
         for callback in self.callbacks:
             callback.set_params(params)
 
+    def _run_on(self, team: Any) -> None:
+        super()._run_on(team)
+        for callback in self.callbacks:
+            callback._run_on(team)
+        if not self._is_first:
+            self.callbacks = [callback for callback in self.callbacks if not callback._only_reports]
+
     def _settle(self) -> None:
         if self.callbacks:
             with contextlib.ExitStack() as stack:  # each has its turn, even if another raises

@@ -123,6 +123,8 @@ def _number(value: Any) -> str:
 class ProgbarLogger(Callback):
     """Prints the progress of `fit`, `evaluate` and `predict`, as their `verbose` asks."""
 
+    _only_reports = True
+
     _training = False
     _bar: Progbar
 

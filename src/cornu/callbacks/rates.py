@@ -31,7 +31,7 @@ class LearningRateScheduler(Callback):
         rate = errors.positive("schedule(epoch, rate)", self.schedule(*arguments), or_zero=True)
         self.model.optimizer.learning_rate = float(rate)
         if self.verbose:
-            print(f"The learning rate for epoch {epoch + 1} is {float(rate):.4g}.")
+            self._say(f"The learning rate for epoch {epoch + 1} is {float(rate):.4g}.")
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         if logs is not None:
@@ -85,4 +85,6 @@ class ReduceLROnPlateau(Monitoring):
                 self.model.optimizer.learning_rate = rate = max(rate * self.factor, self.min_lr)
                 self.wait, self.cooldown_counter = 0, self.cooldown
                 if self.verbose:
-                    print(f"{self.monitor} has stalled, so the learning rate falls to {rate:.4g}.")
+                    self._say(
+                        f"{self.monitor} has stalled, so the learning rate falls to {rate:.4g}."
+                    )

@@ -34,6 +34,8 @@ class CSVLogger(Callback):
         append: Whether to keep the rows that the file has.
     """
 
+    _only_reports = True
+
     backed_up = ("_table",)
 
     def __init__(self, filename: FilePath, separator: str = ",", append: bool = False) -> None:
@@ -99,6 +101,8 @@ class RemoteMonitor(Callback):
         headers: More HTTP headers.
         send_as_json: Whether the JSON is the whole body, in place of a form.
     """
+
+    _only_reports = True
 
     _TIMEOUT = 10  # seconds
 

@@ -62,13 +62,15 @@ class EarlyStopping(Monitoring):
 
     def on_train_end(self, logs: Logs = None) -> None:
         if self.verbose and self.stopped_epoch:
-            print(
+            self._say(
                 f"Stopped after epoch {self.stopped_epoch + 1}: {self.monitor} no longer improves."
             )
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
             if self.verbose:
-                print(f"The weights are back to those of epoch {self.best_epoch + 1}, the best.")
+                self._say(
+                    f"The weights are back to those of epoch {self.best_epoch + 1}, the best."
+                )
 
 
 class TerminateOnNaN(Callback):
@@ -86,5 +88,5 @@ class TerminateOnNaN(Callback):
             message = f"The loss is {loss} at batch {batch}. Try `config.enable_nan_check()`."
             if self.raise_error:
                 raise RuntimeError(message)
-            print(message)
+            self._say(message)
             self.model.stop_training = True

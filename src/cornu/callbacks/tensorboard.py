@@ -67,6 +67,8 @@ class TensorBoard(Periodic):
         embeddings_metadata: The file of labels for those, or a dict of files by layer name.
     """
 
+    _only_reports = True
+
     def __init__(
         self,
         log_dir: FilePath = "logs",
@@ -121,6 +123,14 @@ class TensorBoard(Periodic):
         for name in given:
             errors.one_of("embeddings_metadata", name, [layer.name for layer in layers])
         return [(layer, given.get(layer.name)) for layer in layers]
+
+    def _run_on(self, team: Any) -> None:
+        super()._run_on(team)
+        if (self.histogram_freq or self.embeddings_freq) and self._spans_processes():
+            raise ValueError(
+                "The first process cannot read weights that are split over others by itself. Leave "
+                "out `histogram_freq` and `embeddings_freq`."
+            )
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._embeddings()

@@ -67,6 +67,7 @@ def concretely() -> Iterator[None]:
             journal=None,
             shapes_only=False,
             visit=None,
+            replica=None,
         ),
         engine.outside_trace(),
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
@@ -16,6 +17,7 @@ from cornu.core.interrupts import Uninterrupted
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
 from cornu.engines.operators import OPS, Operators
+from cornu.engines.team import Split, Team
 from cornu.errors import BackendError, ShapeError
 from cornu.state import local, scoped, settings
 from cornu.types import DTypeLike, Tensor, TensorLike
@@ -38,7 +40,8 @@ class Variable(Operators):
         aggregation: How replicas' updates combine: "none", "mean", "sum" or "only_first_replica".
         synchronization: When they combine: "auto", "none", "on_read" or "on_write".
         name: The last part of `path`.
-        layout: How it is spread over devices: on JAX a `Sharding`. It holds on that backend.
+        layout: How it is spread over devices: a `TensorLayout`, or on JAX a `Sharding`. By default
+            the active distribution says.
 
     >>> v = Variable([1.0, 2.0])
     >>> _ = v.assign_add([10.0, 10.0])
@@ -49,7 +52,11 @@ class Variable(Operators):
     _tracked_as = "variable"
     _detached = overwrite_with_gradient = False
     _is_journaled = True  # false for what starts afresh anyway after a failed step
-    _layout: Any = None
+    _layout: Any = None  # as given; or another variable, to be spread as that one is
+    _team: Team | None = None  # the devices that its storage is on, if there are several
+    _split: Split = ()  # empty if each of them has it whole
+    _follows_path = True  # a `LayoutMap` has a say in that
+    _mark = 0  # a checksum of its first value there, for processes to compare
     regularizer: Callable[[Tensor], Tensor] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None
 
@@ -75,12 +82,15 @@ class Variable(Operators):
             "synchronization", synchronization or "none", ("auto", "none", "on_read", "on_write")
         )
         if layout is not None:
-            if not local.engine.concrete.takes_layout(layout):
+            is_ours = isinstance(layout, Variable) or hasattr(layout, "device_mesh")
+            if not (is_ours or local.engine.concrete.takes_layout(layout)):
                 raise BackendError(
                     f"The {local.engine.concrete.name} backend cannot lay variable '{self.path}' "
-                    f"out as {layout!r}. Leave out `layout`, or use a `Sharding` on JAX."
+                    f"out as {layout!r}. Leave out `layout`, or use a `TensorLayout`."
                 )
             self._layout = layout
+        if local.frame and getattr(local.frame[0], "_tracked_as", "layer") != "layer":
+            self._follows_path = False
         self._trainable = bool(trainable)
         self._husks: dict[Engine, Tensor] = {}
         if isinstance(initializer, str):
@@ -140,6 +150,8 @@ class Variable(Operators):
             engine, value = self._home
             if engine is not local.engine:
                 value = self._stored()
+        if self._split and local.engine is self._team.engine:  # type: ignore[union-attr]
+            value = self._team.for_ops(value)  # type: ignore[union-attr]
         wanted = local.autocast
         if wanted is not None and self._autocasts and wanted != self.dtype:
             return local.engine.cast(value, wanted)
@@ -196,6 +208,16 @@ class Variable(Operators):
     def _settle(self, engine: Engine, array: Array, is_ours: bool = False) -> None:
         if not engine.supports(self.dtype):
             raise self._too_wide_for(engine)
+        team, split = self._place_on(engine)
+        if team is not self._team:
+            settings.revision += 1
+        if team is not None:
+            with engine.outside_trace(), team.storing():
+                storage = engine.store(team.lay_out(array, split), self._trainable)
+            self._mark = zlib.crc32(array.flat[:1024].tobytes())
+            self._home, self._team, self._split = (engine, storage), team, split
+            return
+        self._team, self._split = None, ()
         with engine.outside_trace():
             value = engine.lay_out(
                 (engine.take_over if is_ours else engine.from_numpy)(array), self._layout
@@ -204,6 +226,29 @@ class Variable(Operators):
                 engine,
                 engine.store(value, self._trainable, self._husks.pop(engine, None)),
             )
+
+    def _place_on(self, engine: Engine) -> tuple[Team | None, Split]:
+        """Say on which of an engine's devices it belongs, and how it is split over them."""
+        layout = self._layout
+        if isinstance(layout, Variable) and layout._home[0] is engine:
+            return layout._team, layout._split
+        if layout is not None and engine.takes_layout(layout):
+            return None, ()
+        if (chosen := settings.distribution) is not None:
+            return chosen._place(self, engine)  # type: ignore[no-any-return]
+        if self._team is not None and self._team.engine is engine:
+            return self._team, self._split
+        if hasattr(layout, "device_mesh"):
+            return layout._place(self, engine)  # type: ignore[no-any-return]
+        return engine.ambient_team(), ()
+
+    def _join(self, team: Team) -> None:
+        """Move to the devices that run a step, if it is not there."""
+        if self._team is not team or self._home[0] is not team.engine:
+            with _moving:
+                array, self._team, self._split = self._host(), team, ()
+                self._settle(team.engine, array)
+                settings.revision += 1
 
     def _too_wide_for(self, engine: Engine) -> BackendError:
         return BackendError(
@@ -220,7 +265,8 @@ class Variable(Operators):
                 return home.to_numpy(storage)
         if callable(storage):
             with concretely(), scoped(portable_random=True):
-                storage = to_host(storage(self._shape, dtype=self.dtype), self.dtype)
+                make = getattr(storage, "_for_variable", storage)
+                storage = to_host(make(self._shape, dtype=self.dtype), self.dtype)
             self._home = (None, storage)
         self._check_shape(storage.shape)
         return storage  # type: ignore[no-any-return]
@@ -247,9 +293,17 @@ class Variable(Operators):
                 "lost. Return the new value and `assign` it to the original."
             )
         engine, overlay = local.engine, local.overlay
-        value = to_tensor(value._uncast() if isinstance(value, Variable) else value, self.dtype)
+        value = value._uncast() if isinstance(value, Variable) else value
+        team = self._team if self._team is not None and self._team.engine is engine else None
+        # An array goes to the devices part by part.
+        is_whole = team is not None and type(value) is np.ndarray
+        value = to_host(value, self.dtype) if is_whole else to_tensor(value, self.dtype)
         self._check_shape(value.shape)
-        if self._layout is not None:
+        if team is not None:
+            value = team.lay_out(value, self._split)
+            if local.replica is not None and not local.is_updating:
+                local.replica.written[self] = None
+        elif self._layout is not None:
             value = engine.lay_out(value, self._layout)
         if overlay is not None:
             overlay.write(self, value)
@@ -281,7 +335,7 @@ class Variable(Operators):
         return self.assign(OPS["subtract"](self._uncast(), value))
 
     def _fingerprint(self) -> object:
-        return self._trainable
+        return self._trainable, self._team
 
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self._shape}, dtype={self.dtype}>"
@@ -299,7 +353,7 @@ class Variable(Operators):
         raise TypeError(f"Variable '{self.path}' has no truth value. Test `is not None` instead.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        skipped = ("_home", "_husks", "_layout")
+        skipped = ("_home", "_husks", "_layout", "_team", "_split", "_mark")
         state = {name: value for name, value in vars(self).items() if name not in skipped}
         return Variable, (self.numpy(), None, self.dtype, self._trainable), state
 

@@ -15,7 +15,7 @@ from cornu.core.conversion import (
     to_host,
     to_numpy,
 )
-from cornu.core.hosted import as_array, narrowed_if_possible
+from cornu.core.hosted import as_array, is_text, narrowed_if_possible
 from cornu.data.intake import NUMBERS, Intake, from_table, is_table
 from cornu.engines import registry
 from cornu.engines.base import Array
@@ -167,3 +167,17 @@ def form_of(batch: Nest) -> object:
     """Give what is equal for batches that differ only in values and in the number of samples."""
     leaves, spec = tree.flatten_with_spec(batch)
     return spec, *[None if a is None else tuple(a.shape[1:]) for a in leaves]
+
+
+def joined(*parts: Any) -> Any:
+    """Join batches of arrays. The smaller are padded at their end."""
+    if not parts[0].ndim:
+        raise ShapeError("`predict` joins outputs along their first axis, but one is a scalar.")
+    if len(parts) > 1 and len({part.shape[1:] for part in parts}) > 1:
+        sizes = np.max([part.shape[1:] for part in parts], 0)
+        fill = "" if is_text(parts[0]) else 0
+        widths = [[(0, 0), *[(0, n) for n in sizes - part.shape[1:]]] for part in parts]
+        parts = tuple(
+            np.pad(p, w, constant_values=fill) for p, w in zip(parts, widths, strict=True)
+        )
+    return np.concatenate(parts)

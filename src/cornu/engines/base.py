@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from cornu import dtypes
+from cornu.engines.team import Cluster, Team
 from cornu.errors import BackendError
 from cornu.types import Shape, Sizes, Tensor
 
@@ -393,6 +394,30 @@ class Engine(abc.ABC):
     def stand_in(self, variable: Any) -> Tensor:
         """Give a variable's value, on an engine that stands in for the `concrete` one."""
         return self.full(variable.shape, 0, variable.dtype)
+
+    @classmethod
+    def join(cls, cluster: Cluster) -> None:
+        """Connect this process to the others of its job. It comes before the engine is loaded."""
+        raise BackendError(
+            f"The {cls.name} backend runs in one process. Use jax, torch or tensorflow."
+        )
+
+    @classmethod
+    def is_launched(cls) -> bool:
+        """Tell whether the engine's own launcher has started this process, which is yet to join."""
+        return False
+
+    def devices(self, kind: str | None) -> list[str]:
+        """Name the devices of all processes: of one kind, or of the best that there is."""
+        return ["cpu:0"] * (kind in (None, "cpu"))
+
+    def team(self, devices: Array, axis_names: Sequence[str], batch_axis: str) -> Team | None:
+        """Make a team of a mesh of devices' names; None if the engine uses only one device."""
+        return None
+
+    def ambient_team(self) -> Team | None:
+        """Give the team for a scope of the engine's own, if the user has opened one."""
+        return None
 
     def takes_layout(self, layout: Any) -> bool:
         """Tell whether `layout` is this engine's way to spread a tensor over devices."""

@@ -53,23 +53,28 @@ def _is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
+def class_of(name: str) -> type[Engine]:
+    """Import an engine, without starting it."""
+    target = BUILT_IN.get(name) or _plug_ins().get(name)
+    if target is None:
+        raise errors.unknown("backend", name, [*BUILT_IN, *_plug_ins()])
+    if name in BUILT_IN and not _is_installed(name):
+        needs = "openvino onnx" if name == "openvino" else name
+        raise ImportError(
+            f"The {name} backend is not installed. Run `pip install {needs}`, "
+            f"or choose one that is: {', '.join(installed())}."
+        )
+    module, _, attribute = target.partition(":")
+    return getattr(importlib.import_module(module), attribute)  # type: ignore[no-any-return]
+
+
 def load(name: str) -> Engine:
     """Give the engine of that name, importing it if need be."""
     if not isinstance(name, str):
         raise errors.unknown("backend", name, BUILT_IN)
     with _lock:
         if name not in loaded:
-            target = BUILT_IN.get(name) or _plug_ins().get(name)
-            if target is None:
-                raise errors.unknown("backend", name, [*BUILT_IN, *_plug_ins()])
-            if name in BUILT_IN and not _is_installed(name):
-                needs = "openvino onnx" if name == "openvino" else name
-                raise ImportError(
-                    f"The {name} backend is not installed. Run `pip install {needs}`, "
-                    f"or choose one that is: {', '.join(installed())}."
-                )
-            module, _, attribute = target.partition(":")
-            engine = getattr(importlib.import_module(module), attribute)()
+            engine = class_of(name)()
             for hook in _hooks.values():
                 hook(engine)
             loaded[name] = engine

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from cornu import ops
+from cornu import dtypes, ops
 from cornu.core.conversion import to_numpy
 from cornu.serialization import Configurable
 from cornu.types import Config, DTypeLike, Tensor, TensorLike
@@ -21,6 +21,12 @@ class Initializer(Configurable):
     def __call__(self, shape: Sequence[int], dtype: DTypeLike = None) -> Tensor:
         """Make a tensor, in `floatx` unless `dtype` says otherwise."""
         return ops.cast(self._on_host(tuple(shape)), dtype)
+
+    def _for_variable(self, shape: Sequence[int], dtype: str) -> TensorLike:
+        """Like a call. A built-in one stays on the host, since no device may have room for it."""
+        if type(self).__call__ is not Initializer.__call__:
+            return self(shape, dtype=dtype)
+        return np.array(self._on_host(tuple(shape)), dtypes.to_numpy(dtype), order="C", copy=None)
 
     def _on_host(self, shape: tuple[int, ...]) -> Any:
         """Built-in initializers compute with NumPy, so that no engine changes their values."""

@@ -184,6 +184,8 @@ class Layer(LayerState):
             self._penalise(outputs)
         if mask is not None or self._makes_masks:
             mask_outputs(self, inputs, mask, outputs)
+        if settings.distribution is not None:
+            outputs = settings.distribution._laid_out(self, outputs)
         if settings.nan_check:
             finiteness.check_outputs(self, inputs, outputs)
         for capture in local.captures:

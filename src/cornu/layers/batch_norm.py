@@ -14,6 +14,7 @@ from cornu import (
     ops,
 )
 from cornu.constraints import ConstraintLike
+from cornu.core import replicas
 from cornu.core.variable import Variable
 from cornu.initializers.base import InitializerLike
 from cornu.layers.input_spec import InputSpec
@@ -23,7 +24,6 @@ from cornu.layers.state import LayerOptions
 from cornu.ops.dispatch import one_axis
 from cornu.ops.normalization import widened
 from cornu.regularizers import RegularizerLike
-from cornu.state import local
 from cornu.types import Shape, Tensor
 
 
@@ -149,7 +149,7 @@ class BatchNormalization(Affine):
 
         def total(values: Tensor) -> Tensor:
             own = ops.sum(where_unmasked(values, ops.cast(mask, "bool"), 0), axes, keepdims=True)
-            return local.engine.sum_over_replicas(own) if self.synchronized else own
+            return replicas.total(own) if self.synchronized else own
 
         count = total(ops.ones_like(x))
         mean = ops.divide_no_nan(total(x), count)

@@ -12,6 +12,7 @@ from cornu.core.masks import get_mask
 from cornu.errors import ShapeError
 from cornu.serialization import Configurable, serialize
 from cornu.serialization.configurable import parameters
+from cornu.state import local
 from cornu.types import Config, Nest, Tensor, TensorLike
 
 F = TypeVar("F", bound=Callable[..., Tensor])
@@ -154,18 +155,26 @@ class Loss(Configurable):
         if weights is None:
             if self.reduction in (None, "none"):
                 return values
-            return ops.sum(values) if self.reduction == "sum" else ops.mean(values)
+            return _divided(ops.sum(values), None) if self.reduction == "sum" else ops.mean(values)
         weighted = values * weights
         if self.reduction in (None, "none", "sum"):
-            return ops.sum(weighted) if self.reduction == "sum" else weighted
+            return _divided(ops.sum(weighted), None) if self.reduction == "sum" else weighted
         counted = (
             weights
             if self.reduction == "mean_with_sample_weight"
             else combined_weights(values, mask)
         )
         sizes = ops.shape(values)
-        count = math.prod(sizes) if counted is None else ops.sum(ops.broadcast_to(counted, sizes))
-        return ops.divide_no_nan(ops.sum(weighted), count)
+        if counted is None:
+            return ops.divide_no_nan(ops.sum(weighted), math.prod(sizes))
+        return _divided(ops.sum(weighted), ops.sum(ops.broadcast_to(counted, sizes)))
+
+
+def _divided(total: Tensor, count: Tensor | None) -> Tensor:
+    """Divide a sum, if by anything. The replicas' results average to that of the whole batch."""
+    if local.replica is not None:
+        count = to_tensor(local.replica.divisor(count), ops.dtype(total))
+    return total if count is None else ops.divide_no_nan(total, count)
 
 
 class LossFunctionWrapper(Loss):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +17,18 @@ from cornu.core.variable import Variable
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.serialization import Configurable
+from cornu.state import local
 from cornu.types import DTypeLike, Tensor
+
+
+def _over_replicas(result: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(result)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if local.replica is not None and local.replica.written:
+            local.replica.settle()
+        return result(*args, **kwargs)
+
+    return wrapper
 
 
 class Metric(Tracking, Configurable):
@@ -28,6 +41,11 @@ class Metric(Tracking, Configurable):
     def __init__(self, dtype: Any = None, name: str | None = None) -> None:
         self.name = naming.choose_name(name, type(self).__name__)
         self.dtype = dtype_policies.get(dtype or float).compute_dtype
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.isfunction(result := vars(cls).get("result")):
+            cls.result = _over_replicas(result)  # type: ignore[method-assign]
 
     def add_variable(
         self,

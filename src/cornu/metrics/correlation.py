@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import errors, losses, ops
+from cornu.core import replicas
 from cornu.core.variable import Variable
 from cornu.losses.base import (
     comparable,
@@ -12,7 +13,7 @@ from cornu.losses.base import (
 from cornu.metrics.base import Metric
 from cornu.metrics.counting import as_columns, weighted_pairs
 from cornu.metrics.reductions import MeanMetricWrapper
-from cornu.state import local, settings
+from cornu.state import settings
 from cornu.types import Tensor, TensorLike
 
 
@@ -103,7 +104,7 @@ class R2Score(Metric):
             self._add_zeros(y.shape[1:], *names, aggregation="only_first_replica")
 
         def total(x: Tensor) -> Tensor:
-            return local.engine.sum_over_replicas(ops.sum(x, 0))
+            return replicas.total(ops.sum(x, 0))
 
         # Merging deviations from the mean keeps the digits that sums of squares would cancel.
         count = total(weights)

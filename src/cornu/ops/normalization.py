@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cornu import dtypes, errors
+from cornu.core import replicas
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.engines.base import Axes
 from cornu.engines.operators import OPS
@@ -112,9 +113,9 @@ def moments(
         return reductions.mean(x, axes, keepdims), reductions.var(x, axes, keepdims)
     engine, sizes = local.engine, local.engine.shape(x)
     own = math.prod(sizes[i] for i in many_axes(axes, len(sizes)))
-    count = engine.sum_over_replicas(to_tensor(own, engine.dtype(x)))
-    mean = engine.sum_over_replicas(reductions.sum(x, axes, True)) / count
-    variance = engine.sum_over_replicas(reductions.sum(ew.square(x - mean), axes, keepdims)) / count
+    count = replicas.total(to_tensor(own, engine.dtype(x)))
+    mean = replicas.total(reductions.sum(x, axes, True)) / count
+    variance = replicas.total(reductions.sum(ew.square(x - mean), axes, keepdims)) / count
     return engine.reshape(mean, engine.shape(variance)), variance
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -25,6 +26,7 @@ from cornu.state import local, settings
 from cornu.types import Config, Tensor, TensorLike
 
 LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Any]
+_NO_SCOPE = contextlib.nullcontext()
 _CLIPPERS = {
     "clipnorm": clipping.by_norm,
     "global_clipnorm": clipping.by_global_norm,
@@ -210,8 +212,11 @@ class Optimizer(OptimizerState, Configurable):
                 self.build(list(variables))
         if local.watched is not None:
             local.watched[id(self)] = self
-        with engine.no_gradients():
+        replica = local.replica
+        with engine.no_gradients(), _NO_SCOPE if replica is None else replica.updating(variables):
             gradients, chosen = self._checked(grads, variables)
+            if replica is not None:
+                gradients = replica.whole(gradients, chosen)
             if settings.nan_check and not self._skips_overflows:
                 for grad, variable in zip(gradients, chosen, strict=True):
                     require_finite(grad, f"The gradient of '{variable.path}'")

@@ -91,7 +91,8 @@ class OptimizerState(Tracking):
         """Make a variable with the shape and dtype of a model's."""
         model = reference_variable
         label = f"{model.path.replace('/', '_')}_{name or 'var'}"
-        layout = model._layout if local.engine.concrete.takes_layout(model._layout) else None
+        is_native = local.engine.concrete.takes_layout(model._layout)
+        layout = model._layout if is_native else model if model._split else None
         return self.add_variable(model.shape, initializer, model.dtype, layout=layout, name=label)
 
     def add_optimizer_variables(

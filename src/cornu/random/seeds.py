@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -83,8 +83,20 @@ def _global_generator() -> SeedGenerator:
     return _global[0]
 
 
+def global_variables() -> list[Variable]:
+    """List the state that draws without a seed use."""
+    return [_global_generator().state]
+
+
 def draw_seed(seed: Seed) -> Tensor:
-    """Give the pair of int32 that a `seed` argument stands for."""
+    """Give the pair of int32 that a `seed` argument stands for. Each replica gets another."""
+    pair = _pair(seed)
+    if local.replica is None or not local.replica.index:
+        return pair
+    return pair + to_tensor(np.array([local.replica.index * 7919, 0], "int32"))
+
+
+def _pair(seed: Seed) -> Tensor:
     if seed is None or isinstance(seed, SeedGenerator):
         return (seed or _global_generator()).next()
     if is_array(seed) and not isinstance(seed, np.integer):
@@ -93,6 +105,12 @@ def draw_seed(seed: Seed) -> Tensor:
             raise ValueError(f"A tensor seed is a pair of integers, not shape {tuple(pair.shape)}.")
         return pair
     return to_tensor(_start(seed))
+
+
+def agree_on_seeds(gather: Callable[[Any], list[Any]]) -> None:
+    """Have all processes go on as the first does, with initial weights and with shuffling."""
+    state, _shuffles[0] = gather((_source.getstate(), _shuffles[0]))[0]
+    _source.setstate(state)
 
 
 def random_state() -> dict[str, Any]:

@@ -14,21 +14,20 @@ from cornu import errors, tree
 from cornu.callbacks import Callback, CallbackList, History
 from cornu.callbacks.dispatch import plain_logs
 from cornu.core.conversion import to_numpy
-from cornu.core.hosted import is_text
 from cornu.core.interrupts import watching_signals
 from cornu.core.tracebacks import hide_own_frames
 from cornu.data.arrays import Arrays
-from cornu.data.batches import form_of, unpack_x_y_sample_weight
+from cornu.data.batches import form_of, joined, unpack_x_y_sample_weight
 from cornu.data.feed import Feed, as_source
 from cornu.data.intake import Intake
 from cornu.data.source import Source
-from cornu.errors import ShapeError
 from cornu.state import local
 from cornu.training.labels import checked_class_weight
 from cornu.training.objectives import CompiledMetrics
 from cornu.training.passes import Pass, Turns
 from cornu.training.resuming import Run
 from cornu.training.runner import Runner
+from cornu.training.spreading import team_of
 from cornu.training.steps import Steps
 from cornu.types import Nest
 
@@ -74,7 +73,8 @@ class Trainer(Steps):
                 f"'{self.name}' was compiled without an optimizer. Give `compile` one."
             )
         runners: dict[str, Runner] = vars(self).setdefault("_runners", {})
-        if mode not in runners or runners[mode].jit_compile != self.jit_compile:
+        known = runners.get(mode)
+        if known is None or known.jit_compile != self.jit_compile or not known.has_its_team():
             runners[mode] = Runner(self, f"{mode}_step")
         return runners[mode]
 
@@ -110,7 +110,9 @@ class Trainer(Steps):
         self, given: Callbacks, verbose: Verbosity, fits: bool = False, **params: Any
     ) -> CallbackList:
         errors.one_of("verbose", verbose, ("auto", 0, 1, 2))
-        return CallbackList(given, fits, bool(verbose), self, verbose=verbose, **params)
+        hooks = CallbackList(given, fits, bool(verbose), self, verbose=verbose, **params)
+        hooks._run_on(team_of(self))
+        return hooks
 
     def _pass(
         self, mode: str, feed: Feed, stack: contextlib.ExitStack, class_weight: Any = None
@@ -301,18 +303,19 @@ class Trainer(Steps):
         feed = Feed(source, steps, "steps")
         hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
         try:
-            if not isinstance(source, Arrays):
-                source.example()  # refuses an empty dataset
+            predicting = Pass(self, "predict", feed)
+            if predicting.spread is not None or not isinstance(source, Arrays):
+                predicting.look_ahead()  # refuses an empty dataset
             vars(self)["stop_predicting"] = False
             hooks.on_predict_begin()
-            Pass(self, "predict", feed).run(hooks, lambda outputs: parts.append(_on_host(outputs)))
+            predicting.run(hooks, lambda outputs: parts.append(_on_host(outputs)))
             hooks.on_predict_end()
         finally:
             source.close()
             hooks._settle()
         if type(parts[0]) is np.ndarray:
-            return _joined(*parts)
-        return tree.map_structure(_joined, *parts, none_is_leaf=False)
+            return joined(*parts)
+        return tree.map_structure(joined, *parts, none_is_leaf=False)
 
     def _on_batch(
         self, mode: str, data: Arrays, return_dict: bool, class_weight: Any = None
@@ -355,16 +358,3 @@ def _on_host(outputs: Nest) -> Nest:
     if type(outputs) in local.engine.types:
         return local.engine.to_numpy(outputs)
     return tree.map_structure(to_numpy, outputs, none_is_leaf=False)
-
-
-def _joined(*parts: Any) -> Any:
-    if not parts[0].ndim:
-        raise ShapeError("`predict` joins outputs along their first axis, but one is a scalar.")
-    if len(parts) > 1 and len({part.shape[1:] for part in parts}) > 1:
-        sizes = np.max([part.shape[1:] for part in parts], 0)
-        fill = "" if is_text(parts[0]) else 0
-        widths = [[(0, 0), *[(0, n) for n in sizes - part.shape[1:]]] for part in parts]
-        parts = tuple(
-            np.pad(p, w, constant_values=fill) for p, w in zip(parts, widths, strict=True)
-        )
-    return np.concatenate(parts)

@@ -49,12 +49,22 @@ class Pass:
         self._set_aside: list[tuple[Variable, Array]] = []
         self._is_open = False
         self.logs: Any = None  # the last step's results
+        self.spread = model._runner(mode).spread
+
+    def look_ahead(self) -> Nest:
+        """Give a batch without using one up."""
+        if self.spread is not None:
+            self.spread.agree_on_order(self.feed.source)
+        example = self.feed.source.example()
+        if self.spread is not None:
+            self.spread.check_example(example)
+        return example
 
     def prepare(self) -> None:
         """Make the step's variables, and refuse what can be seen to be wrong with the data."""
         source = self.feed.source
         with self._turns.lock:
-            runner, self.example = self.model._runner(self.mode), source.example()
+            runner, self.example = self.model._runner(self.mode), self.look_ahead()
             runner.prepare(self.example)
             self._weighted(runner, self.example)
             if runner.is_plain and isinstance(source, Arrays):
@@ -138,7 +148,8 @@ class Pass:
         )
         if not feed.done:
             self.logs = None
-        with contextlib.nullcontext() if keep else self.opened(), feed.epoch() as batches:
+        with contextlib.nullcontext() if keep else self.opened(), feed.epoch() as own:
+            batches = own if self.spread is None else self.spread.in_step(own)
             while not (feed.done and getattr(model, stop)) and (
                 group := list(itertools.islice(batches, at_once))
             ):

@@ -73,7 +73,7 @@ class Run:
 
     def state(self) -> Config:
         """Give the state. It holds the variables themselves, so write it before the next step."""
-        feed = self.training.feed
+        feed, spread = self.training.feed, self.training.spread
         if feed.done:
             self.training.claim_metrics()
         return {
@@ -83,6 +83,7 @@ class Run:
             "stop": bool(self._model.stop_training),
             "logs": plain_logs(self.training.logs) if feed.done else dict(self.logs),
             "data": feed.state(),
+            "data by process": spread.team.gather(feed.state()) if spread else [],
             "random": random_state(),
             "callbacks": {
                 key: {name: getattr(callback, name) for name in callback.backed_up}
@@ -104,7 +105,9 @@ class Run:
 
     def restore(self, state: Config) -> None:
         """Undo `state`."""
-        self.training.feed.restore(state["data"])
+        team, own = self.training.spread and self.training.spread.team, state.get("data by process")
+        is_same_job = team and own and len(own) == team.processes
+        self.training.feed.restore(own[team.process] if is_same_job else state["data"])  # type: ignore[index]
         with Uninterrupted():
             if self.training.feed.done:
                 self.training.claim_metrics()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import functools
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ from cornu.engines import registry
 from cornu.engines.graph import GraphEngine
 from cornu.state import local, scoped, settings
 from cornu.training.labels import Classes, DeviceGuard
+from cornu.training.spreading import Shares, Spread, team_of
 from cornu.training.staging import Stage, Staged
 from cornu.training.steps import Steps
 from cornu.training.threaded import takes_state, with_own_state
@@ -53,8 +56,24 @@ class Runner:
         self._untraceable: set[object] = set()
         self.guard: DeviceGuard | None = None
         self._stage = Stage()
+        self._setting, team = (settings.revision, local.engine), team_of(model)
+        self.spread = None if team is None else Spread(team, model)
+        self._adopted = -1
+        optimize = self.jit_compile
+        if team is not None and not team.sees_whole_batch:
+            if optimize is True:
+                warnings.warn(
+                    f"On {team.engine.name}, a distributed step cannot use `jit_compile`.",
+                    stacklevel=2,
+                )
+            optimize = False
 
-        def run(batches: list[Nest], checks: Sequence[Classes] = ()) -> list[Nest]:
+        def run(batches: Any, checks: Sequence[Classes] = ()) -> list[Nest]:
+            if self.spread is not None and type(batches) is Shares:
+                is_global = self._is_default or name == "predict_step"
+                return self.spread.replicated(lambda part: run([part])[0], batches, is_global)
+            if self.spread is not None:
+                batches = tree.map_structure(self.spread.team.by_rows, batches)
             if name != "train_step" or local.overlay is not None:
                 return [self._step(batch, checks) for batch in batches]
             results = []
@@ -66,9 +85,15 @@ class Runner:
         run.__qualname__ = f"{type(model).__name__}.{name}"
         self._run = run
         donate = name == "train_step"  # the others write little, and no signal waits for them
-        self.compiled = Compiled(
-            run, self.jit_compile, donate, True, self._expected, self._open_axes
-        )
+        self.compiled = Compiled(run, optimize, donate, True, self._expected, self._open_axes)
+
+    def has_its_team(self) -> bool:
+        """Tell whether the model still runs on the devices that this was made for."""
+        if self._setting != (now := (settings.revision, local.engine)):
+            if team_of(self.model) is not (self.spread and self.spread.team):
+                return False
+            self._setting = now
+        return True
 
     def _open_axes(self, shape: Shape) -> set[int]:
         """Give the batch axis, and those that an input or output of this shape leaves open."""
@@ -98,6 +123,8 @@ class Runner:
             raise engine.cannot_train()
         if not self._is_prepared:
             self.prepare(batches[0])
+        if self.spread is not None:
+            return [self._spread_out(self.spread, batch, checks) for batch in batches]
         if checks:
             self.guard = self.guard or DeviceGuard()
             self.guard.expect(checks)
@@ -115,6 +142,34 @@ class Runner:
             return self._run(batches, checks)
         with engine.no_gradients():
             return self._run(batches, checks)
+
+    def _spread_out(self, spread: Spread, batch: Nest, checks: Sequence[Classes]) -> Nest:
+        engine, team = local.engine, spread.team
+        if checks:  # the batch goes through the host anyway
+            self.check(tree.map_structure(to_numpy, batch, none_is_leaf=False))
+        if self._adopted != settings.revision:
+            if (
+                self._adopted < 0
+                and team.has_threads
+                and not (self._is_default and self._is_built())
+            ):
+                self.rehearse(batch)  # for the variables that the step makes
+            spread.adopt(self._expected())
+            self._adopted = settings.revision
+        is_compiled = team.compiles and not self.model.run_eagerly
+
+        def eagerly(batches: Any) -> list[Nest]:
+            needs_gradients = self.name == "train_step" or not self._is_default
+            with contextlib.nullcontext() if needs_gradients else engine.no_gradients():
+                return self._run(tree.map_structure(_fed, batches))
+
+        def call(parts: list[Nest], around: Callable[..., list[Nest]]) -> list[Nest]:
+            program = functools.partial(around, self.compiled if is_compiled else eagerly)
+            if is_compiled and self.model.preprocessing_in_use and self._has_host_part():
+                return self._stage.run(program, parts)  # type: ignore[no-any-return]
+            return program(parts)
+
+        return spread.run(call, batch, self.name == "predict_step")
 
     def _has_host_part(self) -> bool:
         if self._checked[0] != settings.revision:
@@ -136,7 +191,10 @@ class Runner:
 
     def rehearse(self, *batches: Nest) -> None:
         """Run steps uncompiled, and drop what they write. Variables that they make remain."""
-        with Overlay():
+        team = self.spread.team if self.spread else None
+        spread = [v for v in self.model.variables if team and v._team is team]
+        values = {id(v): team.one_copy(v._stored()) for v in spread if team}
+        with Overlay(values), team.stepping() if team else contextlib.nullcontext():
             self._run(
                 fetched(tree.map_structure(tensor_if_possible, list(batches), none_is_leaf=False))
             )
@@ -159,6 +217,10 @@ class Runner:
     def check(self, batch: Nest) -> list[Classes]:
         """Refuse a bad batch from a dataset. Give the checks that only the device can make."""
         x, y, sample_weight = unpack_x_y_sample_weight(batch)
+        if self.spread is not None and not any(
+            a.shape[0] for a in tree.flatten(x) if a is not None
+        ):
+            return []  # this process's own data has run out
         # The parts of a graph, for one, may differ in size.
         if len({a.shape[:1] for a in tree.flatten(x) if a is not None}) == 1:
             count_samples(x, y, sample_weight)

@@ -22,7 +22,10 @@ P = ParamSpec("P")
 
 
 def _differentiate(
-    fn: Callable[[Tensors], tuple[Tensor, Nest]], primals: Tensors, keys: Sequence[int]
+    fn: Callable[[Tensors], tuple[Tensor, Nest]],
+    primals: Tensors,
+    keys: Sequence[int],
+    variables: Sequence[Variable] = (),
 ) -> tuple[Tensor, Nest, Tensors]:
     """Give the scalar and the extras that `fn` returns, and the scalar's gradients.
 
@@ -44,7 +47,10 @@ def _differentiate(
 
     local.gradient_depth = depth + 1
     try:
-        (value, *rest), grads = engine.value_and_grad(pure, primals, depth > 0)
+        if variables and local.replica is not None and not depth:
+            (value, *rest), grads = local.replica.value_and_grad(pure, primals, variables)
+        else:
+            (value, *rest), grads = engine.value_and_grad(pure, primals, depth > 0)
     finally:
         local.gradient_depth = depth
     layout, written = found
@@ -131,7 +137,8 @@ def value_and_grad(
 ) -> Callable[P, tuple[Any, Nest]]:
     """Make a function that gives `fn`'s value and its gradients with respect to `variables`.
 
-    Calls can be nested, as for a gradient penalty. What `fn` writes to variables takes effect.
+    Calls can be nested, as for a gradient penalty. What `fn` writes to variables takes effect. In a
+    distributed step, the gradients are those of the whole batch.
 
     Args:
         fn: Returns a float scalar, or with `has_aux` a pair of that and anything else.
@@ -164,7 +171,7 @@ def value_and_grad(
             return _scalar_and_extras(fn(*args, **kwargs), has_aux)
 
         primals = [variable._uncast() for variable in unique.values()]
-        value, extras, grads = _differentiate(scalar, primals, list(unique))
+        value, extras, grads = _differentiate(scalar, primals, list(unique), list(unique.values()))
         if len(unique) != len(leaves):
             by_id = dict(zip(unique, grads, strict=True))
             grads = [by_id[id(variable)] for variable in leaves]

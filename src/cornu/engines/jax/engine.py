@@ -27,9 +27,10 @@ from cornu.engines.base import (
     Step,
     Tensors,
 )
-from cornu.engines.jax import kernels, segments, sparse
+from cornu.engines.jax import kernels, segments, sparse, team
 from cornu.engines.jax.composites import jitted
 from cornu.engines.jax.program import JaxProgram
+from cornu.engines.team import Team
 from cornu.state import settings
 from cornu.types import Sizes, Tensor
 
@@ -127,7 +128,8 @@ class JaxEngine(Engine):
         return jax.profiler.trace(folder)  # type: ignore[no-any-return]
 
     def to_numpy(self, x: Tensor) -> Array:
-        return np.asarray(x)
+        is_split = isinstance(x, jax.Array) and self.has_value(x) and not x.is_fully_replicated
+        return team.assembled(x) if is_split else np.asarray(x)
 
     def number(self, value: Any, dtype: str) -> Tensor:
         array = np.asarray(value, dtypes.to_numpy(dtype))
@@ -265,6 +267,14 @@ class JaxEngine(Engine):
     def native_seed(self, seed: Any) -> Tensor:
         is_key = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
         return self.cast(jax.random.key_data(seed) if is_key else seed, "int32")
+
+    join = staticmethod(team.join)
+
+    def devices(self, kind: str | None) -> list[str]:
+        return list(team.devices(kind))
+
+    def team(self, devices: Array, axis_names: Sequence[str], batch_axis: str) -> Team:
+        return team.JaxTeam(self, devices, axis_names, batch_axis)
 
     def takes_layout(self, layout: Any) -> bool:
         return isinstance(layout, jax.sharding.Sharding)

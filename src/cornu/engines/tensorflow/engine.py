@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from cornu.engines.base import (
     Tensors,
 )
 from cornu.engines.detours import add_detours
+from cornu.engines.team import Team
 from cornu.engines.tensorflow import (
     algebra,
     direct,
@@ -34,8 +36,10 @@ from cornu.engines.tensorflow import (
     ordering,
     pipelines,
     sparse,
+    team,
 )
 from cornu.engines.tensorflow.program import TensorFlowProgram
+from cornu.state import local
 from cornu.types import Sizes, Tensor
 
 _NATIVE = {name: tf.as_dtype(name) for name in dtypes.ALL}
@@ -270,6 +274,21 @@ class TensorFlowEngine(Engine):
     def seed_native_generator(self, seed: int) -> None:
         tf.random.set_seed(seed)
 
+    join = staticmethod(team.join)
+
+    @classmethod
+    def is_launched(cls) -> bool:
+        return "TF_CONFIG" in os.environ and not team.has_joined()
+
+    def devices(self, kind: str | None) -> list[str]:
+        return team.devices(kind)
+
+    def ambient_team(self) -> Team | None:
+        return team.ambient(self)
+
+    def team(self, devices: Array, axis_names: Sequence[str], batch_axis: str) -> Team:
+        return team.team_of(self, devices)
+
     def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
         if husk is None:
             husk = tf.Variable(value, trainable=False)
@@ -279,7 +298,8 @@ class TensorFlowEngine(Engine):
         return husk
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
-        storage.assign(value, read_value=False)
+        if (target := storage if local.replica is None else team.own_part(storage)) is not None:
+            target.assign(value, read_value=False)
         return storage
 
     def adam_in_place(
@@ -298,6 +318,8 @@ class TensorFlowEngine(Engine):
         return True
 
     def release(self, storage: Tensor, empty: bool) -> Tensor:
+        if isinstance(storage, tf.distribute.DistributedValues):  # it belongs to its strategy
+            return None
         if empty:
             tf.raw_ops.AssignVariableOp(resource=storage.handle, value=tf.zeros(0, storage.dtype))
         return storage

@@ -18,9 +18,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 from cornu import dtypes
 from cornu.engines.base import Array, Axes, Engine, Program, ScanBody, Spec, Step, Tensors
 from cornu.engines.detours import add_detours
+from cornu.engines.team import Cluster, Team
 from cornu.engines.torch import kernels, products, shortcuts, transforms, windows
 from cornu.engines.torch.draws import draw, draw_given
 from cornu.engines.torch.modes import tracing
+from cornu.state import local
 from cornu.types import Sizes, Tensor
 
 _NATIVE = {name: getattr(torch, name) for name in dtypes.ALL}
@@ -36,6 +38,14 @@ _GAPS = {
 @functools.cache
 def _forever(device: Any) -> Tensor:
     return torch.full((), 1e15, dtype=torch.float32, device=device)
+
+
+def _has_joined() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def _own_part(x: Tensor) -> Tensor:
+    return x.to_local() if hasattr(x, "to_local") else x
 
 
 class _Place(threading.local):
@@ -144,6 +154,8 @@ class TorchEngine(Engine):
         return torch.profiler.profile(on_trace_ready=write)  # type: ignore[no-any-return]
 
     def to_numpy(self, x: Tensor) -> Any:
+        if hasattr(x, "full_tensor"):  # it is split over processes
+            x = x.detach().full_tensor()
         if x.dtype is torch.bfloat16:
             return self.to_numpy(x.detach().view(torch.int16)).view(dtypes.to_numpy("bfloat16"))
         return (x if x.layout is torch.strided else x.to_dense()).numpy(force=True)
@@ -277,6 +289,35 @@ class TorchEngine(Engine):
         if state[1:] and self.device.type == "cuda":
             torch.cuda.set_rng_state(torch.from_numpy(state[1]), self.device)
 
+    @classmethod
+    def join(cls, cluster: Cluster) -> None:
+        from cornu.engines.torch import team  # slow to import
+
+        team.join(cluster)
+
+    @classmethod
+    def is_launched(cls) -> bool:
+        return {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys() and not _has_joined()
+
+    def devices(self, kind: str | None) -> list[str]:
+        own = "cpu" if self._place.is_host else "gpu"
+        count = torch.distributed.get_world_size() if _has_joined() else 1
+        return [f"{kind or own}:{rank}" for rank in range(count) if kind in (None, own, "cpu")]
+
+    def team(self, devices: Array, axis_names: Sequence[str], batch_axis: str) -> Team | None:
+        if not _has_joined():
+            return None
+        from cornu.engines.torch.team import TorchTeam
+
+        return TorchTeam(self, devices, axis_names)
+
+    def sum_over_replicas(self, x: Tensor) -> Tensor:
+        if not _has_joined() or self.tracing():
+            return x
+        from cornu.engines.torch import team
+
+        return team.total(x)
+
     def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
         value = value.detach().to(self.device)
         if husk is None:
@@ -298,6 +339,11 @@ class TorchEngine(Engine):
     ) -> bool:
         if tracing() or not all(w.is_contiguous() and w.dtype is torch.float32 for w in storage[0]):
             return False
+        if local.replica is not None:  # each process updates its own shards
+            layouts = [[getattr(x, "placements", None) for x in xs] for xs in (grads, *storage)]
+            if any(layout != layouts[0] for layout in layouts):
+                return False
+            grads, *storage = [list(map(_own_part, xs)) for xs in (grads, *storage)]
         beta_1, beta_2, epsilon = numbers
         rate, step = (rate.item(), done.item() + 1) if rate.is_cpu else (rate, done + 1)
         # torch adds epsilon after correcting the bias, and Keras before. So the correction goes
@@ -319,6 +365,8 @@ class TorchEngine(Engine):
         return True
 
     def release(self, storage: Tensor, empty: bool) -> Tensor:
+        if hasattr(storage, "to_local"):  # a DTensor cannot be emptied, nor filled again
+            return None
         if empty:
             storage.grad, storage.data = None, storage.new_empty(0)
         return storage

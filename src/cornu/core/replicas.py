@@ -1,0 +1,123 @@
+"""One replica's share of a step, and what makes the shares add up to the whole batch's step."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from cornu import dtypes
+from cornu.core.conversion import to_tensor
+from cornu.engines.base import Tensors
+from cornu.engines.team import Team
+from cornu.state import local, scoped
+from cornu.types import Tensor
+
+
+def total(x: Tensor) -> Tensor:
+    """Add a tensor up over the replicas, where each runs the step on its own rows."""
+    return local.engine.sum_over_replicas(x) if local.replica is None else local.replica.total(x)
+
+
+def _times(x: Tensor, factor: Tensor) -> Tensor:
+    return local.engine.multiply(x, to_tensor(factor, local.engine.dtype(x)))
+
+
+class Replica:
+    """What is `local.replica` during a step.
+
+    Each replica's loss counts by its share of the rows. One that has none is given a row all the
+    same, so that it runs the same code, and then counts for nothing.
+
+    Args:
+        team: That of the step.
+        position: Among this process's replicas.
+        share: Of the whole batch's rows, as a float32 tensor.
+        layers: All of the model's.
+        counters: Its variables whose changes add up, such as those of metrics.
+    """
+
+    def __init__(
+        self, team: Team, position: int, share: Tensor, layers: list[Any], counters: list[Any]
+    ) -> None:
+        self.team, self.position, self.share = team, position, share
+        self.index, self._layers = team.own[position], layers
+        self._is_real = to_tensor(share > 0, "float32")
+        self._before = {variable: local.engine.copy(variable._uncast()) for variable in counters}
+        self._reduced: set[Any] = set()
+        self.written: dict[Any, None] = {}
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Other replicas' threads run meanwhile, and put their own losses in the same layers."""
+        held = [(x, list(x._losses)) for x in self._layers] if self.team.has_threads else []
+        yield
+        for layer, losses in held:
+            layer._losses[:] = losses
+
+    def total(self, x: Tensor) -> Tensor:
+        """Add a tensor up over the replicas that have rows."""
+        with self._waiting():
+            return self.team.total(_times(x, self._is_real))
+
+    def mean(self, xs: Tensors) -> Tensors:
+        """Average tensors over the replicas, each by its share."""
+        with self._waiting():
+            return self.team.summed([_times(x, self.share) for x in xs])
+
+    def divisor(self, count: Tensor | None) -> Tensor:
+        """Give what a replica's sum is divided by, for the mean over the whole batch's `count`.
+
+        With None, it is for the sum over the whole batch.
+        """
+        return self.share if count is None else self.total(to_tensor(count, "float32")) * self.share
+
+    def value_and_grad(
+        self, fn: Callable[[Tensors], Tensors], primals: Tensors, variables: Sequence[Any]
+    ) -> tuple[Tensors, Tensors]:
+        """Give this replica's outputs, and the whole batch's gradients."""
+        self._reduced.update(variables)
+        with contextlib.ExitStack() as stack:
+
+            def forward(xs: Tensors) -> Tensors:
+                outputs = fn(xs)
+                stack.enter_context(self._waiting())
+                return [_times(outputs[0], self.share), *outputs]
+
+            outputs, grads = self.team.value_and_grad(forward, primals)
+        return outputs[1:], grads
+
+    def whole(self, grads: Tensors, variables: Sequence[Any]) -> Tensors:
+        """Give the whole batch's gradients, also for those that an engine's own tape has taken."""
+        own = [at for at, variable in enumerate(variables) if variable not in self._reduced]
+        self._reduced.update(variables)
+        found = dict(zip(own, self.mean([grads[at] for at in own]), strict=True)) if own else {}
+        return [found.get(at, grad) for at, grad in enumerate(grads)]
+
+    @contextlib.contextmanager
+    def updating(self, variables: Sequence[Any]) -> Iterator[None]:
+        """Give the scope of an optimizer's update, which is the same in all replicas."""
+        with scoped(is_updating=True):
+            yield
+        self._reduced.difference_update(variables)
+
+    def settle(self) -> None:
+        """Make the variables that each replica has written in its own way the same in all."""
+        engine, terms = local.engine, {}
+        for variable in self.written:
+            value, how = variable._uncast(), variable.aggregation
+            if how == "sum":
+                change = value - self._before[variable] if variable in self._before else value
+                terms[variable] = _times(change, self._is_real)
+            elif variable.dtype in dtypes.FLOATS:
+                is_first = to_tensor(float(not self.index), "float32")
+                factor = is_first if how == "only_first_replica" else self.share
+                terms[variable] = _times(to_tensor(value), factor)
+        with self._waiting(), engine.no_gradients():
+            sums = self.team.summed(list(terms.values())) if terms else []
+            for variable, value in zip(terms, sums, strict=True):
+                if variable.aggregation == "sum":
+                    value = value + self._before[variable] if variable in self._before else value
+                    self._before[variable] = value
+                variable.assign(value)
+        self.written.clear()

@@ -1,0 +1,220 @@
+"""Meshes of devices, and how tensors are split over them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu import errors
+from cornu.core.conversion import static_shape, to_host, to_tensor
+from cornu.core.symbolic import KerasTensor
+from cornu.core.variable import Variable
+from cornu.distribution.cluster import list_devices
+from cornu.engines.base import Array, Engine
+from cornu.engines.team import Split, Team
+from cornu.errors import BackendError, ShapeError
+from cornu.patterns import PathMap
+from cornu.random.seeds import agree_on_seeds
+from cornu.state import local
+from cornu.types import Shape, Tensor, TensorLike
+
+
+def _name(device: Any) -> str:
+    return str(device).lower() if isinstance(device, str) else f"{device.platform}:{device.id}"
+
+
+class DeviceMesh:
+    """Devices in a grid with named axes.
+
+    Args:
+        shape: The grid's sizes.
+        axis_names: A name for each.
+        devices: From `list_devices`; by default all.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], axis_names: Sequence[str], devices: Any = None
+    ) -> None:
+        if not len(shape) or len(shape) != len(axis_names) or len(set(axis_names)) != len(shape):
+            raise ValueError(
+                f"A mesh needs a different name for each axis, but has {axis_names} for {shape}."
+            )
+        self._shape = tuple(errors.whole_number("shape", size) for size in shape)
+        self._axis_names = list(axis_names)
+        given = np.array(list_devices() if devices is None else devices, object).ravel()
+        names = list(map(_name, given))
+        if len(names) != math.prod(self._shape) or len(set(names)) != len(names):
+            raise ValueError(
+                f"A mesh of shape {self._shape} needs {math.prod(self._shape)} different devices, "
+                f"not {names}."
+            )
+        self._devices = np.array(names).reshape(self._shape)
+        self._teams: dict[tuple[Engine, str], Team | None] = {}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The grid's sizes."""
+        return self._shape
+
+    @property
+    def axis_names(self) -> list[str]:
+        """The names of its axes."""
+        return list(self._axis_names)
+
+    @property
+    def devices(self) -> Array:
+        """The devices' names, in the grid."""
+        return self._devices.copy()
+
+    @property
+    def backend_mesh(self) -> Any:
+        """The backend's own mesh; on TensorFlow a strategy, and None where there is neither."""
+        return getattr(self._team_on(local.engine.concrete), "mesh", None)
+
+    def _size(self, axis: str) -> int:
+        if axis not in self._axis_names:
+            raise errors.unknown("axis of the mesh", axis, self._axis_names)
+        return self._shape[self._axis_names.index(axis)]
+
+    def _team_on(self, engine: Engine, batch_axis: str | None = None) -> Team | None:
+        key = engine, batch_axis or self._axis_names[0]
+        if key not in self._teams:
+            known = engine.devices(self._devices.flat[0].partition(":")[0])
+            absent = [name for name in self._devices.ravel().tolist() if name not in known]
+            if absent and type(engine).team is not Engine.team:
+                raise BackendError(
+                    f"The mesh has {absent}, but the {engine.name} backend has only {known}. Make "
+                    "it of `list_devices()`. On torch, start a process for each device."
+                )
+            with engine.outside_trace():
+                self._teams[key] = team = engine.team(self._devices, self._axis_names, key[1])
+                if team is not None:
+                    agree_on_seeds(team.gather)
+        return self._teams[key]
+
+    def __repr__(self) -> str:
+        return f"<DeviceMesh shape={self._shape}, axis_names={self._axis_names}>"
+
+
+class TensorLayout:
+    """For each axis of a tensor, the mesh's axis that it is split over, or None.
+
+    Axes that are left out at the end stay whole.
+    """
+
+    def __init__(self, axes: Sequence[str | None], device_mesh: DeviceMesh | None = None) -> None:
+        self._axes, self._device_mesh = tuple(axes), None
+        named = [axis for axis in self._axes if axis is not None]
+        if isinstance(axes, str) or len(set(named)) != len(named):
+            raise ValueError(f"`axes` must be a tuple that has no name twice, not {axes!r}.")
+        if device_mesh is not None:
+            self.device_mesh = device_mesh
+
+    _device_mesh: DeviceMesh | None
+
+    @property
+    def axes(self) -> tuple[str | None, ...]:
+        """The names."""
+        return self._axes
+
+    @property
+    def device_mesh(self) -> DeviceMesh | None:
+        """The mesh that they belong to. It can be set once."""
+        return self._device_mesh
+
+    @device_mesh.setter
+    def device_mesh(self, mesh: DeviceMesh) -> None:
+        if self._device_mesh is not None:
+            raise ValueError(f"{self!r} has a mesh already. Make another layout.")
+        for axis in filter(None, self._axes):
+            mesh._size(axis)
+        self._device_mesh = mesh
+
+    @property
+    def _mesh(self) -> DeviceMesh:
+        if self._device_mesh is None:
+            raise ValueError(f"{self!r} has no `device_mesh`. Give it one.")
+        return self._device_mesh
+
+    @property
+    def backend_layout(self) -> Any:
+        """JAX's `NamedSharding`, or torch's placements; None on a backend with one device."""
+        team = self._mesh._team_on(local.engine.concrete)
+        return team and team.native_layout(self._axes)
+
+    def _split_of(self, shape: Shape, what: str) -> Split:
+        """Check a tensor's shape, and leave out the axes that split nothing."""
+        if len(self._axes) > len(shape):
+            raise ShapeError(f"{what} has shape {shape}, too few axes for the layout {self._axes}.")
+        for size, axis in zip(shape, self._axes, strict=False):
+            if axis is not None and size is not None and size % (parts := self._mesh._size(axis)):
+                raise ShapeError(
+                    f"{what} has shape {shape}, and the layout {self._axes} does not divide it: "
+                    f"{size} is no multiple of the {parts} devices along {axis!r}. Change the "
+                    "size, "
+                    "or split another axis."
+                )
+        return self._axes if any(axis and self._mesh._size(axis) > 1 for axis in self._axes) else ()
+
+    def _place(self, variable: Variable, engine: Engine) -> tuple[Team | None, Split]:
+        split = self._split_of(variable.shape, f"Variable '{variable.path}'")
+        return self._mesh._team_on(engine), split
+
+    def __repr__(self) -> str:
+        return f"<TensorLayout axes={self._axes}>"
+
+
+class LayoutMap(PathMap[Any]):
+    """Layouts by variables' paths. A key is a path, or a pattern that has to match all of one.
+
+    A value may be a tuple of axis names. A path that no key matches gives None, and stays whole.
+    A layer's path followed by "/output" lays its outputs out, on JAX.
+
+    >>> layouts = LayoutMap(DeviceMesh((1, 1), ["batch", "model"]))
+    >>> layouts[".*dense.*/kernel"] = (None, "model")
+    >>> layouts["net/dense_1/kernel"].axes, layouts["net/dense_1/bias"]
+    ((None, 'model'), None)
+    """
+
+    def __init__(self, device_mesh: DeviceMesh | None) -> None:
+        self._device_mesh = device_mesh
+        super().__init__(None)
+
+    @property
+    def device_mesh(self) -> DeviceMesh | None:
+        """The mesh of the layouts that have none of their own."""
+        return self._device_mesh
+
+    def _default(self) -> None:
+        return None
+
+    def _checked(self, value: Any) -> TensorLayout:
+        layout = TensorLayout(value) if isinstance(value, (tuple, list)) else value
+        if not isinstance(layout, TensorLayout):
+            raise ValueError(f"A layout is a tuple of axis names or a TensorLayout, not {value!r}.")
+        if layout.device_mesh is None and self._device_mesh is not None:
+            layout.device_mesh = self._device_mesh
+        return layout
+
+
+def distribute_tensor(tensor: TensorLike, layout: TensorLayout) -> Tensor:
+    """Split a tensor over devices, also inside a compiled function.
+
+    Inside a step on torch or TensorFlow, a replica's tensors are its own, and stay as they are.
+    """
+    engine = local.engine
+    if isinstance(tensor, KerasTensor) or engine.abstract or local.replica is not None:
+        return tensor
+    x = tensor if isinstance(tensor, np.ndarray) else to_tensor(tensor)
+    if not isinstance(layout, TensorLayout):
+        if not engine.takes_layout(layout):
+            raise ValueError(f"`layout` must be a TensorLayout, not {layout!r}.")
+        return engine.lay_out(to_tensor(x), layout)
+    shape = (None,) * len(x.shape) if engine.tracing() else static_shape(x)  # a compiler can pad
+    split = layout._split_of(shape, "The tensor")
+    if (team := layout._mesh._team_on(engine.concrete)) is None:
+        return to_tensor(x)
+    return team.lay_out(to_host(x) if isinstance(x, np.ndarray) else x, split)

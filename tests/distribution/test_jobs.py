@@ -1,0 +1,168 @@
+"""Real jobs, on virtual devices and in processes that talk over loopback, against one device."""
+
+import functools
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cornu
+from cornu import layers
+from tests.distribution import scenes
+from tests.distribution.jobs import finished, started
+from tests.distribution.scenes import X, Y, network, outcome
+from tests.helpers import assert_close
+
+# The engine, the kind of distribution, the processes, and the devices in each.
+SETUPS = [
+    ("jax", "model", 1, 8),
+    ("jax", "data", 1, 8),
+    ("jax", "data", 2, 1),
+    ("jax", "model", 2, 1),
+    ("jax", "model", 2, 2),
+    ("torch", "torchrun", 2, 1),
+    ("torch", "model", 2, 1),
+    ("torch", "model", 4, 1),
+    ("tensorflow", "data", 1, 4),
+    ("tensorflow", "scope", 1, 2),
+    ("tensorflow", "data", 2, 1),
+    ("tensorflow", "scope", 2, 1),
+]
+
+
+def parts_of(setup):
+    _, kind, processes, _ = setup
+    more = {"memory": kind == "model", "native_ddp": kind == "torchrun"}
+    more["own_data"] = processes > 1 and kind != "scope"
+    return [*scenes.ALL, "dropout", "other_seeds", "mistakes", *filter(more.get, more)]
+
+
+def name_of(setup):
+    return "-".join(map(str, setup))
+
+
+def having(part):
+    marks = {True: (), False: pytest.mark.slow}
+    found = [setup for setup in SETUPS if part in parts_of(setup)]
+    cases = [pytest.param(s, id=name_of(s), marks=marks[s == SETUPS[0]]) for s in found]
+    return pytest.mark.parametrize("setup", cases)
+
+
+@pytest.fixture(scope="module")
+def job():
+    """Give a part's results in each process. A setup's job runs once, with all its parts."""
+
+    @functools.cache
+    def run(setup):
+        (folder := Path(scratch, name_of(setup))).mkdir()
+        cornu.utils.set_random_seed(0)
+        scenes.write_start(folder)
+        try:
+            return folder, finished(setup, folder, *parts_of(setup))
+        except AssertionError as error:
+            return folder, [dict.fromkeys(parts_of(setup), str(error))]
+
+    def results(setup, part):
+        results.folder, found = run(setup)
+        for each in found:
+            if isinstance(each[part], str):
+                pytest.fail(each[part], pytrace=False)
+        cornu.set_backend(setup[0])
+        cornu.utils.set_random_seed(0)
+        return [each[part] for each in found]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        yield results
+
+
+@pytest.mark.parametrize("scene", scenes.ALL)
+@having("usual")
+def test_weights_metrics_and_predictions_are_those_of_one_device(job, setup, scene, tmp_path):
+    found = job(setup, scene)
+    (tmp_path / "start.keras").write_bytes((job.folder / "start.keras").read_bytes())
+    expected = scenes.ALL[scene](tmp_path)
+    for each in found:
+        assert_close(each, expected, 1e-5)
+
+
+@having("files")
+def test_one_process_reports_and_its_checkpoint_loads_anywhere(job, setup):
+    weights, _, predictions = job(setup, "files")[0]
+    printed = "".join(path.read_text() for path in job.folder.glob("out*"))
+    assert printed.count("Epoch 2/2") == printed.count("Epoch 2: ") == 1
+    assert len((job.folder / "log.csv").read_text().splitlines()) == 3
+    cornu.set_backend("numpy")
+    model = cornu.saving.load_model(job.folder / "end.keras")
+    assert_close([model.get_weights(), model.predict(X, verbose=0)], [weights, predictions])
+    assert int(model.optimizer.iterations) == 14
+
+
+@having("dropout")
+def test_no_two_rows_draw_alike(job, setup):
+    for outputs in job(setup, "dropout"):
+        assert [len(np.unique(y, axis=0)) for y in outputs] == [32, 32]
+
+
+@having("other_seeds")
+def test_processes_with_other_seeds_follow_the_first(job, setup):
+    found = job(setup, "other_seeds")
+    (model := network()).compile("sgd", "mse")
+    expected = outcome(model, model.fit(X, Y, 8, 1, 0), X)
+    if setup[1] == "model" and setup[2] > 1:  # its shards are each process's own
+        expected = found[0]
+    assert_close(found, [expected] * len(found))
+
+
+@having("own_data")
+def test_processes_with_their_own_uneven_data(job, setup):
+    found = job(setup, "own_data")
+    (model := network()).compile("sgd", "mse")
+    history = model.fit(((X[a:b], Y[a:b]) for a, b in [(0, 8), (8, 15), (15, 18)]), verbose=0)
+    assert_close(found, [outcome(model, history, X[:18])] * len(found))
+
+
+@having("mistakes")
+def test_mistakes_are_named(job, setup):
+    for said in job(setup, "mistakes"):
+        assert ("given different batches" in said["unlike"]) == (setup[2] > 1)
+        if setup[1] == "model":
+            assert "Variable 'wide/kernel' has shape (3, 7)" in said["odd"]
+            assert "['.*table/embeddings'] of the LayoutMap match no variable" in said["idle"]
+
+
+@having("memory")
+def test_a_device_has_only_its_part_from_the_start(job, setup):
+    parts = max(setup[2] * setup[3] // 2, 2)
+    for shares in job(setup, "memory"):
+        assert shares == [1 / parts] * 6 + [True]
+
+
+@having("native_ddp")
+def test_torchs_own_wrapper(job, setup):
+    found = job(setup, "native_ddp")
+    (model := network(layers.BatchNormalization())).compile(cornu.optimizers.SGD(0.1), "mse")
+    model.fit(X[:16], Y[:16], 8, verbose=0, shuffle=False)
+    assert_close(found, [model.get_weights()] * 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"])
+@pytest.mark.parametrize("setup", [SETUPS[3], SETUPS[6], SETUPS[10]], ids=name_of)
+def test_a_lost_worker_ends_the_job_and_a_restart_resumes(setup, how, tmp_path):
+    with started(setup, tmp_path, "resumed", FAIL=how, KERAS_DISTRIBUTION_TIMEOUT="20") as (
+        first,
+        _,
+    ):
+        deadline = time.monotonic() + 200
+        while not (tmp_path / "backup/backup.h5").exists() and time.monotonic() < deadline:
+            time.sleep(0.2)
+        assert first.wait(75) != 0  # for a step, and then for taking leave
+    found = finished(setup, tmp_path, "resumed")
+    assert (
+        "Epoch 1/3" not in (printed := (tmp_path / "out0").read_text()) and "Epoch 2/3" in printed
+    )
+    (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
+    model.fit(X, Y, 8, 3, 0)
+    assert_close([each["resumed"] for each in found], [model.get_weights()] * 2)
