@@ -58,7 +58,8 @@ class Row:
             lambda x: x.make(lib, **options) if isinstance(x, FromLibrary) else x,
             (self.args, self.kwargs),
         )
-        return getattr(lib.layers, self.name)(*args, **kwargs, **options)
+        own = {} if self.name == "Pipeline" else options  # only its layers have a dtype
+        return getattr(lib.layers, self.name)(*args, **kwargs, **own)
 
     @property
     def arrays(self):

@@ -89,7 +89,8 @@ class Replica:
 
     def whole(self, grads: Tensors, variables: Sequence[Any]) -> Tensors:
         """Give the whole batch's gradients, also for those that an engine's own tape has taken."""
-        own = [at for at, variable in enumerate(variables) if variable not in self._reduced]
+        # Those of split variables are added up on their way back to the shards.
+        own = [at for at, v in enumerate(variables) if v not in self._reduced and not v._split]
         self._reduced.update(variables)
         found = dict(zip(own, self.mean([grads[at] for at in own]), strict=True)) if own else {}
         return [found.get(at, grad) for at, grad in enumerate(grads)]

@@ -287,7 +287,9 @@ class JaxEngine(Engine):
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         # A copy, because training donates a variable's buffer, and the caller keeps theirs.
-        return jax.device_put(self.store(value, False), may_alias=False)
+        value = self.store(value, False)
+        is_local = getattr(value, "is_fully_addressable", True)
+        return jax.device_put(value, may_alias=False) if is_local else jnp.copy(value)
 
     def register_variable_class(self, cls: Any) -> None:
         if "_jax_node" not in vars(cls):  # JAX refuses a second registration

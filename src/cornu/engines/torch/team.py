@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import datetime
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -41,7 +42,14 @@ def join(cluster: Cluster) -> None:
         -1 if cluster.process is None else cluster.process,
     )
     TorchTeam.timeout = datetime.timedelta(seconds=cluster.timeout)
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        # Gloo's threads need the GIL to let go of their last tensors, and abort if Python has gone.
+        time.sleep(0.1)
+        dist.destroy_process_group()
 
 
 class _Total(torch.autograd.Function):  # type: ignore[misc]
@@ -71,10 +79,13 @@ class _Whole(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
         context.model, context.kind = x.detach(), Partial() if local.replica else Replicate()
+        # `value_and_grad` has the share in its loss, and a user's own `backward` has not.
+        context.share = local.replica.share if local.replica and not local.gradient_depth else None
         return x.full_tensor()
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> Tensor:
+        grad = grad if context.share is None else grad * context.share
         return _like(grad, context.model, context.kind)
 
 

@@ -22,7 +22,7 @@ from cornu.layers.preprocessing.base import Preprocessing
 from cornu.layers.state import LayerOptions
 from cornu.ops.sizes import flat, is_known, positions
 from cornu.state import local
-from cornu.types import Nest, Sizes, Tensor
+from cornu.types import Nest, Shape, Sizes, Tensor
 
 MODES = ("int", "one_hot", "multi_hot", "count")
 
@@ -143,6 +143,9 @@ class CategoryEncoding(Encoding):
         super().__init__(**kwargs)
         self.num_tokens, self.autocast = errors.whole_number("num_tokens", num_tokens), False
         self._choose_output(output_mode, sparse, MODES[1:])
+
+    def build(self, input_shape: Shape) -> None:
+        """It has no weights. Keras would not load a config with the shape of `count_weights`."""
 
     def call(self, inputs: Tensor, count_weights: Tensor | None = None) -> Tensor:
         if count_weights is not None and self.output_mode != "count":
