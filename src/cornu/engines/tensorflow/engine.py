@@ -325,7 +325,8 @@ class TensorFlowEngine(Engine):
         return storage
 
     def set_trainable(self, storage: Tensor, trainable: bool) -> None:
-        storage._trainable = trainable and storage.dtype.is_floating  # it has no setter
+        for copy in (storage, *getattr(storage, "values", ())):  # a strategy keeps several
+            copy._trainable = trainable and storage.dtype.is_floating  # it has no setter
 
     def register_variable_class(self, cls: type) -> None:
         integration.teach_tapes(cls, self)
