@@ -61,6 +61,10 @@ class Team:
         """Give the value of a variable that is split, in a form that all ops take."""
         return x
 
+    def one_copy(self, storage: Tensor) -> Tensor:
+        """Give a variable's storage on one device, for running a step outside the replicas."""
+        return storage
+
     def stepping(self) -> contextlib.AbstractContextManager[Any]:
         """Give the scope that a replica's step runs in."""
         return contextlib.nullcontext()

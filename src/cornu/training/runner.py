@@ -192,7 +192,9 @@ class Runner:
     def rehearse(self, *batches: Nest) -> None:
         """Run steps uncompiled, and drop what they write. Variables that they make remain."""
         team = self.spread.team if self.spread else None
-        with Overlay(), team.stepping() if team else contextlib.nullcontext():
+        spread = [v for v in self.model.variables if team and v._team is team]
+        values = {id(v): team.one_copy(v._stored()) for v in spread if team}
+        with Overlay(values), team.stepping() if team else contextlib.nullcontext():
             self._run(
                 fetched(tree.map_structure(tensor_if_possible, list(batches), none_is_leaf=False))
             )

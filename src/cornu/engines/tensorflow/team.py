@@ -130,6 +130,9 @@ class TensorFlowTeam(Team):
     def storing(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if tf.distribute.has_strategy() else self.mesh.scope()
 
+    def one_copy(self, storage: Tensor) -> Tensor:
+        return self.mesh.experimental_local_results(storage)[0]
+
     def run(self, step: Callable[[int], Nest]) -> list[Nest]:
         scopes, results = dict(vars(local)), {}
 
