@@ -21,8 +21,15 @@ $(BIN)/python:
 	$(INSTALL) --editable .
 	touch $@
 
+# KerasHub and KerasTuner, and as their oracle the last Keras that KerasHub imports on.
+.venv/has-world: tests/world/requirements.txt | .venv/has-test
+	rm -rf .venv/world
+	$(BIN)/python -m pip install --quiet --no-deps --target .venv/world/hub --requirement $<
+	$(BIN)/python -m pip install --quiet --no-deps --target .venv/world/keras keras==3.15.1
+	touch $@
+
 demo: .venv/has-numpy $(BACKEND:%=.venv/has-%)
-	$(BIN)/python -m cornu.demo $(if $(BACKEND),--backend $(BACKEND))
+	$(BIN)/python -m cornu demo $(if $(BACKEND),--backend $(BACKEND))
 
 test: lint
 	$(PYTEST)
@@ -34,9 +41,9 @@ lint: .venv/has-test
 	$(BIN)/lint-imports
 
 # PART narrows it down, as in `make test-slow PART=tests/ops`.
-test-slow: .venv/has-test
+test-slow: .venv/has-test .venv/has-world
 	$(PYTEST) -m slow $(PART)
 
 # ARGS narrows it down, as in `make bench ARGS="--parts mlp --engines torch"`.
-bench: .venv/has-test
+bench: .venv/has-test .venv/has-world
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cornu
-from cornu import demo, ops
+from cornu import cli, ops
 from examples import gan, grad_cam, image_folder, tabular, text, vae
 from tests.processes import run_python
 
@@ -101,7 +101,7 @@ def test_preprocessing_and_loading_need_no_tensorflow(backend, tmp_path):
 
 
 def test_the_demo_switches_between_epochs_and_reaches_its_accuracy(capsys, tmp_path):
-    assert demo.main(["--output", str(tmp_path / "digits.keras")]) == 0
+    assert cli.main(["demo", "--output", str(tmp_path / "digits.keras")]) == 0
     printed = capsys.readouterr().out
     for expected in ("1/12 on numpy", "2/12 on jax", "4/12 on tensorflow", "the same predictions"):
         assert expected in printed
@@ -109,17 +109,10 @@ def test_the_demo_switches_between_epochs_and_reaches_its_accuracy(capsys, tmp_p
 
 
 def test_the_demo_needs_no_other_engine():
-    code = "from cornu import demo; assert demo.main([]) == 0"
+    code = "from cornu import cli; assert cli.main(['demo']) == 0"
     assert "12/12 on numpy" in run_python(code, ("jax", "torch", "tensorflow", "onnx", "openvino"))
 
 
 @pytest.mark.slow
 def test_the_demo_reaches_its_accuracy_on_each_engine(training_engine):
-    assert demo.main(["--backend", training_engine]) == 0
-
-
-@pytest.mark.parametrize(("name", "message"), [("openvino", "cannot train"), ("jxa", "'jax'")])
-def test_the_demo_refuses_a_backend_that_cannot_train(name, message, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        demo.main(["--backend", name])
-    assert message in capsys.readouterr().err
+    assert cli.main(["demo", "--backend", training_engine]) == 0

@@ -6,7 +6,7 @@ from cornu import ops, random, tree
 from cornu.core.frames import name_scope
 from cornu.core.function import Function
 from cornu.core.operation import Operation
-from cornu.core.overlay import StatelessScope
+from cornu.core.overlay import StatelessScope, SymbolicScope
 from cornu.core.switching import device, set_backend, use_backend
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
@@ -16,6 +16,7 @@ from cornu.transforms import RematScope, jit, remat, value_and_grad
 if TYPE_CHECKING:
     from cornu import (
         activations,
+        applications,
         backend,
         callbacks,
         config,
@@ -35,7 +36,9 @@ if TYPE_CHECKING:
         regularizers,
         saving,
         utils,
+        wrappers,
     )
+    from cornu.as_keras import install_as_keras
     from cornu.dtype_policies import DTypePolicy, FloatDTypePolicy
     from cornu.initializers import Initializer
     from cornu.layers import Input, InputSpec, Layer
@@ -51,7 +54,8 @@ else:
         {
             "cornu": "activations backend callbacks config constraints datasets dtype_policies "
             "initializers layers losses metrics mixed_precision models optimizers regularizers "
-            "distribution export preprocessing saving utils",
+            "applications wrappers distribution export preprocessing saving utils",
+            "cornu.as_keras": "install_as_keras",
             "cornu.dtype_policies": "DTypePolicy FloatDTypePolicy",
             "cornu.initializers": "Initializer",
             "cornu.layers": "Input InputSpec Layer",
@@ -84,8 +88,10 @@ __all__ = [
     "RematScope",
     "Sequential",
     "StatelessScope",
+    "SymbolicScope",
     "Variable",
     "activations",
+    "applications",
     "backend",
     "callbacks",
     "config",
@@ -97,6 +103,7 @@ __all__ = [
     "export",
     "fastest_backend",
     "initializers",
+    "install_as_keras",
     "jit",
     "layers",
     "losses",
@@ -117,6 +124,7 @@ __all__ = [
     "utils",
     "value_and_grad",
     "version",
+    "wrappers",
 ]
 
 

@@ -6,16 +6,23 @@ from cornu import errors
 from cornu.core.switching import backend, set_backend
 from cornu.dtype_policies import dtype_policy, set_dtype_policy
 from cornu.engines import registry
+from cornu.messages import (
+    disable_interactive_logging,
+    enable_interactive_logging,
+    is_interactive_logging_enabled,
+)
 from cornu.state import DATA_FORMATS, FLOATX, X64_MODES, settings
 
 __all__ = [
     "backend",
     "disable_flash_attention",
+    "disable_interactive_logging",
     "disable_nan_check",
     "disable_portable_random",
     "disable_traceback_filtering",
     "dtype_policy",
     "enable_flash_attention",
+    "enable_interactive_logging",
     "enable_nan_check",
     "enable_portable_random",
     "enable_traceback_filtering",
@@ -24,14 +31,20 @@ __all__ = [
     "floatx",
     "image_data_format",
     "is_flash_attention_enabled",
+    "is_interactive_logging_enabled",
     "is_nan_check_enabled",
+    "is_nnx_enabled",
     "is_portable_random_enabled",
     "is_traceback_filtering_enabled",
+    "max_epochs",
+    "max_steps_per_epoch",
     "set_backend",
     "set_dtype_policy",
     "set_epsilon",
     "set_floatx",
     "set_image_data_format",
+    "set_max_epochs",
+    "set_max_steps_per_epoch",
     "set_x64_mode",
     "x64_mode",
 ]
@@ -153,3 +166,33 @@ def disable_traceback_filtering() -> None:
 def is_traceback_filtering_enabled() -> bool:
     """Tell whether `enable_traceback_filtering` is in force."""
     return settings.traceback_filtering
+
+
+def max_epochs() -> int | None:
+    """Give the limit that `set_max_epochs` or `KERAS_MAX_EPOCHS` has set."""
+    return settings.max_epochs
+
+
+def set_max_epochs(max_epochs: int | None) -> None:
+    """End every `fit` after this epoch at the latest, to try a script out. None lifts the limit."""
+    settings.max_epochs = (
+        None if max_epochs is None else errors.whole_number("max_epochs", max_epochs)
+    )
+
+
+def max_steps_per_epoch() -> int | None:
+    """Give the limit that `set_max_steps_per_epoch` or `KERAS_MAX_STEPS_PER_EPOCH` has set."""
+    return settings.max_steps
+
+
+def set_max_steps_per_epoch(max_steps_per_epoch: int | None) -> None:
+    """Like `set_max_epochs`, for the steps of an epoch, of `evaluate` and of `predict`."""
+    steps = max_steps_per_epoch
+    settings.max_steps = (
+        None if steps is None else errors.whole_number("max_steps_per_epoch", steps)
+    )
+
+
+def is_nnx_enabled() -> bool:
+    """Tell whether layers are modules of Flax's NNX. In cornu they never are."""
+    return False

@@ -1,12 +1,10 @@
 """Trains a convnet on handwritten digits, saves it, and runs the saved model on plain NumPy.
 
-Run it with `python -m cornu.demo [--backend torch]`.
+Run it with `cornu demo [--backend torch]`.
 """
 
 from __future__ import annotations
 
-import argparse
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,8 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import cornu
-from cornu import layers
+from cornu import errors, layers
 from cornu.engines import registry
+from cornu.saving.save import suffix_of
 
 TARGET = 0.97
 
@@ -66,36 +65,18 @@ def run(backends: Sequence[str], epochs: int, output: Path) -> bool:
     return same and accuracy >= TARGET
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the demo from the command line."""
-    parser = argparse.ArgumentParser(
-        prog="python -m cornu.demo", description=__doc__.splitlines()[0]
-    )
-    parser.add_argument(
-        "--backend",
-        nargs="+",
-        help="one, or several that take turns; by default numpy and all others that are installed",
-    )
-    parser.add_argument("--epochs", type=int, default=12)
-    parser.add_argument("--output", type=Path, help="where to keep the model, such as digits.keras")
-    options = parser.parse_args(arguments)
+def show(backends: Sequence[str], epochs: int, output: Path | None) -> int:
+    """Run the demo, by default on all engines that can train. Give the exit status."""
     others = [name for name in registry.installed() if name not in ("numpy", "openvino")]
-    backends = options.backend or ["numpy", *others]
-    try:
-        for name in backends:
-            if options.backend and not registry.load(name).differentiates:
-                raise ValueError(
-                    f"The {name} backend cannot train. Choose numpy, jax, torch or tensorflow."
-                )
-    except (ValueError, ImportError) as error:
-        parser.exit(2, f"{error}\n")
+    for name in backends:
+        if not registry.load(name).differentiates:
+            raise ValueError(
+                f"The {name} backend cannot train. Choose numpy, jax, torch or tensorflow."
+            )
+    errors.whole_number("--epochs", epochs)
+    if output is not None:
+        suffix_of(output, ".keras", ".h5")
     with tempfile.TemporaryDirectory() as folder:
-        return (
-            0
-            if run(backends, options.epochs, options.output or Path(folder, "digits.keras"))
-            else 1
+        return int(
+            not run(backends or ["numpy", *others], epochs, output or Path(folder, "digits.keras"))
         )
-
-
-if __name__ == "__main__":
-    sys.exit(main())

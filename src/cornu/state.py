@@ -42,7 +42,9 @@ class Settings:
         self.portable_random = False
         self.flash_attention = True
         self.unsafe_deserialization = self.nan_check = False
-        self.traceback_filtering = True
+        self.traceback_filtering = self.interactive = True
+        self.max_epochs = _limit("KERAS_MAX_EPOCHS")
+        self.max_steps = _limit("KERAS_MAX_STEPS_PER_EPOCH")
         self.inductor = os.environ.get("CORNU_INDUCTOR") != "0"
         # Counts every change that could outdate a cache, so that "nothing changed" is one compare.
         self.revision = 0
@@ -126,6 +128,11 @@ def _read_keras_json() -> dict[str, Any]:
         problem = str(error)
     warnings.warn(f"Ignoring {path}: {problem}. Fix or delete that file.", stacklevel=2)
     return {}
+
+
+def _limit(variable: str) -> int | None:
+    text = os.environ.get(variable, "").strip()
+    return errors.whole_number(variable, int(text) if text.isdigit() else text) if text else None
 
 
 def _stored_choice(stored: dict[str, Any], key: str, known: tuple[str, ...], default: str) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -250,11 +251,15 @@ def lists_to_tuples(structure: Nest) -> Nest:
     return traverse(lambda x: tuple(x) if isinstance(x, list) else None, structure, top_down=False)
 
 
-def assert_same_structure(a: Nest, b: Nest) -> None:
+def assert_same_structure(a: Nest, b: Nest, check_types: bool | None = None) -> None:
     """Raise a `ValueError` naming the first place where `a` and `b` are nested differently.
 
     All kinds of dict count as one. Lists, tuples, deques and each namedtuple class do not.
+    As in Keras, `check_types` only gives a warning.
     """
+    if check_types is not None:
+        advice = "Types are always checked. Leave out `check_types`, or use `assert_same_paths`."
+        warnings.warn(advice, DeprecationWarning, stacklevel=2)
     if flatten_with_spec(a)[1] != flatten_with_spec(b)[1]:
         _align(a, b, ())
 

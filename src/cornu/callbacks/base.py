@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from cornu import errors
+from cornu.messages import say
 
 Logs: TypeAlias = dict[str, Any] | None
 
@@ -34,7 +35,7 @@ class Callback:
 
     def _say(self, text: str) -> None:
         if self._is_first:
-            print(text)
+            say(text)
 
     def _run_on(self, team: Any) -> None:
         """Learn which devices the model runs on."""

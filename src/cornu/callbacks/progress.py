@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from cornu.callbacks.base import Callback, Logs
+from cornu.messages import say
+from cornu.state import settings
 
 _LOG_INTERVAL = 30.0
 
@@ -24,6 +26,7 @@ class Progbar:
         verbose: 0 for nothing, 1 for a bar, 2 for one line at the end.
         interval: The least time between redraws, in seconds.
         stateful_metrics: The names of values to show as they are. Others are averaged.
+        stateless_metrics: Instead, the names of the only ones to average.
         unit_name: What a step is called.
     """
 
@@ -34,13 +37,17 @@ class Progbar:
         verbose: int = 1,
         interval: float = 0.05,
         stateful_metrics: Iterable[str] | None = None,
-        *,
+        stateless_metrics: Iterable[str] | None = None,
         unit_name: str = "step",
     ) -> None:
+        if stateful_metrics is not None and stateless_metrics is not None:
+            raise ValueError("Give either `stateful_metrics` or `stateless_metrics`.")
+        self.stateless_metrics = None if stateless_metrics is None else set(stateless_metrics)
         self.target, self.width, self.verbose, self.interval = target, width, verbose, interval
         self.stateful_metrics, self.unit_name = set(stateful_metrics or ()), unit_name
         self._in_terminal = sys.stdout is not None and sys.stdout.isatty()
-        self._redraws = verbose == 1 and (self._in_terminal or "ipykernel" in sys.modules)
+        can_redraw = settings.interactive and (self._in_terminal or "ipykernel" in sys.modules)
+        self._redraws = verbose == 1 and can_redraw
         self._values: dict[str, tuple[Any, int]] = {}
         self._seen = self._shown = self._skipped = 0
         self._start = time.monotonic()
@@ -62,7 +69,8 @@ class Progbar:
         steps = max(current - self._seen, 1)
         for name, value in values or ():
             total, count = self._values.get(name, (0.0, 0))
-            is_final = name in self.stateful_metrics
+            averaged = self.stateless_metrics
+            is_final = name in self.stateful_metrics if averaged is None else name not in averaged
             self._values[name] = (
                 (value, 0) if is_final else (total + float(value) * steps, count + steps)
             )
@@ -100,9 +108,7 @@ class Progbar:
         if self._in_terminal and not final:  # a wrapped line cannot be redrawn
             line = line[: shutil.get_terminal_size().columns - 1]
         self._shown = len(line) * self._redraws
-        print(
-            "\r" * self._redraws + line, end="" if self._redraws and not final else "\n", flush=True
-        )
+        say("\r" * self._redraws + line, end="" if self._redraws and not final else "\n")
 
 
 def _duration(seconds: float) -> str:
@@ -151,7 +157,7 @@ class ProgbarLogger(Callback):
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._begin()
         if self._bar.verbose and self.params["epochs"] > 1:
-            print(f"Epoch {epoch + 1}/{self.params['epochs']}")
+            say(f"Epoch {epoch + 1}/{self.params['epochs']}")
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         if not self._done:  # a resumed epoch has not taken any time for the steps before

@@ -149,3 +149,17 @@ def _template(value: Nest, slot: dict[int, int]) -> Nest:
     return tree.map_structure(
         lambda x: _Slot(slot[id(x)]) if isinstance(x, KerasTensor) else x, value
     )
+
+
+def get_source_inputs(tensor: Nest) -> list[KerasTensor]:
+    """List the symbolic inputs that a symbolic tensor is computed from."""
+    found, seen, pending = [], set(), tree.flatten(tensor)[::-1]
+    while pending:
+        if id(x := pending.pop()) not in seen:
+            seen.add(id(x))
+            node = node_of(x) if isinstance(x, KerasTensor) else None
+            if node is not None and node.input_tensors:
+                pending += node.input_tensors[::-1]
+            else:
+                found.append(x)
+    return found

@@ -39,10 +39,10 @@ class Operation(Configurable):
         """Compute the outputs. Subclasses define this."""
         raise NotImplementedError(f"{type(self).__name__} '{self.name}' needs a `call` method.")
 
-    def rematerialized_call(self, layer_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def rematerialized_call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Give a method such as `call` in the form that its `RematScope` wants for this call."""
         scope = self._remat
-        return layer_call if scope is None else scope.wrap(self, layer_call, args, kwargs)
+        return fn if scope is None else scope.wrap(self, fn, args, kwargs)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         """Give symbolic outputs for symbolic inputs, without recording a node."""

@@ -56,6 +56,17 @@ class Overlay:
         self._loss_holders[id(layer)] = layer
 
 
+class SymbolicScope(Overlay):
+    """For calls that are only made for their shapes: what they write to variables is dropped.
+
+    >>> v = Variable(1.0)
+    >>> with SymbolicScope():
+    ...     _ = v.assign(2.0)
+    >>> float(v)
+    1.0
+    """
+
+
 class StatelessScope(Overlay):
     """Gives variables other values inside a `with` block, and leaves their own untouched.
 

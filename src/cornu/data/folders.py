@@ -16,6 +16,7 @@ from cornu import errors
 from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
 from cornu.files.atomic import FilePath
+from cornu.messages import say
 from cornu.random.seeds import fresh_seed
 
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"})
@@ -183,5 +184,5 @@ def split(
         lines += [f"{len(part.paths)} are for {name}." for name, part in wanted.items()]
         parts = list(wanted.values())
     if verbose:
-        print(" ".join(lines))
+        say(" ".join(lines))
     return parts

@@ -15,6 +15,7 @@ from cornu import errors
 from cornu.callbacks.progress import Progbar
 from cornu.files import extraction
 from cornu.files.atomic import FilePath, replacing
+from cornu.messages import say
 from cornu.state import keras_home
 
 _PATIENCE = 60  # seconds without an answer
@@ -102,7 +103,7 @@ def _download(origin: str, file: IO[bytes], algorithm: str) -> str:
     import urllib.request
 
     digest, size = hashlib.new(algorithm), 0
-    print(f"Downloading {origin}")
+    say(f"Downloading {origin}")
     try:
         with urllib.request.urlopen(origin, timeout=_PATIENCE) as response:
             total = int(response.headers.get("Content-Length") or 0)

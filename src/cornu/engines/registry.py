@@ -53,8 +53,8 @@ def _is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
-def class_of(name: str) -> type[Engine]:
-    """Import an engine, without starting it."""
+def require(name: str) -> str:
+    """Give the place of an engine's class, if it is known and installed."""
     target = BUILT_IN.get(name) or _plug_ins().get(name)
     if target is None:
         raise errors.unknown("backend", name, [*BUILT_IN, *_plug_ins()])
@@ -64,7 +64,12 @@ def class_of(name: str) -> type[Engine]:
             f"The {name} backend is not installed. Run `pip install {needs}`, "
             f"or choose one that is: {', '.join(installed())}."
         )
-    module, _, attribute = target.partition(":")
+    return target
+
+
+def class_of(name: str) -> type[Engine]:
+    """Import an engine, without starting it."""
+    module, _, attribute = require(name).partition(":")
     return getattr(importlib.import_module(module), attribute)  # type: ignore[no-any-return]
 
 

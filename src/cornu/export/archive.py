@@ -17,6 +17,7 @@ from cornu.export.tracing import blaming_the_layer, inference
 from cornu.files.atomic import FilePath, replacing_folder, require_only, sync_files
 from cornu.layers import Layer
 from cornu.lazy import optional
+from cornu.messages import say
 from cornu.state import local
 from cornu.types import Config, Nest
 
@@ -199,7 +200,7 @@ class ExportArchive:
             self._tf.saved_model.save(self._root, str(folder), signatures, options)
             sync_files(folder)
         if verbose:
-            print(f"Wrote {os.fspath(filepath)}, with the endpoints {', '.join(self._endpoints)}.")
+            say(f"Wrote {os.fspath(filepath)}, with the endpoints {', '.join(self._endpoints)}.")
 
     def _flat(self, function: Any) -> Any:
         """A serving signature gives a flat dict."""

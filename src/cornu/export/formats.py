@@ -11,6 +11,7 @@ from cornu.core.frames import concretely
 from cornu.export import signatures
 from cornu.files.atomic import FilePath
 from cornu.layers import InputLayer
+from cornu.messages import say
 from cornu.types import Nest
 
 _WRITERS = {
@@ -51,4 +52,4 @@ def export(
         )
     if verbose:
         inputs = ", ".join(f"{x.name}: {x.dtype}{list(x.shape)}" for x in signature.specs)
-        print(f"Wrote {os.fspath(filepath)} as {format}. It takes {inputs}.")
+        say(f"Wrote {os.fspath(filepath)} as {format}. It takes {inputs}.")

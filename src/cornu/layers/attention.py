@@ -62,23 +62,25 @@ class _Heads(WeightedLayer):
                 "`flash_attention` makes no weights for `dropout` to drop. Use one or the other."
             )
 
+    def _projection_options(self) -> Config:
+        options = {option: getattr(self, option) for option in _SHARED_OPTIONS}
+        for kind in ("kernel_initializer", "bias_initializer"):
+            given = getattr(self, kind)  # a copy, or all projections would start equal
+            options[kind] = given.clone() if isinstance(given, initializers.Initializer) else given
+        return options | {"dtype": self._given_policy, "trainable": self.trainable}
+
     def _projection(
         self, name: str, shape: Shape, summed: int, sizes: Sequence[Any], **more: Any
     ) -> EinsumDense:
         """Make a layer that maps the last `summed` axes of `shape` to `sizes`."""
         letters, kept = string.ascii_lowercase, len(shape) - summed
         new = letters[len(shape) : len(shape) + len(sizes)]
-        for kind in ("kernel_initializer", "bias_initializer"):
-            given = getattr(self, kind)  # a copy, or all projections would start equal
-            more[kind] = given.clone() if isinstance(given, initializers.Initializer) else given
         layer = EinsumDense(
             f"{letters[: len(shape)]},{letters[kept : len(shape)]}{new}->{letters[:kept]}{new}",
             (*[None] * (kept - 1), *sizes),
             bias_axes=new if self.use_bias else None,
             name=name,
-            dtype=self._given_policy,
-            trainable=self.trainable,
-            **{option: getattr(self, option) for option in _SHARED_OPTIONS},
+            **self._projection_options(),
             **more,
         )
         layer.supports_masking = True  # it leaves the positions as they are
@@ -96,26 +98,30 @@ class _Heads(WeightedLayer):
             raise ShapeError(
                 f"It needs a value for each key, but got {value_shape} and {key_shape}."
             )
-        rank, heads = len(query_shape), self.num_heads
-        groups = heads // self._heads_per_key
-        axes = range(1, rank - 1) if self.attention_axes is None else self.attention_axes
-        self._axes = many_axes(axes, rank)
-        if not set(self._axes) <= set(range(1, rank - 1)):
-            raise ValueError(
-                f"`attention_axes` {axes} must lie between the batch and the features."
-            )
-        if self.sliding_window and len(self._axes) > 1:
-            raise ValueError("A `sliding_window` needs a single attention axis.")
+        heads, groups = self.num_heads, self.num_heads // self._heads_per_key
         self._query_dense = self._projection("query", query_shape, 1, (heads, self.key_dim))
         self._key_dense = self._projection("key", key_shape, 1, (groups, self.key_dim))
         if self.use_gate:
             sizes = (heads, self.value_dim)
             self._gate_dense = self._projection("gate", query_shape, 1, sizes, activation="sigmoid")
         self._value_dense = self._projection("value", value_shape, 1, (groups, self.value_dim))
-        self._dropout_layer = Dropout(self.dropout, seed=self.seed, dtype=self.dtype_policy)
+        self._build_attention(len(query_shape) + 1)
         gathered = (*query_shape[:-1], heads, self.value_dim)
         features = self.output_shape or query_shape[-1:]
         self._output_dense = self._projection("attention_output", gathered, 2, features)
+
+    # Subclasses written for Keras call and override this and `_compute_attention`.
+    def _build_attention(self, rank: int) -> None:
+        """Prepare for projected tensors of this rank."""
+        axes = range(1, rank - 2) if self.attention_axes is None else self.attention_axes
+        self._axes = many_axes(axes, rank - 1)
+        if not set(self._axes) <= set(range(1, rank - 2)):
+            raise ValueError(
+                f"`attention_axes` {axes} must lie between the batch and the features."
+            )
+        if self.sliding_window and len(self._axes) > 1:
+            raise ValueError("A `sliding_window` needs a single attention axis.")
+        self._dropout_layer = Dropout(self.dropout, seed=self.seed, dtype=self.dtype_policy)
 
     def call(
         self,
@@ -137,9 +143,32 @@ class _Heads(WeightedLayer):
         )
         if self._heads_per_key > 1:
             k, v = (ops.repeat(x, self._heads_per_key, -2) for x in (k, v))
+        batch_rank = len(query.shape) - 1 - len(self._axes)
+        masks = self._masks(query_mask, (value_mask, key_mask), attention_mask, batch_rank)
+        if use_causal_mask or self.sliding_window:
+            band = self._band(
+                ops.shape(q)[self._axes[0]], ops.shape(k)[self._axes[0]], use_causal_mask
+            )
+            masks.append(self._per_head(band, batch_rank))
+        mask = functools.reduce(ops.logical_and, masks) if masks else None
+        y, weights = self._compute_attention(q, k, v, mask, training, return_attention_scores)
+        y = self._output_dense(y * self._gate_dense(query) if self.use_gate else y)
+        return (y, weights) if return_attention_scores else y
+
+    def _compute_attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attention_mask: Tensor | None = None,
+        training: bool | None = None,
+        return_attention_scores: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Give each head's result for projected tensors, and the weights if they are asked for."""
+        q, k, v = query, key, value
         # The kernels know one batch axis and one position axis, so the others are folded in.
         last = tuple(range(-2 - len(self._axes), -2))
-        is_plain = len(query.shape) == 3
+        is_plain = len(query.shape) == 4
         if not is_plain:
             q, k, v = (ops.moveaxis(x, self._axes, last) for x in (q, k, v))
         batch, queries, keys = (
@@ -147,14 +176,11 @@ class _Heads(WeightedLayer):
             ops.shape(q)[last[0] : -2],
             ops.shape(k)[last[0] : -2],
         )
-        masks = self._masks(query_mask, (value_mask, key_mask), attention_mask, len(batch))
-        if use_causal_mask or self.sliding_window:
-            masks.append(self._band(math.prod(queries), math.prod(keys), use_causal_mask))
-        mask = functools.reduce(ops.logical_and, masks) if masks else None
         if not is_plain:
             q, k, v = (ops.reshape(x, (math.prod(batch), -1, *x.shape[-2:])) for x in (q, k, v))
-        if mask is not None:
-            mask = self._fold(mask, batch, queries, keys)
+        mask = None
+        if attention_mask is not None:
+            mask = self._fold(self._per_head(attention_mask, len(batch)), batch, queries, keys)
         scale, weights = 1 / math.sqrt(self.key_dim), None
         if return_attention_scores and self.flash_attention:
             raise ValueError(f"Layer '{self.name}' has `flash_attention`, which makes no scores.")
@@ -168,10 +194,9 @@ class _Heads(WeightedLayer):
             y = kernels.attention(q, k, v, mask, scale)
         if not is_plain:
             y = ops.moveaxis(ops.reshape(y, (*batch, *queries, *y.shape[-2:])), last, self._axes)
-        y = self._output_dense(y * self._gate_dense(query) if self.use_gate else y)
         if return_attention_scores:
             return y, ops.reshape(weights, (*batch, self.num_heads, *queries, *keys))
-        return y
+        return y, None
 
     def _masks(self, query: Any, keys: Sequence[Any], given: Any, batch_rank: int) -> list[Tensor]:
         """Give masks that broadcast to (*batch, heads, *queries, *keys)."""
@@ -183,12 +208,13 @@ class _Heads(WeightedLayer):
             if mask is not None:
                 mask = ops.moveaxis(ops.cast(mask, "bool"), self._axes, range(-count, 0))
                 masks.append(ops.expand_dims(mask, (batch_rank, *new)))
-        if given is not None:
-            given = ops.cast(given, "bool")
-            while len(given.shape) < batch_rank + 1 + 2 * count:
-                given = ops.expand_dims(given, -2 * count - 1)
-            masks.append(given)
-        return masks
+        return masks if given is None else [*masks, self._per_head(given, batch_rank)]
+
+    def _per_head(self, mask: Tensor, batch_rank: int) -> Tensor:
+        mask, count = ops.cast(mask, "bool"), len(self._axes)
+        while len(mask.shape) < batch_rank + 1 + 2 * count:
+            mask = ops.expand_dims(mask, -2 * count - 1)
+        return mask
 
     def _band(self, queries: Any, keys: Any, causal: bool) -> Tensor:
         if len(self._axes) > 1:
@@ -201,7 +227,7 @@ class _Heads(WeightedLayer):
         self, mask: Tensor, batch: Sequence[Any], queries: Sequence[Any], keys: Sequence[Any]
     ) -> Tensor:
         if len(batch) == len(queries) == 1:
-            return ops.expand_dims(mask, tuple(range(4 - len(mask.shape))))
+            return mask
         full = ops.broadcast_to(mask, (*batch, self.num_heads, *queries, *keys))
         return ops.reshape(
             full, (math.prod(batch), self.num_heads, math.prod(queries), math.prod(keys))

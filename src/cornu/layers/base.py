@@ -56,6 +56,10 @@ def _building(build: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
+def _everything(x: Any) -> bool:
+    return True
+
+
 class Layer(LayerState):
     """A function with weights. Subclasses define `call`, and make their weights in `build`.
 
@@ -82,6 +86,7 @@ class Layer(LayerState):
 
     supports_masking = False  # true for a class that defines `compute_mask`
     input_spec: Any = None
+    _convert_input_args = True  # if not, `call` gets its arguments as they are
     _plan: ClassVar[CallPlan]
     _is_users = False  # its `call` may hold an engine's own code
     _makes_masks = False
@@ -123,8 +128,8 @@ class Layer(LayerState):
             leaves, spec = tree.flatten_with_spec((args, kwargs))
             if any(isinstance(leaf, KerasTensor) for leaf in leaves):
                 return self.symbolic_call(*args, **kwargs)
-            keeps = None
-            if self.preprocessing_in_use:
+            keeps = None if self._convert_input_args else _everything
+            if self.preprocessing_in_use and keeps is None:
                 if (other_way := routing.detour(self, args, kwargs, leaves)) is not None:
                     return other_way()
                 keeps = routing.left_alone(self, leaves)
@@ -191,6 +196,9 @@ class Layer(LayerState):
         for capture in local.captures:
             outputs = capture.record(self, outputs)
         return outputs
+
+    def rematerialized_call(self, layer_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return super().rematerialized_call(layer_call, *args, **kwargs)  # for the argument's name
 
     def _explain(self, error: Exception, args: tuple[Any, ...], kwargs: Config) -> None:
         if hasattr(error, "_cornu_layer") or isinstance(error, BackendError):

@@ -67,6 +67,8 @@ class LayerState(Tracking, Operation):
         # Files list the weights that were trainable when made first, whatever is frozen later.
         vars(self).update(_losses=[], _cache={}, _fixed_weights=set())
         self._trainable = bool(kwargs.get("trainable", True))
+        for early in self._of_kind("variable"):
+            self._changed(early)
         self._take_policy(kwargs.get("dtype"))
         self.autocast = kwargs.get("autocast", True)
         self.activity_regularizer = regularizers.get(kwargs.get("activity_regularizer"))
@@ -80,7 +82,7 @@ class LayerState(Tracking, Operation):
         if "_cache" not in vars(self):
             raise RuntimeError(
                 f"{type(self).__name__}.__init__ must call `super().__init__()` before the layer "
-                "is used, or given layers or weights."
+                "is used, or makes weights."
             ) from None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,8 +112,8 @@ class LayerState(Tracking, Operation):
             return super().from_config(config)
 
     def _changed(self, arrival: Any) -> None:
-        self._require_init()
-        if isinstance(arrival, Variable):
+        # A graph model makes its layers before it calls `super().__init__`.
+        if isinstance(arrival, Variable) and "_cache" in vars(self):
             if not arrival.trainable:
                 self._fixed_weights.add(arrival)
             elif not self._trainable:

@@ -54,9 +54,12 @@ class Model(Trainer):
         super().__init__(name=name, **kwargs)
         if inputs is not None or outputs is not None:
             graph = self._connect(inputs, outputs)
+            early = self._members.copy()  # a subclass's attributes; the graph gives the order
+            self._members.clear()
             for operation in graph.operations:
                 if isinstance(operation, Layer):
                     self._pin(operation)
+            self._members.update(early)
             self._stores_layers_first = self._counts_own_node = self.built = True
             self.autocast = False  # each input has its own dtype
             if not kwargs.get("trainable", True):

@@ -17,6 +17,8 @@ from cornu import dtypes
 from cornu.core.symbolic import Node
 from cornu.core.variable import Variable
 from cornu.layers.calling import shapes_of
+from cornu.messages import say
+from cornu.state import settings
 
 
 def print_summary(
@@ -29,6 +31,7 @@ def print_summary(
     layer_range: Sequence[str] | None,
 ) -> None:
     """Print the table. See `Model.summary`."""
+    print_fn = print_fn or (None if settings.interactive else say)
     graph = model._graph
     branches = graph is not None and (
         len(graph.inputs) > 1
@@ -106,6 +109,10 @@ def _count(variables: Iterable[Variable]) -> int:
 
 
 def _size(variables: Iterable[Variable]) -> str:
-    size = sum(math.prod(v.shape) * dtypes.to_numpy(v.dtype).itemsize for v in variables)
+    return in_bytes(sum(math.prod(v.shape) * dtypes.to_numpy(v.dtype).itemsize for v in variables))
+
+
+def in_bytes(size: int) -> str:
+    """Spell a size, as in "1.5 MiB"."""
     power = min(max(size.bit_length() - 1, 0) // 10, 4)
     return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"

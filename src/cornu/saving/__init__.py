@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cornu import serialization
+from cornu import errors, serialization
 from cornu.saving.editor import KerasFileEditor
 from cornu.saving.load import load_model, load_weights
 from cornu.saving.save import save_model, save_weights
@@ -43,8 +43,22 @@ def serialize_keras_object(obj: Any) -> Any:
 
 
 def deserialize_keras_object(
-    config: Any, custom_objects: Mapping[str, Any] | None = None, safe_mode: bool = True
+    config: Any,
+    custom_objects: Mapping[str, Any] | None = None,
+    safe_mode: bool = True,
+    *,
+    module_objects: Mapping[str, Any] | None = None,
+    printable_module_name: str = "object",
 ) -> Any:
-    """Undo `serialize_keras_object`. See `load_model` for the arguments."""
-    with trusting(not safe_mode):
-        return serialization.deserialize(config, custom_objects)
+    """Undo `serialize_keras_object`. See `load_model` for the first arguments.
+
+    A library may pass its own classes by name in `module_objects`, and then also a bare name as
+    `config`. Errors call what is looked for a `printable_module_name`.
+    """
+    known = {**(module_objects or {}), **(custom_objects or {})}
+    with trusting(not safe_mode), CustomObjectScope(known):
+        if not isinstance(config, str) or module_objects is None:
+            return serialization.deserialize(config)
+        if (found := get_registered_object(config)) is None:
+            raise errors.unknown(printable_module_name, config, list(known))
+        return found() if isinstance(found, type) else found

@@ -16,11 +16,10 @@ from cornu.files.atomic import FilePath, may_write, replacing
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.saving import archive, hub
+from cornu.serialization.builtins import KERAS_VERSION
 from cornu.weights import assets, extras, hdf5, legacy, safetensors, shards
 from cornu.weights.paths import stored_objects
 from cornu.weights.writing import all_groups, own_groups
-
-_KERAS_VERSION = "3.16.0"  # whose format we write
 
 
 def suffix_of(filepath: FilePath, *known: str) -> str:
@@ -81,7 +80,7 @@ def save_model(
         config.pop("compile_config", None)
         objects = [(path, obj) for path, obj in objects if not isinstance(obj, Optimizer)]
     metadata = {
-        "keras_version": _KERAS_VERSION,
+        "keras_version": KERAS_VERSION,
         "date_saved": datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S"),
         "cornu_format_version": extras.FORMAT_VERSION,
     }

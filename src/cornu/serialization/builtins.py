@@ -8,9 +8,11 @@ from typing import Any
 
 from cornu.serialization.custom import require_trust
 
+KERAS_VERSION = "3.16.0"  # whose API and formats cornu follows
 # A config can reach only the `__all__` of these packages.
 _KERAS_MODULES = {
     "cornu.activations": "keras.activations",
+    "cornu.applications.scales": "keras.src.applications",
     "cornu.constraints": "keras.constraints",
     "cornu.dtype_policies": "keras",
     "cornu.initializers": "keras.initializers",
@@ -27,10 +29,13 @@ _KERAS_MODULES = {
 _PRIVATE_MODULES = {
     "Functional": "keras.src.models.functional",
     "DTypePolicyMap": "keras.dtype_policies",
+    "CustomScaleLayer": "keras.src.applications.inception_resnet_v2",
+    "LayerScale": "keras.src.applications.convnext",
     "FeatureSpace": "keras.utils",
 }
 # Keras has spelled its modules in many ways, but these words always say which package is meant.
 _PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} | {
+    "applications": "cornu.applications.scales",
     "models": "cornu.modeling",
     "mixed_precision": "cornu.dtype_policies",
     "utils": "cornu.interop",

@@ -69,6 +69,11 @@ def sharing() -> Iterator[dict[int, Any]]:
         _shared.table = outer
 
 
+def is_at_work() -> bool:
+    """Tell whether this thread is reading or writing a config."""
+    return _shared.table is not None
+
+
 def tagged(tag: str, **config: Any) -> Config:
     """Write a value that JSON has no form for."""
     return {"class_name": tag, "config": config}

@@ -21,7 +21,7 @@ from cornu.data.batches import form_of, joined, unpack_x_y_sample_weight
 from cornu.data.feed import Feed, as_source
 from cornu.data.intake import Intake
 from cornu.data.source import Source
-from cornu.state import local
+from cornu.state import local, settings
 from cornu.training.labels import checked_class_weight
 from cornu.training.objectives import CompiledMetrics
 from cornu.training.passes import Pass, Turns
@@ -49,6 +49,17 @@ def _entry_point(method: F) -> F:
             raise
 
     return cast(F, wrapper)
+
+
+def _limited(count: int | None, limit: int | None, what: str) -> bool:
+    if is_over := limit is not None and (count is None or count > limit):
+        warnings.warn(f"The {what} are limited to {limit} by `cornu.config`.", stacklevel=4)
+    return is_over
+
+
+def _feed(source: Source, steps: int | None, name: str, carries_on: bool = False) -> Feed:
+    feed, limit = Feed(source, steps, name, carries_on), settings.max_steps
+    return Feed(source, limit, name, carries_on) if _limited(feed.steps, limit, "steps") else feed
 
 
 class Trainer(Steps):
@@ -181,6 +192,8 @@ class Trainer(Steps):
         """
         self._runner("train")
         errors.whole_number("epochs", epochs, least=0)
+        if _limited(epochs, settings.max_epochs, "epochs"):
+            epochs = cast(int, settings.max_epochs)
         errors.whole_number("initial_epoch", initial_epoch, least=0)
         errors.one_of("shuffle", shuffle, (True, False, "batch"))
         if not isinstance(validation_freq, Container):
@@ -202,11 +215,11 @@ class Trainer(Steps):
                 "A dataset makes its own batches, so `batch_size` has no effect.", stacklevel=3
             )
         with watching_signals(), contextlib.ExitStack() as stack:
-            feed = Feed(source, steps_per_epoch, "steps_per_epoch", carries_on=True)
+            feed = _feed(source, steps_per_epoch, "steps_per_epoch", carries_on=True)
             training, validation = self._pass("train", feed, stack, class_weight), None
             if held_out is not None:
                 validation = self._pass(
-                    "test", Feed(held_out, validation_steps, "validation_steps"), stack
+                    "test", _feed(held_out, validation_steps, "validation_steps"), stack
                 )
                 runner = self._runner("test")
                 if runner.is_plain and form_of(validation.example) != form_of(training.example):
@@ -279,7 +292,7 @@ class Trainer(Steps):
             several outputs, the list has each one's loss next, and the metrics in order of name.
         """
         self._runner("test")
-        feed = Feed(self._source(x, y, sample_weight, batch_size), steps, "steps")
+        feed = _feed(self._source(x, y, sample_weight, batch_size), steps, "steps")
         with contextlib.ExitStack() as stack:
             testing = self._pass("test", feed, stack)
             hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
@@ -300,7 +313,7 @@ class Trainer(Steps):
         Where the batches' outputs differ in size, the smaller are padded with zeros at their end.
         """
         source, parts = self._source(x, batch_size=batch_size), list[Any]()
-        feed = Feed(source, steps, "steps")
+        feed = _feed(source, steps, "steps")
         hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
         try:
             predicting = Pass(self, "predict", feed)

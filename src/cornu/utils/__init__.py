@@ -3,6 +3,7 @@
 from cornu import tree
 from cornu.backend import clear_session, is_keras_tensor
 from cornu.callbacks.progress import Progbar
+from cornu.core.graph import get_source_inputs
 from cornu.data.batches import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from cornu.data.dataset import Dataset
 from cornu.data.encoding import normalize, pad_sequences, to_categorical
@@ -16,7 +17,13 @@ from cornu.data.py_dataset import PyDataset
 from cornu.data.series import timeseries_dataset_from_array
 from cornu.data.splitting import split_dataset
 from cornu.datasets.downloads import get_file
+from cornu.dtypes import standardize_dtype
 from cornu.layers.preprocessing.features import FeatureSpace
+from cornu.messages import (
+    disable_interactive_logging,
+    enable_interactive_logging,
+    is_interactive_logging_enabled,
+)
 from cornu.random.seeds import set_random_seed
 from cornu.saving import deserialize_keras_object, serialize_keras_object
 from cornu.serialization.custom import (
@@ -26,9 +33,11 @@ from cornu.serialization.custom import (
     get_registered_object,
     register_keras_serializable,
 )
-from cornu.utils import bounding_boxes
+from cornu.utils import bounding_boxes, legacy
+from cornu.utils.options import Config
 
 __all__ = [
+    "Config",
     "CustomObjectScope",
     "Dataset",
     "FeatureSpace",
@@ -41,13 +50,18 @@ __all__ = [
     "clear_session",
     "custom_object_scope",
     "deserialize_keras_object",
+    "disable_interactive_logging",
+    "enable_interactive_logging",
     "get_custom_objects",
     "get_file",
     "get_registered_name",
     "get_registered_object",
+    "get_source_inputs",
     "image_dataset_from_directory",
     "img_to_array",
+    "is_interactive_logging_enabled",
     "is_keras_tensor",
+    "legacy",
     "load_img",
     "normalize",
     "pack_x_y_sample_weight",
@@ -57,6 +71,7 @@ __all__ = [
     "serialize_keras_object",
     "set_random_seed",
     "split_dataset",
+    "standardize_dtype",
     "text_dataset_from_directory",
     "timeseries_dataset_from_array",
     "to_categorical",

@@ -29,6 +29,7 @@ from cornu.layers.preprocessing.encoding import encoded
 from cornu.layers.preprocessing.hashing import HashedCrossing, Hashing
 from cornu.layers.preprocessing.lookup import IntegerLookup, StringLookup
 from cornu.layers.preprocessing.numeric import Discretization, Normalization, Rescaling
+from cornu.messages import say
 from cornu.serialization.custom import CustomObjectScope
 from cornu.state import local
 from cornu.types import Config, Nest, Tensor
@@ -283,7 +284,7 @@ class FeatureSpace(Preprocessing):
         for key, batches in foreign.items():
             layers[key].adapt(np.concatenate(batches))
         if verbose:
-            print(f"Adapted {len(layers)} features to {rows} rows.")
+            say(f"Adapted {len(layers)} features to {rows} rows.")
 
     def _one_hot(self, key: str, indices: Tensor) -> Tensor:
         layer: Any = self.crossers[key] if key in self.crossers else self.preprocessors[key]

@@ -1,0 +1,171 @@
+"""Programs written for Keras: `python -m tests.world.programs cornu|keras PROGRAM FOLDER`.
+
+Each runs unchanged on both libraries, and gives what is to be compared.
+"""
+
+import pickle
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+PROMPTS = ["The capital of France is", "My favourite thing about the sea"]
+TEXTS = ["a wonderful, moving film", "dull and far too long", "i loved it", "a waste of time"] * 2
+LABELS = np.array([1, 0] * 4)
+
+
+def layout(model):
+    return [
+        [x.name for x in model._flatten_layers() if x.weights],
+        [v.shape for v in model.weights],
+    ]
+
+
+def generate(folder):
+    model = hub.models.CausalLM.from_preset("hf://distilbert/distilgpt2")
+    model.preprocessor.sequence_length = 16
+    model.compile(sampler="greedy")
+    logits = model.predict(PROMPTS, verbose=0)[:, :6]
+    text = model.generate(PROMPTS, max_length=40)
+    model.summary()
+    for sampler in ("top_k", "top_p", hub.samplers.BeamSampler(2)):
+        model.compile(sampler=sampler)
+        assert model.generate(PROMPTS[0], max_length=12).startswith(PROMPTS[0])
+    beams = model.generate(PROMPTS[0], max_length=12)
+    return {"logits": logits, "text": [*text, beams], "layout": layout(model.backbone)}
+
+
+def generation_time(folder):
+    model = hub.models.CausalLM.from_preset("hf://distilbert/distilgpt2")
+    model.compile(sampler="greedy")
+
+    def seconds():
+        start = time.perf_counter()
+        model.generate(PROMPTS[0], max_length=64, stop_token_ids=None)
+        return time.perf_counter() - start
+
+    return {"first": seconds(), "later": statistics.median(seconds() for _ in range(5))}
+
+
+def _classifier():
+    preset = "hf://distilbert/distilbert-base-uncased"
+    backbone = hub.models.Backbone.from_preset(preset, dropout=0.0)
+    preprocessor = hub.models.TextClassifierPreprocessor.from_preset(preset, sequence_length=12)
+    model = hub.models.DistilBertTextClassifier(backbone, 2, preprocessor, dropout=0.0)
+    chance = np.random.default_rng(0)
+    for weight in model.weights[-4:]:
+        weight.assign(chance.normal(0, 0.05, weight.shape))
+    return model
+
+
+def _tuned(model, rate):
+    model.compile(keras.optimizers.SGD(rate))
+    before = model.predict(TEXTS, verbose=0)
+    losses = model.fit(TEXTS, LABELS, batch_size=4, epochs=2, verbose=0).history["loss"]
+    assert losses[1] < losses[0]
+    return {"logits": [before, model.predict(TEXTS, verbose=0)], "losses": losses}
+
+
+def fine_tune(folder):
+    return _tuned(model := _classifier(), 0.01) | {"layout": layout(model.backbone)}
+
+
+def lora(folder):
+    (model := _classifier()).backbone.enable_lora(4)
+    chance = np.random.default_rng(1)
+    for weight in model.backbone.trainable_weights:
+        if "lora" in weight.path:
+            weight.assign(chance.normal(0, 0.02, weight.shape))
+    found = _tuned(model, 0.01)
+    model.backbone.save_lora_weights(str(folder / f"{LIBRARY}.lora.h5"))
+    model.backbone.load_lora_weights(str(folder / "keras.lora.h5"))
+    found["logits"].append(model.predict(TEXTS, verbose=0))
+    return found | {"layout": [v.shape for v in model.trainable_weights]}
+
+
+def _classify(preset):
+    model = hub.models.ImageClassifier.from_preset(f"hf://{preset}")
+    images = np.random.default_rng(0).uniform(0, 255, (2, 14, 14, 3)).repeat(16, 1).repeat(16, 2)
+    return {"logits": model.predict(images.astype("float32"), verbose=0)}
+
+
+def resnet(folder):
+    return _classify("timm/resnet18.a1_in1k")
+
+
+def vit(folder):
+    return _classify("google/vit-base-patch16-224")
+
+
+def _small_backbones():
+    sizes = {"vocabulary_size": 20, "num_layers": 2, "hidden_dim": 8, "intermediate_dim": 16}
+    heads, groups = {"num_heads": 2}, {"num_query_heads": 2, "num_key_value_heads": 1}
+    return {
+        **dict.fromkeys(("Bert", "Roberta", "Bart", "T5", "XLNet", "OPT", "Bloom"), sizes | heads),
+        **dict.fromkeys(("Llama", "Mistral", "Phi3"), sizes | groups),
+        "DebertaV3": sizes | heads,
+        "FNet": sizes,
+        "Gemma": sizes | groups | {"head_dim": 4},
+        "Whisper": sizes | heads | {"num_mels": 4, "max_encoder_sequence_length": 6},
+    }
+
+
+def presets(folder):
+    """Small models of many families, which cornu loads from what Keras has saved."""
+    found = {"logits": [], "layout": []}
+    for family, options in _small_backbones().items():
+        made = getattr(hub.models, f"{family}Backbone")(**options)
+        made.save_to_preset(str(folder / LIBRARY / family))
+        made.save(folder / LIBRARY / f"{family}.keras")
+        inputs = {
+            name: np.ones((2, 6, 4)) if "features" in name else np.ones((2, 6), "int32")
+            for name in made.input
+        }
+        inputs |= {k: np.arange(12).reshape(2, 6) for k in inputs if k.endswith("token_ids")}
+        for model in (
+            hub.models.Backbone.from_preset(str(folder / "keras" / family)),
+            keras.saving.load_model(folder / "keras" / f"{family}.keras"),
+        ):
+            found["logits"].append(model.predict(inputs, verbose=0))
+        found["layout"].append([v.shape for v in made.weights])
+    return found
+
+
+def search(folder):
+    import keras_tuner
+
+    def build(choices):
+        hidden = keras.layers.Dense(choices.Choice("units", [4, 8]), activation="relu")
+        model = keras.Sequential([keras.Input((3,)), hidden, keras.layers.Dense(1)])
+        model.compile(
+            keras.optimizers.Adam(choices.Choice("rate", [1e-6, 3e-2])), "mse", metrics=["mae"]
+        )
+        return model
+
+    x = np.random.default_rng(0).normal(size=(64, 3))
+    data = x, x.sum(1)
+    tuner = keras_tuner.GridSearch(build, "val_mae", directory=str(folder / LIBRARY))
+    stop = keras.callbacks.EarlyStopping(patience=3)
+    tuner.search(*data, epochs=10, validation_data=data, callbacks=[stop], verbose=0)
+    best = tuner.oracle.get_best_trials()[0]
+    error = tuner.get_best_models()[0].evaluate(*data, verbose=0)[1]
+    assert abs(error - best.score) < 1e-5
+    return {"layout": [len(tuner.oracle.trials), best.hyperparameters["rate"]]}
+
+
+if __name__ == "__main__":
+    LIBRARY, PROGRAM, FOLDER = *sys.argv[1:3], Path(sys.argv[3])
+    if (LIBRARY, PROGRAM) != ("keras", "resnet"):  # Keras needs it to resize in a pipeline
+        sys.modules["tensorflow"] = None
+    if LIBRARY == "cornu":
+        import cornu
+
+        cornu.install_as_keras()
+    import keras
+    import keras_hub as hub
+
+    assert keras.Model.__module__.startswith(LIBRARY)
+    keras.utils.set_random_seed(0)
+    (FOLDER / f"{LIBRARY}.pickle").write_bytes(pickle.dumps(globals()[PROGRAM](FOLDER)))

@@ -1,0 +1,20 @@
+"""KerasHub and KerasTuner give on cornu what they give on Keras. The models are downloaded."""
+
+import numpy as np
+import pytest
+
+import cornu
+from tests.world.running import outcome
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", "generate fine_tune lora resnet vit presets search".split())
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_as_on_keras(backend, program, tmp_path):
+    theirs, ours = (outcome(library, backend, program, tmp_path) for library in ("keras", "cornu"))
+    for key, wanted in theirs.items():
+        if key in ("logits", "losses"):
+            for a, b in zip(cornu.tree.flatten(ours[key]), cornu.tree.flatten(wanted), strict=True):
+                np.testing.assert_allclose(a, b, atol=1e-3, rtol=0)
+        else:
+            assert ours[key] == wanted
