@@ -5,11 +5,20 @@ import compileall
 import os
 
 import cornu
-from benchmarks import deployment, distributed, files, loading, ops, overheads, race
+from benchmarks import deployment, distributed, files, generation, loading, ops, overheads, race
 from benchmarks.workloads import WORKLOADS
 
 ENGINES = ["torch", "jax", "tensorflow", "numpy"]
-PARTS = [*WORKLOADS, "overheads", "ops", "files", "deployment", "loading", "distributed"]
+PARTS = [
+    *WORKLOADS,
+    "overheads",
+    "ops",
+    "files",
+    "deployment",
+    "loading",
+    "distributed",
+    "generation",
+]
 USUAL = [part for part in PARTS if part != "large"]  # which is too large for a CPU
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
@@ -33,5 +42,7 @@ if "deployment" in options.parts:
     deployment.run(options.rounds)
 if "loading" in options.parts:
     loading.run(min(options.rounds, 5))
+if "generation" in options.parts:
+    generation.run(options.rounds)
 if "distributed" in options.parts:
     distributed.run(options.rounds)

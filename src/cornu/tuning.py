@@ -47,7 +47,7 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
         with suppress(Exception):
             registry.load(name)
     # A closure inside the model may still lead from the copy to the original's variables.
-    optimizers = [o for layer in model._flatten_layers() for o in layer._of_kind("optimizer")]
+    optimizers = [o for layer in model._all_layers() for o in layer._of_kind("optimizer")]
     owned = [
         *model.variables,
         *model.metrics_variables,

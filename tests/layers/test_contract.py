@@ -197,9 +197,7 @@ def test_config(keras, row, engine):
 @matrix(["numpy"], one_in=1)
 @pytest.mark.one_in(4)
 def test_copies(keras, row, engine):
-    if any(
-        type(layer).__module__.startswith("tests") for layer in row.layer(cornu)._flatten_layers()
-    ):
+    if any(type(layer).__module__.startswith("tests") for layer in row.layer(cornu)._all_layers()):
         copies = [copy.deepcopy]  # its class is local to a function
     else:
         copies = [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))]

@@ -99,7 +99,7 @@ def outline(model):
             ),
             [(number[id(v)], v.trainable, v.dtype) for v in x._own_weights()],
         )
-        for x in model._flatten_layers()
+        for x in model._all_layers()
     ]
 
 

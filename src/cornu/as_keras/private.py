@@ -12,7 +12,6 @@ from cornu.core.conversion import to_numpy
 from cornu.core.pipelines import is_worker
 from cornu.core.variable import Variable
 from cornu.files.atomic import FilePath, replacing
-from cornu.layers.state import LayerState
 from cornu.losses.base import LossFunctionWrapper
 from cornu.modeling import Model
 from cornu.saving import archive
@@ -81,8 +80,13 @@ class _Fallback:
 
 
 def _flatten_layers(self: Any, include_self: bool = True, recursive: bool = True) -> list[Any]:
-    found = LayerState._flatten_layers(self) if recursive else [self, *self._of_kind("layer")]
-    return found[not include_self :]
+    """KerasHub's files of LoRA number the layers in this order: backwards below the first level."""
+    found, pending = {self: None}, self._of_kind("layer")[::-1]
+    while pending:
+        if (layer := pending.pop()) not in found:
+            found[layer] = None
+            pending += layer._of_kind("layer") * recursive
+    return list(found)[not include_self :]
 
 
 def _masked_softmax(self: Any, scores: Tensor, mask: Tensor | None = None) -> Tensor:

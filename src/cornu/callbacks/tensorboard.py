@@ -40,7 +40,7 @@ def _nodes(layer: Any, path: str) -> Iterator[tuple[str, str, list[str]]]:
     """Yield a graph's operations with their inputs; without a graph, just the layers."""
     graph = getattr(layer, "_graph", None)
     if graph is None:
-        for inner in layer._flatten_layers()[1:] or [layer]:
+        for inner in layer._all_layers()[1:] or [layer]:
             yield inner.path or f"{path}/{inner.name}", type(inner).__name__, []
         return
     sources: dict[Any, list[str]] = {operation: [] for operation in graph.operations}
@@ -115,7 +115,7 @@ class TensorBoard(Periodic):
     def _embeddings(self) -> list[tuple[Embedding, Any]]:
         """List the embedding layers, each with its file of labels."""
         layers, given = (
-            [x for x in self.model._flatten_layers() if isinstance(x, Embedding)],
+            [x for x in self.model._all_layers() if isinstance(x, Embedding)],
             self.embeddings_metadata,
         )
         if not isinstance(given, Mapping):

@@ -194,7 +194,7 @@ class ModelParallel(Distribution):
         return tree.map_structure(laid_out, outputs, none_is_leaf=False)
 
     def _check(self, model: Any) -> None:
-        paths = [*self._paths, *[f"{layer.path}/output" for layer in model._flatten_layers()]]
+        paths = [*self._paths, *[f"{layer.path}/output" for layer in model._all_layers()]]
         idle = [
             key
             for key in self._layout_map

@@ -145,7 +145,7 @@ class ExportArchive:
                 if self._uses_xla:
                     endpoint.check_with_xla(function)
                 return function
-        inner = [x for layer in self._layers for x in layer._flatten_layers()]
+        inner = [x for layer in self._layers for x in layer._all_layers()]
         platforms = next(filter(None, (vars(x).get(_PLATFORMS) for x in inner)), None)
         return endpoint.through_jax(
             self.variables, {_PLATFORMS: platforms, **(jax2tf_kwargs or {})}

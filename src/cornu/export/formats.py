@@ -39,7 +39,7 @@ def export(
         raise ValueError(
             f"Model '{model.name}' has no weights yet. Call it on data, or `build` it."
         )
-    hosted = [x for x in model._flatten_layers() if x._needs_python()]
+    hosted = [x for x in model._all_layers() if x._needs_python()]
     if hosted or any(spec.dtype == "string" for spec in signature.specs):
         layer = next((x for x in hosted if not isinstance(x, InputLayer)), model)
         raise ValueError(

@@ -245,7 +245,7 @@ class Layer(LayerState):
             vars(self).update(built=True, path=current_path(), _build_shapes=shapes)
 
     def _build_sublayers(self, shapes: Config) -> None:
-        if not all(layer.built for layer in self._flatten_layers()):
+        if not all(layer.built for layer in self._all_layers()):
             args, kwargs = self._symbols_for(shapes)
             compute_output_spec(self, *args, **kwargs)
 
@@ -303,7 +303,7 @@ class Layer(LayerState):
         if written is not Layer.compute_output_shape:
             if not self.built:
                 self._build_for(args, kwargs)
-            if all(layer.built for layer in self._flatten_layers()):
+            if all(layer.built for layer in self._all_layers()):
                 if self.input_spec is not None:
                     check_inputs(self, self._plan.first(args, kwargs))
                 shapes = self.compute_output_shape(

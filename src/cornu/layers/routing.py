@@ -55,7 +55,7 @@ def _is_ready(x: Any) -> bool:
 def _engine_of_pipeline(layer: Any, leaves: list[Any]) -> Engine | None:
     if local.overlay is not None or local.engine.tracing():
         return None
-    if not any(x._prepares_data for x in layer._flatten_layers()):
+    if not any(x._prepares_data for x in layer._all_layers()):
         return None
     if (engine := _tracing_owner(leaves)) is not None:
         return engine

@@ -141,13 +141,13 @@ class LayerState(Tracking, Operation):
             found = list(dict.fromkeys(find()))
             self._cache[name] = (settings.revision, found)
         if local.watched is not None and name != "layers":
-            layers = self._flatten_layers()
+            layers = self._all_layers()
             local.watched.update(
                 {id(x): x for x in (*layers, *(v for y in layers for v in y._own_weights()))}
             )
         return list(found)
 
-    def _flatten_layers(self) -> list[Any]:
+    def _all_layers(self) -> list[Any]:
         """List this layer and all below it, each before its own sublayers."""
         return self._gather("layers", self._walk)
 
@@ -161,7 +161,7 @@ class LayerState(Tracking, Operation):
 
     def _intake(self) -> Intake:
         """Say in which forms this layer takes its data."""
-        inner = [x._intake() for x in self._flatten_layers()[1:] if x._takes_raw]
+        inner = [x._intake() for x in self._all_layers()[1:] if x._takes_raw]
         return Intake(self._takes_raw or bool(inner), is_table=any(x.is_table for x in inner))
 
     def _needs_python(self) -> bool:
@@ -186,7 +186,7 @@ class LayerState(Tracking, Operation):
     def weights(self) -> list[Variable]:
         """The weights of this layer and of those inside it."""
         return self._gather(
-            "weights", lambda: [v for x in self._flatten_layers() for v in x._own_weights()]
+            "weights", lambda: [v for x in self._all_layers() for v in x._own_weights()]
         )
 
     @property
@@ -194,9 +194,7 @@ class LayerState(Tracking, Operation):
         """`weights`, and random and recurrent state. Metrics have `metrics_variables`."""
         return self._gather(
             "variables",
-            lambda: [
-                v for x in self._flatten_layers() for v in (*x._own_weights(), *x._own_state())
-            ],
+            lambda: [v for x in self._all_layers() for v in (*x._own_weights(), *x._own_state())],
         )
 
     @property
@@ -223,7 +221,7 @@ class LayerState(Tracking, Operation):
     def metrics(self) -> list[Metric]:
         """The metrics held by this layer and by those inside it."""
         return self._gather(
-            "metrics", lambda: [m for x in self._flatten_layers() for m in x._of_kind("metric")]
+            "metrics", lambda: [m for x in self._all_layers() for m in x._of_kind("metric")]
         )
 
     @property
@@ -238,7 +236,7 @@ class LayerState(Tracking, Operation):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        for layer in self._flatten_layers():
+        for layer in self._all_layers():
             layer._trainable = bool(value)
             for variable in layer._of_kind("variable"):
                 if layer._may_train(variable):
@@ -369,14 +367,12 @@ class LayerState(Tracking, Operation):
 
     def _added_losses(self) -> list[Tensor]:
         return (
-            [loss for x in self._flatten_layers() for loss in x._losses]
-            if self.losses_in_use
-            else []
+            [loss for x in self._all_layers() for loss in x._losses] if self.losses_in_use else []
         )
 
     def _clear_losses(self) -> None:
         # Reading the cache would have `torch.compile` start again whenever any layer changes.
-        for layer in self._walk() if local.engine.tracing() else self._flatten_layers():
+        for layer in self._walk() if local.engine.tracing() else self._all_layers():
             layer._losses.clear()
 
     @property

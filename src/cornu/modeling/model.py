@@ -54,12 +54,9 @@ class Model(Trainer):
         super().__init__(name=name, **kwargs)
         if inputs is not None or outputs is not None:
             graph = self._connect(inputs, outputs)
-            early = self._members.copy()  # a subclass's attributes; the graph gives the order
-            self._members.clear()
             for operation in graph.operations:
                 if isinstance(operation, Layer):
                     self._pin(operation)
-            self._members.update(early)
             self._stores_layers_first = self._counts_own_node = self.built = True
             self.autocast = False  # each input has its own dtype
             if not kwargs.get("trainable", True):
@@ -145,7 +142,9 @@ class Model(Trainer):
 
     @property
     def layers(self) -> list[Layer]:
-        """The layers directly inside this model."""
+        """The layers directly inside this model; of a graph, those that it calls."""
+        if self._graph is not None and self._counts_own_node:
+            return [x for x in self._graph.operations if isinstance(x, Layer)]
         return self._of_kind("layer")
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Any:

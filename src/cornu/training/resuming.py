@@ -47,7 +47,7 @@ class Run:
         self._model = training.model
 
     def _optimizers(self) -> list[Any]:
-        return [o for layer in self._model._flatten_layers() for o in layer._of_kind("optimizer")]
+        return [o for layer in self._model._all_layers() for o in layer._of_kind("optimizer")]
 
     def _variables(self) -> list[Variable]:
         slots = [variable for optimizer in self._optimizers() for variable in optimizer.variables]
@@ -55,7 +55,7 @@ class Run:
 
     @functools.cached_property
     def _identity(self) -> str:
-        layers = list(map(_structure, self._model._flatten_layers()))
+        layers = list(map(_structure, self._model._all_layers()))
         described = json.dumps(
             [layers, [type(o).__name__ for o in self._optimizers()]], sort_keys=True
         )

@@ -248,15 +248,12 @@ class Runner:
         variables += [] if self.guard is None else [self.guard.report]
         if self.name == "train_step":
             variables += [
-                v
-                for x in model._flatten_layers()
-                for o in x._of_kind("optimizer")
-                for v in o.variables
+                v for x in model._all_layers() for o in x._of_kind("optimizer") for v in o.variables
             ]
         return variables
 
     def _is_built(self) -> bool:
-        return all(layer.built for layer in self.model._flatten_layers()[1:])
+        return all(layer.built for layer in self.model._all_layers()[1:])
 
     def prepare(self, batch: Nest) -> None:
         """Make the variables that the step needs, by running it without values.

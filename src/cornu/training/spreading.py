@@ -179,7 +179,7 @@ class Spread:
         ]
 
         def one(at: int) -> Nest:
-            replica = Replica(team, at, shares[at], model._flatten_layers(), counters)
+            replica = Replica(team, at, shares[at], model._all_layers(), counters)
             with scoped(replica=replica), team.stepping():
                 result = step(given.parts[at])
                 replica.settle()

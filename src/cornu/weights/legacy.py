@@ -68,7 +68,7 @@ def read(root: Any, contents: Contents) -> None:
 def _parts(model: Any) -> dict[str, tuple[Layer, list[Variable]]]:
     """Give each layer by name with its weights, and the model with those that it has itself."""
     parts = {layer.name: (layer, layer.weights) for layer in model._of_kind("layer")}
-    order = [layer.name for layer in getattr(model, "layers", ())] or list(parts)
+    order = [layer.name for layer in getattr(model, "layers", ())] + list(parts)
     return {name: parts[name] for name in order} | {_TOP: (model, model._own_weights())}
 
 
@@ -123,7 +123,7 @@ def match_layers(plan: Plan, model: Layer, contents: Contents, by_name: bool, is
 
 def _order(layer: Layer, weights: list[Variable], keys: list[str], arrays: Any) -> list[Variable]:
     """Trainable weights come first, so the order depends on what was frozen at the time."""
-    fixed = {v for inner in layer._flatten_layers() for v in inner._fixed_weights}
+    fixed = {v for inner in layer._all_layers() for v in inner._fixed_weights}
     orders = [_trainable_first(weights), sorted(weights, key=fixed.__contains__), weights]
     names = [key.rpartition("/")[2].partition(":")[0] for key in keys]
 

@@ -60,7 +60,7 @@ def match_variable_paths(plan: Plan, model: Layer, contents: Contents) -> None:
     """Plan to load arrays whose keys are the ends of variables' paths, as in "dense.kernel"."""
     arrays = {key.replace(".", "/"): array for key, array in contents.arrays.items()}
     unused = dict.fromkeys(arrays)
-    for layer in model._flatten_layers():
+    for layer in model._all_layers():
         variables, found = layer._stored_weights(), []
         for variable in variables:
             words = variable.path.replace(".", "/").split("/")
@@ -126,7 +126,7 @@ def build(optimizer: Optimizer, variables: list[Any]) -> None:
 
 def _trained(model: Layer, optimizer: Optimizer, arrays: list[Any]) -> list[Variable]:
     """Keras does not say which weights its state is for. Some may have been frozen since."""
-    fixed = {v for layer in model._flatten_layers() for v in layer._fixed_weights}
+    fixed = {v for layer in model._all_layers() for v in layer._fixed_weights}
     thawed = [variable for variable in model.weights if variable not in fixed]
     if len(thawed) != len(model.trainable_variables):
         with contextlib.suppress(TypeError, ValueError):  # a user's may not be made from its config

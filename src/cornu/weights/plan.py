@@ -63,7 +63,7 @@ class Plan:
         unused = [f"the model has no layer for {where}" for where in self.unused]
         report = "\n- ".join(["its weights do not fit the model:", *self.mismatches, *unused])
         if self.mismatches and not skip:
-            failures = (vars(layer).get("_build_failure") for layer in model._flatten_layers())
+            failures = (vars(layer).get("_build_failure") for layer in model._all_layers())
             raise MismatchError(
                 f"{report}\nLoad them into the same architecture, built, or pass skip_mismatch=True"
             ) from next(filter(None, failures), None)
