@@ -45,7 +45,7 @@ def preprocess_input(x: TensorLike, data_format: str | None = None, mode: str = 
     if mode != "tf":
         if len(x.shape) < -axis or x.shape[axis] not in (3, None):
             raise ShapeError(f"RGB images in {layout} cannot have shape {tuple(x.shape)}.")
-        numbers = tuple(n.reshape(3, *[1] * (-1 - axis)) for n in numbers)  # type: ignore[assignment]
+        numbers = tuple(n.reshape(3, *[1] * (-1 - axis)) for n in numbers)
     dtype = ops.dtype(x) if ops.dtype(x) in dtypes.FLOATS else settings.floatx
     centre, spread = (np.asarray(n, dtypes.to_numpy(dtype)) for n in numbers)
     if not isinstance(x, np.ndarray):
@@ -89,8 +89,9 @@ def decode_predictions(preds: TensorLike, top: int = 5) -> list[list[tuple[str, 
         raise ShapeError(
             f"Predictions for ImageNet have shape (samples, 1000), not {scores.shape}."
         )
-    classes = json.loads(Path(fetch("classes")).read_bytes())
+    listed = json.loads(Path(fetch("classes")).read_bytes())
+    classes = {int(at): (str(key), str(name)) for at, (key, name) in listed.items()}
     return [
-        [(*classes[str(at)], float(row[at])) for at in np.argsort(-row, kind="stable")[:top]]
+        [(*classes[at], float(row[at])) for at in np.argsort(-row, kind="stable")[:top]]
         for row in scores
     ]

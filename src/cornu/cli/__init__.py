@@ -68,7 +68,8 @@ def _parser() -> argparse.ArgumentParser:
 def _convert(options: argparse.Namespace) -> int:
     from cornu.saving.save import suffix_of
 
-    target, classes = options.target, {}
+    target = options.target
+    classes: dict[str, Any] = {}
     suffix = suffix_of(target, ".weights.h5", ".safetensors", ".keras", ".h5", *_SUFFIXES)
     if target.exists() and not options.force:
         raise FileExistsError(f"{target} exists. Pass --force to replace it.")

@@ -128,7 +128,7 @@ class Layer(LayerState):
             leaves, spec = tree.flatten_with_spec((args, kwargs))
             if any(isinstance(leaf, KerasTensor) for leaf in leaves):
                 return self.symbolic_call(*args, **kwargs)
-            keeps = None if self._convert_input_args else _everything
+            keeps: Any = None if self._convert_input_args else _everything
             if self.preprocessing_in_use and keeps is None:
                 if (other_way := routing.detour(self, args, kwargs, leaves)) is not None:
                     return other_way()
@@ -197,7 +197,7 @@ class Layer(LayerState):
             outputs = capture.record(self, outputs)
         return outputs
 
-    def rematerialized_call(self, layer_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def rematerialized_call(self, layer_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         return super().rematerialized_call(layer_call, *args, **kwargs)  # for the argument's name
 
     def _explain(self, error: Exception, args: tuple[Any, ...], kwargs: Config) -> None:

@@ -31,6 +31,7 @@ class Compilable(Layer):
 
     compiled = False
     optimizer: Any = None
+    loss: Nest
     output_names: list[str] | None = None
     run_eagerly = False
     steps_per_execution = 1

@@ -40,7 +40,7 @@ class Config(MutableMapping[str, Any]):
         """Give the entries as text."""
         return json.dumps(serialization.serialize(self._entries))
 
-    def get(self, keyname: str, value: Any = None) -> Any:  # type: ignore[override]
+    def get(self, keyname: str, value: Any = None) -> Any:
         """Give an entry, or `value` if there is none."""
         return self._entries.get(keyname, value)
 

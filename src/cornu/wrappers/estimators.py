@@ -130,8 +130,8 @@ class SKLearnClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if len(self.classes_) != 2:
             return scores
         if scores.shape[1] == 2:
-            return scores[:, 1] - scores[:, 0]  # type: ignore[no-any-return]
-        return scores[:, 0] - (0 if getattr(self.model_.loss, "from_logits", False) else 0.5)  # type: ignore[no-any-return]
+            return scores[:, 1] - scores[:, 0]
+        return scores[:, 0] - (0 if getattr(self.model_.loss, "from_logits", False) else 0.5)
 
     def predict(self, X: Any) -> Array:  # noqa: N803
         """Give each sample's class."""
