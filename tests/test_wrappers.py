@@ -8,7 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import cornu
 from cornu import layers
@@ -30,12 +30,18 @@ def network(X, y, loss="mse", activation=None, rate=0.05, units=None):  # noqa: 
 SOFTMAX = {"loss": "categorical_crossentropy", "activation": "softmax"}
 
 
-@parametrize_with_checks(
-    [
-        SKLearnClassifier(network, model_kwargs=SOFTMAX, fit_kwargs=QUIET),
-        SKLearnRegressor(network, fit_kwargs=QUIET),
-        SKLearnTransformer(network, fit_kwargs=QUIET),
-    ]
+ESTIMATORS = [
+    SKLearnClassifier(network, model_kwargs=SOFTMAX, fit_kwargs=QUIET),
+    SKLearnRegressor(network, fit_kwargs=QUIET),
+    SKLearnTransformer(network, fit_kwargs=QUIET),
+]
+
+
+# scikit-learn's own ids hold addresses, which differ between the processes that run tests.
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [case for estimator in ESTIMATORS for case in estimator_checks_generator(estimator)],
+    ids=lambda x: getattr(getattr(x, "func", x), "__name__", type(x).__name__),
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

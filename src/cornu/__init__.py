@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         models,
         optimizers,
         preprocessing,
+        quantizers,
         regularizers,
         saving,
         utils,
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from cornu.metrics import Metric
     from cornu.modeling import Model, Sequential
     from cornu.optimizers import Optimizer
+    from cornu.quantizers import Quantizer
     from cornu.regularizers import Regularizer
     from cornu.tuning import fastest_backend
 else:
@@ -54,7 +56,7 @@ else:
         {
             "cornu": "activations backend callbacks config constraints datasets dtype_policies "
             "initializers layers losses metrics mixed_precision models optimizers regularizers "
-            "applications wrappers distribution export preprocessing saving utils",
+            "applications wrappers distribution export preprocessing quantizers saving utils",
             "cornu.as_keras": "install_as_keras",
             "cornu.dtype_policies": "DTypePolicy FloatDTypePolicy",
             "cornu.initializers": "Initializer",
@@ -63,6 +65,7 @@ else:
             "cornu.metrics": "Metric",
             "cornu.modeling": "Model Sequential",
             "cornu.optimizers": "Optimizer",
+            "cornu.quantizers": "Quantizer",
             "cornu.regularizers": "Regularizer",
             "cornu.tuning": "fastest_backend",
         },
@@ -84,6 +87,7 @@ __all__ = [
     "Model",
     "Operation",
     "Optimizer",
+    "Quantizer",
     "Regularizer",
     "RematScope",
     "Sequential",
@@ -114,6 +118,7 @@ __all__ = [
     "ops",
     "optimizers",
     "preprocessing",
+    "quantizers",
     "random",
     "regularizers",
     "remat",

@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from cornu import dtypes, ops, serialization
+from cornu import dtypes, errors, ops, serialization
 from cornu.patterns import PathMap
 from cornu.serialization import Configurable
 from cornu.state import settings
 from cornu.types import DTypeLike
 
-__all__ = ["DTypePolicy", "DTypePolicyMap", "FloatDTypePolicy", "deserialize", "get", "serialize"]
+__all__ = [
+    "AWQDTypePolicy",
+    "DTypePolicy",
+    "DTypePolicyMap",
+    "FloatDTypePolicy",
+    "GPTQDTypePolicy",
+    "Int4DTypePolicy",
+    "QuantizedDTypePolicy",
+    "QuantizedFloat8DTypePolicy",
+    "deserialize",
+    "get",
+    "serialize",
+]
 
 _MIXED = {"mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
+MODES = ("int8", "int4", "float8", "ternary", "gptq", "awq")
+BITS = {"gptq": (2, 3, 4, 8), "awq": (4,)}  # of the modes that are calibrated
+_GROUP = r"(-1|[1-9]\d*)"
 
 
 class DTypePolicy(Configurable):
@@ -72,6 +88,91 @@ class DTypePolicy(Configurable):
 FloatDTypePolicy = DTypePolicy
 
 
+class QuantizedDTypePolicy(DTypePolicy):
+    """The policy of a layer with quantised weights, named as in "int8_from_float32".
+
+    Assign one to a built layer's `dtype_policy` to quantise it, or build a layer with it.
+
+    Args:
+        mode: "int8", "ternary", or "int4" with a scale for each output.
+        source_name: The policy for all that stays a float; by default the global one.
+    """
+
+    _spelling, _example = "int8|int4|ternary|float8", "int8"
+
+    def __init__(self, mode: str, source_name: str | None = None) -> None:
+        if not isinstance(mode, str) or not re.fullmatch(self._spelling, mode):
+            raise ValueError(
+                f"{type(self).__name__} needs a `mode` like {self._example!r}, not {mode!r}."
+            )
+        super().__init__(source_name)
+        self.mode, self.source_name = mode, self._name
+
+    @property
+    def name(self) -> str:
+        return f"{self.mode}_from_{self._name}"
+
+    @property
+    def quantization_mode(self) -> str:
+        return self.mode.partition("/")[0]
+
+
+class Int4DTypePolicy(QuantizedDTypePolicy):
+    """For a `mode` of "int4/<block_size>". See `quantizers.Int4QuantizationConfig`."""
+
+    _spelling, _example = f"int4/{_GROUP}", "int4/128"
+
+    @property
+    def block_size(self) -> int:
+        """How many inputs' weights share a scale; -1 for all."""
+        return int(self.mode.split("/")[1])
+
+
+class QuantizedFloat8DTypePolicy(QuantizedDTypePolicy):
+    """For the `mode` "float8". Scales follow the largest of `amax_history_length` steps."""
+
+    _spelling = _example = "float8"
+    default_amax_history_length = 1024
+
+    def __init__(
+        self, mode: str, source_name: str | None = None, amax_history_length: int = 1024
+    ) -> None:
+        super().__init__(mode, source_name)
+        self.amax_history_length = errors.whole_number("amax_history_length", amax_history_length)
+
+
+class _CalibratedPolicy(QuantizedDTypePolicy):
+    @property
+    def weight_bits(self) -> int:
+        """The size of a code."""
+        return int(self.mode.split("/")[1])
+
+    @property
+    def group_size(self) -> int:
+        """How many inputs' weights share a scale; -1 for all."""
+        return int(self.mode.split("/")[2])
+
+
+class GPTQDTypePolicy(_CalibratedPolicy):
+    """For a `mode` of "gptq/<weight_bits>/<group_size>". See `quantizers.GPTQConfig`."""
+
+    _spelling, _example = f"gptq/[2348]/{_GROUP}", "gptq/4/128"
+
+
+class AWQDTypePolicy(_CalibratedPolicy):
+    """For a `mode` of "awq/4/<group_size>". See `quantizers.AWQConfig`."""
+
+    _spelling, _example = f"awq/4/{_GROUP}", "awq/4/128"
+
+
+def quantized(mode: str, source_name: str | None) -> QuantizedDTypePolicy:
+    """Give a policy of the class that `mode` needs."""
+    kinds = {"int4/": Int4DTypePolicy, "float8": QuantizedFloat8DTypePolicy}
+    kinds |= {"gptq": GPTQDTypePolicy, "awq": AWQDTypePolicy}
+    kind = next((kinds[start] for start in kinds if mode.startswith(start)), QuantizedDTypePolicy)
+    return kind(mode, source_name)
+
+
 class DTypePolicyMap(DTypePolicy, PathMap[DTypePolicy]):
     """A `dtype` for layers that gives each the policy for its path, when it is built.
 
@@ -90,12 +191,13 @@ class DTypePolicyMap(DTypePolicy, PathMap[DTypePolicy]):
         policy_map: Mapping[str, Any] | None = None,
     ) -> None:
         self._has_own_default = default_policy is not None
-        super().__init__(self._checked(default_policy).name)
+        self._fallback = self._checked(default_policy)
+        super().__init__(self._fallback._name)
         PathMap.__init__(self, policy_map)
 
     @property
     def name(self) -> str:
-        return f"map_{self._name}"
+        return f"map_{self._fallback.name}"
 
     @property
     def default_policy(self) -> DTypePolicy:
@@ -103,7 +205,7 @@ class DTypePolicyMap(DTypePolicy, PathMap[DTypePolicy]):
         return self._default()
 
     def _default(self) -> DTypePolicy:
-        return DTypePolicy(self._name)
+        return self._fallback
 
     def _checked(self, value: Any) -> DTypePolicy:
         if isinstance(policy := get(value), DTypePolicyMap):
@@ -113,7 +215,7 @@ class DTypePolicyMap(DTypePolicy, PathMap[DTypePolicy]):
     def _option(self, name: str) -> Any:
         if name == "policy_map":
             return self._entries
-        return self._name if self._has_own_default else None
+        return self._fallback.name if self._has_own_default else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DTypePolicyMap) and (self.name, self._entries) == (
@@ -127,6 +229,9 @@ class DTypePolicyMap(DTypePolicy, PathMap[DTypePolicy]):
 def get(identifier: Any) -> DTypePolicy:
     """Give the policy for a name, a dtype or a config; None is the global one."""
     found = serialization.deserialize(identifier, module="cornu.dtype_policies")
+    if isinstance(found, str) and "_from_" in found:
+        mode, _, source = found.partition("_from_")
+        return quantized(mode, None if source == "None" else source)
     return found if isinstance(found, DTypePolicy) else DTypePolicy(found)
 
 
@@ -147,6 +252,7 @@ def dtype_policy() -> DTypePolicy:
 
 def set_dtype_policy(policy: DTypePolicy | str) -> None:
     """Set the policy that new layers get."""
-    if isinstance(policy := get(policy), DTypePolicyMap):
-        raise ValueError("A DTypePolicyMap cannot be the global policy. Pass it as a `dtype`.")
+    if isinstance(policy := get(policy), (DTypePolicyMap, QuantizedDTypePolicy)):
+        kind = type(policy).__name__
+        raise ValueError(f"A {kind} cannot be the global policy. Pass it as a `dtype`.")
     settings.change(dtype_policy=policy.name)

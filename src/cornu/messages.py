@@ -33,3 +33,9 @@ def is_interactive_logging_enabled() -> bool:
 def printable(text: object) -> str:
     """Spell out the characters in a stranger's text that a terminal would act on."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def in_bytes(size: int) -> str:
+    """Spell a size, as in "1.5 MiB"."""
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"

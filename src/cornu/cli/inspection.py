@@ -13,8 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cornu import naming
-from cornu.messages import printable
-from cornu.modeling.summary import in_bytes
+from cornu.messages import in_bytes, printable
 from cornu.saving.reader import blaming, located, opened
 from cornu.serialization.codec import is_config
 from cornu.weights import extras

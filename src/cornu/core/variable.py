@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 import zlib
@@ -123,6 +124,11 @@ class Variable(Operators):
     def shape(self) -> tuple[int, ...]:
         """The sizes."""
         return self._shape
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its value takes up."""
+        return math.prod(self._shape) * dtypes.bits(self.dtype) // 8
 
     @property
     def trainable(self) -> bool:

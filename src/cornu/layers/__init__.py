@@ -136,6 +136,7 @@ from cornu.layers.resizing import (
     ZeroPadding3D,
 )
 from cornu.layers.scoring import AdditiveAttention, Attention
+from cornu.layers.ternary import TernaryDense
 from cornu.layers.transposed import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from cornu.layers.wrappers import SpectralNormalization, TimeDistributed, Wrapper
 from cornu.lazy import lazy_members
@@ -332,6 +333,7 @@ __all__ = [
     "StackedRNNCells",
     "StringLookup",
     "Subtract",
+    "TernaryDense",
     "TextVectorization",
     "TimeDistributed",
     "UnitNormalization",

@@ -16,6 +16,7 @@ from cornu.core.masks import get_mask
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.tracebacks import hide_own_frames
+from cornu.dtype_policies import QuantizedDTypePolicy
 from cornu.errors import BackendError
 from cornu.layers import native, routing
 from cornu.layers.calling import CallPlan, as_input, mask_outputs, shapes_of
@@ -231,6 +232,8 @@ class Layer(LayerState):
 
     def _finish_build(self) -> None:
         """Do what has to follow `build`, also that of a subclass."""
+        if isinstance(self._dtype_policy, QuantizedDTypePolicy) and not self._has_codes():
+            self._follow_policy(self._dtype_policy)
 
     def _build_for(self, args: tuple[Any, ...], kwargs: Config) -> None:
         vars(self)["_remat"] = self._remat or local.remat

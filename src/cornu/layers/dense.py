@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import copy
-import math
 import re
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 from cornu import activations, errors, initializers, ops
 from cornu.activations import ActivationLike
@@ -15,18 +14,21 @@ from cornu.core.symbolic import KerasTensor
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.input_spec import InputSpec, check_inputs
-from cornu.layers.lora import LowRank
+from cornu.layers.quantizable import Quantizable
 from cornu.layers.state import CommonOptions, LayerOptions
 from cornu.ops import kernels
+from cornu.quantizers import QuantizationConfig
+from cornu.quantizers.geometry import Geometry
 from cornu.regularizers import RegularizerLike
 from cornu.state import local
 from cornu.types import Shape, Tensor
 
 
-class Dense(LowRank):
+class Dense(Quantizable):
     """Compute `activation(inputs @ kernel + bias)` on the last axis, giving `units` features.
 
-    For `lora_rank` and `lora_alpha`, see `enable_lora`.
+    For `lora_rank` and `lora_alpha`, see `enable_lora`. `quantization_config` is what a quantised
+    `dtype` goes by, and the default for `quantize`.
 
     >>> Dense(4, activation="relu")(cornu.Input((10, 3))).shape
     (None, 10, 4)
@@ -50,6 +52,7 @@ class Dense(LowRank):
         bias_constraint: ConstraintLike = None,
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
+        quantization_config: QuantizationConfig | None = None,
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
@@ -66,14 +69,21 @@ class Dense(LowRank):
     def call(self, inputs: Tensor) -> Tensor:
         bias = None if self.bias is None else self.bias.value
         is_sparse = type(inputs) not in local.engine.types and local.engine.is_sparse(inputs)
-        if is_sparse or self.lora_enabled:
+        if self._schemes:
+            x = ops.convert_to_tensor(inputs, sparse=False) if is_sparse else inputs
+            y = self._quantized_product(self._floats(x))
+        elif is_sparse or self.lora_enabled:
             x = inputs if is_sparse else self._floats(inputs)
             y = self._through_kernel(lambda kernel: ops.matmul(x, kernel))
-            return self.activation(y if bias is None else y + bias)
-        return self.activation(kernels.linear(self._floats(inputs), self.kernel.value, bias))
+        else:
+            return self.activation(kernels.linear(self._floats(inputs), self.kernel.value, bias))
+        return self.activation(y if bias is None else y + bias)
+
+    def _geometries(self) -> dict[str, Geometry]:
+        return {"kernel": Geometry("...a,ab->...b", self._kernel_shape())}
 
 
-class EinsumDense(LowRank):
+class EinsumDense(Quantizable):
     """A dense layer over any axes, described by an `einsum` equation.
 
     Args:
@@ -90,6 +100,7 @@ class EinsumDense(LowRank):
     bias_axes: str | None
     equation: str
     kernel_initializer: Any
+    _orders: ClassVar = {k: v for k, v in Quantizable._orders.items() if k != "ternary"}
 
     def __init__(
         self,
@@ -105,6 +116,7 @@ class EinsumDense(LowRank):
         bias_constraint: ConstraintLike = None,
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
+        quantization_config: QuantizationConfig | None = None,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
@@ -168,24 +180,14 @@ class EinsumDense(LowRank):
                 if k in axes
             },
         )
-        # Most equations are a matrix product of the input's last axes, which is much faster.
-        summed = sum(k not in target for k in kernel)
-        kept, new = source[: len(source) - summed], kernel[summed:]
-        is_product = source == kept + kernel[:summed] and target == kept + new
-        self._summed = summed if is_product and not self.equation.endswith("...") else 0
+        self._geometry = Geometry(self.equation, self.kernel.shape, len(input_shape) - len(source))
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, kernel, bias = self._floats(inputs), self._floats(self.kernel), self.bias
-        if self._summed:
-            leading, new = ops.shape(x)[: -self._summed], tuple(kernel.shape)[self._summed :]
-            width = math.prod(tuple(kernel.shape)[: self._summed])
-            flat = None
-            if bias is not None and bias.shape == new:
-                flat, bias = ops.reshape(bias, (-1,)), None
-            rows = ops.reshape(x, (math.prod(leading), width))
-            y = ops.reshape(
-                kernels.linear(rows, ops.reshape(kernel, (width, -1)), flat), (*leading, *new)
-            )
-        else:
-            y = ops.einsum(self.equation, x, kernel)
-        return self.activation(y if bias is None else ops.add(y, bias))
+        x, bias = self._floats(inputs), None if self.bias is None else self.bias.value
+        if not self._schemes:
+            return self.activation(self._geometry.multiply(x, self._floats(self.kernel), bias))
+        y = self._quantized_product(x)
+        return self.activation(y if bias is None else y + bias)
+
+    def _geometries(self) -> dict[str, Geometry]:
+        return {"kernel": self._geometry}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 from cornu import (
     dtypes,
@@ -11,19 +11,22 @@ from cornu import (
 )
 from cornu.constraints import ConstraintLike
 from cornu.initializers.base import InitializerLike
-from cornu.layers.lora import LowRank
+from cornu.layers.quantizable import Quantizable
 from cornu.layers.state import LayerOptions
+from cornu.quantizers import QuantizationConfig
+from cornu.quantizers.geometry import Geometry
 from cornu.regularizers import RegularizerLike
 from cornu.types import DTypeLike, Shape, Tensor, TensorLike
 
 
-class Embedding(LowRank):
+class Embedding(Quantizable):
     """Replace each index below `input_dim` by a learned vector of size `output_dim`.
 
     Args:
         mask_zero: Whether index 0 is padding, which later layers are told to skip.
         weights: The table to start from.
         lora_rank: See `enable_lora`, also for `lora_alpha`.
+        quantization_config: See `Dense`.
 
     >>> Embedding(1000, 16)(cornu.Input((None,), dtype="int32")).shape
     (None, None, 16)
@@ -31,6 +34,11 @@ class Embedding(LowRank):
 
     _unsaved = ("weights",)
     _adapted = "embeddings"
+    _orders: ClassVar = {
+        None: "embeddings",
+        "int8": "embeddings embeddings_scale",
+        "int4": "embeddings embeddings_scale embeddings_zero g_idx",
+    }
     mask_zero: bool
 
     def __init__(
@@ -44,6 +52,7 @@ class Embedding(LowRank):
         weights: TensorLike | None = None,
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
+        quantization_config: QuantizationConfig | None = None,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
@@ -63,7 +72,16 @@ class Embedding(LowRank):
         self.embeddings = self._weight("embeddings", (self.input_dim, self.output_dim))
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._floats(self._through_kernel(lambda table: ops.take(table, inputs, axis=0)))
+        def rows(table: TensorLike) -> Tensor:
+            return ops.take(table, inputs, axis=0)
+
+        if not self._schemes:
+            return self._floats(self._through_kernel(rows))
+        y = self._schemes["embeddings"][0].rows(self._values("embeddings"), inputs)
+        return self._floats(y + self._through_factors(rows) if self.lora_enabled else y)
+
+    def _geometries(self) -> dict[str, Geometry]:
+        return {"embeddings": Geometry("...d,vd->...v", self._kernel_shape(), group_axis=1)}
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None
@@ -82,7 +100,7 @@ class ReversibleEmbedding(Embedding):
     (None, 5, 1000)
     """
 
-    _options = (*Embedding._options, "lora_rank", "lora_alpha")
+    _options = (*Embedding._options, "lora_rank", "lora_alpha", "quantization_config")
     tie_weights: bool
     embeddings_initializer: Any
 
@@ -120,10 +138,25 @@ class ReversibleEmbedding(Embedding):
         if not reverse:
             return super().call(inputs)
         dtype = self.reverse_dtype or self.compute_dtype
-        table = ops.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings
-        scores = ops.matmul(ops.cast(inputs, dtype), ops.cast(table, dtype))
-        cap = self.logit_soft_cap
+        x, cap = ops.cast(inputs, dtype), self.logit_soft_cap
+        if self._schemes:
+            name = "embeddings" if self.tie_weights else "reverse_embeddings"
+            scores = self._quantized_product(x, name)
+        else:
+            table = ops.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings
+            scores = ops.matmul(x, ops.cast(table, dtype))
         return scores if cap is None else ops.tanh(scores / cap) * cap
+
+    def _geometries(self) -> dict[str, Geometry]:
+        reverse = Geometry("...d,dv->...v", (self.output_dim, self.input_dim), pack_axis=0)
+        return super()._geometries() | ({} if self.tie_weights else {"reverse_embeddings": reverse})
+
+    @property
+    def variable_serialization_spec(self) -> dict[str | None, list[str]]:
+        spec = super().variable_serialization_spec
+        for names in () if self.tie_weights else spec.values():
+            names += [f"reverse_{name}" for name in names if name != "g_idx"]
+        return spec
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         # Vectors that come back keep the mask that their indices were given.

@@ -18,26 +18,22 @@ from cornu.layers.weighted import WeightedLayer
 from cornu.types import Config, Tensor
 
 
-class _Merged:
-    """Stands in for the kernel's attribute, once LoRA has taken that out of the instance."""
+class Derived:
+    """Stands in for a weight's attribute, once something that wraps it has taken that away."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __get__(self, layer: Any, owner: type) -> Any:
-        if layer is None:
-            return self
-        if not layer.lora_enabled or self._name != layer._adapted:
-            raise AttributeError(f"Layer '{layer.name}' has no `{self._name}`. Is it built?")
-        return layer._merged(lambda variable: variable.value)
+        return self if layer is None else layer._derived(self._name)
 
 
 class LowRank(WeightedLayer):
     """A layer that offers `enable_lora` for the weight in the attribute named `_adapted`."""
 
     _adapted = "kernel"
-    kernel: Any = _Merged()
-    embeddings: Any = _Merged()
+    kernel: Any = Derived()
+    embeddings: Any = Derived()
     lora_rank: int | None = None
     lora_alpha: float | None = None
 
@@ -54,7 +50,27 @@ class LowRank(WeightedLayer):
                 "or the other."
             )
 
+    def _derived(self, name: str) -> Tensor:
+        if not self.lora_enabled or name != self._adapted:
+            raise AttributeError(f"Layer '{self.name}' has no `{name}`. Is it built?")
+        return self._merged(lambda variable: variable.value)
+
+    def _held(self, name: str) -> Any:
+        """Give the variable of that name, whether or not it is wrapped; or None."""
+        return vars(self).get(name, vars(self).get(f"_{name}"))
+
+    def _kernel_parts(self) -> list[Variable]:
+        """List the variables that hold the kernel, without LoRA's factors."""
+        return [v for v in [self._held(self._adapted)] if v is not None]
+
+    def _kernel_shape(self) -> tuple[int, ...]:
+        return self._kernel_parts()[0].shape
+
+    def _frozen_kernel(self, read: Callable[[Variable], Tensor]) -> Tensor:
+        return read(self._kernel_parts()[0])
+
     def _finish_build(self) -> None:
+        super()._finish_build()
         if self.lora_rank and not self.lora_enabled:
             self.enable_lora(self.lora_rank, self.lora_alpha)
 
@@ -72,11 +88,11 @@ class LowRank(WeightedLayer):
         """
         self._check_lora(rank)
         name = self._adapted
-        if self.lora_enabled or name not in vars(self):
+        if self.lora_enabled or not self._kernel_parts():
             state = "has LoRA already" if self.lora_enabled else "has to be built before LoRA"
             raise ValueError(f"Layer '{self.name}' {state}.")
-        base = vars(self)[name]
-        shapes = (*base.shape[:-1], rank), (rank, base.shape[-1])
+        base, (*rows, columns) = self._kernel_parts()[0], self._kernel_shape()
+        shapes = (*rows, rank), (rank, columns)
         with concretely():
             for part, shape, start in zip(
                 "ab", shapes, (a_initializer, b_initializer), strict=True
@@ -84,7 +100,8 @@ class LowRank(WeightedLayer):
                 weight = self._weight(f"lora_{name}_{part}", shape, name, initializer=start)
                 weight.path = f"{base.path.rpartition('/')[0]}/{weight.name}"
                 setattr(self, weight.name, weight)
-        vars(self)[f"_{name}"] = vars(self).pop(name)
+        if name in vars(self):
+            vars(self)[f"_{name}"] = vars(self).pop(name)
         base.trainable, self.lora_enabled = False, True
         self.lora_rank, self.lora_alpha = rank, rank if lora_alpha is None else lora_alpha
 
@@ -92,18 +109,21 @@ class LowRank(WeightedLayer):
         """Give the frozen kernel, the two factors, and what their product is multiplied by."""
         name, own = self._adapted, vars(self)
         scale = own["lora_alpha"] / own["lora_rank"]
-        return own[f"_{name}"], own[f"lora_{name}_a"], own[f"lora_{name}_b"], scale
+        return self._kernel_parts()[0], own[f"lora_{name}_a"], own[f"lora_{name}_b"], scale
 
     def _merged(self, read: Callable[[Variable], Tensor]) -> Tensor:
-        base, a, b, scale = self._lora_parts()
-        return read(base) + ops.matmul(read(a), read(b)) * scale
+        _, a, b, scale = self._lora_parts()
+        return self._frozen_kernel(read) + ops.matmul(read(a), read(b)) * scale
 
     def _through_kernel(self, apply: Callable[[Variable], Tensor]) -> Tensor:
         """Give `apply(kernel)` for a map that is linear in it, without computing the sum."""
         if not self.lora_enabled:
             return apply(getattr(self, self._adapted))
-        base, a, b, scale = self._lora_parts()
-        return apply(base) + ops.matmul(apply(a), b) * scale
+        return apply(self._kernel_parts()[0]) + self._through_factors(apply)
+
+    def _through_factors(self, apply: Callable[[Variable], Tensor]) -> Tensor:
+        _, a, b, scale = self._lora_parts()
+        return ops.matmul(apply(a), b) * scale
 
     def _may_train(self, variable: Variable) -> bool:
         return super()._may_train(variable) and not (
@@ -114,10 +134,14 @@ class LowRank(WeightedLayer):
         factors = set(self._lora_parts()[1:3]) if self.lora_enabled else ()
         return [weight for weight in super()._stored_weights() if weight not in factors]
 
+    def _merged_parts(self) -> Mapping[Variable, Tensor]:
+        """Give what files hold in place of `_kernel_parts`."""
+        return {self._kernel_parts()[0]: self._merged(Variable._uncast)}
+
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        base = self._lora_parts()[0] if self.lora_enabled else None
+        merged = self._merged_parts() if self.lora_enabled else {}
         for position, weight in enumerate(self._stored_weights()):
-            store[str(position)] = self._merged(Variable._uncast) if weight is base else weight
+            store[str(position)] = merged.get(weight, weight)
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         super().load_own_variables(store)

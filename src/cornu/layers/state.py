@@ -14,11 +14,12 @@ from cornu.core.operation import Operation
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all
 from cornu.data.intake import Intake
-from cornu.dtype_policies import DTypePolicy, DTypePolicyMap
+from cornu.dtype_policies import DTypePolicy, DTypePolicyMap, QuantizedDTypePolicy
 from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.initializers.base import InitializerLike
 from cornu.metrics import Metric
+from cornu.quantizers.configs import QuantizationConfig, chosen_config
 from cornu.regularizers import RegularizerLike
 from cornu.serialization import serialize
 from cornu.serialization.builtins import is_built_in
@@ -105,7 +106,7 @@ class LayerState(Tracking, Operation):
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
         """Make a layer with new weights from what `get_config` gave."""
-        # Keras writes this even when it is off, also for users' subclasses.
+        # Keras writes this even when it is off, also for layers that do not take it.
         if not config.get(key := "quantization_config") and key not in parameters(cls.__init__)[0]:
             config = {name: value for name, value in config.items() if name != key}
         with CustomObjectScope(custom_objects):
@@ -253,7 +254,18 @@ class LayerState(Tracking, Operation):
 
     @dtype_policy.setter
     def dtype_policy(self, value: Any) -> None:
-        self._take_policy(value)
+        policy = chosen = dtype_policies.get(value)
+        if isinstance(policy, DTypePolicyMap) and self.path is not None:
+            chosen = policy[self.path]
+        if self._has_codes():
+            if getattr(chosen, "mode", None) != getattr(self._dtype_policy, "mode", None):
+                raise ValueError(
+                    f"Layer '{self.name}' is {self._dtype_policy.name}, and its float weights are "
+                    f"gone. It can only take another policy of that mode, not {chosen.name}."
+                )
+        elif isinstance(chosen, QuantizedDTypePolicy) and self.built:
+            self._follow_policy(chosen)
+        self._take_policy(policy)
         if self.path is not None:
             self._choose_policy()
         settings.revision += 1
@@ -272,6 +284,43 @@ class LayerState(Tracking, Operation):
     def quantization_mode(self) -> str | None:
         """How its weights are quantised; None if they are not."""
         return self._dtype_policy.quantization_mode
+
+    @property
+    def variable_serialization_spec(self) -> dict[str | None, list[str]] | None:
+        """For each mode that it can be quantised in, the names of its weights in files' order."""
+        return None
+
+    def quantize(
+        self,
+        mode: str | None = None,
+        type_check: bool = True,
+        config: QuantizationConfig | None = None,
+    ) -> None:
+        """Replace this layer's kernel by a form with fewer bits. See `Model.quantize`.
+
+        Args:
+            type_check: Whether to refuse a subclass with its own `call`, which could read codes
+                where it expects floats.
+
+        Raises:
+            NotImplementedError: If the layer has no form in that mode.
+        """
+        self._require_form(chosen_config(mode, config).mode, type_check)
+
+    def _refusal(self, mode: str, type_check: bool = True) -> str | None:
+        return f"has no {mode} form. Leave it in floats"
+
+    def _require_form(self, mode: str, type_check: bool) -> None:
+        if why := self._refusal(mode, type_check):
+            raise NotImplementedError(f"Layer '{self.name}' ({type(self).__name__}) {why}.")
+
+    def _has_codes(self) -> bool:
+        return False
+
+    def _follow_policy(self, policy: QuantizedDTypePolicy) -> None:
+        """Quantise as a policy says. Users' layers, and those without weights, may hand it on."""
+        if is_built_in(type(self)) and self._of_kind("variable"):
+            self._require_form(policy.quantization_mode, type_check=False)
 
     @property
     def compute_dtype(self) -> str:

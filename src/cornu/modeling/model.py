@@ -20,15 +20,15 @@ from cornu.files.atomic import FilePath
 from cornu.layers import InputLayer, InputSpec, Layer
 from cornu.layers.calling import shapes_of
 from cornu.modeling.graph_config import graph_from_config, graph_to_config
+from cornu.modeling.quantizing import QuantizableModel
 from cornu.modeling.signature import Signature, input_like, is_input
 from cornu.modeling.state_tree import as_tree, by_path, set_from_tree
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
-from cornu.training.loop import Trainer
 from cornu.types import Config, Nest
 
 
-class Model(Trainer):
+class Model(QuantizableModel):
     """A layer with `fit`, `evaluate`, `predict` and `save`.
 
     Give it symbolic `inputs` and the `outputs` computed from them, each perhaps a list or a dict.

@@ -13,11 +13,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from cornu import dtypes
 from cornu.core.symbolic import Node
 from cornu.core.variable import Variable
 from cornu.layers.calling import shapes_of
-from cornu.messages import say
+from cornu.messages import in_bytes, say
 from cornu.state import settings
 
 
@@ -109,10 +108,4 @@ def _count(variables: Iterable[Variable]) -> int:
 
 
 def _size(variables: Iterable[Variable]) -> str:
-    return in_bytes(sum(math.prod(v.shape) * dtypes.to_numpy(v.dtype).itemsize for v in variables))
-
-
-def in_bytes(size: int) -> str:
-    """Spell a size, as in "1.5 MiB"."""
-    power = min(max(size.bit_length() - 1, 0) // 10, 4)
-    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"
+    return in_bytes(sum(v.nbytes for v in variables))

@@ -30,6 +30,12 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @fusable
+def integer_linear(x: Tensor, codes: Tensor) -> Tensor:
+    """Multiply a matrix of floats that all have values of int8 by one of int8."""
+    return local.engine.matmul(x, local.engine.cast(codes, local.engine.dtype(x)))
+
+
+@fusable
 def conv_bias(
     x: Tensor, kernel: Tensor, strides: Axes, padding: str, dilation: Axes, bias: Tensor | None
 ) -> Tensor:

@@ -14,7 +14,7 @@ _KERAS_MODULES = {
     "cornu.activations": "keras.activations",
     "cornu.applications.scales": "keras.src.applications",
     "cornu.constraints": "keras.constraints",
-    "cornu.dtype_policies": "keras",
+    "cornu.dtype_policies": "keras.dtype_policies",
     "cornu.initializers": "keras.initializers",
     "cornu.interop": "keras.layers",
     "cornu.layers": "keras.layers",
@@ -23,15 +23,16 @@ _KERAS_MODULES = {
     "cornu.modeling": "keras",
     "cornu.optimizers.schedules": "keras.optimizers.schedules",
     "cornu.optimizers": "keras.optimizers",
+    "cornu.quantizers": "keras.quantizers",
     "cornu.random": "keras.random",
     "cornu.regularizers": "keras.regularizers",
 }
 _PRIVATE_MODULES = {
     "Functional": "keras.src.models.functional",
-    "DTypePolicyMap": "keras.dtype_policies",
     "CustomScaleLayer": "keras.src.applications.inception_resnet_v2",
     "LayerScale": "keras.src.applications.convnext",
     "FeatureSpace": "keras.utils",
+    "DTypePolicy": "keras",
 }
 # Keras has spelled its modules in many ways, but these words always say which package is meant.
 _PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} | {

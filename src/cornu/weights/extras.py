@@ -11,8 +11,9 @@ from cornu.core.frames import inside
 from cornu.core.variable import Variable
 from cornu.layers import Layer
 from cornu.layers.lora import LowRank
+from cornu.layers.quantizable import Quantizable
 from cornu.optimizers import Optimizer
-from cornu.serialization import limits
+from cornu.serialization import deserialize, limits, serialize
 from cornu.state import scoped, settings
 from cornu.types import Config
 from cornu.weights.paths import stored_objects, weight_keys
@@ -34,7 +35,8 @@ def seed_states(objects: Objects) -> dict[str, Variable]:
 
 def lora_parts(path: str, layer: Any) -> dict[str, Variable]:
     """Give a kernel and its factors apart, by key: training cannot go on from their sum."""
-    parts = layer._lora_parts()[:3] if isinstance(layer, LowRank) and layer.lora_enabled else ()
+    is_adapted = isinstance(layer, LowRank) and layer.lora_enabled
+    parts = [*layer._lora_parts()[:3], *layer._kernel_parts()[1:]] if is_adapted else []
     return {f"lora/{path}{at}": part for at, part in enumerate(parts)}
 
 
@@ -57,6 +59,9 @@ def _settings(layer: Layer) -> Config:
     return {
         "trainable": layer._trainable,
         "policy": layer.dtype_policy.name,
+        "quantization": serialize([layer.dtype_policy, vars(layer)["quantization_config"]])
+        if layer._has_codes()
+        else None,
         "autocast": bool(layer.autocast),
         "lora": [vars(layer)["lora_rank"], float(vars(layer)["lora_alpha"])]
         if is_adapted
@@ -137,6 +142,10 @@ def restore(model: Layer, state: Config) -> None:
 
 def _restore_settings(layer: Layer, saved: Config) -> None:
     layer._trainable, layer.autocast = bool(saved["trainable"]), bool(saved["autocast"])
+    if saved.get("quantization") and isinstance(layer, Quantizable) and not layer._has_codes():
+        policy, config = deserialize(saved["quantization"])
+        with scoped(defer_initialization=True):
+            layer._quantize(config, policy=policy)
     if layer.dtype_policy.name != saved["policy"]:
         layer.dtype_policy = saved["policy"]
     if saved["lora"] and isinstance(layer, LowRank) and not layer.lora_enabled:

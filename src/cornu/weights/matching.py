@@ -52,7 +52,7 @@ def _is_metric(value: Any) -> bool:
 
 def _restart_lora(plan: Plan, layer: Layer) -> None:
     """The kernel holds the sum. If both factors were zero, neither would ever get a gradient."""
-    for b in list(extras.lora_parts("", layer).values())[2:]:
+    for b in list(extras.lora_parts("", layer).values())[2:3]:
         plan.pairs[b] = Stored.of(np.zeros(b.shape, "float32"))
 
 

@@ -21,6 +21,14 @@ def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + bias
 
 
+@jax.custom_jvp
+def _integer_linear(x: Tensor, codes: Tensor) -> Tensor:
+    return lax.dot(x.astype(jnp.int8), codes, preferred_element_type=jnp.int32).astype(x.dtype)
+
+
+_integer_linear.defjvps(lambda slope, y, x, codes: slope @ codes.astype(slope.dtype), None)
+
+
 def _lstm(x: Tensor, h: Tensor, c: Tensor, kernel: Tensor, recurrent: Tensor, *rest: Any) -> Any:
     bias, mask, noise, *activations = rest
     if jax.default_backend() != "cpu" or activations != [None, None]:
@@ -108,6 +116,7 @@ def _replace_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
 
 
 FUSED: dict[str, Callable[..., Any]] = {
+    "integer_linear": jax.jit(_integer_linear),
     "largest": jax.jit(_largest, static_argnums=(1, 2)),
     "overwrite": lambda x, starts, updates: lax.dynamic_update_slice(x, updates, starts),
     "replace_rows": _replace_rows,

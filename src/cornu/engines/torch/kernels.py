@@ -18,6 +18,8 @@ from cornu.state import local
 from cornu.types import Tensor
 
 _NO_LABEL = -(2**62)  # torch would pass over the label -100 in silence
+# Without these instructions, torch multiplies bytes in a plain loop.
+_HAS_VNNI = torch.cpu._is_vnni_supported()
 
 
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
@@ -26,6 +28,13 @@ def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     if x.ndim == 2:
         return torch.addmm(bias, x, kernel)
     return torch.addmm(bias, x.flatten(0, -2), kernel).view(*x.shape[:-1], kernel.shape[1])
+
+
+def _integer_linear(x: Tensor, codes: Tensor) -> Tensor:
+    is_plain = x.is_cpu and type(codes) in (torch.Tensor, torch.nn.Parameter) and not tracing()
+    if not (is_plain and _HAS_VNNI) or x.requires_grad or local.gradient_depth:
+        return NotImplemented
+    return torch._int_mm(x.to(torch.int8), codes).to(x.dtype)
 
 
 def _gelu(x: Tensor, approximate: bool) -> Tensor:
@@ -107,6 +116,7 @@ FUSED: dict[str, Callable[..., Any]] = {
     "gelu": _gelu,
     "hard_sigmoid": functional.hardsigmoid,
     "hard_tanh": functional.hardtanh,
+    "integer_linear": _integer_linear,
     "layer_norm": _layer_norm,
     "linear": _linear,
     "log_softmax": torch.log_softmax,

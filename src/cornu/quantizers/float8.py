@@ -1,0 +1,81 @@
+"""Floats of eight bits, held in wider ones, so that every engine rounds alike."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cornu import errors, ops
+from cornu.quantizers.rounding import straight_through, widened
+from cornu.types import DTypeLike, Tensor, TensorLike
+
+
+class _Format(NamedTuple):
+    mantissa: int
+    least_exponent: int
+    highest: float
+
+
+FORWARD, BACKWARD = "float8_e4m3fn", "float8_e5m2"
+_FORMATS = {FORWARD: _Format(3, -6, 448.0), BACKWARD: _Format(2, -14, 57344.0)}
+
+
+def compute_float8_scale(
+    amax: TensorLike, scale: TensorLike, dtype_max: float, margin: int = 0
+) -> Tensor:
+    """Give what to divide by for `amax` to lie `margin` powers of two below `dtype_max`.
+
+    If `amax` is zero or not finite, `scale` stays.
+    """
+    amax = ops.convert_to_tensor(amax)
+    return ops.where((amax > 0) & ops.isfinite(amax), amax * 2.0**margin / dtype_max, scale)
+
+
+def compute_float8_amax_history(x: TensorLike, amax_history: TensorLike) -> Tensor:
+    """Roll the history back by one, and put the largest magnitude in `x` first."""
+    rolled = ops.roll(amax_history, -1)
+    amax = ops.cast(ops.max(ops.absolute(x)), ops.dtype(rolled))
+    return ops.concatenate([ops.reshape(amax, (1,)), rolled[1:]])
+
+
+def quantize_and_dequantize(
+    inputs: TensorLike, scale: TensorLike, quantized_dtype: DTypeLike, compute_dtype: DTypeLike
+) -> Tensor:
+    """Round `inputs / scale` to "float8_e4m3fn" or "float8_e5m2", and multiply by `scale` again.
+
+    >>> quantize_and_dequantize(np.array([1.1, 999]), 1.0, "float8_e4m3fn", "float32").tolist()
+    [1.125, 448.0]
+    """
+    name = getattr(quantized_dtype, "__name__", str(quantized_dtype)).rpartition(".")[2]
+    mantissa, least, highest = _FORMATS[errors.one_of("quantized_dtype", name, _FORMATS)]
+    scale = widened(scale)
+    x = ops.clip(widened(inputs) / scale, -highest, highest)
+    # Engines' powers of two are not exact. Their logarithms may be off where it does not matter.
+    exponent = ops.floor(ops.log2(ops.maximum(ops.absolute(x), 2.0**least)))
+    steps = np.exp2(np.arange(least, 16) - mantissa).astype("float32")
+    step = ops.take(steps, ops.clip(ops.cast(exponent, "int32") - least, 0, len(steps) - 1))
+    return ops.cast(straight_through(x, ops.round(x / step) * step) * scale, compute_dtype)
+
+
+def _next_state(x: Tensor, scale: Tensor, history: Tensor, name: str) -> tuple[Tensor, Tensor]:
+    scale = compute_float8_scale(ops.max(history), scale, _FORMATS[name].highest)
+    return scale, compute_float8_amax_history(x, history)
+
+
+@ops.custom_gradient
+def rounded_forward(x: Tensor, scale: Tensor, history: Tensor) -> Any:
+    """Round `x`. The "gradients" of `scale` and `history` are their next values."""
+    y = quantize_and_dequantize(x, scale, FORWARD, ops.dtype(x))
+    return y, lambda upstream: (upstream, *_next_state(x, scale, history, FORWARD))
+
+
+@ops.custom_gradient
+def rounded_backward(y: Tensor, scale: Tensor, history: Tensor) -> Any:
+    """Like `rounded_forward`, for the gradient of `y`."""
+
+    def backward(upstream: Tensor) -> tuple[Tensor, ...]:
+        rounded = quantize_and_dequantize(upstream, scale, BACKWARD, ops.dtype(y))
+        return rounded, *_next_state(upstream, scale, history, BACKWARD)
+
+    return y, backward

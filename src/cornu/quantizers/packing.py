@@ -1,0 +1,105 @@
+"""Several small integers in each byte, the first in its lowest place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu import dtypes, errors, ops
+from cornu.types import DTypeLike, Tensor, TensorLike
+
+Packed = tuple[Tensor, tuple[int, ...], int]
+# For each byte, the five digits from -1 to 1 that it stands for.
+_TRITS = (np.arange(256)[:, None] // 3 ** np.arange(5) % 3 - 1).astype("int8")
+
+
+def _bytes(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    wanted = errors.one_of("dtype", dtypes.standardize_dtype(dtype), ("int8", "uint8"))
+    if (given := ops.dtype(x := ops.convert_to_tensor(x))) != wanted:
+        raise TypeError(f"Expected {wanted}, but got {given}. Cast it, or pass that as `dtype`.")
+    return x
+
+
+def _combined(x: Tensor, axis: int, base: int, count: int, offset: int, dtype: str) -> Packed:
+    """Write each `count` values along `axis`, plus `offset`, as the digits of one number."""
+    length = x.shape[axis]
+    x = ops.moveaxis(ops.cast(x, "int32"), axis, -1)
+    x = ops.pad(x, [(0, 0)] * (len(x.shape) - 1) + [(0, -length % count)])
+    digits = ops.reshape(ops.mod(x + offset, base), (*x.shape[:-1], x.shape[-1] // count, count))
+    total = ops.sum(ops.multiply(digits, np.array([base**i for i in range(count)], "int32")), -1)
+    total = ops.where(total > dtypes.limits(dtype)[1], total - 256, total)
+    packed = ops.cast(ops.moveaxis(total, -1, axis), dtype)
+    return packed, tuple(packed.shape), length
+
+
+def _joined(digits: Tensor, axis: int, length: int) -> Tensor:
+    """Merge `axis` with the one after it, and drop the padding."""
+    sizes: Sequence[Any] = ops.shape(digits)
+    padded = sizes[axis] * sizes[axis + 1]
+    merged = ops.reshape(digits, (*sizes[:axis], padded, *sizes[axis + 2 :]))
+    if not 0 <= length <= padded:
+        raise ValueError(f"These bytes hold {padded} values along that axis, and not {length}.")
+    return merged if padded == length else merged[(*[slice(None)] * axis, slice(length))]
+
+
+def pack_bits(x: TensorLike, bits: int, axis: int, dtype: DTypeLike) -> Packed:
+    """Pack integers of 2 or 4 `bits`."""
+    x = _bytes(x, dtype)
+    return _combined(x, axis, 2**bits, 8 // bits, 0, ops.dtype(x))
+
+
+def unpack_bits(packed: TensorLike, bits: int, length: int, axis: int, dtype: DTypeLike) -> Tensor:
+    """Undo `pack_bits`."""
+    packed = _bytes(packed, dtype)
+    axis %= len(packed.shape)
+    # Shifting back down extends the sign of signed bytes.
+    tops = [ops.left_shift(packed, n) if n else packed for n in range(8 - bits, -1, -bits)]
+    return _joined(ops.stack([ops.right_shift(x, 8 - bits) for x in tops], axis + 1), axis, length)
+
+
+def pack_int4(arr: TensorLike, axis: int = 0, dtype: DTypeLike = "int8") -> Packed:
+    """Put two values along `axis` in each byte: "int8" from -8 to 7, or "uint8" below 16.
+
+    Returns:
+        The bytes, their shape, and the length that `axis` had.
+
+    >>> packed, shape, length = pack_int4(np.int8([1, -2, 7]))
+    >>> shape, unpack_int4(packed, length).tolist()
+    ((2,), [1, -2, 7])
+    """
+    return pack_bits(arr, 4, axis, dtype)
+
+
+def unpack_int4(
+    packed: TensorLike, orig_len: int, axis: int = 0, dtype: DTypeLike = "int8"
+) -> Tensor:
+    """Undo `pack_int4`."""
+    return unpack_bits(packed, 4, orig_len, axis, dtype)
+
+
+def pack_int2(arr: TensorLike, axis: int = 0, dtype: DTypeLike = "int8") -> Packed:
+    """Like `pack_int4`, with four values in each byte: from -2 to 1, or below 4."""
+    return pack_bits(arr, 2, axis, dtype)
+
+
+def unpack_int2(
+    packed: TensorLike, orig_len: int, axis: int = 0, dtype: DTypeLike = "int8"
+) -> Tensor:
+    """Undo `pack_int2`."""
+    return unpack_bits(packed, 2, orig_len, axis, dtype)
+
+
+def pack_ternary(arr: TensorLike, axis: int = 0) -> Packed:
+    """Like `pack_int4`, with five values from -1 to 1 in each "uint8"."""
+    return _combined(ops.convert_to_tensor(arr), axis, 3, 5, 1, "uint8")
+
+
+def unpack_ternary(packed: TensorLike, orig_len: int, axis: int = 0) -> Tensor:
+    """Undo `pack_ternary`, giving "int8"."""
+    if (given := ops.dtype(packed)) not in ("int8", "uint8"):
+        raise TypeError(f"Packed trits are bytes, but these are {given}. See `pack_ternary`.")
+    axis %= ops.ndim(packed)
+    digits = ops.take(_TRITS, ops.cast(packed, "int32"), axis=0)
+    return _joined(ops.moveaxis(digits, -1, axis + 1), axis, orig_len)

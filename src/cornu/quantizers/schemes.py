@@ -1,0 +1,293 @@
+"""For each mode: the arrays that stand for a kernel, and how to compute with those.
+
+Their shapes and meanings are those in Keras' files.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cornu import ops
+from cornu.engines.base import Array
+from cornu.quantizers import float8, packing, rounding, solvers
+from cornu.quantizers.configs import QuantizationConfig
+from cornu.quantizers.geometry import Geometry
+from cornu.quantizers.rounding import AbsMaxQuantizer, straight_through, widened
+from cornu.quantizers.solvers import Grid, Moments
+from cornu.serialization.configurable import parameters
+from cornu.types import Tensor
+
+Parts = Mapping[str, Tensor]
+Layout = dict[str, tuple[tuple[int, ...], str]]
+
+
+class Scheme:
+    """One kernel's quantised form. Its parts go by role, and are kept by the layer."""
+
+    # The names of the parts; "{}" is that of the kernel.
+    names: ClassVar[dict[str, str]] = {
+        "codes": "{}",
+        "scale": "{}_scale",
+        "zero": "{}_zero",
+        "groups": "g_idx",
+        "stretch": "awq_scales",
+    }
+    trains = False  # the float kernel stays, and the parts are statistics of training
+
+    def __init__(self, geometry: Geometry, config: QuantizationConfig) -> None:
+        self.geometry = geometry
+        self.config: Any = config
+
+    def layout(self) -> Layout:
+        """Give each part's shape and dtype."""
+        raise NotImplementedError
+
+    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+        """Give the parts for a kernel. Runs on the host."""
+        raise NotImplementedError
+
+    def refit(self, kernel: Array, parts: Parts) -> Parts:
+        """Give the parts for a kernel that is close to what `parts` stand for."""
+        return self.encode(kernel, None)
+
+    def codes(self, parts: Parts) -> Tensor:
+        """Give the codes, unpacked and in the kernel's shape."""
+        return parts["codes"]
+
+    def decode(self, parts: Parts) -> Tensor:
+        """Give the kernel that the parts stand for."""
+        raise NotImplementedError
+
+    def rows(self, parts: Parts, indices: Tensor) -> Tensor:
+        """Give those rows of `decode`."""
+        raise NotImplementedError
+
+    def product(self, x: Tensor, parts: Parts) -> Tensor:
+        """Multiply inputs by the kernel."""
+        if self.config.activation_quantizer is not None:
+            codes, scale = self._rounded_inputs(x)
+            x = straight_through(x, ops.cast(widened(codes) / scale, ops.dtype(x)))
+        return self.geometry.multiply(x, ops.cast(self.decode(parts), ops.dtype(x)))
+
+    def _rounded_inputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        quantizer = self.config.activation_quantizer
+        return _call(quantizer, ops.stop_gradient(x), axis=self.geometry.summed_inputs)
+
+
+def _call(quantizer: Any, x: Tensor, **offered: Any) -> tuple[Tensor, Tensor]:
+    names, takes_any = parameters(type(quantizer).__call__)
+    codes, scale = quantizer(x, **{k: v for k, v in offered.items() if takes_any or k in names})
+    return codes, widened(scale)
+
+
+def _within(codes: Array, bits: int) -> Array:
+    if not -(2 ** (bits - 1)) <= np.min(codes) <= np.max(codes) < 2 ** (bits - 1):
+        raise ValueError(f"The `weight_quantizer` gave codes that need more than {bits} bits.")
+    return np.asarray(codes, "int8")
+
+
+def _packed(shape: tuple[int, ...], axis: int, count: int) -> tuple[int, ...]:
+    return tuple(-(-size // count) if at == axis else size for at, size in enumerate(shape))
+
+
+class Int8(Scheme):
+    """`codes / scale`, with a scale for each output."""
+
+    def layout(self) -> Layout:
+        return {
+            "codes": (self.geometry.shape, "int8"),
+            "scale": (self.geometry.scale_shape, "float"),
+        }
+
+    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+        quantizer = self.config.weight_quantizer or AbsMaxQuantizer()
+        codes, scale = _call(quantizer, kernel, axis=self.geometry.summed, to_numpy=True)
+        return {"codes": _within(codes, 8), "scale": self.geometry.stored_scale(scale)}
+
+    def decode(self, parts: Parts) -> Tensor:
+        return widened(parts["codes"]) / self.geometry.kernel_scale(parts["scale"])
+
+    def rows(self, parts: Parts, indices: Tensor) -> Tensor:
+        codes, scale = (ops.take(parts[role], indices, axis=0) for role in ("codes", "scale"))
+        return widened(codes) / scale[..., None]
+
+    def product(self, x: Tensor, parts: Parts) -> Tensor:
+        geometry, kernel, wide = self.geometry, parts["codes"], widened(x)
+        scale = ops.reshape(parts["scale"], geometry.per_output)
+        is_integer = False
+        if self.config.activation_quantizer is not None:
+            codes, own = self._rounded_inputs(wide)
+            is_integer = ops.dtype(codes) == "int8"
+            wide = straight_through(wide * own, ops.cast(codes, ops.dtype(wide)))
+            scale = scale * (geometry.input_scale_for_outputs(own) if ops.ndim(own) else own)
+        y = geometry.multiply(wide, kernel if is_integer else ops.cast(kernel, ops.dtype(wide)))
+        return ops.cast(y / scale, ops.dtype(x))
+
+
+class Int4(Scheme):
+    """Two codes to a byte: `codes / scale` per output, or `(codes - zero) * scale` per group."""
+
+    def layout(self) -> Layout:
+        matrix, along, size = self.geometry.matrix, self.geometry.group_axis, self.config.block_size
+        layout = {"codes": (_packed(matrix, self.geometry.pack_axis, 2), "int8")}
+        if size in (None, -1):
+            return layout | {"scale": ((matrix[1 - along],), "float")}
+        groups = _packed(matrix, along, size)
+        layout |= {"scale": (groups, "float"), "zero": (groups, "int8")}
+        return layout | {"groups": ((matrix[along],), "float32")}
+
+    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+        geometry, size = self.geometry, self.config.block_size
+        matrix, along = kernel.reshape(geometry.matrix), geometry.group_axis
+        if size in (None, -1):
+            quantizer = self.config.weight_quantizer or AbsMaxQuantizer(value_range=(-8, 7))
+            codes, scale = _call(quantizer, matrix, axis=along, to_numpy=True)
+            parts = {"scale": np.broadcast_to(np.ravel(scale), matrix.shape[1 - along])}
+        else:
+            found = rounding.abs_max_quantize_grouped_with_zero_point(
+                matrix.swapaxes(0, along), size
+            )
+            codes, scale, zero = (part.swapaxes(0, along) for part in found)
+            parts = {"scale": scale, "zero": zero, "groups": np.arange(matrix.shape[along]) // size}
+        return parts | {"codes": packing.pack_int4(_within(codes, 4), geometry.pack_axis)[0]}
+
+    def _unpacked(self, parts: Parts) -> Tensor:
+        axis = self.geometry.pack_axis
+        return packing.unpack_int4(parts["codes"], self.geometry.matrix[axis], axis - 2)
+
+    def _matrix(self, parts: Parts) -> Tensor:
+        along = self.geometry.group_axis - 2
+        if "zero" not in parts:
+            return widened(self._unpacked(parts)) / ops.expand_dims(parts["scale"], along)
+        return _by_group(self._unpacked(parts), parts["zero"], parts, along)
+
+    def codes(self, parts: Parts) -> Tensor:
+        return ops.reshape(self._unpacked(parts), self.geometry.shape)
+
+    def decode(self, parts: Parts) -> Tensor:
+        return ops.reshape(self._matrix(parts), self.geometry.shape)
+
+    def rows(self, parts: Parts, indices: Tensor) -> Tensor:
+        taken = {k: ops.take(v, indices, axis=0) for k, v in parts.items() if k != "groups"}
+        return self._matrix({**parts, **taken})
+
+
+def _by_group(codes: Tensor, zero: Tensor, parts: Parts, axis: int) -> Tensor:
+    groups = ops.cast(parts["groups"], "int32")
+    zero, scale = (ops.take(part, groups, axis) for part in (widened(zero), parts["scale"]))
+    return (widened(codes) - zero) * scale
+
+
+class Ternary(Scheme):
+    """Five signs to a byte, times one scale."""
+
+    threshold: float | None = None
+
+    def layout(self) -> Layout:
+        return {"codes": (_packed(self.geometry.shape, 1, 5), "uint8"), "scale": ((), "float")}
+
+    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+        signs, scale = rounding.ternarize(kernel, self.threshold)
+        return {"codes": packing.pack_ternary(signs, 1)[0], "scale": scale}
+
+    def refit(self, kernel: Array, parts: Parts) -> Parts:
+        signs, _ = rounding.ternarize(kernel, float(parts["scale"]) / 2)
+        return {**parts, "codes": packing.pack_ternary(signs, 1)[0]}
+
+    def codes(self, parts: Parts) -> Tensor:
+        return packing.unpack_ternary(parts["codes"], self.geometry.shape[1], 1)
+
+    def decode(self, parts: Parts) -> Tensor:
+        return widened(self.codes(parts)) * parts["scale"]
+
+
+class Calibrated(Scheme):
+    """GPTQ and AWQ: `(codes - zero) * scale / stretch`, unsigned, with a row for each input."""
+
+    names: ClassVar[dict[str, str]] = Scheme.names | {"codes": "quantized_{}"}
+
+    def layout(self) -> Layout:
+        (rows, columns), config = self.geometry.by_input, self.config
+        groups = 1 if config.group_size == -1 else -(-rows // config.group_size)
+        width = -(-columns // {2: 4, 4: 2}.get(config.weight_bits, 1))
+        return {
+            "codes": ((rows, width), "uint8"),
+            "scale": ((groups, columns), "float"),
+            "zero": ((groups, width), "uint8"),
+            **({"stretch": ((rows,), "float")} if config.mode == "awq" else {}),
+            "groups": ((rows,), "float32"),
+        }
+
+    def _pack(self, codes: Array) -> Tensor:
+        bits, codes = self.config.weight_bits, codes.astype("uint8")
+        return packing.pack_bits(codes, bits, 1, "uint8")[0] if bits in (2, 4) else codes
+
+    def _unpack(self, packed: Tensor) -> Tensor:
+        bits, columns = self.config.weight_bits, self.geometry.by_input[1]
+        return packing.unpack_bits(packed, bits, columns, 1, "uint8") if bits in (2, 4) else packed
+
+    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+        if moments is not None:
+            moments.products *= self.geometry.meeting_rows()
+        solve = solvers.awq if self.config.mode == "awq" else solvers.gptq
+        parts = solve(self.geometry.to_rows(kernel), moments, self.config)
+        return parts | {role: self._pack(parts[role]) for role in ("codes", "zero")}
+
+    def refit(self, kernel: Array, parts: Parts) -> Parts:
+        groups, top = parts["groups"].astype(int), 2**self.config.weight_bits - 1
+        grid = Grid(parts["scale"][groups], self._unpack(parts["zero"])[groups], top)
+        matrix = self.geometry.to_rows(kernel) * np.reshape(parts.get("stretch", 1), (-1, 1))
+        return {**parts, "codes": self._pack(grid.codes(matrix))}
+
+    def codes(self, parts: Parts) -> Tensor:
+        return self.geometry.from_rows(self._unpack(parts["codes"]))
+
+    def decode(self, parts: Parts) -> Tensor:
+        matrix = _by_group(self._unpack(parts["codes"]), self._unpack(parts["zero"]), parts, 0)
+        matrix = matrix / parts["stretch"][:, None] if "stretch" in parts else matrix
+        return self.geometry.from_rows(matrix)
+
+
+class Float8(Scheme):
+    """The float kernel, and for each tensor that is rounded a scale and its recent maxima."""
+
+    _ROUNDED = ("inputs", "kernel", "outputs_grad")
+    names: ClassVar[dict[str, str]] = {"codes": "{}"}
+    trains = True
+    history = 1024
+
+    def layout(self) -> Layout:
+        shapes = {"scale": (), "amax_history": (self.history,)}
+        return {
+            f"{x}_{k}": (shape, "float32") for x in self._ROUNDED for k, shape in shapes.items()
+        }
+
+    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+        return {role: np.full(shape, not shape) for role, (shape, _) in self.layout().items()}
+
+    def refit(self, kernel: Array, parts: Parts) -> Parts:
+        return {"codes": kernel}
+
+    def decode(self, parts: Parts) -> Tensor:
+        return parts["codes"]
+
+    def product(self, x: Tensor, parts: Parts) -> Tensor:
+        inputs, kernel, outputs = (
+            (parts[f"{name}_scale"], parts[f"{name}_amax_history"]) for name in self._ROUNDED
+        )
+        weights = float8.rounded_forward(ops.cast(parts["codes"], ops.dtype(x)), *kernel)
+        y = self.geometry.multiply(float8.rounded_forward(x, *inputs), weights)
+        return float8.rounded_backward(y, *outputs)
+
+
+SCHEMES: dict[str, type[Scheme]] = {
+    "int8": Int8,
+    "int4": Int4,
+    "float8": Float8,
+    "ternary": Ternary,
+    "gptq": Calibrated,
+    "awq": Calibrated,
+}
