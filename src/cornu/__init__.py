@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         config,
         constraints,
         datasets,
+        distillation,
         distribution,
         dtype_policies,
         export,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
         regularizers,
         saving,
         utils,
+        visualization,
         wrappers,
     )
     from cornu.as_keras import install_as_keras
@@ -56,7 +58,8 @@ else:
         {
             "cornu": "activations backend callbacks config constraints datasets dtype_policies "
             "initializers layers losses metrics mixed_precision models optimizers regularizers "
-            "applications wrappers distribution export preprocessing quantizers saving utils",
+            "applications wrappers distribution export preprocessing quantizers saving utils "
+            "distillation visualization",
             "cornu.as_keras": "install_as_keras",
             "cornu.dtype_policies": "DTypePolicy FloatDTypePolicy",
             "cornu.initializers": "Initializer",
@@ -102,6 +105,7 @@ __all__ = [
     "constraints",
     "datasets",
     "device",
+    "distillation",
     "distribution",
     "dtype_policies",
     "export",
@@ -129,6 +133,7 @@ __all__ = [
     "utils",
     "value_and_grad",
     "version",
+    "visualization",
     "wrappers",
 ]
 

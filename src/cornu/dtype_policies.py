@@ -132,7 +132,7 @@ class QuantizedFloat8DTypePolicy(QuantizedDTypePolicy):
     """For the `mode` "float8". Scales follow the largest of `amax_history_length` steps."""
 
     _spelling = _example = "float8"
-    default_amax_history_length = 1024
+    default_amax_history_length = amax_history_length = 1024
 
     def __init__(
         self, mode: str, source_name: str | None = None, amax_history_length: int = 1024
@@ -167,8 +167,12 @@ class AWQDTypePolicy(_CalibratedPolicy):
 
 def quantized(mode: str, source_name: str | None) -> QuantizedDTypePolicy:
     """Give a policy of the class that `mode` needs."""
-    kinds = {"int4/": Int4DTypePolicy, "float8": QuantizedFloat8DTypePolicy}
-    kinds |= {"gptq": GPTQDTypePolicy, "awq": AWQDTypePolicy}
+    kinds: dict[str, type[QuantizedDTypePolicy]] = {
+        "int4/": Int4DTypePolicy,
+        "float8": QuantizedFloat8DTypePolicy,
+        "gptq": GPTQDTypePolicy,
+        "awq": AWQDTypePolicy,
+    }
     kind = next((kinds[start] for start in kinds if mode.startswith(start)), QuantizedDTypePolicy)
     return kind(mode, source_name)
 

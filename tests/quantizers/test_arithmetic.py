@@ -1,5 +1,7 @@
 """The functions of `cornu.quantizers`, against Keras, ml_dtypes and arithmetic by hand."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -21,7 +23,7 @@ CALLS = [
     ("abs_max_quantize_grouped_with_zero_point", X, 128),
     ("fake_quant_with_min_max_vars", X, -1.0, 2.0, 3),
     ("fake_quant_with_min_max_vars", X, 0.5, 2.0, 4, True),
-    ("fake_quant_with_min_max_vars", X.T, -1 - floats(5) ** 2, floats(5) ** 2, 8, False, 0),
+    ("fake_quant_with_min_max_vars", X, -1 - floats(5) ** 2, floats(5) ** 2, 8, False, 1),
     ("compute_float8_amax_history", X, floats(4)),
     ("compute_float8_scale", np.float32([3, 0, np.inf]), np.float32([5, 6, 7]), 448.0, 1),
     ("quantize_and_dequantize", X, np.float32(0.1), "float8_e4m3fn", "float32"),
@@ -113,7 +115,8 @@ def test_gptq_is_the_best_correction_row_by_row():
     ],
 )
 def test_calibration_beats_plain_rounding(mode, options):
-    weights, x = floats(40, 30), floats(300, 40) @ floats(40, 40) * np.exp(floats(40))
+    weights, x = floats(40, 30), floats(300, 20) @ floats(20, 40)
+    x[:, ::13] *= 10  # a few inputs stand out, as in language models
     x[:, 3] = 0  # an input that is never on
     config = getattr(quantizers, f"{mode.upper()}Config")(None, None, group_size=16, **options)
     found, plain = (getattr(solvers, mode)(weights, seen, config) for seen in (_seen(x), None))
@@ -143,7 +146,7 @@ OBJECTS = [
 @pytest.mark.parametrize("make", OBJECTS)
 def test_configs_are_those_of_keras(keras, make):
     written = cornu.saving.serialize_keras_object(make(cornu))
-    assert written == keras.saving.serialize_keras_object(make(keras))
+    assert written == json.loads(json.dumps(keras.saving.serialize_keras_object(make(keras))))
     read = cornu.saving.deserialize_keras_object(written)
     assert cornu.saving.serialize_keras_object(read) == written
 

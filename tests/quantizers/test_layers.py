@@ -26,6 +26,7 @@ LAYERS = {
     "joined": _einsum("abcd,cde->abe", (3, 7), "e"),
     "moved": _einsum("abcd,edf->afbce", (2, 3, 4, 3)),
     "per head": _einsum("abcd,cde->abce", (3, 4, 3)),
+    "head second": _einsum("abcd,dce->abce", (3, 4, 3)),
     "leading": _einsum("...d,de->...e", 3, "e"),
     "flipped": _einsum("abcd,ed->abce", (3, 4, 7)),
     "ternary": (lambda k: k.layers.TernaryDense(7), X, "ternary"),
@@ -72,7 +73,11 @@ def _model(k, name, mode=None):
     layer, inputs = make(k), k.Input(x.shape[1:], dtype=x.dtype.name)
     outputs = layer(inputs)
     model = k.Model(inputs, layer(outputs, reverse=True) if "tied" in name else outputs)
-    model.set_weights([floats(*w.shape) / 2 for w in model.weights])
+    values = [floats(*w.shape) / 2 for w in model.weights]
+    # In float8, Keras rounds biases to bfloat16.
+    model.set_weights(
+        values[:1] + [np.rint(v * 64) / 64 for v in values[1:]] if "tied" not in name else values
+    )
     if mode:
         assert model.quantize(config=_config(k, mode, x, layer), verbose=False).num_quantized == 1
     return model, layer, x
@@ -171,14 +176,15 @@ def test_inputs_get_the_gradient_of_the_decoded_kernel(training_engine, mode):
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"), [("dense", "float8"), ("heads", "float8"), ("ternary", None)]
+    ("name", "mode"),
+    [("unbiased", "float8"), ("per head", "float8"), ("ternary", None), ("threshold", None)],
 )
 def test_training_goes_as_in_keras(training_engine, keras, name, mode):
     found = []
     for k in (cornu, keras):
         model, _, x = _model(k, name, mode)
         model.compile(k.optimizers.SGD(0.1), "mse")
-        model.fit(x, floats(6, *model.output_shape[1:]), epochs=4, shuffle=False, verbose=0)
+        model.fit(x, floats(len(x), *model.output_shape[1:]), epochs=4, shuffle=False, verbose=0)
         found.append(model.get_weights())
     assert_close(*found, 1e-4)
 
@@ -191,7 +197,8 @@ def test_half_precision_does_not_overflow(engine, policy, mode):
     layer.kernel.assign(layer.kernel / 512)
     layer.quantize(mode)
     assert layer.dtype_policy.name.endswith(f"_from_{policy}")
-    assert ops.dtype(y := layer(x)) == layer.compute_dtype
+    y = layer(x)
+    assert ops.dtype(y) == layer.compute_dtype
     assert_close(y, [np.full((1, 2), 0.125)], 1e-3)
 
 

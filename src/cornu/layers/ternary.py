@@ -60,7 +60,7 @@ class TernaryDense(Dense):
         if self._schemes:
             return super().call(inputs)
         kernel = self.kernel.value
-        signs, scale = ternarize(ops.stop_gradient(kernel), self.threshold)
+        signs, scale = ternarize(kernel, self.threshold)
         y = ops.matmul(self._floats(inputs), straight_through(kernel, signs)) * scale
         return self.activation(y if self.bias is None else y + self.bias.value)
 

@@ -246,6 +246,8 @@ class Model(QuantizableModel):
     ) -> None:
         """Print a table of the layers, with their output shapes and numbers of weights.
 
+        In a notebook it is HTML, which a model at the end of a cell shows too.
+
         Args:
             line_length: The table's width; by default what it needs.
             positions: Where each column ends, as a share of the width.
@@ -254,11 +256,15 @@ class Model(QuantizableModel):
             show_trainable: Whether to add a column that says if a layer is trainable.
             layer_range: Patterns for the names of the first and the last layer to show.
         """
-        from cornu.modeling.summary import print_summary  # rich is slow to import
+        from cornu.modeling.summary import Summary  # rich is slow to import
 
-        print_summary(
-            self, line_length, positions, print_fn, expand_nested, show_trainable, layer_range
-        )
+        table = Summary(self, expand_nested, show_trainable, layer_range)
+        table.show(line_length, positions, print_fn)
+
+    def _repr_html_(self) -> str:
+        from cornu.modeling.summary import Summary
+
+        return Summary(self).as_html()
 
     def _is_made_by_its_graph(self) -> bool:
         """Tell whether the constructor takes a graph, as opposed to building one."""

@@ -62,7 +62,7 @@ __all__ = [
     "unpack_ternary",
 ]
 
-_get, serialize, deserialize = Lookup("quantizers").functions()
+_get, _serialize, deserialize = Lookup("quantizers").functions()
 
 
 def get(identifier: Any, **kwargs: Any) -> Any:
@@ -71,3 +71,8 @@ def get(identifier: Any, **kwargs: Any) -> Any:
     if kwargs and isinstance(found, Quantizer):
         return type(found).from_config(found.get_config() | kwargs)
     return found
+
+
+def serialize(initializer: Any) -> Any:
+    """Describe a quantizer in JSON's types. The argument has the name that Keras gives it."""
+    return _serialize(initializer)

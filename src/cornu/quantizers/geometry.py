@@ -56,7 +56,9 @@ class Geometry:
         self.scale_shape = (*[1] * (spare * (not trails)), *self.per_output)
         self._shared = [size[k] if k in source and k in target else 1 for k in kernel]
         # Calibration sees a matrix with a row for each of the inputs' features.
-        self._rows = [i for i, k in enumerate(kernel) if k in source]
+        # Those that the outputs keep come first, and split it into `slices` that never meet.
+        self._rows = [i for i in (*self._free, *self.summed) if kernel[i] in source]
+        self.slices = math.prod(self._shared)
         self._rows_first = [*self._rows, *(i for i in range(len(shape)) if i not in self._rows)]
         self._features = [axis[kernel[i]] for i in self._rows]
         rows = math.prod(shape[i] for i in self._rows)
@@ -118,9 +120,3 @@ class Geometry:
         """Arrange inputs as a matrix with a column for each row of `by_input`."""
         last = range(-len(self._features), 0)
         return np.moveaxis(x, self._features, last).reshape(-1, self.by_input[0])
-
-    def meeting_rows(self) -> Array:
-        """Tell for each pair of rows of `by_input` whether they add to the same outputs."""
-        outputs = np.arange(math.prod(self._shared)).reshape([self._shared[i] for i in self._rows])
-        each = np.broadcast_to(outputs, [self.shape[i] for i in self._rows]).ravel()
-        return each[:, None] == each  # type: ignore[no-any-return]

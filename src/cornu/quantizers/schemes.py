@@ -162,7 +162,7 @@ class Int4(Scheme):
         along = self.geometry.group_axis - 2
         if "zero" not in parts:
             return widened(self._unpacked(parts)) / ops.expand_dims(parts["scale"], along)
-        return _by_group(self._unpacked(parts), parts["zero"], parts, along)
+        return _by_group(self._unpacked(parts), parts, along)
 
     def codes(self, parts: Parts) -> Tensor:
         return ops.reshape(self._unpacked(parts), self.geometry.shape)
@@ -175,9 +175,9 @@ class Int4(Scheme):
         return self._matrix({**parts, **taken})
 
 
-def _by_group(codes: Tensor, zero: Tensor, parts: Parts, axis: int) -> Tensor:
+def _by_group(codes: Tensor, parts: Parts, axis: int) -> Tensor:
     groups = ops.cast(parts["groups"], "int32")
-    zero, scale = (ops.take(part, groups, axis) for part in (widened(zero), parts["scale"]))
+    zero, scale = (ops.take(widened(parts[role]), groups, axis) for role in ("zero", "scale"))
     return (widened(codes) - zero) * scale
 
 
@@ -211,12 +211,13 @@ class Calibrated(Scheme):
 
     def layout(self) -> Layout:
         (rows, columns), config = self.geometry.by_input, self.config
-        groups = 1 if config.group_size == -1 else -(-rows // config.group_size)
+        slices, size = self.geometry.slices, config.group_size
+        groups = slices * (1 if size == -1 else -(-(rows // slices) // size))
         width = -(-columns // {2: 4, 4: 2}.get(config.weight_bits, 1))
         return {
             "codes": ((rows, width), "uint8"),
             "scale": ((groups, columns), "float"),
-            "zero": ((groups, width), "uint8"),
+            "zero": ((groups, columns), "uint8"),
             **({"stretch": ((rows,), "float")} if config.mode == "awq" else {}),
             "groups": ((rows,), "float32"),
         }
@@ -230,15 +231,17 @@ class Calibrated(Scheme):
         return packing.unpack_bits(packed, bits, columns, 1, "uint8") if bits in (2, 4) else packed
 
     def encode(self, kernel: Array, moments: Moments | None) -> Parts:
-        if moments is not None:
-            moments.products *= self.geometry.meeting_rows()
-        solve = solvers.awq if self.config.mode == "awq" else solvers.gptq
-        parts = solve(self.geometry.to_rows(kernel), moments, self.config)
-        return parts | {role: self._pack(parts[role]) for role in ("codes", "zero")}
+        solve, found = solvers.awq if self.config.mode == "awq" else solvers.gptq, []
+        for at, matrix in enumerate(np.split(self.geometry.to_rows(kernel), self.geometry.slices)):
+            rows = slice(at * len(matrix), (at + 1) * len(matrix))
+            found.append(own := solve(matrix, moments and moments.of(rows), self.config))
+            own["groups"] += at * len(own["scale"])
+        parts = {role: np.concatenate([own[role] for own in found]) for role in found[0]}
+        return parts | {"codes": self._pack(parts["codes"])}
 
     def refit(self, kernel: Array, parts: Parts) -> Parts:
         groups, top = parts["groups"].astype(int), 2**self.config.weight_bits - 1
-        grid = Grid(parts["scale"][groups], self._unpack(parts["zero"])[groups], top)
+        grid = Grid(parts["scale"][groups], parts["zero"][groups], top)
         matrix = self.geometry.to_rows(kernel) * np.reshape(parts.get("stretch", 1), (-1, 1))
         return {**parts, "codes": self._pack(grid.codes(matrix))}
 
@@ -246,7 +249,7 @@ class Calibrated(Scheme):
         return self.geometry.from_rows(self._unpack(parts["codes"]))
 
     def decode(self, parts: Parts) -> Tensor:
-        matrix = _by_group(self._unpack(parts["codes"]), self._unpack(parts["zero"]), parts, 0)
+        matrix = _by_group(self._unpack(parts["codes"]), parts, 0)
         matrix = matrix / parts["stretch"][:, None] if "stretch" in parts else matrix
         return self.geometry.from_rows(matrix)
 

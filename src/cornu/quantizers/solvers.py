@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,12 @@ class Moments:
         self.count += len(samples)
         self.products += samples.T @ samples
         self.sizes += np.abs(samples).sum(0)
+
+    def of(self, features: slice) -> Moments:
+        """Give those of some features."""
+        part = copy.copy(self)
+        part.products, part.sizes = self.products[features, features], self.sizes[features]
+        return part
 
 
 class Grid(NamedTuple):
@@ -116,7 +123,7 @@ def awq(weights: Array, moments: Moments | None, config: AWQConfig) -> dict[str,
 
     def fault(block: Array, share: float = 1) -> Array:
         grid = grid_of(block, share)
-        return grid.values(grid.codes(block)) - block  # type: ignore[no-any-return]
+        return grid.values(grid.codes(block)) - block
 
     stretch, shares = np.ones((len(weights), 1), "float32"), [1] * len(groups)
     if moments is not None:

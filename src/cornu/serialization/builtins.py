@@ -14,6 +14,7 @@ _KERAS_MODULES = {
     "cornu.activations": "keras.activations",
     "cornu.applications.scales": "keras.src.applications",
     "cornu.constraints": "keras.constraints",
+    "cornu.distillation": "keras.distillation",
     "cornu.dtype_policies": "keras.dtype_policies",
     "cornu.initializers": "keras.initializers",
     "cornu.interop": "keras.layers",

@@ -24,6 +24,7 @@ from cornu.messages import (
     enable_interactive_logging,
     is_interactive_logging_enabled,
 )
+from cornu.modeling.diagram import model_to_dot, plot_model
 from cornu.random.seeds import set_random_seed
 from cornu.saving import deserialize_keras_object, serialize_keras_object
 from cornu.serialization.custom import (
@@ -63,9 +64,11 @@ __all__ = [
     "is_keras_tensor",
     "legacy",
     "load_img",
+    "model_to_dot",
     "normalize",
     "pack_x_y_sample_weight",
     "pad_sequences",
+    "plot_model",
     "register_keras_serializable",
     "save_img",
     "serialize_keras_object",

@@ -19,10 +19,10 @@ class Config(MutableMapping[str, Any]):
     """
 
     _entries: dict[str, Any]
-    frozen: bool
+    frozen = False
 
     def __init__(self, **kwargs: Any) -> None:
-        vars(self).update(_entries=kwargs, frozen=False)
+        vars(self).update(_entries=kwargs)
 
     def freeze(self) -> None:
         """Refuse changes from now on."""

@@ -21,7 +21,7 @@ def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + bias
 
 
-@jax.custom_jvp
+@jax.custom_jvp  # type: ignore[untyped-decorator]
 def _integer_linear(x: Tensor, codes: Tensor) -> Tensor:
     return lax.dot(x.astype(jnp.int8), codes, preferred_element_type=jnp.int32).astype(x.dtype)
 

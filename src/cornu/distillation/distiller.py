@@ -1,0 +1,139 @@
+"""The model that trains a student."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from cornu import errors, ops, tree
+from cornu.core.capture import Capture
+from cornu.distillation.objectives import DistillationLoss
+from cornu.metrics import Mean
+from cornu.modeling import Model
+from cornu.optimizers import Optimizer
+from cornu.state import local, settings
+from cornu.types import Nest, Tensor
+
+
+class _StudentCapture(Capture):
+    """Lets `compute_loss` use the features from the pass that made the predictions."""
+
+
+class Distiller(Model):
+    """Trains `student` on the labels, and on what `teacher` gives. Called, it is the student.
+
+    Args:
+        teacher: It is frozen, and always runs as in inference.
+        distillation_losses: One `DistillationLoss`, or a list.
+        distillation_loss_weights: What each is multiplied by; by default 1.
+        student_loss_weight: The share of the loss from `compile`, which alone gets sample weights.
+            At 0, no labels are needed.
+
+    >>> teacher, student = (cornu.Sequential([cornu.layers.Dense(3)]) for _ in range(2))
+    >>> distiller = Distiller(teacher, student, cornu.distillation.LogitsDistillation())
+    >>> distiller.compile("adam", "mse")
+    >>> sorted(distiller.fit(np.ones((8, 4)), np.ones((8, 3)), verbose=0).history)
+    ['distillation_loss', 'loss', 'student_loss', 'total_loss']
+    """
+
+    def __init__(
+        self,
+        teacher: Model,
+        student: Model,
+        distillation_losses: DistillationLoss | Sequence[DistillationLoss],
+        distillation_loss_weights: Sequence[float] | None = None,
+        student_loss_weight: float = 0.5,
+        name: str = "distiller",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        if not (isinstance(teacher, Model) and isinstance(student, Model)) or teacher is student:
+            raise ValueError(f"A Distiller needs two models, but got {teacher!r} and {student!r}.")
+        terms = tree.flatten(distillation_losses)
+        if not terms or not all(isinstance(term, DistillationLoss) for term in terms):
+            raise ValueError(
+                "`distillation_losses` must be objects such as `LogitsDistillation()`, not "
+                f"{distillation_losses!r}."
+            )
+        weights = distillation_loss_weights
+        weights = [1.0] * len(terms) if weights is None else list(map(float, weights))
+        if len(weights) != len(terms):
+            raise ValueError(f"There are {len(weights)} weights for {len(terms)} losses.")
+        self.student_loss_weight = errors.fraction("student_loss_weight", student_loss_weight)
+        for term in terms:
+            term.validate_model_compatibility(teacher, student)
+        self.teacher, self.student, teacher.trainable = teacher, student, False
+        self.distillation_losses, self.distillation_loss_weights = terms, weights
+        self.output_names, self.autocast = student.output_names, False
+        self.student_loss_tracker = Mean("student_loss")
+        self.distillation_loss_tracker = Mean("distillation_loss")
+        self.total_loss_tracker = Mean("total_loss")
+
+    def compile(  # type: ignore[override]
+        self,
+        optimizer: Optimizer | str | None = "adam",
+        loss: Nest = None,
+        metrics: Nest = None,
+        **kwargs: Any,
+    ) -> None:
+        """Like `Model.compile`. `loss` and `metrics` judge the student by the labels."""
+        if loss is None and self.student_loss_weight:
+            raise ValueError("Give `compile` a `loss` for the labels, or student_loss_weight=0.")
+        super().compile(optimizer, loss, metrics=metrics, **kwargs)
+
+    def call(self, inputs: Nest, training: bool | None = None, **kwargs: Any) -> Nest:  # type: ignore[override]
+        return self.student(inputs, training=training, **kwargs)
+
+    def _watched(self, role: str) -> dict[str, Any]:
+        names = (getattr(term, f"{role}_layer_name") for term in self.distillation_losses)
+        return {name: getattr(self, role)._find(name) for name in names if name is not None}
+
+    def _forward(
+        self, x: Nest, y: Nest, sample_weight: Nest, training: bool
+    ) -> tuple[Tensor, Nest]:
+        with _StudentCapture(self._watched("student") if self.student.built else {}):
+            return super()._forward(x, y, sample_weight, training)
+
+    def _student_features(self, x: Nest, training: bool) -> dict[str | None, Nest]:
+        wanted = self._watched("student")
+        seen = next((c for c in local.captures if isinstance(c, _StudentCapture)), Capture({}))
+        if not set(wanted) <= set(seen):
+            with Capture(wanted) as seen:
+                self.student(x, training=training)
+        return {name: seen[name] for name in wanted}
+
+    def compute_loss(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        y_pred: Nest = None,
+        sample_weight: Nest = None,
+        training: bool = True,
+    ) -> Tensor:
+        y_pred = self(x, training=training) if y_pred is None else y_pred
+        ours, penalties = {**self._student_features(x, training), None: y_pred}, self.student.losses
+        with Capture(self._watched("teacher")) as seen, local.engine.no_gradients():
+            outputs = self.teacher(x, training=False)
+        theirs: dict[str | None, Nest] = {None: outputs}
+        theirs.update(seen.items())
+        distilled = labelled = ops.zeros((), settings.floatx)
+        weighted = zip(self.distillation_losses, self.distillation_loss_weights, strict=True)
+        for term, weight in weighted:
+            target = tree.map_structure(ops.stop_gradient, theirs[term.teacher_layer_name])
+            term.validate_outputs(target, ours[term.student_layer_name])
+            distilled = (
+                distilled
+                + _total(term.compute_loss(target, ours[term.student_layer_name])) * weight
+            )
+        if self._compile_loss is not None and (y is not None or self.student_loss_weight):
+            labelled = _total(self._compile_loss(y, y_pred, sample_weight, self.output_names))
+        share = self.student_loss_weight
+        total = labelled * share + distilled * (1 - share) + _total(penalties)
+        self.student_loss_tracker.update_state(labelled)
+        self.distillation_loss_tracker.update_state(distilled)
+        self.total_loss_tracker.update_state(total)
+        return total
+
+
+def _total(terms: Nest) -> Tensor:
+    return sum(ops.sum(ops.cast(term, settings.floatx)) for term in tree.flatten(terms))

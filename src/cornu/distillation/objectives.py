@@ -1,0 +1,138 @@
+"""How far a student is from its teacher."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import Any
+
+from cornu import errors, losses, ops, tree
+from cornu.core.conversion import shapes_differ, static_shape
+from cornu.errors import ShapeError
+from cornu.modeling import Model
+from cornu.serialization import Configurable
+from cornu.serialization.builtins import is_built_in
+from cornu.types import Nest, Tensor
+
+
+class DistillationLoss(Configurable):
+    """A term of a `Distiller`'s loss. Subclasses define `compute_loss`."""
+
+    # If set, these layers' outputs are compared in place of the models'.
+    teacher_layer_name: str | None = None
+    student_layer_name: str | None = None
+
+    def __init__(self) -> None:
+        pass
+
+    def compute_loss(self, teacher_outputs: Nest, student_outputs: Nest, **kwargs: Any) -> Tensor:
+        """Give a scalar."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `compute_loss` method.")
+
+    def validate_outputs(self, teacher_outputs: Nest, student_outputs: Nest) -> None:
+        """Raise if `compute_loss` cannot compare these. By default they must be nested alike."""
+        tree.assert_same_structure(teacher_outputs, student_outputs)
+
+    def validate_model_compatibility(self, teacher: Model, student: Model) -> None:
+        """Raise if it cannot be used with these models."""
+        for model, name in ((teacher, self.teacher_layer_name), (student, self.student_layer_name)):
+            if name is not None and model.built:
+                model.capture(name)
+
+
+class _PerOutput(DistillationLoss):
+    """Applies one loss to all outputs, or a structure of losses to a like one of outputs."""
+
+    loss: Nest
+
+    def _take(self, loss: Nest) -> None:
+        self.loss = tree.map_structure(losses.get, loss)
+        if all(one is None for one in tree.flatten(self.loss)):
+            raise ValueError(f"{type(self).__name__} needs a `loss` for at least one output.")
+
+    def _option(self, name: str) -> Any:
+        return tree.map_structure(_as_saved, self.loss) if name == "loss" else super()._option(name)
+
+    def _term(self, loss: Any, teacher: Tensor, student: Tensor) -> Tensor:
+        return ops.mean(loss(teacher, student))
+
+    def _triples(self, teacher: Nest, student: Nest) -> list[tuple[Any, Tensor, Tensor]]:
+        chosen, outputs = tree.flatten(self.loss), tree.flatten(teacher)
+        if not tree.is_nested(self.loss):
+            chosen *= len(outputs)
+        elif len(chosen) != len(outputs):
+            raise ValueError(f"There are {len(chosen)} losses for {len(outputs)} outputs.")
+        elif isinstance(self.loss, dict):
+            tree.assert_same_structure(self.loss, teacher)
+        triples = zip(chosen, outputs, tree.flatten(student), strict=True)
+        return [triple for triple in triples if triple[0] is not None]
+
+    def validate_outputs(self, teacher_outputs: Nest, student_outputs: Nest) -> None:
+        super().validate_outputs(teacher_outputs, student_outputs)
+        for _, *pair in self._triples(teacher_outputs, student_outputs):
+            theirs, ours = map(static_shape, pair)
+            if shapes_differ(theirs, ours):
+                raise ShapeError(
+                    f"{type(self).__name__} cannot compare the teacher's shape {theirs} with the "
+                    f"student's {ours}. Give the student a layer that projects to that shape."
+                )
+
+    def compute_loss(self, teacher_outputs: Nest, student_outputs: Nest, **kwargs: Any) -> Tensor:
+        triples = self._triples(teacher_outputs, student_outputs)
+        return sum(self._term(*triple) for triple in triples)
+
+
+class FeatureDistillation(_PerOutput):
+    """Compare the outputs of a layer in each model, at any depth.
+
+    Args:
+        loss: A loss, or one for each output, with None for those to leave out.
+        teacher_layer_name: As for `Model.capture`; by default the model's own outputs.
+        student_layer_name: Likewise.
+    """
+
+    def __init__(
+        self,
+        loss: Nest = "mse",
+        teacher_layer_name: str | None = None,
+        student_layer_name: str | None = None,
+    ) -> None:
+        self._take(loss)
+        self.teacher_layer_name, self.student_layer_name = teacher_layer_name, student_layer_name
+
+
+def _as_saved(loss: Any) -> Any:
+    return loss.__name__ if inspect.isfunction(loss) and is_built_in(loss) else loss
+
+
+def _kind(loss: Any) -> str:
+    return str(getattr(loss, "__name__", type(loss).__name__)).replace("_", "").lower()
+
+
+class LogitsDistillation(_PerOutput):
+    """Compare the models' logits, divided by `temperature`.
+
+    KL divergence and categorical cross-entropy get their softmax, and are multiplied by the
+    square of the temperature, which keeps the gradient's size. For `loss`, see
+    `FeatureDistillation`.
+
+    >>> float(LogitsDistillation(2.0, "mae").compute_loss(np.ones((1, 3)), np.zeros((1, 3))))
+    0.5
+    """
+
+    def __init__(self, temperature: float = 3.0, loss: Nest = "kl_divergence") -> None:
+        self._take(loss)
+        self.temperature = errors.positive("temperature", temperature)
+        for one in tree.flatten(self.loss):
+            if re.match("(sparse|binary|categoricalfocal).*crossentropy", _kind(one)):
+                raise ValueError(
+                    f"{_kind(one)} cannot take a teacher's probabilities. Use 'kl_divergence' or "
+                    "'categorical_crossentropy'."
+                )
+
+    def _term(self, loss: Any, teacher: Tensor, student: Tensor) -> Tensor:
+        teacher, student = (ops.divide(y, self.temperature) for y in (teacher, student))
+        if _kind(loss) not in ("kldivergence", "categoricalcrossentropy"):
+            return super()._term(loss, teacher, student)
+        student = student if getattr(loss, "from_logits", False) else ops.softmax(student)
+        return super()._term(loss, ops.softmax(teacher), student) * self.temperature**2

@@ -1,0 +1,175 @@
+"""Grids of images, by matplotlib."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cornu import errors, ops
+from cornu.errors import ShapeError
+from cornu.files.atomic import FilePath, replacing
+from cornu.lazy import optional
+from cornu.types import TensorLike
+from cornu.visualization.drawing import (
+    Color,
+    as_masks,
+    as_pixels,
+    draw_bounding_boxes,
+    draw_segmentation_masks,
+)
+
+_LAST = "channels_last"
+
+
+def _matplotlib(module: str) -> Any:
+    return optional(f"matplotlib.{module}", "plot", "A gallery")
+
+
+def _grid(count: int, rows: int | None, cols: int | None) -> tuple[int, int]:
+    for name, size in (("rows", rows), ("cols", cols), ("the number of images", count)):
+        if size is not None:
+            errors.whole_number(name, size)
+    cols = cols or math.ceil(count / rows if rows else math.sqrt(count))
+    return rows or math.ceil(count / cols), cols
+
+
+def _titles(count: int, label_map: Mapping[int, str] | None, **labels: Any) -> list[str]:
+    given = {name: ops.convert_to_numpy(y).ravel() for name, y in labels.items() if y is not None}
+    if given and label_map is None:
+        raise ValueError("`y_true` and `y_pred` need a `label_map` with the classes' names.")
+    if any(len(y) != count for y in given.values()):
+        raise ShapeError(f"`y_true` and `y_pred` must have one class for each of {count} images.")
+    names = label_map or {}
+    return [
+        "\n".join(f"{kind}: {names.get(y[at].item(), y[at])}" for kind, y in given.items())
+        for at in range(count)
+    ]
+
+
+def plot_image_gallery(
+    images: TensorLike,
+    y_true: TensorLike | None = None,
+    y_pred: TensorLike | None = None,
+    label_map: Mapping[int, str] | None = None,
+    rows: int | None = None,
+    cols: int | None = None,
+    value_range: Sequence[float] = (0, 255),
+    scale: float = 2,
+    path: FilePath | None = None,
+    show: bool | None = None,
+    transparent: bool = True,
+    dpi: int = 60,
+    legend_handles: Sequence[Any] | None = None,
+    data_format: str | None = None,
+) -> Any:
+    """Show or save images in a grid. Gives matplotlib's figure, unless that was shown.
+
+    Args:
+        y_true: Classes to write above the images, by their names in `label_map`.
+        y_pred: Likewise.
+        rows: By default the grid is about square. With `cols` too, only what fits is shown.
+        value_range: The values of black and white.
+        scale: The inches for each image.
+        path: Where to save it, in the format that its suffix names.
+        show: By default it is shown if there is no `path`.
+        transparent: Whether a saved gallery has no background.
+        legend_handles: matplotlib's patches, for a legend below.
+    """
+    if path is not None and show:
+        raise ValueError("A gallery is either shown or saved. Leave out `path` or `show`.")
+    pixels = as_pixels(images, data_format, value_range)
+    titles = _titles(len(pixels), label_map, true=y_true, predicted=y_pred)
+    (rows, cols), show = _grid(len(pixels), rows, cols), path is None if show is None else show
+    # Only a figure to be shown goes through pyplot, which keeps figures and opens windows.
+    make = _matplotlib("pyplot").figure if show else _matplotlib("figure").Figure
+    figure = make(figsize=(cols * scale, rows * scale), dpi=dpi, layout="constrained")
+    for at, axes in enumerate(figure.subplots(rows, cols, squeeze=False).flat):
+        axes.set_axis_off()
+        if at < len(pixels):
+            axes.imshow(pixels[at])
+            axes.set_title(titles[at], parse_math=False)
+    if legend_handles:
+        figure.legend(handles=legend_handles, loc="outside lower center", ncols=len(legend_handles))
+    if path is not None:
+        with replacing(path) as file:
+            kind = Path(path).suffix[1:] or "png"
+            figure.savefig(file, format=kind, dpi=dpi, transparent=transparent)
+    return _matplotlib("pyplot").show() if show else figure
+
+
+def plot_bounding_box_gallery(
+    images: TensorLike,
+    bounding_box_format: str,
+    y_true: Mapping[str, Any] | None = None,
+    y_pred: Mapping[str, Any] | None = None,
+    value_range: Sequence[float] = (0, 255),
+    true_color: Color = (0, 188, 212),
+    pred_color: Color = (255, 235, 59),
+    line_thickness: int = 2,
+    font_scale: float = 1.0,
+    text_thickness: int | None = None,
+    class_mapping: Mapping[int, str] | None = None,
+    ground_truth_mapping: Mapping[int, str] | None = None,
+    prediction_mapping: Mapping[int, str] | None = None,
+    legend: bool = False,
+    legend_handles: Sequence[Any] | None = None,
+    rows: int | None = None,
+    cols: int | None = None,
+    data_format: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Do `plot_image_gallery`, which gets `kwargs`, after `draw_bounding_boxes` for both sets.
+
+    Args:
+        text_thickness: By default `line_thickness`.
+        ground_truth_mapping: The names for `y_true`; by default `class_mapping`.
+        prediction_mapping: Likewise for `y_pred`.
+        legend: Whether to say what the two colours mean.
+    """
+    if legend and legend_handles:
+        raise ValueError("Give either `legend=True` or your own `legend_handles`.")
+    pixels, patches = as_pixels(images, data_format, value_range), []
+    pen = line_thickness, text_thickness or line_thickness, font_scale, _LAST
+    for label, boxes, names, color in (
+        ("true", y_true, ground_truth_mapping, true_color),
+        ("predicted", y_pred, prediction_mapping, pred_color),
+    ):
+        if boxes is not None:
+            names = names or class_mapping
+            pixels = draw_bounding_boxes(pixels, boxes, bounding_box_format, names, color, *pen)
+            patches.append(_matplotlib("patches").Patch(color=np.divide(color, 255), label=label))
+    kwargs["legend_handles"] = patches if legend else legend_handles
+    return plot_image_gallery(pixels, rows=rows, cols=cols, data_format=_LAST, **kwargs)
+
+
+def plot_segmentation_mask_gallery(
+    images: TensorLike,
+    num_classes: int,
+    value_range: Sequence[float] = (0, 255),
+    y_true: TensorLike | None = None,
+    y_pred: TensorLike | None = None,
+    color_mapping: Mapping[int, Color] | None = None,
+    blend: bool = True,
+    alpha: float = 0.8,
+    ignore_index: int = -1,
+    data_format: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Do `plot_image_gallery`, which gets `kwargs`, with a row for each image and its masks.
+
+    For the other arguments, see `draw_segmentation_masks`.
+    """
+    views = [pixels := as_pixels(images, data_format, value_range)]
+    options = num_classes, color_mapping, alpha, blend, ignore_index, _LAST
+    for masks in (y_true, y_pred):
+        if masks is not None:
+            masks = as_masks(masks, pixels.shape[:3], data_format)
+            views.append(draw_segmentation_masks(pixels, masks, *options))
+    if "rows" not in kwargs:
+        kwargs.setdefault("cols", len(views))
+    in_rows = np.stack(views, 1).reshape(-1, *pixels.shape[1:])
+    return plot_image_gallery(in_rows, data_format=_LAST, **kwargs)
