@@ -5,7 +5,17 @@ import compileall
 import os
 
 import cornu
-from benchmarks import deployment, distributed, files, generation, loading, ops, overheads, race
+from benchmarks import (
+    deployment,
+    distributed,
+    files,
+    generation,
+    loading,
+    ops,
+    overheads,
+    quantization,
+    race,
+)
 from benchmarks.workloads import WORKLOADS
 
 ENGINES = ["torch", "jax", "tensorflow", "numpy"]
@@ -18,6 +28,7 @@ PARTS = [
     "loading",
     "distributed",
     "generation",
+    "quantization",
 ]
 USUAL = [part for part in PARTS if part != "large"]  # which is too large for a CPU
 
@@ -44,5 +55,7 @@ if "loading" in options.parts:
     loading.run(min(options.rounds, 5))
 if "generation" in options.parts:
     generation.run(options.rounds)
+if "quantization" in options.parts:
+    quantization.run()
 if "distributed" in options.parts:
     distributed.run(options.rounds)

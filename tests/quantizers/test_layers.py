@@ -11,8 +11,8 @@ from tests.helpers import ENGINES, assert_close, floats, integers, sampled, weig
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(quantiz|form,)")
 X, IDS = floats(6, 3, 4, 5), integers(6, 3, high=7)
-DENSE = "int8 int8-weights int4 int4-channel float8 gptq gptq-2 gptq-3 awq"
-TABLE = "int8 int8-weights int4 int4-channel"
+DENSE = "int8 int8-weights int4 int4-whole int4-channel float8 gptq gptq-2 gptq-3 awq"
+TABLE = "int8 int8-weights int4 int4-whole int4-channel"
 
 
 def _einsum(equation, shape, bias=None):
@@ -58,6 +58,7 @@ def _config(k, mode, x, layer):
         "int8": q.Int8QuantizationConfig,
         "int8-weights": lambda: q.Int8QuantizationConfig(activation_quantizer=None),
         "int4": lambda: q.Int4QuantizationConfig(block_size=3),
+        "int4-whole": lambda: q.Int4QuantizationConfig(block_size=5),
         "int4-channel": lambda: q.Int4QuantizationConfig(block_size=-1),
         "float8": q.Float8QuantizationConfig,
         "ternary": q.TernaryQuantizationConfig,

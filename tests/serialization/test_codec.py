@@ -63,3 +63,13 @@ def test_only_listed_classes_are_made(module, name):
 def test_what_cannot_be_saved_is_refused(value, message):
     with pytest.raises(TypeError, match=message):
         serialize(value)
+
+
+@pytest.mark.parametrize("package", ["activations", "losses", "metrics"])
+def test_keras_finds_each_function(keras, package):
+    ours, theirs = getattr(cornu, package), getattr(keras, package)
+    names = {n for n in ours.__all__ if n.islower() and hasattr(theirs, n)}
+    for name in names - {"get", "serialize", "deserialize"}:
+        found = keras.saving.deserialize_keras_object(serialize(getattr(ours, name)))
+        assert found is getattr(theirs, name)
+        assert through_json(getattr(ours, name)) is getattr(ours, name)

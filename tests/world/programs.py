@@ -1,4 +1,4 @@
-"""Programs written for Keras: `python -m tests.world.programs cornu|keras PROGRAM FOLDER`.
+"""Programs written for Keras: `python -m tests.world.programs cornu|keras PROGRAM FOLDER [...]`.
 
 Each runs unchanged on both libraries, and gives what is to be compared.
 """
@@ -7,9 +7,11 @@ import pickle
 import statistics
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
+from scipy import special
 
 PROMPTS = ["The capital of France is", "My favourite thing about the sea"]
 TEXTS = ["a wonderful, moving film", "dull and far too long", "i loved it", "a waste of time"] * 2
@@ -47,6 +49,64 @@ def generation_time(folder):
         return time.perf_counter() - start
 
     return {"first": seconds(), "later": statistics.median(seconds() for _ in range(5))}
+
+
+def _language_model():
+    """DistilGPT2, tokens to calibrate on, and its perplexity on others, from Python's manual."""
+    from pydoc_data.topics import topics
+
+    model = hub.models.CausalLM.from_preset("hf://distilbert/distilgpt2")
+    tokenizer, model.preprocessor = model.preprocessor.tokenizer, None
+    texts = [" ".join(topics[name].split()) for name in sorted(topics)[:40]]
+    tokens = np.concatenate([keras.ops.convert_to_numpy(tokenizer(text)) for text in texts])
+    rows = np.random.default_rng(0).permutation(tokens[: 128 * 128].reshape(-1, 128))
+    held_out = {"token_ids": rows[:16], "padding_mask": np.ones((16, 128), "int32")}
+
+    def perplexity(model):
+        logits = model.predict(held_out, batch_size=4, verbose=0)[:, :-1]
+        picked = np.take_along_axis(logits, rows[:16, 1:, None], 2)[..., 0]
+        return float(np.exp(np.mean(special.logsumexp(logits, 2) - picked)))
+
+    return model, tokenizer, rows[16:48], perplexity
+
+
+def quantized(folder, mode):
+    model, tokenizer, rows, perplexity = _language_model()
+    config, start = None, time.perf_counter()
+    if mode in ("gptq", "awq"):
+        kind = getattr(keras.quantizers, f"{mode.upper()}Config")
+        config = kind(list(rows), tokenizer, num_samples=len(rows), sequence_length=128)
+    if mode != "float32":
+        model.quantize(mode, config=config)
+    found = {"quantize": time.perf_counter() - start, "perplexity": perplexity(model)}
+    found["bytes"] = sum(np.prod(v.shape) * np.dtype(v.dtype).itemsize for v in model.weights)
+    model.compile(sampler="greedy")
+    prompt = {"token_ids": rows[:1, :24], "padding_mask": np.arange(24)[None] < 8}
+
+    def seconds(fn, *args, **kwargs):
+        fn(*args, **kwargs)
+        return min(timeit.repeat(lambda: fn(*args, **kwargs), number=1, repeat=3))
+
+    batch = {"token_ids": rows[:4], "padding_mask": np.ones((4, 128), "int32")}
+    found["predict"] = seconds(model.predict, batch, verbose=0)
+    found["generate"] = seconds(model.generate, prompt, stop_token_ids=None)
+    return found
+
+
+def quantized_files(folder):
+    found = []
+    inputs = {"token_ids": np.arange(12).reshape(2, 6), "padding_mask": np.ones((2, 6), "int32")}
+    for mode in ("int8", "int4"):
+        made = hub.models.LlamaBackbone(**_small_backbones()["Llama"])
+        made.quantize(mode)
+        made.save(folder / f"{LIBRARY}-{mode}.keras")
+        own, theirs = (
+            keras.saving.load_model(folder / f"{library}-{mode}.keras").predict(inputs, verbose=0)
+            for library in (LIBRARY, "keras")
+        )
+        np.testing.assert_allclose(own, made.predict(inputs, verbose=0), atol=1e-5)
+        found.append(theirs)
+    return {"logits": found}
 
 
 def _classifier():
@@ -168,4 +228,6 @@ if __name__ == "__main__":
 
     assert keras.Model.__module__.startswith(LIBRARY)
     keras.utils.set_random_seed(0)
-    (FOLDER / f"{LIBRARY}.pickle").write_bytes(pickle.dumps(globals()[PROGRAM](FOLDER)))
+    (FOLDER / f"{LIBRARY}.pickle").write_bytes(
+        pickle.dumps(globals()[PROGRAM](FOLDER, *sys.argv[4:]))
+    )

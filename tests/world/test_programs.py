@@ -8,7 +8,9 @@ from tests.world.running import outcome
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("program", "generate fine_tune lora resnet vit presets search".split())
+@pytest.mark.parametrize(
+    "program", "generate fine_tune lora resnet vit presets quantized_files search".split()
+)
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_as_on_keras(backend, program, tmp_path):
     theirs, ours = (outcome(library, backend, program, tmp_path) for library in ("keras", "cornu"))
@@ -18,3 +20,11 @@ def test_as_on_keras(backend, program, tmp_path):
                 np.testing.assert_allclose(a, b, atol=1e-3, rtol=0)
         else:
             assert ours[key] == wanted
+
+
+@pytest.mark.slow
+def test_quantised_distilgpt2_keeps_its_perplexity(tmp_path):
+    modes = "float32", "int8", "gptq", "awq"
+    exact, small, *calibrated = (outcome("cornu", "torch", "quantized", tmp_path, m) for m in modes)
+    assert small["bytes"] < 0.27 * exact["bytes"]
+    assert all(found["perplexity"] < 1.15 * exact["perplexity"] for found in calibrated)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from typing import Any
 
@@ -11,7 +10,6 @@ from cornu.core.conversion import shapes_differ, static_shape
 from cornu.errors import ShapeError
 from cornu.modeling import Model
 from cornu.serialization import Configurable
-from cornu.serialization.builtins import is_built_in
 from cornu.types import Nest, Tensor
 
 
@@ -49,9 +47,6 @@ class _PerOutput(DistillationLoss):
         self.loss = tree.map_structure(losses.get, loss)
         if all(one is None for one in tree.flatten(self.loss)):
             raise ValueError(f"{type(self).__name__} needs a `loss` for at least one output.")
-
-    def _option(self, name: str) -> Any:
-        return tree.map_structure(_as_saved, self.loss) if name == "loss" else super()._option(name)
 
     def _term(self, loss: Any, teacher: Tensor, student: Tensor) -> Tensor:
         return ops.mean(loss(teacher, student))
@@ -99,10 +94,6 @@ class FeatureDistillation(_PerOutput):
     ) -> None:
         self._take(loss)
         self.teacher_layer_name, self.student_layer_name = teacher_layer_name, student_layer_name
-
-
-def _as_saved(loss: Any) -> Any:
-    return loss.__name__ if inspect.isfunction(loss) and is_built_in(loss) else loss
 
 
 def _kind(loss: Any) -> str:

@@ -15,6 +15,7 @@ from cornu.files.atomic import FilePath, replacing
 from cornu.lazy import optional
 from cornu.messages import printable
 from cornu.modeling.model import Model
+from cornu.modeling.signature import output_shape
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "gif", "webp", "eps", "ps", "dot", "gv")
 _SPLINES = ("ortho", "curved", "polyline", "spline", "line")
@@ -77,9 +78,8 @@ class _Sketch:
         if shown["activations"] and (fn := getattr(layer, "activation", None)) is not None:
             facts["activation"] = getattr(fn, "__name__", type(fn).__name__)
         if shown["shapes"]:
-            facts["in"], facts["out"] = (
-                ", ".join(str(x.shape) for x in xs) for xs in (inputs, outputs)
-            )
+            facts["in"] = ", ".join(str(x.shape) for x in inputs)
+            facts["out"] = output_shape(layer, nodes)
         if shown["dtype"]:
             facts["dtype"] = ", ".join(dict.fromkeys(y.dtype for y in outputs))
         if shown["trainable"] and getattr(layer, "weights", None):

@@ -9,9 +9,10 @@ from cornu import ops, tree
 from cornu.core.conversion import static_shape, to_tensor
 from cornu.core.hosted import TEXT, is_text, stays_on_host
 from cornu.core.masks import get_mask, set_mask
-from cornu.core.symbolic import KerasTensor
+from cornu.core.symbolic import KerasTensor, Node
 from cornu.errors import ShapeError
 from cornu.layers import InputLayer, InputSpec
+from cornu.layers.calling import shapes_of
 from cornu.layers.hosting import derived, with_last_axis
 from cornu.state import local
 from cornu.types import Nest, Tensor
@@ -110,3 +111,13 @@ class Signature:
                 f"{ops.dtype(given)}. {advice}"
             )
         return given
+
+
+def output_shape(layer: Any, nodes: list[Node]) -> str:
+    """Spell what a layer gives in these calls, or else for what it was built for."""
+    if nodes:
+        return ", ".join(dict.fromkeys(str(shapes_of(node.outputs)) for node in nodes))
+    try:
+        return str(layer.compute_output_shape(*layer._build_shapes.values()))
+    except Exception:  # it is unbuilt, or needs more than shapes
+        return "?"

@@ -18,8 +18,8 @@ from rich.text import Text
 
 from cornu.core.symbolic import Node
 from cornu.core.variable import Variable
-from cornu.layers.calling import shapes_of
 from cornu.messages import in_bytes, say
+from cornu.modeling.signature import output_shape
 from cornu.state import settings
 
 
@@ -128,22 +128,13 @@ def _rows(model: Any, layers: list[Any], expand: bool, depth: int) -> Iterator[d
         sources = (x._keras_history for node in nodes for x in node.input_tensors)
         yield {
             "Layer (type)": f"{'  ' * depth}{layer.name} ({type(layer).__name__})",
-            "Output shape": _output_shape(layer, nodes),
+            "Output shape": output_shape(layer, nodes),
             "Params": f"{_count(weights):,}" if getattr(layer, "built", True) else "unbuilt",
             "Connected to": ", ".join(source.operation.name for source in sources if source),
             "Trainable": ("yes" if layer.trainable else "no") if weights else "",
         }
         if expand and hasattr(layer, "summary"):
             yield from _rows(layer, _parts(layer), expand, depth + 1)
-
-
-def _output_shape(layer: Any, nodes: list[Node]) -> str:
-    if nodes:
-        return ", ".join(dict.fromkeys(str(shapes_of(node.outputs)) for node in nodes))
-    try:
-        return str(layer.compute_output_shape(*layer._build_shapes.values()))
-    except Exception:  # it is unbuilt, or needs more than shapes
-        return "?"
 
 
 def _count(variables: Iterable[Variable]) -> int:

@@ -159,10 +159,17 @@ class Int4(Scheme):
         return packing.unpack_int4(parts["codes"], self.geometry.matrix[axis], axis - 2)
 
     def _matrix(self, parts: Parts) -> Tensor:
-        along = self.geometry.group_axis - 2
+        codes, along = self._unpacked(parts), self.geometry.group_axis - 2
         if "zero" not in parts:
-            return widened(self._unpacked(parts)) / ops.expand_dims(parts["scale"], along)
-        return _by_group(self._unpacked(parts), parts, along)
+            return widened(codes) / ops.expand_dims(parts["scale"], along)
+        length, groups = codes.shape[along], parts["zero"].shape[along]
+        if groups > 1 and length % self.config.block_size:
+            return _by_group(codes, parts, along)
+        # Whole groups can share their numbers by broadcasting, which is much faster.
+        shape, axis = ops.shape(codes), len(codes.shape) + along
+        blocks = ops.reshape(codes, (*shape[:axis], groups, length // groups, *shape[axis + 1 :]))
+        zero, scale = (ops.expand_dims(parts[role], along) for role in ("zero", "scale"))
+        return ops.reshape(widened(blocks - zero) * scale, shape)
 
     def codes(self, parts: Parts) -> Tensor:
         return ops.reshape(self._unpacked(parts), self.geometry.shape)

@@ -62,6 +62,10 @@ def keras_module(obj: Any) -> str | None:
     """Name the module under which Keras knows a class or function; None for users' own."""
     if not is_built_in(obj):
         return None
+    if obj.__module__.startswith("cornu.losses") and obj.__name__.islower():
+        # Keras finds a function that is in both places under one name only.
+        is_metric = obj.__name__ in {*members("cornu.metrics")} - {"huber", "log_cosh"}
+        return "keras.metrics" if is_metric else "keras.losses"
     for package, module in _KERAS_MODULES.items():
         if f"{obj.__module__}.".startswith(f"{package}."):
             return _PRIVATE_MODULES.get(obj.__name__, module)

@@ -56,7 +56,7 @@ def draw_bounding_boxes(
             "confidences". Those with a negative label are padding.
         bounding_box_format: See `utils.bounding_boxes.convert_format`.
         class_mapping: The text to write for each label; by default none is written.
-        font_scale: 1 is a text 20 pixels high.
+        font_scale: 1 is a text 16 pixels high.
 
     >>> boxes = {"boxes": np.array([[[1, 1, 6, 6]]]), "labels": np.array([[0]])}
     >>> draw_bounding_boxes(np.zeros((1, 8, 8, 3)), boxes, "xyxy")[0, 3, :, 0].tolist()
@@ -72,7 +72,7 @@ def draw_bounding_boxes(
     if not len(found["boxes"]) == len(found["labels"]) == len(pixels):
         raise ShapeError(f"There are {len(pixels)} images, but boxes for {len(found['boxes'])}.")
     (height, width), ink = pixels.shape[1:3], tuple(map(int, color))
-    font = ImageFont.load_default(20 * errors.positive("font_scale", font_scale))
+    font = ImageFont.load_default(16 * errors.positive("font_scale", font_scale))
     lettering: dict[str, Any] = {"font": font, "stroke_width": max(text_thickness - 1, 0) / 2}
     for at, image in enumerate(pixels):
         pen = ImageDraw.Draw(picture := Image.fromarray(image))
@@ -89,10 +89,11 @@ def draw_bounding_boxes(
                 text = str(class_mapping.get(label, label))
                 if found.get("confidences") is not None:
                     text += f" {float(found['confidences'][at][i]):.2f}"
-                *_, wide, tall = pen.textbbox((0, 0), text, **lettering)
-                left, top = max(min(corners[0], width - wide), 0), corners[1] - tall - 2
-                inside = left + line_thickness + 1, max(corners[1], 0) + line_thickness
-                pen.text((left, top) if top >= 0 else inside, text, ink, **lettering)
+                *_, wide, tall = np.add(pen.textbbox((0, 0), text, **lettering), 3).tolist()
+                left, top = max(min(corners[0], width - wide), 0), max(corners[1] - tall, 0)
+                pen.rectangle((left, top, left + wide, top + tall), ink)
+                is_light = np.dot(ink[:3], (0.3, 0.6, 0.1)) > 130
+                pen.text((left + 2, top), text, "black" if is_light else "white", **lettering)
         image[...] = picture
     return np.moveaxis(pixels, -1, _channel_axis(data_format))
 
