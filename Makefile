@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Two test processes with a thread each are faster than one with two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint test-slow bench
+.PHONY: demo test lint test-slow bench docs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -47,3 +47,7 @@ test-slow: .venv/has-test .venv/has-world
 # ARGS narrows it down, as in `make bench ARGS="--parts mlp --engines torch"`.
 bench: .venv/has-test .venv/has-world
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/has-docs
+	PATH=$(BIN):$$PATH mkdocs build --quiet
+	@echo "Open build/site/index.html"

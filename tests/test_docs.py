@@ -1,19 +1,26 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import cornu
+from docs.reference import namespaces
+from tests.processes import run_python
+from tests.world.running import WORLD
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
-def code_of(page):
-    """Blocks marked `python` make one script; those marked `py` are fragments."""
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+def code_of(page, mark="python"):
+    """A page's blocks make one script. Those marked `py` change the process, and get their own."""
+    return "\n".join(re.findall(rf"^```{mark}\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
@@ -29,3 +36,44 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links(page):
     targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_examples_for_maintainers_run():
+    apart = [page.name for page in PAGES if code_of(page, "py")]
+    assert apart == ["architecture.md", "coming-from-keras.md"]
+    code = code_of(ROOT / "docs/architecture.md", "py") + "print(Scale(4)(softsign(1.0)))"
+    assert run_python(f"__name__ = 'cornu.ops.activations'\n{code}", CORNU_BACKEND="numpy") == "2.0"
+
+
+@pytest.mark.slow
+def test_the_example_with_keras_hub_runs():
+    code = code_of(ROOT / "docs/coming-from-keras.md", "py")
+    assert "The sea" in run_python(code, ("tensorflow",), PYTHONPATH=str(WORLD / "hub"))
+
+
+def test_every_public_name_has_a_docstring():
+    found = {f"{name}.{k}": x for name, members in namespaces().items() for k, x in members.items()}
+    assert len(found) > 1400
+    lacking = [name for name, x in found.items() if callable(x) and not x.__doc__]
+    for cls in {x for x in found.values() if inspect.isclass(x)}:
+        for name in (name for name in dir(cls) if not name.startswith("_")):
+            homes = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+            is_code = isinstance(
+                homes[0], (property, classmethod, staticmethod)
+            ) or inspect.isfunction(homes[0])
+            if is_code and not any(home.__doc__ for home in homes):  # overrides need none
+                lacking.append(f"{cls.__name__}.{name}")
+    assert lacking == []
+
+
+@pytest.mark.slow
+def test_the_site_has_every_public_name(tmp_path):
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    command = ["mkdocs", "build", "--quiet", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"PATH": path}, check=True)
+    for name, members in namespaces().items():
+        page = (tmp_path / f"reference/{name}.html").read_text()
+        missing = [
+            k for k in members if f'id="{name}.{k}"' not in page and f">{k}</code> is" not in page
+        ]
+        assert missing == [], name

@@ -84,3 +84,17 @@ def test_a_step_that_forgets_to_scale_its_loss_is_told(training_engine):
     model.compile("sgd")
     with pytest.raises(ValueError, match="scale_loss"):
         model.train_on_batch(floats(2, 3), floats(2, 1))
+
+
+def test_a_map_reaches_layers_that_are_made_in_build():
+    class Outer(cornu.Layer):
+        def build(self, input_shape):
+            self.inner = cornu.layers.Dense(2, name="inner", dtype=self.dtype_policy)
+
+        def call(self, x):
+            return self.inner(x)
+
+    policies = cornu.dtype_policies.DTypePolicyMap(None, {"outer/inner": "int8_from_float16"})
+    (layer := Outer(name="outer", dtype=policies))(cornu.ops.ones((1, 3)))
+    assert (layer.compute_dtype, layer.inner.compute_dtype) == ("float32", "float16")
+    assert layer.inner.kernel.dtype == "int8"

@@ -67,7 +67,7 @@ class _Heads(WeightedLayer):
         for kind in ("kernel_initializer", "bias_initializer"):
             given = getattr(self, kind)  # a copy, or all projections would start equal
             options[kind] = given.clone() if isinstance(given, initializers.Initializer) else given
-        return options | {"dtype": self._given_policy, "trainable": self.trainable}
+        return options | {"dtype": self.dtype_policy, "trainable": self.trainable}
 
     def _projection(
         self, name: str, shape: Shape, summed: int, sizes: Sequence[Any], **more: Any

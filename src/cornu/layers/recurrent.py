@@ -66,7 +66,7 @@ class RNN(Layer):
     ) -> None:
         super().__init__(**kwargs)
         if isinstance(cell, (list, tuple)):
-            cell = StackedRNNCells(cell, dtype=self._given_policy)
+            cell = StackedRNNCells(cell, dtype=self.dtype_policy)
         check_cell(cell)
         self.cell: Any = cell
         self.return_sequences, self.return_state = return_sequences, return_state

@@ -249,8 +249,8 @@ class LayerState(Tracking, Operation):
 
     @property
     def dtype_policy(self) -> DTypePolicy:
-        """The dtypes that this layer computes in and makes weights in."""
-        return self._dtype_policy
+        """The dtypes that it computes in and makes weights in; or its map, to hand down."""
+        return self._given_policy
 
     @dtype_policy.setter
     def dtype_policy(self, value: Any) -> None:

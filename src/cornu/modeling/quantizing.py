@@ -64,7 +64,7 @@ class QuantizableModel(Trainer):
                 if layer in skipped:
                     report.add_skipped(_path(layer), skipped[layer])
                 else:
-                    report.add_quantized(_path(layer), config.mode, layer.dtype_policy.name)
+                    report.add_quantized(_path(layer), config.mode, layer._dtype_policy.name)
             if report.quantized:
                 self._post_quantize(config.mode)
             if warning := report.summary_warning():  # which may be set to raise
@@ -101,7 +101,7 @@ class QuantizableModel(Trainer):
                 parts = dict.fromkeys(v for k in layer._schemes for v in layer._parts(k).values())
                 total += (size := sum(v.nbytes for v in parts))
                 floats += sum(4 * math.prod(s.geometry.shape) for s, _ in layer._schemes.values())
-                form = layer.dtype_policy.name, next(iter(parts)).dtype
+                form = layer._dtype_policy.name, next(iter(parts)).dtype
                 rows.append((printable(_path(layer)), *form, in_bytes(size)))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

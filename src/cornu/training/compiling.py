@@ -91,7 +91,7 @@ class Compilable(Layer):
         }
         chosen = optimizers.get(optimizer)
         is_scaled = chosen is None or isinstance(chosen, optimizers.LossScaleOptimizer)
-        if auto_scale_loss and not is_scaled and self.dtype_policy.name == "mixed_float16":
+        if auto_scale_loss and not is_scaled and self._dtype_policy.name == "mixed_float16":
             chosen = optimizers.LossScaleOptimizer(chosen, name="loss_scale_optimizer")
             chosen._expects_scaling = True
         self.optimizer = chosen

@@ -58,8 +58,8 @@ def _settings(layer: Layer) -> Config:
     is_adapted = isinstance(layer, LowRank) and layer.lora_enabled
     return {
         "trainable": layer._trainable,
-        "policy": layer.dtype_policy.name,
-        "quantization": serialize([layer.dtype_policy, vars(layer)["quantization_config"]])
+        "policy": layer._dtype_policy.name,
+        "quantization": serialize([layer._dtype_policy, vars(layer)["quantization_config"]])
         if layer._has_codes()
         else None,
         "autocast": bool(layer.autocast),
@@ -146,7 +146,7 @@ def _restore_settings(layer: Layer, saved: Config) -> None:
         policy, config = deserialize(saved["quantization"])
         with scoped(defer_initialization=True):
             layer._quantize(config, policy=policy)
-    if layer.dtype_policy.name != saved["policy"]:
+    if layer._dtype_policy.name != saved["policy"]:
         layer.dtype_policy = saved["policy"]
     if saved["lora"] and isinstance(layer, LowRank) and not layer.lora_enabled:
         layer.enable_lora(*saved["lora"])
