@@ -49,5 +49,5 @@ bench: .venv/has-test .venv/has-world
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: .venv/has-docs
-	PATH=$(BIN):$$PATH mkdocs build --quiet
+	$(BIN)/mkdocs build --quiet
 	@echo "Open build/site/index.html"

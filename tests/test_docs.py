@@ -1,7 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import inspect
-import os
 import re
 import subprocess
 import sys
@@ -68,9 +67,8 @@ def test_every_public_name_has_a_docstring():
 
 @pytest.mark.slow
 def test_the_site_has_every_public_name(tmp_path):
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    command = ["mkdocs", "build", "--quiet", "--site-dir", tmp_path]
-    subprocess.run(command, cwd=ROOT, env=os.environ | {"PATH": path}, check=True)
+    command = [sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True)
     for name, members in namespaces().items():
         page = (tmp_path / f"reference/{name}.html").read_text()
         missing = [

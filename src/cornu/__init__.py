@@ -1,4 +1,8 @@
-"""cornu: write a model once, and run it on JAX, PyTorch, TensorFlow, NumPy or OpenVINO."""
+"""cornu: write a model once, and run it on JAX, PyTorch, TensorFlow, NumPy or OpenVINO.
+
+In signatures, a `Tensor` is the active engine's own. A `TensorLike` may also be another engine's, a
+variable, a symbolic tensor, an array, a list or a number. A `Nest` is those in lists and dicts.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,6 +1,12 @@
 """A replaced file keeps its mode and its links."""
 
-from cornu.files.atomic import replacing
+import errno
+import os
+from contextlib import nullcontext
+
+import pytest
+
+from cornu.files.atomic import replacing, sync_files
 
 
 def test_the_new_content_appears_at_the_end(tmp_path):
@@ -15,3 +21,14 @@ def test_the_new_content_appears_at_the_end(tmp_path):
     assert link.is_symlink() and target.read_bytes() == b"new"
     assert target.stat().st_mode & 0o777 == 0o640
     assert sorted(tmp_path.iterdir()) == [link, target]
+
+
+@pytest.mark.parametrize("code", [errno.EINVAL, errno.ENOSPC])
+def test_a_sync_that_fails_is_heard_unless_the_system_has_none(code, tmp_path, monkeypatch):
+    def fail(handle):
+        raise OSError(code, os.strerror(code))
+
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="No space") if code == errno.ENOSPC else nullcontext():
+        sync_files(tmp_path)

@@ -166,3 +166,46 @@ def test_refusals(arguments, message):
     model = transformer()
     with pytest.raises(ValueError, match=message):
         model.quantize(**arguments(model))
+
+
+class Coarse(cornu.Quantizer):
+    def __call__(self, x):
+        return cornu.ops.cast(cornu.ops.round(x * 8), "int8"), 8.0
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5", ".safetensors"])
+@pytest.mark.parametrize("mode", ["int8", "float8"])
+def test_ties_lora_and_users_quantizers_survive_files(mode, suffix, tmp_path):
+    def make():
+        first, second, x = layers.Dense(4), layers.Dense(4), cornu.Input((6, 4))
+        model = cornu.Model(x, layers.MultiHeadAttention(1, 2)(y := second(first(x)), y))
+        second.kernel = first.kernel
+        first.enable_lora(2)
+        config = quantizers.Int8QuantizationConfig(None, Coarse()) if mode == "int8" else None
+        model.quantize(mode, config, verbose=False)
+        model.compile("adam", "mse")
+        return model
+
+    model, x, path = make(), floats(8, 6, 4), tmp_path / f"model{suffix}"
+    model.fit(x, x, epochs=2, verbose=0)
+    if suffix == ".safetensors":
+        model.save_weights(path)
+        (loaded := make()).load_weights(path)
+    else:
+        model.save(path)
+        loaded = cornu.saving.load_model(path, {"Coarse": Coarse})
+        assert_close(loaded.optimizer.variables, model.optimizer.variables, 0)
+    assert_close(loaded(x), model(x), 0)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+def test_lora_steps_compile(large_engine, mode):
+    found, x = [], floats(8, 5)
+    for is_compiled in (False, True):
+        cornu.utils.set_random_seed(0)
+        model = cornu.Sequential([cornu.Input((5,)), layers.Dense(4, lora_rank=1), layers.Dense(5)])
+        model.quantize(mode, verbose=False)
+        model.compile("sgd", "mse", jit_compile=is_compiled, run_eagerly=not is_compiled)
+        model.fit(x, x, epochs=3, verbose=0)
+        found.append(model.get_weights())
+    assert_close(*found)

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 pytestmark = pytest.mark.slow
-HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
+SCRIPTS = Path(__file__).parent / "scripts"
+ROOT = SCRIPTS.parents[2]
 LARGE = {"jax", "torch", "tensorflow", "openvino"}
 
 
@@ -58,7 +58,7 @@ def install(addresses, tmp_path):
 
 def use(programs, extra, folder):
     trainer = "numpy" if extra in (None, "openvino") else extra
-    script = shutil.copy(HERE / "first_steps.py", folder)
+    script = shutil.copy(SCRIPTS / "first_steps.py", folder)
     run(programs / "python", script, trainer, extra or "numpy", cwd=folder)
     said = run(programs / "cornu", "demo", cwd=folder)
     assert f"on {trainer}" in said
@@ -83,7 +83,7 @@ def test_later_pythons(install, version, extra, tmp_path):
 
 def test_type_checkers_flag_mistakes_and_nothing_else(install, tmp_path):
     python = install("wheel") / "python"
-    script = Path(shutil.copy(HERE / "typed_script.py", tmp_path))
+    script = Path(shutil.copy(SCRIPTS / "typed_script.py", tmp_path))
     lines = enumerate(script.read_text().splitlines(), 1)
     wrong = {number for number, line in lines if line.endswith("# wrong")}
     for checker, *options in (("mypy", "--python-executable"), ("pyright", "--pythonpath")):

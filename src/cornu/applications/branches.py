@@ -10,10 +10,7 @@ from __future__ import annotations
 import re
 
 from cornu import layers
-from cornu.applications.blocks import (
-    Style,
-    joined,
-)
+from cornu.applications.blocks import Style, joined
 from cornu.types import Tensor
 
 STYLE = Style({"scale": False})

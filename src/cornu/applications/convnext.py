@@ -7,16 +7,8 @@ from typing import Protocol
 
 from cornu import layers
 from cornu.activations import ActivationLike
-from cornu.applications.assembly import (
-    Network,
-    Weights,
-    documented,
-    scores,
-)
-from cornu.applications.blocks import (
-    channel_axis,
-    channels,
-)
+from cornu.applications.assembly import Network, Weights, documented, scores
+from cornu.applications.blocks import channel_axis, channels
 from cornu.applications.imagenet_utils import DEVIATION, MEAN, decode_predictions, preparation
 from cornu.applications.scales import LayerScale
 from cornu.core.symbolic import KerasTensor

@@ -8,19 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cornu import initializers, layers
-from cornu.applications.assembly import (
-    Application,
-    Network,
-    application,
-    scores,
-)
-from cornu.applications.blocks import (
-    Style,
-    channel_axis,
-    channels,
-    padded_for_halving,
-    rounded,
-)
+from cornu.applications.assembly import Application, Network, application, scores
+from cornu.applications.blocks import Style, channel_axis, channels, padded_for_halving, rounded
 from cornu.applications.imagenet_utils import DEVIATION, decode_predictions, preparation
 from cornu.types import Config, Tensor
 

@@ -7,16 +7,8 @@ from typing import Protocol
 
 from cornu import layers
 from cornu.activations import ActivationLike
-from cornu.applications.assembly import (
-    Network,
-    Weights,
-    documented,
-)
-from cornu.applications.blocks import (
-    channel_axis,
-    channels,
-    rounded,
-)
+from cornu.applications.assembly import Network, Weights, documented
+from cornu.applications.blocks import channel_axis, channels, rounded
 from cornu.applications.efficientnet import SCALES, STYLE, Stage, scaled, stack, top, unit
 from cornu.applications.imagenet_utils import DEVIATION, MEAN, decode_predictions, preparation
 from cornu.core.symbolic import KerasTensor

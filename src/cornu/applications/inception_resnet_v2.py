@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-from cornu.applications.assembly import (
-    Network,
-    application,
-)
-from cornu.applications.blocks import (
-    channels,
-    relu,
-)
+from cornu.applications.assembly import Network, application
+from cornu.applications.blocks import channels, relu
 from cornu.applications.branches import STEM, STYLE, branch, mixed
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.scales import CustomScaleLayer

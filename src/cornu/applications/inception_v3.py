@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-from cornu.applications.assembly import (
-    Network,
-    application,
-)
-from cornu.applications.blocks import (
-    joined,
-)
+from cornu.applications.assembly import Network, application
+from cornu.applications.blocks import joined
 from cornu.applications.branches import STEM, branch, mixed
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.types import Config, Tensor

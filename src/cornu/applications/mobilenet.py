@@ -7,15 +7,8 @@ from typing import Any
 
 from cornu import errors, layers
 from cornu.activations import ActivationLike
-from cornu.applications.assembly import (
-    Network,
-    Weights,
-    documented,
-)
-from cornu.applications.blocks import (
-    Style,
-    channel_axis,
-)
+from cornu.applications.assembly import Network, Weights, documented
+from cornu.applications.blocks import Style, channel_axis
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.core.symbolic import KerasTensor
 from cornu.modeling import Model

@@ -6,16 +6,8 @@ import functools
 
 from cornu import layers
 from cornu.activations import ActivationLike
-from cornu.applications.assembly import (
-    Network,
-    Weights,
-    classifier,
-    documented,
-)
-from cornu.applications.blocks import (
-    channels,
-    rounded,
-)
+from cornu.applications.assembly import Network, Weights, classifier, documented
+from cornu.applications.blocks import channels, rounded
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.mobilenet import STYLE, published_size
 from cornu.core.symbolic import KerasTensor

@@ -8,16 +8,8 @@ from typing import Any, Protocol
 
 from cornu import layers
 from cornu.activations import ActivationLike
-from cornu.applications.assembly import (
-    Network,
-    Weights,
-    documented,
-)
-from cornu.applications.blocks import (
-    Style,
-    channels,
-    rounded,
-)
+from cornu.applications.assembly import Network, Weights, documented
+from cornu.applications.blocks import Style, channels, rounded
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.mobilenet import published_size
 from cornu.core.symbolic import KerasTensor

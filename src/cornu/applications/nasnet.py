@@ -7,19 +7,8 @@ from typing import Any, Protocol
 
 from cornu import layers
 from cornu.activations import ActivationLike
-from cornu.applications.assembly import (
-    Network,
-    Weights,
-    classifier,
-    documented,
-)
-from cornu.applications.blocks import (
-    Style,
-    channels,
-    joined,
-    padded_for_halving,
-    relu,
-)
+from cornu.applications.assembly import Network, Weights, classifier, documented
+from cornu.applications.blocks import Style, channels, joined, padded_for_halving, relu
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.core.symbolic import KerasTensor
 from cornu.modeling import Model

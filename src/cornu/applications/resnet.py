@@ -3,15 +3,8 @@
 from __future__ import annotations
 
 from cornu import layers
-from cornu.applications.assembly import (
-    Application,
-    Network,
-    application,
-)
-from cornu.applications.blocks import (
-    Style,
-    relu,
-)
+from cornu.applications.assembly import Application, Network, application
+from cornu.applications.blocks import Style, relu
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.types import Config, Tensor
 

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from cornu import layers
-from cornu.applications.assembly import (
-    Application,
-    Network,
-    application,
-)
+from cornu.applications.assembly import Application, Network, application
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.resnet import STYLE, blocks, stem
 from cornu.types import Config, Tensor

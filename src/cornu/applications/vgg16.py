@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from cornu import layers
-from cornu.applications.assembly import (
-    Application,
-    Network,
-    application,
-    scores,
-)
+from cornu.applications.assembly import Application, Network, application, scores
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.types import Config, Tensor
 

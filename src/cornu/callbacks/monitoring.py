@@ -10,9 +10,7 @@ import numpy as np
 
 from cornu import errors
 from cornu.callbacks.base import Callback, Logs
-from cornu.core.conversion import (
-    to_numpy,
-)
+from cornu.core.conversion import to_numpy
 from cornu.core.variable import Variable
 
 

@@ -15,9 +15,7 @@ from cornu import errors, tree
 from cornu.callbacks.base import Logs
 from cornu.callbacks.events import EventFile, projector_config
 from cornu.callbacks.monitoring import Periodic, learning_rate_of
-from cornu.core.conversion import (
-    to_numpy,
-)
+from cornu.core.conversion import to_numpy
 from cornu.files.atomic import FilePath, replacing
 from cornu.layers import Embedding
 from cornu.state import local

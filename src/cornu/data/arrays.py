@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 
 from cornu import errors, tree
-from cornu.core.conversion import (
-    to_host,
-    to_numpy,
-)
+from cornu.core.conversion import to_host, to_numpy
 from cornu.core.hosted import narrowed_if_possible
 from cornu.data.batches import (
     as_arrays,

@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 
 from cornu import tree
-from cornu.core.conversion import (
-    to_host,
-    to_numpy,
-)
+from cornu.core.conversion import to_host, to_numpy
 from cornu.core.hosted import as_array, is_text, narrowed_if_possible
 from cornu.data.intake import NUMBERS, Intake, from_table, is_table
 from cornu.engines import registry

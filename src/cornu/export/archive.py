@@ -72,10 +72,7 @@ class ExportArchive:
     def track(self, resource: Any) -> None:
         """Keep a layer's variables under `variables`, or keep one of TensorFlow's own resources."""
         if isinstance(resource, Layer):
-            if not resource.built:
-                raise ValueError(
-                    f"Layer '{resource.name}' has no weights yet. Call it, or `build` it."
-                )
+            resource._require_built()
             self._layers.append(resource)
         elif isinstance(resource, self._tf.__internal__.tracking.Trackable):
             self._root._resources.append(resource)

@@ -35,10 +35,7 @@ def export(
     """See `Model.export`."""
     module, name = _WRITERS[errors.one_of("format", format, _WRITERS)].split(".")
     signature = signatures.of_model(model, input_signature)
-    if not model.built:
-        raise ValueError(
-            f"Model '{model.name}' has no weights yet. Call it on data, or `build` it."
-        )
+    model._require_built()
     hosted = [x for x in model._all_layers() if x._needs_python()]
     if hosted or any(spec.dtype == "string" for spec in signature.specs):
         layer = next((x for x in hosted if not isinstance(x, InputLayer)), model)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import glob
 import os
 import shutil
@@ -134,12 +135,15 @@ def _beside(target: Path) -> Path:
 
 
 def _sync(path: Path) -> None:
-    with contextlib.suppress(OSError):  # not every system can
+    try:
         handle = os.open(path, os.O_RDONLY)
         try:
             os.fsync(handle)
         finally:
             os.close(handle)
+    except OSError as error:  # not every system can, but a disk that fails must be heard
+        if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+            raise
 
 
 def may_write(path: FilePath, overwrite: bool) -> bool:

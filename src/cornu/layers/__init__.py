@@ -71,6 +71,7 @@ from cornu.layers.pooling import (
 )
 from cornu.layers.preprocessing.audio import MelSpectrogram, STFTSpectrogram
 from cornu.layers.preprocessing.base import Pipeline
+from cornu.layers.preprocessing.discretization import Discretization
 from cornu.layers.preprocessing.encoding import CategoryEncoding
 from cornu.layers.preprocessing.hashing import HashedCrossing, Hashing
 from cornu.layers.preprocessing.images.colours import (
@@ -110,7 +111,7 @@ from cornu.layers.preprocessing.images.sizing import (
     Resizing,
 )
 from cornu.layers.preprocessing.lookup import IntegerLookup, StringLookup
-from cornu.layers.preprocessing.numeric import Discretization, Normalization, Rescaling
+from cornu.layers.preprocessing.numeric import Normalization, Rescaling
 from cornu.layers.preprocessing.text import TextVectorization
 from cornu.layers.recurrent import RNN
 from cornu.layers.regularization import (

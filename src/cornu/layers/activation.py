@@ -7,11 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import (
-    activations,
-    errors,
-    ops,
-)
+from cornu import activations, errors, ops
 from cornu.activations import ActivationLike
 from cornu.constraints import ConstraintLike
 from cornu.core.conversion import static_shape

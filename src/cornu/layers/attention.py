@@ -8,11 +8,7 @@ import string
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from cornu import (
-    errors,
-    initializers,
-    ops,
-)
+from cornu import errors, initializers, ops
 from cornu.constraints import ConstraintLike
 from cornu.core.conversion import shapes_differ
 from cornu.errors import ShapeError

@@ -343,8 +343,7 @@ class Layer(LayerState):
         Returns:
             The outputs, the new non-trainable values and, with `return_losses`, its `losses`.
         """
-        if not self.built:
-            raise ValueError(f"Layer '{self.name}' has no variables yet. Call it, or `build` it.")
+        self._require_built()
         others = self.non_trainable_variables
         mapping = paired(self.trainable_variables, trainable_variables, "trainable_variables")
         with StatelessScope(

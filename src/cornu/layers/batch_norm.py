@@ -8,11 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import (
-    errors,
-    initializers,
-    ops,
-)
+from cornu import errors, initializers, ops
 from cornu.constraints import ConstraintLike
 from cornu.core import replicas
 from cornu.core.variable import Variable

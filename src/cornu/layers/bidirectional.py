@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from cornu import (
-    errors,
-    ops,
-    serialization,
-    tree,
-)
+from cornu import errors, ops, serialization, tree
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.layers.base import Layer

@@ -5,13 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from cornu import (
-    activations,
-    errors,
-    ops,
-    random,
-    tree,
-)
+from cornu import activations, errors, ops, random, tree
 from cornu.core.symbolic import KerasTensor
 from cornu.layers.base import Layer
 from cornu.layers.state import LayerOptions

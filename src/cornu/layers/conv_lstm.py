@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-from cornu import (
-    ops,
-)
+from cornu import ops
 from cornu.activations import ActivationLike
 from cornu.constraints import ConstraintLike
 from cornu.engines.base import Tensors

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from cornu import (
-    ops,
-)
+from cornu import ops
 from cornu.activations import ActivationLike
 from cornu.constraints import ConstraintLike
 from cornu.initializers.base import InitializerLike

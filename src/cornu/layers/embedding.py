@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Unpack
 
-from cornu import (
-    dtypes,
-    errors,
-    ops,
-)
+from cornu import dtypes, errors, ops
 from cornu.constraints import ConstraintLike
 from cornu.initializers.base import InitializerLike
 from cornu.layers.quantizable import Quantizable

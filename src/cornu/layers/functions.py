@@ -6,10 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self, Unpack
 
-from cornu import (
-    serialization,
-    tree,
-)
+from cornu import serialization, tree
 from cornu.core.conversion import to_tensor
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.layers.base import Layer

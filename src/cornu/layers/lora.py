@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cornu import (
-    errors,
-    ops,
-)
+from cornu import errors, ops
 from cornu.core.frames import concretely
 from cornu.core.variable import Variable
 from cornu.initializers.base import InitializerLike

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from cornu import (
-    dtypes,
-    ops,
-)
+from cornu import dtypes, ops
 from cornu.core.conversion import to_tensor
 from cornu.layers.base import Layer
 from cornu.layers.state import LayerOptions

@@ -7,9 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from cornu import (
-    ops,
-)
+from cornu import ops
 from cornu.core.conversion import shapes_differ, static_shape
 from cornu.core.masks import get_mask
 from cornu.errors import ShapeError

@@ -6,10 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from cornu import (
-    errors,
-    ops,
-)
+from cornu import errors, ops
 from cornu.constraints import ConstraintLike
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike

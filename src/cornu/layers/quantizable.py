@@ -95,8 +95,13 @@ class Quantizable(LowRank):
             if not scheme.trains:
                 self._fixed_weights.discard(self._held(name))
                 delattr(self, f"_{name}")
+            # Loading makes no more than `build` does, so a kernel that was replaced goes too.
+            self._pinned -= {id(v) for v in self._own_weights() if v.name == name}
+        self._prune()
         for name, variable in made.items():
             setattr(self, f"_{name}" if name in schemes else name, variable)
+        for factor in self._lora_parts()[1:3] if self.lora_enabled else ():
+            self._members[id(factor)] = self._members.pop(id(factor))  # last, as after loading
         vars(self).update(_schemes=schemes, quantization_config=config)
         self._take_policy(policy)
         settings.revision += 1

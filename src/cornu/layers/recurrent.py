@@ -6,11 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Unpack
 
-from cornu import (
-    errors,
-    ops,
-    tree,
-)
+from cornu import errors, ops, tree
 from cornu.core.conversion import static_shape
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable

@@ -6,12 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from cornu import (
-    errors,
-    ops,
-    random,
-    regularizers,
-)
+from cornu import errors, ops, random, regularizers
 from cornu.layers.base import Layer
 from cornu.layers.input_spec import InputSpec
 from cornu.layers.state import CommonOptions, LayerOptions

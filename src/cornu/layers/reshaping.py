@@ -6,10 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Unpack
 
-from cornu import (
-    errors,
-    ops,
-)
+from cornu import errors, ops
 from cornu.core.conversion import static_shape
 from cornu.errors import ShapeError
 from cornu.layers.base import Layer

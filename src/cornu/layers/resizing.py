@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, Unpack
 
-from cornu import (
-    errors,
-    ops,
-)
+from cornu import errors, ops
 from cornu.core.conversion import static_shape
 from cornu.errors import ShapeError
 from cornu.layers.base import Layer

@@ -6,11 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from cornu import (
-    errors,
-    ops,
-    random,
-)
+from cornu import errors, ops, random
 from cornu.core.conversion import shapes_differ
 from cornu.errors import ShapeError
 from cornu.layers.masking import where_unmasked

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cornu import (
-    activations,
-    errors,
-    ops,
-)
+from cornu import activations, errors, ops
 from cornu.core.symbolic import KerasTensor
 from cornu.layers.input_spec import InputSpec, check_inputs
 from cornu.layers.weighted import WeightedLayer

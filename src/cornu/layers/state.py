@@ -1,4 +1,4 @@
-"""The half of `Layer` that holds things: weights, sublayers, metrics, losses and dtypes."""
+"""The part of `Layer` that holds things: weights, sublayers, metrics and losses."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 
-from cornu import constraints, dtype_policies, dtypes, initializers, ops, regularizers, tree
+from cornu import constraints, dtypes, initializers, ops, regularizers, tree
 from cornu.constraints import ConstraintLike
-from cornu.core.frames import current_path, inside
-from cornu.core.operation import Operation
-from cornu.core.tracking import Tracking
+from cornu.core.frames import inside
 from cornu.core.variable import Variable, assign_all
 from cornu.data.intake import Intake
-from cornu.dtype_policies import DTypePolicy, DTypePolicyMap, QuantizedDTypePolicy
 from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.initializers.base import InitializerLike
+from cornu.layers.precision import Precision
 from cornu.metrics import Metric
-from cornu.quantizers.configs import QuantizationConfig, chosen_config
 from cornu.regularizers import RegularizerLike
 from cornu.serialization import serialize
 from cornu.serialization.builtins import is_built_in
@@ -46,7 +43,7 @@ class LayerOptions(CommonOptions, total=False):
     activity_regularizer: RegularizerLike
 
 
-class LayerState(Tracking, Operation):
+class LayerState(Precision):
     """Keeps a layer's weights and sublayers. `Layer` adds building and calling."""
 
     _tracked_as = "layer"
@@ -55,9 +52,7 @@ class LayerState(Tracking, Operation):
     preprocessing_in_use: ClassVar[bool] = False  # likewise, no call has to look for a detour
     _prepares_data = False  # it may be called from an input pipeline
     _takes_raw = False  # it gets arrays as they are, also of text
-    built = lora_enabled = False
-    path: str | None = None
-    _awaits_policy = False  # it has a `DTypePolicyMap`, but no path to look up yet
+    lora_enabled = False
 
     def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
         if unknown := kwargs.keys() - LayerOptions.__annotations__.keys():
@@ -85,6 +80,13 @@ class LayerState(Tracking, Operation):
                 f"{type(self).__name__}.__init__ must call `super().__init__()` before the layer "
                 "is used, or makes weights."
             ) from None
+
+    def _require_built(self) -> None:
+        if not self.built:
+            raise ValueError(
+                f"'{self.name}' ({type(self).__name__}) has no weights yet. Call it on data, or "
+                "`build` it."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: for_pickle(value) for name, value in super().__getstate__().items()}
@@ -247,93 +249,6 @@ class LayerState(Tracking, Operation):
     def _may_train(self, variable: Variable) -> bool:
         return variable not in self._fixed_weights
 
-    @property
-    def dtype_policy(self) -> DTypePolicy:
-        """The dtypes that it computes in and makes weights in; or its map, to hand down."""
-        return self._given_policy
-
-    @dtype_policy.setter
-    def dtype_policy(self, value: Any) -> None:
-        policy = chosen = dtype_policies.get(value)
-        if isinstance(policy, DTypePolicyMap) and self.path is not None:
-            chosen = policy[self.path]
-        if self._has_codes():
-            if getattr(chosen, "mode", None) != getattr(self._dtype_policy, "mode", None):
-                raise ValueError(
-                    f"Layer '{self.name}' is {self._dtype_policy.name}, and its float weights are "
-                    f"gone. It can only take another policy of that mode, not {chosen.name}."
-                )
-        elif isinstance(chosen, QuantizedDTypePolicy) and self.built:
-            self._follow_policy(chosen)
-        self._take_policy(policy)
-        if self.path is not None:
-            self._choose_policy()
-        settings.revision += 1
-
-    def _take_policy(self, value: Any) -> None:
-        self._dtype_policy = self._given_policy = dtype_policies.get(value)
-        self._awaits_policy = isinstance(self._given_policy, DTypePolicyMap)
-
-    def _choose_policy(self) -> None:
-        if self._awaits_policy and isinstance(self._given_policy, DTypePolicyMap):
-            with inside(self):
-                self._dtype_policy = self._given_policy[self.path or current_path()]
-            self._awaits_policy = False
-
-    @property
-    def quantization_mode(self) -> str | None:
-        """How its weights are quantised; None if they are not."""
-        return self._dtype_policy.quantization_mode
-
-    @property
-    def variable_serialization_spec(self) -> dict[str | None, list[str]] | None:
-        """For each mode that it can be quantised in, the names of its weights in files' order."""
-        return None
-
-    def quantize(
-        self,
-        mode: str | None = None,
-        type_check: bool = True,
-        config: QuantizationConfig | None = None,
-    ) -> None:
-        """Replace this layer's kernel by a form with fewer bits. See `Model.quantize`.
-
-        Args:
-            type_check: Whether to refuse a subclass with its own `call`, which could read codes
-                where it expects floats.
-
-        Raises:
-            NotImplementedError: If the layer has no form in that mode.
-        """
-        self._require_form(chosen_config(mode, config).mode, type_check)
-
-    def _refusal(self, mode: str, type_check: bool = True) -> str | None:
-        return f"has no {mode} form. Leave it in floats"
-
-    def _require_form(self, mode: str, type_check: bool) -> None:
-        if why := self._refusal(mode, type_check):
-            raise NotImplementedError(f"Layer '{self.name}' ({type(self).__name__}) {why}.")
-
-    def _has_codes(self) -> bool:
-        return False
-
-    def _follow_policy(self, policy: QuantizedDTypePolicy) -> None:
-        """Quantise as a policy says. Users' layers, and those without weights, may hand it on."""
-        if is_built_in(type(self)) and self._of_kind("variable"):
-            self._require_form(policy.quantization_mode, type_check=False)
-
-    @property
-    def compute_dtype(self) -> str:
-        """What float inputs and weights are cast to."""
-        return self._dtype_policy.compute_dtype
-
-    @property
-    def variable_dtype(self) -> str:
-        """What new weights are stored in."""
-        return self._dtype_policy.variable_dtype
-
-    dtype, input_dtype = variable_dtype, compute_dtype
-
     def add_weight(
         self,
         shape: Sequence[int] | None = None,
@@ -392,8 +307,7 @@ class LayerState(Tracking, Operation):
 
     def count_params(self) -> int:
         """Count the numbers in `weights`."""
-        if not self.built:
-            raise ValueError(f"Layer '{self.name}' has no weights yet. Call it, or `build` it.")
+        self._require_built()
         return sum(math.prod(variable.shape) for variable in self.weights)
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:

@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from cornu import (
-    errors,
-    ops,
-)
+from cornu import errors, ops
 from cornu.activations import ActivationLike
 from cornu.constraints import ConstraintLike
 from cornu.initializers.base import InitializerLike
 from cornu.layers.sliding import Sliding
 from cornu.layers.state import CommonOptions
-from cornu.ops.windows import (
-    Window,
-    check_output_padding,
-)
+from cornu.ops.windows import Window, check_output_padding
 from cornu.regularizers import RegularizerLike
 from cornu.types import Config, Shape, Tensor
 

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-from cornu import (
-    errors,
-    initializers,
-    ops,
-    tree,
-)
+from cornu import errors, initializers, ops, tree
 from cornu.core.conversion import shapes_differ, static_shape
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable

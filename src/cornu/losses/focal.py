@@ -13,13 +13,7 @@ from cornu import ops
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.masks import set_mask
 from cornu.errors import ShapeError
-from cornu.losses.base import (
-    LossFunctionWrapper,
-    as_labels,
-    misfit,
-    same_rank,
-    takes_labels,
-)
+from cornu.losses.base import LossFunctionWrapper, as_labels, misfit, same_rank, takes_labels
 from cornu.losses.crossentropy import smoothed
 from cornu.serialization.configurable import without_self
 from cornu.state import settings

@@ -7,11 +7,7 @@ from typing import Any
 from cornu import ops
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask
-from cornu.losses.base import (
-    LossFunctionWrapper,
-    comparable,
-    misfit,
-)
+from cornu.losses.base import LossFunctionWrapper, comparable, misfit
 from cornu.serialization.configurable import without_self
 from cornu.types import Tensor, TensorLike
 

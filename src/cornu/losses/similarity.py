@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import ops
-from cornu.losses.base import (
-    LossFunctionWrapper,
-    comparable,
-)
+from cornu.losses.base import LossFunctionWrapper, comparable
 from cornu.serialization.configurable import without_self
 from cornu.state import settings
 from cornu.types import Axis, Tensor, TensorLike

@@ -7,9 +7,7 @@ from typing import Any
 from cornu import errors, losses, ops
 from cornu.core import replicas
 from cornu.core.variable import Variable
-from cornu.losses.base import (
-    comparable,
-)
+from cornu.losses.base import comparable
 from cornu.metrics.base import Metric
 from cornu.metrics.counting import as_columns, weighted_pairs
 from cornu.metrics.reductions import MeanMetricWrapper

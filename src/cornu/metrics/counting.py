@@ -12,12 +12,7 @@ from cornu.core.conversion import shapes_differ, static_shape, to_tensor
 from cornu.core.masks import get_mask
 from cornu.engines.base import Tensors
 from cornu.errors import ShapeError
-from cornu.losses.base import (
-    as_operands,
-    combined_weights,
-    misfit,
-    same_rank,
-)
+from cornu.losses.base import as_operands, combined_weights, misfit, same_rank
 from cornu.metrics.base import Metric
 from cornu.types import Tensor, TensorLike
 

@@ -112,10 +112,7 @@ def model_to_dot(
     """Describe a model as a `pydot.Dot`, or with `subgraph` a `pydot.Cluster`. See `plot_model`."""
     errors.one_of("rankdir", rankdir, ("TB", "LR", "BT", "RL"))
     errors.one_of("splines", splines, _SPLINES)
-    if not model.built:
-        raise ValueError(
-            f"Model '{model.name}' has to be built to be drawn. Call it, or `build` it."
-        )
+    model._require_built()
     pydot = optional("pydot", "plot", "A diagram")
     root = pydot.Dot(rankdir=rankdir, splines=splines, dpi=errors.positive("dpi", dpi))
     if subgraph:  # several may go in one graph

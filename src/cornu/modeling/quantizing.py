@@ -53,8 +53,7 @@ class QuantizableModel(Trainer):
         (1, 'int8')
         """
         config, is_wanted = chosen_config(mode, config), _matcher(filters)
-        if not self.built:
-            raise ValueError(f"Model '{self.name}' has to be built to be quantised.")
+        self._require_built()
         leaves = [x for x in self._all_layers()[1:] if _is_leaf(x)]
         skipped = {x: why for x in leaves if (why := _skip_reason(x, is_wanted))}
         with _all_or_nothing(self._all_layers()):

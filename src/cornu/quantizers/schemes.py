@@ -276,7 +276,9 @@ class Float8(Scheme):
         }
 
     def encode(self, kernel: Array, moments: Moments | None) -> Parts:
-        return {role: np.full(shape, not shape) for role, (shape, _) in self.layout().items()}
+        return {
+            role: np.broadcast_to(not shape, shape) for role, (shape, _) in self.layout().items()
+        }
 
     def refit(self, kernel: Array, parts: Parts) -> Parts:
         return {"codes": kernel}

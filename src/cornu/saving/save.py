@@ -33,10 +33,8 @@ def suffix_of(filepath: FilePath, *known: str) -> str:
 
 def require_built(model: Layer) -> None:
     """Refuse a model that has no weights yet."""
-    if not model.built and not model.weights:
-        raise ValueError(
-            f"Model '{model.name}' has no weights yet. Call it on data, or `build` it."
-        )
+    if not model.weights:
+        model._require_built()
 
 
 @contextlib.contextmanager

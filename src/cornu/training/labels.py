@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cornu import errors, ops, tree
-from cornu.core.conversion import (
-    to_numpy,
-    to_tensor,
-)
+from cornu.core.conversion import to_numpy, to_tensor
 from cornu.core.frames import concretely
 from cornu.core.overlay import Overlay
 from cornu.core.variable import Variable

@@ -3,13 +3,15 @@
 from cornu.layers.preprocessing.boxes import (
     affine_transform,
     clip_to_image_size,
-    compute_ciou,
-    compute_iou,
     convert_format,
     crop,
+    pad,
+)
+from cornu.layers.preprocessing.overlaps import (
+    compute_ciou,
+    compute_iou,
     decode_deltas_to_boxes,
     encode_box_to_deltas,
-    pad,
 )
 
 __all__ = [

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cornu.core.conversion import (
-    is_array,
-)
+from cornu.core.conversion import is_array
 from cornu.core.variable import Variable
 from cornu.files.atomic import FilePath, replacing
 from cornu.files.regions import Region

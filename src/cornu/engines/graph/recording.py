@@ -11,13 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cornu import tree
-from cornu.engines.base import (
-    PRIMITIVES,
-    Array,
-    Engine,
-    ScanBody,
-    Tensors,
-)
+from cornu.engines.base import PRIMITIVES, Array, Engine, ScanBody, Tensors
 from cornu.engines.graph.dims import Dim
 from cornu.engines.graph.engine import BROADCASTING, GraphEngine
 from cornu.engines.graph.tracer import Tracer

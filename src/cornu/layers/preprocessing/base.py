@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from cornu import tree
-from cornu.core.conversion import (
-    to_tensor,
-)
+from cornu.core.conversion import to_tensor
 from cornu.data.adapting import batches_of
 from cornu.layers.base import Layer
 from cornu.layers.state import LayerState

@@ -9,11 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from cornu import dtypes, errors, ops
-from cornu.core.conversion import (
-    check_kind,
-    to_numpy,
-    to_tensor,
-)
+from cornu.core.conversion import check_kind, to_numpy, to_tensor
 from cornu.core.symbolic import KerasTensor
 from cornu.engines import registry
 from cornu.engines.base import Array

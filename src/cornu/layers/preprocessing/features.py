@@ -12,9 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from cornu import dtypes, errors, naming, ops, serialization, tree
-from cornu.core.conversion import (
-    to_tensor,
-)
+from cornu.core.conversion import to_tensor
 from cornu.core.hosted import TEXT, is_text
 from cornu.data.adapting import batches_of
 from cornu.data.intake import Intake
@@ -25,10 +23,11 @@ from cornu.layers.base import Layer
 from cornu.layers.functions import Identity
 from cornu.layers.inputs import Input
 from cornu.layers.preprocessing.base import Adaptable, Preprocessing
+from cornu.layers.preprocessing.discretization import Discretization
 from cornu.layers.preprocessing.encoding import encoded
 from cornu.layers.preprocessing.hashing import HashedCrossing, Hashing
 from cornu.layers.preprocessing.lookup import IntegerLookup, StringLookup
-from cornu.layers.preprocessing.numeric import Discretization, Normalization, Rescaling
+from cornu.layers.preprocessing.numeric import Normalization, Rescaling
 from cornu.messages import say
 from cornu.serialization.custom import CustomObjectScope
 from cornu.state import local

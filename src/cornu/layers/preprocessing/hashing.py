@@ -11,9 +11,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from cornu import errors
-from cornu.core.conversion import (
-    static_shape,
-)
+from cornu.core.conversion import static_shape
 from cornu.core.hosted import is_text
 from cornu.data.intake import Intake
 from cornu.engines.base import Array

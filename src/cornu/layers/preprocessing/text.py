@@ -12,16 +12,15 @@ from typing import Any, Self
 import numpy as np
 
 from cornu import errors, tree
-from cornu.core.conversion import (
-    check_kind,
-)
+from cornu.core.conversion import check_kind
 from cornu.core.hosted import as_array
 from cornu.engines.base import Array
 from cornu.errors import ShapeError
 from cornu.layers import hosting
 from cornu.layers.preprocessing.base import Adaptable
 from cornu.layers.preprocessing.encoding import Encoding, encoded_sizes, is_free_standing
-from cornu.layers.preprocessing.lookup import StringLookup, Tokens, without_stored_size
+from cornu.layers.preprocessing.indexing import Tokens, without_stored_size
+from cornu.layers.preprocessing.lookup import StringLookup
 from cornu.ops.sizes import is_known
 from cornu.serialization.limits import require_count
 from cornu.state import local

@@ -7,11 +7,7 @@ from typing import Unpack
 
 from cornu import errors
 from cornu.layers.preprocessing.images import adjustments
-from cornu.layers.preprocessing.images.base import (
-    BoxOptions,
-    ImageOptions,
-    Transformation,
-)
+from cornu.layers.preprocessing.images.base import BoxOptions, ImageOptions, Transformation
 from cornu.layers.preprocessing.images.colours import Colouring
 from cornu.types import Tensor
 
