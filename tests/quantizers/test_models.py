@@ -180,7 +180,8 @@ def test_ties_lora_and_users_quantizers_survive_files(mode, suffix, tmp_path):
         first, second, x = layers.Dense(4), layers.Dense(4), cornu.Input((6, 4))
         model = cornu.Model(x, layers.MultiHeadAttention(1, 2)(y := second(first(x)), y))
         second.kernel = first.kernel
-        first.enable_lora(2)
+        if suffix != ".safetensors":  # which holds only the sum
+            first.enable_lora(2)
         config = quantizers.Int8QuantizationConfig(None, Coarse()) if mode == "int8" else None
         model.quantize(mode, config, verbose=False)
         model.compile("adam", "mse")

@@ -96,12 +96,12 @@ class Quantizable(LowRank):
                 self._fixed_weights.discard(self._held(name))
                 delattr(self, f"_{name}")
             # Loading makes no more than `build` does, so a kernel that was replaced goes too.
-            self._pinned -= {id(v) for v in self._own_weights() if v.name == name}
+            self._pinned -= {
+                id(v) for v in self._own_weights() if v.name == name and v is not self._held(name)
+            }
         self._prune()
         for name, variable in made.items():
             setattr(self, f"_{name}" if name in schemes else name, variable)
-        for factor in self._lora_parts()[1:3] if self.lora_enabled else ():
-            self._members[id(factor)] = self._members.pop(id(factor))  # last, as after loading
         vars(self).update(_schemes=schemes, quantization_config=config)
         self._take_policy(policy)
         settings.revision += 1
@@ -199,12 +199,20 @@ class Quantizable(LowRank):
             fitted = self._schemes[self._adapted][0].refit(*arrays)
         return {parts[k]: np.asarray(x, dtypes.to_numpy(parts[k].dtype)) for k, x in fitted.items()}
 
-    def _stored_weights(self) -> list[Variable]:
-        weights = super()._stored_weights()
+    def _in_files_order(self, weights: list[Variable]) -> list[Variable]:
         if not self._schemes:
             return weights
-        listed = map(self._held, self.variable_serialization_spec[self.quantization_mode])
+        mode = self._schemes[self._adapted][0].config.mode
+        listed = map(self._held, self.variable_serialization_spec[mode])
         return list(dict.fromkeys([*(v for v in listed if v is not None), *weights]))
+
+    def _own_weights(self) -> list[Variable]:
+        # The order must not depend on whether LoRA came before quantising, as it cannot in loading.
+        weights = self._in_files_order(super()._own_weights())
+        return sorted(weights, key=self._fixed_weights.__contains__)
+
+    def _stored_weights(self) -> list[Variable]:
+        return self._in_files_order(super()._stored_weights())
 
     def get_config(self) -> Config:
         config = super().get_config()  # older versions of Keras do not know the argument

@@ -171,6 +171,9 @@ def _restore_weights(layer: Layer, saved: list[Config], replaced: list[Any]) -> 
     if len(layer._own_weights()) > len(saved):  # they were deleted before the tying
         layer._pinned.difference_update(map(id, replaced))
         layer._prune()
+    for entry in saved:  # a weight that was frozen when it was tied again is not thereby fixed
+        if not entry["fixed"] and isinstance(tied := vars(layer).get(entry["attribute"]), Variable):
+            layer._fixed_weights.discard(tied)
     for variable, entry in zip(layer._own_weights(), saved, strict=False):
         if variable.trainable != entry["trainable"]:
             variable.trainable = entry["trainable"]
