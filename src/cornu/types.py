@@ -1,8 +1,8 @@
-"""Type aliases for signatures."""
+"""What signatures are written with."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 # Tensors are the active engine's own, which is only known at run time.
@@ -20,3 +20,8 @@ Sizes: TypeAlias = Sequence[Any]
 Shape: TypeAlias = tuple[int | None, ...]
 Axis: TypeAlias = int | Sequence[int] | None
 Config: TypeAlias = dict[str, Any]
+
+
+def hook(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Tell type checkers that an override may choose its own parameters."""
+    return method

@@ -36,7 +36,8 @@ def addresses(tmp_path_factory):
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=Copy"]):
         run(*git, *step, cwd=folder)
     run(sys.executable, "-m", "build", cwd=folder)  # the wheel is built from the sdist
-    return {"wheel": next(folder.glob("dist/*.whl")).as_uri(), "git": f"git+{folder.as_uri()}"}
+    url = folder.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
+    return {"wheel": next(folder.glob("dist/*.whl")).as_uri(), "git": url}
 
 
 @pytest.fixture

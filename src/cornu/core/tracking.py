@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from cornu import tree
 from cornu.state import settings
@@ -21,7 +21,7 @@ class Tracking:
     _pinned: set[int]  # members that no attribute needs to hold
     _revision = 0
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls, *args, **kwargs)
         vars(self).update(_members={}, _pinned=set())
         return self

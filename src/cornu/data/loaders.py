@@ -72,7 +72,7 @@ def image_dataset_from_directory(
     pad_to_aspect_ratio: bool = False,
     data_format: str | None = None,
     format: Format = None,
-    verbose: bool = True,
+    verbose: bool | int = True,
 ) -> Any:
     """Make a dataset of `(images, labels)`, with float32 values from 0 to 255.
 
@@ -132,7 +132,7 @@ def text_dataset_from_directory(
     subset: str | None = None,
     follow_links: bool = False,
     format: Format = None,
-    verbose: bool = True,
+    verbose: bool | int = True,
     *,
     encoding: str = "utf-8",
 ) -> Any:
@@ -202,7 +202,7 @@ def audio_dataset_from_directory(
     subset: str | None = None,
     follow_links: bool = False,
     format: Format = None,
-    verbose: bool = True,
+    verbose: bool | int = True,
 ) -> Any:
     """Make a dataset of `(sounds, labels)`, with sounds of (samples, channels) from -1 to 1.
 

@@ -81,7 +81,7 @@ class Distiller(Model):
             raise ValueError("Give `compile` a `loss` for the labels, or student_loss_weight=0.")
         super().compile(optimizer, loss, metrics=metrics, **kwargs)
 
-    def call(self, inputs: Nest, training: bool | None = None, **kwargs: Any) -> Nest:  # type: ignore[override]
+    def call(self, inputs: Nest, training: bool | None = None, **kwargs: Any) -> Nest:
         return self.student(inputs, training=training, **kwargs)
 
     def _watched(self, role: str) -> dict[str, Any]:

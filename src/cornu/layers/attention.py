@@ -83,7 +83,7 @@ class _Heads(WeightedLayer):
         layer.build(shape)
         return layer
 
-    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:  # type: ignore[override]
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
         key_shape = key_shape or value_shape
         if len(query_shape) < 3 or not len(query_shape) == len(value_shape) == len(key_shape):
             raise ShapeError(

@@ -26,7 +26,7 @@ from cornu.layers.state import LayerState
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.configurable import by_name, parameters
 from cornu.state import local, scoped, settings
-from cornu.types import Config, Nest, Tensor
+from cornu.types import Config, Nest, Tensor, hook
 
 
 def _building(build: Callable[..., None]) -> Callable[..., None]:
@@ -220,6 +220,7 @@ class Layer(LayerState):
                 samples = ops.shape(y)[0] if ops.ndim(y) else 1
                 self.add_loss(ops.divide(self.activity_regularizer(y), samples))
 
+    @hook
     def build(self, input_shape: Any) -> None:
         """Make the weights for inputs of this shape. The first call to the layer does this.
 
@@ -288,6 +289,7 @@ class Layer(LayerState):
         except Exception as error:  # the config has no dtypes, for one
             vars(self)["_build_failure"] = error  # reported if weights then have nowhere to go
 
+    @hook
     def compute_mask(self, inputs: Nest, previous_mask: Nest) -> Nest:
         """Give the outputs' masks. By default a layer that `supports_masking` passes its own on."""
         return previous_mask if self.supports_masking else None

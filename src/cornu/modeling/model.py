@@ -25,7 +25,7 @@ from cornu.modeling.signature import Signature, input_like, is_input
 from cornu.modeling.state_tree import as_tree, by_path, set_from_tree
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
-from cornu.types import Config, Nest
+from cornu.types import Config, Nest, hook
 
 
 class Model(QuantizableModel):
@@ -46,7 +46,7 @@ class Model(QuantizableModel):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         is_graph = cls is Model and (args or "inputs" in kwargs or "outputs" in kwargs)
-        return super().__new__(Functional if is_graph else cls, *args, **kwargs)  # type: ignore[no-any-return]
+        return super().__new__(Functional if is_graph else cls, *args, **kwargs)  # type: ignore[return-value]
 
     def __init__(
         self, inputs: Nest = None, outputs: Nest = None, name: str | None = None, **kwargs: Any
@@ -88,6 +88,7 @@ class Model(QuantizableModel):
     _signature: Signature
     _outputs: Nest
 
+    @hook
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
         """Compute the outputs. A subclass that is no graph defines this."""
         if self._graph is None:

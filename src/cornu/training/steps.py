@@ -18,12 +18,13 @@ from cornu.training.compiling import Compilable
 from cornu.training.objectives import sample_count
 from cornu.training.threaded import also_threading_state
 from cornu.transforms import value_and_grad
-from cornu.types import Config, Nest, Tensor
+from cornu.types import Config, Nest, Tensor, hook
 
 
 class Steps(Compilable):
     """The half of training that users override: the loss, the metrics and the three steps."""
 
+    @hook
     def compute_loss(
         self,
         x: Nest = None,
@@ -73,6 +74,7 @@ class Steps(Compilable):
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     @also_threading_state
+    @hook
     def train_step(self, data: Nest) -> dict[str, Any]:
         """Learn from one batch, and give the metrics. Override it to train in your own way."""
         x, y, sample_weight = unpack_x_y_sample_weight(data)
@@ -91,11 +93,13 @@ class Steps(Compilable):
         return logs
 
     @also_threading_state
+    @hook
     def test_step(self, data: Nest) -> dict[str, Any]:
         """Judge one batch, and give the metrics."""
         return self._measure(data, *self._forward(*unpack_x_y_sample_weight(data), training=False))
 
     @also_threading_state
+    @hook
     def predict_step(self, data: Nest) -> Nest:
         """Give the outputs for one batch."""
         return self(unpack_x_y_sample_weight(data)[0], training=False)

@@ -9,8 +9,8 @@ from cornu import layers
 
 
 class Scale(cornu.Layer):
-    def build(self, input_shape: tuple[int, ...]) -> None:
-        self.factor = self.add_weight(input_shape[-1:], "ones")
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.factor = self.add_weight(shape[-1:], "ones")
 
     def call(self, inputs: object) -> object:
         return cornu.ops.multiply(inputs, self.factor)
@@ -19,6 +19,9 @@ class Scale(cornu.Layer):
 class Network(cornu.Model):
     def call(self, x: object) -> object:
         return x
+
+    def train_step(self, state: object, data: object) -> object:
+        return {}, state
 
 
 x = np.ones((4, 3))

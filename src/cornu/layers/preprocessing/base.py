@@ -20,7 +20,7 @@ class Preprocessing(Layer):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         LayerState.preprocessing_in_use = True  # here, since unpickling calls no constructor
-        return super().__new__(cls, *args, **kwargs)  # type: ignore[no-any-return]
+        return super().__new__(cls, *args, **kwargs)
 
     def convert_weight(self, weight: TensorLike) -> Tensor:
         """Give a weight's value as a tensor of the engine that this call runs on."""
