@@ -30,9 +30,9 @@ def _text(value: object) -> str:
 class _Sketch:
     """Adds models to a pydot graph. Boxes are numbered, so that names stay out of its syntax."""
 
-    def __init__(self, pydot: Any, root: Any, expand: bool, **shown: bool) -> None:
+    def __init__(self, pydot: Any, root: Any, first: int, expand: bool, **shown: bool) -> None:
         self._pydot, self._root, self._expand, self._shown = pydot, root, expand, shown
-        self._numbers, self._arrows = itertools.count(), set[tuple[str, str]]()
+        self._numbers, self._arrows = itertools.count(first), set[tuple[str, str]]()
 
     def cluster(self, model: Model) -> Any:
         label = f"<{_text(model.name)} ({_text(type(model).__name__)})>"
@@ -115,13 +115,12 @@ def model_to_dot(
     model._require_built()
     pydot = optional("pydot", "plot", "A diagram")
     root = pydot.Dot(rankdir=rankdir, splines=splines, dpi=errors.positive("dpi", dpi))
-    if subgraph:  # several may go in one graph
+    if subgraph:
         root = pydot.Cluster(f"m{id(model)}", label=f"<{_text(model.name)}>", style="dashed")
     shown = {"shapes": show_shapes, "dtype": show_dtype, "names": show_layer_names}
     shown |= {"activations": show_layer_activations, "trainable": show_trainable}
-    sketch = _Sketch(pydot, root, expand_nested, **shown)
-    sketch._numbers = itertools.count(id(model) * 10**6 if subgraph else 0)
-    sketch.add(model, root)
+    first = id(model) * 10**6 if subgraph else 0  # several clusters may go in one graph
+    _Sketch(pydot, root, first, expand_nested, **shown).add(model, root)
     return root
 
 
