@@ -36,6 +36,8 @@ NOT_CALLED = {
 }  # see test_base.py, test_behaviour.py and the models' tests
 # The first is tried in `preprocessing/`, and the other has only one value.
 UNTRIED = {"CategoryEncoding": ["sparse"], "Resizing": ["fill_mode"]}
+# See tests/quantizers.
+UNTRIED |= {name: ["quantization_config"] for name in ("Dense", "EinsumDense", "Embedding")}
 
 
 def matrix(engines, one_in):

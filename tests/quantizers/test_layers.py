@@ -251,3 +251,12 @@ def test_layers_say_why_they_cannot():
     with pytest.raises(ValueError, match="Make them agree"):
         config = quantizers.Int4QuantizationConfig(block_size=2)
         layers.Dense(2, dtype="int4/4_from_float32", quantization_config=config)(X)
+
+
+@pytest.mark.parametrize("name", ["dense", "heads", "table", "untied"])
+def test_the_constructors_config_shapes_what_a_policy_builds(name):
+    config = _model(cornu, name)[1].get_config() | {"dtype": "int4_from_float32"}
+    config["quantization_config"] = quantizers.Int4QuantizationConfig(block_size=2)
+    layer = type(_model(cornu, name)[1]).from_config(config)
+    layer(LAYERS[name][1])
+    assert_close(layer.g_idx, np.float32([0, 0, 1, 1, 2]))

@@ -30,6 +30,11 @@ rows(
     make(3, **LORA).on(SEQUENCES),
 )
 rows(
+    "TernaryDense",
+    make(3, use_bias=False).on(VECTORS),
+    make(3, 0.2, "relu", activity_regularizer="l1", **BOTH).on(PADDED),
+)
+rows(
     "EinsumDense",
     make("ab,bc->ac", 3, "gelu", "c", **BOTH).on(VECTORS),
     make("abc,cde->abde", (None, 2, 3), bias_axes="d").on(PADDED),
