@@ -1,6 +1,8 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
 import os
+import threading
+import weakref
 import zlib
 
 os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
@@ -20,7 +22,7 @@ import pytest
 
 import cornu
 from cornu.random.seeds import set_random_seed
-from cornu.state import settings
+from cornu.state import local, settings
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None
@@ -62,6 +64,12 @@ def _no_jax_array(request, monkeypatch):
 
     if request.node.get_closest_marker("native_jax") is None:
         monkeypatch.setattr(cornu.Variable, "__jax_array__", refuse)
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    """Forget the threads of earlier tests: Grain's outlive them."""
+    monkeypatch.setattr(type(local), "_threads", weakref.WeakSet([threading.current_thread()]))
 
 
 @pytest.fixture(params=(*TRAINING_ENGINES, "openvino"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import threading
 import warnings
 import weakref
@@ -92,7 +93,9 @@ class Local(threading.local):
 
     def is_alone(self) -> bool:
         """Tell whether no other running thread has used cornu."""
-        return sum(thread.is_alive() for thread in list(self._threads)) == 1
+        # A thread that Python did not start, such as one of `tf.data`, counts as alive for ever.
+        busy = set(sys._current_frames())
+        return len({t.ident for t in list(self._threads) if t.is_alive()} & busy) == 1
 
 
 @contextmanager

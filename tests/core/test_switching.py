@@ -120,11 +120,14 @@ def test_a_move_copies_so_that_no_engine_sees_anothers_updates():
     assert float(held[0]) == 1 and v.numpy()[0] == 2
 
 
-def test_the_old_engines_copy_is_freed(monkeypatch):
-    # Grain's threads outlive the tests that start them.
-    monkeypatch.setattr(
-        type(cornu.state.local), "_threads", weakref.WeakSet([threading.current_thread()])
-    )
+@pytest.mark.parametrize("samples", [0, 8])
+def test_the_old_engines_copy_is_freed(alone, samples):
+    def in_a_thread_of_tf_data(x):
+        backend()
+        return x
+
+    numbers = tf.data.Dataset.range(samples)
+    list(numbers.map(lambda x: tf.numpy_function(in_a_thread_of_tf_data, [x], x.dtype), 2))
     cornu.set_backend("jax")
     v = cornu.Variable(np.ones(1000, "float32"))
     on_jax = weakref.ref(v.value)

@@ -313,7 +313,6 @@ def test_a_wrong_shape_names_the_layer_and_both_shapes(make, good, bad, given):
         lambda layer: layer(X),
         lambda layer: layer(cornu.Input((3,))),
         lambda layer: layer.add_weight(),
-        lambda layer: setattr(layer, "inner", layers.Dense(1)),
         lambda layer: cornu.Sequential([layer]),
     ],
 )

@@ -100,7 +100,8 @@ STRANGERS = {
 @pytest.mark.parametrize("name", STRANGERS)
 def test_a_config_names_only_what_is_allowed(path, monkeypatch, name):
     monkeypatch.chdir(path.parent)
-    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    for engine in ("torch", "tensorflow"):  # as in a process that has not imported them
+        monkeypatch.delitem(sys.modules, engine, raising=False)
     edit_config(path, lambda config: config["config"]["layers"].append(STRANGERS[name]))
     assert_refused(load_model, path, "Unknown|safe_mode=False")
 

@@ -186,7 +186,7 @@ def test_a_hand_written_jax_loop():
     assert_trained_as_by_fit(model)
 
 
-def test_a_hand_written_tensorflow_loop_survives_a_switch():
+def test_a_hand_written_tensorflow_loop_survives_a_switch(alone):
     model = network()
     cornu.set_backend("tensorflow")
 
