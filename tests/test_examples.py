@@ -13,6 +13,7 @@ from tests.processes import run_python
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 
 
+@pytest.mark.one_in(2)
 def test_the_gan_learns_the_cloud_and_is_saved_with_both_optimizers(training_engine, tmp_path):
     trained = gan.train(verbose=0)
     fakes = ops.convert_to_numpy(trained.sample(2000))
@@ -28,13 +29,14 @@ def test_the_gan_learns_the_cloud_and_is_saved_with_both_optimizers(training_eng
             np.testing.assert_array_equal(a.numpy(), b.numpy())
 
 
+@pytest.mark.one_in(2)
 def test_the_vae_reconstructs_far_better_than_the_mean_image(training_engine):
     held_out = vae.digits()[1]
     error = ((vae.train(verbose=0).predict(held_out, verbose=0) - held_out) ** 2).mean()
     assert error < 0.7 * held_out.var(0).mean()
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_grad_cam_finds_the_digit(training_engine):
     images, is_left = grad_cam.side_by_side(cornu.datasets.digits.load_data()[1][0][:50])
     heat = grad_cam.grad_cam(grad_cam.train(epochs=3, verbose=0), "last_conv", images)

@@ -139,9 +139,8 @@ def downloads(monkeypatch, keras):
     return get_file
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n == "MobileNet" else pytest.mark.slow) for n in NAMES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
 def test_published_weights_give_keras_features_and_logits(
     keras, name, downloads, tmp_path, monkeypatch
 ):

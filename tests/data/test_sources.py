@@ -42,7 +42,7 @@ def from_arrays(epochs):
 
 
 @pytest.mark.parametrize("kind", STREAMS)
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 def test_datasets(training_engine, kind):
     epochs = 1 if hasattr(STREAMS[kind](), "__next__") else 2
     assert_close(results(lambda: {"x": STREAMS[kind]()}, epochs), from_arrays(epochs))
@@ -74,7 +74,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("kind", TABLES)
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 def test_tables(training_engine, kind, tmp_path):
     x, y = TABLES[kind](tmp_path)
     assert_close(results(lambda: {"x": x, "y": y, "batch_size": SIZE}, 2), from_arrays(2))

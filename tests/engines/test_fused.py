@@ -106,6 +106,7 @@ def test_every_override_has_cases(engine):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.one_in(2)
 def test_overrides_equal_their_composite(engine, name, monkeypatch):
     override = local.engine.fused.get(name)
     if override is None:

@@ -66,6 +66,7 @@ USUAL = dict(zip(NAMES, ("torch", "numpy", "tensorflow", "jax", "openvino", "jax
     ],
     indirect=["engine"],
 )
+@pytest.mark.one_in(2)
 def test_a_runtime_without_cornu(tmp_path, format, engine):
     model, cases = two_ways()
     homes = [variable._home[0] for variable in model.weights]

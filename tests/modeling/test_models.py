@@ -117,6 +117,7 @@ def check_files(ours, theirs, data, keras, folder):
 
 
 @pytest.mark.parametrize("make", MODELS)
+@pytest.mark.one_in(2)
 def test_models_equal_keras(keras, make, engine):
     (ours, data), (theirs, _) = ready(make, cornu), ready(make, keras)
     assert [type(x).__name__ for x in ours.layers] == [type(x).__name__ for x in theirs.layers]

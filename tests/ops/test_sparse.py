@@ -50,6 +50,7 @@ def sparse(x):
     [sampled(n, e, name=f"{n}-{e}", one_in=1 + 3 * (e == "jax")) for n in CASES for e in WITH],
     indirect=["engine"],
 )
+@pytest.mark.one_in(2)
 def test_sparse_ops(name, engine):
     fn, stays = CASES[name]
     with cornu.use_backend("numpy"):

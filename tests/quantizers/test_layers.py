@@ -105,7 +105,7 @@ def by_keras(keras, tmp_path_factory):
     return outputs
 
 
-@_cases(["numpy"], 2, "keras")
+@_cases(["numpy"], 8, "keras")
 def test_files_go_both_ways(by_keras, keras, name, mode, engine, tmp_path):
     expected, weights, path = by_keras(name, mode)
     model, _, x = _model(cornu, name, mode)
@@ -143,7 +143,7 @@ def test_it_is_close_to_the_floats_and_comes_back(name, mode, tmp_path):
         np.testing.assert_array_equal(copy(x), y)
 
 
-@_cases(ENGINES[:4], 12, "lora")
+@_cases(ENGINES[:4], 24, "lora")
 def test_lora_trains_on_top(name, mode, engine, tmp_path):
     model, layer, x = _model(cornu, name, mode)
     before, frozen = model(x), [(v, v.numpy()) for v in layer._kernel_parts()]

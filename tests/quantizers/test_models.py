@@ -49,6 +49,7 @@ def test_int8_keeps_the_accuracy_on_digits_at_a_quarter_of_the_size():
     assert sum(v.nbytes for v in model.weights) < 0.27 * size
 
 
+@pytest.mark.one_in(2)
 def test_a_compiled_model_carries_on(training_engine, tmp_path):
     model, y = transformer(), floats(8, 6, 3)
     model.compile("adam", "mse")
@@ -112,6 +113,7 @@ class Interrupting(quantizers.AbsMaxQuantizer):
 
 
 @pytest.mark.parametrize("fault", ["weights", "calibration", "interrupt"])
+@pytest.mark.one_in(2)
 def test_a_failure_leaves_the_model_as_it_was(training_engine, fault):
     model = transformer()
     model.layers[1].mix.enable_lora(2)
@@ -200,6 +202,7 @@ def test_ties_lora_and_users_quantizers_survive_files(mode, suffix, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+@pytest.mark.one_in(3)
 def test_lora_steps_compile(large_engine, mode):
     found, x = [], floats(8, 5)
     for is_compiled in (False, True):

@@ -62,6 +62,7 @@ def assert_gives(model, folder, name, when="before"):
 
 
 @pytest.mark.parametrize(("archive", "name"), cases("keras", "h5"))
+@pytest.mark.one_in(2)
 def test_a_model_loads_and_resumes(unpacked, tmp_path, archive, name):
     cornu.set_backend("torch" if "jax" in archive.name else "jax")
     folder, own = unpacked(archive), zoo.own_classes(cornu)

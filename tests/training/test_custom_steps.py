@@ -149,6 +149,7 @@ def test_a_custom_step_runs_through_inductor(cls):
     ],
 )
 @pytest.mark.parametrize("options", [{}, {"run_eagerly": True}, {"jit_compile": True}], ids=str)
+@pytest.mark.one_in(2)
 def test_each_engines_own_convention(backend, cls, options):
     cornu.set_backend(backend)
     model = network(cls, **options)

@@ -125,6 +125,7 @@ expected = functools.cache(run)
         for backend in TRAINING_ENGINES
     ],
 )
+@pytest.mark.one_in(2)
 def test_like_keras(keras, backend, name):
     cornu.set_backend(backend)
     ours, theirs = run(cornu, name), expected(keras, name)

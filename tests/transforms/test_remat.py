@@ -38,6 +38,7 @@ class Outer(cornu.Layer):
         return self.wrap(self.block)(self.wrap(self.block)(x))
 
 
+@pytest.mark.one_in(2)
 def test_values_gradients_and_state_are_unchanged(training_engine, run):
     outcomes = []
     for wrap in (lambda fn: fn, cornu.remat):

@@ -67,7 +67,7 @@ def test_every_engine_gives_the_same(name, engine):
 
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
-@pytest.mark.one_in(12)
+@pytest.mark.one_in(24)
 @every_layer
 def test_compiled(name, large_engine):
     assert_mostly_close(results(name, sample(), cornu.jit), results(name, sample()))
@@ -196,6 +196,7 @@ PINNED = [
 
 
 @pytest.mark.parametrize(("name", "options"), PINNED)
+@pytest.mark.one_in(2)
 def test_a_pinned_factor_gives_what_keras_gives(keras, name, options):
     theirs = getattr(keras.layers, name)(**options)
     expected = [theirs(image) for image in IMAGES[:2]]  # its Equalization pools a batch

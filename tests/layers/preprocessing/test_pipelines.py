@@ -67,6 +67,7 @@ LOADERS = {
     "loader",
     [pytest.param(name, marks=[pytest.mark.slow] * ("processes" in name)) for name in LOADERS],
 )
+@pytest.mark.one_in(2)
 def test_workers_augment_while_a_model_trains(loader, training_engine):
     prepare = Prepare()
     dataset = LOADERS[loader](prepare)

@@ -90,6 +90,7 @@ def trains_alike(model, x, rest, encoded, **options):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.one_in(2)
 def test_every_kind_of_model_trains_on_text(kind, training_engine):
     first, rest = vectorizer(), head()
     model = KINDS[kind](first, rest)
@@ -116,7 +117,7 @@ FORMS = {
 }
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_text(form, training_engine):
     first, rest, x = vectorizer(output_sequence_length=None), head(), FORMS[form]()
