@@ -1,5 +1,6 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
+import gc
 import os
 import threading
 import weakref
@@ -41,6 +42,12 @@ def pytest_collection_modifyitems(items):
         sample = item.get_closest_marker("one_in")
         if sample and zlib.crc32(item.name.encode()) // 7 % sample.args[0]:
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Keep the engines' modules and the test cases out of each later garbage collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -108,7 +108,7 @@ def test_it_resumes_on_another_engine(first, second, tmp_path):
     assert_same(train(tmp_path, seed=1, **options), expected, 1e-3)
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_optimizers_that_a_users_step_builds_come_back(training_engine, tmp_path):
     def run(folder, *more):
         cornu.utils.set_random_seed(0)

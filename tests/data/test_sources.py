@@ -112,6 +112,7 @@ def test_sparse_and_ragged_batches_become_dense(engine):
 @pytest.mark.parametrize(
     "options", [{}, {"jit_compile": True, "steps_per_execution": 2}], ids=["plain", "compiled"]
 )
+@pytest.mark.one_in(2)
 def test_open_axes_may_change_in_any_batch(training_engine, options):
     shapes = [(3, 2), (3, 2), (3, 2), (3, 6), (1, 1), (2, 4)]
     batches = [(floats(*shape, 3), floats(*shape, 2)) for shape in shapes]

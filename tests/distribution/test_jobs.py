@@ -16,6 +16,7 @@ from tests.distribution.scenes import X, Y, network, outcome
 from tests.helpers import assert_close
 
 # The engine, the kind of distribution, the processes, and the devices in each.
+pytestmark = pytest.mark.slow
 SETUPS = [
     ("jax", "model", 1, 8),
     ("jax", "data", 1, 8),
@@ -44,10 +45,8 @@ def name_of(setup):
 
 
 def having(part):
-    marks = {True: (), False: pytest.mark.slow}
     found = [setup for setup in SETUPS if part in parts_of(setup)]
-    cases = [pytest.param(s, id=name_of(s), marks=marks[s == SETUPS[0]]) for s in found]
-    return pytest.mark.parametrize("setup", cases)
+    return pytest.mark.parametrize("setup", found, ids=name_of)
 
 
 @pytest.fixture(scope="module")

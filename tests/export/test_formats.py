@@ -54,19 +54,18 @@ LOADERS = {
 }
 LOADERS["xla_saved_model"] = LOADERS["tf_saved_model"]
 # By default, each format comes from one backend that is not its own.
-USUAL = dict(zip(NAMES, ("torch", "numpy", "tensorflow", "jax", "openvino", "jax"), strict=True))
+QUICK = {"onnx": "tensorflow", "litert": "openvino", "openvino": "jax"}
 
 
 @pytest.mark.parametrize(
     ("format", "engine"),
     [
-        pytest.param(f, e, marks=() if USUAL[f] == e else pytest.mark.slow)
+        pytest.param(f, e, marks=() if QUICK.get(f) == e else pytest.mark.slow)
         for f in NAMES
         for e in ENGINES
     ],
     indirect=["engine"],
 )
-@pytest.mark.one_in(2)
 def test_a_runtime_without_cornu(tmp_path, format, engine):
     model, cases = two_ways()
     homes = [variable._home[0] for variable in model.weights]

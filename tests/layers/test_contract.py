@@ -140,7 +140,7 @@ def oracle_gradients(keras, row):
     return jax.grad(loss, (0, 1))(weights, [x.astype("float32") for x in row.arrays])
 
 
-@matrix(TRAINING_ENGINES, one_in=30)
+@matrix(TRAINING_ENGINES, one_in=60)
 def test_gradients(keras, row, engine):
     layer, inputs = row.ready(cornu), [cornu.Variable(x, dtype="float32") for x in row.arrays]
 

@@ -1,3 +1,4 @@
+import functools
 import json
 
 import numpy as np
@@ -25,12 +26,19 @@ ROWS = [
 ]
 
 
+@functools.cache
+def keras_rates(keras, row):
+    name, args = ROWS[row]
+    schedule = getattr(keras.optimizers.schedules, name)(*args)
+    return [np.array(schedule(step)) for step in range(20)]
+
+
 @pytest.mark.parametrize(("name", "args"), ROWS)
 def test_rates_and_configs_equal_keras(engine, keras, name, args):
     other = keras.optimizers.schedules
     ours, theirs = getattr(schedules, name)(*args), getattr(other, name)(*args)
     assert ours.get_config() == theirs.get_config()
-    expected = [np.array(theirs(step)) for step in range(20)]
+    expected = keras_rates(keras, ROWS.index((name, args)))
     loaded = schedules.deserialize(json.loads(json.dumps(other.serialize(theirs))))
     assert_close([loaded(step) for step in range(20)], expected)
     assert_close(ours(ops.arange(20)), np.array(expected))

@@ -105,7 +105,7 @@ def by_keras(keras, tmp_path_factory):
     return outputs
 
 
-@_cases(["numpy"], 8, "keras")
+@_cases(["numpy"], 16, "keras")
 def test_files_go_both_ways(by_keras, keras, name, mode, engine, tmp_path):
     expected, weights, path = by_keras(name, mode)
     model, _, x = _model(cornu, name, mode)

@@ -207,6 +207,7 @@ def test_the_other_side_resumes_training(keras, tmp_path, name, saver):
 @pytest.mark.parametrize(
     "name", [*list(zoo.MODELS)[:-1], pytest.param("catalogue", marks=pytest.mark.slow)]
 )
+@pytest.mark.one_in(2)
 def test_keras_opens_the_zoo(keras, tmp_path, name):
     model, x, _ = zoo.MODELS[name](cornu)
     model.save(tmp_path / "m.keras")
