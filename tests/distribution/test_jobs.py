@@ -146,7 +146,6 @@ def test_torchs_own_wrapper(job, setup):
     assert_close(found, [model.get_weights()] * 2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"])
 @pytest.mark.parametrize("setup", [SETUPS[3], SETUPS[6], SETUPS[10]], ids=name_of)
 def test_a_lost_worker_ends_the_job_and_a_restart_resumes(setup, how, tmp_path):

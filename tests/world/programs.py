@@ -76,6 +76,8 @@ def quantized(folder, mode):
     if mode in ("gptq", "awq"):
         kind = getattr(keras.quantizers, f"{mode.upper()}Config")
         config = kind(list(rows), tokenizer, num_samples=len(rows), sequence_length=128)
+    if config is not None and LIBRARY == "keras":  # or its GPTQ outgrows 23 GB on torch
+        sys.modules["torch"].set_grad_enabled(False)
     if mode != "float32":
         model.quantize(mode, config=config)
     found = {"quantize": time.perf_counter() - start, "perplexity": perplexity(model)}
