@@ -125,3 +125,25 @@ def test_a_lambda_of_keras_2_needs_trust(unpacked):
         load_model(path)
     if sys.version_info[:2] == (3, 11):  # that of the bytecode
         assert_gives(load_model(path, safe_mode=False), path.parent, path.name)
+
+
+@pytest.mark.parametrize("offset", [0, 0.5, 300, np.nan])
+def test_zero_points_in_floats_load_if_nothing_is_lost(engine, tmp_path, offset):
+    """Keras 3.15 writes them so."""
+
+    def quantized():
+        model = cornu.Sequential([cornu.Input((2,), dtype="int32"), layers.Embedding(5, 8)])
+        model.quantize("int4", verbose=False)
+        return model
+
+    written, model, x = quantized(), quantized(), np.array([[1, 4]])
+    with h5py.File(path := save(written, tmp_path / "m.weights.h5"), "r+") as root:
+        zero = root.pop(key := "layers/embedding/vars/2")[()]
+        assert zero.dtype == "int8"
+        root[key] = zero.astype("float32") + offset
+    if offset:
+        with pytest.raises(ValueError, match="do not fit"):
+            model.load_weights(path)
+    else:
+        model.load_weights(path)
+        assert_close(model(x), written(x), 0)

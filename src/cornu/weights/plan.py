@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from cornu import dtypes
 from cornu.core.interrupts import Uninterrupted, watching_signals
 from cornu.core.variable import Variable, assign_all
@@ -20,12 +22,18 @@ STAGED = 64 << 20
 
 
 def fits(variable: Variable, array: Stored | None) -> bool:
-    """Tell whether an array has a variable's shape, and numbers of a kind that it can hold."""
+    """Tell whether an array has a variable's shape, and numbers that it can hold."""
     if array is None or array.shape != variable.shape or array.dtype.kind in "OSU":
         return False
     kinds = (array.dtype.kind, dtypes.to_numpy(variable.dtype).kind)
     ours, theirs = ({"f": 1, "V": 1, "c": 2}.get(kind, 0) for kind in kinds[::-1])
-    return theirs <= ours or variable.shape == ()  # some versions count steps in floats
+    if theirs <= ours or variable.shape == ():  # some versions count steps in floats
+        return True
+    if array.dtype.kind != "f":
+        return False
+    values = array.read()  # Keras 3.15 keeps the zero points of an int4 embedding in floats
+    with np.errstate(invalid="ignore"):
+        return bool((values.astype(dtypes.to_numpy(variable.dtype)) == values).all())
 
 
 def all_fit(variables: Sequence[Variable], arrays: Sequence[Stored | None]) -> bool:
