@@ -116,12 +116,16 @@ def enlivened(model, x):
             layer.momentum = 0.0
         elif type(layer).__name__ == "Dropout":
             layer.rate = 0.0
+        elif type(layer).__name__ == "Normalization":
+            layer.finalize_state()  # Keras' computes with copies of its variables
     if norms:
         model(x, training=True)
+    # Wider variances keep rounding errors small, but EfficientNet's signal fades with them.
+    bounds = (0.45, 0.55) if model.name.startswith("efficientnet") else (0.5, 0.7)
     for layer in norms:
         spread = layer.moving_variance.numpy()
         layer.moving_variance.assign(
-            (spread + spread.mean()) * chance.uniform(0.5, 0.7, spread.shape)
+            (spread + spread.mean()) * chance.uniform(*bounds, spread.shape)
         )
 
 
