@@ -60,7 +60,8 @@ def path(tmp_path):
     (tmp_path / "inner").mkdir()
     (tmp_path / "secret.txt").write_text("secret")
     load_model(path := save(small(), tmp_path / "inner" / "m.keras"))
-    for name in ("cornu.interop", "encodings.ascii"):  # cornu's and h5py's own lazy imports
+    # cornu's and h5py's own lazy imports
+    for name in ("cornu.interop", "cornu.layers.preprocessing.features", "encodings.ascii"):
         importlib.import_module(name)
     return path
 
