@@ -15,8 +15,8 @@ from tests.distribution.jobs import finished, started
 from tests.distribution.scenes import X, Y, network, outcome
 from tests.helpers import assert_close
 
-# The engine, the kind of distribution, the processes, and the devices in each.
 pytestmark = pytest.mark.slow
+# The engine, the kind of distribution, the processes, and the devices in each.
 SETUPS = [
     ("jax", "model", 1, 8),
     ("jax", "data", 1, 8),

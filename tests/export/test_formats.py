@@ -53,7 +53,7 @@ LOADERS = {
     """,
 }
 LOADERS["xla_saved_model"] = LOADERS["tf_saved_model"]
-# By default, each format comes from one backend that is not its own.
+# By default, only the formats whose runtime starts quickly, each from a backend not its own.
 QUICK = {"onnx": "tensorflow", "litert": "openvino", "openvino": "jax"}
 
 
