@@ -21,6 +21,17 @@ def test_importing_loads_nothing_heavy():
     assert run_python(code) == "[]"
 
 
+def test_preprocessing_layers_are_listed_before_they_are_loaded():
+    code = """
+        from cornu import layers
+        print(set(layers.__all__) <= set(dir(layers)))
+        print([name for name in ("cornu.data.workers", "multiprocessing") if name in sys.modules])
+        from cornu.layers import *
+        print(Rescaling is layers.Rescaling, "cornu.data.workers" in sys.modules)
+    """
+    assert run_python(code).splitlines() == ["True", "[]", "True True"]
+
+
 @pytest.mark.parametrize("hidden", [ENGINES, ()], ids=["none installed", "all installed"])
 def test_numpy_builds_runs_and_saves_models_without_another_engine(hidden, tmp_path):
     code = f"""

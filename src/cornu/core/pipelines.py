@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import random
 import sys
 import threading
 import zlib
+from typing import Any
 
 from cornu.state import local
 
 
-def _is_grains_process() -> bool:
-    return multiprocessing.current_process().name.startswith("grain")
+def _process_of(*owners: str) -> Any:
+    """Give this process if one of these libraries started it, and else None."""
+    if (module := sys.modules.get("multiprocessing.process")) is None:  # which is slow to import
+        return None
+    process = module.current_process()
+    return process if process.name.startswith(owners) else None
 
 
 def is_worker_process() -> bool:
@@ -20,7 +24,7 @@ def is_worker_process() -> bool:
     torch_data = sys.modules.get("torch.utils.data")
     if torch_data is not None and torch_data.get_worker_info() is not None:
         return True
-    return multiprocessing.current_process().name.startswith(("grain", "cornu-"))
+    return _process_of("grain", "cornu-") is not None
 
 
 def is_worker() -> bool:
@@ -40,5 +44,5 @@ def fresh_entropy(count: int) -> list[int]:
     if not is_worker_process():
         return [count]
     # torch's and cornu's workers seed Python's generator. Grain's differ in when they started.
-    started = repr(multiprocessing.current_process()._identity) if _is_grains_process() else ""
+    started = repr(process._identity) if (process := _process_of("grain")) else ""
     return [random.getrandbits(62), zlib.crc32(started.encode())]

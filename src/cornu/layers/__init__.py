@@ -69,50 +69,6 @@ from cornu.layers.pooling import (
     MaxPooling2D,
     MaxPooling3D,
 )
-from cornu.layers.preprocessing.audio import MelSpectrogram, STFTSpectrogram
-from cornu.layers.preprocessing.base import Pipeline
-from cornu.layers.preprocessing.discretization import Discretization
-from cornu.layers.preprocessing.encoding import CategoryEncoding
-from cornu.layers.preprocessing.hashing import HashedCrossing, Hashing
-from cornu.layers.preprocessing.images.colours import (
-    RandomBrightness,
-    RandomColorDegeneration,
-    RandomColorJitter,
-    RandomContrast,
-    RandomGaussianBlur,
-    RandomGrayscale,
-    RandomHue,
-    RandomInvert,
-    RandomPosterization,
-    RandomSaturation,
-    RandomSharpness,
-    Solarization,
-)
-from cornu.layers.preprocessing.images.geometry import (
-    RandomElasticTransform,
-    RandomFlip,
-    RandomPerspective,
-    RandomRotation,
-    RandomShear,
-    RandomTranslation,
-    RandomZoom,
-)
-from cornu.layers.preprocessing.images.histograms import (
-    AutoContrast,
-    ContrastLimitedAdaptiveHistogramEqualization,
-    Equalization,
-)
-from cornu.layers.preprocessing.images.mixing import CutMix, MixUp, Mosaic, RandomErasing
-from cornu.layers.preprocessing.images.policies import AugMix, RandAugment
-from cornu.layers.preprocessing.images.sizing import (
-    CenterCrop,
-    MaxNumBoundingBoxes,
-    RandomCrop,
-    Resizing,
-)
-from cornu.layers.preprocessing.lookup import IntegerLookup, StringLookup
-from cornu.layers.preprocessing.numeric import Normalization, Rescaling
-from cornu.layers.preprocessing.text import TextVectorization
 from cornu.layers.recurrent import RNN
 from cornu.layers.regularization import (
     ActivityRegularization,
@@ -172,13 +128,86 @@ def serialize(layer: Any) -> Any:
     return serialization.serialize(layer)
 
 
-# These import an engine, so they are loaded on first use and left out of `__all__`.
+# Loaded on first use, as they need the data pipeline, which is slow to import.
+_PREPROCESSING = {
+    "audio": "MelSpectrogram STFTSpectrogram",
+    "base": "Pipeline",
+    "discretization": "Discretization",
+    "encoding": "CategoryEncoding",
+    "hashing": "HashedCrossing Hashing",
+    "images.colours": "RandomBrightness RandomColorDegeneration RandomColorJitter "
+    "RandomContrast RandomGaussianBlur RandomGrayscale RandomHue "
+    "RandomInvert RandomPosterization RandomSaturation RandomSharpness "
+    "Solarization",
+    "images.geometry": "RandomElasticTransform RandomFlip RandomPerspective RandomRotation "
+    "RandomShear RandomTranslation RandomZoom",
+    "images.histograms": "AutoContrast ContrastLimitedAdaptiveHistogramEqualization Equalization",
+    "images.mixing": "CutMix MixUp Mosaic RandomErasing",
+    "images.policies": "AugMix RandAugment",
+    "images.sizing": "CenterCrop MaxNumBoundingBoxes RandomCrop Resizing",
+    "lookup": "IntegerLookup StringLookup",
+    "numeric": "Normalization Rescaling",
+    "text": "TextVectorization",
+}
+
 if TYPE_CHECKING:
+    # These import an engine, so they are left out of `__all__`.
     from cornu.interop import FlaxLayer, JaxLayer, TFSMLayer, TorchModuleWrapper  # noqa: F401
+    from cornu.layers.preprocessing.audio import MelSpectrogram, STFTSpectrogram
+    from cornu.layers.preprocessing.base import Pipeline
+    from cornu.layers.preprocessing.discretization import Discretization
+    from cornu.layers.preprocessing.encoding import CategoryEncoding
+    from cornu.layers.preprocessing.hashing import HashedCrossing, Hashing
+    from cornu.layers.preprocessing.images.colours import (
+        RandomBrightness,
+        RandomColorDegeneration,
+        RandomColorJitter,
+        RandomContrast,
+        RandomGaussianBlur,
+        RandomGrayscale,
+        RandomHue,
+        RandomInvert,
+        RandomPosterization,
+        RandomSaturation,
+        RandomSharpness,
+        Solarization,
+    )
+    from cornu.layers.preprocessing.images.geometry import (
+        RandomElasticTransform,
+        RandomFlip,
+        RandomPerspective,
+        RandomRotation,
+        RandomShear,
+        RandomTranslation,
+        RandomZoom,
+    )
+    from cornu.layers.preprocessing.images.histograms import (
+        AutoContrast,
+        ContrastLimitedAdaptiveHistogramEqualization,
+        Equalization,
+    )
+    from cornu.layers.preprocessing.images.mixing import CutMix, MixUp, Mosaic, RandomErasing
+    from cornu.layers.preprocessing.images.policies import AugMix, RandAugment
+    from cornu.layers.preprocessing.images.sizing import (
+        CenterCrop,
+        MaxNumBoundingBoxes,
+        RandomCrop,
+        Resizing,
+    )
+    from cornu.layers.preprocessing.lookup import IntegerLookup, StringLookup
+    from cornu.layers.preprocessing.numeric import Normalization, Rescaling
+    from cornu.layers.preprocessing.text import TextVectorization
 else:
     __getattr__ = lazy_members(
-        __name__, {"cornu.interop": "FlaxLayer JaxLayer TFSMLayer TorchModuleWrapper"}
+        __name__,
+        {f"{__name__}.preprocessing.{home}": names for home, names in _PREPROCESSING.items()}
+        | {"cornu.interop": "FlaxLayer JaxLayer TFSMLayer TorchModuleWrapper"},
     )
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "ELU",

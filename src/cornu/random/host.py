@@ -12,7 +12,7 @@ from cornu.random.seeds import Seed, draw_seed
 
 # Each block of a flattened array has a stream of its own, so any part can be made without the rest.
 BLOCK = 1 << 16
-Sampler = Callable[[np.random.Generator, int], Array]
+Sampler = Callable[["np.random.Generator", int], Array]  # quoted, as `np.random` loads on first use
 
 
 def host_seed(seed: Seed) -> tuple[int, ...]:
