@@ -111,3 +111,18 @@ def test_indices_out_of_range(engine):
         else:
             with pytest.raises(IndexError, match="out of range"):
                 pick(np.ones((1, 2), "float32"), [[9]], 1)
+
+
+PAIRS = """add subtract multiply divide floor_divide mod fmod power maximum minimum fmax fmin
+    gcd lcm bitwise_and bitwise_or bitwise_xor left_shift right_shift equal less greater_equal
+    heaviside copysign hypot divide_no_nan float_power kron outer inner dot""".split()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32"])
+def test_a_small_integer_counts_as_a_tensor_of_the_others_dtype(engine, dtype):
+    x, three = ops.array([1, 4, 5], dtype), ops.array(3, dtype)
+    for name in PAIRS:
+        found, expected = getattr(ops, name)(x, 3), getattr(ops, name)(x, three)
+        assert ops.is_tensor(found), name
+        assert ops.dtype(found) == ops.dtype(expected), name
+        assert_close(found, expected, 0)

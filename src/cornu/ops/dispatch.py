@@ -134,7 +134,9 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
             b, dtype = args[1], a.dtype
             if type(b) in engine.types:
                 fits = b.dtype is dtype or b.dtype == dtype
-            elif fits := type(b) in (float, int) and dtype in engine.floats:
+            elif fits := (type(b) in (float, int) and dtype in engine.floats) or (
+                type(b) is int and 0 <= b < 128 and dtype in engine.kinds["numeric"]  # fits any
+            ):
                 b = engine.scalar(b, engine.dtype(a))
             if fits and (takes_all or dtype in engine.kinds[kind]):
                 try:

@@ -13,10 +13,9 @@ import numpy as np
 from cornu.core.conversion import to_numpy
 from cornu.core.variable import Variable
 from cornu.engines.base import Array
+from cornu.engines.memory import aligned_bytes
 from cornu.files.regions import Region, by_block, bytes_of
 from cornu.types import Config
-
-_ALIGNMENT = 64  # engines use such memory as it is
 
 
 class Stored:
@@ -48,8 +47,7 @@ class Raw(Stored):
         self._key, self._region, self._offset, self._sums = key, region, offset, sums
 
     def _read(self) -> Array:
-        memory = np.empty(self.nbytes + _ALIGNMENT, np.uint8)
-        memory = memory[-memory.ctypes.data % _ALIGNMENT :][: self.nbytes]
+        memory = aligned_bytes(self.nbytes)
         data, at = bytes_of(memory), self._offset
         if self._sums is None:
             by_block(lambda a, b: self._region.fill(data[a:b], at + a), self.nbytes)

@@ -25,6 +25,7 @@ from cornu.engines.base import (
     Tensors,
 )
 from cornu.engines.detours import add_detours
+from cornu.engines.memory import ALIGNMENT
 from cornu.engines.team import Team
 from cornu.engines.tensorflow import (
     algebra,
@@ -102,7 +103,7 @@ class TensorFlowEngine(Engine):
         return tf.constant(array)
 
     def take_over(self, array: Array) -> Tensor:
-        if array.ctypes.data % 64 or array.dtype.kind != "f" or array.nbytes < 1 << 20:
+        if array.ctypes.data % ALIGNMENT or array.dtype.kind != "f" or array.nbytes < 1 << 20:
             return self.feed(array)
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from cornu import dtypes
 from cornu.engines.base import Array, Axes, Engine, Program, ScanBody, Spec, Step, Tensors
 from cornu.engines.detours import add_detours
+from cornu.engines.memory import aligned_copy
 from cornu.engines.team import Cluster, Team
 from cornu.engines.torch import kernels, products, shortcuts, transforms, windows
 from cornu.engines.torch.draws import draw, draw_given
@@ -125,7 +126,7 @@ class TorchEngine(Engine):
         return self._place.moved(torch.device("cpu" if kind == "cpu" else f"cuda:{number}"))
 
     def from_numpy(self, array: Array) -> Tensor:
-        return self.feed(np.array(array, order="C"))
+        return self.feed(np.array(array, order="C") if tracing() else aligned_copy(array))
 
     def feed(self, array: Array) -> Tensor:
         if not (array.flags.writeable and array.flags.c_contiguous):
