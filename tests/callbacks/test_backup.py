@@ -41,6 +41,10 @@ def assert_same(actual, expected, tolerance=0):
     assert tolerance or actual[2] == expected[2]
 
 
+# TensorFlow's case resumes at a short batch, which then is the first to be traced.
+QUICK = {"jax": "arrays", "numpy": "arrays", "tensorflow": "several passes"}
+
+
 @pytest.mark.parametrize(
     ("engine", "data", "save_freq"),
     [
@@ -49,7 +53,7 @@ def assert_same(actual, expected, tolerance=0):
             data,
             freq,
             name=f"{engine}-{data}-{freq}",
-            one_in=1 if engine == "torch" or (data, freq) == ("arrays", 4) else 10**6,
+            one_in=1 if engine == "torch" or (data, freq) == (QUICK[engine], 4) else 10**6,
         )
         for engine in TRAINING_ENGINES
         for data, freq in [

@@ -51,3 +51,12 @@ def test_an_elastic_node_survives_a_file(keras, tmp_path):
         writer.Model(inputs, outputs).save(path := tmp_path / f"{number}.keras")
         expected = ops.image.elastic_transform(RAMP, 4.0, 2.0, seed=1)
         assert_close(cornu.saving.load_model(path)(RAMP), expected)
+
+
+@pytest.mark.parametrize("flat", [[[0, 0], [1, 1], [0, 3], [3, 3]], [[1, 1], [3, 1]] * 2])
+def test_corners_in_a_line_are_refused(engine, flat):
+    image, square = np.ones((4, 4, 1), "float32"), [[0, 0], [3, 0], [0, 3], [3, 3]]
+    with pytest.raises(ValueError, match="`start_points` lie on one line"):
+        ops.image.perspective_transform(image, flat, square)
+    with pytest.raises(ValueError, match="`end_points` lie on one line"):
+        ops.image.perspective_transform([image] * 2, square, [square, flat])

@@ -81,6 +81,7 @@ class Engine(abc.ABC):
     frees_axes: ClassVar[bool] = False  # one program can serve inputs of many sizes
     can_call_host: ClassVar[bool] = False  # its graphs can call Python, with text too
     frees_axes_at_once: ClassVar[bool] = False  # and should, from the first call on
+    free_axes_round_otherwise: ClassVar[bool] = False  # than a program for fixed sizes does
 
     tensor_class: Any  # for `isinstance`
     needs_fetching = False  # there are several kinds of device, and primitives do not mix them

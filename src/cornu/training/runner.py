@@ -84,8 +84,10 @@ class Runner:
 
         run.__qualname__ = f"{type(model).__name__}.{name}"
         self._run = run
-        donate = name == "train_step"  # the others write little, and no signal waits for them
-        self.compiled = Compiled(run, optimize, donate, True, self._expected, self._open_axes)
+        trains = name == "train_step"  # the others donate nothing: no signal waits for them
+        self.compiled = Compiled(
+            run, optimize, trains, True, self._expected, self._open_axes, repeatable=trains
+        )
 
     def has_its_team(self) -> bool:
         """Tell whether the model still runs on the devices that this was made for."""

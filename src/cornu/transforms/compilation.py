@@ -51,6 +51,7 @@ class Compiled(Generic[P, R]):
         lent: Whether the caller leaves arrays unchanged for good, so that they need no copy.
         expected: Lists the variables that `fn` probably touches, to save tracing it twice.
         open_axes: Lists the axes of an input of that shape whose size is likely to change.
+        repeatable: Whether results must not depend on which of two batch sizes came first.
     """
 
     def __init__(
@@ -61,10 +62,11 @@ class Compiled(Generic[P, R]):
         lent: bool = False,
         expected: Callable[[], Iterable[Variable]] = tuple,
         open_axes: Callable[[Shape], Iterable[int]] = lambda shape: (),
+        repeatable: bool = False,
     ) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._expected, self._lent = fn, expected, lent
-        self._open_axes = open_axes
+        self._open_axes, self._repeatable = open_axes, repeatable
         self._options = {"optimize": optimize, "donate": donate}
         self._families: dict[Any, _Family] = {}
         self._warned = False
@@ -152,6 +154,9 @@ class Compiled(Generic[P, R]):
                 tuple({*axes, *self._open_axes(x.shape)})
                 for axes, x in zip(free, inputs, strict=True)
             ]
+        is_second_batch_size = len(family.by_shapes) == 2 and set(free) <= {(), (0,)}
+        if is_second_batch_size and self._repeatable and local.engine.free_axes_round_otherwise:
+            free = []
         if any(free) and local.engine.frees_axes and not family.keeps_sizes:
             try:
                 made = make(free_axes=free)

@@ -58,6 +58,7 @@ class TensorFlowEngine(Engine):
     packages = ("tensorflow",)
     threads_state = False
     can_call_host = frees_axes = has_ragged = updates_in_place = True
+    free_axes_round_otherwise = True
     tensor_class = (tf.Tensor, tf.Variable, tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor)
 
     def __init__(self) -> None:

@@ -138,6 +138,12 @@ def affine_transform(
     return on_images(apply, images, data_format)
 
 
+def _in_line(points: Tensor) -> Tensor:
+    """Tell for each of four points whether it lies on a line with the two before it."""
+    a, b = (ew.subtract(OPS["roll"](points, shift, -2), points) for shift in (1, 2))
+    return ew.equal(ew.multiply(a[..., 0], b[..., 1]), ew.multiply(a[..., 1], b[..., 0]))
+
+
 @op
 def perspective_transform(
     images: TensorLike,
@@ -159,6 +165,12 @@ def perspective_transform(
         spread_to(ew.multiply(p, to_tensor(1, "float32")), batch, 2)
         for p in (start_points, end_points)
     )
+    for name, points in (("start_points", old), ("end_points", new)):
+        # Whether `solve` would notice depends on how the CPU rounds.
+        if engine.has_value(points) and OPS["any"](_in_line(points)):
+            raise ValueError(
+                f"Three of the `{name}` lie on one line. Give the corners of a quadrilateral."
+            )
     last = len(old.shape) - 1
     plane = pad_axis(new, last, 0, 1, 1)
     equations = [
