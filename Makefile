@@ -31,8 +31,9 @@ $(BIN)/python:
 demo: .venv/has-numpy $(BACKEND:%=.venv/has-%)
 	$(BIN)/python -m cornu demo $(if $(BACKEND),--backend $(BACKEND))
 
+# JAX compiles thousands of tiny programs here, and polishing their machine code takes minutes.
 test: lint
-	$(PYTEST)
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST)
 
 lint: .venv/has-test
 	$(BIN)/ruff format --check .

@@ -47,10 +47,9 @@ def sparse(x):
 
 @pytest.mark.parametrize(
     ("name", "engine"),
-    [sampled(n, e, name=f"{n}-{e}", one_in=1 + 3 * (e == "jax")) for n in CASES for e in WITH],
+    [sampled(n, e, name=f"{n}-{e}", one_in=8 if e == "jax" else 2) for n in CASES for e in WITH],
     indirect=["engine"],
 )
-@pytest.mark.one_in(2)
 def test_sparse_ops(name, engine):
     fn, stays = CASES[name]
     with cornu.use_backend("numpy"):

@@ -120,12 +120,11 @@ expected = functools.cache(run)
 @pytest.mark.parametrize(
     ("backend", "name"),
     [
-        sampled(backend, name, name=f"{backend}-{name}", one_in=1 if backend == "torch" else 6)
+        sampled(backend, name, name=f"{backend}-{name}", one_in=2 if backend == "torch" else 12)
         for name in CASES
         for backend in TRAINING_ENGINES
     ],
 )
-@pytest.mark.one_in(2)
 def test_like_keras(keras, backend, name):
     cornu.set_backend(backend)
     ours, theirs = run(cornu, name), expected(keras, name)
