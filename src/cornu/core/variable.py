@@ -196,13 +196,15 @@ class Variable(Operators):
             return self._home[1]
 
     def _take(self, read: Callable[[], Array]) -> None:
-        """Let go of the value, and then keep the array that `read` gives: never both at once."""
+        """Let go of the value, and only then make a new one of the array that `read` gives."""
         engine = local.engine
         with _moving:
             if (home := self._home[0]) is not None:
                 self._husks[home] = home.release(self._home[1], empty=True)
             self._home = (None, serialization.resolve("initializers", "zeros"))
-            self._settle(engine, read().astype(dtypes.to_numpy(self.dtype), copy=False), True)
+            # Memory that went back to a pool has to be used again, or it would count twice.
+            convert = engine.feed if home is engine and engine.pools_memory else engine.take_over
+            self._settle(engine, read().astype(dtypes.to_numpy(self.dtype), copy=False), convert)
 
     def _retype(self, dtype: str) -> None:
         """Become a variable of another float dtype. Only for one that nothing has used yet."""
@@ -211,7 +213,9 @@ class Variable(Operators):
         if dtype in dtypes.NARROW:
             wide_variables[id(self)] = self
 
-    def _settle(self, engine: Engine, array: Array, is_ours: bool = False) -> None:
+    def _settle(
+        self, engine: Engine, array: Array, convert: Callable[[Array], Tensor] | None = None
+    ) -> None:
         if not engine.supports(self.dtype):
             raise self._too_wide_for(engine)
         team, split = self._place_on(engine)
@@ -225,9 +229,7 @@ class Variable(Operators):
             return
         self._team, self._split = None, ()
         with engine.outside_trace():
-            value = engine.lay_out(
-                (engine.take_over if is_ours else engine.from_numpy)(array), self._layout
-            )
+            value = engine.lay_out((convert or engine.from_numpy)(array), self._layout)
             self._home = (
                 engine,
                 engine.store(value, self._trainable, self._husks.pop(engine, None)),

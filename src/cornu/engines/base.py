@@ -85,6 +85,7 @@ class Engine(abc.ABC):
 
     tensor_class: Any  # for `isinstance`
     needs_fetching = False  # there are several kinds of device, and primitives do not mix them
+    pools_memory = False  # what its tensors free on the host serves only its next tensors
 
     def __init__(self) -> None:
         self.types: set[type] = set()  # exact tensor types met so far: faster than `isinstance`

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 from cornu import dtypes
 from cornu.engines.base import (
@@ -95,6 +96,7 @@ class TensorFlowEngine(Engine):
         add_detours(self, _NATIVE, gaps.DTYPES)
         self.fused, self.sparse = kernels.FUSED, sparse
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
+        self.pools_memory = _pywrap_util_port.IsMklEnabled()  # oneDNN brings its own allocator
         integration.install()
 
     def from_numpy(self, array: Array) -> Tensor:
