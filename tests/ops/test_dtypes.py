@@ -29,11 +29,8 @@ def _arrays(row, dtype):
         small = np.abs(np.nan_to_num(x.real.astype(float), posinf=1, neginf=1)).astype(int) % 3 + 1
         if x.shape[-2:] == (3, 3):  # factorisations need a positive definite matrix
             small = np.broadcast_to(np.eye(3) * 3, x.shape)
-        if row.name == "perspective_transform" and x.shape == (
-            4,
-            2,
-        ):  # none in line with two others
-            small = np.array([[1, 1], [3, 1], [1, 3], [3, 3]])
+        if row.name == "perspective_transform" and x.shape == (4, 2):
+            small = np.array([[1, 1], [3, 1], [1, 3], [3, 3]])  # no three in a line
         return small.astype(dtypes.to_numpy(dtype))
 
     return [changed(x) if x.dtype == kind else x for x in row.arrays]

@@ -84,7 +84,8 @@ class Runner:
 
         run.__qualname__ = f"{type(model).__name__}.{name}"
         self._run = run
-        trains = name == "train_step"  # the others donate nothing: no signal waits for them
+        # Only training donates: the other steps write little, and no signal waits for them.
+        trains = name == "train_step"
         self.compiled = Compiled(
             run, optimize, trains, True, self._expected, self._open_axes, repeatable=trains
         )
