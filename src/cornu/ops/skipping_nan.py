@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from cornu import dtypes
 from cornu.ops import elementwise as ew
@@ -23,6 +24,18 @@ def _unless_all_nan(
     if local.engine.dtype(x) not in dtypes.FLOATS:
         return result
     return ew.where(reductions.all(ew.isnan(x), axis, keepdims), instead, result)
+
+
+def _position(
+    find: Callable[..., Tensor], worst: float, x: Tensor, axis: int | None, keepdims: bool
+) -> Tensor:
+    found = find(filled := _without_nan(x, worst), axis, keepdims)
+    if local.engine.dtype(x) not in dtypes.FLOATS:
+        return found
+    # An infinity ties with what stands in for NaN, and has to win.
+    first = reductions.argmax(ew.logical_not(ew.isnan(x)), axis, keepdims)
+    found = ew.where(reductions.all(ew.equal(filled, worst), axis, keepdims), first, found)
+    return _unless_all_nan(found, -1, x, axis, keepdims)
 
 
 @op
@@ -63,8 +76,7 @@ def nanmax(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 @fusable
 def nanargmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Find the position of the first largest number, as int32; -1 if there is none."""
-    found = reductions.argmax(ew.equal(x, nanmax(x, axis, True)), axis, keepdims)
-    return _unless_all_nan(found, -1, x, axis, keepdims)
+    return _position(reductions.argmax, -math.inf, x, axis, keepdims)
 
 
 @op
@@ -79,8 +91,7 @@ def nanmin(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 @fusable
 def nanargmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Find the position of the first smallest number, as int32; -1 if there is none."""
-    found = reductions.argmax(ew.equal(x, nanmin(x, axis, True)), axis, keepdims)
-    return _unless_all_nan(found, -1, x, axis, keepdims)
+    return _position(reductions.argmin, math.inf, x, axis, keepdims)
 
 
 @wide_op

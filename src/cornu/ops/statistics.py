@@ -181,6 +181,7 @@ def binned(x: Tensor, bins: int, ends: Sequence[float] | None) -> tuple[Tensor, 
     dtype = local.engine.dtype(x)
     if ends is None:
         ends = (0, 1) if x.shape[0] == 0 else (OPS["nanmin"](x), OPS["nanmax"](x))
+        x = ew.clip(x, *ends)  # a compiler may compute `x` again, and round it beyond its ends
     low, high = (to_tensor(end, dtype) for end in ends)
     margin = to_tensor(ew.equal(low, high), dtype) * 0.5
     edges = linspace(low - margin, high + margin, bins + 1)

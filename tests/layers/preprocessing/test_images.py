@@ -79,6 +79,11 @@ def test_compiled(name, large_engine):
     assert len(seen[2]) == 4
 
 
+def test_compiling_a_chain_of_color_changes_alters_no_pixel(large_engine):
+    compiled = results("RandomColorJitter", IMAGES, cornu.jit)
+    np.testing.assert_allclose(compiled, results("RandomColorJitter", IMAGES), atol=0.01)
+
+
 @every_layer
 def test_formats_dtypes_and_single_images(name):
     def first(data):

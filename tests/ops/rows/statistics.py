@@ -53,6 +53,7 @@ rows("nanprod", np.nanprod, call(VECTOR), call(HOLES, (1, -1), keepdims=True))
 rows("median", np.median, call(X, 0), call(f32([np.inf, np.inf, 0])), call(SCALAR))
 rows("nanargmax nanargmin", KERAS, call(HOLES), call(HOLES, -1), call(INTS, 1, True))
 rows("nanargmax", lambda x: np.int32(1), call(f32([np.nan, -np.inf])).but(keras_lacks="this case"))
+rows("nanargmin", lambda x: np.int32(1), call(f32([np.nan, np.inf])).but(keras_lacks="this case"))
 for name, whole in (
     ("quantile", 1),
     ("percentile", 100),

@@ -55,8 +55,10 @@ def rgb_to_grayscale(images: TensorLike, data_format: str | None = None) -> Tens
 def _to_hsv(red: Tensor, green: Tensor, blue: Tensor) -> Tensors:
     value = ew.maximum(ew.maximum(red, green), blue)
     chroma = value - ew.minimum(ew.minimum(red, green), blue)
-    turn = ew.where(ew.equal(value, green), blue - red + 2 * chroma, red - green + 4 * chroma)
-    hue = ew.divide_no_nan(ew.where(ew.equal(value, red), green - blue, turn), 6 * chroma)
+    # A compiler may compute a channel twice and round it differently, so none need equal `value`.
+    turn = ew.where(ew.less(green, blue), red - green + 4 * chroma, blue - red + 2 * chroma)
+    turn = ew.where(ew.less(red, ew.maximum(green, blue)), turn, green - blue)
+    hue = ew.divide_no_nan(turn, 6 * chroma)
     return [ew.where(ew.less(hue, 0), hue + 1, hue), ew.divide_no_nan(chroma, value), value]
 
 

@@ -54,7 +54,7 @@ def _filtered(
     gaps = ew.absolute(to_tensor(positions(size), dtype)[:, None] + 0.5 - sources)
     weights = _FILTERS[method](gaps * ew.minimum(scale, 1) if antialias else gaps)
     weights = ew.divide_no_nan(weights, reductions.sum(weights, 0))
-    weights = ew.where(ew.equal(sources, ew.clip(sources, 0, size)), weights, 0)
+    weights = ew.where(ew.logical_or(ew.less(sources, 0), ew.greater(sources, size)), 0, weights)
     return moveaxis(tensordot(x, weights, (axis, 0)), -1, axis)
 
 
