@@ -304,3 +304,39 @@ def test_memory_stays_near_the_models_size(engine, tmp_path, name, parts):
 
     peaks = [peak for _, peak in measure("cornu", engine, tmp_path / name, 1, parts).values()]
     assert max(peaks) <= 1.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("onednn", "01")
+def test_memory_with_either_of_tensorflows_allocators(tmp_path, monkeypatch, onednn):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", onednn)
+    test_memory_stays_near_the_models_size("tensorflow", tmp_path, "m.weights.h5", 1)
+
+
+@pytest.mark.slow
+def test_reading_into_onednns_pool_changes_only_the_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
+    code = f"""
+        import numpy as np, cornu, cornu.weights.plan
+        from tests.helpers import floats
+        cornu.set_backend("tensorflow")
+        cornu.weights.plan.STAGED, path = 0, {str(tmp_path / "m.weights.h5")!r}
+
+        def trained(dtype):
+            model = cornu.Sequential([cornu.Input((3,)), cornu.layers.Dense(1, dtype=dtype)])
+            model.compile("adam", "mse")
+            model.train_on_batch(floats(4, 3), floats(4, 1))
+            return model
+
+        (source := trained("float32")).save_weights(path)
+        for dtype in ("float32", "bfloat16"):
+            model = trained(dtype)
+            before, snapshot = model.weights[0].numpy(), cornu.ops.copy(model.weights[0])
+            model.load_weights(path)
+            assert np.array_equal(snapshot, before)
+            for ours, theirs in zip(model.get_weights(), source.get_weights(), strict=True):
+                assert np.array_equal(ours, theirs.astype(ours.dtype))
+            model.train_on_batch(floats(4, 3), floats(4, 1))
+            print(int(model.optimizer.iterations))
+    """
+    assert run_python(code).split() == ["2", "2"]

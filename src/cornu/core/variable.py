@@ -195,16 +195,21 @@ class Variable(Operators):
                         self._husks[home] = home.release(storage, empty=local.is_alone())
             return self._home[1]
 
-    def _take(self, read: Callable[[], Array]) -> None:
-        """Let go of the value, and only then make a new one of the array that `read` gives."""
+    def _take(self, read: Callable[[], Array], read_into: Callable[[Array], None]) -> None:
+        """Let go of the value, and only then read a new one, in either of two ways."""
         engine = local.engine
         with _moving:
             if (home := self._home[0]) is not None:
                 self._husks[home] = home.release(self._home[1], empty=True)
             self._home = (None, serialization.resolve("initializers", "zeros"))
             # Memory that went back to a pool has to be used again, or it would count twice.
-            convert = engine.feed if home is engine and engine.pools_memory else engine.take_over
-            self._settle(engine, read().astype(dtypes.to_numpy(self.dtype), copy=False), convert)
+            if home is engine and (pooled := engine.from_pool(self._shape, self.dtype)):
+                tensor, array = pooled
+                read_into(array)
+                self._settle(engine, array, lambda _: tensor)
+            else:
+                array = read().astype(dtypes.to_numpy(self.dtype), copy=False)
+                self._settle(engine, array, engine.take_over)
 
     def _retype(self, dtype: str) -> None:
         """Become a variable of another float dtype. Only for one that nothing has used yet."""

@@ -85,7 +85,6 @@ class Engine(abc.ABC):
 
     tensor_class: Any  # for `isinstance`
     needs_fetching = False  # there are several kinds of device, and primitives do not mix them
-    pools_memory = False  # what its tensors free on the host serves only its next tensors
 
     def __init__(self) -> None:
         self.types: set[type] = set()  # exact tensor types met so far: faster than `isinstance`
@@ -132,6 +131,10 @@ class Engine(abc.ABC):
     def take_over(self, array: Array) -> Tensor:
         """Make a tensor of an array that nobody else has, if possible in the array's memory."""
         return self.feed(array)
+
+    def from_pool(self, shape: Sizes, dtype: str) -> tuple[Tensor, Array] | None:
+        """Give a tensor to fill and its memory, if what tensors free serves only later tensors."""
+        return None
 
     def is_on_host(self, x: Tensor) -> bool:
         """Tell whether `x` can be read without a transfer from an accelerator."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -81,8 +80,8 @@ class Plan:
     def carry_out(self, is_new: bool) -> None:
         """Load. A model that `is_new` is thrown away if that fails, so it needs no care."""
         is_small = sum(array.nbytes for array in self.pairs.values()) <= STAGED
-        values = [array.read() for array in self.pairs.values()] if is_small else []
-        for array in () if is_small or is_new else self.pairs.values():
+        arrays = [array.staged() if is_small else array for array in self.pairs.values()]
+        for array in () if is_small or is_new else arrays:
             array.check()
         for remark in self.remarks:
             warnings.warn(f"Loading {self.name}: {remark}.", stacklevel=4)
@@ -92,13 +91,13 @@ class Plan:
                 step()
         with watching_signals(), contextlib.nullcontext() if is_new else Uninterrupted():
             is_traced = local.overlay is not None or local.engine.tracing()
-            for at, (variable, array) in enumerate(self.pairs.items()):
-                read = functools.partial(values.__getitem__, at) if is_small else array.read
+            for variable, array in zip(self.pairs, arrays, strict=True):
                 is_in_use = variable._home[0] is not None and array.nbytes < STAGED // 8
                 if is_traced or is_in_use:
-                    variable.assign(read().astype(dtypes.to_numpy(variable.dtype), copy=False))
+                    dtype = dtypes.to_numpy(variable.dtype)
+                    variable.assign(array.read().astype(dtype, copy=False))
                 else:
-                    variable._take(read)
+                    variable._take(array.read, array.read_into)
 
 
 class MismatchError(ValueError):

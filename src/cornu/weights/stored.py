@@ -30,6 +30,15 @@ class Stored:
         """Wrap one that is in memory."""
         return Stored(array.shape, array.dtype, array.copy)
 
+    def staged(self) -> Stored:
+        """Read now, for a single use later."""
+        array = self.read()
+        return Stored(self.shape, self.dtype, lambda: array)
+
+    def read_into(self, target: Array) -> None:
+        """Fill a contiguous array of the same shape."""
+        target[...] = self.read()
+
     def check(self) -> None:
         """Raise what `read` would."""
         self.read()
@@ -47,14 +56,19 @@ class Raw(Stored):
         self._key, self._region, self._offset, self._sums = key, region, offset, sums
 
     def _read(self) -> Array:
-        memory = aligned_bytes(self.nbytes)
-        data, at = bytes_of(memory), self._offset
+        array: Array = aligned_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
+        self.read_into(array)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+    def read_into(self, target: Array) -> None:
+        if target.dtype != self.dtype:
+            super().read_into(target)
+            return
+        data, at = bytes_of(target), self._offset
         if self._sums is None:
             by_block(lambda a, b: self._region.fill(data[a:b], at + a), self.nbytes)
         else:
             self._verify(lambda a, b: self._region.crc32(at + a, at + b, data[a:b]))
-        array: Array = memory.view(self.dtype).reshape(self.shape)
-        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
     def check(self) -> None:
         if self._sums is not None:

@@ -96,7 +96,6 @@ class TensorFlowEngine(Engine):
         add_detours(self, _NATIVE, gaps.DTYPES)
         self.fused, self.sparse = kernels.FUSED, sparse
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
-        self.pools_memory = _pywrap_util_port.IsMklEnabled()  # oneDNN brings its own allocator
         integration.install()
 
     def from_numpy(self, array: Array) -> Tensor:
@@ -109,6 +108,13 @@ class TensorFlowEngine(Engine):
         if array.ctypes.data % ALIGNMENT or array.dtype.kind != "f" or array.nbytes < 1 << 20:
             return self.feed(array)
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+
+    def from_pool(self, shape: Sizes, dtype: str) -> tuple[Tensor, Array] | None:
+        # Only oneDNN brings its own allocator. A scalar's `_numpy` is no view.
+        if self._has_gpu or not shape or not _pywrap_util_port.IsMklEnabled():
+            return None
+        x = self.full(shape, 0, dtype)
+        return x, x._numpy()  # `numpy` would copy
 
     def is_on_host(self, x: Tensor) -> bool:
         return not isinstance(x, tf.Tensor) or "CPU" in x.device
