@@ -129,7 +129,9 @@ class TorchEngine(Engine):
         return self.feed(np.array(array, order="C") if tracing() else aligned_copy(array))
 
     def feed(self, array: Array) -> Tensor:
-        if not (array.flags.writeable and array.flags.c_contiguous):
+        # NumPy calls an array contiguous whatever the stride of an axis of size 1; torch does not.
+        has_odd_stride = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+        if has_odd_stride or not (array.flags.writeable and array.flags.c_contiguous):
             array = np.array(array, order="C")
         if array.dtype.kind == "V":  # bfloat16
             x = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
