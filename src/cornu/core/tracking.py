@@ -37,8 +37,11 @@ class Tracking:
         super().__delattr__(name)
         self._prune()
 
-    def _adopt(self, value: Any) -> Any:
-        """Track what `value` holds, and give it in a form that reports later changes."""
+    def _adopt(self, value: Any, copies: dict[int, Any] | None = None) -> Any:
+        """Track what `value` holds, and give it in a form that reports later changes.
+
+        `copies` has those forms by the id of their originals, since a container may hold itself.
+        """
         kind = type(value)
         if hasattr(kind, "_tracked_as"):
             if id(value) not in self._members and value is not self:
@@ -46,12 +49,22 @@ class Tracking:
                 self._changed(value)
             return value
         if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
-            items = [self._adopt(item) for item in value]
+            items = [self._adopt(item, copies) for item in value]
             return kind._make(items) if hasattr(kind, "_make") else tuple(items)
         if isinstance(value, _Reporting) and value._owner() is self:
             return value
-        wrapper = _WRAPPERS.get(kind)
-        return self._adopt_other(value) if wrapper is None else wrapper.holding(value, self)
+        if kind not in _WRAPPERS:
+            return self._adopt_other(value)
+        copies = copies or {}
+        if id(value) not in copies:
+            container = copies[id(value)] = _WRAPPERS[kind]()
+            if isinstance(value, dict):
+                container.update({key: self._adopt(item, copies) for key, item in value.items()})
+            else:
+                fill = container.extend if isinstance(value, list) else container.update
+                fill([self._adopt(item, copies) for item in value])
+            container._owner = weakref.ref(self)
+        return copies[id(value)]
 
     def _adopt_other(self, value: Any) -> Any:
         for member in members_in(value):  # containers that cannot report changes
@@ -110,13 +123,16 @@ BOOKKEEPING = frozenset(
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
 
 
-def members_in(value: Any) -> Iterator[Any]:
+def members_in(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
     """Yield the trackable objects in a value or in the containers that it consists of."""
     if hasattr(type(value), "_tracked_as"):
         yield value
     elif isinstance(value, (dict, *_CONTAINERS)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from members_in(item)
+        seen = seen or set()
+        if id(value) not in seen:  # it may hold itself
+            seen.add(id(value))
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from members_in(item, seen)
 
 
 class _Reporting:
@@ -130,15 +146,12 @@ class _Reporting:
         return value if owner is None else owner._adopt(value)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        # Lists and dicts are made empty and filled afterwards, since they may hold themselves.
+        if isinstance(self, dict):
+            return self._plain, (), None, None, iter(self.items())
+        if isinstance(self, list):
+            return list, (), None, iter(self)
         return self._plain, (self._plain(self),)
-
-    @classmethod
-    def holding(cls, items: Any, owner: Tracking) -> Any:
-        """Make one with `items`, for `owner`."""
-        container: Any = cls()
-        container._owner = weakref.ref(owner)
-        (container.extend if isinstance(container, list) else container.update)(items)
-        return container
 
 
 def _pruning(method: Any) -> Any:

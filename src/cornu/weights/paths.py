@@ -25,18 +25,20 @@ def stored_objects(
 ) -> Iterator[tuple[str, Layer | Optimizer]]:
     """Yield each object under `root` once, with its path: empty, or ending in a slash."""
     seen = set(map(id, skipped))
-    pending: list[tuple[str, Any]] = [("", root)]
+    # With each item go the containers that its holder has led to so far: one may hold itself.
+    pending: list[tuple[str, Any, dict[int, Any]]] = [("", root, {})]
     while pending:
-        path, item = pending.pop()
+        path, item, containers = pending.pop()
         if isinstance(item, _CONTAINERS):
-            children = _members(item)
+            children = [] if id(item) in containers else _members(item)
+            containers[id(item)] = item
         elif id(item) in seen:
             continue
         else:
             seen.add(id(item))
             yield path, item
-            children = _attributes(item)
-        pending += [(f"{path}{name}/", child) for name, child in children[::-1]]
+            children, containers = _attributes(item), {}
+        pending += [(f"{path}{name}/", child, containers) for name, child in children[::-1]]
 
 
 def weight_keys(objects: Sequence[tuple[str, Any]]) -> dict[Variable, str]:

@@ -13,6 +13,7 @@ from cornu.weights.paths import SKIPPED
 
 Address = list[Any]  # attribute names and container keys, from the model on
 _GRAPH = "layers of the graph"  # a step that no attribute can be named
+_FOLLOWED = (Layer, Variable, list, tuple, dict)
 
 
 def _held(layer: Any) -> dict[str, Any]:
@@ -23,20 +24,23 @@ def _held(layer: Any) -> dict[str, Any]:
 def find_ties(model: Layer) -> list[list[Address]]:
     """List the addresses of each shared object. The first is where it is at home."""
     found: dict[int, list[tuple[bool, Address]]] = defaultdict(list)
-    pending: list[tuple[Address, Any, Any]] = [([], model, model)]
+    # With each item go the containers that its attribute has led to so far: one may hold itself.
+    pending: list[tuple[Address, Any, Any, set[int]]] = [([], model, model, set())]
     while pending:
-        address, holder, item = pending.pop()
+        address, holder, item, containers = pending.pop()
         children: Any = ()
         if isinstance(item, (Layer, Variable)):
             found[id(item)].append((id(item) not in holder._pinned, address))
             if isinstance(item, Layer) and len(found[id(item)]) == 1:
                 holder, children = item, _held(item).items()
-        elif isinstance(item, dict):
-            children = [(key, x) for key, x in item.items() if isinstance(key, (str, int))]
-        else:
-            children = enumerate(item)
-        kinds = (Layer, Variable, list, tuple, dict)
-        pending += [([*address, k], holder, x) for k, x in children if isinstance(x, kinds)][::-1]
+        elif id(item) not in containers:
+            containers.add(id(item))
+            children = item.items() if isinstance(item, dict) else enumerate(item)
+        pending += [
+            ([*address, key], holder, child, set() if item is holder else containers)
+            for key, child in children
+            if isinstance(key, (str, int)) and isinstance(child, _FOLLOWED)
+        ][::-1]
     groups = [
         [address for _, address in sorted(places, key=lambda p: (not _in_graph(p[1]), p[0]))]
         for places in found.values()
