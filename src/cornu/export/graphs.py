@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -21,7 +19,7 @@ from cornu.engines.graph.tracer import Tracer
 from cornu.engines.openvino import runtime
 from cornu.export.signatures import Signature, named_outputs
 from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
-from cornu.files.atomic import FilePath, replacing
+from cornu.files.atomic import FilePath, replacing, replacing_together
 from cornu.lazy import optional
 from cornu.state import local, scoped
 
@@ -105,14 +103,8 @@ def to_openvino(model: Any, filepath: FilePath, signature: Signature) -> None:
         )
     optional("onnx", "openvino", "Exporting to OpenVINO")
     lowered = _lowered(model, signature, "OpenVINO", runtime.OPSET, runtime.LACKING)
-    # OpenVINO writes both files itself, so they are made aside and moved when both are whole.
     with (
-        replacing(path) as text,
-        replacing(path.with_suffix(".bin")) as weights,
+        replacing_together(path, path.with_suffix(".bin")) as folder,
         runtime.read(lowered) as converted,
-        tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
     ):
-        runtime.library().save_model(converted, made := Path(folder, "model.xml"), False)
-        for source, target in ((made, text), (made.with_suffix(".bin"), weights)):
-            with source.open("rb") as file:
-                shutil.copyfileobj(file, target)
+        runtime.library().save_model(converted, folder / path.name, False)

@@ -9,9 +9,12 @@ import glob
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
+
+from cornu.files.locks import lock, sole_writer
+from cornu.files.remote import local_path
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -19,21 +22,18 @@ FilePath: TypeAlias = str | os.PathLike[str]
 @contextlib.contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Give a new file, which replaces `path` once the block has ended and it is on disk."""
-    target = Path(path).resolve()  # a link keeps pointing at the new file
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
-    if target.is_dir():
-        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Choose another name.")
-    _sweep(target)
-    temporary = _beside(target)
+    target = file_target(path)
+    _remove_abandoned_files(target)
+    temporary = _beside(target, "tmp")
     try:
-        with open(temporary, "x+b") as file, locked(temporary):
+        with open(temporary, "x+b") as file:
+            is_locked = lock(file)
             yield file
             file.flush()
             os.fsync(file.fileno())
-            file.close()  # Windows renames no open file
-            if target.exists():
-                shutil.copymode(target, temporary)
+            if not is_locked:  # as on Windows, which renames no open file
+                file.close()
+            _keep_mode(target, temporary)
             os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
@@ -43,24 +43,43 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def replacing_folder(path: FilePath) -> Iterator[Path]:
     """Like `replacing`, for a folder. The block writes its files with `replacing`."""
-    target = Path(path).resolve()
+    target = Path(local_path(path)).resolve()
     if target.exists() and not target.is_dir():
         raise NotADirectoryError(
             f"Cannot write the folder {path}: it is a file. Choose another name."
         )
-    temporary = _beside(target)
-    _sweep(target)
-    temporary.mkdir(parents=True)
-    try:
-        with locked(temporary):
-            yield temporary
-            if not target.exists():
-                temporary.rename(target)
-            elif not _exchange(temporary, target):
-                temporary = _exchange_in_steps(temporary, target)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with _scratch_folder(target) as temporary:
+        yield temporary
+        if not (target.exists() and _exchange(temporary, target)):
+            _replace_in_steps({target: temporary})
     _sync(target.parent)
+
+
+@contextlib.contextmanager
+def replacing_together(*paths: Path) -> Iterator[Path]:
+    """Give a folder to write files in that only make sense together. They then replace `paths`.
+
+    No system renames several files at once. So the first, which readers open, is absent while the
+    others change: a crash can leave it missing, but never beside files of another version.
+    """
+    targets = {path.name: file_target(path) for path in paths}
+    with _scratch_folder(targets[paths[0].name]) as folder:
+        yield folder
+        sync_files(folder)
+        for name, target in targets.items():
+            _keep_mode(target, folder / name)
+        _replace_in_steps({target: folder / name for name, target in targets.items()})
+
+
+def file_target(path: FilePath) -> Path:
+    """Give the file that writing to `path` replaces, so that a link keeps pointing at it."""
+    target = Path(local_path(path)).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Choose another name.")
+    return target
 
 
 def require_only(folder: FilePath, own: set[str], doing: str) -> None:
@@ -85,15 +104,24 @@ def _exchange(a: Path, b: Path) -> bool:
     return swap is not None and swap(here, bytes(a), here, bytes(b), rename_exchange) == 0
 
 
-def _exchange_in_steps(new: Path, target: Path) -> Path:
-    """Give the old folder's new name. After a crash in between, `interrupted` finds it."""
-    old = target.rename(_beside(target).with_suffix(".old"))
+def _replace_in_steps(new: Mapping[Path, Path]) -> None:
+    """Move the targets aside, and then what is `new` for each into its place, the first last.
+
+    A failure undoes all. After a crash in between, `interrupted` finds what was moved aside.
+    """
+    aside = {target: _beside(target, "old") for target in new if target.exists()}
+    moves = [*aside.items(), *((new[target], target) for target in reversed(list(new)))]
     try:
-        new.rename(target)
+        for source, destination in moves:
+            source.rename(destination)
+            _sync(destination.parent)
     except BaseException:
-        old.rename(target)
+        for source, destination in reversed(moves):
+            if destination.exists() and not source.exists():
+                destination.rename(source)
         raise
-    return old
+    for old in aside.values():
+        shutil.rmtree(old, ignore_errors=True) if old.is_dir() else old.unlink()
 
 
 def interrupted(path: FilePath) -> Path | None:
@@ -102,36 +130,40 @@ def interrupted(path: FilePath) -> Path | None:
 
 
 @contextlib.contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[bool]:
-    """Hold a lock on a file or folder that ends with the process. Give whether that worked."""
-    with contextlib.ExitStack() as stack:
+def _scratch_folder(target: Path) -> Iterator[Path]:
+    """Give a hidden folder beside `target`, and remove those that killed saves have left."""
+    with sole_writer(target) as is_alone:
+        for leftover in _leftovers(target, "tmp") if is_alone else ():
+            shutil.rmtree(leftover, ignore_errors=True)
+        (folder := _beside(target, "tmp")).mkdir()
         try:
-            import fcntl
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
-            stack.callback(os.close, handle := os.open(path, os.O_RDONLY))
-            fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            is_held = True
-        except (ImportError, OSError):  # not every system or file system has locks
-            is_held = False
-        yield is_held
+
+def _remove_abandoned_files(target: Path) -> None:
+    """Remove what killed saves have left. A running one holds a lock, or is yet to write."""
+    for path in _leftovers(target, "tmp"):
+        with contextlib.suppress(OSError):
+            if path.stat().st_size:
+                with path.open("r+b") as file:
+                    is_abandoned = lock(file, wait=False)
+                if is_abandoned:
+                    path.unlink()
 
 
 def _leftovers(target: Path, suffix: str) -> Iterator[Path]:
     return target.parent.glob(f".{glob.escape(target.name[:100])}.{'[0-9a-f]' * 8}.{suffix}")
 
 
-def _sweep(target: Path) -> None:
-    """Remove what killed saves have left. A running one holds a lock, or is yet to write."""
-    for path in _leftovers(target, "tmp"):
-        with contextlib.suppress(OSError), locked(path, wait=False) as is_abandoned:
-            if is_abandoned and path.is_file() and path.stat().st_size:
-                path.unlink()
-            elif is_abandoned and path.is_dir() and any(path.iterdir()):
-                shutil.rmtree(path)
+def _beside(target: Path, suffix: str) -> Path:
+    return target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.{suffix}")
 
 
-def _beside(target: Path) -> Path:
-    return target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+def _keep_mode(target: Path, new: Path) -> None:
+    if target.exists():
+        shutil.copymode(target, new)
 
 
 def _sync(path: Path) -> None:

@@ -12,7 +12,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from cornu.files.atomic import FilePath, locked, replacing
+from cornu.files.atomic import FilePath, file_target, replacing
+from cornu.files.locks import sole_writer
 from cornu.serialization import limits
 from cornu.types import Config
 from cornu.weights import hdf5
@@ -43,9 +44,9 @@ def _named_by(index: Path) -> set[str]:
 
 def write(path: FilePath, groups: Iterable[Group], limit: int) -> None:
     """Write shards of at most `limit` bytes under new names, and then replace the index."""
-    index = Path(path).resolve()
+    index = file_target(path)
     stem = index.name[: -len(SUFFIX)]
-    with locked(index.parent):  # or this might sweep away the shards of a save in progress
+    with sole_writer(index):  # or this might sweep away the shards of a save in progress
         before = _named_by(index)
         try:
             listing = _write_shards(index.with_name(f"{stem}-{os.urandom(4).hex()}"), groups, limit)
