@@ -11,7 +11,7 @@ import struct
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -88,12 +88,21 @@ def write_zip(
         archive.start_dir = start + written.size
 
 
+def _hub_blobs(folder: Path) -> Iterator[Path]:
+    """In the Hugging Face cache a snapshot's files are links. Yield the folders that they lead to.
+
+    Each repository has one, and the cache has a marked one for what repositories may share.
+    """
+    for repository in (above.parent for above in folder.parents if above.name == "snapshots"):
+        yield repository / "blobs"
+        if (repository.parent / "blobs" / ".huggingface-shared-blobs").is_file():
+            yield repository.parent / "blobs"
+
+
 def inside_of(folder: Path, path: Path) -> Path:
     """Give `path` if it is a plain file that no link takes out of `folder`."""
     home, real = folder.resolve(), path.resolve()
-    # The Hugging Face cache keeps a snapshot's files as links to a folder beside the snapshots.
-    blobs = [p.with_name("blobs") for p in home.parents if p.name == "snapshots"]
-    if not (is_trusted() or any(real.is_relative_to(place) for place in (home, *blobs))):
+    if not (is_trusted() or any(map(real.is_relative_to, (home, *_hub_blobs(home))))):
         raise ValueError(
             f"{path.name} is a link to a file elsewhere. Copy that in its place, or if you trust "
             "the source, call `config.enable_unsafe_deserialization()`"
