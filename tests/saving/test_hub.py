@@ -7,7 +7,11 @@ import json
 import threading
 import urllib.parse
 
+import pytest
+
+from tests.helpers import assert_close
 from tests.processes import run_python
+from tests.saving.files import save, small
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -71,6 +75,9 @@ def test_models_and_weights_go_up_and_come_down(tmp_path):
         stepped(model := small()).save("hf://me/net")
         for path in ("hf://me/net", "hf://me/net@main", pathlib.Path("hf://me/net")):
             assert_close(state(cornu.saving.load_model(path)), state(model), 0)
+        checkpoint = cornu.callbacks.ModelCheckpoint("hf://me/net/{epoch}.keras")
+        small().fit(X, Y, verbose=0, callbacks=[checkpoint])
+        assert not pathlib.Path("hf:").exists() and cornu.saving.load_model("hf://me/net/1.keras")
         with pytest.raises(FileExistsError):
             model.save("hf://me/net", overwrite=False)
         with pytest.raises(ValueError, match="owner/name"):
@@ -93,3 +100,22 @@ def test_models_and_weights_go_up_and_come_down(tmp_path):
         "huge.bin" in server.files.keys() - server.fetched and "assets/old.txt" not in server.files
     )
     assert len({name[:15] for name in server.files if name.startswith("more/m-")}) == 1
+
+
+@pytest.mark.parametrize("name", ["folder", "m.weights.json"])
+def test_files_in_the_caches_shared_store(tmp_path, name):
+    shared = pytest.importorskip("huggingface_hub.utils._shared_blobs")
+    (snapshot := tmp_path / "models--me--net/snapshots/0").mkdir(parents=True)
+    (blobs := tmp_path / "models--me--net/blobs").mkdir()
+    path = save(saved := small(), snapshot / name)
+    for number, file in enumerate([file for file in snapshot.rglob("*") if file.is_file()]):
+        size, blob = file.stat().st_size, file.rename(blobs / str(number))
+        file.symlink_to(blob)
+        assert shared.publish_blob_to_shared_store(
+            blob_path=str(blob), xet_hash=f"{number:064}", cache_dir=tmp_path, expected_size=size
+        )
+    (model := small()).load_weights(path)
+    assert_close(model.get_weights(), saved.get_weights(), 0)
+    (tmp_path / "blobs" / shared.SHARED_BLOBS_MARKER_NAME).unlink()  # now it is anybody's folder
+    with pytest.raises(ValueError, match="link to a file elsewhere"):
+        model.load_weights(path)

@@ -278,6 +278,17 @@ def test_damaged_members(tmp_path, member, change, message):
         load_model(tmp_path / "m.keras")
 
 
+@pytest.mark.parametrize("start", [b"PK", b"{\n", b"\xff\xfe", b"\x1f\x8b", b"\x89H"])
+def test_safetensors_may_start_like_another_format(tmp_path, start):
+    content = (path := save(saved := small(), tmp_path / "m.safetensors")).read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = content[8:end].ljust(int.from_bytes(start, "little"))
+    path.write_bytes(len(header).to_bytes(8, "little") + header + content[end:])
+    assert path.read_bytes().startswith(start)
+    (model := small()).load_weights(path)
+    assert_close(model.get_weights(), saved.get_weights(), 0)
+
+
 def test_the_wrong_function_and_no_file(tmp_path):
     with pytest.raises(ValueError, match="only weights"):
         load_model(save(small(), tmp_path / "m.weights.h5"))

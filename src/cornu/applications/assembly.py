@@ -15,6 +15,7 @@ from cornu.core.graph import get_source_inputs
 from cornu.core.symbolic import KerasTensor
 from cornu.errors import ShapeError
 from cornu.files.atomic import FilePath
+from cornu.files.remote import local_path
 from cornu.modeling import Model
 from cornu.modeling.signature import is_input
 from cornu.state import scoped
@@ -81,7 +82,7 @@ class Network(NamedTuple):
 
     def _check_weights(self, asked: Config) -> None:
         weights = asked["weights"]
-        if weights not in (None, "imagenet") and not os.path.exists(weights):
+        if weights not in (None, "imagenet") and not os.path.exists(local_path(weights)):
             raise ValueError(f'`weights` is "imagenet", None or a file, and {weights!r} is none.')
         if weights == "imagenet" and asked["include_top"]:
             if asked["classes"] != 1000:

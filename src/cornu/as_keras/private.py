@@ -12,6 +12,7 @@ from cornu.core.conversion import to_numpy
 from cornu.core.pipelines import is_worker
 from cornu.core.variable import Variable
 from cornu.files.atomic import FilePath, replacing
+from cornu.files.remote import local_path
 from cornu.losses.base import LossFunctionWrapper
 from cornu.modeling import Model
 from cornu.saving import archive
@@ -29,7 +30,9 @@ class H5IOStore:
     def __init__(self, path: FilePath, mode: str = "r") -> None:
         self._path, self._writes = path, mode == "w"
         self._groups: dict[str, dict[str, Any]] = {}
-        if not self._writes:
+        if self._writes:
+            self._path = local_path(path)
+        else:
             with blaming(str(path)), opened(located(path)) as contents:
                 for name, group in contents.by_object().items():
                     self._groups[name[:-1]] = {key: x.read() for key, x in group.items()}

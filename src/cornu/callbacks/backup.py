@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from cornu.callbacks.base import Logs
 from cornu.callbacks.monitoring import Periodic
 from cornu.files.atomic import FilePath
+from cornu.files.remote import local_path
 from cornu.types import Config
 
 
@@ -39,7 +39,7 @@ class BackupAndRestore(Periodic):
     ) -> None:
         if not backup_dir:
             raise ValueError("`backup_dir` is empty. Name a folder.")
-        self.backup_dir, self.save_freq = os.fspath(backup_dir), False
+        self.backup_dir, self.save_freq = local_path(backup_dir), False
         if save_freq is not False:
             self._every(save_freq)
         self.double_checkpoint, self.delete_checkpoint = double_checkpoint, delete_checkpoint

@@ -11,6 +11,7 @@ from typing import Any
 from cornu import errors
 from cornu.callbacks.monitoring import Monitoring, Periodic
 from cornu.files.atomic import FilePath
+from cornu.files.remote import is_on_hub, local_or_hub_path, local_path
 from cornu.types import Config
 from cornu.weights import orbax
 
@@ -65,7 +66,7 @@ class ModelCheckpoint(_Saving):
         initial_value_threshold: float | None = None,
     ) -> None:
         self._set_up(locals())
-        self.filepath = os.fspath(filepath)
+        self.filepath = local_or_hub_path(filepath)
         name = self.filepath.lower()
         suffixes = (".weights.h5", ".safetensors") if save_weights_only else (".keras", ".h5")
         if not name.endswith(suffixes) or (name.endswith(".weights.h5") and not save_weights_only):
@@ -85,7 +86,8 @@ class ModelCheckpoint(_Saving):
             ) from None
         save = self.model.save_weights if self.save_weights_only else self.model.save
         if self._is_first:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            if not is_on_hub(path):
+                Path(local_path(path)).parent.mkdir(parents=True, exist_ok=True)
             save(path)
         elif self._spans_processes():  # it has to hand its shards over, in the file's order
             with tempfile.TemporaryDirectory() as scratch:
@@ -121,7 +123,7 @@ class OrbaxCheckpoint(_Saving):
         save_weights_only: bool = False,
     ) -> None:
         self._set_up(locals())
-        self.directory, self.save_on_background = os.fspath(directory), save_on_background
+        self.directory, self.save_on_background = local_path(directory), save_on_background
         self.max_to_keep = (
             max_to_keep if max_to_keep is None else errors.whole_number("max_to_keep", max_to_keep)
         )

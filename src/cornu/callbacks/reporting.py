@@ -6,7 +6,6 @@ import csv
 import io
 import json
 import math
-import os
 import urllib.parse
 import warnings
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ import numpy as np
 
 from cornu.callbacks.base import Callback, Logs
 from cornu.files.atomic import FilePath, replacing
+from cornu.files.remote import local_path
 
 
 def _cell(value: Any) -> str:
@@ -43,7 +43,7 @@ class CSVLogger(Callback):
             raise ValueError(
                 f"`separator` must be a single character such as ',', not {separator!r}."
             )
-        self.filename, self.sep, self.append = os.fspath(filename), separator, append
+        self.filename, self.sep, self.append = local_path(filename), separator, append
 
     def on_train_begin(self, logs: Logs = None) -> None:
         path, self._table, self._is_on_disk = Path(self.filename), [["epoch"]], False

@@ -17,6 +17,7 @@ from cornu.callbacks.events import EventFile, projector_config
 from cornu.callbacks.monitoring import Periodic, learning_rate_of
 from cornu.core.conversion import to_numpy
 from cornu.files.atomic import FilePath, replacing
+from cornu.files.remote import local_path
 from cornu.layers import Embedding
 from cornu.state import local
 
@@ -79,9 +80,7 @@ class TensorBoard(Periodic):
         embeddings_freq: int = 0,
         embeddings_metadata: str | Mapping[str, str] | None = None,
     ) -> None:
-        self.log_dir = os.fspath(log_dir)
-        if "://" in self.log_dir:
-            raise ValueError(f"`log_dir` must be a local folder, unlike {self.log_dir!r}.")
+        self.log_dir = local_path(log_dir)
         self.histogram_freq = errors.whole_number("histogram_freq", int(histogram_freq), least=0)
         self.embeddings_freq = errors.whole_number("embeddings_freq", int(embeddings_freq), least=0)
         self.write_graph, self.write_images = write_graph, write_images

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import cornu
 from cornu.engines import registry
+from cornu.files.remote import local_or_hub_path, local_path
 from cornu.messages import printable
 
 _SUFFIXES = {".onnx": "onnx", ".xml": "openvino", ".tflite": "litert", ".pt2": "torch"}
@@ -43,14 +44,14 @@ def _parser() -> argparse.ArgumentParser:
         "demo", "train a convnet on digits, save it, and load it on NumPy", nargs="+", help=turns
     )
     demo.add_argument("--epochs", type=int, default=12)
-    demo.add_argument("--output", type=Path, help="where to keep the model, such as digits.keras")
+    demo.add_argument("--output", help="where to keep the model, such as digits.keras")
     command("inspect", "describe a model's file without running anything from it").add_argument(
         "file"
     )
     convert = command("convert", "write a model in another format")
     convert.add_argument("source")
     suffixes = ", ".join([".keras", ".h5", ".weights.h5", ".safetensors", *_SUFFIXES])
-    convert.add_argument("target", type=Path, help=f"its suffix tells the format: {suffixes}")
+    convert.add_argument("target", help=f"its suffix tells the format: {suffixes}")
     convert.add_argument("--force", action="store_true", help="replace the target if it exists")
     convert.add_argument("--trust", action="store_true", help="let the source run code of its own")
     convert.add_argument(
@@ -68,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
 def _convert(options: argparse.Namespace) -> int:
     from cornu.saving.save import suffix_of
 
-    target = options.target
+    target = Path(local_or_hub_path(options.target))
     classes: dict[str, Any] = {}
     suffix = suffix_of(target, ".weights.h5", ".safetensors", ".keras", ".h5", *_SUFFIXES)
     if target.exists() and not options.force:
@@ -114,9 +115,8 @@ def _carry_out(options: argparse.Namespace) -> int:
         cornu.install_as_keras()
         return _run(options.script, options.arguments)
     if options.command == "demo":
-        return int(
-            importlib.import_module("cornu.demo").show(backends, options.epochs, options.output)
-        )
+        output = options.output and Path(local_path(options.output))
+        return int(importlib.import_module("cornu.demo").show(backends, options.epochs, output))
     if options.command == "inspect":
         return int(importlib.import_module("cornu.cli.inspection").report(options.file))
     return _convert(options)

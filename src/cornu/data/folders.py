@@ -16,6 +16,7 @@ from cornu import errors
 from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
 from cornu.files.atomic import FilePath
+from cornu.files.remote import local_path
 from cornu.messages import say
 from cornu.random.seeds import fresh_seed
 
@@ -116,7 +117,7 @@ def listed(
     follow_links: bool,
 ) -> Listing:
     """Find the files. Hidden ones are ignored, and all others are used or warned of."""
-    directory, passed = os.fspath(directory), list[str]()
+    directory, passed = local_path(directory), list[str]()
     errors.one_of("label_mode", label_mode, ("int", "categorical", "binary", None))
     if not os.path.isdir(directory):
         raise FileNotFoundError(f"There is no folder {directory}.")

@@ -16,6 +16,7 @@ from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
 from cornu.errors import ShapeError
 from cornu.files.atomic import FilePath, replacing
+from cornu.files.remote import local_path
 from cornu.ops.image.resizing import window_for
 from cornu.ops.windows import chosen_format
 from cornu.types import DTypeLike, TensorLike
@@ -52,7 +53,7 @@ def opened(
 
     mode = COLOR_MODES[errors.one_of("color_mode", color_mode, COLOR_MODES)]
     is_path = isinstance(source, (str, bytes, os.PathLike))
-    with open(source, "rb") if is_path else contextlib.nullcontext(source) as file:  # type: ignore[arg-type]
+    with open(local_path(source), "rb") if is_path else contextlib.nullcontext(source) as file:  # type: ignore[arg-type]
         try:
             image: Image.Image = Image.open(file)
             if prepare is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from cornu import errors
 from cornu.callbacks.progress import Progbar
 from cornu.files import extraction
 from cornu.files.atomic import FilePath, replacing
+from cornu.files.remote import local_path
 from cornu.messages import say
 from cornu.state import keras_home
 
@@ -54,7 +54,7 @@ def get_file(
         raise ValueError("Give `get_file` the URL to download, as `origin`.")
     errors.one_of("hash_algorithm", hash_algorithm, ("auto", "md5", "sha256"))
     formats = ["tar"] if untar else _formats(archive_format)
-    name = unquote(urlsplit(origin).path.rpartition("/")[2]) if fname is None else os.fspath(fname)
+    name = unquote(urlsplit(origin).path.rpartition("/")[2]) if fname is None else local_path(fname)
     if re.search(r"[/\\]|^\.{0,2}$", name):
         raise ValueError(
             f"{name!r} is no plain name for a file. Pass one as `fname`, and folders as "
@@ -63,7 +63,8 @@ def get_file(
     expected = (file_hash or md5_hash or "").lower()
     if hash_algorithm == "auto" or not file_hash:
         hash_algorithm = "sha256" if len(expected) == 64 else "md5"
-    folder = Path(cache_dir or keras_home()).expanduser() / Path(cache_subdir).expanduser()
+    cache, inner = local_path(cache_dir or keras_home()), local_path(cache_subdir)
+    folder = Path(cache).expanduser() / Path(inner).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     names = _names(name, fname is not None) if untar or extract else (name, name)
     path, unpacked = (folder / part for part in names)

@@ -15,6 +15,7 @@ import numpy as np
 from cornu import errors
 from cornu.datasets.downloads import get_file
 from cornu.engines.base import Array
+from cornu.files.remote import local_path
 
 Splits: TypeAlias = tuple[tuple[Array, Array], tuple[Array, Array]]
 ORIGIN = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"
@@ -39,7 +40,7 @@ _ARRAY_PARTS = {"_reconstruct", "dtype", "ndarray", "scalar"}
 
 def fetch(source: str, path: str | None = None, extract: bool = False) -> Path:
     """Give a published file, cached at `path`, which is absolute or lies in the cache's folder."""
-    place = Path("datasets", path or source)
+    place = Path("datasets", local_path(path or source))
     options = {"file_hash": HASHES[source], "cache_subdir": place.parent}
     return Path(get_file(place.name, ORIGIN + source, extract=extract, **options))  # type: ignore[arg-type]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from cornu.errors import BackendError
 from cornu.export.signatures import Signature
 from cornu.export.tracing import blaming_the_layer, inference
 from cornu.files.atomic import FilePath, replacing_folder, require_only, sync_files
+from cornu.files.remote import local_path
 from cornu.layers import Layer
 from cornu.lazy import optional
 from cornu.messages import say
@@ -173,6 +173,7 @@ class ExportArchive:
             options: A `tf.saved_model.SaveOptions`.
             verbose: Whether to list the endpoints.
         """
+        filepath = local_path(filepath)
         if not self._endpoints:
             raise ValueError("The archive has no endpoint. Call `add_endpoint` first.")
         require_only(filepath, _PARTS, "exporting")
@@ -197,7 +198,7 @@ class ExportArchive:
             self._tf.saved_model.save(self._root, str(folder), signatures, options)
             sync_files(folder)
         if verbose:
-            say(f"Wrote {os.fspath(filepath)}, with the endpoints {', '.join(self._endpoints)}.")
+            say(f"Wrote {filepath}, with the endpoints {', '.join(self._endpoints)}.")
 
     def _flat(self, function: Any) -> Any:
         """A serving signature gives a flat dict."""

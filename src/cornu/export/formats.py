@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import os
 from typing import Any
 
 from cornu import errors
 from cornu.core.frames import concretely
 from cornu.export import signatures
 from cornu.files.atomic import FilePath
+from cornu.files.remote import local_path
 from cornu.layers import InputLayer
 from cornu.messages import say
 from cornu.types import Nest
@@ -33,6 +33,7 @@ def export(
     **options: Any,
 ) -> None:
     """See `Model.export`."""
+    filepath = local_path(filepath)
     module, name = _WRITERS[errors.one_of("format", format, _WRITERS)].split(".")
     signature = signatures.of_model(model, input_signature)
     model._require_built()
@@ -49,4 +50,4 @@ def export(
         )
     if verbose:
         inputs = ", ".join(f"{x.name}: {x.dtype}{list(x.shape)}" for x in signature.specs)
-        say(f"Wrote {os.fspath(filepath)} as {format}. It takes {inputs}.")
+        say(f"Wrote {filepath} as {format}. It takes {inputs}.")

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from cornu.files.atomic import FilePath
+from cornu.files.remote import local_path
 
 _MARKS = {  # UTF-32's first, since one of them starts like UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
@@ -22,7 +23,7 @@ def read_text(path: FilePath, encoding: str = "utf-8") -> str:
 
     A byte-order mark overrides `encoding`. Nothing else is guessed.
     """
-    data = Path(path).read_bytes()
+    data = Path(local_path(path)).read_bytes()
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), encoding)
     try:
         text = data.decode(encoding)

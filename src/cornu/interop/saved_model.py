@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.engines.base import Tensors
 from cornu.files.atomic import FilePath
+from cornu.files.remote import local_path
 from cornu.interop.base import require_engine
 from cornu.layers.base import Layer
 from cornu.serialization.custom import require_trust, trusting
@@ -39,7 +39,7 @@ class TFSMLayer(Layer):
         dtype: Any = None,
     ) -> None:
         super().__init__(trainable=trainable, name=name, dtype=dtype)
-        self.filepath, self.call_endpoint = os.fspath(filepath), call_endpoint
+        self.filepath, self.call_endpoint = local_path(filepath), call_endpoint
         self.call_training_endpoint, self.autocast = call_training_endpoint, False
         if not tf.saved_model.contains_saved_model(self.filepath):
             raise ValueError(f"{self.filepath} is no SavedModel. Write one with `model.export`.")

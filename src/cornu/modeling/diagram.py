@@ -12,6 +12,7 @@ from typing import Any
 from cornu import errors, tree
 from cornu.core.symbolic import KerasTensor, Node, node_of
 from cornu.files.atomic import FilePath, replacing
+from cornu.files.remote import local_path
 from cornu.lazy import optional
 from cornu.messages import printable
 from cornu.modeling.model import Model
@@ -147,7 +148,8 @@ def plot_model(
         expand_nested: Whether to draw the insides of models in this one.
         splines: The shape of arrows: "ortho", "curved", "polyline", "spline" or "line".
     """
-    kind = errors.one_of("to_file's suffix", Path(to_file).suffix[1:].lower() or "png", _FORMATS)
+    suffix = Path(local_path(to_file)).suffix[1:].lower()
+    kind = errors.one_of("to_file's suffix", suffix or "png", _FORMATS)
     shown = show_shapes, show_dtype, show_layer_names
     dpi = 72 if kind == "svg" else dpi  # any other crops it
     more = show_layer_activations, show_trainable, splines

@@ -11,6 +11,7 @@ import numpy as np
 from cornu import errors
 from cornu.engines.base import Array
 from cornu.files.atomic import FilePath, replacing
+from cornu.files.remote import local_path
 from cornu.layers import Layer
 from cornu.saving.archive import write_groups
 from cornu.saving.reader import blaming, located, opened
@@ -153,7 +154,7 @@ class KerasFileEditor:
 
     def save(self, filepath: FilePath) -> None:
         """Write the weights as they are now to a `.weights.h5` file, atomically."""
-        suffix_of(filepath, ".weights.h5")
+        suffix_of(local_path(filepath), ".weights.h5")
         groups = [Group(f"{p}vars", own) for p, own in self._groups().items() if own or not p]
         with replacing(filepath) as file:
             write_groups(file, [*groups, Group(extras.GROUP, self._state)])

@@ -18,11 +18,6 @@ from cornu.serialization import limits
 from cornu.weights import assets, shards
 
 
-def is_address(path: FilePath) -> bool:
-    """Tell whether a path is one on the Hub. `pathlib` makes one slash of the two."""
-    return os.fspath(path).startswith("hf:/")
-
-
 def _parsed(address: str) -> tuple[str, str | None, str]:
     found = re.fullmatch(r"hf://?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)", address)
     if found is None:

@@ -12,6 +12,7 @@ from cornu import serialization
 from cornu.errors import BackendError
 from cornu.files.atomic import FilePath, interrupted
 from cornu.files.regions import Region
+from cornu.files.remote import is_on_hub, local_path
 from cornu.saving import archive, hub
 from cornu.serialization import limits
 from cornu.weights import hdf5, legacy, safetensors, shards
@@ -47,9 +48,9 @@ def blaming(path: FilePath) -> Iterator[None]:
 
 def located(path: FilePath) -> Path:
     """Give the file or folder that a user means, which an `hf://` address has to fetch."""
-    if hub.is_address(path):
+    if is_on_hub(path):
         return hub.download(os.fspath(path))
-    found, name = Path(path), os.fspath(path)
+    found = Path(name := local_path(path))
     if found.exists():
         return found
     # Saving in shards under the name of a single file gives this index.
@@ -72,11 +73,11 @@ def opened(path: Path) -> Iterator[Contents]:
             raise ValueError("it is no plain file")
         file = stack.enter_context(path.open("rb"))
         start = file.read(1024)
-        if start.startswith(b"PK"):
-            yield _with_weights(*archive.open_zip(file, stack), stack)
-        elif start[8:10] in (b'{"', b"{ ", b"{}", b"{\n") and start[7] == 0:
+        if safetensors.is_start(start):  # first, since it begins with any bytes, even "PK"
             arrays, notes = safetensors.read(Region(file))
             yield Contents(arrays, metadata=notes)
+        elif start.startswith(b"PK"):
+            yield _with_weights(*archive.open_zip(file, stack), stack)
         elif start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") or start[:2] in _UTF_16:
             yield _sharded(path, stack)
         else:

@@ -13,6 +13,7 @@ from typing import Any
 from cornu import errors, serialization
 from cornu.core.variable import Variable
 from cornu.files.atomic import FilePath, may_write, replacing
+from cornu.files.remote import is_on_hub, local_or_hub_path
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.saving import archive, hub
@@ -40,7 +41,7 @@ def require_built(model: Layer) -> None:
 @contextlib.contextmanager
 def _target(filepath: FilePath, overwrite: bool) -> Iterator[FilePath | None]:
     """Give where to write; None if the user would rather not."""
-    if hub.is_address(filepath):
+    if is_on_hub(filepath):
         with hub.staged(filepath, overwrite) as path:
             yield path
     else:
@@ -65,9 +66,10 @@ def save_model(
         zipped: With False, the archive's parts go in a folder, as they do on the Hub.
         include_optimizer: With False, the model is saved as if it had not been compiled.
     """
-    name = os.fspath(filepath).lower()
+    filepath = local_or_hub_path(filepath)
+    name = filepath.lower()
     if zipped is None:
-        zipped = not hub.is_address(filepath) or name.endswith((".keras", ".h5"))
+        zipped = not is_on_hub(filepath) or name.endswith((".keras", ".h5"))
     is_legacy = zipped and suffix_of(filepath, ".keras", ".h5", ".hdf5") != ".keras"
     if is_legacy and name.endswith(".weights.h5"):
         raise ValueError(f"{filepath} is a name for `save_weights`. End a model's in `.keras`.")
@@ -111,17 +113,15 @@ def save_weights(
         max_shard_size: The size of the largest file, in GiB; by default all goes in one.
         objects_to_skip: Layers and optimizers to leave out, with all inside them.
     """
+    filepath = local_or_hub_path(filepath)
     suffixes = [".safetensors"] if max_shard_size is None else [shards.SUFFIX]
-    if max_shard_size is None and os.fspath(filepath).lower().endswith(shards.SUFFIX):
+    if max_shard_size is None and filepath.lower().endswith(shards.SUFFIX):
         raise ValueError(f"{filepath} is a name for an index of shards. Give `max_shard_size`.")
     suffix = suffix_of(filepath, ".weights.h5", *suffixes)
     if max_shard_size is not None:
         errors.positive("max_shard_size", max_shard_size)
-        filepath = (
-            os.fspath(filepath)[: -len(suffix)] + shards.SUFFIX
-            if suffix != shards.SUFFIX
-            else filepath
-        )
+        if suffix != shards.SUFFIX:
+            filepath = filepath[: -len(suffix)] + shards.SUFFIX
     require_built(model)
     objects = list(stored_objects(model, objects_to_skip or ()))
     groups = all_groups(model, objects, whole=False)

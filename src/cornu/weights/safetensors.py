@@ -64,6 +64,11 @@ def _spec(key: str, value: Any) -> tuple[list[int], Any]:
     return list(sized.shape), dtype
 
 
+def is_start(start: bytes) -> bool:
+    """Tell the format, which has no signature, by a length below 4 GiB and the brace after it."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
 def read(region: Region) -> tuple[dict[str, Stored], Config]:
     """Give a file's arrays and its metadata."""
     length = int.from_bytes(region.read(8) or b"", "little")
