@@ -11,7 +11,12 @@ from PIL import Image
 import cornu
 
 COUNT = 2000
-SIZES = [((375, 500), (256, 256)), ((375, 500), (128, 128)), ((160, 160), (224, 224))]
+CASES = [  # the stored size, the loaded size, and cornu's `fast_decode`
+    ((375, 500), (256, 256), False),
+    ((375, 500), (128, 128), False),
+    ((375, 500), (128, 128), True),
+    ((160, 160), (224, 224), False),
+]
 
 
 def _write(folder, height, width):
@@ -29,9 +34,11 @@ def _write(folder, height, width):
         Image.fromarray(np.roll(pictures[at % 20], at, 1).astype("uint8")).save(path, quality=90)
 
 
-def _seconds(lib, folder, size):
+def _seconds(lib, folder, size, **options):
     start = time.perf_counter()
-    dataset = lib.utils.image_dataset_from_directory(folder, image_size=size, verbose=False)
+    dataset = lib.utils.image_dataset_from_directory(
+        folder, image_size=size, verbose=False, **options
+    )
     assert sum(len(np.asarray(images)) for images, _ in dataset) == COUNT
     return time.perf_counter() - start
 
@@ -41,15 +48,17 @@ def run(rounds):
 
     print("\n| JPEGs | Resized to | cornu, images/s | Keras, images/s | Time / Keras' |")
     print("| --- " * 5 + "|")
-    for stored, size in SIZES:
+    for stored, size, is_fast in CASES:
         with tempfile.TemporaryDirectory() as folder:
             _write(folder, *stored)
             times = [
-                [_seconds(lib, folder, size) for lib in (cornu, keras)] for _ in range(rounds + 1)
+                (_seconds(cornu, folder, size, fast_decode=is_fast), _seconds(keras, folder, size))
+                for _ in range(rounds + 1)
             ]
         ours, theirs = (
             COUNT / statistics.median(column) for column in zip(*times[1:], strict=True)
         )
         ratio = statistics.median(a / b for a, b in times[1:])
         names = ["{} x {}".format(*pair[::-1]) for pair in (stored, size)]
+        names[1] += ", `fast_decode=True`" * is_fast
         print(f"| {' | '.join(names)} | {ours:.0f} | {theirs:.0f} | {ratio:.2f} |", flush=True)

@@ -89,6 +89,17 @@ def test_jpegs_are_close_to_keras_at_any_size(keras, size, orientation, tmp_path
     assert np.abs(ours - theirs.numpy()).mean() < 3  # TensorFlow decodes less exactly
 
 
+def test_a_detailed_jpeg_that_shrinks_gives_keras_pixels_unless_decoded_fast(keras, tmp_path):
+    put(path := tmp_path / "a/x.jpg", pixels(size=(128, 128)), quality=95)
+    options = {"image_size": (32, 32), "label_mode": None}
+    (theirs,) = keras.utils.image_dataset_from_directory(tmp_path, **options)
+    (ours,), (fast,) = (images(tmp_path, **options, **more) for more in ({}, {"fast_decode": True}))
+    assert np.abs(ours - theirs.numpy()).mean() < 2 < 10 < np.abs(fast - theirs.numpy()).mean()
+    with Image.open(path) as image:
+        image.draft(None, (32, 32))
+        np.testing.assert_array_equal(fast[0], image)
+
+
 def test_padding_and_channels(folder):
     plain = pixels(4, (13, 13))
     options = {"image_size": (13, 17), "pad_to_aspect_ratio": True, "shuffle": False}

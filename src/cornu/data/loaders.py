@@ -73,6 +73,8 @@ def image_dataset_from_directory(
     data_format: str | None = None,
     format: Format = None,
     verbose: bool | int = True,
+    *,
+    fast_decode: bool = False,
 ) -> Any:
     """Make a dataset of `(images, labels)`, with float32 values from 0 to 255.
 
@@ -92,13 +94,16 @@ def image_dataset_from_directory(
         validation_split: The share of the files to set aside.
         subset: "training", "validation", or "both" for a pair of datasets.
         interpolation: "bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian"
-            or "mitchellcubic". With the first, a JPEG of twice the size or more is decoded smaller.
+            or "mitchellcubic".
         follow_links: Whether to enter linked folders.
         crop_to_aspect_ratio: Whether to cut off the margins that would distort an image.
         pad_to_aspect_ratio: Whether to add black ones instead.
         data_format: Where the channels are.
         format: None for a `utils.Dataset`, "tf" for `tf.data`'s and "grain" for Grain's.
         verbose: Whether to say how many files there are.
+        fast_decode: Whether a JPEG of twice `image_size` or more is decoded at a half, a quarter
+            or an eighth of its size before resizing. That is faster and gives smoother pixels,
+            so use the same setting for training and for inference.
     """
     given, size = dict(locals()), errors.per_axis("image_size", image_size, 2)
     shape = (*size, len(COLOR_MODES[errors.one_of("color_mode", color_mode, COLOR_MODES)]))
@@ -106,7 +111,7 @@ def image_dataset_from_directory(
     if crop_to_aspect_ratio and pad_to_aspect_ratio:
         raise ValueError("Choose one of `crop_to_aspect_ratio` and `pad_to_aspect_ratio`.")
     is_last = chosen_format(data_format) == "channels_last"
-    least = max(size) if interpolation == "bilinear" else None
+    least = max(size) if fast_decode else None
 
     def load(paths: list[str]) -> Array:
         batch = np.empty((len(paths), *shape), "float32")
