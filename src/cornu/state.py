@@ -74,6 +74,7 @@ class Local(threading.local):
     watched: dict[int, Any] | None = None  # the layers that the trace in progress depends on
     remat: Any = None  # the open `RematScope`
     captures: tuple[Any, ...] = ()  # the open `Capture`s
+    pending_logits: Any = None  # tensors whose logits go when their layer is done with them
     journal: Any = None  # undoes the writes of the step in progress, if that fails
     gate: Any = None  # holds signals back
     gradient_depth = 0

@@ -10,6 +10,7 @@ from cornu import dtypes, tree
 from cornu.core.conversion import is_tensor
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.overlay import Overlay
+from cornu.engines.operators import OPS
 from cornu.errors import BackendError
 from cornu.state import local, scoped
 from cornu.types import Nest, Tensor
@@ -58,9 +59,9 @@ class Capture(Mapping[str, Any]):
     def _nudged(self, y: Any) -> Any:
         if self.nudges is None or not has_gradient(y):
             return y
-        moved = local.engine.add(y, next(self.nudges))
+        moved = local.engine.add(y, nudge := next(self.nudges))
         set_mask(moved, get_mask(y))
-        return moved
+        return OPS["nudge logits"](y, moved, nudge)
 
     @contextlib.contextmanager
     def rehearsal(self) -> Iterator[list[Tensor]]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cornu import dtypes
+from cornu.core.logits import pass_logits
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
 from cornu.engines.operators import Operators
@@ -63,7 +64,7 @@ def to_tensor(x: TensorLike, dtype: str | None = None) -> Tensor:
     engine = local.engine
     if type(x) not in engine.types:
         x = _adopt(x, engine, dtype)
-    return x if dtype is None or engine.dtype(x) == dtype else engine.cast(x, dtype)
+    return x if dtype is None or engine.dtype(x) == dtype else pass_logits(x, engine.cast(x, dtype))
 
 
 def as_it_is(x: TensorLike) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import tree
+from cornu.core.logits import map_logits
 from cornu.core.masks import get_mask, set_mask
 from cornu.state import local
 from cornu.types import Nest
@@ -25,4 +26,4 @@ def _fetched(x: Any) -> Any:
     moved = local.engine.fetch(x)
     if moved is not x and (mask := get_mask(x)) is not None:
         set_mask(moved, local.engine.fetch(mask))
-    return moved
+    return map_logits(x, moved, local.engine.fetch)

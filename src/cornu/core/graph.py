@@ -7,8 +7,9 @@ from typing import Any
 
 from cornu import tree
 from cornu.core.finiteness import check_outputs
+from cornu.core.logits import release_logits
 from cornu.core.symbolic import KerasTensor, Node, node_of
-from cornu.state import settings
+from cornu.state import local, settings
 from cornu.types import Nest, Tensor
 
 
@@ -97,6 +98,7 @@ class Graph:
         `stand_ins` are called in place of the operations, by their ids.
         """
         values = [*inputs, *self._spare]
+        pending = local.pending_logits
 
         def fill(x: Any) -> Any:
             return values[x.at] if type(x) is _Slot else x
@@ -121,6 +123,8 @@ class Graph:
                     values[at] = leaves[position]
             for at in finished:
                 values[at] = None
+            if local.pending_logits is not pending:
+                release_logits(pending, values)
         results = self._results
         return fill(results) if type(results) is _Slot else tree.map_structure(fill, results)
 

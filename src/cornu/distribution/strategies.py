@@ -12,6 +12,7 @@ import numpy as np
 
 from cornu import tree
 from cornu.core.frames import current_path
+from cornu.core.logits import pass_logits
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
 from cornu.distribution.cluster import list_devices
@@ -189,7 +190,7 @@ class ModelParallel(Distribution):
             result = distribute_tensor(y, TensorLayout(layout.axes, self._device_mesh))
             if result is not y and (mask := get_mask(y)) is not None:
                 set_mask(result, mask)
-            return result
+            return pass_logits(y, result)
 
         return tree.map_structure(laid_out, outputs, none_is_leaf=False)
 

@@ -144,6 +144,10 @@ class Engine(abc.ABC):
         """Give `x` on the kind of device that this thread computes on; itself if it is there."""
         return x
 
+    def version(self, x: Tensor) -> object:
+        """Give something that changes when `x` is changed in place; None if that cannot be told."""
+        return None if self.updates_in_place else 0
+
     def check_indices(self, indices: Tensor, size: Any) -> None:  # noqa: B027
         """Raise an `IndexError` for indices out of range, if `take` would do worse with them."""
 

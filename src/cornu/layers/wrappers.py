@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from cornu import errors, initializers, ops, tree
 from cornu.core.conversion import shapes_differ, static_shape
+from cornu.core.logits import pass_logits
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
 from cornu.errors import ShapeError
@@ -64,7 +65,7 @@ class TimeDistributed(Wrapper):
                 )
 
         def fold(x: Tensor, mask: Tensor | None) -> Tensor:
-            rows = flat(x, 0, 2)
+            rows = pass_logits(x, flat(x, 0, 2))
             if mask is not None and len(mask.shape) > 2:
                 set_mask(rows, flat(mask, 0, 2))
             elif mask is not None and self.layer._plan.masks and not hasattr(self.layer, "layers"):

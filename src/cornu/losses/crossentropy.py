@@ -1,6 +1,7 @@
 """Losses for classes.
 
-With `from_logits`, predictions are raw scores, which is more accurate than probabilities.
+Predictions are probabilities, or with `from_logits` raw scores. The output of a softmax or sigmoid
+is scored by the logits behind it. Other probabilities are clipped to `config.epsilon()`.
 `label_smoothing` mixes that share of the uniform distribution into the targets.
 """
 
@@ -12,6 +13,7 @@ from cornu import errors, ops
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask
 from cornu.losses.base import LossFunctionWrapper, as_labels, misfit, same_rank, takes_labels
+from cornu.ops.log_probabilities import log_probability
 from cornu.state import settings
 from cornu.types import Tensor, TensorLike
 
@@ -83,9 +85,9 @@ def categorical_generalized_cross_entropy(
     A small `q` makes it the cross-entropy. One near 1 is hurt less by wrong labels.
     """
     y_pred = to_tensor(y_pred)
-    chosen = ops.take_along_axis(y_pred, ops.expand_dims(as_labels(y_true, y_pred), -1), -1)
-    # The slope is infinite at zero.
-    return (1 - ops.power(ops.maximum(ops.squeeze(chosen, -1), settings.epsilon**2), q)) / q
+    logs = log_probability(y_pred, settings.epsilon**2)  # the slope is infinite at zero
+    chosen = ops.take_along_axis(logs, ops.expand_dims(as_labels(y_true, y_pred), -1), -1)
+    return -ops.expm1(q * ops.squeeze(chosen, -1)) / q
 
 
 @takes_labels

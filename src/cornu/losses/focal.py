@@ -15,6 +15,7 @@ from cornu.core.masks import set_mask
 from cornu.errors import ShapeError
 from cornu.losses.base import LossFunctionWrapper, as_labels, misfit, same_rank, takes_labels
 from cornu.losses.crossentropy import smoothed
+from cornu.ops.log_probabilities import binary_log_probabilities, log_probabilities, log_sigmoids
 from cornu.serialization.configurable import without_self
 from cornu.state import settings
 from cornu.types import Tensor, TensorLike
@@ -38,9 +39,11 @@ def binary_focal_crossentropy(
     """Score yes-or-no predictions. Class balancing weights yes by `alpha`, no by `1 - alpha`."""
     y_true, y_pred = same_rank(y_true, y_pred)
     yes = smoothed(ops.cast(y_true, ops.dtype(y_pred)), label_smoothing, 2)
-    values = ops.binary_crossentropy(yes, y_pred, from_logits)
-    p = ops.sigmoid(y_pred) if from_logits else y_pred
-    values = values * _focus(yes * (1 - p) + (1 - yes) * p, gamma)
+    if shapes_differ(tuple(y_true.shape), tuple(y_pred.shape)):
+        raise misfit(y_true, y_pred, "Give one target for each prediction.")
+    log_yes, log_no = log_sigmoids(y_pred) if from_logits else binary_log_probabilities(y_pred)
+    missed = yes * ops.exp(log_no) + (1 - yes) * ops.exp(log_yes)
+    values = ((yes - 1) * log_no - yes * log_yes) * _focus(missed, gamma)
     if apply_class_balancing:
         values = values * (yes * alpha + (1 - yes) * (1 - alpha))
     return ops.mean(values, axis)
@@ -59,18 +62,14 @@ def categorical_focal_crossentropy(
     y_true, y_pred = to_tensor(y_true), to_tensor(y_pred)
     if shapes_differ(tuple(y_true.shape), tuple(y_pred.shape)):
         raise misfit(y_true, y_pred, "For integer labels, use the sparse form of the loss.")
-    y_true, y_pred = ops.moveaxis(y_true, axis, -1), ops.moveaxis(y_pred, axis, -1)
-    weights = to_tensor(alpha, ops.dtype(y_pred))
-    if len(weights.shape) and shapes_differ(tuple(weights.shape), tuple(y_pred.shape)[-1:]):
+    logs = ops.log_softmax(y_pred, axis) if from_logits else log_probabilities(y_pred, axis)
+    y_true, logs = ops.moveaxis(y_true, axis, -1), ops.moveaxis(logs, axis, -1)
+    weights = to_tensor(alpha, ops.dtype(logs))
+    if len(weights.shape) and shapes_differ(tuple(weights.shape), tuple(logs.shape)[-1:]):
         raise ShapeError(
-            f"`alpha` has shape {tuple(weights.shape)}, but there are {y_pred.shape[-1]} classes."
+            f"`alpha` has shape {tuple(weights.shape)}, but there are {logs.shape[-1]} classes."
         )
-    if from_logits:
-        logs = ops.log_softmax(y_pred)
-    else:
-        shares = y_pred / ops.sum(y_pred, -1, keepdims=True)
-        logs = ops.log(ops.clip(shares, settings.epsilon, 1 - settings.epsilon))
-    targets = smoothed(y_true, label_smoothing, ops.shape(y_pred)[-1])
+    targets = smoothed(y_true, label_smoothing, ops.shape(logs)[-1])
     return -ops.sum(ops.multiply(targets, logs) * weights * _focus(-ops.expm1(logs), gamma), -1)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from cornu import ops
 from cornu.losses.base import LossFunctionWrapper, comparable
+from cornu.ops.log_probabilities import log_probability
 from cornu.serialization.configurable import without_self
 from cornu.state import settings
 from cornu.types import Axis, Tensor, TensorLike
@@ -19,8 +21,12 @@ def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) ->
 
 def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Sum `y_true * log(y_true / y_pred)` over the last axis, for probabilities."""
-    p, q = (ops.clip(y, settings.epsilon, 1.0) for y in comparable(y_true, y_pred))
-    return ops.sum(p * ops.log(p / q), -1)
+    y_true, y_pred = comparable(y_true, y_pred)
+    least = settings.epsilon
+    p, logs = ops.clip(y_true, least, 1.0), log_probability(y_pred, least)
+    # Targets of zero have been raised, and must not pay for a prediction that is as sure.
+    logs = ops.where(p > least, logs, ops.maximum(logs, math.log(least)))
+    return ops.sum(p * (ops.log(p) - logs), -1)
 
 
 def _overlap(y_true: TensorLike, y_pred: TensorLike, axis: Axis) -> list[Tensor]:

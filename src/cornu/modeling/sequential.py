@@ -8,6 +8,7 @@ from typing import Any, Self
 from cornu import ops, serialization, tree
 from cornu.core.frames import inside
 from cornu.core.graph import Graph
+from cornu.core.logits import release_logits
 from cornu.core.symbolic import KerasTensor, node_of
 from cornu.data.intake import Intake
 from cornu.layers import InputLayer, Layer
@@ -15,6 +16,7 @@ from cornu.modeling.model import Model, with_masks
 from cornu.modeling.signature import Signature
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
+from cornu.state import local
 from cornu.types import Config, Nest
 
 
@@ -156,8 +158,11 @@ class Sequential(Model):
             (inputs,) = self._signature.flatten(inputs, self)
         if mask is not None:
             inputs = tree.pack_sequence_as(inputs, with_masks(tree.flatten(inputs), mask))
+        pending = local.pending_logits
         for layer in self._sequence:
             inputs = layer(inputs)
+            if local.pending_logits is not pending:
+                release_logits(pending, inputs)
         return inputs
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from cornu import dtypes
+from cornu.core.conversion import to_tensor
+from cornu.core.logits import set_logits
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
 from cornu.ops.arranging import split
-from cornu.ops.dispatch import float_op, numeric_op, one_axis, wide_op
+from cornu.ops.dispatch import float_op, many_axes, numeric_op, one_axis, wide_op
 from cornu.ops.fusing import fusable
+from cornu.ops.log_probabilities import RULED_OUT
 from cornu.ops.sizes import positions
 from cornu.ops.sorting import on_last_axis, sort_last
 from cornu.state import local
@@ -51,7 +55,7 @@ def gelu(x: TensorLike, approximate: bool = True) -> Tensor:
 @float_op
 def sigmoid(x: TensorLike) -> Tensor:
     """Squash `x` into (0, 1): `1 / (1 + exp(-x))`."""
-    return local.engine.sigmoid(x)
+    return set_logits(local.engine.sigmoid(x), x, None)
 
 
 @float_op
@@ -79,9 +83,18 @@ def softsign(x: TensorLike) -> Tensor:
 @float_op
 def softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     """Turn scores into probabilities that sum to one along `axis`."""
-    if type(axis) is not int:
-        return ew.exp(log_softmax(x, axis))
-    return kernels.softmax(x, one_axis(axis, len(x.shape)))
+    rank = len(x.shape)
+    axes = many_axes(axis, rank)
+    y = kernels.softmax(x, axes[0]) if type(axis) is int else ew.exp(log_softmax(x, axes))
+    return set_logits(y, x, tuple([i - rank for i in axes]))
+
+
+def masked_softmax(x: Tensor, mask: Tensor, axis: Axis) -> Tensor:
+    """Apply `softmax` to the scores that `mask` keeps. The others get zero, even if all do."""
+    dtype, rank = dtypes.inexact(local.engine.dtype(x)), len(x.shape)
+    scores = ew.where(mask, to_tensor(x, "float32" if dtype == "float16" else dtype), RULED_OUT)
+    y = to_tensor(ew.where(mask, softmax(scores, axis), 0), dtype)
+    return set_logits(y, scores, tuple([i - rank for i in many_axes(axis, rank)]))
 
 
 @float_op
@@ -192,7 +205,7 @@ def threshold(x: TensorLike, threshold: float, default_value: float) -> Tensor:
 def glu(x: TensorLike, axis: int = -1) -> Tensor:
     """Cut `x` in two along `axis`, and weight the first half by the sigmoid of the second."""
     values, gates = split(x, 2, axis)
-    return values * sigmoid(gates)
+    return values * local.engine.sigmoid(gates)
 
 
 @wide_op

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from cornu.core.logits import pass_logits
 from cornu.errors import ShapeError
 from cornu.ops.dispatch import many_axes, one_axis, op, promoted_op
 from cornu.ops.fusing import fusable
+from cornu.ops.log_probabilities import transpose_logits
 from cornu.ops.tensors import as_sizes
 from cornu.state import local
 from cornu.types import Axis, Sizes, Tensor, TensorLike
@@ -20,7 +22,7 @@ def reshape(x: TensorLike, newshape: Sizes | int) -> Tensor:
     for size in sizes:
         if type(size) is int and size < -1:  # some engines would take it for -1
             raise ShapeError(f"The only negative size is -1, but the shape is {sizes}.")
-    return local.engine.reshape(x, sizes)
+    return pass_logits(x, local.engine.reshape(x, sizes))
 
 
 @op
@@ -34,7 +36,8 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
     """Insert axes of size 1, at these positions in the result."""
     rank = len(x.shape) + (len(axis) if isinstance(axis, Sequence) else 1)
     new = many_axes(axis, rank)
-    return local.engine.index(x, tuple([None if i in new else slice(None) for i in range(rank)]))
+    key = tuple([None if i in new else slice(None) for i in range(rank)])
+    return pass_logits(x, local.engine.index(x, key))
 
 
 @op
@@ -46,8 +49,12 @@ def squeeze(x: TensorLike, axis: Axis = None) -> Tensor:
         axes = tuple(i for i in axes if static[i] == 1)
     if any(static[i] not in (1, None) for i in axes):
         raise ShapeError(f"Cannot squeeze axis {axis} of shape {static}: its size is not 1.")
-    sizes = local.engine.shape(x)
-    return local.engine.reshape(x, [size for i, size in enumerate(sizes) if i not in axes])
+    sizes = [size for i, size in enumerate(local.engine.shape(x)) if i not in axes]
+    return pass_logits(x, local.engine.reshape(x, sizes))
+
+
+def _transposed(x: Tensor, order: tuple[int, ...]) -> Tensor:
+    return transpose_logits(x, local.engine.transpose(x, order), order)
 
 
 @op
@@ -57,7 +64,7 @@ def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     order = many_axes(axes, rank)
     if len(order) != rank:
         raise ValueError(f"`axes` must name each of the {rank} axes once, but is {axes}.")
-    return local.engine.transpose(x, order[::-1] if axes is None else order)
+    return _transposed(x, order[::-1] if axes is None else order)
 
 
 @op
@@ -66,7 +73,7 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
     order = list(range(len(x.shape)))
     first, second = one_axis(axis1, len(order)), one_axis(axis2, len(order))
     order[first], order[second] = second, first
-    return local.engine.transpose(x, tuple(order))
+    return _transposed(x, tuple(order))
 
 
 @op
@@ -80,9 +87,7 @@ def moveaxis(
         raise ValueError(f"Cannot move axes {source} to {destination}: their numbers differ.")
     moved = dict(zip(targets, sources, strict=True))
     others = iter([i for i in range(rank) if i not in sources])
-    return local.engine.transpose(
-        x, tuple([moved[i] if i in moved else next(others) for i in range(rank)])
-    )
+    return _transposed(x, tuple([moved[i] if i in moved else next(others) for i in range(rank)]))
 
 
 @op

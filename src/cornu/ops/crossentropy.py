@@ -1,16 +1,21 @@
-"""Cross-entropies, per sample. Probabilities are clipped to `config.epsilon()` from 0 and 1."""
+"""Cross-entropies, per sample.
+
+For the output of a softmax or sigmoid they are computed from its logits, so that a prediction which
+is confidently wrong still has a gradient. Other probabilities are clipped to `config.epsilon()`
+from 0 and 1.
+"""
 
 from __future__ import annotations
 
 from cornu.core.conversion import shapes_differ
 from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
-from cornu.ops.activations import log_softmax, softplus
+from cornu.ops.activations import log_softmax
 from cornu.ops.arranging import moveaxis, squeeze
-from cornu.ops.dispatch import float_op, one_axis
+from cornu.ops.dispatch import one_axis, wide_op
 from cornu.ops.indexing import as_indices, take_along_axis
-from cornu.state import local, settings
+from cornu.ops.log_probabilities import binary_log_probabilities, log_probabilities, log_sigmoids
+from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike
 
 
@@ -22,34 +27,27 @@ def _check_alike(target: Tensor, output: Tensor, advice: str) -> None:
         )
 
 
-def _log_probabilities(output: Tensor, axis: int) -> Tensor:
-    shares = output / reductions.sum(output, axis, True)
-    return ew.log(ew.clip(shares, settings.epsilon, 1 - settings.epsilon))
-
-
-@float_op
+@wide_op
 def binary_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False
 ) -> Tensor:
     """Score each probability, or logit, in `output` against a target from 0 to 1."""
     _check_alike(target, output, "Give one target for each prediction.")
-    if from_logits:
-        return target * softplus(-output) + (1 - target) * softplus(output)
-    p = ew.clip(output, settings.epsilon, 1 - settings.epsilon)
-    return -(target * ew.log(p) + (1 - target) * ew.log1p(-p))
+    yes, no = log_sigmoids(output) if from_logits else binary_log_probabilities(output)
+    return (target - 1) * no - target * yes
 
 
-@float_op
+@wide_op
 def categorical_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
     """Score class probabilities, or logits, against one-hot or soft targets."""
     _check_alike(target, output, "For integer labels, use sparse_categorical_crossentropy.")
-    logs = log_softmax(output, axis) if from_logits else _log_probabilities(output, axis)
+    logs = log_softmax(output, axis) if from_logits else log_probabilities(output, axis)
     return -reductions.sum(target * logs, axis)
 
 
-@float_op
+@wide_op
 def sparse_categorical_crossentropy(
     target: Selector, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
@@ -68,4 +66,4 @@ def sparse_categorical_crossentropy(
     if from_logits:
         return kernels.sparse_crossentropy(as_indices(target), output)
     column = local.engine.reshape(target, (*local.engine.shape(target), 1))
-    return -squeeze(take_along_axis(_log_probabilities(output, -1), column, -1), -1)
+    return -squeeze(take_along_axis(log_probabilities(output, -1), column, -1), -1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from cornu import errors
 from cornu.core.conversion import is_tensor, to_tensor
+from cornu.core.logits import pass_logits
 from cornu.engines.base import Axes, Tensors
 from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
@@ -27,7 +28,7 @@ from cornu.types import Axis, Tensor, TensorLike
 @op
 def ravel(x: TensorLike) -> Tensor:
     """Give all values as one vector."""
-    return flat(x)
+    return pass_logits(x, flat(x))
 
 
 @promoted_op

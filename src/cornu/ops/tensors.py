@@ -11,6 +11,7 @@ from cornu import dtypes
 from cornu.core import conversion
 from cornu.core.conversion import check_kind, to_tensor, usable_dtype
 from cornu.core.hosted import Hosted, stays_on_host
+from cornu.core.logits import map_logits, pass_logits
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.engines import registry
@@ -145,13 +146,14 @@ enter(cast)
 @op
 def copy(x: TensorLike) -> Tensor:
     """Give the values that `x` has now, in memory of their own."""
-    return local.engine.copy(x)
+    return pass_logits(x, local.engine.copy(x))
 
 
 @op
 def stop_gradient(variable: TensorLike) -> Tensor:
     """Give the same values, as a constant for gradients."""
-    return local.engine.stop_gradient(variable)
+    stop = local.engine.stop_gradient
+    return map_logits(variable, stop(variable), stop)
 
 
 def full(shape: Sizes | int, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:

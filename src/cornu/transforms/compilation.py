@@ -14,9 +14,8 @@ import numpy as np
 from cornu import tree
 from cornu.core.conversion import is_array, to_host, to_tensor
 from cornu.core.hosted import NeedsValuesError
-from cornu.core.masks import get_mask
 from cornu.core.overlay import Overlay
-from cornu.core.packing import MASKED, PLAIN, Layout
+from cornu.core.packing import Layout, companions
 from cornu.core.variable import Variable
 from cornu.engines.base import Engine, Tensors
 from cornu.engines.graph.recording import InexpressibleError
@@ -52,6 +51,7 @@ class Compiled(Generic[P, R]):
         expected: Lists the variables that `fn` probably touches, to save tracing it twice.
         open_axes: Lists the axes of an input of that shape whose size is likely to change.
         repeatable: Whether results must not depend on which of two batch sizes came first.
+        logits: Whether probabilities take their logits in and out, for a loss on the other side.
     """
 
     def __init__(
@@ -63,11 +63,13 @@ class Compiled(Generic[P, R]):
         expected: Callable[[], Iterable[Variable]] = tuple,
         open_axes: Callable[[Shape], Iterable[int]] = lambda shape: (),
         repeatable: bool = False,
+        logits: bool = False,
     ) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._expected, self._lent = fn, expected, lent
         self._open_axes, self._repeatable = open_axes, repeatable
         self._options = {"optimize": optimize, "donate": donate}
+        self._logits = logits
         self._families: dict[Any, _Family] = {}
         self._warned = False
 
@@ -82,11 +84,11 @@ class Compiled(Generic[P, R]):
         # One per instance and kept on it, so that the class holds no model alive.
         key = f"_jit_{id(self)}"
         if key not in vars(instance):
-            vars(instance)[key] = Compiled(self._fn.__get__(instance, owner))
+            vars(instance)[key] = jit(self._fn.__get__(instance, owner))
         return vars(instance)[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._fn,)
+        return jit, (self._fn,)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         engine = local.engine
@@ -98,7 +100,7 @@ class Compiled(Generic[P, R]):
             args, kwargs = tree.map_structure(_as_tensor, (args, kwargs))
             return self._fn(*args, **kwargs)
         leaves, spec = tree.flatten_with_spec((args, kwargs))
-        inputs, slots, signature = _arguments(leaves, engine, self._lent)
+        inputs, slots, signature = _arguments(leaves, engine, self._lent, self._logits)
         if engine.needs_fetching:
             inputs = [engine.fetch(x) for x in inputs]
         frame = local.frame
@@ -147,7 +149,9 @@ class Compiled(Generic[P, R]):
             if trace.is_current() and trace.program.accepts(inputs):
                 return trace
         expected = [*(family.traces[-1].variables if family.traces else ()), *self._expected()]
-        make = functools.partial(Trace, self._fn, layout, inputs, expected, **self._options)
+        make = functools.partial(
+            Trace, self._fn, layout, inputs, expected, self._logits, **self._options
+        )
         free, made = varying_axes(family.by_shapes), None
         if local.engine.frees_axes_at_once:
             free = [
@@ -182,7 +186,7 @@ class Compiled(Generic[P, R]):
 
 
 def _arguments(
-    leaves: list[Any], engine: Engine, lent: bool
+    leaves: list[Any], engine: Engine, lent: bool, logits: bool
 ) -> tuple[Tensors, list[Any], list[Any]]:
     """Sort leaves into tensors and the rest; give the tensors, the slots, and a cache key."""
     inputs: Tensors = []
@@ -202,11 +206,11 @@ def _arguments(
             slots.append((leaf,))
             signature.append(_static_key(leaf))
             continue
-        mask = get_mask(leaf)
-        slots.append(PLAIN if mask is None else MASKED)
-        for tensor in (x,) if mask is None else (x, to_tensor(mask)):
+        slot, more = companions(leaf, logits)
+        slots.append(slot)
+        for tensor in (x, *more):
             inputs.append(tensor)
-            signature.append((tensor.dtype, len(tensor.shape), mask is None))
+            signature.append((tensor.dtype, len(tensor.shape), slot))
     return inputs, slots, signature
 
 
@@ -242,4 +246,4 @@ def jit(fn: Callable[P, R]) -> Compiled[P, R]:
     >>> float(total)
     6.0
     """
-    return Compiled(fn)
+    return Compiled(fn, logits=True)

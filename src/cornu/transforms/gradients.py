@@ -41,7 +41,7 @@ def _differentiate(
             value, extras = fn(xs)
             if captures:
                 extras = extras, [records[start:] for records, start in captures]
-            tensors, layout = pack(extras)
+            tensors, layout = pack(extras, logits=True)
         found[:] = layout, list(overlay.written.values())
         return [value, *[overlay.values[key] for key in overlay.written], *tensors]
 

@@ -55,11 +55,16 @@ class _Recording(Overlay):
 
 
 class _Replay:
-    """A call that can be made again, when its scopes have closed and variables have changed."""
+    """A call that can be made again, when its scopes have closed and variables have changed.
 
-    def __init__(self, fn: Callable[..., Nest], args: tuple[Any, ...], kwargs: Config) -> None:
-        self._fn = fn
-        self.inputs, self._layout = pack((args, kwargs))
+    With `logits`, probabilities take theirs in and out, and gradients may go by way of them.
+    """
+
+    def __init__(
+        self, fn: Callable[..., Nest], args: tuple[Any, ...], kwargs: Config, logits: bool = False
+    ) -> None:
+        self._fn, self._pack = fn, functools.partial(pack, logits=logits)
+        self.inputs, self._layout = self._pack((args, kwargs))
         self._scopes = {name: getattr(local, name) for name in _SCOPES}
         self._first: _Recording | None = None
 
@@ -72,13 +77,13 @@ class _Replay:
             return self.again(xs, self._flat)
         with _Recording({}, as_constants) as self._first:
             args, kwargs = self._layout.unpack(xs)
-            outputs, self._result = pack(self._fn(*args, **kwargs))
+            outputs, self._result = self._pack(self._fn(*args, **kwargs))
             self._count = len(outputs)
             return [*outputs, *_effects(self._first)]
 
     def _flat(self, *args: Any, **kwargs: Any) -> Tensors:
         overlay: Any = local.overlay
-        return [*pack(self._fn(*args, **kwargs))[0], *_effects(overlay)]
+        return [*self._pack(self._fn(*args, **kwargs))[0], *_effects(overlay)]
 
     @property
     def read(self) -> Tensors:
@@ -139,7 +144,7 @@ def remat(f: Callable[P, R]) -> Callable[P, R]:
     def recomputed(*args: P.args, **kwargs: P.kwargs) -> R:
         if local.captures or _is_plain((args, kwargs)):
             return f(*args, **kwargs)
-        engine, replay = local.engine, _Replay(f, args, kwargs)
+        engine, replay = local.engine, _Replay(f, args, kwargs, logits=True)
 
         def backward(xs: Tensors, upstream: Tensors) -> Tensors:
             return pull_back(replay.run, engine.after(xs, upstream), upstream)

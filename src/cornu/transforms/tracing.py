@@ -62,6 +62,7 @@ class Trace:
         layout: How its arguments are made from `inputs`.
         inputs: Example tensors.
         expected: Variables that it probably touches. Missing one costs another trace.
+        logits: Whether its results take their logits along.
         options: For `Engine.compile`.
     """
 
@@ -71,10 +72,11 @@ class Trace:
         layout: Layout,
         inputs: Tensors,
         expected: Iterable[Variable],
+        logits: bool,
         **options: Any,
     ) -> None:
         self.engine: Engine = local.engine
-        self._fn, self._layout = fn, layout
+        self._fn, self._layout, self._logits = fn, layout, logits
         self.variables = list(dict.fromkeys(expected)) if self.engine.threads_state else []
         for _ in range(_MOST_ATTEMPTS):
             try:
@@ -96,7 +98,7 @@ class Trace:
         layers: dict[int, Any] = {}
         with scoped(engine=engine, watched=layers), overlay:
             args, kwargs = self._layout.unpack(inputs)
-            outputs, self._result = pack(self._fn(*args, **kwargs))
+            outputs, self._result = pack(self._fn(*args, **kwargs), logits=self._logits)
             if not engine.threads_state:
                 outputs = [engine.copy(y) for y in outputs]
         self._watched = [*layers.values(), *overlay.touched.values()]

@@ -162,6 +162,9 @@ class Differentiating(Engine):
         )
         return self.cast(self.divide(total, count), self.dtype(x))
 
+    def version(self, x: Tensor) -> object:
+        return 0 if type(x) is Tracked else None
+
     def value_and_grad(
         self, fn: Callable[[Tensors], Tensors], primals: Tensors, nested: bool
     ) -> tuple[Tensors, Tensors]:

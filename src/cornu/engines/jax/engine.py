@@ -350,6 +350,9 @@ class JaxEngine(Engine):
     ) -> Program:
         return JaxProgram(step, state, inputs, donate)
 
+    def version(self, x: Tensor) -> object:
+        return self.has_value(x) and x.is_deleted()  # as a donated buffer is
+
     def has_value(self, x: Tensor) -> bool:
         return not isinstance(x, jax.core.Tracer)
 

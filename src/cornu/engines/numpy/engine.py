@@ -167,6 +167,9 @@ class NumpyEngine(Engine):
     def cast(self, x: Array, dtype: str) -> Array:
         return x.astype(dtypes.to_numpy(dtype), copy=False)
 
+    def version(self, x: Array) -> None:
+        return None  # arrays do not count their writes
+
     def full(self, sizes: Sizes, value: Any, dtype: str) -> Array:
         return np.full(sizes, value, dtypes.to_numpy(dtype))
 

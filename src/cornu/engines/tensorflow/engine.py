@@ -341,6 +341,9 @@ class TensorFlowEngine(Engine):
     def register_variable_class(self, cls: type) -> None:
         integration.teach_tapes(cls, self)
 
+    def version(self, x: Tensor) -> object:
+        return None if isinstance(x, tf.Variable) else 0
+
     def tracing(self) -> bool:
         return not tf.executing_eagerly()
 

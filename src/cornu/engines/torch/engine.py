@@ -145,6 +145,11 @@ class TorchEngine(Engine):
     def fetch(self, x: Tensor) -> Tensor:
         return x if x.is_cpu is self._place.is_host else x.to(self.device)
 
+    def version(self, x: Tensor) -> object:
+        if torch.compiler.is_dynamo_compiling() or x.is_inference():
+            return None
+        return x._version, x.requires_grad, x.retains_grad
+
     def check_indices(self, indices: Tensor, size: Any) -> None:
         # A GPU kernel would assert, after which the process cannot use the GPU again.
         if not indices.is_cpu and self.has_value(indices) and indices.numel():

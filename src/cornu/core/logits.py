@@ -1,0 +1,122 @@
+"""The logits behind a softmax or sigmoid, which travel with the probabilities that it gave.
+
+A probability that has underflowed has neither a logarithm nor a gradient, so the cross-entropies
+compute from these. `ops/log_probabilities.py` has the formulas.
+"""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cornu import dtypes, tree
+from cornu.core.attachments import attach, attached
+from cornu.engines.base import Axes
+from cornu.engines.operators import OPS
+from cornu.state import local
+from cornu.types import Nest, Tensor
+
+_NAME = "_cornu_logits"
+# A chain of `(weak reference, rest)`, newest first, which grows in constant time.
+Pending = tuple["weakref.ref[Any]", "Pending"] | None
+
+
+class Logits(NamedTuple):
+    """Says that a tensor holds `softmax(scores, axes)`, in that order but in any shape."""
+
+    scores: Tensor
+    axes: Axes | None  # counted from the end; None for a sigmoid
+    precision: str  # the coarsest dtype that the probabilities have been in
+    versions: tuple[object, object] = (None, None)  # theirs and the scores'; see `Engine.version`
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A saved tensor leaves them behind. `torch.load` accepts this class by default.
+        return collections.OrderedDict, ()
+
+
+def get_logits(x: Tensor) -> Logits | None:
+    """Give the logits of `x`, unless it or they are known to have been changed in place."""
+    logits: Logits | None = attached(x, _NAME)
+    if not logits or type(x) not in local.engine.types:
+        return None
+    for tensor, then in zip((x, logits.scores), logits.versions, strict=True):
+        if then is not None and local.engine.version(tensor) not in (then, None):
+            return None
+    return logits
+
+
+def is_tracked(x: Tensor, logits: Logits) -> bool:
+    """Tell whether `get_logits` would have noticed a change. If not, only the values can tell."""
+    return None not in logits.versions and local.engine.version(x) is not None
+
+
+def verified_logits(x: Tensor) -> Logits | None:
+    """Give the logits of `x`, if it is sure that they still belong to it."""
+    logits = get_logits(x)
+    if logits is None or is_tracked(x, logits):
+        return logits
+    return logits if OPS["agrees with logits"](x, logits) is True else None
+
+
+def set_logits(x: Tensor, scores: Tensor, axes: Axes | None, precision: str = "") -> Tensor:
+    """Note that `x` holds `softmax(scores, axes)`, or without axes `sigmoid(scores)`. Give `x`."""
+    engine = local.engine
+    versions = engine.version(x), engine.version(scores)
+    return _with(x, Logits(scores, axes, precision or engine.dtype(x), versions))
+
+
+def pass_logits(source: Tensor, x: Tensor) -> Tensor:
+    """Give `x`, a reshaped, cast or copied `source`, and let it have the logits of that."""
+    if (logits := get_logits(source)) is None or x is source:
+        return x
+    if (dtype := local.engine.dtype(x)) not in dtypes.FLOATS:
+        return x
+    precision = logits.precision
+    if dtypes.bits(dtype) < dtypes.bits(precision) or dtype == "bfloat16":
+        precision = dtype
+    own = local.engine.version(x) if is_tracked(source, logits) else None
+    return _with(x, Logits(logits.scores, logits.axes, precision, (own, logits.versions[1])))
+
+
+def map_logits(source: Tensor, x: Tensor, fn: Callable[[Tensor], Tensor]) -> Tensor:
+    """Give `x`, which is `fn(source)` and has the same values. Its logits go through `fn` too."""
+    if x is source or (logits := verified_logits(source)) is None:
+        return x
+    return set_logits(x, fn(logits.scores), logits.axes, logits.precision)
+
+
+def _with(x: Tensor, logits: Logits) -> Tensor:
+    if isinstance(x, np.generic):  # NumPy's scalars take no attachments
+        x = np.asarray(x)
+    if local.frame is not None and not local.engine.tracing() and not attached(x, _NAME):
+        local.pending_logits = (weakref.ref(x), local.pending_logits)
+    attach(x, _NAME, logits)
+    return x
+
+
+def release_logits(since: Pending, outputs: Nest, stored: Iterable[Any] = ()) -> None:
+    """Let go of the logits that a layer has made, unless a loss may yet get their probabilities.
+
+    A tape holds the probabilities of gates and of attention until the backward pass, and would hold
+    their logits with them.
+
+    Args:
+        since: What `local.pending_logits` was before the layer ran.
+        outputs: Tensors that keep their logits, until the enclosing layer is done with them.
+        stored: Tensors that keep them for good.
+    """
+    pending, kept = local.pending_logits, since
+    wanted, lasting = set(map(id, tree.flatten(outputs))), set(map(id, stored))
+    while pending is not since and pending is not None:
+        reference, pending = pending
+        if (x := reference()) is None or id(x) in lasting or local.captures:
+            continue
+        if id(x) in wanted:
+            kept = (reference, kept)
+        else:
+            attach(x, _NAME, None)
+    local.pending_logits = None if local.frame is None else kept

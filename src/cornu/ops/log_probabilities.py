@@ -1,0 +1,179 @@
+"""Logarithms of probabilities: exact where `core/logits.py` knows their logits, else clipped."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from cornu import dtypes, tree
+from cornu.core.conversion import static_shape, to_tensor
+from cornu.core.logits import Logits, get_logits, is_tracked, set_logits, verified_logits
+from cornu.engines.base import Axes
+from cornu.engines.operators import OPS
+from cornu.ops import elementwise as ew
+from cornu.ops import kernels, reductions
+from cornu.ops.dispatch import one_axis
+from cornu.ops.fusing import fusable
+from cornu.state import local, settings
+from cornu.types import Nest, Tensor
+
+RULED_OUT = -1e30  # the logit of a masked class. Unlike minus infinity, it makes no NaN
+# How far probabilities may be from a second computation of them: relatively, and absolutely.
+_TOLERANCES = {
+    "bfloat16": (3e-2, 1e-30),
+    "float16": (4e-3, 1e-4),
+    "float32": (3e-5, 1e-30),
+    "float64": (1e-12, 1e-30),
+}
+
+
+def log_probabilities(p: Tensor, axis: int) -> Tensor:
+    """Give `log(p / sum(p, axis))`."""
+    axis = one_axis(axis, len(p.shape))
+
+    def exact(logits: Logits) -> Tensor:
+        logs = _logs(p, logits)
+        is_normalized = logits.axes == (axis - len(p.shape),) and _lines_up(p, logits)
+        return _floored(logs if is_normalized else kernels.log_softmax(logs, axis))
+
+    return _recovered(p, exact, lambda: ew.log(_clipped(p / reductions.sum(p, axis, True))))
+
+
+def log_probability(p: Tensor, least: float) -> Tensor:
+    """Give `log(p)`. Without logits, `p` is clipped to the range from `least` to 1."""
+    return _recovered(
+        p, lambda logits: _floored(_logs(p, logits), least), lambda: ew.log(ew.clip(p, least, 1.0))
+    )
+
+
+def binary_log_probabilities(p: Tensor) -> tuple[Tensor, Tensor]:
+    """Give `log(p)` and `log(1 - p)`."""
+
+    def exact(logits: Logits) -> tuple[Tensor, Tensor]:
+        yes, no = log_sigmoids(_log_odds(p, logits))
+        return _floored(yes), _floored(no)
+
+    def clipped() -> tuple[Tensor, Tensor]:
+        inside = _clipped(p)
+        return ew.log(inside), ew.log1p(-inside)
+
+    return _recovered(p, exact, clipped)  # type: ignore[no-any-return]
+
+
+def transpose_logits(p: Tensor, y: Tensor, order: Axes) -> Tensor:
+    """Give `y`, which is `p` with its axes in that `order`, and let it have the logits of `p`."""
+    if (logits := verified_logits(p)) is None or y is p:
+        return y
+    engine, rank = local.engine, len(order)
+    if logits.axes is not None and _lines_up(p, logits):
+        scores = _shaped_like(p, logits.scores)
+        axes = tuple(sorted(order.index(axis % rank) - rank for axis in logits.axes))
+    else:
+        scores, axes = _log_odds(p, logits), None
+    return set_logits(y, engine.transpose(scores, order), axes, logits.precision)
+
+
+def nudge_logits(p: Tensor, y: Tensor, nudge: Tensor) -> Tensor:
+    """Give `y`, which is `p` plus a `nudge` of zeros, with logits that follow the nudge too."""
+    if (logits := verified_logits(p)) is None:
+        return y
+    odds = _log_odds(p, logits)
+    slope = local.engine.stop_gradient(ew.exp(ew.add(*log_sigmoids(odds))))  # p * (1 - p)
+    least = 2e-5 if local.engine.dtype(p) == "float16" else 1e-30  # keeps the gradient in range
+    shift = ew.divide(nudge, ew.maximum(slope, least))
+    return set_logits(y, odds + shift, None, logits.precision)
+
+
+def _recovered(p: Tensor, exact: Callable[[Logits], Nest], clipped: Callable[[], Nest]) -> Nest:
+    if (logits := get_logits(p)) is None:
+        return clipped()
+    agree = is_tracked(p, logits) or _agree(p, logits)
+    if isinstance(agree, bool):
+        return exact(logits) if agree else clipped()
+    return tree.map_structure(lambda a, b: ew.where(agree, a, b), exact(logits), clipped())
+
+
+def _agree(p: Tensor, logits: Logits) -> Tensor | bool:
+    """Tell from the values whether `p` still is what its logits give. A trace gets a tensor."""
+    engine, scores = local.engine, _widened(p, logits.scores)
+    if logits.axes is None:
+        expected = engine.sigmoid(scores)
+    else:
+        expected = ew.where(_is_ruled_out(scores), 0, ew.exp(_log_softmax(scores, logits.axes)))
+    expected = _shaped_like(p, expected)
+    relative, absolute = _TOLERANCES[logits.precision]
+    distance = ew.absolute(ew.subtract(p, expected))
+    agree = reductions.all(ew.less_equal(distance, expected * relative + absolute))
+    return bool(agree) if engine.has_value(agree) else agree
+
+
+def _lines_up(p: Tensor, logits: Logits) -> bool:
+    """Tell whether no reshape has touched the axes of a softmax."""
+    first = min(logits.axes or (0,))
+    sizes = static_shape(p)[first:]
+    return None not in sizes and sizes == static_shape(logits.scores)[first:]
+
+
+def _widened(p: Tensor, scores: Tensor) -> Tensor:
+    dtype = local.engine.dtype
+    return to_tensor(scores, dtypes.promote([dtype(p), dtype(scores), "float32"]))
+
+
+def _shaped_like(p: Tensor, x: Tensor) -> Tensor:
+    if None not in (sizes := static_shape(p)) and sizes == static_shape(x):
+        return x
+    return local.engine.reshape(x, local.engine.shape(p))
+
+
+def _logs(p: Tensor, logits: Logits) -> Tensor:
+    scores = _widened(p, logits.scores)
+    logs = log_sigmoids(scores)[0] if logits.axes is None else _log_softmax(scores, logits.axes)
+    return _shaped_like(p, logs)
+
+
+def _log_odds(p: Tensor, logits: Logits) -> Tensor:
+    """Give `log(p / (1 - p))`: the logits that a sigmoid would turn into `p`."""
+    scores = _widened(p, logits.scores)
+    return _shaped_like(p, scores if logits.axes is None else _softmax_odds(scores, logits.axes))
+
+
+def _log_softmax(scores: Tensor, axes: Axes) -> Tensor:
+    if len(axes) == 1:
+        return kernels.log_softmax(scores, axes[0] % len(scores.shape))
+    return scores - reductions.logsumexp(scores, axes, True)
+
+
+@fusable
+def _softmax_odds(scores: Tensor, axes: Axes) -> Tensor:
+    logs = _log_softmax(scores, axes)
+    # For the one class that may lead by far, `1 - p` cancels. It is the sum of the others.
+    leads = ew.greater(logs, math.log(0.75))
+    others = ew.where(leads, RULED_OUT, logs)
+    rest = reductions.logsumexp(others, axes, True)
+    return logs - ew.where(leads, rest, ew.log1p(-ew.exp(others)))
+
+
+@fusable
+def log_sigmoids(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Give `log(sigmoid(x))` and `log(sigmoid(-x))`."""
+    positive, negated = ew.greater(x, 0), -x
+    lower = ew.where(positive, negated, x)
+    high = -ew.log1p(ew.exp(lower))
+    low = high + lower
+    return ew.where(positive, high, low), ew.where(positive, low, high)
+
+
+def _is_ruled_out(logs: Tensor) -> Tensor:
+    return ew.less(logs, RULED_OUT / 2)
+
+
+def _floored(logs: Tensor, least: float | None = None) -> Tensor:
+    """A class that was ruled out has nothing to learn, and costs what a clipped zero does."""
+    return ew.where(_is_ruled_out(logs), math.log(least or settings.epsilon), logs)
+
+
+def _clipped(p: Tensor) -> Tensor:
+    return ew.clip(p, settings.epsilon, 1 - settings.epsilon)
+
+
+OPS.update({"agrees with logits": _agree, "nudge logits": nudge_logits})
