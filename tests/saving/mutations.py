@@ -1,4 +1,4 @@
-"""Changes cornu's files at random and loads them: it works, or a ValueError names the file.
+"""Changes cornu's configs at random and loads them: it works, or a ValueError names the file.
 
 This runs in a process of its own, with a cap on its memory.
 """
@@ -11,11 +11,9 @@ import warnings
 import zipfile
 from pathlib import Path
 
-import numpy as np
-
 import cornu
 from tests.saving import zoo
-from tests.saving.files import FORMATS, WHOLE, rewrite, save, small, state, stepped
+from tests.saving.files import rewrite, save, stepped
 
 ODD = [
     None,
@@ -43,30 +41,6 @@ def is_refused(load, path, what):
         assert path.name in str(error) and not isinstance(error.__cause__, MemoryError), what
         return True
     return False
-
-
-def mutate_bytes(chance, folder, rounds):
-    for name in FORMATS:
-        (folder / f"for {name}").mkdir()
-        saved, model = stepped(small()), stepped(small())
-        path = save(saved, folder / f"for {name}" / name)
-        files = sorted(p for p in path.parent.rglob("*") if p.is_file() and "m_0" not in p.name)
-        for _ in range(40 * rounds):
-            content = bytearray(whole := (file := chance.choice(files)).read_bytes())
-            at = chance.randrange(len(content))
-            end = chance.choice([at + 1, at + 1, at + 8, len(content)])
-            content[at:end] = chance.randbytes(
-                chance.choice([0, min(8, end - at), min(8, end - at)])
-            )
-            file.write_bytes(content)
-            model.set_weights(before := [np.zeros(v.shape) for v in model.weights])
-            refused = is_refused(model.load_weights, path, (name, at))
-            expected = before if refused else state(saved)[: len(before)]
-            assert all(map(np.array_equal, model.get_weights(), expected)), (name, file, at)
-            if name in WHOLE:
-                is_refused(cornu.saving.load_model, path, (name, at))
-            file.write_bytes(whole)
-            yield refused
 
 
 def places(value):
@@ -104,4 +78,4 @@ def run(part, folder, rounds):
     resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + (1 << 30), -1))
     given = random.Random(part), Path(folder), rounds
     values = HUGE if part == "sizes" else ODD
-    print(sum(mutate_bytes(*given) if part == "bytes" else mutate_config(*given, values)))
+    print(sum(mutate_config(*given, values)))

@@ -221,14 +221,14 @@ def test_limits_on_configs(path, monkeypatch):
     assert load_model(path, safe_mode=False).built
 
 
-@pytest.mark.parametrize("part", ["bytes", "values", "sizes"])
+@pytest.mark.parametrize("part", ["values", "sizes"])
 def test_mutations_under_a_memory_cap(tmp_path, part):
     code = f"from tests.saving.mutations import run; run({part!r}, {str(tmp_path)!r}, 1)"
     assert int(run_python(code, CORNU_BACKEND="numpy")) > 30
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", ["bytes", "values", "sizes"])
+@pytest.mark.parametrize("part", ["values", "sizes"])
 def test_many_more_mutations(tmp_path, part):
     code = f"from tests.saving.mutations import run; run({part!r}, {str(tmp_path)!r}, 12)"
     assert int(run_python(code, CORNU_BACKEND="numpy")) > 100

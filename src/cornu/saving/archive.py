@@ -152,6 +152,7 @@ def open_zip(file: IO[bytes], stack: contextlib.ExitStack) -> tuple[Contents, Re
         require_inside(name)
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"its member {name!r} is packed with something other than deflate")
+        archive.open(member).close()  # tests its name, lest a damaged one be passed over
     if len(members) != len(archive.infolist()):
         raise ValueError("it has two members of the same name")
     _require_parts(members, "a zip archive")

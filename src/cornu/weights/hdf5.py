@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import math
+import os
+import struct
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
@@ -14,10 +17,11 @@ from cornu import dtypes
 from cornu.engines.base import Array
 from cornu.files.regions import Region, checksums
 from cornu.serialization import limits
-from cornu.weights.stored import Raw, Stored, on_host
+from cornu.weights.stored import Raw, Stored, on_host, require_sums
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SUMS = "cornu_crc32"
+_HEAP, _HEAP_HEADER = b"GCOL\x01", struct.Struct("<H6xQ")  # the format's "global heap collection"
 _OPAQUE = np.dtype("V2")  # how bfloat16 is stored
 # For any other, HDF5 would look for a plug-in and load it.
 _FILTERS = {
@@ -25,11 +29,49 @@ _FILTERS = {
 }
 
 
+class _Guarded(io.RawIOBase):
+    """A file for HDF5 to read, which refuses a damaged heap of strings.
+
+    Such a heap has no checksum, and HDF5 would go round for ever at an entry of no size.
+    """
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._region.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._region.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        start, count = self._region.tell(), self._region.readinto(buffer)
+        if memoryview(buffer).cast("B")[: len(_HEAP)] == _HEAP:
+            self._check_heap(start)
+        return count
+
+    def _check_heap(self, start: int) -> None:
+        """The heap and each entry begin with 16 bytes, of which the last 8 are a size."""
+
+        def header(at: int) -> tuple[int, ...]:
+            self._region.fill(memoryview(data := bytearray(_HEAP_HEADER.size)), at)
+            return _HEAP_HEADER.unpack(data)
+
+        at, end = start + _HEAP_HEADER.size, start + header(start)[1]
+        while at + _HEAP_HEADER.size <= end:
+            index, size = header(at)
+            # Entry 0 is the free space, whose size includes its header. Others are padded to 8.
+            step = _HEAP_HEADER.size + size + -size % 8 if index else size
+            if not _HEAP_HEADER.size <= step <= min(end, self._region.size) - at:
+                raise ValueError("its HDF5 data is damaged, in a heap of strings")
+            at += step
+
+
 @contextlib.contextmanager
 def reading(region: Region) -> Iterator[tuple[Any, dict[str, Stored]]]:
     """Open a file, and give its root and all its arrays. Nothing else of it has been read yet."""
     try:
-        root = h5py.File(region, "r")
+        root = h5py.File(_Guarded(region), "r")
     except OSError as error:
         raise ValueError(f"its HDF5 data is cut short or damaged: {error}") from None
     with root:
@@ -54,9 +96,11 @@ def _keys(root: Any) -> list[bytes]:
             return f"its groups are nested more deeply than the limit of {4 * limits.DEPTH}"
         return None
 
-    if problem := root.id.links.visit(note, info=True):
+    # For any other order HDF5 first sorts a group's links in a table. If the group is damaged, it
+    # frees entries that it never filled, which crashes the process.
+    if problem := root.id.links.visit(note, info=True, order=h5py.h5.ITER_NATIVE):
         raise ValueError(problem)
-    return keys
+    return sorted(keys, key=lambda key: key.split(b"/"))
 
 
 def _array(key: str, handle: Any, region: Region) -> tuple[Stored, int]:
@@ -71,14 +115,15 @@ def _array(key: str, handle: Any, region: Region) -> tuple[Stored, int]:
     is_number = stored.kind in "biufc" or stored == _OPAQUE
     if shape is None or not (is_number or h5py.check_string_dtype(stored)):
         raise ValueError(f"{key} holds neither numbers nor text")
-    offset = handle.get_offset()
+    offset, sums = handle.get_offset(), _sums(handle)
     if is_number and offset is not None and handle.get_type() == h5py.h5t.py_create(stored, True):
-        has_sums = h5py.h5a.exists(handle, _SUMS.encode())
-        array: Stored = Raw(key, shape, dtype, region, offset, _sums(handle) if has_sums else None)
+        array: Stored = Raw(key, shape, dtype, region, offset, sums)
         return array, array.nbytes
 
     def read() -> Array:
         values = np.asarray(h5py.Dataset(handle)[()])
+        if not is_number and sums is not None:
+            require_sums(key, checksums(_text_as_bytes(values)), sums)
         return values.view(dtype) if stored == _OPAQUE else values
 
     array = Stored(shape, dtype, read)
@@ -86,7 +131,14 @@ def _array(key: str, handle: Any, region: Region) -> tuple[Stored, int]:
     return array, max(array.nbytes, math.prod(chunk) * stored.itemsize)
 
 
-def _sums(handle: Any) -> list[int]:
+def _text_as_bytes(strings: Array) -> Array:
+    parts = [x.encode() if isinstance(x, str) else x for x in strings.reshape(-1).tolist()]
+    return np.frombuffer(b"\0".join(parts) + b"\0", np.uint8)
+
+
+def _sums(handle: Any) -> list[int] | None:
+    if not h5py.h5a.exists(handle, _SUMS.encode()):
+        return None
     attribute = h5py.h5a.open(handle, _SUMS.encode())
     attribute.read(sums := np.empty(attribute.shape, "uint32"))
     return list(sums.reshape(-1))
@@ -106,12 +158,14 @@ class Writer:
         for key, value in values.items():
             array = on_host(value)
             if array.dtype.kind in "OU":
-                place.create_dataset(key, data=array.astype(object), dtype=h5py.string_dtype())
-                continue
-            is_bfloat16 = array.dtype.name == "bfloat16"
-            dataset = place.create_dataset(key, data=array.view(_OPAQUE) if is_bfloat16 else array)
-            if is_bfloat16:
+                text = h5py.string_dtype()
+                dataset = place.create_dataset(key, data=array.astype(object), dtype=text)
+                array = _text_as_bytes(array)
+            elif array.dtype.name == "bfloat16":
+                dataset = place.create_dataset(key, data=array.view(_OPAQUE))
                 dataset.attrs["dtype"] = "bfloat16"
+            else:
+                dataset = place.create_dataset(key, data=array)
             if self._with_sums and array.size:
                 sums = np.array(checksums(array), "uint32")
                 kind, space = h5py.h5t.STD_U32LE, h5py.h5s.create_simple(sums.shape)

@@ -44,7 +44,7 @@ def _keys(group: Any) -> list[str]:
 def read(root: Any, contents: Contents) -> None:
     """Fill in what a file says of its layers, model and optimizer, if it has this layout."""
     group = root.get(_WEIGHTS, root)
-    if not {"layer_names", "layer_names0"} & set(group.attrs):
+    if "layer_names" not in group.attrs and "layer_names0" not in group.attrs:
         return
     names = _names(group, "layer_names") + [_TOP] * (_TOP in group)
     contents.layers = {name: _keys(group[name]) for name in names}

@@ -75,11 +75,16 @@ class Raw(Stored):
             self._verify(lambda a, b: self._region.crc32(self._offset + a, self._offset + b))
 
     def _verify(self, checksum: Callable[[int, int], int]) -> None:
-        if by_block(checksum, self.nbytes) != list(self._sums):
-            raise ValueError(
-                f"the values of {self._key} do not match their checksum, so the file is damaged. "
-                "To change weights on purpose, use `KerasFileEditor`"
-            )
+        require_sums(self._key, by_block(checksum, self.nbytes), self._sums)
+
+
+def require_sums(key: str, found: Sequence[int], stored: Sequence[int]) -> None:
+    """Refuse an array whose checksums are not those that were stored with it."""
+    if list(found) != list(stored):
+        raise ValueError(
+            f"the values of {key} do not match their checksum, so the file is damaged. "
+            "To change weights on purpose, use `KerasFileEditor`"
+        )
 
 
 @dataclasses.dataclass
