@@ -53,6 +53,8 @@ def load_model(
             size = _checked_size(checkpoint)
             with _making(size):
                 model = _make(orbax.read_config(checkpoint), compile, is_ours=False)
+                saved = orbax.read_notes(checkpoint).get("cornu_changes", {})
+                extras.restore(model, {"changes": saved})
             orbax.read_into(model, checkpoint)
             return cast(Model, model)
         with opened(path) as contents:

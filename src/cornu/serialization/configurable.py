@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.codec import deserialize, serialize
 from cornu.serialization.forms import forms_in, with_forms
+from cornu.serialization.reassigning import note_assignment
 from cornu.types import Config
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -55,6 +56,10 @@ class Configurable:
         if not is_built_in(cls):
             vars(self)["_arguments"] = (args, kwargs)
         return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        note_assignment(self, name)
+        super().__setattr__(name, value)
 
     def _option(self, name: str) -> Any:
         return getattr(self, name)

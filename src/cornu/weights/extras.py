@@ -16,6 +16,7 @@ from cornu.optimizers import Optimizer
 from cornu.serialization import deserialize, limits, serialize
 from cornu.state import scoped, settings
 from cornu.types import Config
+from cornu.weights import changes
 from cornu.weights.paths import stored_objects, weight_keys
 from cornu.weights.stored import Contents, as_bytes, as_text
 from cornu.weights.ties import find_ties, retie
@@ -98,6 +99,7 @@ def describe(model: Layer, objects: Objects, whole: bool) -> dict[str, Any]:
     if whole:
         state["layers"] = {path: _settings(layer) for path, layer in layers.items()}
         state["ties"] = find_ties(model)
+        state["changes"] = changes.describe(objects)
     return {"state": as_bytes(json.dumps(state, default=_listed)), **arrays}
 
 
@@ -127,6 +129,7 @@ def restore(model: Layer, state: Config) -> None:
     ties, saved = state.get("ties", ()), state.get("layers", {})
     retie(model, ties, Layer)
     list(built(stored_objects(model), state))  # which may make more that is to be shared
+    changes.restore_attributes(model, state.get("changes", {}))
     retie(model, ties, Layer)
     layers = [
         (x, saved[p]) for p, x in stored_objects(model) if p in saved and isinstance(x, Layer)
@@ -137,6 +140,7 @@ def restore(model: Layer, state: Config) -> None:
     replaced = retie(model, ties, Variable)
     for layer, own in layers:
         _restore_weights(layer, own["weights"], [old for x, old in replaced if x is layer])
+    changes.restore_weight_settings(model, state.get("changes", {}))
     settings.revision += 1
 
 

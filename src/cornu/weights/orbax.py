@@ -13,6 +13,9 @@ from cornu.core.variable import assign_all
 from cornu.files.atomic import FilePath
 from cornu.lazy import optional
 from cornu.serialization import limits
+from cornu.types import Config
+from cornu.weights import changes
+from cornu.weights.paths import stored_objects
 
 _WEIGHTS = ("trainable_variables", "non_trainable_variables")
 
@@ -36,8 +39,10 @@ def write(manager: Any, step: int, model: Any, weights_only: bool) -> None:
     if not weights_only:
         parts["model_config"] = {"config": json.dumps(serialization.serialize(model))}
     # Default names differ from one process to the next, so we load by position.
-    order = {"cornu_order": [list(path) for path in model._state_paths()]}
-    manager.save_checkpointables_async(step, parts, force=True, custom_metadata=order)
+    notes: Config = {"cornu_order": [list(path) for path in model._state_paths()]}
+    if not weights_only:
+        notes["cornu_changes"] = changes.describe(stored_objects(model))
+    manager.save_checkpointables_async(step, parts, force=True, custom_metadata=notes)
 
 
 def find(path: FilePath) -> Path | None:
@@ -59,12 +64,18 @@ def read_config(folder: Path) -> Any:
     return limits.parsed(parts["model_config"]["config"], "its config")
 
 
+def read_notes(folder: Path) -> Config:
+    """Give what cornu has added to a checkpoint; nothing for one of Keras'."""
+    metadata = limits.parsed((folder / "_CHECKPOINT_METADATA").read_bytes(), "its metadata")
+    return metadata.get("custom_metadata") or {}
+
+
 def read_into(model: Any, folder: Path) -> None:
     """Load the weights, and the optimizer's state if both sides have one."""
     stored = dict(
         tree.flatten_with_path(_library().load_checkpointables(folder, {"pytree": None})["pytree"])
     )
-    order = json.loads((folder / "_CHECKPOINT_METADATA").read_bytes()).get("custom_metadata") or {}
+    order = read_notes(folder)
     kinds = list(_WEIGHTS)
     if model.optimizer is not None and (
         slots := sum(path[0] == "optimizer_variables" for path in stored)
