@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from cornu import errors, ops, serialization
+from cornu import dtypes, errors, ops, serialization
+from cornu.ops.half_precision import widened
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
 from cornu.state import settings
@@ -55,9 +56,11 @@ class MinMaxNorm(Constraint):
         self.rate, self.axis = errors.fraction("rate", rate), axis
 
     def __call__(self, w: TensorLike) -> Tensor:
-        norm = ops.sqrt(ops.sum(ops.square(w), self.axis, keepdims=True))
+        w = ops.convert_to_tensor(w)
+        norm = ops.sqrt(ops.sum(ops.square(widened(w)), self.axis, keepdims=True))
         wanted = ops.clip(norm, self.min_value, self.max_value) * self.rate + norm * (1 - self.rate)
-        return ops.multiply(w, wanted / (norm + settings.epsilon))
+        scaled = ops.multiply(w, wanted / (norm + settings.epsilon))
+        return ops.cast(scaled, dtypes.inexact(ops.dtype(w)))
 
 
 class MaxNorm(MinMaxNorm):

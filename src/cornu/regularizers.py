@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from cornu import errors, ops, serialization
+from cornu.ops.half_precision import widened
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
 from cornu.types import Config, Tensor, TensorLike
@@ -30,7 +31,10 @@ RegularizerLike: TypeAlias = Callable[[Tensor], Tensor] | str | Config | None
 
 
 class Regularizer(Configurable):
-    """Maps a tensor to a scalar penalty. Subclasses define `__call__`."""
+    """Maps a tensor to a scalar penalty. Subclasses define `__call__`.
+
+    The built-in ones give float32 for half precision, whose range a sum soon leaves.
+    """
 
     def __call__(self, x: TensorLike) -> Tensor:
         return ops.zeros(())
@@ -49,6 +53,7 @@ class L1L2(Regularizer):
         self.l1, self.l2 = _factor("l1", l1), _factor("l2", l2)
 
     def __call__(self, x: TensorLike) -> Tensor:
+        x = widened(ops.convert_to_tensor(x))
         terms = ((self.l1, ops.absolute), (self.l2, ops.square))
         return sum(
             (ops.sum(f(x)) * factor for factor, f in terms if factor), ops.zeros((), ops.dtype(x))
@@ -81,6 +86,7 @@ class OrthogonalRegularizer(Regularizer):
             raise errors.ShapeError(
                 f"OrthogonalRegularizer takes matrices, not shape {ops.shape(x)}."
             )
+        x = widened(ops.convert_to_tensor(x))
         vectors = ops.normalize(x if self.mode == "rows" else ops.transpose(x))
         cosines = ops.triu(ops.matmul(vectors, ops.transpose(vectors)), 1)
         count = ops.shape(vectors)[0]

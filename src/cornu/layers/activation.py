@@ -27,7 +27,7 @@ from cornu.types import Axis, Shape, Tensor
 class Activation(Layer):
     """Apply an activation function, given by name or as a callable."""
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
 
     def __init__(self, activation: ActivationLike, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -40,7 +40,7 @@ class Activation(Layer):
 class ReLU(Layer):
     """Keep values above `threshold`, up to `max_value`; give the rest a slope, by default none."""
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class ReLU(Layer):
 class LeakyReLU(Layer):
     """Scale negative values by `negative_slope`, whose old name is `alpha`."""
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
     _unsaved = ("alpha",)
 
     def __init__(
@@ -82,7 +82,7 @@ class LeakyReLU(Layer):
 class ELU(Layer):
     """Keep positive values, and give the others `alpha * (exp(x) - 1)`."""
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
 
     def __init__(self, alpha: float = 1.0, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -99,7 +99,7 @@ class PReLU(WeightedLayer):
         shared_axes: Those along which the slope is the same, such as `[1, 2]` for images.
     """
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
 
     def __init__(
         self,
@@ -122,14 +122,14 @@ class PReLU(WeightedLayer):
         self.input_spec = InputSpec(ndim=len(input_shape), axes=sizes)
 
     def call(self, inputs: Tensor) -> Tensor:
-        x = self._floats(inputs)
-        return ops.relu(x) - ops.multiply(self.alpha, ops.relu(-x))
+        x = inputs if ops.dtype(inputs) == self.compute_dtype else self._widened(inputs)
+        return self._floats(ops.relu(x) - ops.multiply(self.alpha, ops.relu(-x)))
 
 
 class Softmax(Layer):
     """Turn scores into probabilities along `axis`, with none for where `mask` is false."""
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
 
     def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)

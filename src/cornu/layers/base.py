@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, cast
 
-from cornu import ops, tree
+from cornu import dtypes, ops, tree
 from cornu.core import finiteness
 from cornu.core.devices import fetched
 from cornu.core.frames import concretely, current_path, inside
@@ -91,6 +91,8 @@ class Layer(LayerState):
     _plan: ClassVar[CallPlan]
     _is_users = False  # its `call` may hold an engine's own code
     _makes_masks = False
+    # Under half precision, its outputs are cast instead of its inputs, which may be out of range.
+    _rounds_last = False
     _is_building = False
     _build_shapes: Config | None = None
     _engine_name = ""
@@ -98,6 +100,7 @@ class Layer(LayerState):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._plan, cls._is_users = CallPlan(cls.call), not is_built_in(cls.call)
+        cls._rounds_last = cls._rounds_last and not cls._is_users
         if "build" in vars(cls):
             cls.build = _building(cls.build)  # type: ignore[method-assign]
         if "__init__" in vars(cls) and is_built_in(cls):
@@ -123,7 +126,7 @@ class Layer(LayerState):
             and (not kwargs or (len(kwargs) == 1 and "training" in kwargs))
         ):
             if engine.dtype(inputs) != dtype and self.autocast:
-                args = (inputs := as_input(inputs, dtype),)
+                args = (inputs := as_input(inputs, dtype, self._rounds_last),)
             masked = get_mask(inputs) is not None
         else:
             leaves, spec = tree.flatten_with_spec((args, kwargs))
@@ -134,9 +137,9 @@ class Layer(LayerState):
                 if (other_way := routing.detour(self, args, kwargs, leaves)) is not None:
                     return other_way()
                 keeps = routing.left_alone(self, leaves)
+            floats = dtype if self.autocast else None
             leaves = [
-                x if keeps and keeps(x) else as_input(x, dtype if self.autocast else None)
-                for x in leaves
+                x if keeps and keeps(x) else as_input(x, floats, self._rounds_last) for x in leaves
             ]
             args, kwargs = cast(Any, spec.unflatten(leaves))
             inputs = plan.first(args, kwargs)
@@ -184,6 +187,8 @@ class Layer(LayerState):
         finally:
             local.frame, local.autocast = outer, outer_cast
 
+        if self._rounds_last and dtype in dtypes.HALVES and self.autocast:
+            outputs = tree.map_structure(lambda y: as_input(y, dtype), outputs)
         if self._is_users and type(outputs) not in engine.types:
             native.check_outputs(self, outputs)
         if self.activity_regularizer is not None:

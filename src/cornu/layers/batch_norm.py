@@ -18,7 +18,6 @@ from cornu.layers.masking import where_unmasked
 from cornu.layers.normalization import Affine
 from cornu.layers.state import LayerOptions
 from cornu.ops.dispatch import one_axis
-from cornu.ops.normalization import widened
 from cornu.regularizers import RegularizerLike
 from cornu.types import Shape, Tensor
 
@@ -107,7 +106,7 @@ class BatchNormalization(Affine):
     def call(
         self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None
     ) -> Tensor:
-        x, gamma, beta = widened(self._floats(inputs)), self.gamma, self.beta
+        x, gamma, beta = self._widened(inputs), self.gamma, self.beta
         mean, variance = self.moving_mean, self.moving_variance
         if training and self.trainable:
             mean, variance = self._moments(x, mask)

@@ -87,8 +87,11 @@ def masks_of(value: Nest) -> Nest:
     return spec.unflatten(masks) if any(mask is not None for mask in masks) else None
 
 
-def as_input(x: Any, float_dtype: str | None) -> Any:
-    """Make an array a tensor, with floats in the layer's dtype and its mask kept."""
+def as_input(x: Any, float_dtype: str | None, rounds_last: bool = False) -> Any:
+    """Make an array a tensor, with floats in the layer's dtype and its mask kept.
+
+    With `rounds_last`, floats that would be rounded to half precision come in float32.
+    """
     engine = local.engine
     if type(x) in engine.types:
         dtype = engine.dtype(x)
@@ -97,6 +100,8 @@ def as_input(x: Any, float_dtype: str | None) -> Any:
             return to_numpy(x)
     else:
         return x
+    if rounds_last and float_dtype in dtypes.HALVES and dtype != float_dtype:
+        float_dtype = "float32"
     is_cast = (
         dtype in dtypes.FLOATS and float_dtype in dtypes.FLOATS and engine.supports(float_dtype)
     )

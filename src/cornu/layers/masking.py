@@ -21,6 +21,8 @@ def where_unmasked(x: Tensor, mask: Tensor | None, other: TensorLike) -> Tensor:
 class Masking(Layer):
     """Mask out, and zero, the steps whose features all equal `mask_value`, which may be NaN."""
 
+    _rounds_last = True
+
     def __init__(self, mask_value: float = 0.0, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.mask_value = mask_value

@@ -7,11 +7,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from cornu import ops
+from cornu import dtypes, ops
 from cornu.core.conversion import shapes_differ, static_shape
 from cornu.core.masks import get_mask
 from cornu.errors import ShapeError
 from cornu.layers.base import Layer
+from cornu.layers.calling import as_input
 from cornu.layers.masking import where_unmasked
 from cornu.layers.state import LayerOptions
 from cornu.ops.dispatch import one_axis
@@ -21,6 +22,7 @@ from cornu.types import Shape, Tensor
 
 class _Merge(Layer):
     _count: int | None = None  # of the inputs, if that is fixed
+    _rounds_last = True
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         if not isinstance(inputs, (list, tuple)) or not inputs:
@@ -33,7 +35,16 @@ class _Merge(Layer):
                 f"Layer '{self.name}' ({type(self).__name__}) cannot combine shapes "
                 f"{' and '.join(map(str, shapes))}. Reshape or project them to match."
             )
-        return self._merge(inputs)
+        if not self._may_overflow(len(inputs)):
+            return self._merge(inputs)
+        dtype = dtypes.promote([ops.dtype(x) for x in inputs])
+        if dtype not in dtypes.HALVES:
+            return self._merge(inputs)
+        return ops.cast(self._merge([as_input(x, "float32") for x in inputs]), dtype)
+
+    def _may_overflow(self, count: int) -> bool:
+        """Tell whether a partial result may be out of range, where the whole is not."""
+        return False
 
     def _fit(self, shapes: list[Shape]) -> bool:
         raise NotImplementedError
@@ -68,6 +79,9 @@ class _Elementwise(_Merge):
             len(set(sizes) - {None, 1}) <= 1 for sizes in (*columns, [s[0] for s in shapes if s])
         )
 
+    def _may_overflow(self, count: int) -> bool:
+        return count > 2
+
     def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
         rank = max(len(x.shape) for x in inputs)
         return functools.reduce(self._combine, [_lined_up(x, rank) for x in inputs])
@@ -95,6 +109,9 @@ class Subtract(_Elementwise):
 
 class Average(Add):
     """Average tensors, lined up as by `Add`."""
+
+    def _may_overflow(self, count: int) -> bool:
+        return True
 
     def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
         return ops.divide(super()._merge(inputs), len(inputs))
@@ -181,7 +198,7 @@ class Dot(_Merge):
 class Concatenate(_Merge):
     """Join tensors along `axis`. Their other sizes must be equal."""
 
-    _makes_masks = False
+    _makes_masks = _rounds_last = False
 
     def __init__(self, axis: int = -1, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)

@@ -15,7 +15,6 @@ from cornu.layers.state import LayerOptions
 from cornu.layers.weighted import WeightedLayer
 from cornu.ops import kernels
 from cornu.ops.dispatch import many_axes
-from cornu.ops.normalization import widened
 from cornu.regularizers import RegularizerLike
 from cornu.types import Config, Shape, Tensor
 
@@ -23,7 +22,7 @@ from cornu.types import Config, Shape, Tensor
 class Affine(WeightedLayer):
     """The base of normalisations that end with a learned factor and offset."""
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
     center: bool
     scale: bool
     epsilon: float
@@ -81,9 +80,10 @@ class LayerNormalization(Affine):
             self.input_spec = InputSpec(axes={axis: input_shape[axis] for axis in given})
 
     def call(self, inputs: Tensor) -> Tensor:
+        x = self._widened(inputs)
         return self._floats(
             ops.layer_normalization(
-                inputs, self.gamma, self.beta, self.axis, self.epsilon, rms_scaling=self.rms_scaling
+                x, self.gamma, self.beta, self.axis, self.epsilon, rms_scaling=self.rms_scaling
             )
         )
 
@@ -134,7 +134,7 @@ class GroupNormalization(Affine):
     def call(self, inputs: Tensor) -> Tensor:
         axes = many_axes(self.axis, len(inputs.shape))
         last = tuple(range(-len(axes), 0))
-        x = ops.moveaxis(widened(self._floats(inputs)), axes, last)
+        x = ops.moveaxis(self._widened(inputs), axes, last)
         sizes = ops.shape(x)
         channels = math.prod(sizes[last[0] :])
         groups = channels if self.groups == -1 else self.groups
@@ -153,7 +153,7 @@ class RMSNormalization(WeightedLayer):
     `epsilon` is added to the mean square.
     """
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
 
     def __init__(
         self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Unpack[LayerOptions]
@@ -168,17 +168,18 @@ class RMSNormalization(WeightedLayer):
         self.input_spec = InputSpec(axes=sizes)
 
     def call(self, x: Tensor) -> Tensor:
+        x = self._widened(x)
         return self._floats(ops.rms_normalization(x, self.scale, self.axis, self.epsilon))
 
 
 class UnitNormalization(WeightedLayer):
     """Give the vectors along `axis` a length of one."""
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
 
     def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.axis = axis
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.normalize(self._floats(inputs), self.axis, epsilon=1e-12)
+        return self._floats(ops.normalize(self._widened(inputs), self.axis, epsilon=1e-12))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from cornu import errors, ops
+from cornu import dtypes, errors, ops
 from cornu.layers.base import Layer
 from cornu.layers.input_spec import InputSpec
 from cornu.layers.state import LayerOptions
+from cornu.ops.half_precision import widened
 from cornu.ops.windows import Window, chosen_format
 from cornu.types import Shape, Tensor
 
@@ -44,12 +45,13 @@ class _MaxPooling(_Pooling):
 
 
 class _AveragePooling(_Pooling):
-    _pool = staticmethod(ops.average_pool)
+    _pool, _rounds_last = staticmethod(ops.average_pool), True
 
 
 class _GlobalPooling(Layer):
     rank: int
     _reduce: Callable[..., Tensor]
+    _rounds_last = True
 
     def __init__(
         self, data_format: str | None = None, keepdims: bool = False, **kwargs: Unpack[LayerOptions]
@@ -136,9 +138,10 @@ class GlobalAveragePooling1D(_GlobalPooling):
         if mask is None:
             return super().call(inputs)
         steps = 1 if self.data_format == "channels_last" else 2
-        counted = ops.expand_dims(ops.cast(mask, ops.dtype(inputs)), 3 - steps)
-        total, count = (ops.sum(x, steps, self.keepdims) for x in (inputs * counted, counted))
-        return ops.divide_no_nan(total, count)
+        counted = ops.expand_dims(ops.cast(mask, "bool"), 3 - steps)
+        total = ops.sum(ops.where(counted, widened(inputs), 0), steps, self.keepdims)
+        mean = ops.divide_no_nan(total, ops.sum(counted, steps, self.keepdims))
+        return ops.cast(mean, dtypes.inexact(ops.dtype(inputs)))
 
 
 class MaxPooling3D(_MaxPooling):
@@ -179,6 +182,7 @@ class GlobalAveragePooling3D(_GlobalPooling):
 class _AdaptivePooling(Layer):
     rank: int
     _pool: Callable[..., Tensor]
+    _rounds_last = True
 
     def __init__(
         self, output_size: Window, data_format: str | None = None, **kwargs: Unpack[LayerOptions]

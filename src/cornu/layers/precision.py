@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from cornu import dtype_policies
+from cornu import dtype_policies, dtypes
+from cornu.core.conversion import to_tensor
 from cornu.core.frames import current_path, inside
 from cornu.core.operation import Operation
 from cornu.core.tracking import Tracking
@@ -12,6 +13,7 @@ from cornu.dtype_policies import DTypePolicy, DTypePolicyMap, QuantizedDTypePoli
 from cornu.quantizers.configs import QuantizationConfig, chosen_config
 from cornu.serialization.builtins import is_built_in
 from cornu.state import settings
+from cornu.types import Tensor, TensorLike
 
 
 class Precision(Tracking, Operation):
@@ -100,6 +102,16 @@ class Precision(Tracking, Operation):
     def compute_dtype(self) -> str:
         """What float inputs and weights are cast to."""
         return self._dtype_policy.compute_dtype
+
+    @property
+    def _wide_dtype(self) -> str:
+        """`compute_dtype`, or float32 in place of half precision."""
+        dtype = self._dtype_policy.compute_dtype
+        return "float32" if dtype in dtypes.HALVES else dtype
+
+    def _widened(self, inputs: TensorLike) -> Tensor:
+        """Give inputs as floats of `_wide_dtype`."""
+        return to_tensor(inputs, self._wide_dtype)
 
     @property
     def variable_dtype(self) -> str:

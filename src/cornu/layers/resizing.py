@@ -175,7 +175,7 @@ class UpSampling1D(_UpSampling):
 class UpSampling2D(_UpSampling):
     """Make an image `size` times as large. See `ops.image.resize` for `interpolation`."""
 
-    rank = 2
+    rank, _rounds_last = 2, True
 
     def __init__(
         self,

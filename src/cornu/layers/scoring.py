@@ -30,7 +30,7 @@ class Attention(WeightedLayer):
         seed: For dropout.
     """
 
-    _makes_masks = False
+    _makes_masks, _rounds_last = False, True
 
     def __init__(
         self,
@@ -76,8 +76,8 @@ class Attention(WeightedLayer):
     def _scores(self, query: Tensor, key: Tensor) -> Tensor:
         if self.score_mode == "dot":
             return ops.matmul(self._scaled(query), ops.swapaxes(key, -1, -2))
-        return self.concat_score_weight * ops.sum(
-            ops.tanh(self._scaled(_pair_sums(query, key))), -1
+        return ops.multiply(
+            self.concat_score_weight, ops.sum(ops.tanh(self._scaled(_pair_sums(query, key))), -1)
         )
 
     def call(
@@ -88,7 +88,7 @@ class Attention(WeightedLayer):
         return_attention_scores: bool = False,
         use_causal_mask: bool = False,
     ) -> Any:
-        query, value, key = (self._floats(inputs[at]) for at in (0, 1, -1))
+        query, value, key = (self._widened(inputs[at]) for at in (0, 1, -1))
         if mask is not None and not (isinstance(mask, (list, tuple)) and len(mask) >= 2):
             raise ValueError(
                 f"Layer '{self.name}' takes `mask` as a list: the query's, the value's."
@@ -101,8 +101,8 @@ class Attention(WeightedLayer):
         weights = kernels.among(seen, self._scores(query, key), ops.softmax)
         if training and self.dropout:
             weights = random.dropout(weights, self.dropout, seed=self.seed_generator)
-        y = where_unmasked(ops.matmul(weights, value), asking, 0)
-        return (y, weights) if return_attention_scores else y
+        y = self._floats(where_unmasked(ops.matmul(weights, value), asking, 0))
+        return (y, self._floats(weights)) if return_attention_scores else y
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor | None:
         return None if mask is None or mask[0] is None else ops.cast(mask[0], "bool")

@@ -61,7 +61,7 @@ class TernaryDense(Dense):
             return super().call(inputs)
         kernel = self.kernel.value
         signs, scale = ternarize(kernel, self.threshold)
-        y = ops.matmul(self._floats(inputs), straight_through(kernel, signs)) * scale
+        y = ops.matmul(self._floats(inputs), straight_through(kernel, signs) * scale)
         return self.activation(y if self.bias is None else y + self.bias.value)
 
     def _scheme(self, geometry: Geometry, config: QuantizationConfig, policy: Any) -> Scheme:

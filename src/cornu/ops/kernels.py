@@ -8,10 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from cornu.core.conversion import to_tensor
 from cornu.engines.base import Axes
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
 from cornu.ops.fusing import fusable
+from cornu.ops.half_precision import in_float32, widened
 from cornu.state import local
 from cornu.types import Tensor
 
@@ -59,6 +61,7 @@ def gelu(x: Tensor, approximate: bool) -> Tensor:
     return x * 0.5 * (ew.erf(x * math.sqrt(0.5)) + 1)  # the form that converters know as GELU
 
 
+@in_float32
 @fusable
 def log_softmax(x: Tensor, axis: int) -> Tensor:
     """Compute the logarithm of `softmax`."""
@@ -66,6 +69,7 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     return shifted - ew.log(reductions.sum(ew.exp(shifted), axis, True))
 
 
+@in_float32
 @fusable
 def softmax(x: Tensor, axis: int) -> Tensor:
     """Turn scores into probabilities along `axis`."""
@@ -99,8 +103,14 @@ def among(mask: Tensor | None, scores: Tensor, normalise: Callable[[Tensor], Ten
     """Apply a softmax to the scores that `mask` keeps. The others get zero, even if all do."""
     if mask is None:
         return normalise(scores)
-    lowest = -3e4 if local.engine.dtype(scores) == "float16" else -1e30
-    return ew.where(mask, normalise(ew.where(mask, scores, lowest)), 0)
+    # In float16 no number lies safely below every score.
+    weights = ew.where(mask, normalise(ew.where(mask, widened(scores), -1e30)), 0)
+    return to_tensor(weights, local.engine.dtype(scores))
+
+
+def scorable(x: Tensor) -> Tensor:
+    """Give float16 queries or keys in float32, since their products leave its range early."""
+    return widened(x) if local.engine.dtype(x) == "float16" else x
 
 
 @fusable
@@ -113,10 +123,10 @@ def attention_weights(
     cap: float | None = None,
 ) -> Tensor:
     """Give weights of shape (batch, heads, queries, keys); zeros for a query that sees no key."""
-    scores = local.engine.einsum("bqhd,bkhd->bhqk", query * scale, key)
+    scores = local.engine.einsum("bqhd,bkhd->bhqk", scorable(query) * scale, scorable(key))
     scores = scores if cap is None else ew.multiply(ew.tanh(ew.divide(scores, cap)), cap)
     scores = scores if bias is None else ew.add(scores, bias)
-    return among(mask, scores, lambda x: softmax(x, 3))
+    return to_tensor(among(mask, scores, lambda x: softmax(x, 3)), local.engine.dtype(query))
 
 
 @fusable

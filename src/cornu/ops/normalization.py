@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from cornu import dtypes, errors
+from cornu import errors
 from cornu.core import replicas
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.engines.base import Axes
@@ -15,16 +15,10 @@ from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
 from cornu.ops.dispatch import float_op, many_axes, one_axis, wide_op
 from cornu.ops.fusing import fusable
+from cornu.ops.half_precision import widened
 from cornu.ops.linear_algebra import vector_norm
 from cornu.state import local, settings
 from cornu.types import Axis, Tensor, TensorLike
-
-
-def widened(x: Tensor | None) -> Tensor:
-    """Give half-precision `x` in float32, and anything else as it is."""
-    if x is None or local.engine.dtype(x) not in dtypes.HALVES:
-        return x
-    return local.engine.cast(x, "float32")
 
 
 @float_op

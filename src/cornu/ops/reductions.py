@@ -116,7 +116,7 @@ def std(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     return root(var(x, axis, keepdims))
 
 
-@float_op
+@wide_op
 @fusable
 def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Compute `log(sum(exp(x)))` without overflow."""

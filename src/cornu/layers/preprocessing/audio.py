@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import dtypes, errors, ops
+from cornu import errors, ops
 from cornu.core.conversion import to_numpy
 from cornu.initializers import STFT
 from cornu.layers.input_spec import InputSpec
@@ -96,7 +96,7 @@ class MelSpectrogram(Preprocessing):
         return ops.cast(np.maximum(weights, 0), dtype)
 
     def call(self, inputs: Tensor) -> Tensor:
-        wide = dtypes.promote([self.compute_dtype, "float32"])
+        wide = self._wide_dtype
         frames = self.sequence_length, self.sequence_stride, self.fft_length
         window = np.array(self.window, wide) if isinstance(self.window, list) else self.window
         real, imag = ops.stft(ops.cast(inputs, wide), *frames, window)
@@ -130,6 +130,8 @@ class STFTSpectrogram(Preprocessing):
         data_format: With "channels_first", channels come before the other axes.
     """
 
+    _rounds_last = True
+
     def __init__(
         self,
         mode: str = "log",
@@ -161,7 +163,8 @@ class STFTSpectrogram(Preprocessing):
         shape = (self.frame_length, 1, self.fft_length // 2 + 1)
         for side in [self.mode] if self.mode in ("real", "imag") else ["real", "imag"]:
             waves = STFT(side, self.window, self.scaling, self.periodic)
-            setattr(self, f"{side}_kernel", self.add_weight(shape, waves, name=f"{side}_kernel"))
+            name = f"{side}_kernel"
+            setattr(self, name, self.add_weight(shape, waves, autocast=False, name=name))
 
     def _spectra(self, signals: Tensor) -> Tensor:
         def part(side: str) -> Tensor:
@@ -175,16 +178,15 @@ class STFTSpectrogram(Preprocessing):
             return ops.concatenate([real, imag], -1)
         if self.mode == "angle":
             return ops.arctan2(imag, real)
-        wide = dtypes.promote([self.compute_dtype, "float32"])
-        power = ops.square(ops.cast(real, wide)) + ops.square(ops.cast(imag, wide))
+        power = ops.square(real) + ops.square(imag)
         if self.mode == "psd":  # all frequencies but the outer ones stand for two
-            return power * ops.cast(np.r_[1, [2] * (self.fft_length // 2 - 1), 1], wide)
+            return power * ops.cast(np.r_[1, [2] * (self.fft_length // 2 - 1), 1], self._wide_dtype)
         power = ops.maximum(power, settings.epsilon)
         return ops.sqrt(power) if self.mode == "magnitude" else ops.log(power) / 2
 
     def call(self, inputs: Tensor) -> Tensor:
         is_last = self.data_format == "channels_last"
-        x = ops.cast(ops.swapaxes(inputs, 1, 2) if is_last else inputs, self.compute_dtype)
+        x = ops.cast(ops.swapaxes(inputs, 1, 2) if is_last else inputs, self._wide_dtype)
         y = ops.cast(self._spectra(flat(x, 0, 2)[..., None]), self.compute_dtype)
         y = ops.reshape(y, (*ops.shape(x)[:2], *ops.shape(y)[1:]))
         if self.expand_dims:

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import dtypes, ops
+from cornu import ops
 from cornu.core.conversion import static_shape, to_numpy
 from cornu.core.hosted import as_array, is_text
 from cornu.core.variable import assign_all
@@ -30,7 +30,7 @@ class Rescaling(Preprocessing):
     array([-1. ,  1.5], dtype=float32)
     """
 
-    supports_masking = True
+    supports_masking = _rounds_last = True
 
     def __init__(
         self, scale: TensorLike, offset: TensorLike = 0.0, **kwargs: Unpack[LayerOptions]
@@ -39,7 +39,7 @@ class Rescaling(Preprocessing):
         self.scale, self.offset = to_numpy(scale).tolist(), to_numpy(offset).tolist()
 
     def call(self, inputs: Tensor) -> Tensor:
-        x = ops.cast(inputs, self.compute_dtype)
+        x = ops.cast(inputs, self._wide_dtype)
         is_first = settings.data_format == "channels_first" and len(x.shape) > 2
 
         def factor(value: Any) -> Tensor:
@@ -47,7 +47,8 @@ class Rescaling(Preprocessing):
             return ops.cast(array[:, None, None] if is_first and array.ndim == 1 else array, dtype)
 
         dtype = ops.dtype(x)
-        return ops.add(ops.multiply(x, factor(self.scale)), factor(self.offset))
+        y = ops.add(ops.multiply(x, factor(self.scale)), factor(self.offset))
+        return ops.cast(y, self.compute_dtype)
 
 
 def finite(name: str, data: TensorLike) -> Array:
@@ -132,11 +133,7 @@ class Normalization(Adaptable):
             raise AttributeError(f"Layer '{self.name}' has no `{name}` yet. Call `adapt` first.")
         if self.input_mean is None:
             return ops.reshape(getattr(self, f"adapt_{name}"), self._spread)
-        return ops.cast(self._given(getattr(self, f"input_{name}")), self._wide)
-
-    @property
-    def _wide(self) -> str:
-        return dtypes.promote([self.compute_dtype, "float32"])
+        return ops.cast(self._given(getattr(self, f"input_{name}")), self._wide_dtype)
 
     @property
     def mean(self) -> Tensor:
@@ -181,7 +178,7 @@ class Normalization(Adaptable):
             assign_all([self.adapt_mean, self.adapt_variance], [mean, squares / count], self.name)
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, spread = ops.cast(inputs, self._wide), self._spread
+        x, spread = ops.cast(inputs, self._wide_dtype), self._spread
         if any(
             -at <= len(x.shape) and static_shape(x)[at] not in (None, spread[at])
             for at in (axis - len(spread) for axis in self._axes)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cornu import dtypes, ops, tree
+from cornu import ops, tree
 from cornu.core.conversion import static_shape, to_tensor
 from cornu.engines.base import Tensors
 from cornu.errors import ShapeError
@@ -184,7 +184,7 @@ class ImageLayer(Preprocessing):
     ) -> Tensor:
         """Change a batch of images."""
         if self._is_active(transformation, training):
-            wide = ops.cast(images, dtypes.promote([self.compute_dtype, "float32"]))
+            wide = ops.cast(images, self._wide_dtype)
             images = self._applied(self._images, wide, transformation)  # type: ignore[arg-type]
         return ops.cast(images, self.compute_dtype)
 
