@@ -113,9 +113,8 @@ def test_every_layer(row, policy, engine):
             assert_near(actual, expected, half)
         if size != "beyond":  # where the penalised outputs do not fit
             assert_near(sum(arrays(layer.losses)), sum(losses), half, "float32")
-        if policy.startswith("mixed"):
-            for actual, expected in zip(layer.get_weights(), weights, strict=True):
-                assert_near(actual, expected, half, "float32")
+        for actual, expected in zip(layer.get_weights(), weights, strict=True):
+            assert_near(actual, expected, half, "float32")
 
 
 @matrix(TRAINING_ENGINES, one_in=100, policies=["mixed_float16"])
@@ -176,6 +175,14 @@ def test_a_model_takes_inputs_beyond_float16(engine, make, expected, dtype):
     model = cornu.Sequential([cornu.Input((1, 2), dtype=dtype), make()])
     y = model.predict(np.array([[[70_000, 74_000]]], dtype), verbose=0)
     assert_near(y, np.array([[expected]]), "float16")
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.one_in(4)
+def test_an_adapted_variance_may_leave_float16(engine, policy):
+    layer, x = layers.Normalization(dtype=policy), np.array([[1e5], [3e5]], "float32")
+    layer.adapt(x)
+    assert_near(layer(x), np.array([[-1], [1]]), half_of(policy))
 
 
 def test_a_subclass_with_its_own_call_gets_half_precision():

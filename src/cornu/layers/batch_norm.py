@@ -18,6 +18,7 @@ from cornu.layers.masking import where_unmasked
 from cornu.layers.normalization import Affine
 from cornu.layers.state import LayerOptions
 from cornu.ops.dispatch import one_axis
+from cornu.ops.half_precision import widened
 from cornu.regularizers import RegularizerLike
 from cornu.types import Shape, Tensor
 
@@ -85,6 +86,7 @@ class BatchNormalization(Affine):
         sizes = self._build_scale_and_offset(input_shape, [axis])
 
         def statistic(name: str, **options: Any) -> Variable:
+            options["dtype"] = self._statistics_dtype
             return self._weight(name, sizes, trainable=False, autocast=False, **options)
 
         self.moving_mean, self.moving_variance = (
@@ -133,8 +135,8 @@ class BatchNormalization(Affine):
         _follow(self.moving_stddev, stddev, self.momentum)
         self.moving_variance.assign(ops.relu(ops.square(self.moving_stddev) - self.epsilon))
         if self.gamma is not None:
-            r, d = self.gamma * r, self.gamma * d
-        return r, d if self.beta is None else self.beta + d
+            r, d = ops.multiply(self.gamma, r), ops.multiply(self.gamma, d)
+        return r, d if self.beta is None else ops.add(self.beta, d)
 
     def _moments(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         rank = len(x.shape)
@@ -153,4 +155,4 @@ class BatchNormalization(Affine):
 
 
 def _follow(average: Variable, now: Tensor, kept: float) -> None:
-    average.assign(average * kept + ops.stop_gradient(now) * (1 - kept))
+    average.assign(ops.add(widened(average.value) * kept, ops.stop_gradient(now) * (1 - kept)))

@@ -109,6 +109,11 @@ class Precision(Tracking, Operation):
         dtype = self._dtype_policy.compute_dtype
         return "float32" if dtype in dtypes.HALVES else dtype
 
+    @property
+    def _statistics_dtype(self) -> str:
+        """What means and variances are stored in. A variance soon leaves float16's range."""
+        return "float32" if self.variable_dtype == "float16" else self.variable_dtype
+
     def _widened(self, inputs: TensorLike) -> Tensor:
         """Give inputs as floats of `_wide_dtype`."""
         return to_tensor(inputs, self._wide_dtype)

@@ -10,6 +10,7 @@ from cornu.ops import kernels, reductions
 from cornu.ops.arranging import split
 from cornu.ops.dispatch import float_op, many_axes, numeric_op, one_axis, wide_op
 from cornu.ops.fusing import fusable
+from cornu.ops.half_precision import in_float32
 from cornu.ops.log_probabilities import RULED_OUT
 from cornu.ops.sizes import positions
 from cornu.ops.sorting import on_last_axis, sort_last
@@ -85,8 +86,18 @@ def softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     """Turn scores into probabilities that sum to one along `axis`."""
     rank = len(x.shape)
     axes = many_axes(axis, rank)
-    y = kernels.softmax(x, axes[0]) if type(axis) is int else ew.exp(log_softmax(x, axes))
+    y = kernels.softmax(x, axes[0]) if type(axis) is int else _joint_softmax(x, axes)
     return set_logits(y, x, tuple([i - rank for i in axes]))
+
+
+@in_float32
+def _joint_log_softmax(x: Tensor, axis: Axis) -> Tensor:
+    return x - reductions.logsumexp(x, axis, True)
+
+
+@in_float32
+def _joint_softmax(x: Tensor, axis: Axis) -> Tensor:
+    return ew.exp(_joint_log_softmax(x, axis))
 
 
 def masked_softmax(x: Tensor, mask: Tensor, axis: Axis) -> Tensor:
@@ -101,7 +112,7 @@ def masked_softmax(x: Tensor, mask: Tensor, axis: Axis) -> Tensor:
 def log_softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     """Compute the logarithm of `softmax`, accurately."""
     if type(axis) is not int:
-        return x - reductions.logsumexp(x, axis, True)
+        return _joint_log_softmax(x, axis)
     return kernels.log_softmax(x, one_axis(axis, len(x.shape)))
 
 

@@ -127,7 +127,7 @@ def max_pool(
     return _pool(local.engine.max_pool, inputs, pool_size, strides, padding, data_format)
 
 
-@float_op
+@wide_op
 def average_pool(
     inputs: TensorLike,
     pool_size: Window,

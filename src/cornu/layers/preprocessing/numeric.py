@@ -116,8 +116,8 @@ class Normalization(Adaptable):
         self._spread: Any = tuple(n if at in self._axes else 1 for at, n in enumerate(input_shape))
         if self.input_mean is None:
             make = functools.partial(self.add_weight, trainable=False, autocast=False)
-            self.adapt_mean = make(self._kept, "zeros", name="mean")
-            self.adapt_variance = make(self._kept, "ones", name="variance")
+            self.adapt_mean = make(self._kept, "zeros", self._statistics_dtype, name="mean")
+            self.adapt_variance = make(self._kept, "ones", self._statistics_dtype, name="variance")
             self.count = make((), "zeros", "int32", name="count")  # files have it, always as zero
         else:
             self._given(self.input_mean), self._given(self.input_variance)
@@ -132,7 +132,7 @@ class Normalization(Adaptable):
         if not self.built:
             raise AttributeError(f"Layer '{self.name}' has no `{name}` yet. Call `adapt` first.")
         if self.input_mean is None:
-            return ops.reshape(getattr(self, f"adapt_{name}"), self._spread)
+            return ops.reshape(self._widened(getattr(self, f"adapt_{name}")), self._spread)
         return ops.cast(self._given(getattr(self, f"input_{name}")), self._wide_dtype)
 
     @property
