@@ -75,6 +75,7 @@ class Local(threading.local):
     remat: Any = None  # the open `RematScope`
     captures: tuple[Any, ...] = ()  # the open `Capture`s
     pending_logits: Any = None  # tensors whose logits go when their layer is done with them
+    counted_losses: Any = None  # gathers the terms of a step's loss; see `loss_tracker.Counted`
     journal: Any = None  # undoes the writes of the step in progress, if that fails
     gate: Any = None  # holds signals back
     gradient_depth = 0

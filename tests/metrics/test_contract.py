@@ -70,7 +70,8 @@ def test_uneven_batches(engine, keras, row, shape):
         theirs.update_state(*batch)
         assert_close(ours.result(), np.array(theirs.result()))
     ours.reset_state()
-    assert [float(v) for v in ours.variables] == [0] * len(theirs.variables)
+    # Each total is followed by its rounding remainder.
+    assert [float(v) for v in ours.variables] == [0] * 2 * len(theirs.variables)
 
 
 @pytest.mark.parametrize("row", ROWS[4:], ids=[row[0] for row in ROWS[4:]])
@@ -150,7 +151,7 @@ def test_a_subclass_and_its_stateless_methods(engine):
     metric = Hits()
     state = metric.stateless_update_state(metric.stateless_reset_state(), [1, 2], [1, 3])
     assert_close(metric.stateless_result(state), {"hits": 1.0, "mean": 2.0})
-    assert [float(v) for v in metric.variables] == [0, 0, 0]
+    assert [float(v) for v in metric.variables] == [0] * 5
 
 
 @pytest.mark.parametrize(

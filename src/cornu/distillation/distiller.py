@@ -9,9 +9,11 @@ from cornu import errors, ops, tree
 from cornu.core.capture import Capture
 from cornu.distillation.objectives import DistillationLoss
 from cornu.metrics import Mean
+from cornu.metrics.reductions import sample_count
 from cornu.modeling import Model
 from cornu.optimizers import Optimizer
 from cornu.state import local, settings
+from cornu.training.loss_tracker import Counted
 from cornu.types import Nest, Tensor
 
 
@@ -90,7 +92,7 @@ class Distiller(Model):
 
     def _forward(
         self, x: Nest, y: Nest, sample_weight: Nest, training: bool
-    ) -> tuple[Tensor, Nest]:
+    ) -> tuple[Tensor, Nest, Counted]:
         with _StudentCapture(self._watched("student") if self.student.built else {}):
             return super()._forward(x, y, sample_weight, training)
 
@@ -129,9 +131,11 @@ class Distiller(Model):
             labelled = _total(self._compile_loss(y, y_pred, sample_weight, self.output_names))
         share = self.student_loss_weight
         total = labelled * share + distilled * (1 - share) + _total(penalties)
-        self.student_loss_tracker.update_state(labelled)
-        self.distillation_loss_tracker.update_state(distilled)
-        self.total_loss_tracker.update_state(total)
+        samples, counted = sample_count(y_pred), local.counted_losses or []
+        count = counted[0][1] if len(counted) == 1 else samples
+        self.student_loss_tracker.update_state(labelled, count)
+        self.distillation_loss_tracker.update_state(distilled, samples)
+        self.total_loss_tracker.update_state(total, count)
         return total
 
 

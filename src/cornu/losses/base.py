@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar, cast
 
-from cornu import dtype_policies, errors, naming, ops, tree
+from cornu import dtype_policies, dtypes, errors, naming, ops, tree
 from cornu.core.conversion import shapes_differ, to_tensor
-from cornu.core.masks import get_mask
+from cornu.core.masks import get_mask, set_mask
 from cornu.errors import ShapeError
 from cornu.serialization import Configurable, serialize
+from cornu.serialization.builtins import is_built_in
 from cornu.serialization.configurable import parameters
 from cornu.state import local
 from cornu.types import Config, Nest, Tensor, TensorLike
@@ -106,6 +108,33 @@ def takes_labels(fn: F) -> F:
     return fn
 
 
+def at_least_float32(dtype: str) -> str:
+    """Give float32 for half precision, whose squares and sums overflow early."""
+    return "float32" if dtype in dtypes.HALVES else dtype
+
+
+def operand_dtype(fn: Callable[..., Tensor], dtype: str) -> str:
+    """Say what a function gets from a loss or metric of `dtype`. Users' own get what they chose."""
+    return at_least_float32(dtype) if is_built_in(fn) else dtype
+
+
+def wide_loss(fn: F) -> F:
+    """Have a function of `(y_true, y_pred)` compute half precision in float32, and round once."""
+
+    @functools.wraps(fn)
+    def wrapper(y_true: TensorLike, y_pred: TensorLike, *args: Any, **kwargs: Any) -> Tensor:
+        pair = ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred)
+        given = [ops.dtype(y) for y in pair]
+        if dtypes.HALVES.isdisjoint(given):
+            return fn(*pair, *args, **kwargs)
+        values = fn(*map(ops.cast, pair, map(at_least_float32, given)), *args, **kwargs)
+        rounded = ops.cast(values, dtypes.promote(given))
+        set_mask(rounded, get_mask(values))
+        return rounded
+
+    return cast(F, wrapper)
+
+
 class Loss(Configurable):
     """A loss. Subclasses define `call(y_true, y_pred)`, which gives one value per sample.
 
@@ -114,7 +143,8 @@ class Loss(Configurable):
         reduction: "sum_over_batch_size" or "mean" divide the weighted sum by the number of
             unmasked values, "mean_with_sample_weight" by the weights' sum. "sum" does not divide,
             and "none" or None keeps the values.
-        dtype: What to compute in; by default `floatx`.
+        dtype: That of the result, and of what a subclass's `call` gets; by default `floatx`. For
+            half precision, the built-in losses and all reductions compute in float32.
     """
 
     _options = ("name", "reduction")
@@ -146,35 +176,51 @@ class Loss(Configurable):
     def __call__(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> Tensor:
-        values = self.call(*as_operands(y_true, y_pred, self.dtype, self._takes_labels))
+        return self._reduced(y_true, y_pred, sample_weight)[0]
+
+    def _values(self, y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor | None]:
+        """Give the loss of each sample in at least float32, and the mask of those that count."""
+        values = self.call(*as_operands(y_true, y_pred, self._operand_dtype(), self._takes_labels))
         mask = joint_mask(values, y_pred)
-        values = to_tensor(values, self.dtype)
-        if mask is not None and not len(values.shape):
-            mask = None  # `call` has reduced already
-        weights = combined_weights(values, sample_weight, mask)
-        if weights is None:
-            if self.reduction in (None, "none"):
-                return values
-            return _divided(ops.sum(values), None) if self.reduction == "sum" else ops.mean(values)
-        weighted = values * weights
-        if self.reduction in (None, "none", "sum"):
-            return _divided(ops.sum(weighted), None) if self.reduction == "sum" else weighted
-        counted = (
-            weights
-            if self.reduction == "mean_with_sample_weight"
-            else combined_weights(values, mask)
-        )
-        sizes = ops.shape(values)
-        if counted is None:
-            return ops.divide_no_nan(ops.sum(weighted), math.prod(sizes))
-        return _divided(ops.sum(weighted), ops.sum(ops.broadcast_to(counted, sizes)))
+        values = to_tensor(values, at_least_float32(self.dtype))
+        return values, mask if len(values.shape) else None  # else `call` has reduced already
+
+    def _operand_dtype(self) -> str:
+        return self.dtype
+
+    def _reduced(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Give the loss and, if it is a mean that masks or weights had a say in, its divisor."""
+        values, mask = self._values(y_true, y_pred)
+        weights, count = combined_weights(values, sample_weight, mask), None
+        weighted = values if weights is None else values * weights
+        by_weight = self.reduction == "mean_with_sample_weight"
+        if self.reduction in (None, "none"):
+            loss = weighted
+        elif self.reduction == "sum":
+            loss = ops.sum(weighted)
+            loss = loss if local.replica is None else ops.divide_no_nan(loss, _divisor(loss, None))
+        elif (counted := weights if by_weight else combined_weights(values, mask)) is not None:
+            count = _divisor(values, ops.sum(ops.broadcast_to(counted, ops.shape(values))))
+            loss = ops.divide_no_nan(ops.sum(weighted), count)
+        elif weights is None:
+            loss = ops.mean(values)
+        else:
+            loss = ops.divide_no_nan(ops.sum(weighted), math.prod(ops.shape(values)))
+        return to_tensor(loss, self.dtype), count
 
 
-def _divided(total: Tensor, count: Tensor | None) -> Tensor:
-    """Divide a sum, if by anything. The replicas' results average to that of the whole batch."""
-    if local.replica is not None:
-        count = to_tensor(local.replica.divisor(count), ops.dtype(total))
-    return total if count is None else ops.divide_no_nan(total, count)
+def _divisor(like: Tensor, count: Tensor | None) -> Tensor:
+    """Give `count`; or for a replica, what makes all their results average to the whole batch's."""
+    if local.replica is None:
+        return count
+    return to_tensor(local.replica.divisor(count), ops.dtype(like))
+
+
+def reduces_as_usual(fn: Any) -> TypeGuard[Loss]:
+    """Tell whether `fn` is a `Loss` whose class leaves weighting and reducing to that."""
+    return isinstance(fn, Loss) and type(fn).__call__ is Loss.__call__
 
 
 class LossFunctionWrapper(Loss):
@@ -193,6 +239,9 @@ class LossFunctionWrapper(Loss):
         self._takes_labels = getattr(fn, "takes_labels", False)
         errors.fraction("label_smoothing", options.get("label_smoothing", 0))
         vars(self).update(options)
+
+    def _operand_dtype(self) -> str:
+        return operand_dtype(self.fn, self.dtype)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         if not self._takes_labels and hasattr(y_true, "shape") and hasattr(y_pred, "shape"):

@@ -12,7 +12,14 @@ from typing import Any
 from cornu import errors, ops
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask
-from cornu.losses.base import LossFunctionWrapper, as_labels, misfit, same_rank, takes_labels
+from cornu.losses.base import (
+    LossFunctionWrapper,
+    as_labels,
+    misfit,
+    same_rank,
+    takes_labels,
+    wide_loss,
+)
 from cornu.ops.log_probabilities import log_probability
 from cornu.state import settings
 from cornu.types import Tensor, TensorLike
@@ -25,6 +32,7 @@ def smoothed(y_true: TensorLike, share: float, classes: Any) -> Tensor:
     return ops.add(ops.multiply(y_true, 1 - share), ops.divide(share, classes))
 
 
+@wide_loss
 def binary_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -38,6 +46,7 @@ def binary_crossentropy(
     return ops.mean(ops.binary_crossentropy(targets, y_pred, from_logits), axis)
 
 
+@wide_loss
 def categorical_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -51,6 +60,7 @@ def categorical_crossentropy(
 
 
 @takes_labels
+@wide_loss
 def sparse_categorical_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -77,6 +87,7 @@ def sparse_categorical_crossentropy(
 
 
 @takes_labels
+@wide_loss
 def categorical_generalized_cross_entropy(
     y_true: TensorLike, y_pred: TensorLike, q: float
 ) -> Tensor:
@@ -91,6 +102,7 @@ def categorical_generalized_cross_entropy(
 
 
 @takes_labels
+@wide_loss
 def ctc(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Score logits (batch, steps, classes) against unaligned labels (batch, length).
 

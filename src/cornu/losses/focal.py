@@ -13,7 +13,14 @@ from cornu import ops
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.masks import set_mask
 from cornu.errors import ShapeError
-from cornu.losses.base import LossFunctionWrapper, as_labels, misfit, same_rank, takes_labels
+from cornu.losses.base import (
+    LossFunctionWrapper,
+    as_labels,
+    misfit,
+    same_rank,
+    takes_labels,
+    wide_loss,
+)
 from cornu.losses.crossentropy import smoothed
 from cornu.ops.log_probabilities import binary_log_probabilities, log_probabilities, log_sigmoids
 from cornu.serialization.configurable import without_self
@@ -26,6 +33,7 @@ def _focus(missed: Tensor, gamma: float) -> Tensor:
     return ops.power(ops.maximum(missed, settings.epsilon), gamma)
 
 
+@wide_loss
 def binary_focal_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -49,6 +57,7 @@ def binary_focal_crossentropy(
     return ops.mean(values, axis)
 
 
+@wide_loss
 def categorical_focal_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -74,6 +83,7 @@ def categorical_focal_crossentropy(
 
 
 @takes_labels
+@wide_loss
 def sparse_categorical_focal_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,

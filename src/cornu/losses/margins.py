@@ -7,7 +7,7 @@ from typing import Any
 from cornu import ops
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask
-from cornu.losses.base import LossFunctionWrapper, comparable, misfit
+from cornu.losses.base import LossFunctionWrapper, comparable, misfit, wide_loss
 from cornu.serialization.configurable import without_self
 from cornu.types import Tensor, TensorLike
 
@@ -19,16 +19,19 @@ def _shortfall(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     return ops.relu(1 - ops.where(is_binary, 2 * y_true - 1, y_true) * y_pred)
 
 
+@wide_loss
 def hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Average `max(1 - y_true * y_pred, 0)`, for targets of -1 and 1, or of 0 and 1."""
     return ops.mean(_shortfall(y_true, y_pred), -1)
 
 
+@wide_loss
 def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Average the squares of what `hinge` averages."""
     return ops.mean(ops.square(_shortfall(y_true, y_pred)), -1)
 
 
+@wide_loss
 def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Give how far the one-hot target's score is from leading all others by 1."""
     y_true, y_pred = comparable(y_true, y_pred)
@@ -36,6 +39,7 @@ def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     return ops.relu(1 + ops.max(y_pred - right, -1) - ops.sum(right, -1))
 
 
+@wide_loss
 def circle(
     y_true: TensorLike,
     y_pred: TensorLike,

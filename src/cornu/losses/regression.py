@@ -6,21 +6,24 @@ import math
 from typing import Any
 
 from cornu import errors, ops
-from cornu.losses.base import LossFunctionWrapper, comparable
+from cornu.losses.base import LossFunctionWrapper, comparable, wide_loss
 from cornu.state import settings
 from cornu.types import Tensor, TensorLike
 
 
+@wide_loss
 def mean_squared_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Average `(y_pred - y_true) ** 2`."""
     return ops.mean(ops.square(ops.subtract(*comparable(y_true, y_pred))), -1)
 
 
+@wide_loss
 def mean_absolute_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Average `|y_pred - y_true|`."""
     return ops.mean(ops.absolute(ops.subtract(*comparable(y_true, y_pred))), -1)
 
 
+@wide_loss
 def mean_absolute_percentage_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Average `100 * |y_pred - y_true| / |y_true|`. The divisor is at least the epsilon."""
     y_true, y_pred = comparable(y_true, y_pred)
@@ -28,6 +31,7 @@ def mean_absolute_percentage_error(y_true: TensorLike, y_pred: TensorLike) -> Te
     return 100 * ops.mean(ops.absolute(ops.subtract(y_true, y_pred)) / size, -1)
 
 
+@wide_loss
 def mean_squared_logarithmic_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Average `(log(1 + y_pred) - log(1 + y_true)) ** 2`. Negative values count as zero."""
     return mean_squared_error(
@@ -35,6 +39,7 @@ def mean_squared_logarithmic_error(y_true: TensorLike, y_pred: TensorLike) -> Te
     )
 
 
+@wide_loss
 def huber(y_true: TensorLike, y_pred: TensorLike, delta: float = 1.0) -> Tensor:
     """Average half the squared error, which goes on as a straight line beyond `delta`."""
     error = ops.absolute(ops.subtract(*comparable(y_true, y_pred)))
@@ -42,12 +47,14 @@ def huber(y_true: TensorLike, y_pred: TensorLike, delta: float = 1.0) -> Tensor:
     return ops.mean(near * (error - 0.5 * near), -1)
 
 
+@wide_loss
 def log_cosh(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Average `log(cosh(y_pred - y_true))`, which is a smooth `huber`."""
     error = ops.subtract(*comparable(y_true, y_pred))
     return ops.mean(ops.logaddexp(error, -error) - math.log(2), -1)
 
 
+@wide_loss
 def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Average `y_pred - y_true * log(y_pred)`, for counts and their predicted rates."""
     y_true, y_pred = comparable(y_true, y_pred)

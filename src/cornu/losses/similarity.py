@@ -6,19 +6,21 @@ import math
 from typing import Any
 
 from cornu import ops
-from cornu.losses.base import LossFunctionWrapper, comparable
+from cornu.losses.base import LossFunctionWrapper, comparable, wide_loss
 from cornu.ops.log_probabilities import log_probability
 from cornu.serialization.configurable import without_self
 from cornu.state import settings
 from cornu.types import Axis, Tensor, TensorLike
 
 
+@wide_loss
 def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Give minus the cosine between vectors along `axis`: -1 if they point the same way."""
     a, b = (ops.normalize(y, axis) for y in comparable(y_true, y_pred))
     return -ops.sum(a * b, axis)
 
 
+@wide_loss
 def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Sum `y_true * log(y_true / y_pred)` over the last axis, for probabilities."""
     y_true, y_pred = comparable(y_true, y_pred)
@@ -37,12 +39,14 @@ def _overlap(y_true: TensorLike, y_pred: TensorLike, axis: Axis) -> list[Tensor]
     return [ops.sum(part, axis) for part in parts]
 
 
+@wide_loss
 def dice(y_true: TensorLike, y_pred: TensorLike, axis: Axis = None) -> Tensor:
     """Give one minus the overlap of two regions over their mean size, along `axis` or all axes."""
     both, extra, missed = _overlap(y_true, y_pred, axis)
     return 1 - 2 * both / (2 * both + extra + missed + settings.epsilon)
 
 
+@wide_loss
 def tversky(
     y_true: TensorLike, y_pred: TensorLike, alpha: float = 0.5, beta: float = 0.5, axis: Axis = None
 ) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from cornu import errors, ops
 from cornu.core.conversion import shapes_differ, to_tensor
-from cornu.losses.base import as_labels, comparable, misfit, takes_labels
+from cornu.losses.base import as_labels, at_least_float32, comparable, misfit, takes_labels
 from cornu.metrics.reductions import MeanMetricWrapper
 from cornu.types import Config, Tensor, TensorLike
 
@@ -17,6 +17,7 @@ def _matches(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Tensor:
     """Compare targets of 0 or 1 with whether the prediction is above `threshold`."""
+    y_pred = ops.cast(y_pred, at_least_float32(ops.dtype(y_pred)))  # or the threshold is rounded
     return _matches(y_true, ops.greater(y_pred, threshold))
 
 

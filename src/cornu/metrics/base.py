@@ -9,16 +9,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cornu import dtype_policies, naming
+from cornu import dtype_policies, dtypes, naming
+from cornu.core.conversion import to_tensor
 from cornu.core.frames import concretely, inside
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
+from cornu.losses.base import at_least_float32
+from cornu.metrics.summation import accumulate
 from cornu.serialization import Configurable
+from cornu.serialization.builtins import is_built_in
 from cornu.state import local
-from cornu.types import DTypeLike, Tensor
+from cornu.types import DTypeLike, Tensor, TensorLike
+
+_REMAINDER = "_rounding_remainder"
 
 
 def _over_replicas(result: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,12 +37,28 @@ def _over_replicas(result: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def _rounded(result: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
+    @functools.wraps(result)
+    def wrapper(self: Metric) -> Tensor:
+        is_rounded = self.dtype in dtypes.HALVES and self._rounds_result
+        return to_tensor(result(self), self.dtype) if is_rounded else result(self)
+
+    return wrapper
+
+
 class Metric(Tracking, Configurable):
-    """A metric. Subclasses make variables, and define `update_state` and `result`."""
+    """A metric. Subclasses make variables, and define `update_state` and `result`.
+
+    Args:
+        dtype: That of its result, and by default of `add_variable`. For half precision, the
+            built-in metrics compute and count in float32.
+        name: By default from the class.
+    """
 
     _tracked_as = "metric"
     _options: ClassVar[tuple[str, ...]] = ("name", "dtype")
     _direction: str | None = None  # whether "up" or "down" is better, where that is known
+    _rounds_result = True  # to a `dtype` of half precision
 
     def __init__(self, dtype: Any = None, name: str | None = None) -> None:
         self.name = naming.choose_name(name, type(self).__name__)
@@ -45,6 +67,7 @@ class Metric(Tracking, Configurable):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if inspect.isfunction(result := vars(cls).get("result")):
+            result = _rounded(result) if is_built_in(cls) else result
             cls.result = _over_replicas(result)  # type: ignore[method-assign]
 
     def add_variable(
@@ -74,13 +97,28 @@ class Metric(Tracking, Configurable):
         """Like `add_variable`; by default a scalar zero."""
         return self.add_variable(shape, initializer or "zeros", dtype, name=name)
 
-    def _add_zeros(self, shape: Sequence[Any], *names: str, **options: Any) -> None:
-        """Make variables, in the attributes of these names. A batch may be in progress."""
+    @property
+    def _wide_dtype(self) -> str:
+        return at_least_float32(self.dtype)
+
+    def _add_totals(self, shape: Sequence[Any], *names: str, aggregation: str = "sum") -> None:
+        """Make variables for `_accumulate`, in these attributes. A batch may be in progress."""
         if None in tuple(shape):
             raise ShapeError(f"Metric '{self.name}' needs predictions whose last size is known.")
         with concretely():
-            for name in names:
-                setattr(self, name, self.add_variable(shape, "zeros", name=name, **options))
+            for name in (*names, *[f"{name}{_REMAINDER}" for name in names]):
+                variable = self.add_variable(shape, "zeros", self._wide_dtype, aggregation, name)
+                setattr(self, name, variable)
+
+    def _accumulate(self, name: str, amount: TensorLike) -> None:
+        """Add to the variable in the attribute `name`. See `summation.accumulate`."""
+        accumulate(getattr(self, name), getattr(self, f"{name}{_REMAINDER}"), amount)
+
+    @property
+    def _refinements(self) -> list[Variable]:
+        """Those of `variables` that only make the result more exact, and may start from zero."""
+        own = [v for name, v in vars(self).items() if name.endswith(_REMAINDER)]
+        return [*own, *[v for metric in self._of_kind("metric") for v in metric._refinements]]
 
     @property
     def variables(self) -> list[Variable]:

@@ -59,7 +59,7 @@ class Confusion(Metric):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> None:
         """Take in a batch of targets and predictions of one shape."""
-        y_true, scores, weights = weighted_pairs(y_true, y_pred, sample_weight, self.dtype)
+        y_true, scores, weights = weighted_pairs(y_true, y_pred, sample_weight, self._wide_dtype)
         classes = ops.shape(scores)[-1] if len(scores.shape) else 1
         if isinstance(classes, int) and max(self.top_k or 0, (self.class_id or 0) + 1) > classes:
             raise ShapeError(
@@ -84,7 +84,8 @@ class Confusion(Metric):
             if kept := {name: vars(self)[name] for name in names if name in vars(self)}:
                 sums = split_at(self.thresholds, scores, ops.where(side, weights, 0))
                 for name, variable in kept.items():
-                    variable.assign_add(ops.reshape(sums[names.index(name)], variable.shape))
+                    blocks = ops.reshape(sums[names.index(name)], (-1, *variable.shape))
+                    self._accumulate(name, blocks)
 
     def _precision(self) -> Tensor:
         return ops.divide_no_nan(self.true_positives, self.true_positives + self.false_positives)
@@ -101,7 +102,7 @@ class _AtThresholds(Confusion):
         self._given = thresholds
         # With `top_k` alone, it is enough to be among the best.
         self.thresholds = listed_thresholds(thresholds, 0.5 if self.top_k is None else -math.inf)
-        self._add_zeros((len(self.thresholds),), *counts)
+        self._add_totals((len(self.thresholds),), *counts)
 
     def _option(self, name: str) -> Any:
         return self._given if name == "thresholds" else super()._option(name)
@@ -112,6 +113,7 @@ class _AtThresholds(Confusion):
 
 class _Count(_AtThresholds):
     _counted: str
+    _rounds_result = False
 
     def __init__(
         self, thresholds: Thresholds = None, name: str | None = None, dtype: Any = None
@@ -206,7 +208,7 @@ class _Best(Confusion):
         super().__init__(dtype, name)
         self.num_thresholds = errors.whole_number("num_thresholds", num_thresholds)
         self.thresholds, self.class_id = evenly_spaced(num_thresholds), _class_id(class_id)
-        self._add_zeros((num_thresholds,), *COUNTS)
+        self._add_totals((num_thresholds,), *COUNTS)
 
     def _best(self, wanted: Tensor, other: Tensor, least: float) -> Tensor:
         return ops.max(ops.where(other >= least, wanted, 0))

@@ -7,10 +7,11 @@ from typing import Any
 from cornu import errors, losses, ops
 from cornu.core import replicas
 from cornu.core.variable import Variable
-from cornu.losses.base import comparable
+from cornu.losses.base import comparable, wide_loss
 from cornu.metrics.base import Metric
 from cornu.metrics.counting import as_columns, weighted_pairs
 from cornu.metrics.reductions import MeanMetricWrapper
+from cornu.metrics.summation import block_sums
 from cornu.state import settings
 from cornu.types import Tensor, TensorLike
 
@@ -23,12 +24,14 @@ def _centred(y: Tensor, axis: int) -> Tensor:
     return ops.subtract(y, ops.mean(y, axis, keepdims=True))
 
 
+@wide_loss
 def pearson_correlation(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Give the correlation along `axis`; zero where either side is constant."""
     a, b = (_centred(y, axis) for y in comparable(y_true, y_pred))
     return _cosine(a, b, axis)
 
 
+@wide_loss
 def concordance_correlation(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Give Lin's coefficient along `axis`, which is 1 only if the two sides are equal."""
     a, b = comparable(y_true, y_pred)
@@ -95,26 +98,25 @@ class R2Score(Metric):
     ) -> None:
         """Take in a batch of targets and predictions, with a column for each thing predicted."""
         y, guess, weights = as_columns(
-            self, *weighted_pairs(y_true, y_pred, sample_weight, self.dtype)
+            self, *weighted_pairs(y_true, y_pred, sample_weight, self._wide_dtype)
         )
         if not self.variables:
             names = ("count", "mean", "spread", "residual", "num_samples")
-            self._add_zeros(y.shape[1:], *names, aggregation="only_first_replica")
+            self._add_totals(y.shape[1:], *names, aggregation="only_first_replica")
 
         def total(x: Tensor) -> Tensor:
-            return replicas.total(ops.sum(x, 0))
+            return replicas.total(ops.sum(block_sums(x), 0))
 
         # Merging deviations from the mean keeps the digits that sums of squares would cancel.
         count = total(weights)
         mean = ops.divide_no_nan(total(weights * y), count)
         shift, share = mean - self.mean.value, ops.divide_no_nan(count, self.count + count)
-        self.spread.assign_add(
-            total(weights * ops.square(y - mean)) + self.count * share * shift * shift
-        )
-        self.mean.assign_add(shift * share)
-        self.count.assign_add(count)
-        self.residual.assign_add(total(weights * ops.square(y - guess)))
-        self.num_samples.assign_add(total(ops.sign(weights)))
+        between = self.count * share * shift * shift
+        self._accumulate("spread", total(weights * ops.square(y - mean)) + between)
+        self._accumulate("mean", shift * share)
+        self._accumulate("count", count)
+        self._accumulate("residual", total(weights * ops.square(y - guess)))
+        self._accumulate("num_samples", total(ops.sign(weights)))
 
     def result(self) -> Tensor:
         if not self.variables:

@@ -14,6 +14,7 @@ from cornu.engines.base import Tensors
 from cornu.errors import ShapeError
 from cornu.losses.base import as_operands, combined_weights, misfit, same_rank
 from cornu.metrics.base import Metric
+from cornu.metrics.summation import block_histograms, block_sums
 from cornu.types import Tensor, TensorLike
 
 _FEW = 8  # thresholds, up to which comparing with each is faster than sorting into buckets
@@ -46,19 +47,20 @@ def as_columns(metric: Metric, *tensors: Tensor) -> Tensors:
 def split_at(thresholds: Sequence[float], scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Sum the weights of the scores above each threshold, and of the others.
 
-    Scores and weights are (rows, columns), and the sums (thresholds, columns).
+    Scores and weights are (rows, columns), and the sums (blocks, thresholds, columns).
     """
     dtype, count = ops.dtype(scores), len(thresholds)
     if count <= _FEW:
-        above = ops.greater(scores, to_tensor(np.reshape(thresholds, (-1, 1, 1)), dtype))
-        return ops.sum(ops.where(above, weights, 0), 1), ops.sum(ops.where(above, 0, weights), 1)
+        limits = to_tensor(np.reshape(thresholds, (-1, 1)), dtype)
+        above, weights = ops.greater(ops.expand_dims(scores, 1), limits), weights[:, None]
+        return block_sums(ops.where(above, weights, 0)), block_sums(ops.where(above, 0, weights))
     order, columns = np.argsort(thresholds), scores.shape[1]
     # A score's bucket is the number of thresholds below it. NaN is above none.
     scores = ops.where(ops.isnan(scores), -math.inf, scores)
     buckets = ops.searchsorted(to_tensor(np.sort(thresholds), dtype), scores)
     cells = ops.reshape(buckets * columns + ops.arange(columns), (-1,))
-    sums = ops.segment_sum(ops.reshape(weights, (-1,)), cells, (count + 1) * columns)
-    sums = ops.reshape(sums, (count + 1, columns))
+    sums = block_histograms(cells, ops.reshape(weights, (-1,)), (count + 1) * columns)
+    sums = ops.reshape(sums, (-1, count + 1, columns))
     places = np.argsort(order).astype("int32")
-    above = ops.take(ops.cumsum(ops.flip(sums, 0), 0), count - 1 - places, 0)
-    return above, ops.take(ops.cumsum(sums, 0), places, 0)
+    above = ops.take(ops.cumsum(ops.flip(sums, 1), 1), count - 1 - places, 1)
+    return above, ops.take(ops.cumsum(sums, 1), places, 1)

@@ -69,9 +69,9 @@ class AUC(Confusion):
         if num_labels is not None and not multi_label:
             raise ValueError("`num_labels` has no meaning without `multi_label=True`.")
         if not multi_label:
-            self._add_zeros((self.num_thresholds,), *COUNTS)
+            self._add_totals((self.num_thresholds,), *COUNTS)
         elif num_labels is not None:
-            self._add_zeros(
+            self._add_totals(
                 (self.num_thresholds, errors.whole_number("num_labels", num_labels)), *COUNTS
             )
 
@@ -81,7 +81,7 @@ class AUC(Confusion):
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> None:
-        y_true, scores, weights = weighted_pairs(y_true, y_pred, sample_weight, self.dtype)
+        y_true, scores, weights = weighted_pairs(y_true, y_pred, sample_weight, self._wide_dtype)
         scores = ops.sigmoid(scores) if self.from_logits else scores
         if self.label_weights and shapes_differ(
             tuple(scores.shape)[-1:], (len(self.label_weights),)
@@ -93,10 +93,10 @@ class AUC(Confusion):
         if self.multi_label:
             y_true, scores, weights = as_columns(self, y_true, scores, weights)
             if not self.variables:
-                self._add_zeros((self.num_thresholds, scores.shape[1]), *COUNTS)
+                self._add_totals((self.num_thresholds, scores.shape[1]), *COUNTS)
             self._count(y_true, scores, weights)
         else:
-            weights = weights * to_tensor(self.label_weights or 1, self.dtype)
+            weights = weights * to_tensor(self.label_weights or 1, self._wide_dtype)
             self._count(*[ops.reshape(x, (-1, 1)) for x in (y_true, scores, weights)])
 
     def interpolate_pr_auc(self) -> Tensor:
@@ -114,7 +114,7 @@ class AUC(Confusion):
     def _total(self, strips: Tensor) -> Tensor:
         areas = ops.sum(strips, 0)
         if self.multi_label and self.label_weights:
-            weights = to_tensor(self.label_weights, self.dtype)
+            weights = to_tensor(self.label_weights, self._wide_dtype)
             return ops.divide_no_nan(ops.sum(areas * weights), ops.sum(weights))
         return ops.mean(areas)
 

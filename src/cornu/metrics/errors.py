@@ -31,7 +31,7 @@ class RootMeanSquaredError(MeanMetricWrapper):
         super().__init__(losses.mean_squared_error, name, dtype)
 
     def result(self) -> Tensor:
-        return ops.sqrt(super().result())
+        return ops.sqrt(self._mean())
 
 
 class MeanAbsolutePercentageError(MeanMetricWrapper):

@@ -41,22 +41,21 @@ class FBetaScore(Confusion):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> None:
         y_true, scores, weights = as_columns(
-            self, *weighted_pairs(y_true, y_pred, sample_weight, self.dtype)
+            self, *weighted_pairs(y_true, y_pred, sample_weight, self._wide_dtype)
         )
         if not self.variables:
-            self._add_zeros(
+            self._add_totals(
                 scores.shape[1:], "true_positives", "false_positives", "false_negatives"
             )
         if self.threshold is None and scores.shape[1] > 1:
-            scores = ops.one_hot(ops.argmax(scores, -1), scores.shape[1], dtype=self.dtype)
+            scores = ops.one_hot(ops.argmax(scores, -1), scores.shape[1], dtype=self._wide_dtype)
         self._count(y_true, scores, weights)
 
     def result(self) -> Tensor:
         if not self.variables:
             return ops.zeros((), self.dtype)
-        hits, extra, missed = (
-            ops.sum(v) if self.average == "micro" else v.value for v in self.variables
-        )
+        counts = self.true_positives, self.false_positives, self.false_negatives
+        hits, extra, missed = (ops.sum(v) if self.average == "micro" else v.value for v in counts)
         found = hits * (1 + self.beta**2)
         scores = ops.divide_no_nan(found, found + missed * self.beta**2 + extra)
         if self.average == "weighted":

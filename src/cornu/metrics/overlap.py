@@ -11,6 +11,7 @@ from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
 from cornu.metrics.base import Metric
 from cornu.metrics.counting import weighted_pairs
+from cornu.metrics.summation import block_histograms
 from cornu.serialization import limits
 from cornu.serialization.configurable import without_self
 from cornu.state import settings
@@ -58,8 +59,8 @@ class IoU(Metric):
             )
         self.ignore_class, self.axis = ignore_class, axis
         self.sparse_y_true, self.sparse_y_pred = sparse_y_true, sparse_y_pred
-        self._add_zeros((num_classes, num_classes), "total_cm")
-        self._add_zeros((), "strays")
+        self._add_totals((num_classes, num_classes), "total_cm")
+        self._add_totals((), "strays")
 
     def _predicted(self, y_pred: TensorLike) -> Tensor:
         return ops.copy(y_pred) if self.sparse_y_pred else ops.argmax(y_pred, self.axis)
@@ -79,11 +80,10 @@ class IoU(Metric):
         count = self.num_classes
         is_class = ops.logical_and(*[ops.logical_and(x >= 0, x < count) for x in pair])
         row, column = (ops.cast(x, "int32") for x in pair)
-        sums = ops.segment_sum(
-            weights, ops.where(is_class, row * count + column, count**2), count**2 + 1
-        )
-        self.total_cm.assign_add(ops.reshape(sums[:-1], (count, count)))
-        self.strays.assign_add(sums[-1])
+        cells = ops.where(is_class, row * count + column, count**2)
+        sums = block_histograms(cells, weights, count**2 + 1)
+        self._accumulate("total_cm", ops.reshape(sums[:, :-1], (-1, count, count)))
+        self._accumulate("strays", sums[:, -1])
 
     def result(self) -> Tensor:
         hits = ops.diagonal(self.total_cm)
@@ -154,4 +154,4 @@ class BinaryIoU(IoU):
         self.threshold = threshold
 
     def _predicted(self, y_pred: TensorLike) -> Tensor:
-        return ops.greater_equal(y_pred, self.threshold)
+        return ops.greater_equal(ops.cast(y_pred, self._wide_dtype), self.threshold)

@@ -5,27 +5,43 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from cornu import ops
+from cornu import ops, tree
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import get_mask
-from cornu.losses.base import as_operands, combined_weights, joint_mask
+from cornu.core.variable import Variable
+from cornu.losses.base import (
+    as_operands,
+    combined_weights,
+    joint_mask,
+    operand_dtype,
+    reduces_as_usual,
+)
 from cornu.metrics.base import Metric
+from cornu.metrics.summation import total_of
 from cornu.serialization import serialize
-from cornu.types import Config, Tensor, TensorLike
+from cornu.types import Config, Nest, Tensor, TensorLike
+
+
+def sample_count(data: Nest) -> Any:
+    """Give the size of a batch."""
+    first = data if hasattr(data, "shape") else next(x for x in tree.flatten(data) if x is not None)
+    return ops.shape(first)[0] if ops.ndim(first) else 1
 
 
 class Sum(Metric):
     """The weighted sum of all values seen."""
 
+    total: Variable
+
     def __init__(self, name: str = "sum", dtype: Any = None) -> None:
         super().__init__(dtype, name)
-        self.total = self.add_weight(name="total")
+        self._add_totals((), "total")
 
     def update_state(self, values: TensorLike, sample_weight: TensorLike | None = None) -> None:
         """Take in a batch of values."""
-        mask, values = get_mask(values), to_tensor(values, self.dtype)
+        mask, values = get_mask(values), to_tensor(values, self._wide_dtype)
         weights = combined_weights(values, sample_weight, mask)
-        self.total.assign_add(ops.sum(values if weights is None else values * weights))
+        self._accumulate("total", total_of(values if weights is None else values * weights))
 
     def result(self) -> Tensor:
         return ops.copy(self.total)
@@ -40,37 +56,52 @@ class Mean(Metric):
     2.0
     """
 
+    total: Variable
+    count: Variable
+
     def __init__(self, name: str | None = "mean", dtype: Any = None) -> None:
         super().__init__(dtype, name)
-        self.total, self.count = self.add_weight(name="total"), self.add_weight(name="count")
+        self._add_totals((), "total", "count")
 
     def update_state(self, values: TensorLike, sample_weight: TensorLike | None = None) -> None:
         """Take in a batch of values."""
-        self._add(to_tensor(values, self.dtype), sample_weight, get_mask(values))
+        self._add(values, sample_weight, get_mask(values))
 
-    def _add(self, values: Tensor, sample_weight: TensorLike | None, mask: Tensor | None) -> None:
+    def _add(
+        self, values: TensorLike, sample_weight: TensorLike | None, mask: Tensor | None
+    ) -> None:
+        values = to_tensor(values, self._wide_dtype)
         if not len(values.shape) and not getattr(sample_weight, "shape", ()):
-            weight = 1 if sample_weight is None else sample_weight
-            total, count = ops.multiply(values, weight), weight
+            count = to_tensor(1 if sample_weight is None else sample_weight, self._wide_dtype)
+            total = ops.multiply(values, count)
         else:
             # Each sample counts once, or each step if it has its own weight.
             ranks = [ops.ndim(factor) for factor in (sample_weight, mask) if factor is not None]
             if not len(values.shape):
                 values = ops.broadcast_to(values, ops.shape(sample_weight))
-            values = ops.mean(values, tuple(range(max([1, *ranks]), len(values.shape))))
+            if (rank := max([1, *ranks])) < len(values.shape):
+                values = ops.mean(values, tuple(range(rank, len(values.shape))))
             weights = combined_weights(values, sample_weight, mask)
             sizes = ops.shape(values)
-            total = ops.sum(values if weights is None else values * weights)
-            count = sizes[0] if weights is None else ops.sum(ops.broadcast_to(weights, sizes))
-        self.total.assign_add(total)
-        self.count.assign_add(count)
+            if weights is None and isinstance(sizes[0], int) and sizes[0] > 2**24:
+                weights = ops.ones_like(values)  # float32 would round their number
+            total = total_of(values if weights is None else values * weights)
+            count = sizes[0] if weights is None else total_of(ops.broadcast_to(weights, sizes))
+        self._accumulate("total", total)
+        self._accumulate("count", count)
+
+    def _mean(self) -> Tensor:
+        return ops.divide_no_nan(self.total.value, self.count.value)
 
     def result(self) -> Tensor:
-        return ops.divide_no_nan(self.total.value, self.count.value)
+        return self._mean()
 
 
 class MeanMetricWrapper(Mean):
-    """The mean of `fn(y_true, y_pred, **kwargs)` over all samples seen."""
+    """The mean of `fn(y_true, y_pred, **kwargs)` over all samples seen.
+
+    `fn` may be a `Loss`. One number for a whole batch counts once for each of its samples.
+    """
 
     def __init__(
         self, fn: Callable[..., Tensor], name: str | None = None, dtype: Any = None, **kwargs: Any
@@ -86,10 +117,19 @@ class MeanMetricWrapper(Mean):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> None:
         """Take in a batch of targets and predictions."""
-        operands = as_operands(y_true, y_pred, self.dtype, getattr(self.fn, "takes_labels", False))
-        values = self.fn(*operands, **{name: getattr(self, name) for name in self._fn_options})
-        mask = joint_mask(values, y_pred) if ops.ndim(values) else None
-        self._add(to_tensor(values, self.dtype), sample_weight, mask)
+        values, mask = self._values(y_true, y_pred)
+        if sample_weight is None and not ops.ndim(values):
+            sample_weight = sample_count(y_pred)
+        self._add(values, sample_weight, mask)
+
+    def _values(self, y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor | None]:
+        fn = self.fn
+        if reduces_as_usual(fn) and fn.reduction != "sum" and not self._fn_options:
+            return fn._values(y_true, y_pred)
+        dtype, labels = operand_dtype(fn, self.dtype), getattr(fn, "takes_labels", False)
+        options = {name: getattr(self, name) for name in self._fn_options}
+        values = fn(*as_operands(y_true, y_pred, dtype, labels), **options)
+        return values, joint_mask(values, y_pred) if ops.ndim(values) else None
 
     def get_config(self) -> Config:
         return super().get_config() | {n: serialize(getattr(self, n)) for n in self._fn_options}

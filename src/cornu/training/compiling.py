@@ -9,8 +9,9 @@ from typing import Any
 
 from cornu import errors, optimizers, serialization
 from cornu.layers import Layer
-from cornu.metrics import Mean, Metric
+from cornu.metrics import Metric
 from cornu.serialization.configurable import by_name, parameters
+from cornu.training.loss_tracker import LossTracker
 from cornu.training.objectives import CompiledLoss, CompiledMetrics, results_by_name
 from cornu.types import Config, Nest
 
@@ -39,7 +40,7 @@ class Compilable(Layer):
     _compile_arguments: tuple[tuple[Any, ...], Config] | None = None
     _compile_loss: CompiledLoss | None = None
     _compile_metrics: CompiledMetrics | None = None
-    _loss_tracker: Mean | None = None
+    _loss_tracker: LossTracker | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -86,7 +87,7 @@ class Compilable(Layer):
             "_compile_metrics": CompiledMetrics(metrics, weighted_metrics, self.output_names)
             if has_metrics
             else None,
-            "_loss_tracker": Mean("loss"),
+            "_loss_tracker": LossTracker("loss"),
             "loss": loss,
         }
         chosen = optimizers.get(optimizer)

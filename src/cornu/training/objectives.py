@@ -6,10 +6,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from cornu import losses, metrics, naming, ops, tree
+from cornu import losses, metrics, naming, tree
 from cornu.core.frames import concretely
-from cornu.losses.base import LossFunctionWrapper
+from cornu.losses.base import LossFunctionWrapper, reduces_as_usual
+from cornu.metrics.reductions import sample_count
+from cornu.state import local
 from cornu.training.labels import Classes
+from cornu.training.loss_tracker import LossTracker
 from cornu.training.outputs import Outputs
 from cornu.types import Nest, Shape, Tensor
 
@@ -31,7 +34,7 @@ class CompiledLoss:
 
     def __init__(self, loss: Nest, loss_weights: Nest) -> None:
         self._given, self._given_weights = tree.map_structure(_as_loss, loss), loss_weights
-        self.trackers: list[metrics.Mean] = []
+        self.trackers: list[LossTracker] = []
         self._outputs: Outputs | None = None
         self.shapes: dict[int, Any] = {}  # of the outputs that have a loss, in the last call
 
@@ -45,7 +48,7 @@ class CompiledLoss:
         if len(self._terms) > 1:
             with concretely():
                 self.trackers = [
-                    metrics.Mean(f"{outputs.names[at]}_loss") for at, _, _ in self._terms
+                    LossTracker(f"{outputs.names[at]}_loss") for at, _, _ in self._terms
                 ]
         self._outputs = outputs
 
@@ -63,10 +66,14 @@ class CompiledLoss:
                     f"Output '{self._outputs.names[at]}' has a loss, but `y` has no targets for it."
                 )
             self.shapes[at] = getattr(predictions[at], "shape", ())
-            value = fn(targets[at], predictions[at], weights[at])
+            batch = targets[at], predictions[at], weights[at]
+            value, count = fn._reduced(*batch) if reduces_as_usual(fn) else (fn(*batch), None)
             if self.trackers:
-                self.trackers[number].update_state(value, sample_count(predictions[at]))
+                counted = [] if count is None else [(value, count)]
+                self.trackers[number].add_batch(value, sample_count(predictions[at]), counted)
             terms.append(value if factor is None else value * factor)
+            if count is not None and local.counted_losses is not None:
+                local.counted_losses.append((terms[-1], count))
         return terms
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,12 +109,6 @@ def _line_up(outputs: Outputs, y: Nest, y_pred: Nest, sample_weight: Nest) -> tu
     )
 
 
-def sample_count(data: Nest) -> Any:
-    """Give the size of a batch."""
-    first = data if hasattr(data, "shape") else next(x for x in tree.flatten(data) if x is not None)
-    return ops.shape(first)[0] if len(first.shape) else 1
-
-
 def _as_metric(identifier: Any, y_true: Tensor, y_pred: Tensor) -> metrics.Metric:
     found = identifier
     if isinstance(identifier, str) and identifier in _BY_SHAPES:
@@ -124,6 +125,8 @@ def _as_metric(identifier: Any, y_true: Tensor, y_pred: Tensor) -> metrics.Metri
 
 class CompiledMetrics(metrics.Metric):
     """All of a model's compiled metrics as one, whose result is a dict."""
+
+    _rounds_result = False
 
     def __init__(self, plain: Nest, weighted: Nest, names: Any) -> None:
         super().__init__(name="compile_metrics")

@@ -16,6 +16,7 @@ from cornu.callbacks import CallbackList
 from cornu.callbacks.dispatch import plain_logs
 from cornu.core.interrupts import Uninterrupted
 from cornu.core.variable import Variable, assign_all
+from cornu.losses.base import at_least_float32
 from cornu.random.seeds import random_state, restore_random_state
 from cornu.serialization.builtins import is_built_in
 from cornu.training.passes import Pass
@@ -51,7 +52,13 @@ class Run:
 
     def _variables(self) -> list[Variable]:
         slots = [variable for optimizer in self._optimizers() for variable in optimizer.variables]
-        return list(dict.fromkeys([*self._model.variables, *slots, *self._model.metrics_variables]))
+        found = dict.fromkeys([*self._model.variables, *slots, *self._model.metrics_variables])
+        apart = set(self._refinements())
+        return [variable for variable in found if variable not in apart]
+
+    def _refinements(self) -> list[Variable]:
+        """Give the variables of metrics that a backup can do without."""
+        return list(dict.fromkeys(v for metric in self._model.metrics for v in metric._refinements))
 
     @functools.cached_property
     def _identity(self) -> str:
@@ -79,6 +86,7 @@ class Run:
         return {
             "model": self._identity,
             "variables": self._variables(),
+            "refinements": self._refinements(),
             "epoch": self.epoch,
             "stop": bool(self._model.stop_training),
             "logs": plain_logs(self.training.logs) if feed.done else dict(self.logs),
@@ -98,8 +106,11 @@ class Run:
         ours, theirs = self._variables(), state["variables"]
         if len(ours) != len(theirs):
             return f"with optimizer and metrics it has {len(theirs)} variables, not {len(ours)}"
+        totals = set(self._model.metrics_variables)
         for variable, value in zip(ours, theirs, strict=True):
-            if (variable.shape, variable.dtype) != (value.shape, dtypes.from_numpy(value.dtype)):
+            dtype = dtypes.from_numpy(value.dtype)
+            is_widened = variable in totals and variable.dtype == at_least_float32(dtype)
+            if variable.shape != value.shape or not (variable.dtype == dtype or is_widened):
                 return f"for {variable!r} it has shape {value.shape} and dtype {value.dtype}"
         return None if state["model"] == self._identity else "its layers or optimizer are others"
 
@@ -112,6 +123,9 @@ class Run:
             if self.training.feed.done:
                 self.training.claim_metrics()
             assign_all(self._variables(), state["variables"], "The model")
+            ours, theirs = self._refinements(), state.get("refinements", ())
+            if [v.shape for v in ours] == [value.shape for value in theirs]:
+                assign_all(ours, theirs, "The model")
             restore_random_state(state["random"])
         self.epoch, self._model.stop_training = state["epoch"], state["stop"]
         self.logs = self.training.logs = state["logs"]

@@ -12,10 +12,11 @@ from cornu.core.finiteness import require_finite
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.variable import Variable
 from cornu.data.batches import unpack_x_y_sample_weight
+from cornu.metrics.reductions import sample_count
 from cornu.serialization.configurable import parameters
-from cornu.state import local, settings
+from cornu.state import local, scoped, settings
 from cornu.training.compiling import Compilable
-from cornu.training.objectives import sample_count
+from cornu.training.loss_tracker import Counted
 from cornu.training.threaded import also_threading_state
 from cornu.transforms import value_and_grad
 from cornu.types import Config, Nest, Tensor, hook
@@ -54,12 +55,17 @@ class Steps(Compilable):
 
     def _forward(
         self, x: Nest, y: Nest, sample_weight: Nest, training: bool
-    ) -> tuple[Tensor, Nest]:
+    ) -> tuple[Tensor, Nest, Counted]:
         y_pred = self(x, training=training)
-        loss = self._loss_of(x, y, y_pred, sample_weight, training=training)
+        counted: Counted = []
+        with scoped(counted_losses=counted):
+            loss = self._loss_of(x, y, y_pred, sample_weight, training=training)
         if settings.nan_check:
             require_finite(loss, "The loss")
-        return loss, y_pred
+        if counted and getattr(self.compute_loss, "__func__", None) is not Steps.compute_loss:
+            # It may have done anything with the terms, so its result can only count as a whole.
+            counted = [(loss, counted[0][1])] if len(counted) == 1 else []
+        return loss, y_pred, counted
 
     def _loss_of(self, *batch: Nest, training: bool) -> Tensor:
         """Call `compute_loss`, which users may have overridden without `training`."""
@@ -67,10 +73,10 @@ class Steps(Compilable):
         takes_training = "training" in parameters(type(self).compute_loss)[0]
         return self.compute_loss(*batch, **(options if takes_training else {}))
 
-    def _measure(self, data: Nest, loss: Tensor, y_pred: Nest) -> dict[str, Any]:
+    def _measure(self, data: Nest, loss: Tensor, y_pred: Nest, counted: Counted) -> dict[str, Any]:
         x, y, sample_weight = unpack_x_y_sample_weight(data)
         if self._loss_tracker is not None:
-            self._loss_tracker.update_state(loss, sample_count(x))
+            self._loss_tracker.add_batch(loss, sample_count(x), counted)
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     @also_threading_state
@@ -83,11 +89,11 @@ class Steps(Compilable):
             warnings.warn(f"Model '{self.name}' has no trainable weights.", stacklevel=2)
 
         def objective() -> tuple[Tensor, Nest]:
-            loss, y_pred = self._forward(x, y, sample_weight, training=True)
-            return self.optimizer.scale_loss(loss), (loss, y_pred)
+            results = self._forward(x, y, sample_weight, training=True)
+            return self.optimizer.scale_loss(results[0]), results
 
-        (_, (loss, y_pred)), grads = value_and_grad(objective, variables, has_aux=True)()
-        logs = self._measure(data, loss, y_pred)  # first, so that its failure changes no weight
+        (_, results), grads = value_and_grad(objective, variables, has_aux=True)()
+        logs = self._measure(data, *results)  # first, so that its failure changes no weight
         with local.engine.once_computed(tree.flatten(logs)):
             self.optimizer.apply(grads, variables)
         return logs
@@ -150,6 +156,6 @@ class Steps(Compilable):
             trainable_variables, non_trainable_variables, metrics_variables
         )
         with scope:
-            loss, y_pred = self._forward(x, y, sample_weight, training)
+            loss, y_pred, _ = self._forward(x, y, sample_weight, training)
             scaled = self.optimizer.scale_loss(loss) if training and self.optimizer else loss
             return scaled, (loss, y_pred, *([v.value for v in group] for group in groups[1:]))
