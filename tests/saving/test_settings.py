@@ -111,6 +111,33 @@ def test_a_file_keeps_it(tmp_path, change, name):
     assert not all(map(np.array_equal, expected[:4], trained(network())))
 
 
+def check_backup(folder, change):
+    def changing(model):
+        return callbacks.LambdaCallback(on_epoch_end=lambda at, _: at or CHANGES[change](model))
+
+    expected = trained(model := network(), changing(model), epochs=4)
+    crash = callbacks.LambdaCallback(on_epoch_begin=lambda at, _: 1 / (at - 2))
+    with pytest.raises(ZeroDivisionError):
+        model = network()
+        trained(model, changing(model), crash, callbacks.BackupAndRestore(folder), epochs=4)
+    model = network()
+    with warnings.catch_warnings(action="error"):
+        resumed = trained(model, changing(model), callbacks.BackupAndRestore(folder), epochs=4)
+    assert_close(resumed, expected, 0)
+    assert not all(map(np.array_equal, expected[:4], trained(network(), epochs=4)))
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_backup_keeps_it(tmp_path, change):
+    check_backup(tmp_path, change)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
+def test_a_backup_keeps_it_on_each_engine(large_engine, tmp_path, change):
+    check_backup(tmp_path, change)
+
+
 @pytest.mark.parametrize("change", ["gate.gain", "undecayed weights"])
 @pytest.mark.slow
 def test_an_orbax_checkpoint_keeps_it(tmp_path, change):

@@ -18,7 +18,8 @@ class BackupAndRestore(Periodic):
     """Lets a `fit` that was cut short carry on exactly where its last backup was made.
 
     Run the same program again. Weights, optimizer, metrics, random state, the order of the data and
-    the position in it come back, and so do the attributes that other callbacks have `backed_up`.
+    the position in it come back. So do settings that were changed on the way, such as a dropout
+    rate, and the attributes that other callbacks have `backed_up`.
 
     Args:
         backup_dir: A folder for this run alone.
@@ -71,6 +72,7 @@ class BackupAndRestore(Periodic):
         self._run = getattr(self.model, "_run", None)
         if self._run is None:
             raise ValueError("BackupAndRestore works only as a callback of `fit`.")
+        _ = self._run.identity  # as a new run finds it, before callbacks change any setting
         if self._is_first:
             self._latest.parent.mkdir(parents=True, exist_ok=True)
             self._tidy()

@@ -167,13 +167,19 @@ def _planned(
 ) -> Plan:
     plan, groups = Plan(name), contents.by_object()
     objects = list(extras.built(stored_objects(model, skipped), state))
+    filled = [
+        (path, x) for path, x in objects if not (is_new and extras.is_newly_built(path, x, state))
+    ]
     if contents.layers is not None:
-        legacy.match_layers(plan, model, contents, by_name, is_new)
+        if is_new and "places" in state:
+            legacy.match_places(plan, filled, contents, state["places"])
+        else:
+            legacy.match_layers(plan, model, contents, by_name, is_new)
         groups = {
             "optimizer/": {str(i): contents.arrays[k] for i, k in enumerate(contents.optimizer)}
         }
     elif groups or extras.STATE in contents.arrays or not contents.arrays:
-        matching.match_layers(plan, objects, contents)
+        matching.match_layers(plan, filled, contents)
     else:
         matching.match_variable_paths(plan, model, contents)
     if skipped:

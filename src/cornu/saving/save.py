@@ -18,6 +18,7 @@ from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.saving import archive, hub
 from cornu.serialization.builtins import KERAS_VERSION
+from cornu.types import Config
 from cornu.weights import assets, extras, hdf5, legacy, safetensors, shards
 from cornu.weights.paths import stored_objects
 from cornu.weights.writing import all_groups, own_groups
@@ -48,6 +49,17 @@ def _target(filepath: FilePath, overwrite: bool) -> Iterator[FilePath | None]:
         yield filepath if may_write(filepath, overwrite) else None
 
 
+def _config_of(model: Layer) -> Config:
+    try:
+        config: Config = serialization.serialize(model)
+    except RecursionError:
+        raise ValueError(
+            f"Model '{model.name}' cannot be saved: a config in it contains itself. Leave that "
+            "argument out of its layer's `get_config`, or use `save_weights`."
+        ) from None
+    return config
+
+
 def save_model(
     model: Layer,
     filepath: FilePath,
@@ -75,7 +87,7 @@ def save_model(
         raise ValueError(f"{filepath} is a name for `save_weights`. End a model's in `.keras`.")
     if not model.built and not model.weights:
         warnings.warn(f"Model '{model.name}' is saved unbuilt, with no weights.", stacklevel=2)
-    config, objects = serialization.serialize(model), list(stored_objects(model))
+    config, objects = _config_of(model), list(stored_objects(model))
     if not include_optimizer:
         config.pop("compile_config", None)
         objects = [(path, obj) for path, obj in objects if not isinstance(obj, Optimizer)]
@@ -89,8 +101,8 @@ def save_model(
             if files:
                 raise ValueError(f"A `.h5` file has no place for {list(files)}. Use `.keras`.")
             with replacing(path) as file, hdf5.writing(file) as writer:
-                legacy.write(writer, model, config, metadata)
-                writer.add(extras.GROUP, extras.describe(model, objects, whole=True))
+                places = legacy.write(writer, model, config, metadata)
+                writer.add(extras.GROUP, extras.describe(model, objects, True, places))
         elif path is not None:
             write = archive.write_zip if zipped else archive.write_folder
             write(path, config, metadata, all_groups(model, objects, whole=True), files)

@@ -18,6 +18,7 @@ from cornu.engines.operators import OPS
 from cornu.serialization import builtins, lambdas
 from cornu.serialization.custom import CustomObjectScope, get_registered_name, get_registered_object
 from cornu.serialization.forms import forms_in, with_forms
+from cornu.serialization.reassigning import is_setting, mark_reassigned, reassigned
 from cornu.types import Config
 
 T = TypeVar("T")
@@ -171,6 +172,8 @@ def _serialize_object(obj: Any) -> Config:
         shaped = own if module is None else {k: own[k] for k in _AS_GIVEN if k in own}
         if forms := list(forms_in(shaped)):
             config["cornu_forms"] = forms
+        if module is None and (early := _set_before_build(obj)):
+            config["cornu_attributes"] = early
         for part in ("build", "compile"):
             extra = getattr(obj, f"get_{part}_config", lambda: None)()
             if extra:
@@ -180,6 +183,13 @@ def _serialize_object(obj: Any) -> Config:
         # The object is kept so that its id is not reused, the keys because callers add more.
         seen[id(obj)] = (obj, config, tuple(config))
         return config
+
+
+def _set_before_build(obj: Any) -> Config:
+    """Give the numbers and text that a user's `build` found in place of the constructor's."""
+    names = [name for name, was_built in reassigned(obj).items() if not was_built]
+    plain = (int, float, str, type(None))
+    return {name: vars(obj)[name] for name in names if isinstance(vars(obj).get(name, obj), plain)}
 
 
 def _serialize_config(value: Any) -> Any:
@@ -264,6 +274,10 @@ def _build_object(cls: Any, config: Mapping[str, Any]) -> Any:
         )
         if isinstance(config.get("cornu_path"), str):
             vars(obj)["_saved_path"] = config["cornu_path"]
+        for name, value in config.get("cornu_attributes", {}).items():
+            if is_setting(obj, name) and not builtins.is_built_in(cls):
+                setattr(obj, name, value)
+                mark_reassigned(obj, name)
         if config.get("build_config") and not getattr(obj, "built", False):
             obj.build_from_config(config["build_config"])
         if config.get("compile_config"):

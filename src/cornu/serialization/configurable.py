@@ -58,7 +58,7 @@ class Configurable:
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        note_assignment(self, name)
+        note_assignment(self, name, value)
         super().__setattr__(name, value)
 
     def _option(self, name: str) -> Any:

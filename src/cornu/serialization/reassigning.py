@@ -6,9 +6,11 @@ A config only repeats the construction, so files and backups have to keep these 
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
+from cornu.serialization.builtins import is_built_in
 from cornu.state import local
 
 # Loading runs these methods again, so what they assign need not be stored.
@@ -18,31 +20,38 @@ _CONSTRUCTING = frozenset(
 PROPERTIES = ("dtype_policy", "learning_rate")  # any other counts by the attributes that it sets
 
 
-def reassigned(obj: Any) -> frozenset[str]:
-    """Name the attributes of `obj` that were set after construction."""
-    return vars(obj).get("_reassigned", frozenset())  # type: ignore[no-any-return]
+def reassigned(obj: Any) -> Mapping[str, bool]:
+    """Name the attributes that were set after construction, and tell if `build` had run by then."""
+    return vars(obj).get("_reassigned", {})  # type: ignore[no-any-return]
 
 
 def mark_reassigned(obj: Any, name: str) -> None:
     """Count an attribute among `reassigned`."""
-    vars(obj)["_reassigned"] = reassigned(obj) | {name}
+    vars(obj)["_reassigned"] = {name: bool(getattr(obj, "built", True)), **reassigned(obj)}
 
 
 def is_setting(obj: Any, name: str) -> bool:
-    """Tell whether `obj` has such an attribute, or a default for it. Methods do not count."""
-    if name == "built" or name.startswith("__"):
+    """Tell whether a file may set this attribute: no method, and none of cornu's private ones."""
+    if name == "built" or name.startswith("_" if is_built_in(type(obj)) else "__"):
         return False
-    if hasattr(type(obj), name):
-        return name in PROPERTIES or not hasattr(getattr(type(obj), name), "__get__")
-    return name in vars(obj)
+    return name in PROPERTIES or not hasattr(getattr(type(obj), name, None), "__get__")
 
 
-def note_assignment(obj: Any, name: str) -> None:
+def note_assignment(obj: Any, name: str, value: Any) -> None:
     """Call this from `__setattr__`, before the attribute changes."""
     if local.frame is not None or local.overlay is not None:  # in `call`, or in a step
         return
-    if is_setting(obj, name) and _is_users_change(obj, sys._getframe(1)):
+    if not (_is_users_change(obj, sys._getframe(1)) and is_setting(obj, name)):
+        return
+    # What is merely hung on an object is not its setting, unless that has weights to load.
+    if name in vars(obj) or hasattr(type(obj), name) or _holds_members(value):
         mark_reassigned(obj, name)
+
+
+def _holds_members(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    held = items if isinstance(value, (dict, list, tuple)) else [value]
+    return any(hasattr(type(item), "_tracked_as") for item in held)
 
 
 def _is_users_change(obj: Any, frame: FrameType | None) -> bool:

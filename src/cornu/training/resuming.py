@@ -21,6 +21,8 @@ from cornu.random.seeds import random_state, restore_random_state
 from cornu.serialization.builtins import is_built_in
 from cornu.training.passes import Pass
 from cornu.types import Config
+from cornu.weights import changes
+from cornu.weights.paths import stored_objects
 
 
 def _structure(layer: Any) -> object:
@@ -50,10 +52,12 @@ class Run:
     def _optimizers(self) -> list[Any]:
         return [o for layer in self._model._all_layers() for o in layer._of_kind("optimizer")]
 
-    def _variables(self) -> list[Variable]:
+    def _variables(self, state: Config | None = None) -> list[Variable]:
+        """Give those to back up, or those that `state` should have values for."""
         slots = [variable for optimizer in self._optimizers() for variable in optimizer.variables]
         found = dict.fromkeys([*self._model.variables, *slots, *self._model.metrics_variables])
-        apart = set(self._refinements())
+        saved = (state or {}).get("settings", {})
+        apart = {*self._refinements(), *changes.replaced_rates(self._model, saved)}
         return [variable for variable in found if variable not in apart]
 
     def _refinements(self) -> list[Variable]:
@@ -61,7 +65,8 @@ class Run:
         return list(dict.fromkeys(v for metric in self._model.metrics for v in metric._refinements))
 
     @functools.cached_property
-    def _identity(self) -> str:
+    def identity(self) -> str:
+        """A hash of the model's structure, as it is when this is first read."""
         layers = list(map(_structure, self._model._all_layers()))
         described = json.dumps(
             [layers, [type(o).__name__ for o in self._optimizers()]], sort_keys=True
@@ -84,9 +89,10 @@ class Run:
         if feed.done:
             self.training.claim_metrics()
         return {
-            "model": self._identity,
+            "model": self.identity,
             "variables": self._variables(),
             "refinements": self._refinements(),
+            "settings": changes.describe(stored_objects(self._model), for_backup=True),
             "epoch": self.epoch,
             "stop": bool(self._model.stop_training),
             "logs": plain_logs(self.training.logs) if feed.done else dict(self.logs),
@@ -101,9 +107,9 @@ class Run:
 
     def misfit(self, state: Config) -> str | None:
         """Say why a state is not this model's."""
-        if len(self._variables()) < len(state["variables"]):  # a user's own step makes them late
+        if len(self._variables(state)) < len(state["variables"]):  # a user's step makes them late
             self._model._runner("train").rehearse(self.training.example)
-        ours, theirs = self._variables(), state["variables"]
+        ours, theirs = self._variables(state), state["variables"]
         if len(ours) != len(theirs):
             return f"with optimizer and metrics it has {len(theirs)} variables, not {len(ours)}"
         totals = set(self._model.metrics_variables)
@@ -112,17 +118,19 @@ class Run:
             is_widened = variable in totals and variable.dtype == at_least_float32(dtype)
             if variable.shape != value.shape or not (variable.dtype == dtype or is_widened):
                 return f"for {variable!r} it has shape {value.shape} and dtype {value.dtype}"
-        return None if state["model"] == self._identity else "its layers or optimizer are others"
+        return None if state["model"] == self.identity else "its layers or optimizer are others"
 
     def restore(self, state: Config) -> None:
         """Undo `state`."""
+        changes.restore_attributes(self._model, state.get("settings", {}))
+        changes.restore_weight_settings(self._model, state.get("settings", {}))
         team, own = self.training.spread and self.training.spread.team, state.get("data by process")
         is_same_job = team and own and len(own) == team.processes
         self.training.feed.restore(own[team.process] if is_same_job else state["data"])  # type: ignore[index]
         with Uninterrupted():
             if self.training.feed.done:
                 self.training.claim_metrics()
-            assign_all(self._variables(), state["variables"], "The model")
+            assign_all(self._variables(state), state["variables"], "The model")
             ours, theirs = self._refinements(), state.get("refinements", ())
             if [v.shape for v in ours] == [value.shape for value in theirs]:
                 assign_all(ours, theirs, "The model")

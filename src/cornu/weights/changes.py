@@ -68,7 +68,7 @@ def restore_attributes(model: Layer, saved: Config) -> None:
     with _knowing(model._all_layers()):
         for path, obj in _with_helpers(stored_objects(model)):
             for name, encoded in saved.get("attributes", {}).get(path, {}).items():
-                if is_setting(obj, name) and not (name[0] == "_" and is_built_in(type(obj))):
+                if is_setting(obj, name):
                     _restore(obj, name, encoded)
                     mark_reassigned(obj, name)
 
@@ -90,6 +90,14 @@ def restore_weight_settings(model: Layer, saved: Config) -> None:
     settings.revision += 1
 
 
+def replaced_rates(model: Layer, saved: Config) -> Iterator[Variable]:
+    """Yield the learning rates that a schedule had taken the place of."""
+    for path, obj in stored_objects(model) if saved else ():
+        is_set = isinstance(obj, Optimizer) and "learning_rate" in saved["attributes"].get(path, ())
+        if is_set and isinstance(rate := _value(obj, "learning_rate"), Variable):
+            yield rate
+
+
 def _with_helpers(objects: Objects) -> Iterator[tuple[str, Any]]:
     """Yield each object, and then the losses, metrics, schedules and the like that it holds."""
     for path, obj in objects:
@@ -106,13 +114,13 @@ def _with_helpers(objects: Objects) -> Iterator[tuple[str, Any]]:
 def _value(obj: Any, name: str) -> Any:
     if name == "learning_rate" and isinstance(obj, Optimizer):  # a schedule, not its present value
         return getattr(obj, "inner_optimizer", obj)._learning_rate
-    return getattr(obj, name)
+    return getattr(obj, name, None)
 
 
 def _is_stored(obj: Any, name: str, for_backup: bool) -> bool:
     """Variables, metrics and optimizers have places of their own, and a name may be deleted."""
     is_property = name in PROPERTIES and name not in vars(obj)
-    if not is_setting(obj, name) or (is_property and not for_backup):
+    if not (for_backup if is_property else hasattr(obj, name)):
         return False
     return all(isinstance(x, Layer) and not for_backup for x in members_in(_value(obj, name)))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cornu import dtypes
@@ -14,6 +14,8 @@ from cornu.layers.lora import LowRank
 from cornu.layers.quantizable import Quantizable
 from cornu.optimizers import Optimizer
 from cornu.serialization import deserialize, limits, serialize
+from cornu.serialization.builtins import is_built_in
+from cornu.serialization.reassigning import is_setting, mark_reassigned, reassigned
 from cornu.state import scoped, settings
 from cornu.types import Config
 from cornu.weights import changes
@@ -70,13 +72,19 @@ def _settings(layer: Layer) -> Config:
         "weights": [
             {"name": v.name, "shape": v.shape, "dtype": v.dtype, "trainable": v.trainable}
             | {"fixed": v in layer._fixed_weights, "attribute": attributes.get(v)}
+            | {"added": attributes.get(v) in reassigned(layer)}
             for v in layer._own_weights()
         ],
     }
 
 
-def describe(model: Layer, objects: Objects, whole: bool) -> dict[str, Any]:
-    """Give the group's arrays. `whole` adds what only `load_model` needs."""
+def describe(
+    model: Layer, objects: Objects, whole: bool, places: Mapping[Variable, str] | None = None
+) -> dict[str, Any]:
+    """Give the group's arrays. `whole` adds what only `load_model` needs.
+
+    `places` says where the weights are, in a layout that does not go by the layers' paths.
+    """
     keys = weight_keys(objects)
     layers = {path: obj for path, obj in objects if isinstance(obj, Layer)}
     optimizers = {path: obj for path, obj in objects if isinstance(obj, Optimizer)}
@@ -100,6 +108,10 @@ def describe(model: Layer, objects: Objects, whole: bool) -> dict[str, Any]:
         state["layers"] = {path: _settings(layer) for path, layer in layers.items()}
         state["ties"] = find_ties(model)
         state["changes"] = changes.describe(objects)
+    if places is not None:
+        state["places"] = {
+            path: list(map(places.get, x._own_weights())) for path, x in layers.items()
+        }
     return {"state": as_bytes(json.dumps(state, default=_listed)), **arrays}
 
 
@@ -114,13 +126,24 @@ def read(contents: Contents) -> Config:
     return state
 
 
+def is_newly_built(path: str, obj: Any, state: Config) -> bool:
+    """Tell whether making the model anew has built a layer that was saved with nothing to load."""
+    saved = state.get("layers", {}).get(path)
+    if saved is None or saved["weights"] or type(obj).load_own_variables not in PLAIN_LOADERS:
+        return False
+    return state["shapes"][path] is None and obj._build_shapes is not None
+
+
 def built(objects: Iterator[tuple[str, Any]], state: Config) -> Iterator[tuple[str, Any]]:
-    """Build the layers that the model's `call` does not reach, such as those of a custom step."""
+    """Build the layers that no config builds: those of a custom step, or built with no shape."""
     shapes = state.get("shapes", {})
     for path, obj in objects:  # an object's children are looked for only after it is yielded
-        if isinstance(obj, Layer) and not obj.built and shapes.get(path):
+        if isinstance(obj, Layer) and not obj.built and shapes.get(path) is not None:
             with scoped(defer_initialization=True):
-                obj.build_from_config({"shapes_dict": shapes[path]})
+                if shapes[path]:
+                    obj.build_from_config({"shapes_dict": shapes[path]})
+                elif type(obj).build is not Layer.build:
+                    obj.build()
         yield path, obj
 
 
@@ -157,18 +180,27 @@ def _restore_settings(layer: Layer, saved: Config) -> None:
 
 
 def _add_later_weights(layer: Layer, saved: list[Config]) -> None:
-    """Make those that were put in the place of the layer's own, which it keeps as well."""
-    if not layer.built or type(layer).load_own_variables not in PLAIN_LOADERS:
+    """Make those that were added from outside, or put in the place of ones that it keeps too."""
+    if type(layer).load_own_variables not in PLAIN_LOADERS:
         return
     for is_fixed in (False, True):
-        count = sum((v in layer._fixed_weights) == is_fixed for v in layer._own_weights())
-        for entry in [x for x in saved if x["fixed"] == is_fixed][count:]:
+        ours = [v.name for v in layer._own_weights() if (v in layer._fixed_weights) == is_fixed]
+        entries = [x for x in saved if x["fixed"] == is_fixed]
+        # A user's class may have changed since, which is a mismatch. A built-in one has not.
+        is_extended = is_built_in(type(layer)) and ours == [x["name"] for x in entries[: len(ours)]]
+        for entry in entries[len(ours) :]:
             name = entry["attribute"]
-            if name is None or not isinstance(vars(layer).get(name), Variable):
-                continue  # the class has changed, which is a mismatch
+            is_replaced = isinstance(vars(layer).get(name), Variable)
+            if not (entry.get("added") or (layer.built and (is_replaced or is_extended))):
+                continue
             with inside(layer):
                 given = entry["shape"], entry["dtype"], not is_fixed
-                setattr(layer, name, Variable("zeros", *given, name=entry["name"]))
+                variable = Variable("zeros", *given, name=entry["name"])
+            if is_replaced or (name is not None and is_setting(layer, name)):
+                setattr(layer, name, variable)
+                mark_reassigned(layer, name)
+            else:
+                layer._pin(variable)
 
 
 def _restore_weights(layer: Layer, saved: list[Config], replaced: list[Any]) -> None:

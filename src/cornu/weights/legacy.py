@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from cornu import naming
 from cornu.core.variable import Variable
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.serialization import limits
 from cornu.types import Config
 from cornu.weights import hdf5
+from cornu.weights.extras import Objects
 from cornu.weights.matching import build, refuse_state
 from cornu.weights.plan import Plan, all_fit
 from cornu.weights.stored import Contents, Stored
@@ -67,21 +69,26 @@ def read(root: Any, contents: Contents) -> None:
 
 def _parts(model: Any) -> dict[str, tuple[Layer, list[Variable]]]:
     """Give each layer by name with its weights, and the model with those that it has itself."""
-    parts = {layer.name: (layer, layer.weights) for layer in model._of_kind("layer")}
-    order = [layer.name for layer in getattr(model, "layers", ())] + list(parts)
-    return {name: parts[name] for name in order} | {_TOP: (model, model._own_weights())}
+    parts: dict[str, tuple[Layer, list[Variable]]] = {}
+    for layer in dict.fromkeys([*getattr(model, "layers", ()), *model._of_kind("layer")]):
+        # The layers of a subclassed model need not have different names.
+        names = (naming.numbered(layer.name, number) for number in itertools.count())
+        parts[next(n for n in names if n not in parts and n != _TOP)] = layer, layer.weights
+    return parts | {_TOP: (model, model._own_weights())}
 
 
 def _trainable_first(weights: list[Variable]) -> list[Variable]:
     return sorted(weights, key=lambda variable: not variable.trainable)
 
 
-def write(writer: hdf5.Writer, model: Any, config: Config, metadata: Config) -> None:
-    """Write a whole model."""
+def write(writer: hdf5.Writer, model: Any, config: Config, metadata: Config) -> dict[Variable, str]:
+    """Write a whole model, and give the key of each variable's array."""
+    places: dict[Variable, str] = {}
 
     def put(group: str, variables: Sequence[Variable]) -> None:
         values = {f"{at}/{variable.name}": variable for at, variable in enumerate(variables)}
         writer.add(group, values)
+        places.update({variable: f"{group}/{key}" for key, variable in values.items()})
         writer.root[group].attrs["weight_names"] = np.array([k.encode() for k in values], "S")
 
     config, parts = dict(config), _parts(model)
@@ -97,6 +104,17 @@ def write(writer: hdf5.Writer, model: Any, config: Config, metadata: Config) -> 
         put(f"{_WEIGHTS}/{name}", _trainable_first(weights))
     names = [name.encode() for name in parts if name != _TOP]
     writer.root[_WEIGHTS].attrs["layer_names"] = np.array(names, "S")
+    return places
+
+
+def match_places(plan: Plan, objects: Objects, contents: Contents, places: Config) -> None:
+    """Plan to load a new model from cornu's own file, which says where the weights are."""
+    for path, layer in objects:
+        if isinstance(layer, Layer):
+            arrays = [contents.arrays.get(key) for key in places.get(path, ())]
+            plan.pair(layer, layer._own_weights(), arrays)
+    taken = dict(objects)
+    plan.unused += [path[:-1] for path, keys in places.items() if keys and path not in taken]
 
 
 def match_layers(plan: Plan, model: Layer, contents: Contents, by_name: bool, is_new: bool) -> None:
