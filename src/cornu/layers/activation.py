@@ -18,7 +18,7 @@ from cornu.layers.base import Layer
 from cornu.layers.input_spec import InputSpec
 from cornu.layers.state import LayerOptions
 from cornu.layers.weighted import WeightedLayer
-from cornu.ops import kernels
+from cornu.ops.activations import masked_softmax
 from cornu.ops.dispatch import many_axes
 from cornu.regularizers import RegularizerLike
 from cornu.types import Axis, Shape, Tensor
@@ -151,4 +151,4 @@ class Softmax(Layer):
                 f"Layer '{self.name}' got a mask of shape {static_shape(mask)}, larger than its "
                 f"input, {static_shape(inputs)}."
             )
-        return kernels.among(ops.cast(mask, "bool"), inputs, lambda x: ops.softmax(x, self.axis))
+        return masked_softmax(inputs, ops.cast(mask, "bool"), self.axis)
