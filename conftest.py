@@ -2,8 +2,6 @@
 
 import gc
 import os
-import threading
-import weakref
 import zlib
 
 os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
@@ -25,7 +23,7 @@ import pytest
 
 import cornu
 from cornu.random.seeds import set_random_seed
-from cornu.state import local, settings
+from cornu.state import settings
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None
@@ -73,12 +71,6 @@ def _no_jax_array(request, monkeypatch):
 
     if request.node.get_closest_marker("native_jax") is None:
         monkeypatch.setattr(cornu.Variable, "__jax_array__", refuse)
-
-
-@pytest.fixture
-def alone(monkeypatch):
-    """Forget the threads of earlier tests: Grain's outlive them."""
-    monkeypatch.setattr(type(local), "_threads", weakref.WeakSet([threading.current_thread()]))
 
 
 @pytest.fixture(params=(*TRAINING_ENGINES, "openvino"))

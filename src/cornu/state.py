@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import threading
 import warnings
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from cornu import errors
 
 if TYPE_CHECKING:
     from cornu.core.frames import Frame
+    from cornu.core.locking import Access
     from cornu.core.overlay import Overlay
     from cornu.engines.base import Engine
 
@@ -88,16 +87,14 @@ class Local(threading.local):
     replica: Any = None  # this thread's share of a step, where each device runs its own
     is_updating = False  # an optimizer is at work, which needs no weight whole
     allowance: Any = None  # limits the variables that a file's config may make
-    _threads: ClassVar[weakref.WeakSet[threading.Thread]] = weakref.WeakSet()
+    access: Access | None = None  # the innermost lock on variables that this thread holds
+    reads: Any = None  # notes the attributes that the trace in progress reads
+    index_checks: Any = None  # those of the trace in progress
+    snapshot: Any = None  # the replicas that the layer call in progress reads
+    replicated: Any = None  # the variables that have got a replica in the open `use_backend`
 
     def __init__(self) -> None:  # runs once in each thread that uses cornu
-        self._threads.add(threading.current_thread())
-
-    def is_alone(self) -> bool:
-        """Tell whether no other running thread has used cornu."""
-        # A thread that Python did not start, such as one of `tf.data`, counts as alive for ever.
-        busy = set(sys._current_frames())
-        return len({t.ident for t in list(self._threads) if t.is_alive()} & busy) == 1
+        self.thread = threading.get_ident()
 
 
 @contextmanager

@@ -121,7 +121,7 @@ def test_a_move_copies_so_that_no_engine_sees_anothers_updates():
 
 
 @pytest.mark.parametrize("samples", [0, 8])
-def test_the_old_engines_copy_is_freed(alone, samples):
+def test_the_old_engines_copy_is_freed(samples):
     def in_a_thread_of_tf_data(x):
         backend()
         return x
@@ -132,12 +132,13 @@ def test_the_old_engines_copy_is_freed(alone, samples):
     v = cornu.Variable(np.ones(1000, "float32"))
     on_jax = weakref.ref(v.value)
     cornu.set_backend("torch")
-    on_torch = v.value
+    on_torch = weakref.ref(v.value)
     cornu.set_backend("tensorflow")
     on_tf = v.value
     cornu.set_backend("numpy")
     assert v.value.sum() == 1000
-    assert on_jax() is None and on_torch.numel() == 0 and on_tf.numpy().size == 0
+    assert on_jax() is None and on_torch() is None
+    assert tf.raw_ops.ReadVariableOp(resource=on_tf.handle, dtype=tf.string).shape == (0,)
 
 
 @pytest.mark.slow

@@ -187,7 +187,7 @@ def test_a_hand_written_jax_loop():
     assert_trained_as_by_fit(model)
 
 
-def test_a_hand_written_tensorflow_loop_survives_a_switch(alone):
+def test_a_hand_written_tensorflow_loop_survives_a_switch():
     model = network()
     cornu.set_backend("tensorflow")
 
@@ -199,8 +199,11 @@ def test_a_hand_written_tensorflow_loop_survives_a_switch(alone):
 
     for batch in BATCHES[:2]:
         step(*batch)
-    with cornu.use_backend("jax"):
-        model(X)
+        with cornu.use_backend("jax"):
+            model(X)
+    cornu.set_backend("jax")
+    model(X)
+    cornu.set_backend("tensorflow")
     with pytest.raises(tf.errors.OpError):  # the weights are away, and the graph says so
         step(*BATCHES[2])
     model(X)

@@ -26,7 +26,7 @@ class LayerScale(layers.Layer):
         self.gamma = self.add_weight((self.projection_dim,), start, name="gamma")
 
     def call(self, inputs: Tensor) -> Tensor:
-        return inputs * self.gamma.value
+        return inputs * self.gamma._as_tensor()
 
 
 class CustomScaleLayer(layers.Layer):

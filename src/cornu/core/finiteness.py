@@ -17,7 +17,7 @@ def fault_in(value: Nest) -> str | None:
     """Say "NaN" or "infinity" if the tensors in `value` hold one, as far as can be seen now."""
     engine = local.engine
     for x in () if engine.abstract else tree.flatten(value):
-        x = x.value if isinstance(x, Variable) else x
+        x = x._as_tensor() if isinstance(x, Variable) else x
         if not has_gradient(x):
             continue
         try:

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from cornu.core.interrupts import Uninterrupted
+from cornu.core.locking import Access
 from cornu.state import local
 from cornu.types import Tensor
 
 
 class Journal:
     """Keeps each variable's value from before its first write in the `with` block.
+
+    Until the block ends, other threads read those values.
 
     Args:
         ends_with_update: Whether the optimizer's update is the last thing that the block does.
@@ -26,22 +29,33 @@ class Journal:
         self._outer, local.journal = local.journal, self
 
     def __exit__(self, kind: object, *details: object) -> None:
-        if kind is None:
+        if not self._before:
             local.journal = self._outer
             return
-        with Uninterrupted():
+        with Uninterrupted(), Access(writes={variable for variable, _ in self._before.values()}):
             local.journal = None
-            for variable, value in self._before.values():
-                variable.assign(value)
-            local.journal = self._outer
+            try:
+                for variable, value in () if kind is None else self._before.values():
+                    variable.assign(value)
+            finally:
+                local.journal = self._outer
+                self._forget()
 
     def note(self, variable: Any) -> None:
         """Learn that a variable is about to be written."""
         if id(variable) not in self._before:
-            engine, value = local.engine, variable._stored()
+            engine = local.engine
+            value = variable._train_on(engine)
             if engine.updates_in_place:
                 value = engine.copy(engine.stop_gradient(value))
             self._before[id(variable)] = variable, value
+            variable._committed = variable._committed or (engine, value)
+
+    def _forget(self) -> None:
+        for variable, value in self._before.values():
+            if variable._committed is not None and variable._committed[1] is value:
+                variable._committed = None
+        self._before.clear()
 
     @contextlib.contextmanager
     def finishing(self) -> Iterator[None]:
@@ -49,4 +63,4 @@ class Journal:
         with Uninterrupted():
             local.journal = None
             yield
-            self._before.clear()
+            self._forget()

@@ -16,6 +16,7 @@ class Overlay:
     """Every transform runs its function in one of these, and decides what happens to the writes."""
 
     writes_through = False  # values are the variables' own storage, and may be updated in place
+    notes_reads = False  # no read may go past it
     is_sealed = False  # tensors made here are of no use outside
 
     def __init__(self, values: dict[int, Tensor] | None = None) -> None:
@@ -40,6 +41,12 @@ class Overlay:
         if value is not None:
             return value
         return variable._stored() if self.outer is None else self.outer.read(variable)
+
+    def handle(self, variable: Variable) -> Tensor:
+        """Like `read`, for users' code, which may need the engine's own variable."""
+        if self.notes_reads or id(variable) in self.values:
+            return self.read(variable)
+        return variable._handle() if self.outer is None else self.outer.handle(variable)
 
     def write(self, variable: Variable, value: Tensor) -> None:
         """Hold a new value for the variable."""

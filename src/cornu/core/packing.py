@@ -63,7 +63,7 @@ def pack(value: Nest, numbers: bool = False, logits: bool = False) -> tuple[list
         if type(leaf) in engine.types:
             tensors.append(leaf)
         elif isinstance(leaf, Variable):
-            tensors.append(engine.copy(leaf.value))
+            tensors.append(engine.copy(leaf._as_tensor()))
         elif parts := engine.take_apart(leaf):
             tensors += parts[0]
             slots.append(parts[1])

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cornu.core.storage import counts, replica_scope
 from cornu.core.variable import wide_variables
 from cornu.engines import registry
 from cornu.engines.base import Engine
@@ -30,6 +31,8 @@ def set_backend(backend: str) -> None:
     """
     engine = _switchable(backend, list(registry.loaded.values()))
     registry.set_default(engine)
+    counts.switches += 1
+    counts.shares += 1
     if "engine" in vars(local):
         local.engine = engine
 
@@ -38,13 +41,18 @@ def set_backend(backend: str) -> None:
 def use_backend(backend: str) -> Iterator[None]:
     """Use another backend in this thread, until the `with` block ends.
 
+    What the block only reads stays with its engine, and is copied.
+
     >>> with use_backend("numpy"):
     ...     print(cornu.config.backend())
     numpy
     """
     # The target's own trace is fine to be in: that is how a `tf.data` function asks for TensorFlow.
     engine = _switchable(backend, [e for name, e in registry.loaded.items() if name != backend])
-    with scoped(engine=local.engine if local.overlay is not None else engine):
+    with (
+        scoped(engine=local.engine if local.overlay is not None else engine),
+        replica_scope(engine),
+    ):
         yield
 
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-import threading
 import weakref
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from cornu import dtypes, errors, naming, serialization, tree
-from cornu.core.conversion import is_array, shapes_differ, to_host, to_tensor, usable_dtype
-from cornu.core.frames import concretely, current_path
+from cornu.core.conversion import is_array, to_host, to_tensor, usable_dtype
+from cornu.core.frames import current_path
 from cornu.core.interrupts import Uninterrupted
+from cornu.core.locking import Access
+from cornu.core.storage import VariableStorage, is_captured
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
-from cornu.engines.operators import OPS, Operators
-from cornu.engines.team import Split, Team
+from cornu.engines.operators import OPS
 from cornu.errors import BackendError, ShapeError
 from cornu.state import local, scoped, settings
 from cornu.types import DTypeLike, Tensor, TensorLike
@@ -26,11 +25,10 @@ from cornu.types import DTypeLike, Tensor, TensorLike
 if "wide_variables" not in globals():
     # The variables that a switch of backend could narrow.
     wide_variables: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
-    _moving = threading.RLock()
 
 
-class Variable(Operators):
-    """A tensor that can be assigned to. It moves to the active backend when it is used.
+class Variable(VariableStorage):
+    """A tensor that can be assigned to, and that every backend can use.
 
     Args:
         initializer: The first value, or an initializer (a callable or a name) to make it.
@@ -51,13 +49,9 @@ class Variable(Operators):
     """
 
     _tracked_as = "variable"
-    _detached = overwrite_with_gradient = False
+    overwrite_with_gradient = False
     _is_journaled = True  # false for what starts afresh anyway after a failed step
-    _layout: Any = None  # as given; or another variable, to be spread as that one is
-    _team: Team | None = None  # the devices that its storage is on, if there are several
-    _split: Split = ()  # empty if each of them has it whole
-    _follows_path = True  # a `LayoutMap` has a say in that
-    _mark = 0  # a checksum of its first value there, for processes to compare
+    _follows_path = True  # a `LayoutMap` has a say in how it is spread over devices
     regularizer: Callable[[Tensor], Tensor] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None
 
@@ -93,7 +87,6 @@ class Variable(Operators):
         if local.frame and getattr(local.frame[0], "_tracked_as", "layer") != "layer":
             self._follows_path = False
         self._trainable = bool(trainable)
-        self._husks: dict[Engine, Tensor] = {}
         if isinstance(initializer, str):
             initializer = serialization.resolve("initializers", initializer)
         if dtype is not None or callable(initializer):
@@ -110,8 +103,7 @@ class Variable(Operators):
             local.allowance.spend(self._shape, dtype)
         self.dtype: str = dtype
         self._autocasts = autocast and dtype in dtypes.FLOATS
-        # One attribute, so that no thread sees an engine with another engine's storage.
-        self._home: tuple[Engine | None, Any] = (None, initializer)
+        self._start(None, initializer)
         if dtype in dtypes.NARROW:
             wide_variables[id(self)] = self
         if not (local.defer_initialization and callable(initializer)):
@@ -138,24 +130,50 @@ class Variable(Operators):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self._trainable = bool(value)
-        engine, storage = self._home
+        engine, storage, _ = self._home
         if engine is not None:
             engine.set_trainable(storage, self._trainable)
+        self._replicas.clear()
         settings.revision += 1
 
     @property
     def value(self) -> Tensor:
         """The active engine's tensor: on torch a `Parameter`, on TensorFlow a `tf.Variable`.
 
-        Those change with the variable, and an array may. `ops.copy(variable)` takes a snapshot.
+        Those change with the variable, and an array may. To give them to native code, torch and
+        TensorFlow take the variable over. `ops.copy(variable)` takes a snapshot, and moves nothing.
         """
+        overlay = local.overlay
+        return self._for_ops(self._handle() if overlay is None else overlay.handle(self))
+
+    def _handle(self) -> Tensor:
+        engine = local.engine
+        if engine.has_handles and not (local.in_pipeline or engine.in_dataset()):
+            return self._hand_out(engine)
+        return self._escaping(self._stored())
+
+    def _escaping(self, value: Tensor) -> Tensor:
+        """Learn that a user gets `value`, which may be the storage, and be changed in place."""
+        home, storage, _ = self._home
+        if value is storage and home is not None and home.updates_in_place:
+            self._hand_out(home)
+        return value
+
+    def _as_tensor(self) -> Tensor:
+        """Give the value for cornu's own ops to read."""
         overlay = local.overlay
         if overlay is not None:
             value = overlay.read(self)
         else:
-            engine, value = self._home
-            if engine is not local.engine:
+            engine, value, trainer = self._home
+            is_plain = engine is local.engine and trainer is None and local.snapshot is None
+            if not (is_plain and engine.reads_storage):  # type: ignore[union-attr]
                 value = self._stored()
+        if self._split or local.autocast not in (None, self.dtype):
+            return self._for_ops(value)
+        return value
+
+    def _for_ops(self, value: Tensor) -> Tensor:
         if self._split and local.engine is self._team.engine:  # type: ignore[union-attr]
             value = self._team.for_ops(value)  # type: ignore[union-attr]
         wanted = local.autocast
@@ -163,139 +181,21 @@ class Variable(Operators):
             return local.engine.cast(value, wanted)
         return value
 
-    def _as_tensor(self) -> Tensor:
-        return self.value
-
     def _uncast(self) -> Tensor:
         return self._stored() if local.overlay is None else local.overlay.read(self)
-
-    def _stored(self) -> Tensor:
-        """Give the variable's own value, whatever overlays are open."""
-        engine = local.engine
-        home, storage = self._home
-        if home is engine:
-            return storage
-        if engine.concrete is not engine:
-            return engine.stand_in(self)
-        is_aside = local.in_pipeline or (not registry.is_default(engine) and engine.tracing())
-        if home is not None and is_aside:
-            # An input pipeline must not take the variable from the trainer.
-            return engine.from_numpy(self._host())
-        return self._placed(engine)
-
-    def _placed(self, engine: Engine) -> Tensor:
-        """Move the variable to `engine`, and give its storage there."""
-        with _moving:
-            home, storage = self._home
-            if home is not engine:
-                self._settle(engine, self._host())
-                if home is not None and not self._detached:
-                    with home.outside_trace():
-                        # Another thread may be in the middle of an op on the old storage.
-                        self._husks[home] = home.release(storage, empty=local.is_alone())
-            return self._home[1]
-
-    def _take(self, read: Callable[[], Array], read_into: Callable[[Array], None]) -> None:
-        """Let go of the value, and only then read a new one, in either of two ways."""
-        engine = local.engine
-        with _moving:
-            if (home := self._home[0]) is not None:
-                self._husks[home] = home.release(self._home[1], empty=True)
-            self._home = (None, serialization.resolve("initializers", "zeros"))
-            # Memory that went back to a pool has to be used again, or it would count twice.
-            if home is engine and (pooled := engine.from_pool(self._shape, self.dtype)):
-                tensor, array = pooled
-                read_into(array)
-                self._settle(engine, array, lambda _: tensor)
-            else:
-                array = read().astype(dtypes.to_numpy(self.dtype), copy=False)
-                self._settle(engine, array, engine.take_over)
 
     def _retype(self, dtype: str) -> None:
         """Become a variable of another float dtype. Only for one that nothing has used yet."""
         self.dtype = usable_dtype(errors.one_of("dtype", dtype, dtypes.FLOATS))
-        self._home = (None, serialization.resolve("initializers", "zeros"))
+        self._start(None, serialization.resolve("initializers", "zeros"))
         if dtype in dtypes.NARROW:
             wide_variables[id(self)] = self
-
-    def _settle(
-        self, engine: Engine, array: Array, convert: Callable[[Array], Tensor] | None = None
-    ) -> None:
-        if not engine.supports(self.dtype):
-            raise self._too_wide_for(engine)
-        team, split = self._place_on(engine)
-        if team is not self._team:
-            settings.revision += 1
-        if team is not None:
-            with engine.outside_trace(), team.storing():
-                storage = engine.store(team.lay_out(array, split), self._trainable)
-            self._mark = zlib.crc32(array.flat[:1024].tobytes())
-            self._home, self._team, self._split = (engine, storage), team, split
-            return
-        self._team, self._split = None, ()
-        with engine.outside_trace():
-            value = engine.lay_out((convert or engine.from_numpy)(array), self._layout)
-            self._home = (
-                engine,
-                engine.store(value, self._trainable, self._husks.pop(engine, None)),
-            )
-
-    def _place_on(self, engine: Engine) -> tuple[Team | None, Split]:
-        """Say on which of an engine's devices it belongs, and how it is split over them."""
-        layout = self._layout
-        if isinstance(layout, Variable) and layout._home[0] is engine:
-            return layout._team, layout._split
-        if layout is not None and engine.takes_layout(layout):
-            return None, ()
-        if (chosen := settings.distribution) is not None:
-            return chosen._place(self, engine)  # type: ignore[no-any-return]
-        if self._team is not None and self._team.engine is engine:
-            return self._team, self._split
-        if hasattr(layout, "device_mesh"):
-            return layout._place(self, engine)  # type: ignore[no-any-return]
-        return engine.ambient_team(), ()
-
-    def _join(self, team: Team) -> None:
-        """Move to the devices that run a step, if it is not there."""
-        if self._team is not team or self._home[0] is not team.engine:
-            with _moving:
-                array, self._team, self._split = self._host(), team, ()
-                self._settle(team.engine, array)
-                settings.revision += 1
-
-    def _too_wide_for(self, engine: Engine) -> BackendError:
-        return BackendError(
-            f"Variable '{self.path}' is {self.dtype}, which {engine.name} would narrow. Call "
-            "`config.set_x64_mode('explicit_x64')`, set JAX_ENABLE_X64=1 in the environment, or "
-            "give the variable 32 bits."
-        )
-
-    def _host(self) -> Array:
-        """Give the stored value as an array, perhaps in the storage's own memory."""
-        home, storage = self._home
-        if home is not None:
-            with home.outside_trace():
-                return home.to_numpy(storage)
-        if callable(storage):
-            with concretely(), scoped(portable_random=True):
-                make = getattr(storage, "_for_variable", storage)
-                storage = to_host(make(self._shape, dtype=self.dtype), self.dtype)
-            self._home = (None, storage)
-        self._check_shape(storage.shape)
-        return storage  # type: ignore[no-any-return]
-
-    def _check_shape(self, shape: Any) -> None:
-        if shape != self._shape and shapes_differ(tuple(shape), self._shape):
-            raise ShapeError(
-                f"Variable '{self.path}' has shape {self._shape} and cannot take a value of "
-                f"shape {tuple(shape)}."
-            )
 
     def numpy(self) -> Array:
         """Give a copy of the value as a NumPy array."""
         if local.overlay is not None:
             return np.array(local.engine.to_numpy(local.overlay.read(self)))
-        with _moving:
+        with Access((self,)):
             return np.array(self._host())
 
     def assign(self, value: TensorLike) -> Tensor:
@@ -320,32 +220,46 @@ class Variable(Operators):
             value = engine.lay_out(value, self._layout)
         if overlay is not None:
             overlay.write(self, value)
-            return value
-        home, storage = self._home
-        if engine.trace_id() is not None or not (home is engine or self._is_free_to_move(engine)):
-            refuse_traced_write(self)
-        if local.journal is not None and self._is_journaled:
-            local.journal.note(self)
-            home, storage = self._home
-        if home is None and not engine.tracing():
-            self._settle(engine, engine.to_numpy(value))
+        elif local.access is not None and self in local.access.writes:
+            self._write(engine, value)
         else:
-            storage = storage if home is engine else self._placed(engine)
-            stored = engine.assign(storage, value)
-            if stored is not storage:
-                self._home = (engine, stored)
+            with Access(writes={self}):
+                self._write(engine, value)
         return value
 
-    def _is_free_to_move(self, engine: Engine) -> bool:
-        return registry.is_default(engine) or not engine.tracing()
+    def _write(self, engine: Engine, value: Tensor) -> None:
+        if self._home[0] is None and local.journal is None and not engine.tracing():
+            self._settle(engine, engine.to_numpy(value))
+            return
+        storage = self._to_update(engine)
+        if (stored := engine.assign(storage, value)) is not storage:
+            self._home = (engine, stored, self._home[2])
+
+    def _to_update(self, engine: Engine) -> Tensor:
+        """Give the storage for a write that no overlay holds back."""
+        if engine.tracing():
+            may_move = self._home[0] is engine or registry.is_default(engine) or is_captured(engine)
+            if engine.trace_id() is not None or not may_move:
+                refuse_traced_write(self)
+            self._hand_out(engine)  # the graph will write again, unseen
+        if local.journal is not None and self._is_journaled:
+            local.journal.note(self)
+        return self._writable(engine)
 
     def assign_add(self, value: TensorLike) -> Tensor:
-        """Add to the value."""
-        return self.assign(OPS["add"](self._uncast(), value))
+        """Add to the value. Additions from several threads all count."""
+        return self._combine("add", value)
 
     def assign_sub(self, value: TensorLike) -> Tensor:
         """Subtract from the value."""
-        return self.assign(OPS["subtract"](self._uncast(), value))
+        return self._combine("subtract", value)
+
+    def _combine(self, op: str, value: TensorLike) -> Tensor:
+        engine = local.engine
+        if local.overlay is not None or engine.concrete is not engine or engine.tracing():
+            return self.assign(OPS[op](self._uncast(), value))
+        with Access(writes={self}):
+            return self.assign(OPS[op](self._placed(engine), value))
 
     def _fingerprint(self) -> object:
         return self._trainable, self._team
@@ -366,17 +280,18 @@ class Variable(Operators):
         raise TypeError(f"Variable '{self.path}' has no truth value. Test `is not None` instead.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        skipped = ("_home", "_husks", "_layout", "_team", "_split", "_mark")
-        state = {name: value for name, value in vars(self).items() if name not in skipped}
+        state = {name: x for name, x in vars(self).items() if name not in self._UNPICKLED}
         return Variable, (self.numpy(), None, self.dtype, self._trainable), state
 
     # What follows serves users' native code. cornu's own ops unwrap variables explicitly.
 
-    def _native(self, engine: Engine) -> Tensor:
-        home, storage = self._home
+    def _native(self, engine: Engine, may_write: bool = False) -> Tensor:
+        home, storage, _ = self._home
         if self._detached and home is engine:
             return storage
-        return self.value if local.engine is engine else engine.from_numpy(self._host())
+        if local.engine is not engine:
+            return engine.from_numpy(self._host())
+        return self.value if may_write else self._as_tensor()
 
     def __jax_array__(self) -> Tensor:
         return self._native(registry.load("jax"))
@@ -390,7 +305,8 @@ class Variable(Operators):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         engine = registry.load("torch")
         args, kwargs = tree.map_structure(
-            lambda x: x._native(engine) if isinstance(x, Variable) else x, (args, kwargs or {})
+            lambda x: x._native(engine, may_write=True) if isinstance(x, Variable) else x,
+            (args, kwargs or {}),
         )
         return func(*args, **kwargs)
 
@@ -401,7 +317,8 @@ class Variable(Operators):
             variable = cls(
                 "zeros", tuple(storage.shape), engine.dtype(storage), trainable, name=name
             )
-        variable._home = (engine, storage)
+        variable._start(engine, storage)
+        variable._hand_out(engine)
         return variable
 
     def _label(self) -> tuple[str, bool]:
@@ -415,7 +332,7 @@ class Variable(Operators):
         copy.name = copy.path.rpartition("/")[2]
         copy._shape = tuple(value.shape) if is_array(value) else ()
         copy.dtype = engine.dtype(value) if is_array(value) else ""
-        copy._home, copy._husks = (engine, value), {}
+        copy._start(engine, value)
         copy._detached, copy._autocasts = True, False
         return copy
 
@@ -426,9 +343,15 @@ def assign_all(variables: Sequence[Variable], values: Sequence[TensorLike], owne
         raise ValueError(f"{owner} has {len(variables)} weights, but got {len(values)} values.")
     for variable, value in zip(variables, values, strict=True):
         variable._check_shape(np.shape(value) if not hasattr(value, "shape") else value.shape)
-    with Uninterrupted():
+    with Uninterrupted(), Access(writes=frozenset(variables)):
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
+
+
+def read_all(variables: Sequence[Variable]) -> list[Array]:
+    """Copy variables into arrays, all from between the same two steps."""
+    with Access(variables):
+        return [variable.numpy() for variable in variables]
 
 
 def refuse_traced_write(variable: Variable) -> NoReturn:

@@ -31,6 +31,7 @@ Step = Callable[[Tensors, Tensors], tuple[dict[int, Tensor], Tensors]]
 ScanBody = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 # Takes the inputs and the outputs' gradients; gives the inputs' gradients, or None for some.
 Backward = Callable[[Tensors, Tensors], Tensors]
+Fetch = Callable[[], Tensor | None]
 
 
 class Recipe(NamedTuple):
@@ -58,7 +59,7 @@ class SparseFormat(Protocol):
 
 
 class Program(Protocol):
-    """A compiled `Step`."""
+    """A compiled `Step`. If it may call back into Python, a method `calls_python` says whether."""
 
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         """Give the written variables' new storage (none if updated in place), and the outputs."""
@@ -78,6 +79,9 @@ class Engine(abc.ABC):
     abstract: ClassVar[bool] = False  # its tensors have shapes but no values
     threads_state: ClassVar[bool] = True  # programs take variables as arguments
     updates_in_place: ClassVar[bool] = False  # a variable's storage is mutable
+    has_handles: ClassVar[bool] = False  # it is an object that native optimizers and graphs keep
+    reads_storage: ClassVar[bool] = True  # ops may take it as it is, also after `release`
+    donates: ClassVar[bool] = False  # programs can destroy it
     frees_axes: ClassVar[bool] = False  # one program can serve inputs of many sizes
     can_call_host: ClassVar[bool] = False  # its graphs can call Python, with text too
     frees_axes_at_once: ClassVar[bool] = False  # and should, from the first call on
@@ -436,7 +440,7 @@ class Engine(abc.ABC):
         """Spread `x` over devices, if the engine takes that layout."""
         return x
 
-    def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
+    def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
         """Make storage that owns `value`, reusing what `release` left, if anything."""
         return value
 
@@ -458,13 +462,32 @@ class Engine(abc.ABC):
         """
         return False
 
-    def release(self, storage: Tensor, empty: bool) -> Tensor | None:
-        """Free the memory of a variable that moved away.
+    def release(self, storage: Tensor, fetch: Fetch, owner: object) -> Any:
+        """Let go of the storage of a variable that has moved away.
 
-        Where users' native objects may refer to `storage`, return it, so that they work again when
-        the variable is back. With `empty`, take its values away, so that they fail until then.
+        Native code that still holds it must either work, by way of `fetch`, or fail.
+
+        Args:
+            storage: It is outdated from now on.
+            fetch: Brings the variable back, and gives its storage; None if it is gone.
+            owner: The variable, if its storage was handed to native code.
+
+        Returns:
+            What `store` needs in order to use the same object again.
         """
         return None
+
+    def replicate(self, array: Array, trainable: bool, fetch: Fetch) -> Tensor:
+        """Copy the value of a variable that this thread only reads. For `fetch`, see `release`."""
+        return self.from_numpy(array)
+
+    def read(self, storage: Tensor) -> Tensor:
+        """Give a variable's present value in a form that outlasts `release`."""
+        return storage
+
+    def is_taping(self) -> bool:
+        """Tell whether a tape is recording, which follows storage and not replicas."""
+        return False
 
     def set_trainable(self, storage: Tensor, trainable: bool) -> None:  # noqa: B027
         """Tell the engine's own autodiff whether to follow a variable."""

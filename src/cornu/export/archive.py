@@ -189,7 +189,7 @@ class ExportArchive:
                 setattr(
                     self._root,
                     name,
-                    [v._placed(engine) if isinstance(v, Variable) else v for v in listed],
+                    [v._hand_out(engine) if isinstance(v, Variable) else v for v in listed],
                 )
             for name, function in self._endpoints.items():
                 setattr(self._root, name, function)

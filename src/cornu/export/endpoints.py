@@ -18,7 +18,7 @@ from cornu.engines import registry
 from cornu.engines.base import Tensors
 from cornu.engines.graph.recording import InexpressibleError, place_of
 from cornu.export.signatures import Signature, example_shape
-from cornu.transforms.tracing import Observing
+from cornu.transforms.tracing import Capturing
 from cornu.types import Nest, Tensor
 
 
@@ -51,7 +51,7 @@ class Endpoint:
         def call(*arguments: Nest) -> Nest:
             with (
                 use_backend("tensorflow"),
-                Observing({}) as seen,
+                Capturing({}) as seen,
                 Overlay() if self._is_static else contextlib.nullcontext(seen) as held,
             ):
                 outputs = self._outputs(arguments)
@@ -84,7 +84,7 @@ class Endpoint:
         converted = jax2tf.convert(pure, **{**usual, **options})
 
         def call(*arguments: Nest) -> Nest:
-            storage = [variable._placed(engine) for variable in variables]
+            storage = [variable._hand_out(engine) for variable in variables]
             outputs, new = converted(storage, *arguments)
             for at in () if self._is_static else new:
                 storage[at].assign(new[at])

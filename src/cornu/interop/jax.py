@@ -111,8 +111,8 @@ class JaxLayer(Layer):
     def call(self, inputs: Nest, training: bool | None = False) -> Nest:
         require_engine(self, "jax")
         offered = {
-            "params": self._params_structure.unflatten([v.value for v in self._params]),
-            "state": self._state_structure.unflatten([v.value for v in self._state]),
+            "params": self._params_structure.unflatten([v._as_tensor() for v in self._params]),
+            "state": self._state_structure.unflatten([v._as_tensor() for v in self._state]),
             "rng": self._key() if training and "rng" in self._takes else None,
             "inputs": inputs,
             "training": bool(training),

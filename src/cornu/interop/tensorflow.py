@@ -24,7 +24,7 @@ class LayerTrackable(tf.Module):  # type: ignore[misc]
 
     def _bind(self) -> list[tf.Variable]:
         engine = registry.load("tensorflow")
-        storage = [variable._placed(engine) for variable in self.layer.variables]
+        storage = [variable._hand_out(engine) for variable in self.layer.variables]
         # A module that holds this one looks in our attributes.
         self.__dict__["_storage"] = storage
         return storage

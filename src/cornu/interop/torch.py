@@ -41,7 +41,7 @@ class LayerModule(torch.nn.Module):  # type: ignore[misc]
             stem, count = variable.path.replace(".", "_"), 0
             while naming.numbered(stem, count) in self._parameters:
                 count += 1
-            self._parameters[naming.numbered(stem, count)] = variable._placed(self._engine)
+            self._parameters[naming.numbered(stem, count)] = variable._hand_out(self._engine)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the layer."""
@@ -116,7 +116,7 @@ class TorchModuleWrapper(Layer):
 
     def _whole_module(self) -> Any:
         for variable in self._variables.values():
-            variable._placed(self._engine)
+            variable._hand_out(self._engine)
         return self.module
 
     def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:

@@ -186,6 +186,8 @@ class Layer(LayerState):
             raise
         finally:
             local.frame, local.autocast = outer, outer_cast
+            if outer is None and local.snapshot is not None:
+                local.snapshot = None
 
         if self._rounds_last and dtype in dtypes.HALVES and self.autocast:
             outputs = tree.map_structure(lambda y: as_input(y, dtype), outputs)

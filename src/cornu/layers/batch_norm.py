@@ -126,7 +126,7 @@ class BatchNormalization(Affine):
         usual, limits = ops.maximum(self.renorm_stddev, math.sqrt(self.epsilon)), self._limits
         r = ops.clip(ops.stop_gradient(stddev) / usual, limits["rmin"], limits["rmax"])
         d = ops.clip(
-            ops.stop_gradient(mean - self.renorm_mean.value) / usual,
+            ops.stop_gradient(mean - self.renorm_mean._as_tensor()) / usual,
             -limits["dmax"],
             limits["dmax"],
         )
@@ -155,4 +155,6 @@ class BatchNormalization(Affine):
 
 
 def _follow(average: Variable, now: Tensor, kept: float) -> None:
-    average.assign(ops.add(widened(average.value) * kept, ops.stop_gradient(now) * (1 - kept)))
+    average.assign(
+        ops.add(widened(average._as_tensor()) * kept, ops.stop_gradient(now) * (1 - kept))
+    )

@@ -54,7 +54,7 @@ class _Conv(Sliding, LowRank):
     def call(self, inputs: Tensor) -> Tensor:
         if type(self).convolution_op is not _Conv.convolution_op:
             return self._finished(self.convolution_op(inputs, self.kernel))
-        bias = None if self.bias is None else self.bias.value
+        bias = None if self.bias is None else self.bias._as_tensor()
         return self.activation(self._convolve(inputs, self.kernel, bias))
 
 

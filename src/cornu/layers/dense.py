@@ -67,7 +67,7 @@ class Dense(Quantizable):
         self.input_spec = InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
 
     def call(self, inputs: Tensor) -> Tensor:
-        bias = None if self.bias is None else self.bias.value
+        bias = None if self.bias is None else self.bias._as_tensor()
         is_sparse = type(inputs) not in local.engine.types and local.engine.is_sparse(inputs)
         if self._schemes:
             x = ops.convert_to_tensor(inputs, sparse=False) if is_sparse else inputs
@@ -76,7 +76,9 @@ class Dense(Quantizable):
             x = inputs if is_sparse else self._floats(inputs)
             y = self._through_kernel(lambda kernel: ops.matmul(x, kernel))
         else:
-            return self.activation(kernels.linear(self._floats(inputs), self.kernel.value, bias))
+            return self.activation(
+                kernels.linear(self._floats(inputs), self.kernel._as_tensor(), bias)
+            )
         return self.activation(y if bias is None else y + bias)
 
     def _geometries(self) -> dict[str, Geometry]:
@@ -183,7 +185,7 @@ class EinsumDense(Quantizable):
         self._geometry = Geometry(self.equation, self.kernel.shape, len(input_shape) - len(source))
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, bias = self._floats(inputs), None if self.bias is None else self.bias.value
+        x, bias = self._floats(inputs), None if self.bias is None else self.bias._as_tensor()
         if not self._schemes:
             return self.activation(self._geometry.multiply(x, self._floats(self.kernel), bias))
         y = self._quantized_product(x)

@@ -50,7 +50,7 @@ class LowRank(WeightedLayer):
     def _derived(self, name: str) -> Tensor:
         if not self.lora_enabled or name != self._adapted:
             raise AttributeError(f"Layer '{self.name}' has no `{name}`. Is it built?")
-        return self._merged(lambda variable: variable.value)
+        return self._merged(lambda variable: variable._as_tensor())
 
     def _held(self, name: str) -> Any:
         """Give the variable of that name, whether or not it is wrapped; or None."""

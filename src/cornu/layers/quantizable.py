@@ -155,7 +155,7 @@ class Quantizable(LowRank):
         return {role: self._held(part) for role, part in self._schemes[name][1].items()}
 
     def _values(self, name: str) -> Parts:
-        return {role: part.value for role, part in self._parts(name).items()}
+        return {role: part._as_tensor() for role, part in self._parts(name).items()}
 
     def _quantized_product(self, x: Tensor, name: str = "kernel") -> Tensor:
         """Multiply by a quantised weight, and by what LoRA adds to it."""

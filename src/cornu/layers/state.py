@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypedDict, Unpack
 from cornu import constraints, dtypes, initializers, ops, regularizers, tree
 from cornu.constraints import ConstraintLike
 from cornu.core.frames import inside
-from cornu.core.variable import Variable, assign_all
+from cornu.core.variable import Variable, assign_all, read_all
 from cornu.data.intake import Intake
 from cornu.engines import registry
 from cornu.engines.base import Array
@@ -299,7 +299,7 @@ class LayerState(Precision):
 
     def get_weights(self) -> list[Array]:
         """Copy `weights` into NumPy arrays."""
-        return [variable.numpy() for variable in self.weights]
+        return read_all(self.weights)
 
     def set_weights(self, weights: Sequence[TensorLike]) -> None:
         """Set `weights`; if any value does not fit, none is set."""
@@ -351,7 +351,7 @@ class LayerState(Precision):
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Yield the path and the torch `Parameter` of each of `weights`."""
         torch = registry.load("torch")
-        return ((variable.path, variable._placed(torch)) for variable in self.weights)
+        return ((variable.path, variable._hand_out(torch)) for variable in self.weights)
 
     def zero_grad(self) -> None:
         """Drop the gradients that torch's `backward` has left on the weights."""

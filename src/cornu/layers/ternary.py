@@ -59,10 +59,10 @@ class TernaryDense(Dense):
     def call(self, inputs: Tensor) -> Tensor:
         if self._schemes:
             return super().call(inputs)
-        kernel = self.kernel.value
+        kernel = self.kernel._as_tensor()
         signs, scale = ternarize(kernel, self.threshold)
         y = ops.matmul(self._floats(inputs), straight_through(kernel, signs) * scale)
-        return self.activation(y if self.bias is None else y + self.bias.value)
+        return self.activation(y if self.bias is None else y + self.bias._as_tensor())
 
     def _scheme(self, geometry: Geometry, config: QuantizationConfig, policy: Any) -> Scheme:
         scheme = Ternary(geometry, config)

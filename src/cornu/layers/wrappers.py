@@ -120,7 +120,7 @@ class SpectralNormalization(Wrapper):
 
     def normalized_weights(self) -> tuple[Tensor, Tensor]:
         """Give the next estimate of the first singular vector, and the normalised kernel."""
-        kernel, u = self.kernel._uncast(), self.vector_u.value
+        kernel, u = self.kernel._uncast(), self.vector_u._as_tensor()
         matrix = ops.reshape(kernel, (-1, self.kernel.shape[-1]))
         fixed = ops.stop_gradient(matrix)
         for _ in range(self.power_iterations):

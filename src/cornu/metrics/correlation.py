@@ -110,7 +110,7 @@ class R2Score(Metric):
         # Merging deviations from the mean keeps the digits that sums of squares would cancel.
         count = total(weights)
         mean = ops.divide_no_nan(total(weights * y), count)
-        shift, share = mean - self.mean.value, ops.divide_no_nan(count, self.count + count)
+        shift, share = mean - self.mean._as_tensor(), ops.divide_no_nan(count, self.count + count)
         between = self.count * share * shift * shift
         self._accumulate("spread", total(weights * ops.square(y - mean)) + between)
         self._accumulate("mean", shift * share)

@@ -104,12 +104,12 @@ class AUC(Confusion):
 
         Precision itself does not change along a straight line (Davis and Goadrich, 2006).
         """
-        hits, picked = self.true_positives.value, self.true_positives + self.false_positives
+        hits, picked = self.true_positives._as_tensor(), self.true_positives + self.false_positives
         gained = hits[:-1] - hits[1:]
         slope = ops.divide_no_nan(gained, picked[:-1] - picked[1:])
         growth = ops.where(picked[1:] > 0, ops.divide_no_nan(picked[:-1], picked[1:]), 1)
         areas = slope * (gained + (hits[1:] - slope * picked[1:]) * ops.log(growth))
-        return self._total(ops.divide_no_nan(areas, (hits + self.false_negatives.value)[1:]))
+        return self._total(ops.divide_no_nan(areas, (hits + self.false_negatives._as_tensor())[1:]))
 
     def _total(self, strips: Tensor) -> Tensor:
         areas = ops.sum(strips, 0)

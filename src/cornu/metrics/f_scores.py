@@ -55,7 +55,9 @@ class FBetaScore(Confusion):
         if not self.variables:
             return ops.zeros((), self.dtype)
         counts = self.true_positives, self.false_positives, self.false_negatives
-        hits, extra, missed = (ops.sum(v) if self.average == "micro" else v.value for v in counts)
+        hits, extra, missed = (
+            ops.sum(v) if self.average == "micro" else v._as_tensor() for v in counts
+        )
         found = hits * (1 + self.beta**2)
         scores = ops.divide_no_nan(found, found + missed * self.beta**2 + extra)
         if self.average == "weighted":

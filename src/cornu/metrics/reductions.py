@@ -91,7 +91,7 @@ class Mean(Metric):
         self._accumulate("count", count)
 
     def _mean(self) -> Tensor:
-        return ops.divide_no_nan(self.total.value, self.count.value)
+        return ops.divide_no_nan(self.total._as_tensor(), self.count._as_tensor())
 
     def result(self) -> Tensor:
         return self._mean()

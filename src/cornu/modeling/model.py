@@ -12,6 +12,7 @@ from cornu.core.capture import Capture
 from cornu.core.conversion import static_shape
 from cornu.core.graph import Graph
 from cornu.core.hosted import TEXT
+from cornu.core.locking import Access
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.variable import Variable
@@ -230,7 +231,9 @@ class Model(QuantizableModel):
         """
         errors.one_of("value_format", value_format, ("backend_tensor", "numpy_array"))
         read = Variable.numpy if value_format == "numpy_array" else ops.copy
-        return as_tree(self._state_groups(), read)
+        groups = self._state_groups()
+        with Access([variable for group in groups.values() for variable in group]):
+            return as_tree(groups, read)
 
     def set_state_tree(self, state_tree: Config) -> None:
         """Set the variables that a tree like `get_state_tree`'s has; if any does not fit, none."""

@@ -37,7 +37,7 @@ def as_sizes(sizes: Any) -> tuple[Any, ...]:
         else:
             return sizes
     if isinstance(sizes, Variable):
-        sizes = sizes.value
+        sizes = sizes._as_tensor()
     if not hasattr(sizes, "__iter__") or getattr(sizes, "shape", None) == ():
         return (_as_size(sizes),)
     if conversion.is_array(sizes):
@@ -51,7 +51,7 @@ def as_sizes(sizes: Any) -> tuple[Any, ...]:
 def _as_size(size: Any) -> Any:
     if isinstance(size, np.integer):
         return int(size)
-    size = size.value if isinstance(size, Variable) else size
+    size = size._as_tensor() if isinstance(size, Variable) else size
     is_known = conversion.is_tensor(size) and not len(size.shape) and local.engine.has_value(size)
     return conversion.to_numpy(size).item() if is_known else size
 
@@ -79,8 +79,10 @@ def convert_to_tensor(
             x = source.padded(x)
         elif sparse is not False and (kept := OPS["as sparse"](x)) is not None:
             return kept if dtype is None else cast(kept, dtype)
-    x = to_tensor(x, None if dtype is None else asked_dtype(dtype))
-    return engine.fetch(x) if engine.needs_fetching else x
+    y = to_tensor(x, None if dtype is None else asked_dtype(dtype))
+    if isinstance(x, Variable):
+        x._escaping(y)
+    return engine.fetch(y) if engine.needs_fetching else y
 
 
 enter(convert_to_tensor)
@@ -221,7 +223,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike = No
         [engine.scalars.get(type(b)) or engine.dtype(to_tensor(b)) for b in bounds]
     )
     name = asked_dtype(own if dtype is None else dtype)
-    first, last, stride = (b.value if isinstance(b, Variable) else b for b in bounds)
+    first, last, stride = (b._as_tensor() if isinstance(b, Variable) else b for b in bounds)
     if isinstance(stride, (int, float)) and not stride:
         raise ValueError("The `step` of `arange` cannot be zero.")
     # Engines differ on whether they round a fractional step or the values.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 from cornu import errors, ops
@@ -63,14 +62,10 @@ class Adam(RuleOptimizer):
 
     def _update_fused(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> bool:
         engine = local.engine
-        may_write = local.overlay is not None or variables[0]._is_free_to_move(engine)
-        if self.amsgrad or not (engine.updates_in_place and may_write):
+        if self.amsgrad or not engine.updates_in_place:
             return False
         rows = [(v, *self._slots[self._positions[v]]) for v in variables]
-        if local.journal is not None and local.overlay is None:
-            for variable in itertools.chain(*rows):
-                local.journal.note(variable)
-        storage = [[v._uncast() for v in column] for column in zip(*rows, strict=True)]
+        storage = [self._storage_to_update(column) for column in zip(*rows, strict=True)]
         numbers = self.beta_1, self.beta_2, self.epsilon
         return engine.adam_in_place(storage, grads, rate, to_tensor(self.iterations), *numbers)
 

@@ -90,7 +90,7 @@ class Nadam(RuleOptimizer):
         super()._update_all(grads, variables, rate)
 
     def _rule(self, weight: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor) -> Sequence[Tensor]:
-        step, product = self._step(), self._product.value
+        step, product = self._step(), self._product._as_tensor()
         now, ahead = self._momentum(step), self._momentum(step + 1)
         mean, square = moved(slots[0], grad, self.beta_1), moved(slots[1], grad * grad, self.beta_2)
         direction = ops.multiply(mean, ahead / (1 - product * ahead)) + ops.multiply(

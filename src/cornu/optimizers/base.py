@@ -222,7 +222,10 @@ class Optimizer(OptimizerState, Configurable):
                     require_finite(grad, f"The gradient of '{variable.path}'")
             journal = local.journal
             is_last = journal is not None and journal.ends_with_update and self._is_all_ours(chosen)
-            with journal.finishing() if is_last else engine.once_computed(gradients):
+            with (
+                self._updating(),
+                journal.finishing() if is_last else engine.once_computed(gradients),
+            ):
                 if any(variable.overwrite_with_gradient for variable in chosen):
                     gradients, chosen = self._overwrite(gradients, chosen)
                 if self.loss_scale_factor:
@@ -315,7 +318,7 @@ class Optimizer(OptimizerState, Configurable):
         self._update_all(grads, variables, rate)
         for variable in variables:
             if variable.constraint is not None:
-                variable.assign(variable.constraint(variable.value))
+                variable.assign(variable.constraint(variable._as_tensor()))
 
     def _update_all(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> None:
         for grad, variable in zip(grads, variables, strict=True):
@@ -352,4 +355,6 @@ class Optimizer(OptimizerState, Configurable):
             mapping + paired(self.variables, optimizer_variables, "optimizer_variables")
         ):
             self.apply(grads)
-            return [v.value for v in self._trainable_variables], [v.value for v in self.variables]
+            return [v._as_tensor() for v in self._trainable_variables], [
+                v._as_tensor() for v in self.variables
+            ]

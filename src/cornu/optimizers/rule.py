@@ -92,7 +92,7 @@ class RuleOptimizer(Optimizer):
 
     def _apply_rule(self, grad: Tensor, variable: Variable, rate: Tensor) -> None:
         slots = self._slots[self._get_variable_index(variable)]
-        given = [variable.value, grad, rate, *[slot.value for slot in slots]]
+        given = [variable._as_tensor(), grad, rate, *[slot._as_tensor() for slot in slots]]
         # Squares of gradients, and epsilons, would vanish in half precision.
         dtype = "float32" if variable.dtype in dtypes.HALVES else variable.dtype
         values = self._rule(*[to_tensor(x, dtype) for x in given])

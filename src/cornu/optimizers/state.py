@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from cornu import initializers
 from cornu.core.frames import inside
+from cornu.core.storage import Updated
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all
 from cornu.initializers.base import Initializer, InitializerLike
-from cornu.state import local, scoped
-from cornu.types import DTypeLike, TensorLike
+from cornu.state import local, scoped, settings
+from cornu.types import DTypeLike, Tensor, TensorLike
 
 
 class OptimizerState(Tracking):
@@ -26,7 +28,7 @@ class OptimizerState(Tracking):
     def _take_on(self, variables: Sequence[Variable]) -> None:
         """Note what is to be updated. Those are the model's, so they are not tracked as ours."""
         positions = {variable: at for at, variable in enumerate(variables)}
-        vars(self).update(_trainable_variables=list(variables), _positions=positions)
+        vars(self).update(_trainable_variables=list(variables), _positions=positions, _cache={})
 
     def _get_variable_index(self, variable: Variable) -> int:
         if variable not in self._positions:
@@ -42,6 +44,29 @@ class OptimizerState(Tracking):
         """Its own state, and that of optimizers inside it, in the order of files."""
         inner = [variable for other in self._of_kind("optimizer") for variable in other.variables]
         return [*self._of_kind("variable"), *inner]
+
+    def _updating(self) -> contextlib.AbstractContextManager[Any]:
+        """Give the scope of an update, which other threads see whole or not at all."""
+        if local.overlay is not None or local.engine.tracing():
+            return contextlib.nullcontext()
+        return self._updated().writing()
+
+    def _updated(self) -> Updated:
+        cache = vars(self)["_cache"]
+        revision, updated = cache.get("updated", (-1, None))
+        if revision != settings.revision:
+            updated = Updated([*self._trainable_variables, *self.variables])
+            cache["updated"] = settings.revision, updated
+        return updated  # type: ignore[no-any-return]
+
+    def _storage_to_update(self, variables: Sequence[Variable]) -> list[Tensor]:
+        """Give the storage of some of the variables, for a kernel that writes in place."""
+        engine, overlay = local.engine, local.overlay
+        if overlay is not None:
+            return list(map(overlay.handle, variables))
+        if local.journal is None and self._updated().is_taken() and not engine.tracing():
+            return [variable._home[1] for variable in variables]
+        return [variable._to_update(engine) for variable in variables]
 
     def _slot_starts(self) -> dict[Variable, InitializerLike]:
         inner = [other._slot_starts() for other in self._of_kind("optimizer")]

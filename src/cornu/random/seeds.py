@@ -67,7 +67,7 @@ class SeedGenerator(Configurable):
 
     def next(self, ordered: bool = True) -> Tensor:
         """Give a pair of int32 to draw with, and move on: by one, or if not `ordered` by a leap."""
-        engine, state = local.engine, self.state.value
+        engine, state = local.engine, self.state._as_tensor()
         seed = engine.copy(engine.fetch(state))
         step = engine.arange(0, 2, 1, "int32")
         self.state.assign(seed + step if ordered else (seed + 1) * 1664525 + step)

@@ -15,6 +15,8 @@ from cornu.callbacks import Callback, CallbackList, History
 from cornu.callbacks.dispatch import plain_logs
 from cornu.core.conversion import to_numpy
 from cornu.core.interrupts import watching_signals
+from cornu.core.locking import release_since
+from cornu.core.storage import updated_by_steps
 from cornu.core.tracebacks import hide_own_frames
 from cornu.data.arrays import Arrays
 from cornu.data.batches import form_of, joined, unpack_x_y_sample_weight
@@ -40,11 +42,13 @@ def _entry_point(method: F) -> F:
     @functools.wraps(method)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         scopes = local.overlay, local.frame, local.autocast, local.journal, local.gradient_depth
+        access = local.access
         try:
             return method(*args, **kwargs)
         except BaseException as error:
             # A signal may have come just as one of these was being opened or closed.
             local.overlay, local.frame, local.autocast, local.journal, local.gradient_depth = scopes
+            release_since(access)
             hide_own_frames(error)
             raise
 
@@ -217,6 +221,7 @@ class Trainer(Steps):
         with watching_signals(), contextlib.ExitStack() as stack:
             feed = _feed(source, steps_per_epoch, "steps_per_epoch", carries_on=True)
             training, validation = self._pass("train", feed, stack, class_weight), None
+            stack.enter_context(updated_by_steps(self.variables))
             if held_out is not None:
                 validation = self._pass(
                     "test", _feed(held_out, validation_steps, "validation_steps"), stack

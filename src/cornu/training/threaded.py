@@ -38,7 +38,7 @@ def with_own_state(model: Any, name: str) -> Callable[[Nest], Nest]:
 
     def step(data: Nest) -> Nest:
         groups = _state(model, name)
-        before = tuple([variable.value for variable in group] for group in groups)
+        before = tuple([variable._as_tensor() for variable in group] for group in groups)
         result, after = getattr(model, name)(before, data)
         variables, old = (tree.flatten(_returned(state, name)) for state in (groups, before))
         new = tree.flatten(after)
@@ -63,7 +63,7 @@ def also_threading_state(step: F) -> F:
         groups = _state(model, step.__name__)
         with StatelessScope(zip(tree.flatten(groups), tree.flatten(state), strict=True)):
             result = step(model, data)
-            after = tuple([variable.value for variable in group] for group in groups)
+            after = tuple([variable._as_tensor() for variable in group] for group in groups)
             return result, _returned(after, step.__name__)
 
     return cast(F, either)

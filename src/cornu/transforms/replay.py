@@ -26,6 +26,8 @@ _SCOPES = ("engine", "autocast", "frame", "portable_random", "gradient_depth")
 class _Recording(Overlay):
     """Notes the first value read from each variable, and keeps the losses that layers add."""
 
+    notes_reads = True
+
     def __init__(self, values: dict[int, Tensor], as_constants: bool) -> None:
         super().__init__(values)
         self.seen: dict[int, Tensor] = {}

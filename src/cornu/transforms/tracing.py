@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cornu.core.interrupts import Uninterrupted
+from cornu.core.locking import Access
 from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
+from cornu.core.storage import Updated
 from cornu.core.variable import Variable
 from cornu.engines.base import Axes, Engine, Tensors
 from cornu.errors import BackendError
@@ -23,6 +25,8 @@ class _MoreVariablesError(Exception):
 
 class _Threading(Overlay):
     """For engines whose programs take variables as arguments and return their new values."""
+
+    notes_reads = True
 
     def __init__(self, values: dict[int, Tensor]) -> None:
         super().__init__(values)
@@ -41,17 +45,42 @@ class _Threading(Overlay):
         super().write(variable, value)
 
 
-class Observing(_Threading):
-    """For engines whose programs refer to the variables' storage itself."""
+class Capturing(_Threading):
+    """For engines whose programs refer to the variables' storage itself.
+
+    Args:
+        values: Replicas of the variables that are to stay with other engines.
+        takes_all: Whether to move even those variables to this engine that are only read.
+    """
 
     writes_through = True
 
+    def __init__(self, values: dict[int, Tensor], takes_all: bool = True) -> None:
+        super().__init__(values)
+        self._takes_all = takes_all
+        self.captured: dict[Variable, Tensor] = {}
+        self.updated: set[Variable] = set()
+        self.replicated: dict[Variable, None] = {}
+
     def read(self, variable: Variable) -> Tensor:
+        engine = local.engine
+        is_here = variable._home[0] is engine or variable._is_due(engine)
+        if self._takes_all or is_here or engine.is_taping():
+            return self._capture(variable)
+        self.replicated[variable] = None
+        return super().read(variable)
+
+    def _capture(self, variable: Variable) -> Tensor:
         self.touched[id(variable)] = variable
-        return variable._placed(local.engine)
+        self.captured[variable] = storage = variable._placed(local.engine)
+        return storage
+
+    def handle(self, variable: Variable) -> Tensor:
+        self.updated.add(variable)
+        return self._capture(variable)
 
     def write(self, variable: Variable, value: Tensor) -> None:
-        local.engine.assign(self.read(variable), value)
+        local.engine.assign(self.handle(variable), value)
 
 
 class Trace:
@@ -77,12 +106,16 @@ class Trace:
     ) -> None:
         self.engine: Engine = local.engine
         self._fn, self._layout, self._logits = fn, layout, logits
+        self._trains = options["donate"]
         self.variables = list(dict.fromkeys(expected)) if self.engine.threads_state else []
         for _ in range(_MOST_ATTEMPTS):
+            with Access(self.variables):
+                state = self._state()
             try:
-                self.program = self.engine.compile(self._step, self._storage(), inputs, **options)
+                self.program = self.engine.compile(self._step, state, inputs, **options)
             except _MoreVariablesError:
                 continue
+            self._calls_python = getattr(self.program, "calls_python", bool)
             self._fingerprint, self._revision = self._take_fingerprint(), settings.revision
             return
         raise BackendError(
@@ -93,8 +126,8 @@ class Trace:
     def _step(self, state: Tensors, inputs: Tensors) -> tuple[dict[int, Tensor], Tensors]:
         engine = local.engine if local.engine.concrete is self.engine else self.engine
         positions = {id(variable): at for at, variable in enumerate(self.variables)}
-        values = dict(zip(positions, state, strict=False))
-        overlay = _Threading(values) if engine.threads_state else Observing({})
+        values = dict(zip(positions, state, strict=True))
+        overlay = _Threading(values) if engine.threads_state else Capturing(values, self._trains)
         layers: dict[int, Any] = {}
         with scoped(engine=engine, watched=layers), overlay:
             args, kwargs = self._layout.unpack(inputs)
@@ -102,20 +135,33 @@ class Trace:
             if not engine.threads_state:
                 outputs = [engine.copy(y) for y in outputs]
         self._watched = [*layers.values(), *overlay.touched.values()]
-        new = [variable for key, variable in overlay.touched.items() if key not in positions]
-        self.variables += new
-        if new and engine.threads_state:
-            raise _MoreVariablesError
+        self._note_variables(overlay)
         self._written = sorted(overlay.written.values(), key=lambda v: positions[id(v)])
         # No two variables, and no variable and result, may end up in one buffer.
         updates = {positions[id(v)]: engine.copy(values[id(v)]) for v in self._written}
         held = {id(x) for x in state}
         return updates, [engine.copy(y) if id(y) in held else y for y in outputs]
 
-    def _storage(self) -> Tensors:
+    def _note_variables(self, overlay: _Threading) -> None:
+        """Learn what a trace has used, and have it done again if it lacked an argument."""
+        given = set(self.variables)
+        self._captured: dict[Variable, Tensor] = {}
+        if isinstance(overlay, Capturing):
+            self._captured, self._updated = overlay.captured, Updated(overlay.updated)
+            if not overlay.replicated.keys() == given - overlay.captured.keys() == given:
+                self.variables = [v for v in overlay.replicated if v not in overlay.captured]
+                raise _MoreVariablesError
+        else:
+            self._updated = Updated(overlay.written.values())
+            if new := [variable for variable in overlay.touched.values() if variable not in given]:
+                self.variables += new
+                raise _MoreVariablesError
+        self._used = [*self.variables, *self._captured]
+
+    def _state(self) -> Tensors:
         engine = self.engine
         return [
-            home[1] if (home := variable._home)[0] is engine else variable._placed(engine)
+            home[1] if (home := variable._home)[0] is engine else variable._argument_for(engine)
             for variable in self.variables
         ]
 
@@ -123,19 +169,39 @@ class Trace:
         return settings.fingerprint(), [item._fingerprint() for item in self._watched]
 
     def is_current(self) -> bool:
-        """Tell whether `trainable`, policies and settings are as they were when it was traced."""
+        """Tell whether layers, settings and captured variables are as when it was traced."""
         if self._revision != settings.revision:
             if self._take_fingerprint() != self._fingerprint:
                 return False
             self._revision = settings.revision
-        return True
+        return self.engine.threads_state or self._updated.is_taken() or self._captures_rightly()
+
+    def _captures_rightly(self) -> bool:
+        engine = self.engine
+
+        def belongs_here(variable: Variable) -> bool:
+            is_taken = self._trains or variable in self._updated.variables
+            return is_taken or variable._home[0] is engine or variable._is_due(engine)
+
+        def storage_of(variable: Variable) -> Tensor:
+            home, storage, _ = variable._home
+            return storage if home is engine else variable._released.get(engine)
+
+        return not any(map(belongs_here, self.variables)) and all(
+            belongs_here(v) and storage_of(v) is storage for v, storage in self._captured.items()
+        )
 
     def __call__(self, inputs: Tensors) -> Nest:
-        engine = self.engine
-        with Uninterrupted():  # in between, the old values may be gone
-            updated, outputs = self.program(self._storage(), inputs)
+        engine, thread = self.engine, local.thread
+        # In between, the old values may be gone.
+        with Uninterrupted(), Access(self._used, self._updated.variables, self._calls_python):
+            if not self._updated.is_taken():
+                for variable in self._captured:
+                    variable._placed(engine)
+                self._updated.take(self._trains and engine.donates)
+            updated, outputs = self.program(self._state(), inputs)
             for variable, storage in zip(self._written, updated, strict=False):
-                variable._home = (engine, storage)
+                variable._home = (engine, storage, thread)
         return self._result.unpack(outputs)
 
 

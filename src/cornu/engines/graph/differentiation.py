@@ -133,7 +133,7 @@ class Differentiating(Engine):
         return self.concrete.to_numpy(x)
 
     def stand_in(self, variable: Any) -> Tensor:
-        return variable._placed(self.concrete)
+        return variable._read_on(self.concrete)
 
     def _views(self, x: Tensor, window: Axes, strides: Axes, padding: str, fill: float) -> Tensors:
         """Give, for each place in the window, what all windows have there."""

@@ -77,6 +77,7 @@ class JaxEngine(Engine):
     name = "jax"
     packages = ("jax", "jaxlib", "flax")
     differentiates_while = False
+    donates = True
     tensor_class = jax.Array
 
     def __init__(self) -> None:
@@ -282,7 +283,7 @@ class JaxEngine(Engine):
     def lay_out(self, x: Tensor, layout: Any) -> Tensor:
         return jax.device_put(x, layout) if self.takes_layout(layout) else x
 
-    def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
+    def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
         return value.astype(value.dtype) if value.weak_type else value
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:

@@ -43,6 +43,10 @@ class JaxProgram:
         results = self._run(*state, *inputs)
         return jax.block_until_ready(results) if self._may_fail else results  # type: ignore[no-any-return]
 
+    def calls_python(self) -> bool:
+        """Tell whether it has callbacks."""
+        return self._may_fail
+
     def accepts(self, inputs: Tensors) -> bool:
         """JAX compiles for exact sizes."""
         return False

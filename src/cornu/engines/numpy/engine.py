@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cornu import dtypes
-from cornu.engines.base import Array, Axes, Engine, Reduction, Tensors
+from cornu.engines.base import Array, Axes, Engine, Fetch, Reduction, Tensors
 from cornu.engines.graph.differentiation import Differentiating
 from cornu.engines.numpy import kernels, windows
 from cornu.engines.numpy.windows import widened
@@ -147,8 +147,20 @@ class NumpyEngine(Engine):
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
 
-    def store(self, value: Array, trainable: bool, husk: Array | None = None) -> Array:
+    def store(self, value: Array, trainable: bool, released: Any = None) -> Array:
         return np.asarray(value)
+
+    def assign(self, storage: Array, value: Array) -> Array:
+        np.asarray(storage).flags.writeable = False  # a write to the old array would be lost
+        return self.copy(value)  # type: ignore[no-any-return]
+
+    def release(self, storage: Array, fetch: Fetch, owner: object) -> None:
+        np.asarray(storage).flags.writeable = False
+
+    def replicate(self, array: Array, trainable: bool, fetch: Fetch) -> Array:
+        replica = np.array(array)
+        replica.flags.writeable = False
+        return replica
 
     def adam_in_place(
         self, storage: list[Tensors], grads: Tensors, rate: Array, done: Array, *numbers: float

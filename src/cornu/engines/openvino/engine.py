@@ -26,7 +26,7 @@ class OpenVinoEngine(NumpyEngine):
         optional("onnx", "openvino", "The openvino backend")
         runtime.library()
 
-    def store(self, value: Array, trainable: bool, husk: Array | None = None) -> Array:
+    def store(self, value: Array, trainable: bool, released: object = None) -> Array:
         """Programs have the weights baked in, and would not notice a change in place."""
         value = np.asarray(value).view()
         value.flags.writeable = False

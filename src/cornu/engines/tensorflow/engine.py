@@ -39,6 +39,7 @@ from cornu.engines.tensorflow import (
     pipelines,
     sparse,
     team,
+    variables,
 )
 from cornu.engines.tensorflow.program import TensorFlowProgram
 from cornu.state import local
@@ -57,8 +58,8 @@ class TensorFlowEngine(Engine):
 
     name = "tensorflow"
     packages = ("tensorflow",)
-    threads_state = False
-    can_call_host = frees_axes = has_ragged = updates_in_place = True
+    threads_state = reads_storage = False
+    can_call_host = frees_axes = has_handles = has_ragged = updates_in_place = True
     free_axes_round_otherwise = True
     tensor_class = (tf.Tensor, tf.Variable, tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor)
 
@@ -299,13 +300,13 @@ class TensorFlowEngine(Engine):
     def team(self, devices: Array, axis_names: Sequence[str], batch_axis: str) -> Team:
         return team.team_of(self, devices)
 
-    def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
-        if husk is None:
-            husk = tf.Variable(value, trainable=False)
-        else:
-            tf.raw_ops.AssignVariableOp(resource=husk.handle, value=value)
-        self.set_trainable(husk, trainable)
-        return husk
+    def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
+        storage = variables.holding(value, released)
+        self.set_trainable(storage, trainable)
+        return storage
+
+    release, read = staticmethod(variables.release), staticmethod(variables.read)
+    is_taping = staticmethod(variables.is_taping)
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         if (target := storage if local.replica is None else team.own_part(storage)) is not None:
@@ -326,13 +327,6 @@ class TensorFlowEngine(Engine):
                 var=weight.handle, m=mean.handle, v=square.handle, grad=grad, **shared
             )
         return True
-
-    def release(self, storage: Tensor, empty: bool) -> Tensor:
-        if isinstance(storage, tf.distribute.DistributedValues):  # it belongs to its strategy
-            return None
-        if empty:
-            tf.raw_ops.AssignVariableOp(resource=storage.handle, value=tf.zeros(0, storage.dtype))
-        return storage
 
     def set_trainable(self, storage: Tensor, trainable: bool) -> None:
         for copy in (storage, *getattr(storage, "values", ())):  # a strategy keeps several
@@ -409,7 +403,7 @@ class TensorFlowEngine(Engine):
         donate: bool,
     ) -> Program:
         xla = self._has_gpu if optimize == "auto" else bool(optimize)
-        return TensorFlowProgram(step, inputs, free_axes, xla)
+        return TensorFlowProgram(step, state, inputs, free_axes, xla)
 
     def stages_loops(self) -> bool:
         return self.tracing()

@@ -23,4 +23,4 @@ def install() -> None:
 def teach_tapes(cls: Any, engine: Engine) -> None:
     """Let `tape.gradient` take variables of `cls` as sources."""
     cls._should_act_as_resource_variable = True
-    cls.handle = property(lambda variable: variable._placed(engine).handle, doc="Its resource.")
+    cls.handle = property(lambda variable: variable._hand_out(engine).handle, doc="Its resource.")

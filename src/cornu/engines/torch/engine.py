@@ -16,11 +16,11 @@ from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
 
 from cornu import dtypes
-from cornu.engines.base import Array, Axes, Engine, Program, ScanBody, Spec, Step, Tensors
+from cornu.engines.base import Array, Axes, Engine, Fetch, Program, ScanBody, Spec, Step, Tensors
 from cornu.engines.detours import add_detours
 from cornu.engines.memory import aligned_copy
 from cornu.engines.team import Cluster, Team
-from cornu.engines.torch import kernels, products, shortcuts, transforms, windows
+from cornu.engines.torch import kernels, parameters, products, shortcuts, transforms, windows
 from cornu.engines.torch.draws import draw, draw_given
 from cornu.engines.torch.modes import tracing
 from cornu.state import local
@@ -68,7 +68,7 @@ class TorchEngine(Engine):
 
     name = "torch"
     packages = ("torch",)
-    frees_axes = updates_in_place = True
+    frees_axes = has_handles = updates_in_place = True
     tensor_class = torch.Tensor
 
     def __init__(self) -> None:
@@ -326,16 +326,17 @@ class TorchEngine(Engine):
 
         return team.total(x)
 
-    def store(self, value: Tensor, trainable: bool, husk: Tensor | None = None) -> Tensor:
-        value = value.detach().to(self.device)
-        if husk is None:
-            husk = torch.nn.Parameter(value, requires_grad=False)
-        elif husk.shape == value.shape:
-            husk.data.copy_(value)
-        else:
-            husk.data = value
-        self.set_trainable(husk, trainable)
-        return husk
+    def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
+        storage = parameters.holding(value.detach().to(self.device), released)
+        self.set_trainable(storage, trainable)
+        return storage
+
+    release = staticmethod(parameters.release)
+
+    def replicate(self, array: Array, trainable: bool, fetch: Fetch) -> Tensor:
+        self.set_trainable(replica := self.from_numpy(array), trainable)
+        parameters.forward_gradients(replica, fetch)
+        return replica
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         target = storage.detach() if storage.requires_grad else storage
@@ -371,13 +372,6 @@ class TorchEngine(Engine):
             maximize=False,
         )
         return True
-
-    def release(self, storage: Tensor, empty: bool) -> Tensor:
-        if hasattr(storage, "to_local"):  # a DTensor cannot be emptied, nor filled again
-            return None
-        if empty:
-            storage.grad, storage.data = None, storage.new_empty(0)
-        return storage
 
     def set_trainable(self, storage: Tensor, trainable: bool) -> None:
         storage.requires_grad_(trainable and storage.is_floating_point())

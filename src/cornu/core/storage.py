@@ -1,0 +1,427 @@
+"""Where a variable's value is: with one engine that owns it, and in replicas for other readers.
+
+Reading never moves a variable. A write does, as does the first use after `set_backend`, and
+handing the storage to native code. `docs/architecture.md` gives the reasons.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cornu import dtypes, serialization
+from cornu.core.conversion import shapes_differ, to_host
+from cornu.core.frames import Frame, concretely
+from cornu.core.locking import Access
+from cornu.engines import registry
+from cornu.engines.base import Array, Engine
+from cornu.engines.operators import Operators
+from cornu.engines.team import Split, Team
+from cornu.errors import BackendError, ShapeError
+from cornu.state import local, scoped, settings
+from cornu.types import Tensor
+
+# The owner, its storage, and the thread whose steps update that, if any. It is one attribute, so
+# that no thread sees an engine with another engine's storage. With no owner yet, the second is an
+# array or an initializer.
+Home = tuple[Engine | None, Any, int | None]
+
+
+class Counts:
+    """Process-wide counters, by which "nothing has happened since" is one compare."""
+
+    switches = 0  # calls to `set_backend`
+    shares = 0  # those, and the times that a variable has moved, or got a new reader or trainer
+
+
+if "counts" not in globals():
+    counts = Counts()
+
+
+class Snapshot(NamedTuple):
+    """The replicas for one outermost layer call, which are all from between the same two steps."""
+
+    frame: Frame
+    engine: Engine
+    values: dict[Any, Tensor]
+
+
+class VariableStorage(Operators):
+    """The part of `Variable` that keeps its value."""
+
+    path: str
+    dtype: str
+    _shape: tuple[int, ...]
+    _trainable: bool
+    _home: Home
+    _detached = False
+    _layout: Any = None  # as given; or another variable, to be spread as that one is
+    _team: Team | None = None  # the devices that its storage is on, if there are several
+    _split: Split = ()  # empty if each of them has it whole
+    _mark = 0  # a checksum of its first value there, for processes to compare
+    _is_mirrored = False  # each of them has a copy, and a thread
+    _switches = 0  # how many calls to `set_backend` it has followed
+    _handed_out: frozenset[Engine] = frozenset()  # where native code may hold its storage
+    _holder = 0  # the thread that it was last handed to
+    _is_lent = True  # a reader may hold the storage, which a step therefore must not donate
+    _committed: tuple[Engine, Tensor] | None = None  # its value before the step in progress
+    _released: dict[Engine, Any]  # what each former owner's `release` has left
+    _replicas: dict[Engine, Tensor | None]  # None stands for one whose scope has ended
+
+    _UNPICKLED = (
+        *("_home", "_layout", "_team", "_split", "_mark", "_is_mirrored", "_switches"),
+        *("_handed_out", "_holder", "_is_lent", "_committed", "_released", "_replicas"),
+    )
+
+    def _start(self, engine: Engine | None, storage: Any) -> None:
+        self._home, self._released, self._replicas = (engine, storage, None), {}, {}
+        self._switches = counts.switches
+
+    # Reading.
+
+    def _stored(self) -> Tensor:
+        """Give the variable's own value for the active engine to read, whatever overlays say."""
+        engine = local.engine
+        home, storage, trainer = self._home
+        is_ours = trainer is None or (trainer == local.thread and self._is_lent)
+        if home is engine and is_ours and engine.reads_storage and local.snapshot is None:
+            return storage
+        return self._read_on(engine) if engine.concrete is engine else engine.stand_in(self)
+
+    def _read_on(self, engine: Engine) -> Tensor:
+        snapshot = local.snapshot
+        is_current = snapshot is not None and snapshot.engine is engine
+        is_native = not engine.threads_state and (is_captured(engine) or engine.is_taping())
+        if is_current and not is_native and self in snapshot.values and _is_open(snapshot.frame):
+            return snapshot.values[self]
+        home, storage, trainer = self._home
+        if home is engine and trainer in (None, local.thread) and engine.reads_storage:
+            if not self._is_lent:
+                self._is_lent = True
+                counts.shares += 1
+            return storage
+        if is_native:  # a graph or a tape follows only the storage itself
+            if is_captured(engine):
+                return self._hand_out(engine)
+            if not local.in_pipeline:
+                return self._placed(engine)
+        if self._is_due(engine):
+            self._placed(engine)
+        if not self._is_live(engine) and (frame := _outermost_layer()) is not None:
+            if not (is_current and snapshot.frame is frame):
+                local.snapshot = snapshot = Snapshot(frame, engine, _replicas(frame[0], engine))
+            if self in snapshot.values:
+                return snapshot.values[self]
+        with Access((self,)):
+            return engine.read(self._home[1]) if self._is_live(engine) else self._replica(engine)
+
+    def _argument_for(self, engine: Engine) -> Tensor:
+        """Give the value for a program to read. The caller holds an `Access`."""
+        return self._placed(engine) if self._is_due(engine) else self._replica(engine)
+
+    def _is_live(self, engine: Engine) -> bool:
+        """Tell whether this thread reads the storage itself, and not a replica."""
+        home, _, trainer = self._home
+        return home is engine and (trainer in (None, local.thread) or engine in self._handed_out)
+
+    def _is_due(self, engine: Engine) -> bool:
+        """Tell whether the next use on `engine`, even a read, is to move it there."""
+        home, _, trainer = self._home
+        if home is None or home is engine:
+            return home is None
+        if local.in_pipeline or self._detached or not registry.is_default(engine):
+            return False
+        is_native = home in self._handed_out
+        if trainer not in (None, local.thread) or (is_native and self._holder != local.thread):
+            return False  # it is at work in another thread, and native code cannot be waited for
+        # Graphs that were made for the default engine work again once the variable is used there.
+        return self._switches != counts.switches or (engine in self._handed_out and not is_native)
+
+    def _replica(self, engine: Engine) -> Tensor:
+        """Give a read-only copy on `engine`. The caller holds an `Access`."""
+        if not engine.supports(self.dtype):
+            raise self._too_wide_for(engine)
+        known = self._replicas.get(engine)
+        is_settled = self._committed is None
+        if known is not None and is_settled:
+            if self._home[0] not in self._handed_out:
+                return known
+            # Native code writes unseen. A new array would have OpenVINO compile again.
+            if type(known) is np.ndarray and np.array_equal(known, self._host()):
+                return known
+        with engine.outside_trace():
+            fetch = functools.partial(_fetch, weakref.ref(self), engine)
+            replica = engine.replicate(self._host(), self._trainable, fetch)
+        if is_settled:
+            if engine not in self._replicas and local.replicated is not None:
+                local.replicated[id(self)] = self
+            self._replicas[engine] = replica
+            counts.shares += 1
+        return replica
+
+    def _host(self) -> Array:
+        """Give the stored value as an array, perhaps in the storage's own memory."""
+        with Access((self,)):
+            home, storage, trainer = self._home
+            if home is not None:
+                is_others = trainer not in (None, local.thread)
+                if is_others and self._committed is not None:
+                    home, storage = self._committed
+                with home.outside_trace():
+                    array = home.to_numpy(storage)
+                return np.array(array) if is_others else array
+        if callable(storage):
+            with concretely(), scoped(portable_random=True):
+                make: Any = getattr(storage, "_for_variable", storage)
+                made = to_host(make(self._shape, dtype=self.dtype), self.dtype)
+            with Access(writes={self}):
+                if self._home[1] is storage:
+                    self._home = (None, made, None)
+            return self._host()
+        self._check_shape(storage.shape)
+        return storage  # type: ignore[no-any-return]
+
+    def _check_shape(self, shape: Any) -> None:
+        if shape != self._shape and shapes_differ(tuple(shape), self._shape):
+            raise ShapeError(
+                f"Variable '{self.path}' has shape {self._shape} and cannot take a value of "
+                f"shape {tuple(shape)}."
+            )
+
+    # Writing. Callers hold an `Access` for that.
+
+    def _writable(self, engine: Engine) -> Tensor:
+        """Give the storage on `engine`, for the caller to change."""
+        if self._home[0] is not engine:
+            self._placed(engine)
+        if self._replicas:
+            self._replicas.clear()
+        if local.snapshot is not None:
+            local.snapshot.values.pop(self, None)
+        return self._home[1]
+
+    def _train_on(self, engine: Engine, donates: bool = False) -> Tensor:
+        """Like `_writable`, for a step: from now on other threads read replicas."""
+        storage = self._writable(engine)
+        self._set_trainer(local.thread)
+        if donates and self._is_lent:
+            storage, self._is_lent = engine.assign(storage, storage), False
+            self._home = (engine, storage, self._home[2])
+        return storage
+
+    def _set_trainer(self, thread: int | None) -> None:
+        home, storage, trainer = self._home
+        if trainer != thread and not self._is_mirrored:
+            self._home, self._is_lent = (home, storage, thread), True
+            counts.shares += 1
+
+    # Moving.
+
+    def _placed(self, engine: Engine) -> Tensor:
+        """Make `engine` the owner, and give its storage."""
+        home, storage, _ = self._home
+        if home is engine:
+            return storage
+        with Access(writes={self}):
+            if self._home[0] is not engine:
+                self._move(engine)
+            return self._home[1]
+
+    def _hand_out(self, engine: Engine) -> Tensor:
+        """Give the storage on `engine` to native code, which may keep it and write to it."""
+        storage = self._placed(engine)
+        if engine not in self._handed_out:
+            self._handed_out |= {engine}
+        self._holder = local.thread
+        return storage
+
+    def _move(self, engine: Engine) -> None:
+        home, storage, _ = self._home
+        if home is None:
+            self._settle(engine, self._host())
+            return
+        with home.outside_trace():
+            self._settle(engine, home.to_numpy(storage))
+            self._release(home, storage)
+
+    def _release(self, home: Engine, storage: Tensor) -> None:
+        if not self._detached:
+            fetch = functools.partial(_fetch, weakref.ref(self), home)
+            owner = self if home in self._handed_out else None
+            self._released[home] = home.release(storage, fetch, owner)
+
+    def _take(self, read: Callable[[], Array], read_into: Callable[[Array], None]) -> None:
+        """Let go of the value, and only then read a new one, in either of two ways."""
+        engine = local.engine
+        with Access(writes={self}):
+            if (home := self._home[0]) is not None:
+                self._release(home, self._home[1])
+            self._home = (None, serialization.resolve("initializers", "zeros"), None)
+            self._replicas.clear()
+            # Memory that went back to a pool has to be used again, or it would count twice.
+            if home is engine and (pooled := engine.from_pool(self._shape, self.dtype)):
+                tensor, array = pooled
+                read_into(array)
+                self._settle(engine, array, lambda _: tensor)
+            else:
+                array = read().astype(dtypes.to_numpy(self.dtype), copy=False)
+                self._settle(engine, array, engine.take_over)
+
+    def _settle(
+        self, engine: Engine, array: Array, convert: Callable[[Array], Tensor] | None = None
+    ) -> None:
+        if not engine.supports(self.dtype):
+            raise self._too_wide_for(engine)
+        team, split = self._place_on(engine)
+        if team is not self._team:
+            settings.revision += 1
+        self._replicas.clear()
+        with engine.outside_trace():
+            if team is None:
+                value = engine.lay_out((convert or engine.from_numpy)(array), self._layout)
+                storage = engine.store(value, self._trainable, self._released.pop(engine, None))
+            else:
+                with team.storing():
+                    storage = engine.store(team.lay_out(array, split), self._trainable)
+                self._mark = zlib.crc32(array.flat[:1024].tobytes())
+        self._team, self._split = team, split
+        self._is_mirrored = team is not None and team.has_threads
+        self._home = (engine, storage, None if self._is_mirrored else self._home[2])
+        self._switches, self._is_lent = counts.switches, True
+        counts.shares += 1
+
+    def _place_on(self, engine: Engine) -> tuple[Team | None, Split]:
+        """Say on which of an engine's devices it belongs, and how it is split over them."""
+        layout = self._layout
+        if isinstance(layout, VariableStorage) and layout._home[0] is engine:
+            return layout._team, layout._split
+        if layout is not None and engine.takes_layout(layout):
+            return None, ()
+        if (chosen := settings.distribution) is not None:
+            return chosen._place(self, engine)  # type: ignore[no-any-return]
+        if self._team is not None and self._team.engine is engine:
+            return self._team, self._split
+        if hasattr(layout, "device_mesh"):
+            return layout._place(self, engine)  # type: ignore[no-any-return]
+        return engine.ambient_team(), ()
+
+    def _join(self, team: Team) -> None:
+        """Move to the devices that run a step, if it is not there."""
+        if self._team is not team or self._home[0] is not team.engine:
+            with Access(writes={self}):
+                self._team, self._split = team, ()
+                self._move(team.engine)
+                settings.revision += 1
+
+    def _too_wide_for(self, engine: Engine) -> BackendError:
+        return BackendError(
+            f"Variable '{self.path}' is {self.dtype}, which {engine.name} would narrow. Call "
+            "`config.set_x64_mode('explicit_x64')`, set JAX_ENABLE_X64=1 in the environment, or "
+            "give the variable 32 bits."
+        )
+
+
+class Updated:
+    """The variables that a step writes each time."""
+
+    def __init__(self, variables: Iterable[VariableStorage]) -> None:
+        self.variables = frozenset(variables)
+        self._taken: tuple[int, int, Engine] | None = None
+
+    def is_taken(self) -> bool:
+        """Tell whether no variable has moved, or got another reader, since this thread's `take`."""
+        return self._taken == (counts.shares, local.thread, local.engine)
+
+    def take(self, donates: bool = False) -> None:
+        """Prepare them for this thread's step. The caller holds an `Access`."""
+        for variable in self.variables:
+            variable._train_on(local.engine, donates)
+        self._taken = counts.shares, local.thread, local.engine
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold and take them for a block."""
+        with Access(writes=self.variables):
+            if not self.is_taken():
+                self.take()
+            yield
+
+
+def is_captured(engine: Engine) -> bool:
+    """Tell whether a native graph is being traced that keeps the storage of the variables it uses.
+
+    An input pipeline must not take them from the trainer, so it does not count.
+    """
+    is_tracing = not engine.threads_state and engine.tracing()
+    return is_tracing and not (local.in_pipeline or engine.in_dataset())
+
+
+def _fetch(reference: Callable[[], VariableStorage | None], engine: Engine) -> Tensor | None:
+    variable = reference()
+    return None if variable is None else variable._hand_out(engine)
+
+
+def _outermost_layer() -> Frame | None:
+    frame, found = local.frame, None
+    while frame is not None:
+        found = frame if getattr(frame[0], "_tracked_as", None) == "layer" else found
+        frame = frame[2]
+    return found
+
+
+def _is_open(wanted: Frame) -> bool:
+    frame = local.frame
+    while frame is not None and frame is not wanted:
+        frame = frame[2]
+    return frame is not None
+
+
+def _replicas(layer: Any, engine: Engine) -> dict[Any, Tensor]:
+    variables = layer.variables
+    with Access(variables):
+        return {
+            v: v._replica(engine)
+            for v in variables
+            if not (v._is_live(engine) or v._is_due(engine)) and engine.supports(v.dtype)
+        }
+
+
+@contextlib.contextmanager
+def replica_scope(engine: Engine) -> Iterator[None]:
+    """Free the replicas that the block makes on `engine`.
+
+    A second block that needs the same values keeps them, so that a server which opens one for each
+    request does not copy its weights each time.
+    """
+    made: weakref.WeakValueDictionary[int, VariableStorage] = weakref.WeakValueDictionary()
+    try:
+        with scoped(replicated=made, snapshot=None):
+            yield
+    finally:
+        for variable in made.values():
+            if engine in variable._replicas:
+                variable._replicas[engine] = None
+
+
+@contextlib.contextmanager
+def updated_by_steps(variables: Iterable[VariableStorage]) -> Iterator[None]:
+    """Have other threads read whole steps of the variables, from before the first to the last."""
+
+    def hand_to(thread: int | None) -> None:
+        with Access(writes=chosen):
+            for variable in chosen:
+                if variable._home[2] in (None, local.thread):
+                    variable._set_trainer(thread)
+
+    chosen = frozenset(variables)
+    hand_to(local.thread)
+    try:
+        yield
+    finally:
+        hand_to(None)

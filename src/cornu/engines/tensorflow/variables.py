@@ -1,0 +1,66 @@
+"""A variable's `tf.Variable`, which fails while the variable is on another engine.
+
+A graph that has captured one runs without Python, so it cannot fetch the variable back. Nor is it
+enough to empty the variable, since `v.assign(v + 1)` would pass. Only a resource of another dtype
+makes every op fail, and only one that has a name can be replaced by such.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import record
+from tensorflow.python.ops import gen_resource_variable_ops as kernels
+from tensorflow.python.ops import resource_variable_ops as resources
+
+from cornu.engines.base import Fetch
+from cornu.types import Tensor
+
+if "_numbers" not in globals():
+    _numbers = itertools.count()
+
+
+def holding(value: Tensor, released: Any) -> Tensor:
+    """Give a `tf.Variable` with this value: the one that `release` was given, if any."""
+    if released is not None:
+        _replace(released, value)
+        return released
+    if tf.distribute.has_strategy():
+        return tf.Variable(value, trainable=False)
+    storage = resources.ResourceVariable(value, trainable=False)  # `tf.function` has no say in it
+    name = f"cornu_variable_{next(_numbers)}"
+    with tf.device(storage.device):
+        handle, twin = (kernels.var_handle_op(value.dtype, value.shape, "", name) for _ in range(2))
+        kernels.assign_variable_op(handle, value)
+    handle._handle_data = storage.handle._handle_data
+    handle._deleter = resources.EagerResourceDeleter(twin, storage.device)
+    storage._handle = handle
+    return storage
+
+
+def release(storage: Tensor, fetch: Fetch, owner: object) -> Tensor | None:
+    """See `Engine.release`."""
+    copies = getattr(storage, "values", None)  # those of a strategy, which makes its own anew
+    for copy in copies or (storage,):
+        _replace(copy, tf.zeros(0, tf.string if hasattr(copy.handle, "_deleter") else copy.dtype))
+    return None if copies else storage
+
+
+def _replace(storage: Tensor, value: Tensor) -> None:
+    if hasattr(storage.handle, "_deleter"):
+        kernels.destroy_resource_op(storage.handle)
+    kernels.assign_variable_op(storage.handle, value)
+
+
+def read(storage: Tensor) -> Tensor:
+    """See `Engine.read`."""
+    if type(storage) is not resources.ResourceVariable or not tf.executing_eagerly():
+        return storage
+    return kernels.read_variable_op(storage.handle, storage.dtype)
+
+
+def is_taping() -> bool:
+    """See `Engine.is_taping`."""
+    return bool(record.could_possibly_record())
