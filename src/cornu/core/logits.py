@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,7 +98,15 @@ def _with(x: Tensor, logits: Logits) -> Tensor:
     return x
 
 
-def release_logits(since: Pending, outputs: Nest, stored: Iterable[Any] = ()) -> None:
+def _stored(layer: object) -> Iterator[Any]:
+    """Give a layer's attributes, and what its own lists and dicts hold."""
+    for value in getattr(layer, "__dict__", {}).values():
+        yield value
+        if isinstance(value, (list, tuple, dict)):
+            yield from value.values() if isinstance(value, dict) else value
+
+
+def release_logits(since: Pending, outputs: Nest, layer: object = None) -> None:
     """Let go of the logits that a layer has made, unless a loss may yet get their probabilities.
 
     A tape holds the probabilities of gates and of attention until the backward pass, and would hold
@@ -107,10 +115,10 @@ def release_logits(since: Pending, outputs: Nest, stored: Iterable[Any] = ()) ->
     Args:
         since: What `local.pending_logits` was before the layer ran.
         outputs: Tensors that keep their logits, until the enclosing layer is done with them.
-        stored: Tensors that keep them for good.
+        layer: The tensors in its attributes keep them for good.
     """
     pending, kept = local.pending_logits, since
-    wanted, lasting = set(map(id, tree.flatten(outputs))), set(map(id, stored))
+    wanted, lasting = set(map(id, tree.flatten(outputs))), set(map(id, _stored(layer)))
     while pending is not since and pending is not None:
         reference, pending = pending
         if (x := reference()) is None or id(x) in lasting or local.captures:
