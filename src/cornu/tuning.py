@@ -38,7 +38,7 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
         y: Their targets.
         batch_size: The samples in a step.
     """
-    batch = Arrays(x, y, batch_size=batch_size).example()
+    batch = Arrays(x, y, batch_size=batch_size, intake=model._step_intake()).example()
     learns_alone = model.compiled and model._compile_loss is None
     mode = "train" if y is not None or learns_alone else "predict"
     model._runner(mode)  # says so if it is not compiled

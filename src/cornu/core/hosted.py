@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from cornu.core.conversion import to_host, to_numpy, to_tensor
+from cornu.core.conversion import to_host, to_numpy
 from cornu.engines.base import Array
-from cornu.types import Tensor
 
 TEXT = "string"
 
@@ -90,11 +89,6 @@ def stays_on_host(x: Any) -> bool:
         narrow = np.iinfo(f"{x.dtype.kind}4")
         return bool(x.min() < narrow.min or x.max() > narrow.max)
     return isinstance(x, Hosted) or is_text(x)
-
-
-def tensor_if_possible(x: Any) -> Tensor:
-    """Like `to_tensor`, but leave alone what stays on the host."""
-    return x if stays_on_host(x) else to_tensor(x)
 
 
 def narrowed_if_possible(x: Any) -> Array:

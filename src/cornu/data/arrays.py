@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from cornu import errors, tree
-from cornu.core.conversion import to_host, to_numpy
-from cornu.core.hosted import narrowed_if_possible
+from cornu.core.conversion import to_numpy
 from cornu.data.batches import (
     as_arrays,
     count_samples,
@@ -46,17 +45,17 @@ def release_pages(array: Any) -> None:
             array.madvise(mmap.MADV_DONTNEED)
 
 
-def _rows(array: Any, rows: slice | Array, narrow: Callable[[Any], Array]) -> Any:
+def _rows(array: Any, rows: slice | Array, convert: Callable[[Any], Array]) -> Any:
     if type(array) is np.ndarray:
-        return narrow(array[rows])
+        return convert(array[rows])
     if not isinstance(array, np.memmap):
-        return None if array is None else narrow(array[rows])
+        return None if array is None else convert(array[rows])
     # A single row may bring megabytes of its neighbours in, so scattered ones go a few at a time.
     parts = []
     for group in [rows] if isinstance(rows, slice) else np.split(rows, range(16, len(rows), 16)):
         parts.append(np.array(array[group]))
         release_pages(array)
-    return narrow(np.concatenate(parts))
+    return convert(np.concatenate(parts))
 
 
 class Arrays(Indexed):
@@ -73,12 +72,13 @@ class Arrays(Indexed):
     ) -> None:
         if x is None:
             raise ValueError("There is no data: `x` is None.")
-        self.intake, self._narrow = intake, narrowed_if_possible if intake.raw else to_host
+        self.intake = intake
         parts: list[Any] = [as_arrays(x, _sliceable, intake)] + [
             part if part is None else as_arrays(part, _sliceable, intake.for_targets())
             for part in (y, sample_weight)
         ]
-        self._leaves, self._spec = tree.flatten_with_spec(pack_x_y_sample_weight(*parts))
+        self._leaves, self._spec = tree.flatten_with_spec(data := pack_x_y_sample_weight(*parts))
+        self._declared = intake.declared_for(data)
         is_single = len(self._leaves) == 1 and getattr(parts[0], "shape", ())[:1] > (0,)
         self.y, self.count = parts[1], parts[0].shape[0] if is_single else count_samples(*parts)
         self._size = 32 if batch_size is None else errors.whole_number("batch_size", batch_size)
@@ -104,7 +104,8 @@ class Arrays(Indexed):
         return lambda at: order[at * size : (at + 1) * size]
 
     def _fetch(self, key: Any) -> Nest:
-        return self._spec.unflatten([_rows(array, key, self._narrow) for array in self._leaves])
+        pairs = zip(self._leaves, self._declared, strict=True)
+        return self._spec.unflatten([_rows(array, key, kind.convert) for array, kind in pairs])
 
     def read(
         self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack

@@ -12,7 +12,8 @@ import numpy as np
 
 from cornu import tree
 from cornu.core.conversion import to_host, to_numpy
-from cornu.core.hosted import as_array, is_text, narrowed_if_possible
+from cornu.core.declared import Declared
+from cornu.core.hosted import as_array, is_text
 from cornu.data.intake import NUMBERS, Intake, from_table, is_table
 from cornu.engines import registry
 from cornu.engines.base import Array
@@ -107,7 +108,7 @@ def arranged(data: Nest, intake: Intake) -> Nest:
     return as_arrays(data, convert, intake)
 
 
-def _for_a_step(part: Any, copies: bool, raw: bool) -> Any:
+def _tensor_or_array(part: Any, raw: bool) -> Any:
     owner = registry.owner(part)
     if (
         owner is local.engine
@@ -116,11 +117,18 @@ def _for_a_step(part: Any, copies: bool, raw: bool) -> Any:
             owner.is_ragged(part) or owner.is_sparse(part) or getattr(part, "is_sparse", False)
         )
     ):
-        # It stays where it is, and native code may count on its dtype.
-        return owner.copy(part) if copies and owner.updates_in_place else part
-    array = to_numpy(part)
-    narrow = narrowed_if_possible(array) if raw else to_host(array)
-    return narrow.copy() if copies and narrow is array else narrow
+        return part  # It stays where it is, and native code may count on its dtype.
+    return to_numpy(part)
+
+
+def _for_a_step(part: Any, declared: Declared, copies: bool) -> Any:
+    if isinstance(part, np.ndarray):
+        array = declared.convert(part)
+        return array.copy() if copies and np.may_share_memory(array, part) else array
+    if (owner := registry.owner(part)) is None:
+        return part
+    declared.check_tensor(part, owner)
+    return owner.copy(part) if copies and owner.updates_in_place else part
 
 
 def as_batch(given: Nest, copies: bool, intake: Intake = NUMBERS) -> Nest:
@@ -130,11 +138,15 @@ def as_batch(given: Nest, copies: bool, intake: Intake = NUMBERS) -> Nest:
     """
     if given is None:
         raise ValueError("The dataset gave None in place of a batch. Yield `(x, y)`, or `x` alone.")
-    convert = functools.partial(_for_a_step, copies=copies, raw=intake.raw)
+    convert = functools.partial(_tensor_or_array, raw=intake.raw)
     if type(given) not in (list, tuple) or (intake.raw and is_strings(given)):
-        return as_arrays(given, convert, intake)
-    intakes = itertools.chain([intake], itertools.repeat(intake.for_targets()))
-    return tuple(map(as_arrays, given, itertools.repeat(convert), intakes))
+        batch = as_arrays(given, convert, intake)
+    else:
+        intakes = itertools.chain([intake], itertools.repeat(intake.for_targets()))
+        batch = tuple(map(as_arrays, given, itertools.repeat(convert), intakes))
+    leaves, spec = tree.flatten_with_spec(batch)
+    pairs = zip(leaves, intake.declared_for(batch), strict=True)
+    return spec.unflatten([_for_a_step(part, declared, copies) for part, declared in pairs])
 
 
 def is_strings(given: Sequence[Any]) -> bool:

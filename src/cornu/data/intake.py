@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cornu import tree
+from cornu.core.declared import Declarations, Declared
 from cornu.engines.base import Array
 from cornu.errors import ShapeError
+from cornu.types import Nest
 
 _NUMBERS = (int, float, np.number, np.bool_)
 
@@ -21,10 +24,20 @@ class Intake(NamedTuple):
     is_table: bool = False  # any table's columns go to it one by one
     splits_text: bool = False  # so do those of a table with text
     raw_targets: bool = False  # a step of the user's may encode its targets itself
+    # The dtypes of the inputs, the targets and the sample weights.
+    declared: tuple[Declarations, ...] = (Declarations(),) * 3
 
     def for_targets(self) -> Intake:
         """Give the intake for targets and sample weights."""
         return Intake(self.raw and self.raw_targets)
+
+    def declared_for(self, batch: Nest) -> list[Declared]:
+        """Say for each leaf of a step's `data` what it is going to be used as."""
+        if not isinstance(batch, (tuple, list)):
+            return self.declared[0].of(batch)
+        if len(batch) > len(self.declared):  # for a step of the user's
+            return [self.declared[0].default] * len(tree.flatten(batch))
+        return [x for kind, part in zip(self.declared, batch, strict=False) for x in kind.of(part)]
 
 
 NUMBERS = Intake()

@@ -10,7 +10,9 @@ import numpy as np
 
 from cornu import dtypes, naming, tree
 from cornu.core.conversion import is_array, static_shape
+from cornu.core.declared import is_wide_array
 from cornu.layers import InputSpec
+from cornu.layers.declaring import declarations
 from cornu.state import settings
 from cornu.types import Nest, Shape
 
@@ -88,7 +90,8 @@ def of_model(model: Any, given: Nest) -> Signature:
     if given is not None:
         arguments = list(given) if isinstance(given, (list, tuple)) else [given]
         is_spread = graph is not None and len(arguments) > 1  # a graph takes one argument
-        return Signature([arguments] if is_spread else arguments, names)
+        first, *others = [arguments] if is_spread or not arguments else arguments
+        return Signature([_as_declared(first, model), *others] if arguments else [], names)
     if graph is not None:
         declared = getattr(model, "_is_declared", True)
         specs = [
@@ -99,7 +102,8 @@ def of_model(model: Any, given: Nest) -> Signature:
     seen = vars(model).get("_first_inputs")
     if seen is None and model._build_shapes:  # as after loading; the dtypes are not known
         shapes = list(model._build_shapes.values())[:1]
-        seen = tree.map_shape_structure(lambda shape: InputSpec(settings.floatx, shape), shapes)
+        dtype = "float64" if declarations(model).default.keeps_float64 else settings.floatx
+        seen = tree.map_shape_structure(lambda shape: InputSpec(dtype, shape), shapes)
     if seen is None:
         raise ValueError(
             f"Model '{model.name}' has not been called, so its inputs are unknown. Call it on "
@@ -108,6 +112,15 @@ def of_model(model: Any, given: Nest) -> Signature:
     return Signature(
         tree.map_structure(lambda x: InputSpec(x.dtype, (None, *x.shape[1:])[: len(x.shape)]), seen)
     )
+
+
+def _as_declared(argument: Nest, model: Any) -> Nest:
+    """Describe examples of 64 bits by the dtypes in which the model would get them."""
+    leaves, spec = tree.flatten_with_spec(argument)
+    for at, (x, declared) in enumerate(zip(leaves, declarations(model).of(argument), strict=True)):
+        if is_wide_array(x):
+            leaves[at] = InputSpec(declared.dtype_for(x), (None, *x.shape[1:])[: x.ndim])
+    return spec.unflatten(leaves)
 
 
 def _keyed(value: Nest, others: Sequence[str]) -> list[str]:

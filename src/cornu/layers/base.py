@@ -9,9 +9,11 @@ from typing import Any, ClassVar, cast
 
 from cornu import dtypes, ops, tree
 from cornu.core import finiteness
+from cornu.core.declared import Declarations
 from cornu.core.devices import fetched
 from cornu.core.frames import concretely, current_path, inside
 from cornu.core.inference import compute_output_spec
+from cornu.core.logits import release_logits
 from cornu.core.masks import get_mask
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.symbolic import KerasTensor, symbols_in
@@ -20,6 +22,7 @@ from cornu.dtype_policies import QuantizedDTypePolicy
 from cornu.errors import BackendError
 from cornu.layers import native, routing
 from cornu.layers.calling import CallPlan, as_input, mask_outputs, shapes_of
+from cornu.layers.declaring import by_policy, in_declared_dtypes, needs_declared_dtype
 from cornu.layers.input_spec import check_inputs
 from cornu.layers.refusals import name_the_layer, naming_the_layer
 from cornu.layers.state import LayerState
@@ -87,12 +90,14 @@ class Layer(LayerState):
 
     supports_masking = False  # true for a class that defines `compute_mask`
     input_spec: Any = None
+    supports_jit = True  # if not, the steps of a model that holds it run without the compiler
     _convert_input_args = True  # if not, `call` gets its arguments as they are
     _plan: ClassVar[CallPlan]
     _is_users = False  # its `call` may hold an engine's own code
     _makes_masks = False
     # Under half precision, its outputs are cast instead of its inputs, which may be out of range.
     _rounds_last = False
+    _takes_floats = False  # it would make floats of integers anyway
     _is_building = False
     _build_shapes: Config | None = None
     _engine_name = ""
@@ -137,6 +142,9 @@ class Layer(LayerState):
                 if (other_way := routing.detour(self, args, kwargs, leaves)) is not None:
                     return other_way()
                 keeps = routing.left_alone(self, leaves)
+            converts = self._convert_input_args and not self._takes_raw
+            if converts and any(map(needs_declared_dtype, leaves)):
+                leaves, spec = tree.flatten_with_spec(self._in_declared_dtypes(args, kwargs))
             floats = dtype if self.autocast else None
             leaves = [
                 x if keeps and keeps(x) else as_input(x, floats, self._rounds_last) for x in leaves
@@ -172,7 +180,7 @@ class Layer(LayerState):
             local.watched[id(self)] = self
         if self._is_users and self._engine_name != engine.name and not engine.abstract:
             native.move_constants(self)
-        outer_cast = local.autocast
+        outer_cast, pending = local.autocast, local.pending_logits
         local.frame, local.autocast = (self, training, outer), dtype if self.autocast else None
         try:
             if self._remat is None:
@@ -181,6 +189,7 @@ class Layer(LayerState):
                 outputs = self._remat.wrap(self, self.call, args, kwargs)(*args, **kwargs)
         except Exception as error:
             self._explain(error, args, kwargs)
+            local.pending_logits = pending
             if outer is None and local.overlay is None:
                 hide_own_frames(error)
             raise
@@ -203,7 +212,15 @@ class Layer(LayerState):
             finiteness.check_outputs(self, inputs, outputs)
         for capture in local.captures:
             outputs = capture.record(self, outputs)
+        if local.pending_logits is not pending:
+            release_logits(pending, outputs, self if self._is_users else None)
         return outputs
+
+    def _declare_dtypes(self) -> Declarations:
+        """Say what the arrays in its first argument are used as. `declarations` keeps this."""
+        return Declarations(by_policy(self))
+
+    _in_declared_dtypes = in_declared_dtypes
 
     def rematerialized_call(self, layer_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         return super().rematerialized_call(layer_call, *args, **kwargs)  # for the argument's name

@@ -24,6 +24,8 @@ _GETTERS = {
 class WeightedLayer(Layer):
     """Takes arguments such as `kernel_initializer` and `bias_constraint`, and applies them."""
 
+    _takes_floats = True
+
     def _keep(self, arguments: Config) -> None:
         """Store a constructor's `locals()` as attributes, with names turned into objects."""
         for name, value in without_self(arguments).items():

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from cornu import errors, naming, ops, serialization, tree
 from cornu.core.capture import Capture
 from cornu.core.conversion import static_shape
+from cornu.core.declared import Declarations
 from cornu.core.graph import Graph
 from cornu.core.hosted import TEXT
 from cornu.core.locking import Access
@@ -104,6 +105,12 @@ class Model(QuantizableModel):
             return intake._replace(splits_text=intake.raw)
         raw = intake.raw or any(x.dtype == TEXT for x in graph.inputs)
         return Intake(raw, names=tuple(self._signature.names))
+
+    def _declare_dtypes(self) -> Declarations:
+        if self._graph is None:
+            return super()._declare_dtypes()
+        found = self._signature.needed(self._graph, self)
+        return found.loosened() if self._is_users else found
 
     def _symbolic(self, wanted: str) -> Graph:
         if self._graph is None:
@@ -212,12 +219,16 @@ class Model(QuantizableModel):
             )
         return found[0]
 
+    def _metric_refinements(self) -> set[Variable]:
+        return {v for metric in self.metrics for v in metric._refinements}
+
     def _state_groups(self) -> dict[str, list[Variable]]:
+        refinements = self._metric_refinements()  # which Keras' trees do not have
         return {
             "trainable_variables": self.trainable_variables,
             "non_trainable_variables": self.non_trainable_variables,
             "optimizer_variables": [] if self.optimizer is None else self.optimizer.variables,
-            "metrics_variables": self.metrics_variables,
+            "metrics_variables": [v for v in self.metrics_variables if v not in refinements],
         }
 
     def _state_paths(self) -> dict[tuple[str, ...], Variable]:
@@ -238,6 +249,9 @@ class Model(QuantizableModel):
     def set_state_tree(self, state_tree: Config) -> None:
         """Set the variables that a tree like `get_state_tree`'s has; if any does not fit, none."""
         set_from_tree(self._state_groups(), state_tree, f"Model '{self.name}'")
+        if state_tree.get("metrics_variables"):
+            for variable in self._metric_refinements():
+                variable.assign(ops.zeros_like(variable))
 
     def summary(
         self,

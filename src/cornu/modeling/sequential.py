@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from cornu import ops, serialization, tree
+from cornu.core.declared import Declarations
 from cornu.core.frames import inside
 from cornu.core.graph import Graph
 from cornu.core.logits import release_logits
 from cornu.core.symbolic import KerasTensor, node_of
 from cornu.data.intake import Intake
 from cornu.layers import InputLayer, Layer
+from cornu.layers.declaring import by_policy, declarations, rounds_float64
 from cornu.modeling.model import Model, with_masks
 from cornu.modeling.signature import Signature
 from cornu.serialization.builtins import is_built_in
@@ -130,8 +132,9 @@ class Sequential(Model):
             map(tree.is_nested, input_shape)
         )
         if self._input is None and is_shape:
+            usual = "float64" if declarations(self).default.keeps_float64 else None
             vars(self)["_input"] = InputLayer(
-                batch_shape=input_shape, dtype=vars(self).get("_seen_dtype")
+                batch_shape=input_shape, dtype=vars(self).get("_seen_dtype", usual)
             )
         try:
             self._extend_graph()
@@ -145,6 +148,19 @@ class Sequential(Model):
         if self._is_declared or not self._sequence:
             return intake
         return self._sequence[0]._intake()._replace(raw=intake.raw)
+
+    def _declare_dtypes(self) -> Declarations:
+        if self._is_declared and not self.built:
+            self._extend_graph()
+        if self._is_declared or not self._sequence:
+            return super()._declare_dtypes()
+        first, own = declarations(self._sequence[0]), by_policy(self)
+        if first.inputs:
+            return first
+        # Integers may get through the first layer, and floats through one that does not cast.
+        is_double = own.keeps_float64 and not rounds_float64(self._sequence[0])
+        dtype = None if own.is_raw else first.default.dtype or own.dtype
+        return Declarations(own._replace(dtype=dtype, keeps_float64=is_double))
 
     def _build_for(self, args: tuple[Any, ...], kwargs: Config) -> None:
         inputs = self._plan.first(args, kwargs)

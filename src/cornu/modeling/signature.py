@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cornu import ops, tree
+import numpy as np
+
+from cornu import dtypes, ops, tree
 from cornu.core.conversion import static_shape, to_tensor
+from cornu.core.declared import Declarations, Declared, supported
+from cornu.core.graph import Graph
 from cornu.core.hosted import TEXT, is_text, stays_on_host
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, Node
 from cornu.errors import ShapeError
-from cornu.layers import InputLayer, InputSpec
+from cornu.layers import InputLayer, InputSpec, Layer
 from cornu.layers.calling import shapes_of
+from cornu.layers.declaring import by_policy, declarations, rounds_float64
 from cornu.layers.hosting import derived, with_last_axis
 from cornu.state import local
 from cornu.types import Nest, Tensor
@@ -55,6 +60,27 @@ class Signature:
         is_keyed = isinstance(self.structure, Mapping)
         return list(self.structure) if is_keyed else [layer.name for layer in self._layers]
 
+    def declared(self, model: Any) -> list[Declared]:
+        """Give each input's dtype."""
+        return [_declared(layer, model) for layer in self._layers]
+
+    def needed(self, graph: Graph, model: Any) -> Declarations:
+        """Give each input's dtype, as far as the nodes that use it need it."""
+        inputs = []
+        for declared, x in zip(self.declared(model), graph.inputs, strict=True):
+            if declared.keeps_float64 and _is_rounded(x, graph):
+                declared = declared._replace(keeps_float64=False)
+            if x.dtype == TEXT or _reaches_host(x, graph, model):
+                declared = declared._replace(dtype=None, is_strict=False, is_raw=True)
+            inputs.append(declared)
+        if not isinstance(self.structure, Mapping):
+            keys: list[Any] = [((layer.name,),) for layer in self._layers]
+        else:
+            pairs = zip(tree.flatten_with_path(self.structure), self._layers, strict=True)
+            keys = [(path, (layer.name,)) for (path, _), layer in pairs]
+        default = by_policy(model)._replace(dtype=None)
+        return Declarations(default, tuple(inputs), tuple(keys))
+
     def flatten(self, data: Nest, model: Any) -> list[Tensor]:
         """Give one checked tensor for each input."""
         if len(self._layers) == 1 and type(data) in local.engine.types:
@@ -85,12 +111,17 @@ class Signature:
         return [None if x is None else self._fit(x, at, model) for at, x in enumerate(values)]
 
     def _fit(self, given: Any, at: int, model: Any) -> Tensor:
-        layer = self._layers[at]
-        if layer.dtype == TEXT or (model.preprocessing_in_use and stays_on_host(given)):
+        layer, engine = self._layers[at], local.engine
+        if type(given) in engine.types and engine.dtype(given) == layer.dtype != TEXT:
+            x = given
+        elif layer.dtype == TEXT or (
+            model.preprocessing_in_use
+            and stays_on_host(given)
+            and (is_text(given) or declarations(model).inputs[at].is_raw)
+        ):
             x = self._raw(given, layer, model)
         else:
-            dtype = layer.dtype if local.engine.supports(layer.dtype) else None
-            x = to_tensor(given, dtype) if local.visit is None else derived(to_tensor, given, dtype)
+            x = self._cast(given, at, model)
         if self._specs[at]._problem(x):
             raise ShapeError(
                 f"Input '{layer.name}' of model '{model.name}' expects shape {layer.batch_shape} "
@@ -103,6 +134,23 @@ class Signature:
             set_mask(x, mask)
         return x
 
+    def _cast(self, given: Any, at: int, model: Any) -> Tensor:
+        engine, layer = local.engine, self._layers[at]
+        dtype = layer.dtype
+        if type(given) in engine.types and type(given) is not np.ndarray:
+            _declared(layer, model).check_tensor(given, engine)
+        elif (isinstance(given, np.ndarray) and not is_text(given)) or _is_numbers(given):
+            declared = _declared(layer, model)
+            if not engine.supports(dtype):  # JAX then refuses only what is really needed
+                declared = declared._replace(
+                    keeps_float64=declarations(model).inputs[at].keeps_float64
+                )
+            given = supported(declared.convert(given))
+        wanted = dtype if engine.supports(dtype) else None
+        return (
+            to_tensor(given, wanted) if local.visit is None else derived(to_tensor, given, wanted)
+        )
+
     def _raw(self, given: Any, layer: InputLayer, model: Any) -> Any:
         if is_text(given) != (layer.dtype == TEXT) and not local.shapes_only:
             advice = 'Give its `Input` dtype="string".' if is_text(given) else "Pass strings."
@@ -111,6 +159,36 @@ class Signature:
                 f"{ops.dtype(given)}. {advice}"
             )
         return given
+
+
+def _declared(layer: InputLayer, model: Any) -> Declared:
+    name = f"Input '{layer.name}' of model '{model.name}'"
+    return Declared(layer.dtype, layer.dtype in dtypes.NARROW, name, is_strict=True)
+
+
+def _is_numbers(x: Any) -> bool:
+    return all(isinstance(leaf, (int, float)) for leaf in tree.flatten(x))
+
+
+def _is_rounded(x: KerasTensor, graph: Graph) -> bool:
+    """Tell whether `x` holds floats, and all that use them round them first."""
+    users = [node for node in graph.nodes if any(x is y for y in node.input_tensors)]
+    is_output = any(x is y for y in graph.outputs)
+    is_float = x.dtype in dtypes.FLOATS
+    return is_float and not is_output and all(rounds_float64(node.operation) for node in users)
+
+
+def _reaches_host(x: KerasTensor, graph: Graph, model: Any) -> bool:
+    """Tell whether `x`, or what is computed from it, goes to a layer that takes raw data."""
+    if not any(layer._takes_raw for layer in model._all_layers()):
+        return False
+    reached = {id(x)}
+    for node in graph.nodes:
+        if any(id(y) in reached for y in node.input_tensors):
+            if isinstance(node.operation, Layer) and node.operation._intake().raw:
+                return True
+            reached.update(map(id, node.output_tensors))
+    return False
 
 
 def output_shape(layer: Any, nodes: list[Node]) -> str:

@@ -21,7 +21,6 @@ from cornu.core.tracebacks import hide_own_frames
 from cornu.data.arrays import Arrays
 from cornu.data.batches import form_of, joined, unpack_x_y_sample_weight
 from cornu.data.feed import Feed, as_source
-from cornu.data.intake import Intake
 from cornu.data.source import Source
 from cornu.state import local, settings
 from cornu.training.labels import checked_class_weight
@@ -112,11 +111,6 @@ class Trainer(Steps):
         shuffle: bool | str = False,
     ) -> Source:
         return as_source(x, y, sample_weight, batch_size, shuffle, self._step_intake())
-
-    def _step_intake(self) -> Intake:
-        intake = self._intake()
-        is_own = intake.raw and type(self).train_step is not Steps.train_step
-        return intake._replace(raw_targets=True) if is_own else intake
 
     def _one_batch(self, x: Nest, y: Nest = None, sample_weight: Nest = None) -> Arrays:
         return Arrays(x, y, sample_weight, intake=self._step_intake())

@@ -79,6 +79,11 @@ class CompiledLoss:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "shapes": {}}  # which may hold an engine's symbols
 
+    @property
+    def parts(self) -> list[losses.Loss]:
+        """The losses that it was given."""
+        return [fn for fn in tree.flatten(self._given) if fn is not None]
+
     def targets(self, y: Nest) -> list[Any]:
         """Give each output's part of `y`."""
         return [y] if self._outputs is None else self._outputs.spread(y, "y")

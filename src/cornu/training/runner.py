@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from cornu import tree
-from cornu.core.conversion import shapes_differ, to_numpy
+from cornu import dtypes, tree
+from cornu.core.conversion import shapes_differ, to_numpy, to_tensor
+from cornu.core.declared import supported
 from cornu.core.devices import fetched
 from cornu.core.frames import concretely
-from cornu.core.hosted import stays_on_host, tensor_if_possible
+from cornu.core.hosted import is_text, stays_on_host
 from cornu.core.inference import compute_output_spec
 from cornu.core.interrupts import Uninterrupted
 from cornu.core.journal import Journal
@@ -34,12 +35,6 @@ from cornu.transforms.compilation import Compiled
 from cornu.types import Nest, Shape
 
 
-def _fed(x: Any) -> Any:
-    if isinstance(x, np.ndarray):
-        return x if stays_on_host(x) else local.engine.feed(x)
-    return fetched(x) if local.engine.needs_fetching else x
-
-
 class Runner:
     """Calls `train_step`, `test_step` or `predict_step`. It asks for the engine at every call."""
 
@@ -55,18 +50,14 @@ class Runner:
         self._known: dict[object, tuple[dict[int, Shape], list[Classes]]] = {}
         self._untraceable: set[object] = set()
         self.guard: DeviceGuard | None = None
-        self._stage = Stage()
+        self._stage = Stage(model._step_intake)
         self._setting, team = (settings.revision, local.engine), team_of(model)
         self.spread = None if team is None else Spread(team, model)
         self._adopted = -1
-        optimize = self.jit_compile
-        if team is not None and not team.sees_whole_batch:
-            if optimize is True:
-                warnings.warn(
-                    f"On {team.engine.name}, a distributed step cannot use `jit_compile`.",
-                    stacklevel=2,
-                )
-            optimize = False
+        if team is not None and not team.sees_whole_batch and self.jit_compile is True:
+            warnings.warn(
+                f"On {team.engine.name}, a distributed step cannot use `jit_compile`.", stacklevel=2
+            )
 
         def run(batches: Any, checks: Sequence[Classes] = ()) -> list[Nest]:
             if self.spread is not None and type(batches) is Shares:
@@ -84,11 +75,34 @@ class Runner:
 
         run.__qualname__ = f"{type(model).__name__}.{name}"
         self._run = run
+        self._supports_jit = True
+        self.compiled = self._compile()
+
+    @property
+    def _wants_jit(self) -> bool | str:
+        return self._supports_jit and self.jit_compile
+
+    def _compile(self) -> Compiled[..., list[Nest]]:
+        is_replicated = self.spread is not None and not self.spread.team.sees_whole_batch
+        optimize = not is_replicated and self._wants_jit
         # Only training donates: the other steps write little, and no signal waits for them.
-        trains = name == "train_step"
-        self.compiled = Compiled(
-            run, optimize, trains, True, self._expected, self._open_axes, repeatable=trains
+        trains = self.name == "train_step"
+        return Compiled(
+            self._run, optimize, trains, True, self._expected, self._open_axes, repeatable=trains
         )
+
+    def _ask_layers(self) -> None:
+        """Do without the engine's compiler if a layer says that it has to."""
+        refusing = [layer.name for layer in self.model._all_layers() if not layer.supports_jit]
+        if self._supports_jit == bool(refusing):
+            self._supports_jit = not refusing
+            self.compiled = self._compile()
+            if refusing and self.jit_compile is True:
+                warnings.warn(
+                    f"`jit_compile=True` has no effect on '{self.model.name}', since the layers "
+                    f"{refusing} have `supports_jit = False`.",
+                    stacklevel=2,
+                )
 
     def has_its_team(self) -> bool:
         """Tell whether the model still runs on the devices that this was made for."""
@@ -126,12 +140,13 @@ class Runner:
             raise engine.cannot_train()
         if not self._is_prepared:
             self.prepare(batches[0])
+        self._ask_layers()
         if self.spread is not None:
             return [self._spread_out(self.spread, batch, checks) for batch in batches]
         if checks:
             self.guard = self.guard or DeviceGuard()
             self.guard.expect(checks)
-        if engine.compiles_steps(self.jit_compile) and not self.model.run_eagerly:
+        if engine.compiles_steps(self._wants_jit) and not self.model.run_eagerly:
             try:
                 more = (checks,) if checks else ()
                 if self.model.preprocessing_in_use and self._has_host_part():
@@ -140,7 +155,7 @@ class Runner:
             except Exception as error:
                 self._find_the_layer(error, batches)
                 raise
-        batches = tree.map_structure(_fed, batches)
+        batches = tree.map_structure(self._fed, batches)
         if self.name == "train_step" or not self._is_default:
             return self._run(batches, checks)
         with engine.no_gradients():
@@ -159,12 +174,13 @@ class Runner:
                 self.rehearse(batch)  # for the variables that the step makes
             spread.adopt(self._expected())
             self._adopted = settings.revision
-        is_compiled = team.compiles and not self.model.run_eagerly
+        may_compile = self._supports_jit or not team.sees_whole_batch  # replicas use no compiler
+        is_compiled = team.compiles and may_compile and not self.model.run_eagerly
 
         def eagerly(batches: Any) -> list[Nest]:
             needs_gradients = self.name == "train_step" or not self._is_default
             with contextlib.nullcontext() if needs_gradients else engine.no_gradients():
-                return self._run(tree.map_structure(_fed, batches))
+                return self._run(tree.map_structure(self._fed, batches))
 
         def call(parts: list[Nest], around: Callable[..., list[Nest]]) -> list[Nest]:
             program = functools.partial(around, self.compiled if is_compiled else eagerly)
@@ -173,6 +189,22 @@ class Runner:
             return program(parts)
 
         return spread.run(call, batch, self.name == "predict_step")
+
+    def _stays_on_host(self, x: Any) -> bool:
+        return stays_on_host(x) and (is_text(x) or self._has_host_part())
+
+    def _fed(self, x: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            return x if self._stays_on_host(x) else local.engine.feed(supported(x))
+        return fetched(x) if local.engine.needs_fetching else x
+
+    def _as_tensor(self, x: Any) -> Any:
+        """Like `_fed`, for a run that no program of the engine's takes."""
+        if x is None or self._stays_on_host(x):
+            return x
+        if isinstance(x, np.ndarray):
+            return to_tensor(array := supported(x), dtypes.from_numpy(array.dtype))
+        return to_tensor(x)
 
     def _has_host_part(self) -> bool:
         if self._checked[0] != settings.revision:
@@ -198,9 +230,7 @@ class Runner:
         spread = [v for v in self.model.variables if team and v._team is team]
         values = {id(v): team.one_copy(v._stored()) for v in spread if team}
         with Overlay(values), team.stepping() if team else contextlib.nullcontext():
-            self._run(
-                fetched(tree.map_structure(tensor_if_possible, list(batches), none_is_leaf=False))
-            )
+            self._run(fetched(tree.map_structure(self._as_tensor, list(batches))))
 
     def outputs_for(self, batch: Nest) -> tuple[dict[int, Shape], list[Classes]]:
         """Give the shapes of the outputs that have a loss, and the classes of those with labels."""
@@ -258,6 +288,9 @@ class Runner:
     def _is_built(self) -> bool:
         return all(layer.built for layer in self.model._all_layers()[1:])
 
+    def _predicts_with_users_layers(self) -> bool:
+        return self.name == "predict_step" and any(x._is_users for x in self.model._all_layers())
+
     def prepare(self, batch: Nest) -> None:
         """Make the variables that the step needs, by running it without values.
 
@@ -270,13 +303,15 @@ class Runner:
         usual = self._is_default or self._threads_state
         if self.name != "predict_step" and (usual or not self._is_built()):
             self._trace(batch)
-        if not usual and not self._is_built():
+        is_unbuilt = not self._is_built() or (self.name == "predict_step" and not model.built)
+        # A user's `build` may also make layers that do not support the compiler.
+        if is_unbuilt and (not usual or self._predicts_with_users_layers()):
             with (
                 contextlib.suppress(Exception),
                 scoped(engine=GraphEngine(local.engine), shapes_only=True),
                 Overlay(),
             ):
-                self._run([tree.map_structure(tensor_if_possible, batch, none_is_leaf=False)])
+                self._run([tree.map_structure(self._as_tensor, batch)])
         optimizer = model.optimizer if self.name == "train_step" and usual else None
         if optimizer is not None and not optimizer.built and model.trainable_variables:
             with concretely():

@@ -11,7 +11,8 @@ import numpy as np
 
 from cornu import dtypes, ops, tree
 from cornu.core.conversion import to_tensor
-from cornu.core.hosted import as_array, stays_on_host
+from cornu.core.declared import supported
+from cornu.core.hosted import as_array, is_text, stays_on_host
 from cornu.core.replicas import Replica
 from cornu.core.variable import Variable
 from cornu.data.batches import joined, unpack_x_y_sample_weight
@@ -164,8 +165,9 @@ class Spread:
                 total = _rows(batch)
 
         def fed(x: Any) -> Any:
-            is_rows = isinstance(x, np.ndarray) and x.ndim and not stays_on_host(x)
-            return team.fed(x, total) if is_rows else x
+            stays = stays_on_host(x) and (is_text(x) or self._model._intake().raw)
+            is_rows = isinstance(x, np.ndarray) and x.ndim and not stays
+            return team.fed(supported(x), total) if is_rows else x
 
         return call([batch], lambda run, batches: run(tree.map_structure(fed, batches)))[0]
 

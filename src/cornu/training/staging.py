@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cornu import tree
-from cornu.core.hosted import Hosted, Origin
+from cornu.core.hosted import TEXT, Hosted, Origin, is_text, narrowed_if_possible
+from cornu.data.intake import Intake
 from cornu.layers.hosting import Visit, stand_in
 from cornu.state import local, scoped
 from cornu.types import Nest
@@ -30,7 +31,8 @@ class _MoreResults(BaseException):
 class Stage:
     """Learns by tracing a step which results of the host it needs, and computes those each time."""
 
-    def __init__(self) -> None:
+    def __init__(self, intake: Callable[[], Intake]) -> None:
+        self._intake = intake
         self._wanted: dict[object, list[Origin]] = {}
         self._now: list[tuple[Nest, Visit, list[Origin]]] = []
         self._shapes: set[object] = set()
@@ -56,10 +58,15 @@ class Stage:
 
     def _staged(self, at: int) -> Staged:
         batch, visit, wanted = self._now[at]
-        leaves, results = (
-            [stand_in(visit.value(origin), origin) for origin in origins]
-            for origins in (visit.leaves, wanted)
-        )
+        leaves = [stand_in(visit.value(origin), origin) for origin in visit.leaves]
+        if any(isinstance(x, Hosted) and x.dtype != TEXT for x in leaves):
+            # Large integers stay here only for the layers that need them here.
+            kinds = self._intake().declared_for(batch)
+            leaves = [
+                x if kind.is_raw or is_text(x) else array
+                for x, array, kind in zip(leaves, tree.flatten(batch), kinds, strict=True)
+            ]
+        results = [stand_in(narrowed_if_possible(visit.value(x)), x) for x in wanted]
         return Staged(tree.pack_sequence_as(batch, leaves), results, at)
 
     def _resolved(self, result: Nest, at: int) -> Nest:

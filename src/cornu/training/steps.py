@@ -8,11 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from cornu import ops, tree
+from cornu.core.declared import Declarations, Declared
 from cornu.core.finiteness import require_finite
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.variable import Variable
 from cornu.data.batches import unpack_x_y_sample_weight
+from cornu.data.intake import Intake
+from cornu.layers.declaring import declarations, has_float64
+from cornu.metrics import Metric
 from cornu.metrics.reductions import sample_count
+from cornu.serialization.builtins import is_built_in
 from cornu.serialization.configurable import parameters
 from cornu.state import local, scoped, settings
 from cornu.training.compiling import Compilable
@@ -109,6 +114,44 @@ class Steps(Compilable):
     def predict_step(self, data: Nest) -> Nest:
         """Give the outputs for one batch."""
         return self(unpack_x_y_sample_weight(data)[0], training=False)
+
+    def _is_own(self, *methods: str) -> bool:
+        """Tell whether the user has replaced any of these methods."""
+        return any(
+            getattr(getattr(self, name), "__func__", None) is not getattr(Steps, name)
+            for name in methods
+        )
+
+    def _step_intake(self) -> Intake:
+        """Say in which forms the steps take their batches."""
+        intake = self._intake()
+        is_raw = intake.raw and self._is_own("train_step")
+        return intake._replace(raw_targets=is_raw, declared=self._declare_batches(is_raw))
+
+    def _declare_batches(self, has_raw_targets: bool) -> tuple[Declarations, ...]:
+        """Give the dtypes of inputs, targets and sample weights."""
+        inputs = declarations(self)
+        if has_own_step := self._is_own("train_step", "test_step", "predict_step"):
+            inputs = inputs.loosened()
+        if not self.compiled:
+            return inputs, Declarations(inputs.default), Declarations()
+        losses = [] if self._compile_loss is None else self._compile_loss.parts
+        given = () if self._compile_metrics is None else tree.flatten(self._compile_metrics._given)
+        metrics = [metric for metric in given if isinstance(metric, Metric)]
+        # Users' code may do anything with the targets. Losses cast them to their own dtype.
+        is_open = (
+            has_own_step
+            or self._is_own("compute_loss", "compute_metrics")
+            or not all(is_built_in(type(metric)) for metric in metrics)
+        )
+        is_double = any(loss.dtype == "float64" for loss in losses) or (
+            local.engine.supports("float64")
+            and (any(m.dtype == "float64" for m in metrics) or (is_open and has_float64(self)))
+        )
+        floats = Declared("float64" if is_double else settings.floatx, is_double)
+        are_ids = is_open or any(loss._takes_labels for loss in losses)
+        targets = floats._replace(dtype=None, is_raw=has_raw_targets) if are_ids else floats
+        return inputs, Declarations(targets), Declarations(targets if has_own_step else floats)
 
     def _stateless(self, *values: Sequence[Tensor]) -> tuple[StatelessScope, list[list[Variable]]]:
         groups = [self.trainable_variables, self.non_trainable_variables, self.metrics_variables]

@@ -12,8 +12,9 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from cornu import tree
-from cornu.core.conversion import is_array, to_host, to_tensor
-from cornu.core.hosted import NeedsValuesError
+from cornu.core.conversion import is_array, to_tensor
+from cornu.core.declared import is_wide_array, supported
+from cornu.core.hosted import NeedsValuesError, narrowed_if_possible, stays_on_host
 from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, companions
 from cornu.core.variable import Variable
@@ -47,7 +48,8 @@ class Compiled(Generic[P, R]):
         fn: The function.
         optimize: Whether to use the engine's optimising compiler where that is optional.
         donate: Whether a written variable's old value may be destroyed.
-        lent: Whether the caller leaves arrays unchanged for good, so that they need no copy.
+        lent: Whether arrays come in the dtypes to trace with, and stay unchanged for good, so that
+            they need no copy.
         expected: Lists the variables that `fn` probably touches, to save tracing it twice.
         open_axes: Lists the axes of an input of that shape whose size is likely to change.
         repeatable: Whether results must not depend on which of two batch sizes came first.
@@ -70,6 +72,7 @@ class Compiled(Generic[P, R]):
         self._open_axes, self._repeatable = open_axes, repeatable
         self._options = {"optimize": optimize, "donate": donate}
         self._logits = logits
+        self._declaring = getattr(fn, "_in_declared_dtypes", None)  # a layer knows what it takes
         self._families: dict[Any, _Family] = {}
         self._warned = False
 
@@ -100,7 +103,10 @@ class Compiled(Generic[P, R]):
             args, kwargs = tree.map_structure(_as_tensor, (args, kwargs))
             return self._fn(*args, **kwargs)
         leaves, spec = tree.flatten_with_spec((args, kwargs))
-        inputs, slots, signature = _arguments(leaves, engine, self._lent, self._logits)
+        is_exact = self._lent
+        if self._declaring is not None and any(map(is_wide_array, leaves)):
+            leaves, is_exact = tree.flatten(self._declaring(args, kwargs)), True
+        inputs, slots, signature = _arguments(leaves, engine, self._lent, is_exact, self._logits)
         if engine.needs_fetching:
             inputs = [engine.fetch(x) for x in inputs]
         frame = local.frame
@@ -186,7 +192,7 @@ class Compiled(Generic[P, R]):
 
 
 def _arguments(
-    leaves: list[Any], engine: Engine, lent: bool, logits: bool
+    leaves: list[Any], engine: Engine, lent: bool, is_exact: bool, logits: bool
 ) -> tuple[Tensors, list[Any], list[Any]]:
     """Sort leaves into tensors and the rest; give the tensors, the slots, and a cache key."""
     inputs: Tensors = []
@@ -195,13 +201,17 @@ def _arguments(
     for leaf in leaves:
         if type(leaf) in engine.types:
             x = leaf
+            if is_wide_array(x):  # where arrays are the tensors, 64 bits are asked for all the same
+                x = x if is_exact else narrowed_if_possible(x)
+                signature.append(stays_on_host(x))  # a compiler may refuse large integers
         elif type(leaf) is not np.ndarray and (parts := engine.take_apart(leaf)):
             inputs += parts[0]
             slots.append(parts[1])
             signature += [parts[1], *[part.dtype for part in parts[0]]]
             continue
         elif is_array(leaf):
-            x = engine.feed(to_host(leaf)) if lent and type(leaf) is np.ndarray else to_tensor(leaf)
+            is_lent = lent and type(leaf) is np.ndarray
+            x = engine.feed(supported(leaf)) if is_lent else to_tensor(leaf)
         else:
             slots.append((leaf,))
             signature.append(_static_key(leaf))

@@ -30,14 +30,16 @@ class OpenVinoProgram:
     def __init__(
         self, engine: Engine, step: Step, state: Tensors, inputs: Tensors, free_axes: list[Axes]
     ) -> None:
+        if any(x.dtype.kind in "iu" and not _fits_32_bits(x) for x in inputs):
+            raise InexpressibleError("OpenVINO would compute these integers in 32 bits.")
         batches: dict[int, Dim] = defaultdict(Dim)  # first axes of one size stay of one size
         self._sizes = [
             [n if at not in axes else Dim() if at else batches[n] for at, n in enumerate(x.shape)]
             for x, axes in zip(inputs, free_axes, strict=True)
         ]
         tracers = [Tracer(x.shape, engine.dtype(x)) for x in state]
-        for x, sizes in zip(inputs, self._sizes, strict=True):  # 64 bits have to be asked for
-            tracers.append(Tracer(sizes, dtypes.for_host_data(engine.dtype(x))))
+        for x, sizes in zip(inputs, self._sizes, strict=True):
+            tracers.append(Tracer(sizes, engine.dtype(x)))
         self._written: list[int] = []
 
         def run(xs: Tensors) -> Tensors:
@@ -119,6 +121,10 @@ def _compiled(model: writing.Model, nodes: Sequence[Any]) -> Any:
     except (RuntimeError, runtime.library().frontend.OpConversionFailure) as error:
         reason = str(error).strip().splitlines()[-1]
         raise InexpressibleError(f"OpenVINO cannot compile it: {reason}") from error
+
+
+def _fits_32_bits(x: Array) -> bool:
+    return x.itemsize < 8 or np.array_equal(x, x.astype("int32"))
 
 
 def _carried(x: Tracer) -> str:

@@ -30,7 +30,7 @@ class Rescaling(Preprocessing):
     array([-1. ,  1.5], dtype=float32)
     """
 
-    supports_masking = _rounds_last = True
+    supports_masking = _rounds_last = _takes_floats = True
 
     def __init__(
         self, scale: TensorLike, offset: TensorLike = 0.0, **kwargs: Unpack[LayerOptions]
@@ -78,7 +78,7 @@ class Normalization(Adaptable):
     array([[ 1., -2.]], dtype=float32)
     """
 
-    supports_masking = True
+    supports_masking = _takes_floats = True
 
     def __init__(
         self,
