@@ -62,6 +62,8 @@ def concretely() -> Iterator[None]:
             overlay=None,
             autocast=None,
             watched=None,
+            reads=None,
+            index_checks=None,
             gradient_depth=0,
             captures=(),
             journal=None,

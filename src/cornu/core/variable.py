@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -25,6 +25,23 @@ from cornu.types import DTypeLike, Tensor, TensorLike
 if "wide_variables" not in globals():
     # The variables that a switch of backend could narrow.
     wide_variables: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+
+
+class _Setting:
+    """An attribute of a variable that compiled steps bake in."""
+
+    def __init__(self, default: Any) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, variable: Variable | None, owner: type) -> Any:
+        return self if variable is None else vars(variable).get(self._name, self._default)
+
+    def __set__(self, variable: Variable, value: Any) -> None:
+        vars(variable)[self._name] = value
+        settings.revision += 1
 
 
 class Variable(VariableStorage):
@@ -49,11 +66,12 @@ class Variable(VariableStorage):
     """
 
     _tracked_as = "variable"
-    overwrite_with_gradient = False
+    overwrite_with_gradient: Any = _Setting(False)
     _is_journaled = True  # false for what starts afresh anyway after a failed step
+    _is_note = False  # it only takes a note out of traces, which a native one may drop
     _follows_path = True  # a `LayoutMap` has a say in how it is spread over devices
-    regularizer: Callable[[Tensor], Tensor] | None = None
-    constraint: Callable[[Tensor], Tensor] | None = None
+    regularizer: Any = _Setting(None)
+    constraint: Any = _Setting(None)
 
     def __init__(
         self,
@@ -262,7 +280,8 @@ class Variable(VariableStorage):
             return self.assign(OPS[op](self._placed(engine), value))
 
     def _fingerprint(self) -> object:
-        return self._trainable, self._team
+        baked_in = self.regularizer, self.constraint, self.overwrite_with_gradient
+        return self._trainable, self._team, baked_in
 
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self._shape}, dtype={self.dtype}>"

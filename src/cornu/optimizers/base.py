@@ -151,11 +151,6 @@ class Optimizer(OptimizerState, Configurable):
     def _fingerprint(self) -> object:
         return self._revision
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name[0] != "_" and name not in ("learning_rate", "built"):
-            self._changed(None)  # compiled steps have the old setting baked in
-
     def build(self, variables: Sequence[Variable]) -> None:
         """Make the state for updating `variables`. The first update does this if need be."""
         if self.built:

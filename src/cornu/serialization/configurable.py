@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+from cornu.attributes import Watched
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.codec import deserialize, serialize
 from cornu.serialization.forms import forms_in, with_forms
@@ -40,7 +41,7 @@ def without_self(arguments: Config) -> Config:
     return {k: v for k, v in arguments.items() if k not in ("self", "kwargs", "__class__")}
 
 
-class Configurable:
+class Configurable(Watched):
     """Gives `get_config` and `from_config` to a class.
 
     A built-in class keeps each constructor argument in the attribute of the same name, and is

@@ -28,6 +28,7 @@ from cornu.types import Shape
 P = ParamSpec("P")
 R = TypeVar("R")
 _MANY_SIGNATURES = 32
+_MOST_OUTDATED = 8  # traces that are kept in case an attribute gets its old value back
 _ADVICE = " Use `cornu.ops` there, and `ops.cond` to branch on a tensor."
 
 
@@ -74,12 +75,8 @@ class Compiled(Generic[P, R]):
         self._logits = logits
         self._declaring = getattr(fn, "_in_declared_dtypes", None)  # a layer knows what it takes
         self._families: dict[Any, _Family] = {}
-        self._warned = False
-
-    @property
-    def trace_count(self) -> int:
-        """How many programs have been compiled so far."""
-        return sum(len(family.traces) for family in self._families.values())
+        self._warned = self._has_dropped = False
+        self.trace_count = 0  # how many programs have been compiled so far
 
     def __get__(self, instance: Any, owner: type) -> Any:
         if instance is None:
@@ -127,7 +124,7 @@ class Compiled(Generic[P, R]):
                     raise
                 failure = error
             else:
-                family.by_shapes[shapes].append(trace)
+                family.by_shapes[shapes].insert(0, trace)
                 return trace(inputs)  # type: ignore[no-any-return]
         args, kwargs = layout.unpack([to_tensor(x) for x in inputs])
         if failure is None:
@@ -155,6 +152,7 @@ class Compiled(Generic[P, R]):
             if trace.is_current() and trace.program.accepts(inputs):
                 return trace
         expected = [*(family.traces[-1].variables if family.traces else ()), *self._expected()]
+        self._drop_outdated(family)
         make = functools.partial(
             Trace, self._fn, layout, inputs, expected, self._logits, **self._options
         )
@@ -173,7 +171,22 @@ class Compiled(Generic[P, R]):
             except Exception:  # the code wants to know sizes; any other fault recurs below
                 family.keeps_sizes = True
         family.traces.append(made or make(free_axes=[()] * len(inputs)))
+        self.trace_count += 1
         return family.traces[-1]
+
+    def _drop_outdated(self, family: _Family) -> None:
+        outdated = [trace for trace in family.traces if trace.reads.changed()]
+        if len(outdated) < _MOST_OUTDATED:
+            return
+        for traces in (family.traces, *family.by_shapes.values()):
+            traces[:] = [trace for trace in traces if trace is not outdated[0]]
+        if not self._has_dropped:
+            self._has_dropped = True
+            warnings.warn(
+                f"{self._name} is compiled again each time {outdated[-1].reads.changed()} changes. "
+                "Keep a number that changes often in a `cornu.Variable` with trainable=False.",
+                stacklevel=4,
+            )
 
     @property
     def _name(self) -> str:

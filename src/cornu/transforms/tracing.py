@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from cornu.attributes import Reads
 from cornu.core.interrupts import Uninterrupted
 from cornu.core.locking import Access
 from cornu.core.overlay import Overlay
@@ -129,7 +130,8 @@ class Trace:
         values = dict(zip(positions, state, strict=True))
         overlay = _Threading(values) if engine.threads_state else Capturing(values, self._trains)
         layers: dict[int, Any] = {}
-        with scoped(engine=engine, watched=layers), overlay:
+        self.reads = Reads()
+        with scoped(engine=engine, watched=layers), self.reads.recording(), overlay:
             args, kwargs = self._layout.unpack(inputs)
             outputs, self._result = pack(self._fn(*args, **kwargs), logits=self._logits)
             if not engine.threads_state:
@@ -170,6 +172,8 @@ class Trace:
 
     def is_current(self) -> bool:
         """Tell whether layers, settings and captured variables are as when it was traced."""
+        if self.reads.changed():
+            return False
         if self._revision != settings.revision:
             if self._take_fingerprint() != self._fingerprint:
                 return False
