@@ -218,6 +218,22 @@ def test_other_threads_see_whole_steps_and_lose_none(training_engine, reader, ea
     assert set(readers.results) == {(0, 0)}
 
 
+@pytest.mark.one_in(2)
+def test_a_file_saved_while_another_thread_trains_has_a_whole_step(training_engine, tmp_path):
+    model, paths = line(), (tmp_path / f"{n}.keras" for n in range(10**6))
+    model.optimizer.build(model.weights)
+
+    def save():
+        model.save(path := next(paths))
+        return path
+
+    with Readers([None], save) as savers:
+        while len(savers.results) < 8:
+            model.fit(X.repeat(20, 0), FAR.repeat(20, 0), batch_size=1, verbose=0)
+    for loaded in map(cornu.models.load_model, savers.results[:8]):
+        assert [w.item() for w in loaded.get_weights()] == [int(loaded.optimizer.iterations)] * 2
+
+
 def test_a_generator_may_call_the_model_that_it_feeds(training_engine):
     model = line()
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cornu import errors, serialization
+from cornu.core.locking import Access
 from cornu.core.variable import Variable
 from cornu.files.atomic import FilePath, may_write, replacing
 from cornu.files.remote import is_on_hub, local_or_hub_path
@@ -60,6 +61,11 @@ def _config_of(model: Layer) -> Config:
     return config
 
 
+def _paused(objects: extras.Objects) -> Access:
+    """Keep other threads' steps waiting, so that the file has all its variables from one."""
+    return Access({v for _, obj in objects for v in getattr(obj, "variables", ())})
+
+
 def save_model(
     model: Layer,
     filepath: FilePath,
@@ -96,7 +102,7 @@ def save_model(
         "date_saved": datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S"),
         "cornu_format_version": extras.FORMAT_VERSION,
     }
-    with _target(filepath, overwrite) as path, assets.gathered(objects) as files:
+    with _target(filepath, overwrite) as path, _paused(objects), assets.gathered(objects) as files:
         if path is not None and is_legacy:
             if files:
                 raise ValueError(f"A `.h5` file has no place for {list(files)}. Use `.keras`.")
@@ -137,7 +143,7 @@ def save_weights(
     require_built(model)
     objects = list(stored_objects(model, objects_to_skip or ()))
     groups = all_groups(model, objects, whole=False)
-    with _target(filepath, overwrite) as path:
+    with _target(filepath, overwrite) as path, _paused(objects):
         if path is not None and max_shard_size is not None:
             shards.write(path, groups, int(max_shard_size * 2**30))
         elif path is not None:
