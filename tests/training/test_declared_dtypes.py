@@ -214,6 +214,8 @@ def test_targets_and_weights(wide_engine):
     model.compile(loss=losses.MeanAbsoluteError(dtype="float64"), metrics=[mae])
     assert model.evaluate(SECONDS, SECONDS + 3, verbose=0) == [3, 3]
     assert model.evaluate(SECONDS + 2**40, SECONDS.astype("int64") + 2**40 + 3, verbose=0) == [3, 3]
+    model.compile(loss="mae", metrics=["mse"])
+    assert model.evaluate(SECONDS, SECONDS + 3, verbose=0) == [3, 9]
     model = graph("float32", layers.Identity())
     model.compile(loss="mae")
     assert model.evaluate(COUNTS, LARGE, verbose=0) == pytest.approx(7.5e9)

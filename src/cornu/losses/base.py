@@ -113,9 +113,13 @@ def at_least_float32(dtype: str) -> str:
     return "float32" if dtype in dtypes.HALVES else dtype
 
 
-def operand_dtype(fn: Callable[..., Tensor], dtype: str) -> str:
+def operand_dtype(fn: Callable[..., Tensor], dtype: str, y_pred: Nest) -> str:
     """Say what a function gets from a loss or metric of `dtype`. Users' own get what they chose."""
-    return at_least_float32(dtype) if is_built_in(fn) else dtype
+    if not is_built_in(fn):
+        return dtype
+    # Rounding a float64 model's predictions could take away all of their error.
+    is_double = type(y_pred) in local.engine.types and local.engine.dtype(y_pred) == "float64"
+    return "float64" if is_double else at_least_float32(dtype)
 
 
 def wide_loss(fn: F) -> F:
@@ -144,7 +148,8 @@ class Loss(Configurable):
             unmasked values, "mean_with_sample_weight" by the weights' sum. "sum" does not divide,
             and "none" or None keeps the values.
         dtype: That of the result, and of what a subclass's `call` gets; by default `floatx`. For
-            half precision, the built-in losses and all reductions compute in float32.
+            half precision, the built-in losses and all reductions compute in float32. The built-in
+            ones compare float64 predictions in float64.
     """
 
     _options = ("name", "reduction")
@@ -180,12 +185,13 @@ class Loss(Configurable):
 
     def _values(self, y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor | None]:
         """Give the loss of each sample in at least float32, and the mask of those that count."""
-        values = self.call(*as_operands(y_true, y_pred, self._operand_dtype(), self._takes_labels))
+        dtype = self._operand_dtype(y_pred)
+        values = self.call(*as_operands(y_true, y_pred, dtype, self._takes_labels))
         mask = joint_mask(values, y_pred)
         values = to_tensor(values, at_least_float32(self.dtype))
         return values, mask if len(values.shape) else None  # else `call` has reduced already
 
-    def _operand_dtype(self) -> str:
+    def _operand_dtype(self, y_pred: Nest) -> str:
         return self.dtype
 
     def _reduced(
@@ -240,8 +246,8 @@ class LossFunctionWrapper(Loss):
         errors.fraction("label_smoothing", options.get("label_smoothing", 0))
         vars(self).update(options)
 
-    def _operand_dtype(self) -> str:
-        return operand_dtype(self.fn, self.dtype)
+    def _operand_dtype(self, y_pred: Nest) -> str:
+        return operand_dtype(self.fn, self.dtype, y_pred)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         if not self._takes_labels and hasattr(y_true, "shape") and hasattr(y_pred, "shape"):

@@ -126,7 +126,7 @@ class MeanMetricWrapper(Mean):
         fn = self.fn
         if reduces_as_usual(fn) and fn.reduction != "sum" and not self._fn_options:
             return fn._values(y_true, y_pred)
-        dtype, labels = operand_dtype(fn, self.dtype), getattr(fn, "takes_labels", False)
+        dtype, labels = operand_dtype(fn, self.dtype, y_pred), getattr(fn, "takes_labels", False)
         options = {name: getattr(self, name) for name in self._fn_options}
         values = fn(*as_operands(y_true, y_pred, dtype, labels), **options)
         return values, joint_mask(values, y_pred) if ops.ndim(values) else None

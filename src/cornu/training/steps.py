@@ -124,17 +124,21 @@ class Steps(Compilable):
 
     def _step_intake(self) -> Intake:
         """Say in which forms the steps take their batches."""
-        intake = self._intake()
-        is_raw = intake.raw and self._is_own("train_step")
-        return intake._replace(raw_targets=is_raw, declared=self._declare_batches(is_raw))
+        # `compile` makes a new tracker, whatever it is given.
+        key = settings.revision, local.engine.concrete, self._loss_tracker
+        known, intake = self._cache.get("step intake", (None, None))
+        if known != key:
+            intake = self._intake()
+            is_raw = intake.raw and self._is_own("train_step")
+            intake = intake._replace(raw_targets=is_raw, declared=self._declare_batches(is_raw))
+            self._cache["step intake"] = key, intake  # type: ignore[assignment]
+        return intake  # type: ignore[return-value]
 
     def _declare_batches(self, has_raw_targets: bool) -> tuple[Declarations, ...]:
         """Give the dtypes of inputs, targets and sample weights."""
         inputs = declarations(self)
         if has_own_step := self._is_own("train_step", "test_step", "predict_step"):
             inputs = inputs.loosened()
-        if not self.compiled:
-            return inputs, Declarations(inputs.default), Declarations()
         losses = [] if self._compile_loss is None else self._compile_loss.parts
         given = () if self._compile_metrics is None else tree.flatten(self._compile_metrics._given)
         metrics = [metric for metric in given if isinstance(metric, Metric)]
@@ -146,7 +150,7 @@ class Steps(Compilable):
         )
         is_double = any(loss.dtype == "float64" for loss in losses) or (
             local.engine.supports("float64")
-            and (any(m.dtype == "float64" for m in metrics) or (is_open and has_float64(self)))
+            and (any(m.dtype == "float64" for m in metrics) or has_float64(self))
         )
         floats = Declared("float64" if is_double else settings.floatx, is_double)
         are_ids = is_open or any(loss._takes_labels for loss in losses)
