@@ -37,7 +37,8 @@ def parts_of(setup):
     _, kind, processes, _ = setup
     more = {"memory": kind == "model", "native_ddp": kind == "torchrun"}
     more["own_data"] = processes > 1 and kind != "scope"
-    return [*scenes.ALL, "dropout", "other_seeds", "mistakes", *filter(more.get, more)]
+    usual = ("dropout", "other_seeds", "mistakes", "synchronization", "wide_inputs")
+    return [*scenes.ALL, *usual, *filter(more.get, more)]
 
 
 def name_of(setup):
@@ -102,6 +103,28 @@ def test_one_process_reports_and_its_checkpoint_loads_anywhere(job, setup):
 def test_no_two_rows_draw_alike(job, setup):
     for outputs in job(setup, "dropout"):
         assert [len(np.unique(y, axis=0)) for y in outputs] == [32, 32]
+
+
+@having("synchronization")
+def test_variables_combine_when_they_are_told_to(job, setup):
+    replicas = 1 if setup[0] == "jax" else setup[2] * setup[3]  # JAX sees the whole batch
+    added = np.arange(1.0, 9).reshape(replicas, -1).max(1)
+    combined = {"mean": added.mean(), "only_first_replica": added[0], "sum": added.sum()}
+    for read, held in job(setup, "synchronization"):
+        assert len(held) == 12
+        for name, value in held.items():
+            when, how = name.split()
+            assert value == pytest.approx(10 + (added[0] if when == "none" else combined[how]))
+            own = np.full(replicas, combined[how]) if when == "on_write" else added
+            assert_close(read[name], 10 + np.repeat(own, 8 // replicas))
+
+
+@having("wide_inputs")
+def test_64_bits_reach_the_replicas_whole(job, setup):
+    for ids, amounts, doubles in job(setup, "wide_inputs"):
+        assert ids.tolist() == list(range(10**18 + 1, 10**18 + 9))
+        assert_close(amounts, np.arange(8.0))
+        assert doubles.ravel().tolist() == [n * (1 + 2.0**-40) for n in range(8)]
 
 
 @having("other_seeds")

@@ -68,6 +68,41 @@ def dropout(folder):
     return model.predict(np.ones((32, 64)), 16, 0)
 
 
+def synchronization(folder):
+    """Give what each row reads just after a write, and what the variables hold after the step."""
+
+    class Noting(cornu.Model):
+        def __init__(self):
+            super().__init__()
+            self.notes = {
+                f"{when} {how}": cornu.Variable(
+                    10.0, trainable=False, aggregation=how, synchronization=when
+                )
+                for when in ("auto", "none", "on_read", "on_write")
+                for how in ("mean", "only_first_replica", "sum")
+            }
+
+        def call(self, x):
+            for variable in self.notes.values():
+                variable.assign_add(ops.max(x))
+            return {name: ops.zeros_like(x) + variable for name, variable in self.notes.items()}
+
+    read = (model := Noting()).predict(np.arange(1.0, 9), 8, 0)
+    return read, {name: variable.numpy() for name, variable in model.notes.items()}
+
+
+def wide_inputs(folder):
+    ids, amounts = cornu.Input((), dtype="int64"), cornu.Input(())
+    cornu.config.set_x64_mode("explicit_x64")
+    try:
+        dense = layers.Dense(1, None, False, dtype="float64")
+        model = cornu.Model([ids, amounts], [ids + 1, amounts / 3e9, dense(ids[:, None] % 10)])
+        dense.kernel.assign(np.array([[1 + 2.0**-40]]))
+        return model.predict([10**18 + np.arange(8), 3 * 10**9 * np.arange(8)], 8, 0)
+    finally:
+        cornu.config.set_x64_mode("off")
+
+
 def other_seeds(folder):
     cornu.utils.set_random_seed(PROCESS)
     (model := network()).compile("sgd", "mse")

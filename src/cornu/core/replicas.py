@@ -102,23 +102,41 @@ class Replica:
             yield
         self._reduced.difference_update(variables)
 
-    def settle(self) -> None:
-        """Make the variables that each replica has written in its own way the same in all."""
-        engine, terms = local.engine, {}
-        for variable in self.written:
-            value, how = variable._uncast(), variable.aggregation
-            if how == "sum":
-                change = value - self._before[variable] if variable in self._before else value
-                terms[variable] = _times(change, self._is_real)
-            elif variable.dtype in dtypes.FLOATS:
-                is_first = to_tensor(float(not self.index), "float32")
-                factor = is_first if how == "only_first_replica" else self.share
-                terms[variable] = _times(to_tensor(value), factor)
-        with self._waiting(), engine.no_gradients():
+    def writing(self, variable: Any, value: Tensor) -> Tensor:
+        """Give what is stored when this replica assigns `value` to a variable."""
+        if variable.synchronization != "on_write":
+            self.written[variable] = None
+            return value
+        before = variable._uncast() if variable.aggregation == "sum" else None
+        if (term := self._term(variable, local.engine.stop_gradient(value), before)) is None:
+            return value
+        with self._waiting(), local.engine.no_gradients():
+            (combined,) = self.team.summed([term])
+            return combined if before is None else combined + before
+
+    def _term(self, variable: Any, value: Tensor, before: Tensor | None) -> Tensor | None:
+        """Give this replica's part of the combined value; None if that needs no combining."""
+        how = "only_first_replica" if variable.synchronization == "none" else variable.aggregation
+        if how == "sum":
+            return _times(value if before is None else value - before, self._is_real)
+        if how == "only_first_replica" and variable.dtype != "bool":
+            return value if not self.index else local.engine.full(variable.shape, 0, variable.dtype)
+        return _times(value, self.share) if variable.dtype in dtypes.FLOATS else None
+
+    def settle(self, is_last: bool = False) -> None:
+        """Make the variables that each replica has written in its own way the same in all.
+
+        Those that are not synchronized stay each replica's own until the step's last call.
+        """
+        due = [v for v in self.written if is_last or v.synchronization != "none"]
+        terms = {v: self._term(v, to_tensor(v._uncast()), self._before.get(v)) for v in due}
+        terms = {variable: term for variable, term in terms.items() if term is not None}
+        with self._waiting(), local.engine.no_gradients():
             sums = self.team.summed(list(terms.values())) if terms else []
             for variable, value in zip(terms, sums, strict=True):
-                if variable.aggregation == "sum":
+                if variable.aggregation == "sum" and variable.synchronization != "none":
                     value = value + self._before[variable] if variable in self._before else value
                     self._before[variable] = value
                 variable.assign(value)
-        self.written.clear()
+        for variable in due:
+            del self.written[variable]

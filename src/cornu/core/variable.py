@@ -54,7 +54,8 @@ class Variable(VariableStorage):
         trainable: Whether optimizers should update it.
         autocast: Whether a layer reads it in the layer's compute dtype.
         aggregation: How replicas' updates combine: "none", "mean", "sum" or "only_first_replica".
-        synchronization: When they combine: "auto", "none", "on_read" or "on_write".
+        synchronization: When they combine: "on_write" at each assignment, "auto" and "on_read" at
+            the end of the step. With "none" they never do, and the first replica's value is kept.
         name: The last part of `path`.
         layout: How it is spread over devices: a `TensorLayout`, or on JAX a `Sharding`. By default
             the active distribution says.
@@ -231,9 +232,9 @@ class Variable(VariableStorage):
         value = to_host(value, self.dtype) if is_whole else to_tensor(value, self.dtype)
         self._check_shape(value.shape)
         if team is not None:
-            value = team.lay_out(value, self._split)
             if local.replica is not None and not local.is_updating:
-                local.replica.written[self] = None
+                value = local.replica.writing(self, to_tensor(value, self.dtype))
+            value = team.lay_out(value, self._split)
         elif self._layout is not None:
             value = engine.lay_out(value, self._layout)
         if overlay is not None:

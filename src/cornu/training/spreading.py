@@ -184,7 +184,7 @@ class Spread:
             replica = Replica(team, at, shares[at], model._all_layers(), counters)
             with scoped(replica=replica), team.stepping():
                 result = step(given.parts[at])
-                replica.settle()
+                replica.settle(is_last=True)
                 if is_default or not isinstance(result, Mapping):
                     return result
                 flat, spec = tree.flatten_with_spec(result)

@@ -13,7 +13,7 @@ from cornu.core.finiteness import require_finite
 from cornu.core.overlay import StatelessScope, paired
 from cornu.core.variable import Variable
 from cornu.data.batches import unpack_x_y_sample_weight
-from cornu.data.intake import Intake
+from cornu.data.intake import NUMBERS, Intake
 from cornu.layers.declaring import declarations, has_float64
 from cornu.metrics import Metric
 from cornu.metrics.reductions import sample_count
@@ -125,14 +125,14 @@ class Steps(Compilable):
     def _step_intake(self) -> Intake:
         """Say in which forms the steps take their batches."""
         # `compile` makes a new tracker, whatever it is given.
-        key = settings.revision, local.engine.concrete, self._loss_tracker
-        known, intake = self._cache.get("step intake", (None, None))
-        if known != key:
+        key = local.engine.concrete, self._loss_tracker
+        revision, (known, intake) = self._cache.get("step intake", (-1, (None, NUMBERS)))
+        if revision != settings.revision or known != key:
             intake = self._intake()
             is_raw = intake.raw and self._is_own("train_step")
             intake = intake._replace(raw_targets=is_raw, declared=self._declare_batches(is_raw))
-            self._cache["step intake"] = key, intake  # type: ignore[assignment]
-        return intake  # type: ignore[return-value]
+            self._cache["step intake"] = settings.revision, (key, intake)
+        return intake  # type: ignore[no-any-return]
 
     def _declare_batches(self, has_raw_targets: bool) -> tuple[Declarations, ...]:
         """Give the dtypes of inputs, targets and sample weights."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from cornu import dtypes
 from cornu.engines.base import Array, Engine
 from cornu.engines.team import Cluster, Split, T, Team
 from cornu.errors import BackendError
@@ -47,6 +49,12 @@ def devices(kind: str | None) -> dict[str, Any]:
         return {}
 
 
+def _keeping_dtype(array: Array) -> contextlib.AbstractContextManager[Any]:
+    """JAX narrows the 64-bit arrays that it places, even where explicit dtypes may have 64 bits."""
+    is_wide = dtypes.from_numpy(array.dtype) in dtypes.NARROW
+    return jax.enable_x64(True) if is_wide else contextlib.nullcontext()
+
+
 def assembled(x: Tensor) -> Array:
     """Copy a split array to the host shard by shard. `np.asarray` would keep the copy for good."""
     whole = np.empty(x.shape, x.dtype)
@@ -58,7 +66,8 @@ def assembled(x: Tensor) -> Array:
         part = np.asarray(mine[key].data.copy()) if key in mine else np.zeros_like(whole[index])
         if len(processes) < jax.process_count():
             is_source = jax.process_index() == min(processes)
-            part = multihost_utils.broadcast_one_to_all(part, is_source)
+            with _keeping_dtype(part):
+                part = multihost_utils.broadcast_one_to_all(part, is_source)
         whole[index] = part
     return whole
 
@@ -96,9 +105,16 @@ class JaxTeam(Team):
         if isinstance(x, jax.Array) and (self.processes == 1 or not x.is_fully_addressable):
             return jax.device_put(x, sharding)
         array = np.asarray(x)
-        return jax.make_array_from_callback(array.shape, sharding, lambda at: np.array(array[at]))
+        with _keeping_dtype(array):
+            return jax.make_array_from_callback(
+                array.shape, sharding, lambda at: np.array(array[at])
+            )
 
     def fed(self, rows: Array, total: int) -> Tensor:
+        with _keeping_dtype(rows):
+            return self._placed(rows, total)
+
+    def _placed(self, rows: Array, total: int) -> Tensor:
         sharding = self.native_layout((self._batch_axis,))
         if len(rows) != total:
             return jax.make_array_from_process_local_data(sharding, rows, (total, *rows.shape[1:]))
