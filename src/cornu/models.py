@@ -10,6 +10,7 @@ from cornu.modeling.cloning import clone_model
 from cornu.saving import deserialize_keras_object, load_model, save_model
 from cornu.saving.keras2 import upgraded
 from cornu.saving.reader import blaming
+from cornu.saving.repairs import follow_keras
 from cornu.serialization import limits
 from cornu.serialization.codec import is_config
 from cornu.serialization.custom import CustomObjectScope
@@ -24,6 +25,8 @@ def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None =
         if is_config(config) and "module" not in config:
             with CustomObjectScope(custom_objects):
                 config = upgraded(config)
+        if is_config(config) and "keras_version" in config:
+            follow_keras(config, str(config["keras_version"]))
         model = deserialize_keras_object(config, custom_objects)
         if not isinstance(model, Model):
             raise ValueError("it does not describe a model")

@@ -20,6 +20,10 @@ class _Slot:
         self.at = at
 
 
+class TrueByDefault:
+    """A node's `training` that is true unless the model is called with a flag of its own."""
+
+
 class Graph:
     """Finds, orders and runs the nodes that lead from `inputs` to `outputs`, without recursion."""
 
@@ -28,7 +32,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.inputs, self.outputs = tree.flatten(inputs), tree.flatten(outputs)
         self.operations = self._order(self._walk())
-        self._plan(outputs)
+        self._structure = outputs
+        self._plan(self.nodes)
 
     def _walk(self) -> dict[int, int]:
         """Fill `nodes`, and number the operations as they are first met from the outputs."""
@@ -57,29 +62,39 @@ class Graph:
         self.nodes += [node for node in starts if node not in seen]
         return met
 
-    def _order(self, met: dict[int, int]) -> list[Any]:
-        """Sort operations by falling depth from the outputs, which files depend on."""
+    def _depths(self) -> tuple[dict[Any, int], dict[int, int]]:
+        """Give how far from the outputs each node is, and each operation, by its id."""
         below: dict[Node | None, int] = {}
         depth: dict[int, int] = {}
         for node in self.nodes[::-1]:
             key = id(node.operation)
-            depth[key] = max(below.get(node, 0), depth.get(key, 0))
+            below[node] = depth[key] = max(below.get(node, 0), depth.get(key, 0))
             for parent in map(node_of, node.input_tensors):
                 below[parent] = max(below.get(parent, 0), depth[key] + 1)
+        return below, depth
+
+    def _order(self, met: dict[int, int]) -> list[Any]:
+        """Sort operations by falling depth from the outputs, which files depend on."""
+        _, depth = self._depths()
         operations = {id(node.operation): node.operation for node in self.nodes}
         return [
             operations[k] for k in sorted(operations, key=lambda k: (-depth[k], met.get(k, -1)))
         ]
 
-    def _plan(self, outputs: Nest) -> None:
+    def plan_by_depth(self) -> None:
+        """Run the deepest nodes first, as Keras does, and not one branch after the other."""
+        depths, own = self._depths()[0], set(self.nodes)
+        self._plan(sorted(filter(own.__contains__, depths), key=lambda node: -depths[node]))
+
+    def _plan(self, nodes: list[Node]) -> None:
         slot = {id(x): i for i, x in enumerate(self.inputs)}
-        calls = [node for node in self.nodes if node.input_tensors]
+        calls = [node for node in nodes if node.input_tensors]
         last_use: dict[int, Node | None] = {}
         for node in calls:
             made = [y for y in symbols(node) if id(y) not in slot]  # the others are inputs
             slot.update({id(y): len(slot) + i for i, y in enumerate(made)})
             last_use.update({slot[id(x)]: node for x in node.input_tensors})
-        self._results = _template(outputs, slot)
+        self._results = _template(self._structure, slot)
         last_use.update({slot[id(y)]: None for y in self.outputs})
         self._spare = [None] * (len(slot) - len(self.inputs))
         self._steps = [
@@ -110,6 +125,8 @@ class Graph:
                 result = operation(values[sources])
             else:
                 args, kwargs = tree.map_structure(fill, sources)
+                if type(kwargs.get("training")) is TrueByDefault and local.frame is not None:
+                    kwargs["training"] = local.frame[1] is None or local.frame[1]
                 result = operation(*args, **kwargs)
             if settings.nan_check:
                 check_outputs(

@@ -16,6 +16,7 @@ from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.base import Layer
 from cornu.layers.input_spec import InputSpec
+from cornu.layers.masking import even_where_blind
 from cornu.layers.state import LayerOptions
 from cornu.layers.weighted import WeightedLayer
 from cornu.ops.activations import masked_softmax
@@ -151,4 +152,7 @@ class Softmax(Layer):
                 f"Layer '{self.name}' got a mask of shape {static_shape(mask)}, larger than its "
                 f"input, {static_shape(inputs)}."
             )
-        return masked_softmax(inputs, ops.cast(mask, "bool"), self.axis)
+        mask = ops.cast(mask, "bool")
+        if self._keras_rules.even_softmax:
+            inputs, mask = even_where_blind(inputs, mask, self.axis)
+        return masked_softmax(inputs, mask, self.axis)

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from cornu import errors, initializers, ops
 from cornu.constraints import ConstraintLike
 from cornu.core.conversion import shapes_differ
+from cornu.core.masks import get_mask, set_mask
 from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
 from cornu.layers.dense import EinsumDense
@@ -132,6 +133,10 @@ class _Heads(WeightedLayer):
         training: bool | None = None,
         use_causal_mask: bool = False,
     ) -> Any:
+        if self._keras_rules.strips_masks(self):
+            query_mask = get_mask(query)
+            for x in (query, value, key):
+                set_mask(x, None)
         q, k, v = (
             self._query_dense(query),
             self._key_dense(value if key is None else key),
@@ -177,6 +182,12 @@ class _Heads(WeightedLayer):
         mask = None
         if attention_mask is not None:
             mask = self._fold(self._per_head(attention_mask, len(batch)), batch, queries, keys)
+            is_keras_fused = is_plain and not (self.dropout or return_attention_scores)
+            rules = self._keras_rules
+            if rules.even_fused_attention if is_keras_fused else rules.even_softmax:
+                sees = ops.any(mask, -1, keepdims=True)  # a query of zeros scores all keys alike
+                q = ops.where(ops.swapaxes(sees, 1, 2), q, 0)
+                mask = ops.logical_or(mask, ops.logical_not(sees))
         scale, weights = 1 / math.sqrt(self.key_dim), None
         if return_attention_scores and self.flash_attention:
             raise ValueError(f"Layer '{self.name}' has `flash_attention`, which makes no scores.")

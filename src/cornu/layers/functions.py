@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self, Unpack
 
-from cornu import serialization, tree
+from cornu import ops, serialization, tree
 from cornu.core.conversion import to_tensor
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.layers.base import Layer
@@ -23,7 +23,8 @@ class Identity(Layer):
     supports_masking = True
 
     def call(self, inputs: Nest) -> Nest:
-        return inputs
+        # The tensors themselves would bring their masks along.
+        return inputs if self.supports_masking else tree.map_structure(ops.copy, inputs)
 
 
 def _code(value: Any) -> Any:

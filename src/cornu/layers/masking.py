@@ -8,7 +8,7 @@ from cornu import dtypes, ops
 from cornu.core.conversion import to_tensor
 from cornu.layers.base import Layer
 from cornu.layers.state import LayerOptions
-from cornu.types import Tensor, TensorLike
+from cornu.types import Axis, Tensor, TensorLike
 
 
 def where_unmasked(x: Tensor, mask: Tensor | None, other: TensorLike) -> Tensor:
@@ -16,6 +16,13 @@ def where_unmasked(x: Tensor, mask: Tensor | None, other: TensorLike) -> Tensor:
     if mask is None:
         return x
     return ops.where(ops.expand_dims(mask, tuple(range(len(mask.shape), len(x.shape)))), x, other)
+
+
+def even_where_blind(scores: Tensor, mask: Tensor, axis: Axis) -> tuple[Tensor, Tensor]:
+    """Give scores and a mask under which a softmax that keeps no position weighs all evenly."""
+    mask = ops.broadcast_to(mask, ops.shape(scores))
+    is_blind = ops.logical_not(ops.any(mask, axis, keepdims=True))
+    return ops.where(is_blind, 0, scores), ops.logical_or(mask, is_blind)
 
 
 class Masking(Layer):

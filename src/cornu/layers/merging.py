@@ -87,9 +87,10 @@ class _Elementwise(_Merge):
         return functools.reduce(self._combine, [_lined_up(x, rank) for x in inputs])
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor | None:
-        if mask is None or any(m is None for m in mask):
-            return None
-        return functools.reduce(ops.logical_or, mask)
+        masks = [m for m in mask or () if m is not None]
+        if masks and self._keras_rules.merges_intersect:
+            return functools.reduce(ops.logical_and, masks)
+        return functools.reduce(ops.logical_or, masks) if len(masks) == len(inputs) else None
 
 
 class Add(_Elementwise):
@@ -121,6 +122,8 @@ class _Skipping(_Elementwise):
     """Leaves an input out at its masked steps. Where all are masked, the first is kept."""
 
     def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
+        if self._keras_rules.merges_ignore:
+            return super()._merge(inputs)
         rank = max(len(x.shape) for x in inputs)
         total, counts = _lined_up(inputs[0], rank), _mask_for(inputs[0], rank)
         for x, own in ((_lined_up(x, rank), _mask_for(x, rank)) for x in inputs[1:]):
@@ -149,6 +152,8 @@ class Multiply(_Skipping):
     _combine = staticmethod(ops.multiply)
 
     def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
+        if self._keras_rules.merges_ignore:
+            return super()._merge(inputs)
         mask = self.compute_mask(inputs, [get_mask(x) for x in inputs])
         return where_unmasked(super()._merge(inputs), mask, 0)
 
@@ -223,11 +228,10 @@ class Concatenate(_Merge):
             for x, m in zip(inputs, mask, strict=True)
         ]
         joined = one_axis(self.axis, len(inputs[0].shape))
-        return (
-            ops.concatenate(masks, joined)
-            if joined < rank
-            else functools.reduce(ops.logical_or, masks)
-        )
+        if joined < rank:
+            return ops.concatenate(masks, joined)
+        intersects = self._keras_rules.merges_intersect
+        return functools.reduce(ops.logical_and if intersects else ops.logical_or, masks)
 
 
 def add(inputs: Sequence[Tensor], **kwargs: Unpack[LayerOptions]) -> Tensor:

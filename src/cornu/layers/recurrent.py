@@ -140,6 +140,9 @@ class RNN(Layer):
             variable.assign(state)
         if mask is not None and self.zero_output_for_mask:
             outputs, last = where_unmasked(outputs, mask, 0), where_unmasked(last, mask[:, -1], 0)
+        elif mask is not None and given is not None and self._keras_rules.starts_with_zeros:
+            begun = ops.greater(ops.cumsum(ops.cast(mask, "int32"), 1), 0)
+            outputs, last = where_unmasked(outputs, begun, 0), where_unmasked(last, begun[:, -1], 0)
         result = outputs if self.return_sequences else last
         if isinstance(self.cell, StackedRNNCells):
             states = self.cell._by_cell(states)
@@ -226,7 +229,7 @@ class RNN(Layer):
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None) -> Nest:
         mask = _by_step(mask) if self.return_sequences else None
-        if mask is not None and self.go_backwards:
+        if mask is not None and self.go_backwards and not self._keras_rules.keeps_order:
             mask = ops.flip(mask, 1)
         return [mask, *[None] * len(self.state_size)] if self.return_state else mask
 

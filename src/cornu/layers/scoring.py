@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from cornu import errors, ops, random
 from cornu.core.conversion import shapes_differ
 from cornu.errors import ShapeError
-from cornu.layers.masking import where_unmasked
+from cornu.layers.masking import even_where_blind, where_unmasked
 from cornu.layers.state import LayerOptions
 from cornu.layers.weighted import WeightedLayer
 from cornu.ops import kernels
@@ -94,11 +94,15 @@ class Attention(WeightedLayer):
                 f"Layer '{self.name}' takes `mask` as a list: the query's, the value's."
             )
         asking, *others = (m if m is None else ops.cast(m, "bool") for m in mask or [None])
+        others = others[:1] if self._keras_rules.ignores_key_mask else others
         limits = [ops.expand_dims(m, -2) for m in others if m is not None]
         if use_causal_mask:
             limits.append(ops.tri(ops.shape(query)[-2], ops.shape(key)[-2], dtype="bool"))
         seen = functools.reduce(ops.logical_and, limits) if limits else None
-        weights = kernels.among(seen, self._scores(query, key), ops.softmax)
+        scores = self._scores(query, key)
+        if seen is not None and self._keras_rules.even_attention:
+            scores, seen = even_where_blind(scores, seen, -1)
+        weights = kernels.among(seen, scores, ops.softmax)
         if training and self.dropout:
             weights = random.dropout(weights, self.dropout, seed=self.seed_generator)
         y = self._floats(where_unmasked(ops.matmul(weights, value), asking, 0))

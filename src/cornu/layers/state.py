@@ -15,6 +15,7 @@ from cornu.data.intake import Intake
 from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.initializers.base import InitializerLike
+from cornu.layers.keras_rules import KerasRules, follow_rules
 from cornu.layers.precision import Precision
 from cornu.metrics import Metric
 from cornu.regularizers import RegularizerLike
@@ -52,6 +53,9 @@ class LayerState(Precision):
     preprocessing_in_use: ClassVar[bool] = False  # likewise, no call has to look for a detour
     _prepares_data = False  # it may be called from an input pipeline
     _takes_raw = False  # it gets arrays as they are, also of text
+    _keras_rules = (
+        KerasRules()
+    )  # a layer from a file of Keras' has those of the version that wrote it
     lora_enabled = False
 
     def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
@@ -80,6 +84,16 @@ class LayerState(Precision):
                 f"{type(self).__name__}.__init__ must call `super().__init__()` before the layer "
                 "is used, or makes weights."
             ) from None
+
+    def _follow_keras(self, version: str | None) -> None:
+        """Have it and the layers that it makes compute as that version of Keras, if any."""
+        if version is not None:
+            # A plain `Sequential` or graph is handed its layers, and each keeps its own rules.
+            is_graph = getattr(self, "_stores_layers_first", False)
+            is_alone, rules = is_graph and is_built_in(type(self).__init__), KerasRules(version)
+            for layer in [self] if is_alone else self._all_layers():
+                follow_rules(layer, rules)
+            settings.revision += 1
 
     def _require_built(self) -> None:
         if not self.built:

@@ -75,7 +75,8 @@ class TimeDistributed(Wrapper):
 
         def unfold(y: Tensor) -> Tensor:
             steps = ops.reshape(y, (*leading, *ops.shape(y)[1:]))
-            if (inner := get_mask(y)) is not None and (masks[0] is None or len(masks[0].shape) > 2):
+            inner = None if self._keras_rules.hides_inner_mask else get_mask(y)
+            if inner is not None and (masks[0] is None or len(masks[0].shape) > 2):
                 set_mask(steps, ops.reshape(inner, (*leading, *ops.shape(inner)[1:])))
             return steps
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from cornu import serialization, tree
 from cornu.layers import InputLayer, Layer
@@ -12,6 +12,8 @@ from cornu.modeling.model import Model
 from cornu.modeling.sequential import Sequential
 from cornu.serialization.builtins import is_built_in
 from cornu.types import Nest
+
+LayerT = TypeVar("LayerT", bound=Layer)
 
 
 def clone_model(
@@ -44,13 +46,17 @@ def clone_model(
                 f"Model '{model.name}' is a subclass with its own `call`, so it can only be cloned "
                 "as a whole. Leave out the other arguments."
             )
-        return serialization.rebuilt(model)
+        return _rebuilt(model)
     given = tree.map_structure(
         lambda x: x.output if isinstance(x, InputLayer) else x, input_tensors
     )
-    return _Cloner(clone_function or serialization.rebuilt, call_function, recursive).model(
-        model, given
-    )
+    return _Cloner(clone_function or _rebuilt, call_function, recursive).model(model, given)
+
+
+def _rebuilt(layer: LayerT) -> LayerT:
+    clone = serialization.rebuilt(layer)
+    clone._follow_keras(layer._keras_rules.keras_version)
+    return clone
 
 
 def _has_structure(layer: Layer) -> bool:
@@ -78,6 +84,7 @@ class _Cloner:
             if isinstance(model, Sequential)
             else self._graph(model, inputs)
         )
+        clone._follow_keras(model._keras_rules.keras_version)
         clone._trainable = model.trainable  # each layer has its own flag
         return clone
 

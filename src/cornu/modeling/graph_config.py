@@ -6,12 +6,13 @@ from collections import defaultdict, deque
 from typing import Any
 
 from cornu import serialization, tree
-from cornu.core.graph import Graph
+from cornu.core.graph import Graph, TrueByDefault
 from cornu.core.symbolic import KerasTensor, Node, node_of, symbols_in
 from cornu.serialization.codec import is_config, tagged
 from cornu.types import Config, Nest
 
 _TENSOR = "__keras_tensor__"
+TRAINS_BY_DEFAULT = "cornu_trains_by_default"  # a call's key for `training=TrueByDefault()`
 
 
 def _offset(operation: Any) -> int:
@@ -45,15 +46,18 @@ def graph_to_config(graph: Graph, inputs: Nest, outputs: Nest) -> Config:
             return {key: argument(value) for key, value in x.items()}
         return serialization.serialize(x)
 
+    def call(node: Node) -> Config:
+        kwargs = {k: v for k, v in node.kwargs.items() if not isinstance(v, TrueByDefault)}
+        mark = {TRAINS_BY_DEFAULT: True} if len(kwargs) < len(node.kwargs) else {}
+        return {"args": argument(list(node.args)), "kwargs": argument(kwargs), **mark}
+
     layers = []
     with serialization.sharing():
         for operation in graph.operations:
             config = serialization.serialize(operation)
             config["name"] = operation.name
             config["inbound_nodes"] = [
-                {"args": argument(list(node.args)), "kwargs": argument(node.kwargs)}
-                for node in calls[id(operation)]
-                if node.input_tensors
+                call(node) for node in calls[id(operation)] if node.input_tensors
             ]
             layers.append(config)
     ends = (tree.map_structure(address, side) for side in (inputs, outputs))
@@ -102,6 +106,8 @@ def graph_from_config(config: Config) -> tuple[Nest, Nest]:
         except _NotYetError as missing:
             waiting[missing.args[0]].append(item)
             continue
+        if call.get(TRAINS_BY_DEFAULT):
+            kwargs["training"] = TrueByDefault()
         made[name, index] = tree.flatten(operations[name](*args, **kwargs))
         pending += waiting.pop((name, index), [])
     if waiting:

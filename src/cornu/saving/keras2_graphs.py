@@ -79,6 +79,7 @@ def upgraded(config: Config) -> Config:
         found: list[Any] = []
         inputs = mapped(lambda address: found.append(address) or tensor(address), node)  # type: ignore[func-returns-value]
         kwargs = mapped(tensor, found[0][3]) if len(found[0]) > 3 else {}
+        kwargs = {k: v for k, v in kwargs.items() if k != "constants" or v is not None}
         if isinstance(inputs, list) and _RECURRENT.fullmatch(entry["class_name"]) and inputs[1:]:
             inputs, kwargs["initial_state"] = inputs[0], inputs[1:]
         elif isinstance(inputs, list) and len(inputs) == 1 and entry["class_name"] not in OP_LAYERS:

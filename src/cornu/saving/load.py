@@ -66,6 +66,8 @@ def load_model(
             is_ours = "cornu_format_version" in contents.metadata
             if contents.layers is not None and not is_ours:
                 config = upgraded(config, compile)
+            if not is_ours and "keras_version" in contents.metadata:
+                repairs.follow_keras(config, str(contents.metadata["keras_version"]))
 
             def attempt(config: Config) -> tuple[Model, Plan]:
                 with _making(contents.nbytes):

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from cornu.layers.keras_rules import KerasRules
+from cornu.modeling.graph_config import TRAINS_BY_DEFAULT
 from cornu.serialization.codec import is_config
 from cornu.types import Config
 
@@ -25,6 +27,17 @@ def drop_compiling(config: Config) -> None:
     """Leave out what the model, and any model inside it, was compiled with."""
     for obj in _objects_in(config):
         obj.pop("compile_config", None)
+
+
+def follow_keras(config: Config, version: str) -> None:
+    """Mark each layer to compute what it did in the version of Keras that wrote the config."""
+    is_overridden = KerasRules(version).overrides_training
+    for obj in _objects_in(config):
+        if not obj["class_name"].startswith("__"):
+            obj["cornu_keras_rules"] = version
+        for call in obj.get("inbound_nodes", ()) if is_overridden else ():
+            if isinstance(call, dict) and call["kwargs"].pop("training", None):
+                call[TRAINS_BY_DEFAULT] = True
 
 
 def _bare(value: Any) -> Any:

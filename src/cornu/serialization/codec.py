@@ -174,6 +174,8 @@ def _serialize_object(obj: Any) -> Config:
             config["cornu_forms"] = forms
         if module is None and (early := _set_before_build(obj)):
             config["cornu_attributes"] = early
+        if version := getattr(getattr(obj, "_keras_rules", None), "keras_version", None):
+            config["cornu_keras_rules"] = version
         for part in ("build", "compile"):
             extra = getattr(obj, f"get_{part}_config", lambda: None)()
             if extra:
@@ -280,6 +282,8 @@ def _build_object(cls: Any, config: Mapping[str, Any]) -> Any:
                 mark_reassigned(obj, name)
         if config.get("build_config") and not getattr(obj, "built", False):
             obj.build_from_config(config["build_config"])
+        if "cornu_keras_rules" in config and hasattr(obj, "_follow_keras"):
+            obj._follow_keras(str(config["cornu_keras_rules"]))
         if config.get("compile_config"):
             obj.compile_from_config(config["compile_config"])
         if key is not None:

@@ -144,6 +144,7 @@ def built(objects: Iterator[tuple[str, Any]], state: Config) -> Iterator[tuple[s
                     obj.build_from_config({"shapes_dict": shapes[path]})
                 elif type(obj).build is not Layer.build:
                     obj.build()
+            obj._follow_keras(obj._keras_rules.keras_version)  # for its new parts
         yield path, obj
 
 

@@ -109,7 +109,8 @@ class MelSpectrogram(Preprocessing):
         if self.power_to_db:
             reference = math.log10(max(abs(self.ref_power), self.min_power))
             y = 10 * (ops.log10(ops.maximum(y, self.min_power)) - reference)
-            y = ops.maximum(y, ops.max(y, (-2, -1), True) - self.top_db)
+            peak = ops.max(y, None if self._keras_rules.peak_of_batch else (-2, -1), True)
+            y = ops.maximum(y, peak - self.top_db)
         return ops.cast(y, self.compute_dtype)
 
 

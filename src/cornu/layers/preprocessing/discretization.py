@@ -123,6 +123,7 @@ class Discretization(Encoding, Adaptable):
         edges = ops.cast(np.array(self.bin_boundaries or [np.inf]), wide)
         depth = self.num_bins or len(self.bin_boundaries or ()) + 1
         indices = ops.minimum(ops.digitize(ops.cast(x, wide), edges), depth - 1)
+        indices = self._counted_last(indices)
         return encoded(indices, self.output_mode, depth, self.output_dtype)
 
     def call(self, inputs: Tensor) -> Tensor:

@@ -67,6 +67,14 @@ class Encoding(Preprocessing):
             return "int32"
         return self.compute_dtype if local.engine.supports(self.compute_dtype) else "int32"
 
+    def _counts_second(self, rank: int) -> bool:
+        is_counted = rank == 3 and self.output_mode not in ("int", "one_hot")
+        return is_counted and self._keras_rules.counts_second_axis
+
+    def _counted_last(self, x: Tensor) -> Tensor:
+        """Put the axis to count along last."""
+        return ops.swapaxes(x, 1, 2) if self._counts_second(ops.ndim(x)) else x
+
     def _packed(self, y: Tensor) -> Tensor:
         """Make the outputs sparse, if they should be. A traced step needs them dense."""
         engine = local.engine
@@ -103,7 +111,7 @@ class OnHost(Encoding):
         return encoded(indices, self.output_mode, self._depth(), self.output_dtype)
 
     def _computed(self, values: Array) -> Array:
-        return self._encoded(self._indices(values))  # type: ignore[no-any-return]
+        return self._encoded(self._counted_last(self._indices(values)))  # type: ignore[no-any-return]
 
     def call(self, inputs: Any) -> Tensor:
         if (owner := registry.owner(inputs)) is not None and owner.is_ragged(inputs):
@@ -112,7 +120,9 @@ class OnHost(Encoding):
             found = inputs.with_flat_values(found)
             is_plain = self.output_mode == "int"
             return found if is_plain else self._packed(self._encoded(owner.padded(found + 1) - 1))
-        sizes = encoded_sizes(hosting.sizes_of(inputs), self.output_mode, self._depth())
+        given = hosting.sizes_of(inputs)
+        given = (given[0], given[2], given[1]) if self._counts_second(len(given)) else given
+        sizes = encoded_sizes(given, self.output_mode, self._depth())
         return self._packed(hosting.on_host(self._computed, [inputs], sizes, self.output_dtype))
 
 
@@ -152,7 +162,8 @@ class CategoryEncoding(Encoding):
                 f"Layer '{self.name}' takes indices below {self.num_tokens}, but got {odd[0]}. "
                 "Raise `num_tokens`, or use an `IntegerLookup`."
             )
-        dtype = self.output_dtype
+        dtype, inputs = self.output_dtype, self._counted_last(inputs)
+        count_weights = None if count_weights is None else self._counted_last(count_weights)
         return self._packed(
             encoded(inputs, self.output_mode, self.num_tokens, dtype, count_weights)
         )

@@ -110,8 +110,8 @@ class RandomCrop(_Framing):
     def _draw(self, draws: Draws) -> Transformation:
         return {"shares": random.uniform((2,), dtype="float32", seed=draws.seed())}
 
-    def _at_inference(self, known: Transformation) -> Transformation:
-        return known | {"keeps_scale": 0}
+    def _at_inference(self, known: Transformation) -> Transformation | None:
+        return None if self._keras_rules.skips_crop else known | {"keeps_scale": 0}
 
 
 class Resizing(_Framing):
