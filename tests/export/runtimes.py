@@ -5,6 +5,7 @@ import onnxruntime
 
 import cornu
 from cornu import layers
+from cornu.engines.openvino import runtime
 from tests.helpers import floats, integers
 
 
@@ -23,6 +24,14 @@ def exported(model, folder, **options):
     model.export(path := folder / "m.onnx", format="onnx", **options)
     onnx.checker.check_model(path, full_check=True)
     return path
+
+
+def run_openvino(model, folder, arrays, specs=None):
+    """Export, and compile as a user would: with OpenVINO's default fusing."""
+    specs = specs or [cornu.KerasTensor(x.shape, x.dtype) for x in arrays]
+    model.export(path := folder / "m.xml", format="openvino", input_signature=[specs])
+    compiled = runtime.core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return list(compiled(list(arrays)).to_tuple())
 
 
 def kinds_in(path):

@@ -254,8 +254,6 @@ def test_compiled_by_openvino(row, engine, sizes):
             "ignore" if _is_beyond(row, engine) else "error", ".*runs uncompiled"
         )
         result = compiled(*tensors(row))
-    if row.name in ("exp", "relu"):  # OpenVINO's kernels for these two make a number of NaN
-        result = np.where(np.isnan(row.arrays[0]), row.expected()[0], result)
     check(row, result)
 
 

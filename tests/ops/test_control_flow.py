@@ -188,3 +188,16 @@ def test_shapes_are_inferred_through_control_flow():
 
     outputs = cornu.core.inference.compute_output_spec(fn, cornu.KerasTensor((None, 3)))
     assert [y.shape for y in outputs] == [(3,), (None, 2)]
+
+
+@pytest.mark.filterwarnings("error:.*runs uncompiled")
+def test_a_branch_that_is_not_taken_gives_no_gradient(training_engine):
+    w = cornu.Variable(2.0)
+
+    def root(x):
+        shifted = x + 1
+        return ops.cond(x > 0, lambda: ops.sqrt(w * shifted), lambda: w * shifted) + shifted
+
+    slopes = cornu.jit(lambda x: [ops.grad(root)(x), cornu.value_and_grad(root, w)(x)[1]])
+    assert_close(slopes(np.float32(-3)), [3.0, -2.0])
+    assert_close(slopes(np.float32(1)), [1.5, 0.5])

@@ -129,3 +129,16 @@ def test_jvp(training_engine, run):
     assert_close(slope, {"a": np.cos(x) * y * dx + np.sin(x) * dy, "b": 2 * x @ dx})
     with pytest.raises(ValueError, match="shapes of `primals`"):
         ops.jvp(ops.sin, (x,), (dx[:2],))
+
+
+def test_complex_gradients_point_uphill(training_engine):
+    z, factor, step = np.complex64([1 + 2j, -3j]), 2 - 1j, np.complex64([1j, 1 + 1j])
+
+    @ops.custom_gradient
+    def scaled(z):
+        return z * factor, lambda upstream: upstream * factor.conjugate()
+
+    for fn in (lambda z: z * factor, scaled, cornu.remat(lambda z: z * factor)):
+        slopes = ops.grad(lambda z, fn=fn: ops.square(ops.abs(fn(z))))(z)
+        assert_close(slopes, 2 * abs(factor) ** 2 * z)
+    assert_close(ops.jvp(lambda z: z * z, (z,), (step,))[1], 2 * z * step)

@@ -527,7 +527,8 @@ class Engine(abc.ABC):
     ) -> tuple[Tensors, Tensors]:
         """Give the outputs of `fn`, and the gradients of the first output, which is a scalar.
 
-        Unused primals get zeros. If `nested`, the results will be differentiated in turn.
+        Unused primals get zeros. If `nested`, the results will be differentiated in turn. A complex
+        gradient, also in `with_gradient`, is that by the real part plus i times that by the other.
         """
         raise self.cannot_train()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from cornu.engines import unsigned
 from cornu.engines.base import Engine
 from cornu.types import Tensor
 
@@ -21,6 +22,10 @@ def add_detours(engine: Engine, native: dict[str, Any], gaps: dict[tuple[str, st
         setattr(engine, name, _detour(engine, name, route))
 
 
+def _has(x: Any, dtype: Any) -> bool:
+    return bool(hasattr(x, "dtype") and x.dtype == dtype)
+
+
 def _detour(engine: Engine, name: str, route: dict[Any, str]) -> Callable[..., Tensor]:
     primitive, at = getattr(engine, name), int(name in ("einsum", "where"))
 
@@ -28,9 +33,9 @@ def _detour(engine: Engine, name: str, route: dict[Any, str]) -> Callable[..., T
         if (own := args[at].dtype) not in route:
             return primitive(*args)
         instead = route[own]
-        y = primitive(
-            *[engine.cast(x, instead) if getattr(x, "dtype", None) is own else x for x in args]
-        )
+        moved = [engine.cast(x, instead) if _has(x, own) else x for x in args]
+        is_unsigned = name in unsigned.RULES and engine.dtype(args[at]) == "uint64"
+        y = unsigned.RULES[name](engine, primitive, *moved) if is_unsigned else primitive(*moved)
         is_value = name not in _POSITIONS and engine.dtype(y) == instead
         return engine.cast(y, engine.dtype(args[at])) if is_value else y
 

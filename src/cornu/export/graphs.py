@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +25,10 @@ from cornu.state import local, scoped
 DEFAULT_OPSET, FIRST_OPSET = 20, 13
 
 
-def _lowered(
-    model: Any, signature: Signature, target: str, opset: int, lacking: Iterable[str]
-) -> Any:
-    from cornu.engines.onnx import builder, lowering, writing  # which import onnx
+def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
+    from cornu.engines.onnx import builder, writing  # which import onnx
 
+    target = walk.target
     batch, recorder, names = Dim(), Recorder(local.engine.concrete), list[str]()
     inputs = [
         Tracer(
@@ -53,14 +51,13 @@ def _lowered(
             raise InexpressibleError(
                 f"{target} has no complex inputs or outputs. Use `ops.view_as_real`."
             )
-    walk = lowering.Lowering(target, opset, lacking)
     paths = {tensor: variable.name for variable, tensor in recorder.variables.items()}
     for tensor, array in recorder.constants.items():
         walk.know(tensor, array, paths.get(tensor, "constant"))
     pairs = list(zip(signature.specs, inputs, strict=True))
     values = [builder.Value(walk.builder, spec.name, x.dtype, x.sizes) for spec, x in pairs]
     labels = {n: f"{spec.name}_{at}" for spec, x in pairs for at, n in enumerate(x.sizes)}
-    outputs = dict(zip(names, walk.lower(block, values), strict=True))
+    outputs = dict(zip(names, walk.results(block, values), strict=True))
     return writing.Model(walk.builder, model.name, values, outputs, labels | {batch: "batch"})
 
 
@@ -72,7 +69,9 @@ def to_onnx(
     opset = DEFAULT_OPSET if opset_version is None else opset_version
     if not FIRST_OPSET <= errors.whole_number("opset_version", opset) <= latest:
         raise ValueError(f"`opset_version` must be from {FIRST_OPSET} to {latest}, not {opset}.")
-    lowered, path = _lowered(model, signature, "ONNX", opset, ()), Path(filepath).resolve()
+    from cornu.engines.onnx.lowering import Lowering  # which imports onnx
+
+    lowered, path = _lowered(model, signature, Lowering("ONNX", opset)), Path(filepath).resolve()
     outdated = list(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.data"))
     data = path.with_name(f"{path.name}.{os.urandom(4).hex()}.data")
     try:
@@ -102,7 +101,9 @@ def to_openvino(model: Any, filepath: FilePath, signature: Signature) -> None:
             f"An OpenVINO model's name must end in `.xml`, unlike {os.fspath(filepath)!r}."
         )
     optional("onnx", "openvino", "Exporting to OpenVINO")
-    lowered = _lowered(model, signature, "OpenVINO", runtime.OPSET, runtime.LACKING)
+    from cornu.engines.openvino.lowering import OpenVinoLowering  # which imports onnx
+
+    lowered = _lowered(model, signature, OpenVinoLowering(runtime.LACKING))
     with (
         replacing_together(path, path.with_suffix(".bin")) as folder,
         runtime.read(lowered) as converted,

@@ -16,14 +16,14 @@ from cornu.types import Config, Nest
 def to_litert(model: Any, filepath: FilePath, signature: Signature, **options: Any) -> None:
     """Write a `.tflite` file. `options` become attributes of the `TFLiteConverter`."""
     tf = optional("tensorflow", "tensorflow", "Exporting to LiteRT")
-    from cornu.engines.tensorflow.loops import without_lists  # these import TensorFlow
+    from cornu.engines.tensorflow.modes import for_litert  # these import TensorFlow
     from cornu.export.endpoints import Endpoint
 
     def named(*arguments: Nest) -> Config:
         return named_outputs(model, inference(model)(*arguments), signature)
 
     endpoint, root = Endpoint(named, signature, is_static=True), tf.Module()
-    with replacing(filepath) as file, borrowing(model.variables), without_lists():
+    with replacing(filepath) as file, borrowing(model.variables), for_litert():
         with blaming_the_layer("LiteRT"):
             function = endpoint.on_tensorflow().get_concrete_function()
         warn_of_lost_state(model, endpoint.written.values())

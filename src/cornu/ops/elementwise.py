@@ -336,6 +336,10 @@ def fmin(x1: TensorLike, x2: TensorLike) -> Tensor:
 def fmod(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute the remainder of a division that rounds towards zero, which has the sign of `x1`."""
     is_negative = less(x1, 0)
+    if local.engine.dtype(x1) in dtypes.INTEGERS:  # the lowest has no opposite
+        rest = mod(x1, x2)
+        is_turned = logical_and(not_equal(rest, 0), logical_xor(is_negative, less(x2, 0)))
+        return where(is_turned, subtract(rest, x2), rest)
     rest = mod(where(is_negative, negative(x1), x1), absolute(x2))
     return where(is_negative, negative(rest), rest)
 

@@ -114,7 +114,8 @@ def pad(
         return engine.copy(x)
     if mode not in ("constant", "empty"):
         return extended(x, widths, mode)
-    if constant_values is None or type(constant_values) in dtypes.PYTHON_SCALARS:
+    is_large = type(constant_values) is int and abs(constant_values) >= 2**31  # kernels may round
+    if constant_values is None or (type(constant_values) in dtypes.PYTHON_SCALARS and not is_large):
         return engine.pad(x, widths, constant_values or 0)
     value = to_tensor(constant_values, engine.dtype(x))
     if len(value.shape):

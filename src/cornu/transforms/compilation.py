@@ -12,9 +12,9 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from cornu import tree
-from cornu.core.conversion import is_array, to_tensor
+from cornu.core.conversion import is_array, to_host, to_tensor
 from cornu.core.declared import is_wide_array, supported
-from cornu.core.hosted import NeedsValuesError, narrowed_if_possible, stays_on_host
+from cornu.core.hosted import NeedsValuesError, stays_on_host
 from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, companions
 from cornu.core.variable import Variable
@@ -214,8 +214,8 @@ def _arguments(
     for leaf in leaves:
         if type(leaf) in engine.types:
             x = leaf
-            if is_wide_array(x):  # where arrays are the tensors, 64 bits are asked for all the same
-                x = x if is_exact else narrowed_if_possible(x)
+            if is_wide_array(x):  # arrays are the tensors here; narrowed integers would wrap
+                x = x if is_exact or x.dtype.kind in "iu" else to_host(x)
                 signature.append(stays_on_host(x))  # a compiler may refuse large integers
         elif type(leaf) is not np.ndarray and (parts := engine.take_apart(leaf)):
             inputs += parts[0]

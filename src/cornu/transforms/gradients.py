@@ -75,13 +75,19 @@ def is_float(x: Tensor) -> bool:
     return local.engine.dtype(x) in dtypes.INEXACT
 
 
+def _inner(y: Tensor, weight: Tensor) -> Tensor:
+    if local.engine.dtype(weight) in dtypes.COMPLEXES:
+        weight = OPS["conj"](weight)
+    return OPS["real"](y * weight)
+
+
 def pull_back(fn: Callable[[Tensors], Tensors], xs: Tensors, upstream: Tensors) -> Tensors:
     """Give the gradients of the floats in `xs`, else None, from those of `fn`'s float outputs."""
 
     def weighed(floats: Tensors) -> tuple[Tensor, None]:
         fill = iter(floats)
         ys = filter(is_float, fn([next(fill) if is_float(x) else x for x in xs]))
-        terms = [OPS["real"](_total(y * weight)) for y, weight in zip(ys, upstream, strict=True)]
+        terms = [_total(_inner(y, weight)) for y, weight in zip(ys, upstream, strict=True)]
         return functools.reduce(OPS["add"], terms), None
 
     grads = iter(_differentiate(weighed, list(filter(is_float, xs)), ())[2])

@@ -177,8 +177,12 @@ class Differentiating(Engine):
                     grads = tape.unwind(
                         outputs[0], self.number(1, self.dtype(outputs[0])), self.add
                     )
-        found = self._filled([grads.get(x.slot) for x in xs], xs)
+        found = self._conjugates(self._filled([grads.get(x.slot) for x in xs], xs))
         return [_outside(y) for y in outputs], [_own(g) for g in found]
+
+    def _conjugates(self, grads: Tensors) -> Tensors:
+        """Go between the tape's complex gradients and ours, which point uphill."""
+        return [g if g is None else slopes.conjugate(self, g) for g in grads]
 
     def with_gradient(self, ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
         if (tape := innermost([*ys, *xs])) is None:
@@ -190,7 +194,10 @@ class Differentiating(Engine):
 
         def step(above: Tensors) -> Tensors:
             above = self._filled(above, results)
-            grads = [*above, *backward(values[len(ys) :], above)]
+            grads = [
+                *above,
+                *self._conjugates(backward(values[len(ys) :], self._conjugates(above))),
+            ]
             return [self._like(grads[at], values[at]) for at in places]
 
         return (

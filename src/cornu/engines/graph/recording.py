@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cornu import tree
+from cornu.engines import unsigned
 from cornu.engines.base import PRIMITIVES, Array, Engine, ScanBody, Tensors
+from cornu.engines.detours import add_detours
 from cornu.engines.graph.dims import Dim
 from cornu.engines.graph.engine import BROADCASTING, GraphEngine
 from cornu.engines.graph.tracer import Tracer
@@ -68,6 +70,8 @@ class Recorder(GraphEngine):
         rules = GraphEngine(concrete)
         for name in (*PRIMITIVES, "index"):
             setattr(self, name, functools.partial(self._call, name, getattr(rules, name)))
+        # Runtimes have hardly any kernels for it.
+        add_detours(self, {"uint64": "uint64"}, {("uint64", "int64"): " ".join(unsigned.RULES)})
         vars(self)["name"] = concrete.name
 
     def _call(self, op: str, rule: Callable[..., Any], *args: Any) -> Any:

@@ -63,6 +63,11 @@ def _position(find: Callable[..., Tensor], extreme: Reduction, x: Tensor, axis: 
     return lax.argmax((x == extreme(x, (axis,), True)) | (x != x), axis, jnp.int32)  # as above
 
 
+def _conjugates(grads: Tensors) -> Tensors:
+    """Go between JAX's complex gradients and ours, which point uphill."""
+    return [g if g is None or g.dtype.kind != "c" else jnp.conj(g) for g in grads]
+
+
 def _key(seed: Tensor) -> Tensor:
     return jax.random.wrap_key_data(seed.astype(jnp.uint32), impl="threefry2x32")
 
@@ -327,11 +332,14 @@ class JaxEngine(Engine):
             return outputs[0], outputs
 
         grads, outputs = jax.grad(with_outputs, has_aux=True)(primals)
-        return outputs, grads
+        return outputs, _conjugates(grads)
 
     def with_gradient(self, ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
         attach = jax.custom_vjp(lambda ys, xs: ys)
-        attach.defvjp(lambda ys, xs: (attach(ys, xs), xs), lambda xs, up: (up, backward(xs, up)))
+        attach.defvjp(
+            lambda ys, xs: (attach(ys, xs), xs),
+            lambda xs, up: (up, _conjugates(backward(xs, _conjugates(up)))),
+        )
         return list(attach(ys, xs))
 
     def remat(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:

@@ -37,8 +37,10 @@ def _position(kind: str) -> Rule:
         best = _reduction(kind)(b, y, x, (axis,), True)
         wins = b.Equal(x, best) | b.is_nan(x) if is_float(x) else b.Equal(x, best)
         places = b.reshape(b.positions(x.sizes[axis]), [x.sizes[axis], *[1] * (x.rank - axis - 1)])
+        size = x.sizes[axis]
+        kind_of_place = "float32" if isinstance(size, int) and size <= 2**24 else "int32"  # faster
         return b.reduce(
-            "Min", b.Where(wins, *(b.scalar(n, "int32") for n in (places, x.sizes[axis]))), [axis]
+            "Min", b.Where(wins, *(b.scalar(n, kind_of_place) for n in (places, size))), [axis]
         )
 
     return rule
@@ -120,7 +122,7 @@ def flip(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 def pad(b: Builder, x: Value, widths: Sequence[Sizes], value: Any) -> Value:
     """Pad with a number."""
-    return b.Pad(
+    return b.pad(
         x, b.ints(pair[side] for side in (0, 1) for pair in widths), b.scalar(value, x.dtype)
     )
 

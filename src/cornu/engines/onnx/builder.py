@@ -22,7 +22,6 @@ _TRUTHS = frozenset(
     "And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor".split()
 )
 _POSITIONS = frozenset({"ArgMax", "ArgMin", "NonZero", "Shape"})
-INTEGER_SUM = "ReduceSum of integers"  # which a runtime may lack
 SMALL = 1024  # constants of up to this many bytes are told apart by their values
 
 
@@ -194,10 +193,32 @@ class Builder:
         """Test for NaN."""
         return ~self.op("Equal", x, x)
 
+    def divide(self, x: Value, y: Value) -> Value:
+        """Divide integers, rounding up or down."""
+        return x / y
+
+    def _overshoots(self, rest: Value, y: Value) -> Value:
+        return ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))
+
+    def floor_divide(self, x: Value, y: Value) -> Value:
+        """Divide, rounding down."""
+        if x.dtype in dtypes.FLOATS:
+            whole = self.op("Round", (x - self.mod(x, y)) / y)
+            return self.op("Where", self.op("Equal", y, 0), x / y, whole)
+        quotient = self.divide(x, y)
+        return quotient - self.cast(self._overshoots(x - quotient * y, y), x.dtype)
+
     def mod(self, x: Value, y: Value) -> Value:
-        """Give the remainder, signed as `y`. OpenVINO's Mod would round integers to floats."""
-        rest = self.op("Mod", x, y, fmod=1) if x.dtype in dtypes.FLOATS else x - x / y * y
-        return self.op("Where", ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest)
+        """Give the remainder, signed as `y`."""
+        if x.dtype not in dtypes.FLOATS:
+            return x - self.floor_divide(x, y) * y
+        is_less = self.op("Abs", x) < self.op("Abs", y)  # a runtime may stumble over infinity
+        rest = self.op("Where", is_less, x, self.op("Mod", x, y, fmod=1))
+        return self.op("Where", self._overshoots(rest, y), rest + y, rest)
+
+    def pad(self, x: Value, widths: Value, value: Value) -> Value:
+        """Pad with a scalar."""
+        return self.op("Pad", x, widths, value)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         """Transpose. Two in a row become one, or none."""
@@ -241,14 +262,28 @@ class Builder:
 
     def reduce(self, kind: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
         """Apply "Sum", "Max" or the like along at least one axis."""
-        if kind == "Sum" and x.dtype in dtypes.INTEGERS and INTEGER_SUM in self._lacking:
+        if not self.reduces_exactly(kind, x.dtype):
             for axis in axes:
-                start = self.op("Pad", x, self.ints([1, 0]), None, self.ints([axis]))
-                x = self.span(self.op("CumSum", start, self.constant(axis, "int64")), axis, -1)
+                x = self._accumulated(kind, x, axis)
             return x if keepdims else self.drop(x, *axes)
         if kind == "Sum" or self.opset >= 18:
             return self.op(f"Reduce{kind}", x, self.ints(axes), keepdims=int(keepdims))
         return self.op(f"Reduce{kind}", x, axes=list(axes), keepdims=int(keepdims))
+
+    def reduces_exactly(self, kind: str, dtype: str) -> bool:
+        """Tell whether the runtime reduces that dtype as it is, and not by way of floats."""
+        return dtype != "int64" or kind not in ("Sum", "Prod") or self.opset < 18
+
+    def _accumulated(self, kind: str, x: Value, axis: int) -> Value:
+        """Reduce one axis to size 1 with operators that are exact for integers."""
+        if kind in ("Sum", "Prod"):  # the axis may be empty
+            start = self.op("Pad", x, self.ints([1, 0]), int(kind == "Prod"), self.ints([axis]))
+        if kind == "Sum":
+            return self.span(self.op("CumSum", start, self.constant(axis, "int64")), axis, -1)
+        start = self.span(start if kind == "Prod" else x, axis, 0, 1)
+        zeros = self.op("Expand", self.constant(0, "int32"), self.op("Shape", x))
+        how = "mul" if kind == "Prod" else kind.lower()
+        return self.op("ScatterElements", start, zeros, x, axis=axis, reduction=how)
 
     def span(self, x: Value, axis: int, start: Any, stop: Any = 2**63 - 1, step: int = 1) -> Value:
         """Slice one axis."""

@@ -40,12 +40,22 @@ def _extreme(kind: str) -> Rule:
 
 
 def _is_negative(b: Builder, x: Value) -> Value:
-    return (x < 0) | (1 / x < 0) if is_float(x) else x < 0
+    return (x < 0) | (1 / x < 0)
 
 
-def _floor_divide(b: Builder, x: Value, y: Value) -> Value:
-    whole = (x - b.mod(x, y)) / y
-    return b.Where(b.Equal(y, 0), x / y, b.Round(whole)) if is_float(x) else whole
+def _power(b: Builder, x: Value, y: Value) -> Value:
+    """Square and multiply integers, which Pow would round. Only 0, 1 and -1 have higher powers."""
+    if is_float(x):
+        return b.Pow(x, y)
+    two, result = b.constant(2, y.dtype), b.constant(1, x.dtype)
+    if y.array is not None and not y.rank:
+        for bit in f"{int(y.array):b}":
+            result = result * result * x if bit == "1" else result * result
+        return result + x * 0  # for the shape
+    y = b.Min(y, 62 + b.mod(y, two))
+    for _ in range(6):
+        result, x, y = b.Where(y - y / 2 * 2 > 0, result * x, result), x * x, y / 2
+    return result
 
 
 def _log1p(b: Builder, x: Value) -> Value:
@@ -88,13 +98,13 @@ def _i0(b: Builder, x: Value) -> Value:
 def _power_of_two(b: Builder, count: Value) -> Value:
     width = dtypes.bits(count.dtype)
     table = np.append(np.left_shift(1, np.arange(width, dtype=count.dtype)), 0)
-    return b.Gather(b.constant(table, count.dtype), b.Min(b.Max(count, 0), width))
+    return b.Gather(b.constant(table, count.dtype), b.Where(count < 0, width, b.Min(count, width)))
 
 
 def _right_shift(b: Builder, x: Value, count: Value) -> Value:
     most = dtypes.bits(x.dtype) - 2  # the next power is negative
-    y = _floor_divide(b, x, _power_of_two(b, b.Min(count, most)))
-    return b.Where(count > most, -b.cast(x < 0, x.dtype), y)
+    y = b.floor_divide(x, _power_of_two(b, b.Max(b.Min(count, most), 0)))
+    return b.Where((count > most) | (count < 0), -b.cast(x < 0, x.dtype), y)
 
 
 def _gelu(b: Builder, x: Value, approximate: bool) -> Value | None:
@@ -111,7 +121,7 @@ _DIRECT = (
     "abs:Abs add:Add arccos:Acos arccosh:Acosh arcsin:Asin arcsinh:Asinh arctan:Atan arctanh:Atanh "
     "bitwise_and:BitwiseAnd bitwise_or:BitwiseOr bitwise_xor:BitwiseXor cos:Cos cosh:Cosh "
     "divide:Div equal:Equal erf:Erf exp:Exp less:Less less_equal:LessOrEqual log:Log "
-    "logical_and:And logical_not:Not logical_or:Or multiply:Mul negative:Neg power:Pow "
+    "logical_and:And logical_not:Not logical_or:Or multiply:Mul negative:Neg "
     "sigmoid:Sigmoid sign:Sign sin:Sin sinh:Sinh sqrt:Sqrt subtract:Sub tan:Tan tanh:Tanh "
     "where:Where activations.selu:Selu activations.softplus:Softplus activations.softsign:Softsign"
 )
@@ -127,8 +137,8 @@ RULES: dict[str, Rule] = {
     "erfc": lambda b, x: 1 - b.Erf(x),
     "erfinv": _erfinv,
     "expm1": lambda b, x: b.Tanh(x * 0.5) * (b.Exp(x) + 1),
-    "floating.signbit": _is_negative,
-    "floor_divide": _floor_divide,
+    "floating.signbit": lambda b, x: _is_negative(b, x) if is_float(x) else None,
+    "floor_divide": Builder.floor_divide,
     "i0": _i0,
     "imag": lambda b, x: b.expand(b.constant(0, x.dtype), x.sizes),
     "isinf": lambda b, x: b.Equal(b.Abs(x), math.inf) if is_float(x) else b.is_nan(x),
@@ -142,6 +152,7 @@ RULES: dict[str, Rule] = {
     "minimum": _extreme("Min"),
     "mod": Builder.mod,
     "not_equal": lambda b, x, y: ~b.Equal(x, y),
+    "power": _power,
     "real": lambda b, x: x,
     "right_shift": _right_shift,
     "rsqrt": lambda b, x: b.Reciprocal(b.Sqrt(x)),

@@ -37,9 +37,11 @@ class Lowering:
         lacking: Those that the runtime does not have.
     """
 
+    builder_class = Builder
+
     def __init__(self, target: str, opset: int, lacking: Iterable[str] = ()) -> None:
-        self.builder = Builder(opset, frozenset(lacking), self.find)
-        self._target = target
+        self.builder = self.builder_class(opset, frozenset(lacking), self.find)
+        self.target = target
         self._values: dict[Tracer, Any] = {}  # each a Value, a Pair, or why there is none
 
     def know(self, tensor: Tracer, array: Array, name: str = "constant") -> None:
@@ -57,6 +59,10 @@ class Lowering:
             raise InexpressibleError("A tensor has left the trace, branch or loop that made it.")
         return value.sized(tensor.sizes)
 
+    def results(self, block: Block, inputs: Sequence[Any]) -> list[Any]:
+        """Lower the whole graph."""
+        return self.lower(block, inputs)
+
     def lower(self, block: Block, inputs: Sequence[Any]) -> list[Any]:
         """Give the outputs of a block, for the values of its inputs."""
         self._values.update(zip(block.inputs, inputs, strict=True))
@@ -72,9 +78,7 @@ class Lowering:
             result = self._apply(node, *self._filled(node.args))
         except LackingError as reason:
             if node.body is None:
-                result = InexpressibleError(
-                    f"{self._target} cannot compute {node.place}: {reason}."
-                )
+                result = InexpressibleError(f"{self.target} cannot compute {node.place}: {reason}.")
         except InexpressibleError as error:
             result = error if node.body is None else None
         if result is None:

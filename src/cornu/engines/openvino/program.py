@@ -15,11 +15,12 @@ from cornu.engines.graph.dims import Dim
 from cornu.engines.graph.recording import InexpressibleError, Recorder
 from cornu.engines.graph.tracer import Tracer
 from cornu.engines.onnx import writing
-from cornu.engines.onnx.lowering import Lowering
 from cornu.engines.openvino import runtime
+from cornu.engines.openvino.builder import fits_32_bits, is_finite
+from cornu.engines.openvino.lowering import OpenVinoLowering
 from cornu.state import scoped
 
-# Its fusing of elementwise ops gives wrong results for some, and fails to compile others.
+# With this fusing off, a softmax needs no guard against it: see `OpenVinoBuilder`.
 _OPTIONS = {"SNIPPETS_MODE": "DISABLE"}
 _PRODUCTS = ("conv", "einsum", "matmul")
 
@@ -30,7 +31,7 @@ class OpenVinoProgram:
     def __init__(
         self, engine: Engine, step: Step, state: Tensors, inputs: Tensors, free_axes: list[Axes]
     ) -> None:
-        if any(x.dtype.kind in "iu" and not _fits_32_bits(x) for x in inputs):
+        if any(x.itemsize == 8 and not fits_32_bits(x) for x in inputs):
             raise InexpressibleError("OpenVINO would compute these integers in 32 bits.")
         batches: dict[int, Dim] = defaultdict(Dim)  # first axes of one size stay of one size
         self._sizes = [
@@ -53,12 +54,19 @@ class OpenVinoProgram:
         self._baked_at = [
             at for at, x in enumerate(state) if at not in self._written and x.size > 1
         ]
+        self._given = self._block.inputs[len(state) :]
+        self._floats = [  # the inputs in which to look for NaN
+            at
+            for at, x in enumerate(self._block.inputs)
+            if x.dtype in dtypes.FLOATS and at not in self._baked_at
+        ]
         self._lock = threading.Lock()
-        self._request: Any = None  # a step that gives and writes nothing needs none
-        self._compile(state)
+        self._baked = [state[at] for at in self._baked_at]
+        self._requests = {True: self._compile(state, True)}  # by whether the inputs are finite
 
-    def _compile(self, state: Tensors) -> None:
-        lowering = Lowering("OpenVINO", runtime.OPSET, runtime.LACKING + runtime.UNSEEDED)
+    def _compile(self, state: Tensors, finite: bool) -> tuple[Any, list[tuple[int, Any]]]:
+        """Give a request, and the position and dtype of each tensor that it takes."""
+        lowering = OpenVinoLowering(runtime.LACKING + runtime.UNSEEDED)
         builder, block = lowering.builder, self._block
         baked = {block.inputs[at]: state[at] for at in self._baked_at}
         for tensor, array in (self._constants | baked).items():
@@ -68,38 +76,42 @@ class OpenVinoProgram:
             for at, x in enumerate(block.inputs)
             if x not in baked
         }
+        builder.is_fused = False
+        builder.finite.update({x.name: finite for x in fed.values()})
+        lowering.checked.update(baked, (x for x in self._given if x.dtype == "int64"))
         values = [
             builder.cast(fed[at], x.dtype) if at in fed else lowering.find(x)
             for at, x in enumerate(block.inputs)
         ]
-        outputs = lowering.lower(block, values)
+        outputs = lowering.results(block, values)
         named = {
             f"output:{at}": builder.cast(y, _carried(z))
             for at, (z, y) in enumerate(zip(block.outputs, outputs, strict=True))
         }
-        if named:
-            compiled = _compiled(
-                writing.Model(builder, "step", list(fed.values()), named, {}), block.nodes
-            )
-            places = {x.name: at for at, x in fed.items()}
-            self._fed = [
-                (next(places[n] for n in port.names if n in places), port.element_type.to_dtype())
-                for port in compiled.inputs
-            ]
-            self._request = compiled.create_infer_request()
-        self._baked = [state[at] for at in self._baked_at]
+        if not named:  # the step gives and writes nothing
+            return None, []
+        model = writing.Model(builder, "step", list(fed.values()), named, {})
+        compiled, places = _compiled(model, block.nodes), {x.name: at for at, x in fed.items()}
+        return compiled.create_infer_request(), [
+            (next(places[n] for n in port.names if n in places), port.element_type.to_dtype())
+            for port in compiled.inputs
+        ]
 
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        given = [*state, *inputs]
+        finite = all(is_finite(given[at]) for at in self._floats)
         with self._lock:
             if any(
                 state[at] is not old for at, old in zip(self._baked_at, self._baked, strict=True)
             ):
-                self._compile(state)
-            if self._request is None:
+                self._baked, self._requests = [state[at] for at in self._baked_at], {}
+            if finite not in self._requests:
+                self._requests[finite] = self._compile(state, finite)
+            request, fed = self._requests[finite]
+            if request is None:
                 return [], []
-            given = [*state, *inputs]
-            arrays = [np.require(given[at], dtype, ("C", "W")) for at, dtype in self._fed]
-            found = self._request.infer(arrays, share_inputs=True).to_tuple()
+            arrays = [np.require(given[at], dtype, ("C", "W")) for at, dtype in fed]
+            found = request.infer(arrays, share_inputs=True).to_tuple()
         results = list(map(_as_traced, found, self._block.outputs))
         return results[: len(self._written)], results[len(self._written) :]
 
@@ -121,10 +133,6 @@ def _compiled(model: writing.Model, nodes: Sequence[Any]) -> Any:
     except (RuntimeError, runtime.library().frontend.OpConversionFailure) as error:
         reason = str(error).strip().splitlines()[-1]
         raise InexpressibleError(f"OpenVINO cannot compile it: {reason}") from error
-
-
-def _fits_32_bits(x: Array) -> bool:
-    return x.itemsize < 8 or np.array_equal(x, x.astype("int32"))
 
 
 def _carried(x: Tracer) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 from cornu.lazy import optional
 
 OPSET = 20
-LACKING = ("Det", "ReduceSum of integers")  # the second it has, but by way of floats
+LACKING = ("Det",)
 UNSEEDED = ("RandomNormalLike", "RandomUniformLike")
 _CONVERTER = "openvino.tools.ovc"
 

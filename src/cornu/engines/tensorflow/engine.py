@@ -35,6 +35,7 @@ from cornu.engines.tensorflow import (
     integration,
     kernels,
     loops,
+    nonfinite,
     ordering,
     pipelines,
     sparse,
@@ -80,12 +81,13 @@ class TensorFlowEngine(Engine):
             mod="floormod",
             power="pow",
         )
-        self.adopt(tf.bitwise, "bitwise_and bitwise_or bitwise_xor left_shift right_shift")
+        self.adopt(tf.bitwise, "bitwise_and bitwise_or bitwise_xor")
         self.adopt(tf.linalg, "cholesky det eigh slogdet solve")
         self.adopt(tf.signal, "fft ifft rfft")
         self.adopt(algebra, "eig irfft lu qr singular_values solve_triangular svd")
         self.adopt(ordering, "argsort nonzero searchsorted segment")
-        self.adopt(gaps, "bitcast cumprod einsum")
+        self.adopt(gaps, "bitcast cumprod einsum left_shift right_shift")
+        self.adopt(nonfinite, "argmax argmin max_pool")
         self.adopt(
             tf,
             "complex stop_gradient unstack",
@@ -199,12 +201,6 @@ class TensorFlowEngine(Engine):
     def sign(self, x: Tensor) -> Tensor:
         return tf.minimum(x, 1) if x.dtype.is_unsigned else tf.sign(x)
 
-    def argmax(self, x: Tensor, axis: int) -> Tensor:
-        return tf.argmax(x, axis, tf.int32)
-
-    def argmin(self, x: Tensor, axis: int) -> Tensor:
-        return tf.argmin(x, axis, tf.int32)
-
     def broadcast_to(self, x: Tensor, sizes: Sizes) -> Tensor:
         if len(sizes) <= 5:  # the most that the kernel can do
             return tf.broadcast_to(x, _ints(sizes))
@@ -261,11 +257,6 @@ class TensorFlowEngine(Engine):
         return tf.concat(
             list(map(plain, tf.split(x, groups, -1), tf.split(kernel, groups, -1))), -1
         )
-
-    def max_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
-        if len(window) == 3 and x.dtype.size == 2:
-            return tf.cast(self.max_pool(tf.cast(x, tf.float32), window, strides, padding), x.dtype)
-        return tf.nn.max_pool(x, window, strides, padding.upper(), gaps.layout(x))
 
     def average_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
         return tf.nn.avg_pool(x, window, strides, padding.upper(), gaps.layout(x))

@@ -52,6 +52,21 @@ def cumprod(x: Tensor, axis: int) -> Tensor:
     return tf.math.cumprod(tf.where(is_zero, one, x), axis) * factor
 
 
+def _is_within(count: Tensor) -> Tensor:
+    return (count >= 0) & (count < 8 * count.dtype.size)
+
+
+def left_shift(x: Tensor, count: Tensor) -> Tensor:
+    """Shift. The kernels would limit `count` to the dtype's width less one."""
+    return tf.bitwise.left_shift(x, count) * tf.cast(_is_within(count), x.dtype)
+
+
+def right_shift(x: Tensor, count: Tensor) -> Tensor:
+    """Shift, until only the sign is left."""
+    sign = tf.cast(-tf.cast(x < 0, tf.int8), x.dtype)
+    return tf.where(_is_within(count), tf.bitwise.right_shift(x, count), sign)
+
+
 def bitcast(x: Tensor, dtype: str) -> Tensor:
     """Reinterpret bits. Where NumPy stretches the last axis, TensorFlow adds or drops one."""
     ours, theirs = x.dtype.size, tf.as_dtype(dtype).size

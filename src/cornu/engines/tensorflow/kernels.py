@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from cornu.engines.base import Axes
-from cornu.engines.tensorflow import direct, gaps, ordering
+from cornu.engines.tensorflow import gaps, nonfinite, ordering
 from cornu.state import local
 from cornu.types import Tensor
 
@@ -88,7 +88,7 @@ FUSED: dict[str, Callable[..., Any]] = {
     "leaky_relu": _forward(tf.nn.leaky_relu),
     "nextafter": _forward(tf.math.nextafter),
     "overwrite": _overwrite,
-    "relu6": _floats(tf.nn.relu6),
+    "relu6": _floats(lambda x: tf.nn.relu6(nonfinite.unfused(x))),
     "resample": _resample,
     "rolled": _floats(tf.roll),
     "tally": _tally,
@@ -104,7 +104,7 @@ FUSED: dict[str, Callable[..., Any]] = {
     "conv_bias": _conv_bias,
     "linear": _linear,
     "log_softmax": tf.nn.log_softmax,
-    "relu": _floats(direct.relu),
-    "softmax": tf.nn.softmax,
+    "relu": _floats(nonfinite.relu),
+    "softmax": nonfinite.softmax,
     "sparse_crossentropy": tf.nn.sparse_softmax_cross_entropy_with_logits,
 }

@@ -2,37 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from cornu.engines.base import ScanBody, Tensors
+from cornu.engines.tensorflow.modes import target
 from cornu.types import Tensor
 
 
 def like(values: Tensors, start: Tensors) -> Tensors:
     """Restore static sizes that a loop body lost: TensorFlow insists that they stay."""
     return [tf.ensure_shape(value, x.shape) for value, x in zip(values, start, strict=True)]
-
-
-class _Form(threading.local):
-    has_lists = True
-
-
-_form = _Form()
-
-
-@contextlib.contextmanager
-def without_lists() -> Iterator[None]:
-    """Trace loops with no TensorArray, which LiteRT lacks for unknown sizes."""
-    before, _form.has_lists = _form.has_lists, False
-    try:
-        yield
-    finally:
-        _form.has_lists = before
 
 
 def _noted(x: Tensor, shape: Any) -> Tensor:
@@ -70,7 +51,7 @@ def scan(
     body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool
 ) -> tuple[Tensors, Tensors]:
     """Run `body` in a `tf.while_loop`."""
-    if not _form.has_lists:
+    if target.is_litert:
         return _scan_by_joining(body, carry, xs, length, reverse)
     start = [tf.convert_to_tensor(x) for x in carry]
     # The outputs' dtypes are needed before the loop starts. This trace is thrown away.

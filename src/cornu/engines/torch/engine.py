@@ -107,7 +107,7 @@ class TorchEngine(Engine):
         self.adopt(windows, "average_pool conv max_pool")
         self.adopt(torch.linalg, "cholesky det eig eigh slogdet svd", singular_values="svdvals")
         self.adopt(torch.fft, "fft ifft irfft rfft")
-        self.adopt(transforms, "remat vmap with_gradient")
+        self.adopt(transforms, "cond remat vmap with_gradient")
         self.adopt(torch, "all any mean", max="amax", min="amin")
         if self.needs_fetching:
             self.adopt(products, "einsum matmul")
@@ -135,8 +135,8 @@ class TorchEngine(Engine):
             array = np.array(array, order="C")
         if array.dtype.kind == "V":  # bfloat16
             x = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        else:
-            x = torch.from_numpy(array)
+        else:  # torch knows only one of NumPy's two types for uint64
+            x = torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
         return x if self._place.is_host else x.to(self.device)
 
     def is_on_host(self, x: Tensor) -> bool:
@@ -169,6 +169,8 @@ class TorchEngine(Engine):
         return (x if x.layout is torch.strided else x.to_dense()).numpy(force=True)
 
     def number(self, value: Any, dtype: str) -> Tensor:
+        if dtype == "uint64":  # `scalar_tensor` stops at 2^63
+            return self.full((), value, dtype)
         return torch.scalar_tensor(value, dtype=_NATIVE[dtype], device=self.device)
 
     def dtype(self, x: Tensor) -> str:

@@ -1,4 +1,4 @@
-"""Custom gradients, recomputation and batching on torch."""
+"""Custom gradients, recomputation, branches and batching on torch."""
 
 from __future__ import annotations
 
@@ -40,6 +40,32 @@ def remat(fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:
         return fn(xs)
     options = {"use_reentrant": False, "preserve_rng_state": not tracing()}
     return list(checkpoint(lambda *xs: fn(list(xs)), *xs, **options))
+
+
+def cond(pred: Tensor, yes: Callable[[], Tensors], no: Callable[[], Tensors]) -> Tensors:
+    """Run both branches, and keep the results and the gradients of one."""
+    pairs = zip(_branch(yes, pred), _branch(no, ~pred), strict=True)
+    return [torch.where(pred, a, b) for a, b in pairs]
+
+
+def _branch(fn: Callable[[], Tensors], is_taken: Tensor) -> Tensors:
+    """Let no gradient out of a branch that is not taken, where zero times infinity is NaN."""
+    first = torch.autograd._get_sequence_nr()
+    ys = fn()
+    inside, seen = range(first, torch.autograd._get_sequence_nr()), set()
+
+    def gate(grads: Tensors, _: Tensors) -> tuple[Tensor, ...]:
+        return tuple(g if g is None else torch.where(is_taken, g, 0) for g in grads)
+
+    pending = [y.grad_fn for y in ys]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen and node._sequence_nr() in inside:
+            seen.add(node)
+            pending += (sources := [x for x, _ in node.next_functions if x is not None])
+            if any(source._sequence_nr() not in inside for source in sources):
+                node.register_hook(gate)
+    return ys
 
 
 def vmap(fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors | None:

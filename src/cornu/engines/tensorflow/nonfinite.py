@@ -1,0 +1,83 @@
+"""The kernels that pass over NaN, or mistake an infinity, with what makes them right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from cornu.engines.base import Axes
+from cornu.engines.tensorflow import direct, gaps, ordering
+from cornu.engines.tensorflow.modes import target
+from cornu.types import Tensor
+
+
+def _if_finite(x: Tensor, usual: Callable[[], Tensor], otherwise: Callable[[], Tensor]) -> Tensor:
+    """Branch on a sum, which is the cheapest pass that notices every NaN and infinity."""
+    total = tf.reduce_sum(x)
+    if tf.executing_eagerly():
+        return usual() if math.isfinite(total) else otherwise()
+    return tf.cond(tf.math.is_finite(total), usual, otherwise)
+
+
+def _position(find: Callable[..., Tensor], sign: int) -> Callable[[Tensor, int], Tensor]:
+    def position(x: Tensor, axis: int) -> Tensor:
+        if not x.dtype.is_floating or target.is_litert:
+            return find(x, axis, tf.int32)
+        x = tf.stop_gradient(x)
+        return _if_finite(
+            x,
+            lambda: find(x, axis, tf.int32),
+            lambda: tf.argmax(ordering.keys(x * sign), axis, tf.int32),
+        )
+
+    return position
+
+
+argmax, argmin = _position(tf.argmax, 1), _position(tf.argmin, -1)
+
+
+def max_pool(x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
+    """Take each window's maximum. The kernel starts from the lowest finite number."""
+    if len(window) == 3 and x.dtype.size == 2:
+        return tf.cast(max_pool(tf.cast(x, tf.float32), window, strides, padding), x.dtype)
+    options = window, strides, padding.upper(), gaps.layout(x)
+    y = tf.nn.max_pool(x, *options)
+    if target.is_litert or not x.dtype.is_floating:
+        return y
+    x, sizes = tf.stop_gradient(x), tf.shape(y)
+
+    def correction() -> Tensor:
+        states = tf.where(tf.math.is_nan(x), 2.0, tf.cast(x != -math.inf, tf.float32))
+        state = tf.nn.max_pool(states, *options)
+        return tf.cast(
+            tf.where(state == 1, 0.0, tf.where(state == 2, math.nan, -math.inf)), x.dtype
+        )
+
+    return tf.ensure_shape(y + _if_finite(x, lambda: tf.zeros(sizes, x.dtype), correction), y.shape)
+
+
+def unfused(x: Tensor) -> Tensor:
+    """Keep the next op out of the product that gave `x`: there, a ReLU makes zero of NaN."""
+    is_fusable = not (tf.executing_eagerly() or target.is_litert) and isinstance(x, tf.Tensor)
+    return tf.ensure_shape(x, x.shape) if is_fusable else x
+
+
+def relu(x: Tensor) -> Tensor:
+    """Compute `max(x, 0)`."""
+    return direct.relu(unfused(x))
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    """Give NaN for a whole row that has one. oneDNN leaves zeros beside it."""
+    y = tf.nn.softmax(x, axis)
+    if target.is_litert or not isinstance(y, tf.Tensor):
+        return y
+    return _if_finite(
+        tf.stop_gradient(y),
+        lambda: y,
+        lambda: tf.where(
+            tf.reduce_any(tf.math.is_nan(y), axis, True), tf.cast(math.nan, y.dtype), y
+        ),
+    )
