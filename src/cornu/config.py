@@ -1,4 +1,4 @@
-"""Process-wide settings."""
+"""Process-wide settings. Worker processes inherit them, whether they are forked or spawned."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from cornu.messages import (
     enable_interactive_logging,
     is_interactive_logging_enabled,
 )
+from cornu.spawning import configure
 from cornu.state import DATA_FORMATS, FLOATX, X64_MODES, settings
 
 __all__ = [
@@ -57,7 +58,7 @@ def floatx() -> str:
 
 def set_floatx(value: str) -> None:
     """Set the default float dtype: "bfloat16", "float16", "float32" or "float64"."""
-    settings.change(floatx=errors.one_of("floatx", value, FLOATX))
+    configure(floatx=errors.one_of("floatx", value, FLOATX))
 
 
 def x64_mode() -> str:
@@ -72,7 +73,7 @@ def set_x64_mode(mode: str) -> None:
         mode: With "explicit_x64" every backend honours it. With "off", JAX is left as it is
             configured, which by default means 32 bits and a warning; the others honour it.
     """
-    settings.change(x64_mode=errors.one_of("mode", mode, X64_MODES))
+    configure(x64_mode=errors.one_of("mode", mode, X64_MODES))
     for engine in list(registry.loaded.values()):
         engine.allow_64_bits(mode != "off")
 
@@ -84,7 +85,7 @@ def epsilon() -> float:
 
 def set_epsilon(value: float) -> None:
     """Set the number that `epsilon` gives."""
-    settings.change(epsilon=errors.fraction("epsilon", value))
+    configure(epsilon=errors.fraction("epsilon", value))
 
 
 def image_data_format() -> str:
@@ -94,7 +95,7 @@ def image_data_format() -> str:
 
 def set_image_data_format(data_format: str) -> None:
     """Set the default to "channels_last" or "channels_first"."""
-    settings.change(data_format=errors.one_of("data_format", data_format.lower(), DATA_FORMATS))
+    configure(data_format=errors.one_of("data_format", data_format.lower(), DATA_FORMATS))
 
 
 def enable_portable_random() -> None:
@@ -102,12 +103,12 @@ def enable_portable_random() -> None:
 
     The numbers then come from a hash made of ordinary ops, which is slow unless compiled.
     """
-    settings.change(portable_random=True)
+    configure(portable_random=True)
 
 
 def disable_portable_random() -> None:
     """Go back to each engine's own generator."""
-    settings.change(portable_random=False)
+    configure(portable_random=False)
 
 
 def is_portable_random_enabled() -> bool:
@@ -117,12 +118,12 @@ def is_portable_random_enabled() -> bool:
 
 def enable_flash_attention() -> None:
     """Let attention use the backend's fused kernel where it can, as it does at the start."""
-    settings.change(flash_attention=True)
+    configure(flash_attention=True)
 
 
 def disable_flash_attention() -> None:
     """Make attention compute its weights, unless it was given `flash_attention=True`."""
-    settings.change(flash_attention=False)
+    configure(flash_attention=False)
 
 
 def is_flash_attention_enabled() -> bool:
@@ -132,7 +133,7 @@ def is_flash_attention_enabled() -> bool:
 
 def enable_unsafe_deserialization() -> None:
     """Load everything from now on as with `safe_mode=False`, which lets files run any code."""
-    settings.change(unsafe_deserialization=True)
+    configure(unsafe_deserialization=True)
 
 
 def enable_nan_check() -> None:
@@ -140,12 +141,12 @@ def enable_nan_check() -> None:
 
     Steps then run uncompiled, and wait for each layer, so this is for debugging.
     """
-    settings.change(nan_check=True)
+    configure(nan_check=True)
 
 
 def disable_nan_check() -> None:
     """Undo `enable_nan_check`."""
-    settings.change(nan_check=False)
+    configure(nan_check=False)
 
 
 def is_nan_check_enabled() -> bool:
@@ -155,12 +156,12 @@ def is_nan_check_enabled() -> bool:
 
 def enable_traceback_filtering() -> None:
     """Leave cornu's and the engines' frames out of errors in layers, as at the start."""
-    settings.change(traceback_filtering=True)
+    configure(traceback_filtering=True)
 
 
 def disable_traceback_filtering() -> None:
     """Show all frames."""
-    settings.change(traceback_filtering=False)
+    configure(traceback_filtering=False)
 
 
 def is_traceback_filtering_enabled() -> bool:
@@ -175,9 +176,8 @@ def max_epochs() -> int | None:
 
 def set_max_epochs(max_epochs: int | None) -> None:
     """End every `fit` after this epoch at the latest, to try a script out. None lifts the limit."""
-    settings.max_epochs = (
-        None if max_epochs is None else errors.whole_number("max_epochs", max_epochs)
-    )
+    limit = None if max_epochs is None else errors.whole_number("max_epochs", max_epochs)
+    configure(max_epochs=limit)
 
 
 def max_steps_per_epoch() -> int | None:
@@ -188,9 +188,8 @@ def max_steps_per_epoch() -> int | None:
 def set_max_steps_per_epoch(max_steps_per_epoch: int | None) -> None:
     """Like `set_max_epochs`, for the steps of an epoch, of `evaluate` and of `predict`."""
     steps = max_steps_per_epoch
-    settings.max_steps = (
-        None if steps is None else errors.whole_number("max_steps_per_epoch", steps)
-    )
+    limit = None if steps is None else errors.whole_number("max_steps_per_epoch", steps)
+    configure(max_steps=limit)
 
 
 def is_nnx_enabled() -> bool:

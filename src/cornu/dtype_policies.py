@@ -10,6 +10,7 @@ from typing import Any
 from cornu import dtypes, errors, ops, serialization
 from cornu.patterns import PathMap
 from cornu.serialization import Configurable
+from cornu.spawning import configure
 from cornu.state import settings
 from cornu.types import DTypeLike
 
@@ -259,4 +260,4 @@ def set_dtype_policy(policy: DTypePolicy | str) -> None:
     if isinstance(policy := get(policy), (DTypePolicyMap, QuantizedDTypePolicy)):
         kind = type(policy).__name__
         raise ValueError(f"A {kind} cannot be the global policy. Pass it as a `dtype`.")
-    settings.change(dtype_policy=policy.name)
+    configure(dtype_policy=policy.name)

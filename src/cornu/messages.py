@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 
+from cornu.spawning import configure
 from cornu.state import settings
 
 
@@ -17,12 +18,12 @@ def say(text: str, end: str = "\n") -> None:
 
 def enable_interactive_logging() -> None:
     """Print progress bars, summaries and notices, as at the start."""
-    settings.interactive = True
+    configure(interactive=True)
 
 
 def disable_interactive_logging() -> None:
     """Send them to the logger "cornu" instead, at the level INFO and in whole lines."""
-    settings.interactive = False
+    configure(interactive=False)
 
 
 def is_interactive_logging_enabled() -> bool:

@@ -19,6 +19,7 @@ from tests.saving.mutations import is_refused
 FOREIGN = {
     "Keras 2 model": ("keras-2.15.0-tensorflow", "convnet.h5"),
     "Keras 2 weights": ("keras-2.15.0-tensorflow", "convnet.only.h5"),
+    "Keras 3 model": ("keras-3.16.0-jax", "convnet.keras"),
     "Keras 3 weights": ("keras-3.16.0-jax", "convnet.weights.h5"),
 }
 KINDS = (*FORMATS, *FOREIGN, "backup", "Orbax")
@@ -76,7 +77,7 @@ def run(kind, folder, rounds):
             if refusals[-1] or kind not in FOREIGN:
                 expected = before if refusals[-1] else saved
                 assert all(map(np.array_equal, state(model), expected)), case
-            if kind in (*WHOLE, "Keras 2 model", "Orbax"):
+            if kind in (*WHOLE, "Keras 2 model", "Keras 3 model", "Orbax"):
                 is_refused(cornu.saving.load_model, path, case)
         file.write_bytes(whole)
     print(np.mean(refusals))
