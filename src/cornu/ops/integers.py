@@ -50,13 +50,13 @@ def _counted(x: Tensor) -> Tensor:
 
 @integer_op
 def left_shift(x: TensorLike, y: TensorLike) -> Tensor:
-    """Move the bits of `x` up by `y` places, fewer than it has."""
+    """Move the bits of `x` up by `y` places."""
     return local.engine.left_shift(_counted(x), _counted(y))
 
 
 @integer_op
 def right_shift(x: TensorLike, y: TensorLike) -> Tensor:
-    """Move the bits of `x` down by `y` places, fewer than it has. The sign is kept."""
+    """Move the bits of `x` down by `y` places. The sign is kept."""
     return local.engine.right_shift(_counted(x), _counted(y))
 
 

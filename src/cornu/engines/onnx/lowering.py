@@ -37,7 +37,7 @@ class Lowering:
         lacking: Those that the runtime does not have.
     """
 
-    builder_class = Builder
+    builder_class: Any = Builder
 
     def __init__(self, target: str, opset: int, lacking: Iterable[str] = ()) -> None:
         self.builder = self.builder_class(opset, frozenset(lacking), self.find)
