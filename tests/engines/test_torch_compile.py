@@ -108,6 +108,16 @@ def test_a_module_compiles_as_one_graph(name, compiler):
         np.testing.assert_allclose(last, eager, atol=1e-4)
 
 
+def test_other_engines_see_what_a_compiled_module_writes():
+    layer = layers.BatchNormalization(momentum=0.5)
+    layer(torch.ones(2, 1))
+    compiled = torch.compile(layer.as_module(), fullgraph=True, backend="eager")
+    for expected in (4, 6, 7):
+        compiled(torch.full((2, 1), 8.0))
+        with cornu.use_backend("numpy"):
+            assert ops.copy(layer.moving_mean) == expected
+
+
 @pytest.mark.slow
 def test_without_a_cpp_compiler_steps_run_with_one_warning(tmp_path):
     code = """

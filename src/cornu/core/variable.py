@@ -239,8 +239,8 @@ class Variable(VariableStorage):
             value = engine.lay_out(value, self._layout)
         if overlay is not None:
             overlay.write(self, value)
-        elif local.access is not None and self in local.access.writes:
-            self._write(engine, value)
+        elif (local.access is not None and self in local.access.writes) or engine.tracing():
+            self._write(engine, value)  # a trace writes nothing yet, and Dynamo knows no locks
         else:
             with Access(writes={self}):
                 self._write(engine, value)
@@ -260,7 +260,8 @@ class Variable(VariableStorage):
             may_move = self._home[0] is engine or registry.is_default(engine) or is_captured(engine)
             if engine.trace_id() is not None or not may_move:
                 refuse_traced_write(self)
-            self._hand_out(engine)  # the graph will write again, unseen
+            if is_captured(engine):  # it will write again unseen; Dynamo replays what follows
+                self._hand_out(engine)
         if local.journal is not None and self._is_journaled:
             local.journal.note(self)
         return self._writable(engine)
