@@ -90,6 +90,8 @@ class Local(threading.local):
     access: Access | None = None  # the innermost lock on variables that this thread holds
     reads: Any = None  # notes the attributes that the trace in progress reads
     index_checks: Any = None  # those of the trace in progress
+    pending_checks: Any = None  # takes their verdicts while an epoch runs a step
+    trusts_indices = False  # `take` need not ask the device whether they are in range
     snapshot: Any = None  # the replicas that the layer call in progress reads
     replicated: Any = None  # the variables that have got a replica in the open `use_backend`
 

@@ -94,10 +94,10 @@ def test_products_of_integers_are_exact(gpu):
 @pytest.mark.parametrize("gpu", ["torch"], indirect=True)
 def test_the_gpu_outlives_an_index_out_of_range(gpu):
     layer = layers.Embedding(4, 2)
-    for index in (4, -5):
+    for index in (4, -1):
         with pytest.raises(IndexError, match="out of range"):
             layer(np.array([0, index]))
-    assert_close(layer(np.array([3, -4])), layer.embeddings.numpy()[[3, 0]])
+    assert_close(layer(np.array([3, 0])), layer.embeddings.numpy()[[3, 0]])
 
 
 def value_and_slopes(layer, *arrays, **options):

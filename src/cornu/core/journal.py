@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cornu.core.interrupts import Uninterrupted
@@ -23,19 +23,33 @@ class Journal:
 
     def __init__(self, ends_with_update: bool) -> None:
         self.ends_with_update = ends_with_update
+        self.checks: list[Callable[[], None]] = []  # they raise if the update must not be made
         self._before: dict[int, tuple[Any, Tensor]] = {}
 
     def __enter__(self) -> None:
         self._outer, local.journal = local.journal, self
 
     def __exit__(self, kind: object, *details: object) -> None:
+        try:
+            if kind is None:
+                self._run_checks()
+        except BaseException:
+            self._close(undoes=True)
+            raise
+        self._close(undoes=kind is not None)
+
+    def _run_checks(self) -> None:
+        while self.checks:
+            self.checks.pop(0)()
+
+    def _close(self, undoes: bool) -> None:
         if not self._before:
             local.journal = self._outer
             return
         with Uninterrupted(), Access(writes={variable for variable, _ in self._before.values()}):
             local.journal = None
             try:
-                for variable, value in () if kind is None else self._before.values():
+                for variable, value in self._before.values() if undoes else ():
                     variable.assign(value)
             finally:
                 local.journal = self._outer
@@ -60,6 +74,7 @@ class Journal:
     @contextlib.contextmanager
     def finishing(self) -> Iterator[None]:
         """Make the last writes, which cannot fail, without the cost of copies."""
+        self._run_checks()
         with Uninterrupted():
             local.journal = None
             yield

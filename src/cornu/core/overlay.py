@@ -18,6 +18,7 @@ class Overlay:
     writes_through = False  # values are the variables' own storage, and may be updated in place
     notes_reads = False  # no read may go past it
     is_sealed = False  # tensors made here are of no use outside
+    _scope: object = None
 
     def __init__(self, values: dict[int, Tensor] | None = None) -> None:
         self.values = {} if values is None else values  # by the variable's id
@@ -27,6 +28,8 @@ class Overlay:
     def __enter__(self) -> Self:
         self.outer = local.overlay
         self._trace = local.engine.trace_id()
+        if local.index_checks is not None:
+            self._scope = local.engine.trace_of()
         local.overlay = self
         return self
 
@@ -50,6 +53,8 @@ class Overlay:
 
     def write(self, variable: Variable, value: Tensor) -> None:
         """Hold a new value for the variable."""
+        if variable._is_note and local.engine.trace_of() is not self._scope:
+            return
         if local.engine.trace_id() is not self._trace:
             refuse_traced_write(variable)
         self.values[id(variable)], self.written[id(variable)] = value, variable

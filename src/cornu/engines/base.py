@@ -144,6 +144,10 @@ class Engine(abc.ABC):
         """Tell whether `x` can be read without a transfer from an accelerator."""
         return True
 
+    def start_download(self, x: Tensor) -> Callable[[], Array]:
+        """Give a function that reads `x` and waits for nothing that is computed after it."""
+        return lambda: self.to_numpy(x)
+
     def fetch(self, x: Tensor) -> Tensor:
         """Give `x` on the kind of device that this thread computes on; itself if it is there."""
         return x
@@ -507,6 +511,17 @@ class Engine(abc.ABC):
 
     def trace_id(self) -> object:
         """Identify the innermost trace that values must not leave; None if there is none."""
+        return None
+
+    def trace_of(self, x: Tensor = None) -> object:
+        """Identify the trace, graph or `vmap` that `x` cannot leave; by default the innermost."""
+        return None
+
+    def asserting(self, x: Tensor, stray: Tensor, label: str) -> Tensor | None:
+        """Give `x`, and have the program fail with "[label] [stray]" unless `stray` is zero.
+
+        None if this engine's programs cannot fail in that way.
+        """
         return None
 
     def needs_values(self, error: Exception) -> bool:

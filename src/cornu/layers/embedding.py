@@ -12,11 +12,16 @@ from cornu.layers.state import LayerOptions
 from cornu.quantizers import QuantizationConfig
 from cornu.quantizers.geometry import Geometry
 from cornu.regularizers import RegularizerLike
+from cornu.state import local
+from cornu.transforms.index_checks import checked_indices
 from cornu.types import DTypeLike, Shape, Tensor, TensorLike
 
 
 class Embedding(Quantizable):
     """Replace each index below `input_dim` by a learned vector of size `output_dim`.
+
+    Any other index, negative ones too, raises an `IndexError` and changes no weight. `fit` does
+    not wait for a compiled step, so it skips that step and raises a little later.
 
     Args:
         mask_zero: Whether index 0 is padding, which later layers are told to skip.
@@ -68,6 +73,14 @@ class Embedding(Quantizable):
         self.embeddings = self._weight("embeddings", (self.input_dim, self.output_dim))
 
     def call(self, inputs: Tensor) -> Tensor:
+        indices = checked_indices(inputs, self.input_dim)
+        local.trusts_indices = True  # not `scoped`, which `torch.compile` cannot trace
+        try:
+            return self._look_up(indices)
+        finally:
+            local.trusts_indices = False
+
+    def _look_up(self, inputs: Tensor) -> Tensor:
         def rows(table: TensorLike) -> Tensor:
             return ops.take(table, inputs, axis=0)
 

@@ -356,7 +356,7 @@ class LayerState(Precision):
     def losses(self) -> list[Tensor]:
         """What the last call added with `add_loss`, and the penalties on trainable weights."""
         penalised = [v for v in self.trainable_weights if v.regularizer is not None]
-        return [*self._added_losses(), *(v.regularizer(v._uncast()) for v in penalised)]  # type: ignore[misc]
+        return [*self._added_losses(), *(v.regularizer(v._uncast()) for v in penalised)]
 
     def parameters(self) -> Iterator[Tensor]:
         """Yield `weights` as torch `Parameter`s, as for `torch.optim`."""

@@ -33,7 +33,9 @@ def _from_front(indices: Tensor, size: Any) -> Tensor:
 
 
 def _checked(indices: Tensor, size: Any) -> Tensor:
-    local.engine.check_indices(indices := as_indices(indices), size)
+    indices = as_indices(indices)
+    if not local.trusts_indices:
+        local.engine.check_indices(indices, size)
     return _from_front(indices, size)
 
 

@@ -14,7 +14,9 @@ from cornu.core.variable import Variable
 from cornu.data.arrays import Arrays
 from cornu.data.feed import Feed
 from cornu.engines.base import Array
+from cornu.state import local
 from cornu.training.labels import weighted_by_class
+from cornu.transforms.index_checks import PendingChecks
 from cornu.types import Nest
 
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
@@ -47,7 +49,7 @@ class Pass:
         self.model, self.mode, self.feed, self._class_weight = model, mode, feed, class_weight
         self._turns: Turns = model._turns
         self._set_aside: list[tuple[Variable, Array]] = []
-        self._is_open = False
+        self._is_open, self._pending = False, PendingChecks()
         self.logs: Any = None  # the last step's results
         self.spread = model._runner(mode).spread
 
@@ -103,8 +105,13 @@ class Pass:
             if self._class_weight is not None:
                 batches = [self._weighted(runner, batch) for batch in batches]
             self.claim_metrics()
-            results: list[Nest] = runner(batches, checks)
+            outer, local.pending_checks = local.pending_checks, self._pending
+            try:
+                results: list[Nest] = runner(batches, checks)
+            finally:
+                local.pending_checks = outer
             self._guard, self.logs = runner.guard, results[-1] or {}
+            self._pending.settle(waits=False)
             return results
 
     _guard: Any = None
@@ -113,6 +120,7 @@ class Pass:
         if self._guard is not None:
             with self._turns.lock:
                 self._guard.settle()
+        self._pending.settle()
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -124,7 +132,7 @@ class Pass:
             yield
             self._settle()
         except BaseException:
-            with contextlib.suppress(ValueError):  # or it would be held against the next run
+            with contextlib.suppress(ValueError, IndexError):  # or the next run would get it
                 self._settle()
             raise
         finally:

@@ -20,7 +20,7 @@ from cornu.types import Config, Nest, Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_SCOPES = ("engine", "autocast", "frame", "portable_random", "gradient_depth")
+_SCOPES = ("engine", "autocast", "frame", "portable_random", "gradient_depth", "index_checks")
 
 
 class _Recording(Overlay):

@@ -15,6 +15,7 @@ from cornu.core.variable import Variable
 from cornu.engines.base import Axes, Engine, Tensors
 from cornu.errors import BackendError
 from cornu.state import local, scoped, settings
+from cornu.transforms.index_checks import IndexChecks
 from cornu.types import Nest, Tensor
 
 _MOST_ATTEMPTS = 5
@@ -32,8 +33,18 @@ class _Threading(Overlay):
     def __init__(self, values: dict[int, Tensor]) -> None:
         super().__init__(values)
         self.touched: dict[int, Variable] = {}
+        self.checks = IndexChecks(self)
 
     def read(self, variable: Variable) -> Tensor:
+        return local.engine.full((2,), 0, "int32") if variable._is_note else self._read(variable)
+
+    def write(self, variable: Variable, value: Tensor) -> None:
+        if not variable._is_note:
+            self._write(variable, value)
+        elif local.engine.trace_of() is self._scope:
+            self.checks.merge(value)
+
+    def _read(self, variable: Variable) -> Tensor:
         if variable._detached:
             return variable._stored()
         self.touched[id(variable)] = variable
@@ -41,7 +52,7 @@ class _Threading(Overlay):
             return local.engine.full(variable.shape, 0, variable.dtype)
         return self.values[id(variable)]
 
-    def write(self, variable: Variable, value: Tensor) -> None:
+    def _write(self, variable: Variable, value: Tensor) -> None:
         self.touched[id(variable)] = variable
         super().write(variable, value)
 
@@ -54,8 +65,6 @@ class Capturing(_Threading):
         takes_all: Whether to move even those variables to this engine that are only read.
     """
 
-    writes_through = True
-
     def __init__(self, values: dict[int, Tensor], takes_all: bool = True) -> None:
         super().__init__(values)
         self._takes_all = takes_all
@@ -63,13 +72,17 @@ class Capturing(_Threading):
         self.updated: set[Variable] = set()
         self.replicated: dict[Variable, None] = {}
 
-    def read(self, variable: Variable) -> Tensor:
+    @property
+    def writes_through(self) -> bool:  # type: ignore[override]
+        return self.checks.note is None
+
+    def _read(self, variable: Variable) -> Tensor:
         engine = local.engine
         is_here = variable._home[0] is engine or variable._is_due(engine)
         if self._takes_all or is_here or engine.is_taping():
             return self._capture(variable)
         self.replicated[variable] = None
-        return super().read(variable)
+        return super()._read(variable)
 
     def _capture(self, variable: Variable) -> Tensor:
         self.touched[id(variable)] = variable
@@ -80,8 +93,9 @@ class Capturing(_Threading):
         self.updated.add(variable)
         return self._capture(variable)
 
-    def write(self, variable: Variable, value: Tensor) -> None:
-        local.engine.assign(self.handle(variable), value)
+    def _write(self, variable: Variable, value: Tensor) -> None:
+        storage = self.handle(variable)
+        local.engine.assign(storage, self.checks.unless_failed(value, storage))
 
 
 class Trace:
@@ -128,21 +142,31 @@ class Trace:
         engine = local.engine if local.engine.concrete is self.engine else self.engine
         positions = {id(variable): at for at, variable in enumerate(self.variables)}
         values = dict(zip(positions, state, strict=True))
-        overlay = _Threading(values) if engine.threads_state else Capturing(values, self._trains)
         layers: dict[int, Any] = {}
         self.reads = Reads()
-        with scoped(engine=engine, watched=layers), self.reads.recording(), overlay:
-            args, kwargs = self._layout.unpack(inputs)
-            outputs, self._result = pack(self._fn(*args, **kwargs), logits=self._logits)
-            if not engine.threads_state:
-                outputs = [engine.copy(y) for y in outputs]
-        self._watched = [*layers.values(), *overlay.touched.values()]
-        self._note_variables(overlay)
-        self._written = sorted(overlay.written.values(), key=lambda v: positions[id(v)])
-        # No two variables, and no variable and result, may end up in one buffer.
-        updates = {positions[id(v)]: engine.copy(values[id(v)]) for v in self._written}
+        with scoped(engine=engine, watched=layers, index_checks=None):
+            overlay = (
+                _Threading(values) if engine.threads_state else Capturing(values, self._trains)
+            )
+            local.index_checks = self._checks = checks = overlay.checks
+            with self.reads.recording(), overlay:
+                args, kwargs = self._layout.unpack(inputs)
+                outputs, self._result = pack(self._fn(*args, **kwargs), logits=self._logits)
+                if not engine.threads_state:
+                    outputs = [engine.copy(y) for y in outputs]
+            self._watched = [*layers.values(), *overlay.touched.values()]
+            self._note_variables(overlay)
+            self._written = sorted(overlay.written.values(), key=lambda v: positions[id(v)])
+            # No two variables, and no variable and result, may end up in one buffer.
+            updates = {
+                (at := positions[id(v)]): engine.copy(
+                    checks.unless_failed(values[id(v)], state[at])
+                )
+                for v in self._written
+            }
         held = {id(x) for x in state}
-        return updates, [engine.copy(y) if id(y) in held else y for y in outputs]
+        outputs = [engine.copy(y) if id(y) in held else y for y in outputs]
+        return updates, [*outputs, *checks.finish()]
 
     def _note_variables(self, overlay: _Threading) -> None:
         """Learn what a trace has used, and have it done again if it lacked an argument."""
@@ -203,9 +227,15 @@ class Trace:
                 for variable in self._captured:
                     variable._placed(engine)
                 self._updated.take(self._trains and engine.donates)
-            updated, outputs = self.program(self._state(), inputs)
+            try:
+                updated, outputs = self.program(self._state(), inputs)
+            except Exception as error:
+                self._checks.explain(error)
+                raise
             for variable, storage in zip(self._written, updated, strict=False):
                 variable._home = (engine, storage, thread)
+        if self._checks.has_note:
+            self._checks.report(outputs[-1])
         return self._result.unpack(outputs)
 
 

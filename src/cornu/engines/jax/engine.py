@@ -316,6 +316,9 @@ class JaxEngine(Engine):
         trace = find_top_trace(())
         return None if trace is self._no_trace else trace
 
+    def trace_of(self, x: Tensor = None) -> object:
+        return find_top_trace(()) if x is None else getattr(x, "_trace", None)
+
     def needs_values(self, error: Exception) -> bool:
         return isinstance(error, _NEEDS_VALUES)
 

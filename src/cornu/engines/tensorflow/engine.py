@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import _pywrap_util_port
 
 from cornu import dtypes
@@ -334,6 +335,17 @@ class TensorFlowEngine(Engine):
 
     def outside_trace(self) -> contextlib.AbstractContextManager[Any]:
         return tf.init_scope()  # type: ignore[no-any-return]
+
+    def trace_of(self, x: Tensor = None) -> object:
+        return tf.compat.v1.get_default_graph()
+
+    def asserting(self, x: Tensor, stray: Tensor, label: str) -> Tensor | None:
+        if control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()):
+            return None  # XLA drops assertions
+        with tf.control_dependencies(
+            [tf.raw_ops.Assert(condition=stray == 0, data=[label, stray])]
+        ):
+            return tf.identity(x)
 
     def needs_values(self, error: Exception) -> bool:
         refused = isinstance(error, tf.errors.OperatorNotAllowedInGraphError)

@@ -142,6 +142,20 @@ class TorchEngine(Engine):
     def is_on_host(self, x: Tensor) -> bool:
         return bool(x.is_cpu)
 
+    def start_download(self, x: Tensor) -> Callable[[], Array]:
+        if not x.is_cuda:
+            return super().start_download(x)
+        copy, arrived = (
+            x.to("cpu", non_blocking=True),
+            torch.cuda.current_stream(x.device).record_event(),
+        )
+
+        def read() -> Array:
+            arrived.synchronize()
+            return np.asarray(self.to_numpy(copy))
+
+        return read
+
     def fetch(self, x: Tensor) -> Tensor:
         return x if x.is_cpu is self._place.is_host else x.to(self.device)
 
@@ -398,6 +412,9 @@ class TorchEngine(Engine):
 
     def outside_trace(self) -> contextlib.AbstractContextManager[Any]:
         return _disable_current_modes()  # type: ignore[no-any-return]
+
+    def trace_of(self, x: Tensor = None) -> object:
+        return torch._C._functorch.maybe_current_level()
 
     def needs_values(self, error: Exception) -> bool:
         return True  # the ways in which torch's tracing fails share no exception type

@@ -1,0 +1,167 @@
+"""Refuses indices that are out of range, without making each step wait for its device.
+
+A compiled program cannot raise. It notes the first bad index, keeps every variable as it was if
+there is one, and returns the note. Training reads the notes some steps later.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cornu import dtypes
+from cornu.core.conversion import to_tensor
+from cornu.core.frames import concretely, current_path
+from cornu.core.overlay import Overlay
+from cornu.core.variable import Variable
+from cornu.engines.operators import OPS
+from cornu.state import local
+from cornu.types import Tensor
+
+_LARGEST = 2**31 - 128  # that both int32 and float32 have
+_STEPS_AHEAD = 32  # a step that far back has finished, so reading its note waits for nothing
+
+
+class _Table(NamedTuple):
+    layer: str
+    size: int
+
+    def error(self, index: Any, consequence: str = "") -> IndexError:
+        return IndexError(
+            f"Layer '{self.layer}' got the index {index}, which is out of range: `input_dim` is "
+            f"{self.size}, for indices from 0 to {self.size - 1}. Raise `input_dim`, or renumber "
+            f"the indices. {consequence}".rstrip()
+        )
+
+    def check(self, indices: Any) -> None:
+        if indices.size and not (indices.min() > -1 and indices.max() < self.size):
+            raise self.error(indices[~((indices > -1) & (indices < self.size))][0])
+
+
+def checked_indices(indices: Tensor, size: int) -> Tensor:
+    """Give the current layer's `indices` for a table of `size` rows, and refuse those outside it.
+
+    Where the error has to come later, they are replaced by some that no kernel trips over.
+    """
+    engine, checks, journal = local.engine, local.index_checks, local.journal
+    if type(indices) not in engine.types and not engine.abstract:
+        return indices  # sparse or ragged
+    if engine.abstract or not engine.has_value(indices):
+        is_noted = checks is not None and checks.engine is engine
+        return checks.add(_Table(current_path(), size), indices) if is_noted else indices
+    if journal is None or not journal.ends_with_update or engine.is_on_host(indices):
+        _Table(current_path(), size).check(engine.to_numpy(engine.stop_gradient(indices)))
+        return indices
+    # By the time of the update the device is busy with this step, and has long sent the verdict.
+    table = _Table(current_path(), size)
+    mended, stray = _mended(indices, size)
+    verdict = engine.start_download(stray)
+    journal.checks.append(lambda: table.check(verdict()))
+    return mended
+
+
+def _mended(indices: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Give the indices with 0 for each stray, and one of the strays as an int32; 0 if none."""
+    if (dtype := local.engine.dtype(indices)) not in ("int32", "int64", "float64"):
+        indices = OPS["cast"](indices, "float32" if dtype in dtypes.FLOATS else "int32")
+    is_right = OPS["logical_and"](OPS["greater"](indices, -1), OPS["less"](indices, size))
+    strays = OPS["where"](is_right, 0, indices)
+    if dtype in dtypes.FLOATS:
+        strays = OPS["nan_to_num"](strays, -1)
+    strays = OPS["cast"](OPS["clip"](strays, -_LARGEST, _LARGEST), "int32")
+    low, high = OPS["min"](strays, initial=0), OPS["max"](strays, initial=0)
+    return OPS["where"](is_right, indices, 0), OPS["where"](OPS["less"](low, 0), low, high)
+
+
+def _first(note: Tensor, later: Tensor) -> Tensor:
+    return OPS["where"](OPS["equal"](OPS["get_item"](note, 1), 0), later, note)
+
+
+class IndexChecks:
+    """The checks in one trace. A note is two int32: which check, and a stray index or 0."""
+
+    def __init__(self, root: Overlay | None) -> None:
+        self.engine, self._root, self._trace = local.engine, root, local.engine.trace_of()
+        self._tables: list[_Table] = []
+        self.note: Tensor | None = None
+        self.carrier: Variable | None = None  # takes notes out of branches and loops
+
+    def add(self, table: _Table, indices: Tensor) -> Tensor:
+        """Do the work of `checked_indices`."""
+        if table not in self._tables:
+            self._tables.append(table)
+        number, (mended, stray) = self._tables.index(table), _mended(indices, table.size)
+        asserted = self.engine.asserting(mended, stray, f"index check {number}")
+        if asserted is not None:
+            return asserted
+        overlay, is_sealed = local.overlay, False
+        while overlay is not None and overlay is not self._root:
+            is_sealed = is_sealed or overlay.is_sealed
+            overlay = overlay.outer
+        if overlay is None:  # a backward pass repeats what has been checked
+            return mended
+        note = OPS["stack"]([to_tensor(number, "int32"), stray])
+        if not is_sealed and self.engine.trace_of(note) is self._trace:
+            self.merge(note)
+            return mended
+        if self.carrier is None:
+            with concretely():
+                self.carrier = Variable(np.zeros(2, "int32"), trainable=False, name="index_check")
+                self.carrier._is_note = True
+        self.carrier.assign(_first(self.carrier._uncast(), note))
+        # A native transform drops the note. Then JAX's NaN says more than a row that exists.
+        return mended if self.engine.updates_in_place else indices
+
+    def merge(self, note: Tensor) -> None:
+        """Keep a note, unless an earlier one has found something."""
+        self.note = note if self.note is None else _first(self.note, note)
+
+    def unless_failed(self, new: Tensor, old: Tensor) -> Tensor:
+        """Give a variable's new value, or its old one if a check so far has failed."""
+        if self.note is None:
+            return new
+        return OPS["where"](OPS["equal"](OPS["get_item"](self.note, 1), 0), new, old)
+
+    def finish(self) -> list[Tensor]:
+        """Give what the program has to return, and let go of the trace's tensors."""
+        notes = [] if self.note is None else [self.note]
+        self.has_note, self.note, self._root, self._trace = bool(notes), None, None, None
+        return notes
+
+    def report(self, note: Tensor) -> None:
+        """Raise for a program's note, now or by way of the open `PendingChecks`."""
+        if local.pending_checks is None or local.journal is not None:
+            self._read(note)
+        else:
+            local.pending_checks.add(functools.partial(self._read, note, "Its step was skipped."))
+
+    def _read(self, note: Tensor, consequence: str = "") -> None:
+        number, stray = self.engine.concrete.to_numpy(note)
+        if stray:
+            raise self._tables[number].error(stray, consequence)
+
+    def explain(self, error: Exception) -> None:
+        """Raise the `IndexError` behind an engine's error, if `Engine.asserting` has caused it."""
+        if found := re.search(r"\[index check (\d+)\] \[(-?\d+)\]", str(error)):
+            raise self._tables[int(found[1])].error(found[2]) from None
+
+
+class PendingChecks:
+    """The notes of an epoch's steps that have not been read yet."""
+
+    def __init__(self) -> None:
+        self._reads: collections.deque[Callable[[], None]] = collections.deque()
+
+    def add(self, read: Callable[[], None]) -> None:
+        """Put off reading a note."""
+        self._reads.append(read)
+
+    def settle(self, waits: bool = True) -> None:
+        """Read the notes; without `waits`, only those of steps that have surely finished."""
+        while len(self._reads) > (0 if waits else _STEPS_AHEAD):
+            self._reads.popleft()()
