@@ -107,3 +107,11 @@ def test_64_bits_that_are_not_needed_do_no_harm(tmp_path):
     assert_close(run_openvino(model, tmp_path, given), wanted)
     cornu.set_backend("openvino")
     assert_close(model.predict_on_batch(given), wanted)
+
+
+def test_uint32_keeps_its_bits_in_sums_and_casts(tmp_path):
+    def fn(x, pixels):
+        return [x + x, ops.cast(x, "float32"), ops.cast(x, "bool"), ops.mean(ops.sum(pixels, 1))]
+
+    arrays = [np.uint32([0, 7, 2**31 - 1, 2**31, 2**32 - 1]), np.full((2, 300), 255, "uint8")]
+    assert_close(run_openvino(Calling(fn), tmp_path, arrays), fn(*arrays))

@@ -8,6 +8,7 @@ import scipy.special
 
 import cornu
 from cornu import layers, ops
+from cornu.transforms.compilation import Compiled
 from tests.export.runtimes import Calling, exported, run_onnx, run_openvino
 from tests.helpers import assert_close, floats
 from tests.ops.test_dtypes import explicit_x64  # noqa: F401
@@ -113,6 +114,12 @@ def test_nan_and_infinity(engine):
         assert_close(compiled(x), expected(on_floats, x))
     if engine != "jax":
         assert_close(on_floats(ops, ops.convert_to_tensor(x)), expected(on_floats, x))
+
+
+def test_nan_and_infinity_under_tensorflows_xla():
+    cornu.set_backend("tensorflow")
+    compiled = Compiled(lambda x: on_floats(ops, x), optimize=True)
+    assert_close(compiled(holes()), expected(on_floats, holes()))
 
 
 def test_an_exported_openvino_model_has_the_same(tmp_path):

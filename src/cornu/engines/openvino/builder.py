@@ -5,6 +5,7 @@ Its kernels for the CPU take many integers through float32, and several make a n
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -107,6 +108,12 @@ class OpenVinoBuilder(Builder):
             state = super().op(kind, states, **attributes)
             return self.Where(state > 1, math.nan, self.Where(state > 0, y, -math.inf))
         return self.Where(self.Equal(x, x), y, x)
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        if x.dtype != "uint32" or dtype not in dtypes.FLOATS or x.array is not None:
+            return super().cast(x, dtype)
+        y = super().cast(x, "float32")  # of the same bits as an int32
+        return self.cast(dataclasses.replace(self.Where(y < 0, y + 2**32, y), sizes=x.sizes), dtype)
 
     def divide(self, x: Value, y: Value) -> Value:
         """The first quotient has 24 bits. Dividing what it leaves gives the others."""

@@ -63,7 +63,10 @@ class OpenVinoLowering(Lowering):
         self._narrowed.update(x for x in block.inputs if x.dtype in _WIDE and x not in fitting)
         outputs = super().results(block, inputs)
         for tensor, y in zip(block.outputs, outputs, strict=True):
-            if self._is_narrowed(tensor) or (y.array is not None and not fits_32_bits(y.array)):
+            is_cut = (
+                self._is_narrowed(tensor) and tensor.dtype != "uint32"
+            )  # which has no more bits
+            if is_cut or (y.array is not None and not fits_32_bits(y.array)):
                 raise InexpressibleError(f"OpenVINO cannot give a result: {_reason(tensor)}.")
         return outputs
 
@@ -76,8 +79,10 @@ class OpenVinoLowering(Lowering):
         narrowed = list(filter(self._is_narrowed, tensors))
         if op == "cast":
             source, dtype = tensors[0].dtype, node.outputs[0].dtype
-            kind = dtypes.FLOATS if source == "float64" else dtypes.INTEGERS
-            is_fine = dtype in kind
+            if source in dtypes.FLOATS and dtype == "uint32":  # it would stop at 2^31
+                raise LackingError(_reason(node.outputs[0]))
+            is_fine = dtype in (dtypes.FLOATS if source == "float64" else dtypes.INTEGERS)
+            is_fine |= source == "uint32"
             grows = source in dtypes.FLOATS or (source[0], dtype[0]) == ("i", "u")
         else:
             is_fine, grows = op in _PASSING or op in _MODULAR or op in _CONTROL, op in _GROWING

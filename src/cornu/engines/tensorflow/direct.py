@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow.python.ops import gen_array_ops, gen_math_ops, gen_nn_ops
 
 from cornu.engines.base import Axes
+from cornu.engines.tensorflow.gaps import loses_nan
 from cornu.types import Tensor
 
 Primitive = Callable[..., Tensor]
@@ -37,6 +38,17 @@ def _reduction(name: str) -> Primitive:
     return lambda x, axes, keep: reduce(x, axes[0] if len(axes) == 1 else axes, bool(keep))
 
 
+def _extreme(name: str) -> Primitive:
+    reduce = _reduction(name)
+
+    def extreme(x: Tensor, axes: Axes, keep: bool) -> Tensor:
+        if not loses_nan(y := reduce(x, axes, keep)):
+            return y
+        return tf.where(tf.reduce_any(x != x, axes, keep), tf.cast(float("nan"), y.dtype), y)
+
+    return extreme
+
+
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
     return (gen_math_ops.mat_mul if len(a.shape) == len(b.shape) == 2 else tf.matmul)(a, b)
 
@@ -49,7 +61,8 @@ _KERNELS = {name: name for name in "exp log maximum minimum sigmoid sqrt tanh".s
 _KERNELS |= {"add": "add_v2", "divide": "real_div", "multiply": "mul", "subtract": "sub"}
 PRIMITIVES: dict[str, Any] = {
     **{n: _either(getattr(gen_math_ops, k), getattr(tf.math, n)) for n, k in _KERNELS.items()},
-    **{name: _reduction(name) for name in ("all", "any", "max", "mean", "min", "prod", "sum")},
+    **{name: _reduction(name) for name in ("all", "any", "mean", "prod", "sum")},
+    **{name: _extreme(name) for name in ("max", "min")},
     "concatenate": _joining(gen_array_ops.concat_v2, tf.concat),
     "matmul": _either(_matmul, tf.matmul),
     "stack": _joining(gen_array_ops.pack, tf.stack),

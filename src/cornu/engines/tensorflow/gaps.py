@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 from tensorflow.python.eager import record
+from tensorflow.python.ops import control_flow_util
 
 from cornu.engines.base import Axes, Binary
 from cornu.types import Tensor
@@ -30,12 +31,19 @@ def layout(x: Tensor) -> str:
     return ("NWC", "NHWC", "NDHWC")[len(x.shape) - 3]
 
 
+def loses_nan(y: Tensor) -> bool:
+    """Tell whether `y` is for XLA, whose maximum and minimum may pass over NaN in TensorFlow."""
+    is_traced = tf.is_symbolic_tensor(y) and y.dtype.is_floating
+    return bool(is_traced and control_flow_util.GraphOrParentsInXlaContext(y.graph))
+
+
 def sharing_ties(pick: Binary) -> Binary:
     """At a tie, TensorFlow gives the whole gradient to the first operand; the others halve it."""
 
     def shared(a: Tensor, b: Tensor) -> Tensor:
         if a.dtype.is_floating and may_differentiate():
-            return 0.5 * pick(a, b) + 0.5 * pick(b, a)
+            y = 0.5 * pick(a, b) + 0.5 * pick(b, a)
+            return tf.where((a != a) | (b != b), a + b, y) if loses_nan(y) else y
         return pick(a, b)
 
     return shared

@@ -46,16 +46,15 @@ def max_pool(x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
     y = tf.nn.max_pool(x, *options)
     if target.is_litert or not x.dtype.is_floating:
         return y
-    x, sizes = tf.stop_gradient(x), tf.shape(y)
+    x = tf.stop_gradient(x)
 
-    def correction() -> Tensor:
+    def corrected() -> Tensor:
         states = tf.where(tf.math.is_nan(x), 2.0, tf.cast(x != -math.inf, tf.float32))
         state = tf.nn.max_pool(states, *options)
-        return tf.cast(
-            tf.where(state == 1, 0.0, tf.where(state == 2, math.nan, -math.inf)), x.dtype
-        )
+        change = tf.where(state == 1, 0.0, tf.where(state == 2, math.nan, -math.inf))
+        return y + tf.cast(change, x.dtype)
 
-    return tf.ensure_shape(y + _if_finite(x, lambda: tf.zeros(sizes, x.dtype), correction), y.shape)
+    return _if_finite(x, lambda: y, corrected)
 
 
 def unfused(x: Tensor) -> Tensor:
