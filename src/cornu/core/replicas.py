@@ -120,7 +120,10 @@ class Replica:
         if how == "sum":
             return _times(value if before is None else value - before, self._is_real)
         if how == "only_first_replica" and variable.dtype != "bool":
-            return value if not self.index else local.engine.full(variable.shape, 0, variable.dtype)
+            # Also the first computes its part: TensorFlow reduces only tensors with a device.
+            return local.engine.where(
+                to_tensor(not self.index), value, to_tensor(0, variable.dtype)
+            )
         return _times(value, self.share) if variable.dtype in dtypes.FLOATS else None
 
     def settle(self, is_last: bool = False) -> None:
