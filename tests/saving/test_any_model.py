@@ -134,7 +134,8 @@ def random_model(chance, story):
     if chance.random() < 0.5:
         model.compile("adam", "mse")
         if chance.random() < 0.5 and model.trainable_weights:
-            model.train_on_batch(x, floats(*SHAPE))
+            with cornu.use_backend(cornu.backend.backend().replace("openvino", "numpy")):
+                model.train_on_batch(x, floats(*SHAPE))
             story.append("trained")
     return model, x
 
