@@ -40,7 +40,7 @@ class Lowering:
     builder_class: Any = Builder
 
     def __init__(self, target: str, opset: int, lacking: Iterable[str] = ()) -> None:
-        self.builder = self.builder_class(opset, frozenset(lacking), self.find)
+        self.builder: Builder = self.builder_class(opset, frozenset(lacking), self.find)
         self.target = target
         self._values: dict[Tracer, Any] = {}  # each a Value, a Pair, or why there is none
 
