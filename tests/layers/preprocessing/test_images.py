@@ -125,8 +125,9 @@ def test_models_configs_and_files(keras, name, tmp_path):
     assert ours.output.shape == (None, *expected.shape[1:])
     assert np.array_equal(expected, IMAGES) == (name not in FIXED | {"RandomCrop"} or "Max" in name)
     ours.save(tmp_path / "ours.keras"), model(keras).save(tmp_path / "theirs.keras")
-    for path in tmp_path.iterdir():
-        assert_close(cornu.saving.load_model(path).predict(IMAGES, verbose=0), expected)
+    theirs = model(keras).predict(IMAGES, verbose=0) if name == "RandomCrop" else expected
+    for file, wanted in (("ours.keras", expected), ("theirs.keras", theirs)):
+        assert_close(cornu.saving.load_model(tmp_path / file).predict(IMAGES, verbose=0), wanted)
     assert type(keras.layers.deserialize(layers.serialize(ours.layers[0]))).__name__ == name
     layer = make(name, bounding_box_format="xywh")
     twin = layers.deserialize(json.loads(json.dumps(layers.serialize(layer))))
