@@ -12,6 +12,7 @@ import pytest
 import cornu
 from cornu import layers, ops
 from cornu.attributes import Watched
+from tests.ops.test_dtypes import explicit_x64  # noqa: F401
 
 X = np.full((2, 1), -2.0, "float32")
 
@@ -99,6 +100,14 @@ def test_settings_of_losses_penalties_weights_and_optimizers_are_followed(traini
     dense.kernel.constraint = lambda w: w * 0
     model.train_on_batch(X, X * 0)
     assert dense.get_weights()[0] == 0
+
+
+def test_the_dtype_of_inputs_follows_a_change_of_autocast(training_engine, explicit_x64):  # noqa: F811
+    model = cornu.Sequential([cornu.Input((1,), dtype="float64"), layers.Identity()])
+    x = np.array([[1 + 2.0**-40]])
+    assert model.predict_on_batch(x) == 1
+    model.autocast = model.layers[0].autocast = False
+    assert model.predict_on_batch(x) == x
 
 
 def test_what_is_unread_equal_or_back_to_its_old_value_compiles_nothing(compiling_engine):

@@ -53,9 +53,7 @@ class LayerState(Precision):
     preprocessing_in_use: ClassVar[bool] = False  # likewise, no call has to look for a detour
     _prepares_data = False  # it may be called from an input pipeline
     _takes_raw = False  # it gets arrays as they are, also of text
-    _keras_rules = (
-        KerasRules()
-    )  # a layer from a file of Keras' has those of the version that wrote it
+    _keras_rules = KerasRules()  # in a layer from Keras, those of the version that wrote it
     lora_enabled = False
 
     def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
@@ -77,6 +75,11 @@ class LayerState(Precision):
     _losses: list[Tensor]
     _cache: dict[str, tuple[int, Any]]
     _fixed_weights: set[Variable]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("autocast", "supports_jit"):  # they decide how a step is fed and compiled
+            settings.revision += 1
 
     def _require_init(self) -> None:
         if "_cache" not in vars(self):

@@ -75,7 +75,7 @@ class Runner:
 
         run.__qualname__ = f"{type(model).__name__}.{name}"
         self._run = run
-        self._supports_jit = True
+        self._supports_jit, self._asked = True, -1
         self.compiled = self._compile()
 
     @property
@@ -140,7 +140,9 @@ class Runner:
             raise engine.cannot_train()
         if not self._is_prepared:
             self.prepare(batches[0])
-        self._ask_layers()
+        if self._asked != settings.revision:
+            self._asked = settings.revision
+            self._ask_layers()
         if self.spread is not None:
             return [self._spread_out(self.spread, batch, checks) for batch in batches]
         if checks:
