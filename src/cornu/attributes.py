@@ -25,6 +25,8 @@ _MISSING = object()
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic)
 _SMALL = 1 << 16  # the bytes up to which an array is compared before each call
 
+_CHECKED_ONLY = ("axes", "output_names")  # of `InputSpec` and `Model`; they change no result
+
 Key = tuple[int, str]  # an object's id, and the name of an attribute
 
 if "_readers" not in globals():
@@ -99,8 +101,9 @@ class Reads:
         if id(obj) not in _readers:
             weakref.finalize(obj, _readers.pop, id(obj), None).atexit = False
         _readers.setdefault(id(obj), weakref.WeakSet()).add(self)
-        if name[0] == "_" and _is_ours(sys._getframe(2).f_globals.get("__name__", "")):
-            return  # bookkeeping, which `settings.revision` follows
+        is_bookkeeping = name[0] == "_" or name in _CHECKED_ONLY
+        if is_bookkeeping and _is_ours(sys._getframe(2).f_globals.get("__name__", "")):
+            return  # `settings.revision` follows what matters of that
         cls = type(obj)
         if value is _MISSING and not _is_ours(cls.__module__):
             if hasattr(value := getattr(cls, name, _MISSING), "__get__"):
@@ -118,8 +121,7 @@ class Reads:
         if type(value) is np.ndarray and value.nbytes <= _SMALL:
             self._poll(key, lambda: (value.tobytes(),))
         elif isinstance(value, dict):
-            self._poll(key, value.keys)
-            self._poll(key, value.values)
+            self._poll(key, lambda: (*value, *value.values()))
         elif isinstance(value, (list, set)):
             self._poll(key, lambda: value)
         elif _is_record(value):

@@ -118,6 +118,9 @@ def release_logits(since: Pending, outputs: Nest, layer: object = None) -> None:
         layer: The tensors in its attributes keep them for good.
     """
     pending, kept = local.pending_logits, since
+    if pending is not None and pending[1] is since and pending[0]() is outputs and layer is None:
+        local.pending_logits = None if local.frame is None else pending  # the usual case, quickly
+        return
     wanted, lasting = set(map(id, tree.flatten(outputs))), set(map(id, _stored(layer)))
     while pending is not since and pending is not None:
         reference, pending = pending

@@ -106,6 +106,11 @@ class VariableStorage(Operators):
                 self._is_lent = True
                 counts.shares += 1
             return storage
+        if home is engine and trainer is None and not is_native:
+            try:
+                return engine.read(storage)
+            except Exception:  # it has just been released, and the lock below waits for the move
+                pass
         if is_native:  # a graph or a tape follows only the storage itself
             if is_captured(engine):
                 return self._hand_out(engine)

@@ -27,17 +27,14 @@ if "wide_variables" not in globals():
     wide_variables: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
 
 
-class _Setting:
-    """An attribute of a variable that compiled steps bake in."""
+_USUAL = {"overwrite_with_gradient": False, "regularizer": None, "constraint": None}
 
-    def __init__(self, default: Any) -> None:
-        self._default = default
+
+class _Setting:
+    """An attribute of a variable that compiled steps bake in. Reads go straight to `__dict__`."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
-
-    def __get__(self, variable: Variable | None, owner: type) -> Any:
-        return self if variable is None else vars(variable).get(self._name, self._default)
 
     def __set__(self, variable: Variable, value: Any) -> None:
         vars(variable)[self._name] = value
@@ -67,12 +64,12 @@ class Variable(VariableStorage):
     """
 
     _tracked_as = "variable"
-    overwrite_with_gradient: Any = _Setting(False)
+    overwrite_with_gradient: Any = _Setting()
     _is_journaled = True  # false for what starts afresh anyway after a failed step
     _is_note = False  # it only takes a note out of traces, which a native one may drop
     _follows_path = True  # a `LayoutMap` has a say in how it is spread over devices
-    regularizer: Any = _Setting(None)
-    constraint: Any = _Setting(None)
+    regularizer: Any = _Setting()
+    constraint: Any = _Setting()
 
     def __init__(
         self,
@@ -106,6 +103,7 @@ class Variable(VariableStorage):
         if local.frame and getattr(local.frame[0], "_tracked_as", "layer") != "layer":
             self._follows_path = False
         self._trainable = bool(trainable)
+        vars(self).update(_USUAL)
         if isinstance(initializer, str):
             initializer = serialization.resolve("initializers", initializer)
         if dtype is not None or callable(initializer):
@@ -185,8 +183,12 @@ class Variable(VariableStorage):
             value = overlay.read(self)
         else:
             engine, value, trainer = self._home
-            is_plain = engine is local.engine and trainer is None and local.snapshot is None
-            if not (is_plain and engine.reads_storage):  # type: ignore[union-attr]
+            if (
+                engine is not local.engine
+                or trainer is not None
+                or local.snapshot is not None
+                or not engine.reads_storage
+            ):
                 value = self._stored()
         if self._split or local.autocast not in (None, self.dtype):
             return self._for_ops(value)
@@ -239,18 +241,24 @@ class Variable(VariableStorage):
             value = engine.lay_out(value, self._layout)
         if overlay is not None:
             overlay.write(self, value)
-        elif (local.access is not None and self in local.access.writes) or engine.tracing():
-            self._write(engine, value)  # a trace writes nothing yet, and Dynamo knows no locks
+        elif engine.tracing():  # nothing is written yet, and Dynamo knows no locks
+            self._keep(engine, self._to_update(engine), value)
+        elif local.access is not None and self in local.access.writes:
+            self._write(engine, value)
         else:
             with Access(writes={self}):
                 self._write(engine, value)
         return value
 
     def _write(self, engine: Engine, value: Tensor) -> None:
-        if self._home[0] is None and local.journal is None and not engine.tracing():
+        if local.journal is not None and self._is_journaled:
+            local.journal.note(self)
+        elif self._home[0] is None:
             self._settle(engine, engine.to_numpy(value))
             return
-        storage = self._to_update(engine)
+        self._keep(engine, self._writable(engine), value)
+
+    def _keep(self, engine: Engine, storage: Tensor, value: Tensor) -> None:
         if (stored := engine.assign(storage, value)) is not storage:
             self._home = (engine, stored, self._home[2])
 
@@ -354,6 +362,7 @@ class Variable(VariableStorage):
         copy._shape = tuple(value.shape) if is_array(value) else ()
         copy.dtype = engine.dtype(value) if is_array(value) else ""
         copy._start(engine, value)
+        vars(copy).update(_USUAL)
         copy._detached, copy._autocasts = True, False
         return copy
 

@@ -52,10 +52,10 @@ class InputSpec(Configurable):
 
     def _problem(self, x: Tensor) -> str | None:
         """Say what was expected, if `x` is not that."""
-        shape = x.shape
+        shape = tuple(x.shape)
         rank = len(shape)
         if self.ndim is not None:
-            if not self._fits_fully(tuple(shape)):
+            if not self._fits_fully(shape):
                 return (
                     f"shape {self.shape or (None,) * self.ndim}"
                     if self.shape
@@ -74,6 +74,8 @@ class InputSpec(Configurable):
 
     def _fits_fully(self, shape: tuple[Any, ...]) -> bool:
         wanted = self.shape or (None,) * (self.ndim or 0)
+        if wanted and wanted[0] is None and shape and shape[1:] == wanted[1:]:
+            return True
         if self.allow_last_axis_squeeze and len(shape) != len(wanted):
             rank = max(len(shape), len(wanted))
             shape, wanted = (s[:-1] if s[rank - 1 :] == (1,) else s for s in (shape, wanted))

@@ -18,6 +18,7 @@ from cornu.state import local
 from cornu.types import Tensor, TensorLike
 
 _BLOCK = 4096
+_SMALL = 2**20
 
 
 def _is_one_block(rows: Any, size: int = _BLOCK) -> bool:
@@ -59,6 +60,13 @@ def accumulate(total: Variable, remainder: Variable, amount: TensorLike) -> None
     if total.dtype not in dtypes.FLOATS:
         total.assign_add(amount)
         return
+    if local.overlay is None and local.replica is None and not (total.shape or len(amount.shape)):
+        # Run eagerly, the remainder costs a dozen kernels, and a small count has none.
+        engine = local.engine
+        new = engine.add(total._uncast(), amount)
+        if engine.has_value(new) and engine.is_on_host(new) and abs(engine.to_numpy(new)) < _SMALL:
+            total.assign(new)
+            return
     # Replicas' changes add up, so only one of them may move the remainder into the total.
     carries = local.replica is None or not local.replica.index or total.aggregation != "sum"
     new, left = _compensated_add(total._uncast(), remainder._uncast(), amount, carries)

@@ -85,9 +85,11 @@ def softsign(x: TensorLike) -> Tensor:
 def softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
     """Turn scores into probabilities that sum to one along `axis`."""
     rank = len(x.shape)
+    if type(axis) is int:
+        axis = one_axis(axis, rank)
+        return set_logits(kernels.softmax(x, axis), x, (axis - rank,))
     axes = many_axes(axis, rank)
-    y = kernels.softmax(x, axes[0]) if type(axis) is int else _joint_softmax(x, axes)
-    return set_logits(y, x, tuple([i - rank for i in axes]))
+    return set_logits(_joint_softmax(x, axes), x, tuple([i - rank for i in axes]))
 
 
 @in_float32

@@ -7,15 +7,24 @@ from 0 and 1.
 
 from __future__ import annotations
 
+import math
+
 from cornu.core.conversion import shapes_differ
 from cornu.errors import ShapeError
+from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
 from cornu.ops.activations import log_softmax
 from cornu.ops.arranging import moveaxis, squeeze
 from cornu.ops.dispatch import one_axis, wide_op
 from cornu.ops.indexing import as_indices, take_along_axis
-from cornu.ops.log_probabilities import binary_log_probabilities, log_probabilities, log_sigmoids
-from cornu.state import local
+from cornu.ops.log_probabilities import (
+    RULED_OUT,
+    binary_log_probabilities,
+    log_probabilities,
+    log_sigmoids,
+    scores_of_classes,
+)
+from cornu.state import local, settings
 from cornu.types import Selector, Tensor, TensorLike
 
 
@@ -65,5 +74,8 @@ def sparse_categorical_crossentropy(
         )
     if from_logits:
         return kernels.sparse_crossentropy(as_indices(target), output)
+    if (scores := scores_of_classes(output)) is not None:
+        losses = kernels.sparse_crossentropy(as_indices(target), scores)
+        return ew.where(ew.greater(losses, -RULED_OUT / 2), -math.log(settings.epsilon), losses)
     column = local.engine.reshape(target, (*local.engine.shape(target), 1))
     return -squeeze(take_along_axis(log_probabilities(output, -1), column, -1), -1)

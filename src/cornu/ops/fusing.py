@@ -22,7 +22,7 @@ def fusable(composite: F) -> F:
     """Mark a pure function that never looks at its tensors' values. Overrides go by its name."""
     name, code = composite.__name__, composite.__code__
     names = code.co_varnames[: code.co_argcount]
-    tail = composite.__defaults__ or ()
+    count, tail = len(names), composite.__defaults__ or ()
     defaults = dict(zip(names[::-1], tail[::-1], strict=False))
     numbers = [
         i for i, key in enumerate(names) if composite.__annotations__[key].startswith("float")
@@ -31,9 +31,11 @@ def fusable(composite: F) -> F:
 
     @functools.wraps(composite)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        if not kwargs and 0 < (missing := len(names) - len(args)) <= len(tail):
+        if len(args) == count and not kwargs:
+            pass
+        elif not kwargs and 0 < (missing := count - len(args)) <= len(tail):
             args += tail[-missing:]
-        elif kwargs or len(args) != len(names):
+        else:
             rest = names[len(args) :]
             if not (set(rest) - set(defaults) <= set(kwargs) <= set(rest)) or not rest:
                 return composite(*args, **kwargs)  # Python says what is wrong with the call

@@ -39,6 +39,15 @@ def log_probabilities(p: Tensor, axis: int) -> Tensor:
     return _recovered(p, exact, lambda: ew.log(_clipped(p / reductions.sum(p, axis, True))))
 
 
+def scores_of_classes(p: Tensor) -> Tensor | None:
+    """Give the logits of `p`, if it surely is just their softmax along the last axis."""
+    logits = get_logits(p)
+    if logits is None or logits.axes != (-1,) or not is_tracked(p, logits):
+        return None
+    is_plain = static_shape(logits.scores) == (shape := static_shape(p)) and None not in shape
+    return _widened(p, logits.scores) if is_plain else None
+
+
 def log_probability(p: Tensor, least: float) -> Tensor:
     """Give `log(p)`. Without logits, `p` is clipped to the range from `least` to 1."""
     return _recovered(
@@ -116,6 +125,8 @@ def _lines_up(p: Tensor, logits: Logits) -> bool:
 
 def _widened(p: Tensor, scores: Tensor) -> Tensor:
     dtype = local.engine.dtype
+    if dtype(p) == dtype(scores) == "float32":
+        return scores
     return to_tensor(scores, dtypes.promote([dtype(p), dtype(scores), "float32"]))
 
 

@@ -227,8 +227,10 @@ class Trace:
                 for variable in self._captured:
                     variable._placed(engine)
                 self._updated.take(self._trains and engine.donates)
+                self._are_here = all(v._home[0] is engine for v in self.variables)
+            state = [v._home[1] for v in self.variables] if self._are_here else self._state()
             try:
-                updated, outputs = self.program(self._state(), inputs)
+                updated, outputs = self.program(state, inputs)
             except Exception as error:
                 self._checks.explain(error)
                 raise

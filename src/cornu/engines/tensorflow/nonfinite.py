@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from cornu.engines.base import Axes
@@ -15,10 +16,14 @@ from cornu.types import Tensor
 
 def _if_finite(x: Tensor, usual: Callable[[], Tensor], otherwise: Callable[[], Tensor]) -> Tensor:
     """Branch on a sum, which is the cheapest pass that notices every NaN and infinity."""
-    total = tf.reduce_sum(x)
-    if tf.executing_eagerly():
-        return usual() if math.isfinite(total) else otherwise()
-    return tf.cond(tf.math.is_finite(total), usual, otherwise)
+    if not tf.executing_eagerly():
+        return tf.cond(tf.math.is_finite(tf.reduce_sum(tf.stop_gradient(x))), usual, otherwise)
+    x = tf.convert_to_tensor(x)
+    is_small = (
+        "CPU" in x.device and x._num_elements() < 1 << 14
+    )  # NumPy is done before an op starts
+    is_finite = np.isfinite(x._numpy()).all() if is_small else math.isfinite(tf.reduce_sum(x))
+    return usual() if is_finite else otherwise()
 
 
 def _position(find: Callable[..., Tensor], sign: int) -> Callable[[Tensor, int], Tensor]:
@@ -74,7 +79,7 @@ def softmax(x: Tensor, axis: int) -> Tensor:
     if target.is_litert or not isinstance(y, tf.Tensor):
         return y
     return _if_finite(
-        tf.stop_gradient(y),
+        y,
         lambda: y,
         lambda: tf.where(
             tf.reduce_any(tf.math.is_nan(y), axis, True), tf.cast(math.nan, y.dtype), y
