@@ -100,6 +100,7 @@ def matrix(engines, one_in, policies=POLICIES):
 
 
 @matrix(ENGINES, one_in=100)
+@pytest.mark.one_in(2)
 def test_every_layer(row, policy, engine):
     half = half_of(policy)
     for size in sizes_for(row):

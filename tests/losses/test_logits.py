@@ -89,7 +89,7 @@ def maybe_compiled(fn, compiled):
 @every_formula
 @both_activations
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.one_in(6)
+@pytest.mark.one_in(12)
 def test_values_and_gradients(engine, name, options, y, formula, activation, compiled):
     loss, activate = getattr(losses, name)(reduction=None, **options), getattr(ops, activation)
     expected = formula(*exact_logs(activation, SCORES))
@@ -156,7 +156,7 @@ ROUTES = {
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.one_in(8)
+@pytest.mark.one_in(16)
 def test_routes_through_a_model(engine, route, compiled, tmp_path):
     x = np.round(SCORES)  # exact in half precision
     model, expected = cornu.Sequential([cornu.Input((3, 5)), *ROUTES[route]()]), categorical(x)

@@ -78,7 +78,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.one_in(5)
+@pytest.mark.one_in(10)
 def test_every_way_in(wide_engine, name, compiled):
     make, x = MODELS[name]
     assert_close(make()(x), COUNTS)

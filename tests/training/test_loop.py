@@ -297,6 +297,7 @@ def test_fit_waits_for_a_step_only_if_its_logs_are_read(large_engine, monkeypatc
     model.compile("sgd", "mse")
     listener = cornu.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: reads and {**logs})
     fetch, fetched = cornu.state.local.engine.to_numpy, []
+    monkeypatch.setattr(cornu.state.local.engine, "is_on_host", lambda x: False)  # as on a GPU
     monkeypatch.setattr(
         cornu.state.local.engine, "to_numpy", lambda x: fetch(fetched.append(x) or x)
     )

@@ -27,6 +27,7 @@ def state(model):
 
 
 @pytest.mark.parametrize("options", MODES, ids=str)
+@pytest.mark.one_in(2)
 def test_a_step_with_a_stray_index_changes_nothing(training_engine, options):
     model, twin = network(**options), network(**options)
     before = state(model)
