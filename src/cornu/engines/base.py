@@ -28,6 +28,9 @@ Pooling = Callable[[Tensor, Axes, Axes, str], Tensor]  # (channels-last x, windo
 Spec = tuple[Shape, str]
 # Takes variables' values and inputs; gives new values by variable position, and outputs.
 Step = Callable[[Tensors, Tensors], tuple[dict[int, Tensor], Tensors]]
+# With `Engine.skips_steps`, the key of a further update: a bool, and if false none is made.
+# The last output then says why.
+GO_AHEAD = -1
 ScanBody = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 # Takes the inputs and the outputs' gradients; gives the inputs' gradients, or None for some.
 Backward = Callable[[Tensors, Tensors], Tensors]
@@ -82,6 +85,7 @@ class Engine(abc.ABC):
     has_handles: ClassVar[bool] = False  # it is an object that native optimizers and graphs keep
     reads_storage: ClassVar[bool] = True  # ops may take it as it is, also after `release`
     donates: ClassVar[bool] = False  # programs can destroy it
+    skips_steps: ClassVar[bool] = False  # they heed `GO_AHEAD`
     frees_axes: ClassVar[bool] = False  # one program can serve inputs of many sizes
     can_call_host: ClassVar[bool] = False  # its graphs can call Python, with text too
     frees_axes_at_once: ClassVar[bool] = False  # and should, from the first call on

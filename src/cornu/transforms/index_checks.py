@@ -123,9 +123,11 @@ class IndexChecks:
 
     def unless_failed(self, new: Tensor, old: Tensor) -> Tensor:
         """Give a variable's new value, or its old one if a check so far has failed."""
-        if self.note is None:
-            return new
-        return OPS["where"](OPS["equal"](OPS["get_item"](self.note, 1), 0), new, old)
+        return new if self.note is None else OPS["where"](self.passed(), new, old)
+
+    def passed(self) -> Tensor:
+        """Tell whether all checks so far have passed."""
+        return OPS["equal"](OPS["get_item"](self.note, 1), 0)
 
     def finish(self) -> list[Tensor]:
         """Give what the program has to return, and let go of the trace's tensors."""

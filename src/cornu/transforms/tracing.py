@@ -12,7 +12,7 @@ from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
 from cornu.core.storage import Updated
 from cornu.core.variable import Variable
-from cornu.engines.base import Axes, Engine, Tensors
+from cornu.engines.base import GO_AHEAD, Axes, Engine, Tensors
 from cornu.errors import BackendError
 from cornu.state import local, scoped, settings
 from cornu.transforms.index_checks import IndexChecks
@@ -157,13 +157,13 @@ class Trace:
             self._watched = [*layers.values(), *overlay.touched.values()]
             self._note_variables(overlay)
             self._written = sorted(overlay.written.values(), key=lambda v: positions[id(v)])
-            # No two variables, and no variable and result, may end up in one buffer.
-            updates = {
-                (at := positions[id(v)]): engine.copy(
-                    checks.unless_failed(values[id(v)], state[at])
-                )
-                for v in self._written
-            }
+            updates = {positions[id(v)]: values[id(v)] for v in self._written}
+            if not engine.skips_steps:
+                updates = {at: checks.unless_failed(x, state[at]) for at, x in updates.items()}
+            elif updates and checks.note is not None:
+                updates[GO_AHEAD] = checks.passed()
+        # No two variables, and no variable and result, may end up in one buffer.
+        updates = {at: engine.copy(x) for at, x in updates.items()}
         held = {id(x) for x in state}
         outputs = [engine.copy(y) if id(y) in held else y for y in outputs]
         return updates, [*outputs, *checks.finish()]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from cornu.engines.base import Step, Tensors
+from cornu.engines.base import GO_AHEAD, Step, Tensors
 
 
 def _calls_back(jaxpr: Any) -> bool:
@@ -28,15 +29,36 @@ class JaxProgram:
     def __init__(self, step: Step, state: Tensors, inputs: Tensors, donate: bool) -> None:
         # What to donate is known only after tracing, so the trace is replayed under the real jit.
         traced, (updates, _) = jax.make_jaxpr(step, return_shape=True)(state, inputs)
-        count = len(updates)
+        written = sorted(updates.keys() - {GO_AHEAD})
+
+        def evaluate(*arguments: jax.Array) -> Tensors:
+            return jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments)
+
+        def unless_skipped(*arguments: jax.Array) -> Tensors:
+            go_ahead, *results, reason = evaluate(*arguments)
+            kept = [*[arguments[at] for at in written], *results[len(written) :]]
+            if (
+                traced.effects or jax.default_backend() != "cpu"
+            ):  # where a branch waits for the host
+                return [
+                    *[jnp.where(go_ahead, *pair) for pair in zip(results, kept, strict=True)],
+                    reason,
+                ]
+            # Selecting would have XLA copy the optimizer's state, which can triple a step's time.
+            # Of the first evaluation, it keeps only what the verdict needs.
+            kept[len(written) :] = map(jnp.zeros_like, kept[len(written) :])
+            return [
+                *jax.lax.cond(go_ahead, lambda: evaluate(*arguments)[1:-1], lambda: kept),
+                reason,
+            ]
 
         def replay(*arguments: jax.Array) -> tuple[Tensors, Tensors]:
-            results = jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments)
-            return results[:count], results[count:]
+            results = (unless_skipped if GO_AHEAD in updates else evaluate)(*arguments)
+            return results[: len(written)], results[len(written) :]
 
         # If Python code in the program raised, donated values would be gone and no new ones there.
         self._may_fail = _calls_back(traced.jaxpr)
-        donated = tuple(updates) if donate and not self._may_fail else ()
+        donated = tuple(written) if donate and not self._may_fail else ()
         self._run = jax.jit(replay, donate_argnums=donated)
 
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
