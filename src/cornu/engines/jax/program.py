@@ -32,7 +32,7 @@ class JaxProgram:
         written = sorted(updates.keys() - {GO_AHEAD})
 
         def evaluate(*arguments: jax.Array) -> Tensors:
-            return jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments)
+            return list(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments))
 
         def unless_skipped(*arguments: jax.Array) -> Tensors:
             go_ahead, *results, reason = evaluate(*arguments)
