@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Two test processes with a thread each are faster than one with two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint test-slow bench docs
+.PHONY: demo test lint test-slow gpu bench docs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -44,6 +44,11 @@ lint: .venv/has-test
 # PART narrows it down, as in `make test-slow PART=tests/ops`.
 test-slow: .venv/has-test .venv/has-world
 	$(PYTEST) -m slow $(PART)
+
+# Runs in the active environment, whose builds of JAX and torch have to match the GPU's driver.
+gpu:
+	$(PYTHON) -m pytest --numprocesses auto --engines jax,torch
+	$(PYTHON) -m benchmarks --engines torch jax --parts eager mlp convnet transformer large lstm
 
 # ARGS narrows it down, as in `make bench ARGS="--parts mlp --engines torch"`.
 bench: .venv/has-test .venv/has-world

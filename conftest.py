@@ -33,9 +33,21 @@ hypothesis.settings.load_profile("seeded")
 TRAINING_ENGINES = ("jax", "torch", "tensorflow", "numpy")
 
 
+def pytest_addoption(parser):
+    """Add `--engines`."""
+    parser.addoption("--engines", help="keep only the cases for these engines, as in jax,torch")
+
+
+def _runs_on(item, engines):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(isinstance(value, str) and value in engines for value in values)
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Leave most cases of a test marked `one_in` to `make test-slow`."""
+    if engines := config.getoption("engines"):
+        items[:] = [item for item in items if _runs_on(item, engines.split(","))]
     for item in items:
         sample = item.get_closest_marker("one_in")
         if sample and zlib.crc32(item.name.encode()) // 7 % sample.args[0]:
