@@ -15,7 +15,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from cornu.state import local, scoped
 _MISSING = object()
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic)
 _SMALL = 1 << 16  # the bytes up to which an array is compared before each call
-
-_CHECKED_ONLY = ("axes", "output_names")  # of `InputSpec` and `Model`; they change no result
 
 Key = tuple[int, str]  # an object's id, and the name of an attribute
 
@@ -37,6 +35,8 @@ if "_readers" not in globals():
 
 class Watched:
     """An object whose attributes compiled functions follow."""
+
+    _checked_only: ClassVar[tuple[str, ...]] = ()  # attributes whose contents change no result
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -101,7 +101,7 @@ class Reads:
         if id(obj) not in _readers:
             weakref.finalize(obj, _readers.pop, id(obj), None).atexit = False
         _readers.setdefault(id(obj), weakref.WeakSet()).add(self)
-        is_bookkeeping = name[0] == "_" or name in _CHECKED_ONLY
+        is_bookkeeping = name[0] == "_" or name in type(obj)._checked_only
         if is_bookkeeping and _is_ours(sys._getframe(2).f_globals.get("__name__", "")):
             return  # `settings.revision` follows what matters of that
         cls = type(obj)

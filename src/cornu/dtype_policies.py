@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -43,20 +42,19 @@ class DTypePolicy(Configurable):
     """
 
     _is_value = True  # configs need not say that layers share one
+    compute_dtype: str
+    """What a layer casts its float inputs and weights to."""
 
     def __init__(self, name: str | None = None) -> None:
         name = name or settings.dtype_policy or settings.floatx
         self._name = name if name in _MIXED else dtypes.standardize_dtype(name)
+        # Every layer call reads it. A subclass may still override it with a property.
+        vars(self)["compute_dtype"] = _MIXED.get(self._name, self._name)
 
     @property
     def name(self) -> str:
         """What the policy was made from."""
         return self._name
-
-    @functools.cached_property
-    def compute_dtype(self) -> str:
-        """What a layer casts its float inputs and weights to."""
-        return _MIXED.get(self._name, self._name)
 
     @property
     def variable_dtype(self) -> str:

@@ -97,6 +97,9 @@ class Local(threading.local):
 
     def __init__(self) -> None:  # runs once in each thread that uses cornu
         self.thread = threading.get_ident()
+        # Layer calls set these, and `torch.compile` fails on attributes that appear as it traces.
+        self.frame = self.autocast = self.pending_logits = None
+        self.trusts_indices = False
 
 
 @contextmanager

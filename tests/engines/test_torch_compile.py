@@ -1,5 +1,7 @@
 """On torch, a whole step is one graph, which serves every size once an axis has had two."""
 
+import concurrent.futures
+
 import numpy as np
 import pytest
 import torch
@@ -106,6 +108,32 @@ def test_a_module_compiles_as_one_graph(name, compiler):
     assert compiler != "none" or counter.frame_count == 1
     for eager, _, last in zip(*results, strict=True):
         np.testing.assert_allclose(last, eager, atol=1e-4)
+
+
+UNCALLED = {
+    "dense": lambda: layers.Dense(2, "softmax"),
+    "mixed": lambda: layers.Dense(2, dtype="mixed_bfloat16"),
+    "norm": layers.LayerNormalization,
+    "convolution": lambda: layers.Conv1D(2, 2),
+    "einsum": lambda: layers.EinsumDense("abc,cd->abd", (None, 2)),
+}
+
+
+@pytest.mark.parametrize("name", UNCALLED)
+def test_a_layer_that_has_never_been_called_compiles_as_one_graph(name):
+    torch._dynamo.reset()
+    layer, x = UNCALLED[name](), torch.rand(2, 3, 4)
+    layer.build((None, 3, 4))
+    torch.testing.assert_close(torch.compile(layer, fullgraph=True, backend="eager")(x), layer(x))
+
+
+def test_a_threads_first_layer_call_compiles_as_one_graph():
+    torch._dynamo.reset()
+    layer, x = layers.Dropout(0.5), torch.rand(2, 3)
+    layer.build((None, 3))
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        y = pool.submit(torch.compile(layer, fullgraph=True, backend="eager"), x).result()
+    torch.testing.assert_close(y, x)
 
 
 def test_other_engines_see_what_a_compiled_module_writes():

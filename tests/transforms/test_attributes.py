@@ -41,6 +41,15 @@ def answer(model):
     return model.predict_on_batch(X)[0].item()
 
 
+def test_the_axes_of_a_built_in_layer_are_followed(compiling_engine):
+    x = np.float32([[[1, 2], [3, 4]]])
+    layer = layers.Dot([1, 1])
+    product = cornu.jit(lambda x: layer([x, x]))
+    np.testing.assert_allclose(ops.convert_to_numpy(product(x))[0], x[0].T @ x[0])
+    layer.axes[:] = [2, 2]
+    np.testing.assert_allclose(ops.convert_to_numpy(product(x))[0], x[0] @ x[0].T)
+
+
 def test_the_next_prediction_follows_a_built_in_layers_attribute(engine):
     model = compiled(layers.Dense(1, kernel_initializer="ones"))
     assert answer(model) == -2

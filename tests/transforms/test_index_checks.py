@@ -6,6 +6,7 @@ import pytest
 import cornu
 from cornu import layers, ops
 from cornu.state import local
+from tests.ops.test_dtypes import explicit_x64  # noqa: F401
 
 GOOD, BAD, Y = np.int32([[0], [2]]), np.int32([[1], [3]]), np.ones((2, 1), "float32")
 NAMED = r"'[\w/]*words' got the index 3.*`input_dim` is 3"
@@ -49,6 +50,31 @@ def test_calls_refuse_what_is_outside_the_table(engine, dtype, compiled):
     for stray in (3, -1, -4, 100, *([np.nan, np.inf] if dtype == "float32" else [])):
         with pytest.raises(IndexError, match="'words' got the index"):
             call(np.array([1, stray], dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stray"),
+    [("uint32", 2**32 - 1), ("uint64", 2**32 + 1), ("uint64", 2**63 + 1), ("int64", 2**32 + 1)],
+)
+@pytest.mark.filterwarnings("ignore:.*runs uncompiled.*uint64")
+@pytest.mark.usefixtures("explicit_x64")
+def test_a_wide_index_does_not_wrap_around(engine, dtype, stray):
+    layer = layers.Embedding(3, 1, weights=np.float32([[1], [2], [3]]), name="words")
+    for call in (layer, cornu.jit(layer)):
+        found = call(ops.convert_to_tensor(np.array([2, 0], dtype), dtype))
+        assert ops.convert_to_numpy(found).tolist() == [[3], [1]]
+        with pytest.raises(IndexError, match=rf"'words' got the index ({stray}|\d+ or beyond),"):
+            call(ops.convert_to_tensor(np.array([1, stray], dtype), dtype))
+
+
+def test_the_error_says_which_steps_of_a_group_were_skipped(large_engine):
+    model = network(steps_per_execution=3, jit_compile=True)
+    x, y = np.concatenate([GOOD, BAD, GOOD]), np.concatenate([Y] * 3)
+    with pytest.raises(IndexError, match=NAMED) as caught:
+        model.fit(x, y, batch_size=2, shuffle=False, verbose=0)
+    said = "so were all of the 3" if local.engine.threads_state else "so were the later ones"
+    assert said in str(caught.value)
+    assert int(model.optimizer.iterations) == (0 if local.engine.threads_state else 1)
 
 
 def test_predict_names_the_layer_whose_index_is_wrong(engine):

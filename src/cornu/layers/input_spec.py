@@ -27,6 +27,8 @@ class InputSpec(Configurable):
         optional: Whether the input may be None.
     """
 
+    _checked_only = ("axes",)
+
     def __init__(
         self,
         dtype: DTypeLike = None,

@@ -176,10 +176,12 @@ class Dot(_Merge):
     ) -> None:
         super().__init__(**kwargs)
         self.axes, self.normalize = axes, normalize
-        pair = [axes] * 2 if isinstance(axes, int) else list(axes)
-        if len(pair) != 2 or not all(isinstance(axis, int) and axis for axis in pair):
+        if len(self._pair) != 2 or not all(isinstance(axis, int) and axis for axis in self._pair):
             raise ValueError(f"`axes` must be one axis or two, other than the batch's, not {axes}.")
-        self._pair = pair
+
+    @property
+    def _pair(self) -> list[int]:
+        return [self.axes] * 2 if isinstance(self.axes, int) else list(self.axes)
 
     def _fit(self, shapes: list[Shape]) -> bool:
         axes = [one_axis(axis, len(shape)) for axis, shape in zip(self._pair, shapes, strict=True)]

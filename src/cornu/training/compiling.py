@@ -34,6 +34,7 @@ class Compilable(Layer):
     optimizer: Any = None
     loss: Nest
     output_names: list[str] | None = None
+    _checked_only = ("output_names",)
     run_eagerly = False
     steps_per_execution = 1
     jit_compile: bool | str = "auto"

@@ -105,6 +105,7 @@ class Pass:
             if self._class_weight is not None:
                 batches = [self._weighted(runner, batch) for batch in batches]
             self.claim_metrics()
+            self._pending.steps_per_call = len(batches) if runner.spread is None else 1
             outer, local.pending_checks = local.pending_checks, self._pending
             try:
                 results: list[Nest] = runner(batches, checks)

@@ -24,6 +24,7 @@ from cornu.state import local
 from cornu.types import Tensor
 
 _LARGEST = 2**31 - 128  # that both int32 and float32 have
+_WIDE = ("int32", "int64", "uint64", "float64")  # these are compared as they are
 _STEPS_AHEAD = 32  # a step that far back has finished, so reading its note waits for nothing
 
 
@@ -32,6 +33,8 @@ class _Table(NamedTuple):
     size: int
 
     def error(self, index: Any, consequence: str = "") -> IndexError:
+        if abs(index) == _LARGEST:  # a note has room for no more
+            index = f"{index} or beyond"
         return IndexError(
             f"Layer '{self.layer}' got the index {index}, which is out of range: `input_dim` is "
             f"{self.size}, for indices from 0 to {self.size - 1}. Raise `input_dim`, or renumber "
@@ -39,8 +42,12 @@ class _Table(NamedTuple):
         )
 
     def check(self, indices: Any) -> None:
-        if indices.size and not (indices.min() > -1 and indices.max() < self.size):
+        if not _are_inside(indices, self.size):
             raise self.error(indices[~((indices > -1) & (indices < self.size))][0])
+
+
+def _are_inside(indices: Any, size: int) -> bool:
+    return not indices.size or (indices.min().item() > -1 and indices.max().item() < size)
 
 
 def checked_indices(indices: Tensor, size: int) -> Tensor:
@@ -55,7 +62,8 @@ def checked_indices(indices: Tensor, size: int) -> Tensor:
         is_noted = checks is not None and checks.engine is engine
         return checks.add(_Table(current_path(), size), indices) if is_noted else indices
     if journal is None or not journal.ends_with_update or engine.is_on_host(indices):
-        _Table(current_path(), size).check(engine.to_numpy(engine.stop_gradient(indices)))
+        if not _are_inside(values := engine.to_numpy(engine.stop_gradient(indices)), size):
+            _Table(current_path(), size).check(values)
         return indices
     # By the time of the update the device is busy with this step, and has long sent the verdict.
     table = _Table(current_path(), size)
@@ -67,19 +75,27 @@ def checked_indices(indices: Tensor, size: int) -> Tensor:
 
 def _mended(indices: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """Give the indices with 0 for each stray, and one of the strays as an int32; 0 if none."""
-    if (dtype := local.engine.dtype(indices)) not in ("int32", "int64", "float64"):
+    if (dtype := local.engine.dtype(indices)) not in _WIDE:
         indices = OPS["cast"](indices, "float32" if dtype in dtypes.FLOATS else "int32")
-    is_right = OPS["logical_and"](OPS["greater"](indices, -1), OPS["less"](indices, size))
+    is_right, least = OPS["less"](indices, size), 0
+    if dtype != "uint64":
+        is_right, least = OPS["logical_and"](OPS["greater"](indices, -1), is_right), -_LARGEST
     strays = OPS["where"](is_right, 0, indices)
     if dtype in dtypes.FLOATS:
         strays = OPS["nan_to_num"](strays, -1)
-    strays = OPS["cast"](OPS["clip"](strays, -_LARGEST, _LARGEST), "int32")
+    elif dtype == "uint32":  # which OpenVINO cannot compare; the high ones have become negative
+        strays = OPS["where"](OPS["less"](strays, 0), _LARGEST, strays)
+    strays = OPS["cast"](OPS["clip"](strays, least, _LARGEST), "int32")
     low, high = OPS["min"](strays, initial=0), OPS["max"](strays, initial=0)
     return OPS["where"](is_right, indices, 0), OPS["where"](OPS["less"](low, 0), low, high)
 
 
+def _is_clean(note: Tensor) -> Tensor:
+    return OPS["equal"](OPS["get_item"](note, 1), 0)
+
+
 def _first(note: Tensor, later: Tensor) -> Tensor:
-    return OPS["where"](OPS["equal"](OPS["get_item"](note, 1), 0), later, note)
+    return OPS["where"](_is_clean(note), later, note)
 
 
 class IndexChecks:
@@ -127,7 +143,7 @@ class IndexChecks:
 
     def passed(self) -> Tensor:
         """Tell whether all checks so far have passed."""
-        return OPS["equal"](OPS["get_item"](self.note, 1), 0)
+        return _is_clean(self.note)
 
     def finish(self) -> list[Tensor]:
         """Give what the program has to return, and let go of the trace's tensors."""
@@ -137,10 +153,20 @@ class IndexChecks:
 
     def report(self, note: Tensor) -> None:
         """Raise for a program's note, now or by way of the open `PendingChecks`."""
-        if local.pending_checks is None or local.journal is not None:
+        if (pending := local.pending_checks) is None or local.journal is not None:
             self._read(note)
         else:
-            local.pending_checks.add(functools.partial(self._read, note, "Its step was skipped."))
+            pending.add(functools.partial(self._read, note, self._skipped(pending.steps_per_call)))
+
+    def _skipped(self, steps: int) -> str:
+        if steps == 1:
+            return "Its step was skipped."
+        # A program that updates its variables as it goes keeps the earlier steps.
+        which = "all" if self.engine.threads_state else "the later ones"
+        return (
+            f"Its step was skipped, and so were {which} of the {steps} steps that "
+            "`steps_per_execution` had put in one compiled call."
+        )
 
     def _read(self, note: Tensor, consequence: str = "") -> None:
         number, stray = self.engine.concrete.to_numpy(note)
@@ -150,7 +176,7 @@ class IndexChecks:
     def explain(self, error: Exception) -> None:
         """Raise the `IndexError` behind an engine's error, if `Engine.asserting` has caused it."""
         if found := re.search(r"\[index check (\d+)\] \[(-?\d+)\]", str(error)):
-            raise self._tables[int(found[1])].error(found[2]) from None
+            raise self._tables[int(found[1])].error(int(found[2])) from None
 
 
 class PendingChecks:
@@ -158,6 +184,7 @@ class PendingChecks:
 
     def __init__(self) -> None:
         self._reads: collections.deque[Callable[[], None]] = collections.deque()
+        self.steps_per_call = 1  # of the program that is about to run
 
     def add(self, read: Callable[[], None]) -> None:
         """Put off reading a note."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -23,6 +24,24 @@ def _calls_back(jaxpr: Any) -> bool:
     return False
 
 
+def _evaluate(traced: Any, arguments: Sequence[jax.Array]) -> Tensors:
+    return list(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments))
+
+
+def _unless_skipped(traced: Any, arguments: Sequence[jax.Array], written: list[int]) -> Tensors:
+    """Evaluate a step whose first result says if the `written` arguments may take new values."""
+    go_ahead, *results, reason = _evaluate(traced, arguments)
+    old, outputs = [arguments[at] for at in written], results[len(written) :]
+    if traced.effects or jax.default_backend() != "cpu":  # where a branch waits for the host
+        chosen = [jnp.where(go_ahead, *pair) for pair in zip(results, old, strict=False)]
+        return [*chosen, *outputs, reason]
+    # Selecting would have XLA copy the optimizer's state, which can triple a step's time.
+    # Of the first evaluation, it keeps only what the verdict needs.
+    skipped = [*old, *map(jnp.zeros_like, outputs)]
+    chosen = jax.lax.cond(go_ahead, lambda: _evaluate(traced, arguments)[1:-1], lambda: skipped)
+    return [*chosen, reason]
+
+
 class JaxProgram:
     """A `jax.jit` function that can reuse the buffers of the variables it writes."""
 
@@ -31,29 +50,11 @@ class JaxProgram:
         traced, (updates, _) = jax.make_jaxpr(step, return_shape=True)(state, inputs)
         written = sorted(updates.keys() - {GO_AHEAD})
 
-        def evaluate(*arguments: jax.Array) -> Tensors:
-            return list(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments))
-
-        def unless_skipped(*arguments: jax.Array) -> Tensors:
-            go_ahead, *results, reason = evaluate(*arguments)
-            kept = [*[arguments[at] for at in written], *results[len(written) :]]
-            if (
-                traced.effects or jax.default_backend() != "cpu"
-            ):  # where a branch waits for the host
-                return [
-                    *[jnp.where(go_ahead, *pair) for pair in zip(results, kept, strict=True)],
-                    reason,
-                ]
-            # Selecting would have XLA copy the optimizer's state, which can triple a step's time.
-            # Of the first evaluation, it keeps only what the verdict needs.
-            kept[len(written) :] = map(jnp.zeros_like, kept[len(written) :])
-            return [
-                *jax.lax.cond(go_ahead, lambda: evaluate(*arguments)[1:-1], lambda: kept),
-                reason,
-            ]
-
         def replay(*arguments: jax.Array) -> tuple[Tensors, Tensors]:
-            results = (unless_skipped if GO_AHEAD in updates else evaluate)(*arguments)
+            if GO_AHEAD in updates:
+                results = _unless_skipped(traced, arguments, written)
+            else:
+                results = _evaluate(traced, arguments)
             return results[: len(written)], results[len(written) :]
 
         # If Python code in the program raised, donated values would be gone and no new ones there.
