@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import Any
 
 from cornu.types import Tensor
 
 _closed_types: set[type] = set()
-_side_table: dict[int, dict[str, Any]] = {}
+_side_table: dict[int, dict[str, Any]] = {}  # by the tensor's id
 
 
 def attached(x: Tensor, name: str) -> Any:
@@ -25,6 +26,8 @@ def attach(x: Tensor, name: str, value: Any) -> None:
         setattr(x, name, value)
     except AttributeError:
         if id(x) not in _side_table:
-            weakref.finalize(x, _side_table.pop, id(x), None)
+            forget = functools.partial(_side_table.pop, id(x))
+            # A weak reference calls back only while it is kept.
+            _side_table.setdefault(id(x), {"": weakref.ref(x, forget)})
             _closed_types.add(type(x))
-        _side_table.setdefault(id(x), {})[name] = value
+        _side_table[id(x)][name] = value

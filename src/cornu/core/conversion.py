@@ -41,6 +41,8 @@ def static_shape(x: Any) -> Shape:
 
 def shapes_differ(a: tuple[int | None, ...], b: tuple[int | None, ...]) -> bool:
     """Tell whether two shapes differ, as far as their sizes are known."""
+    if a == b:
+        return False
     pairs = zip(a, b, strict=False)
     return len(a) != len(b) or any(m is not None and n is not None and m != n for m, n in pairs)
 

@@ -60,7 +60,8 @@ class Declared(NamedTuple):
     def convert(self, x: Any) -> Array:
         """Give `x` as an array of `dtype_for`, perhaps in the same memory. Text stays as it is."""
         array = x if type(x) is np.ndarray else to_numpy(x)
-        if array.dtype.kind in "OSTUMm" or (array.itemsize < 8 and not self.is_strict):
+        may_not_fit = self.is_strict and self.dtype in dtypes.INTEGERS and array.dtype != self.dtype
+        if array.dtype.kind in "OSTUMm" or (array.itemsize < 8 and not may_not_fit):
             return array
         return array.astype(dtypes.to_numpy(self.dtype_for(array)), copy=False)
 

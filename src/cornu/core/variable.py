@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ if "wide_variables" not in globals():
     wide_variables: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
 
 
+_NO_SCOPE = contextlib.nullcontext()
 _USUAL = {"overwrite_with_gradient": False, "regularizer": None, "constraint": None}
 
 
@@ -243,20 +245,22 @@ class Variable(VariableStorage):
             overlay.write(self, value)
         elif engine.tracing():  # nothing is written yet, and Dynamo knows no locks
             self._keep(engine, self._to_update(engine), value)
-        elif local.access is not None and self in local.access.writes:
+        elif self._is_held():
             self._write(engine, value)
         else:
             with Access(writes={self}):
                 self._write(engine, value)
         return value
 
+    def _is_held(self) -> bool:
+        return (access := local.access) is not None and self in access.writes
+
     def _write(self, engine: Engine, value: Tensor) -> None:
-        if local.journal is not None and self._is_journaled:
-            local.journal.note(self)
-        elif self._home[0] is None:
+        # A first value spares the initializer its work, unless a failed step would go back to it.
+        if self._home[0] is None and (local.journal is None or not self._is_journaled):
             self._settle(engine, engine.to_numpy(value))
-            return
-        self._keep(engine, self._writable(engine), value)
+        else:
+            self._keep(engine, self._journaled(engine), value)
 
     def _keep(self, engine: Engine, storage: Tensor, value: Tensor) -> None:
         if (stored := engine.assign(storage, value)) is not storage:
@@ -270,7 +274,11 @@ class Variable(VariableStorage):
                 refuse_traced_write(self)
             if is_captured(engine):  # it will write again unseen; Dynamo replays what follows
                 self._hand_out(engine)
-        if local.journal is not None and self._is_journaled:
+        return self._journaled(engine)
+
+    def _journaled(self, engine: Engine) -> Tensor:
+        """Give the storage to write to, once the step in progress can undo that."""
+        if self._is_journaled and local.journal is not None:
             local.journal.note(self)
         return self._writable(engine)
 
@@ -286,7 +294,7 @@ class Variable(VariableStorage):
         engine = local.engine
         if local.overlay is not None or engine.concrete is not engine or engine.tracing():
             return self.assign(OPS[op](self._uncast(), value))
-        with Access(writes={self}):
+        with _NO_SCOPE if self._is_held() else Access(writes={self}):
             return self.assign(OPS[op](self._placed(engine), value))
 
     def _fingerprint(self) -> object:

@@ -46,8 +46,8 @@ def release_pages(array: Any) -> None:
 
 
 def _rows(array: Any, rows: slice | Array, convert: Callable[[Any], Array]) -> Any:
-    if type(array) is np.ndarray:
-        return convert(array[rows])
+    if type(array) is np.ndarray and type(rows) is not slice and array.flags.carray:
+        return convert(array.take(rows, 0))  # faster than indexing, but would copy other arrays
     if not isinstance(array, np.memmap):
         return None if array is None else convert(array[rows])
     # A single row may bring megabytes of its neighbours in, so scattered ones go a few at a time.

@@ -605,6 +605,10 @@ class Engine(abc.ABC):
 
     # Control flow, on flat lists of tensors.
 
+    def peek(self, x: Tensor) -> Any:
+        """Give a scalar as a Python number; None if it has no value, or that would have to wait."""
+        return self.to_numpy(x).item() if self.has_value(x) and self.is_on_host(x) else None
+
     def has_value(self, x: Tensor) -> bool:
         """Tell whether Python can branch on `x`."""
         return not self.tracing()

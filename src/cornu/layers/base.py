@@ -204,7 +204,7 @@ class Layer(LayerState):
             native.check_outputs(self, outputs)
         if self.activity_regularizer is not None:
             self._penalise(outputs)
-        if mask is not None or self._makes_masks:
+        if mask is not None or (self._makes_masks and self.supports_masking):
             mask_outputs(self, inputs, mask, outputs)
         if settings.distribution is not None:
             outputs = settings.distribution._laid_out(self, outputs)

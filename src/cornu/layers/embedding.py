@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Unpack
 
 from cornu import dtypes, errors, ops
 from cornu.constraints import ConstraintLike
+from cornu.core.conversion import to_tensor
 from cornu.initializers.base import InitializerLike
 from cornu.layers.quantizable import Quantizable
 from cornu.layers.state import LayerOptions
@@ -74,7 +75,8 @@ class Embedding(Quantizable):
 
     def call(self, inputs: Tensor) -> Tensor:
         indices = checked_indices(inputs, self.input_dim)
-        local.trusts_indices = True  # not `scoped`, which `torch.compile` cannot trace
+        # Sparse and ragged ones are unchecked. Not `scoped`, which `torch.compile` cannot trace.
+        local.trusts_indices = type(indices) in local.engine.types
         try:
             return self._look_up(indices)
         finally:
@@ -82,7 +84,7 @@ class Embedding(Quantizable):
 
     def _look_up(self, inputs: Tensor) -> Tensor:
         def rows(table: TensorLike) -> Tensor:
-            return ops.take(table, inputs, axis=0)
+            return ops.take(to_tensor(table), inputs, 0)
 
         if not self._schemes:
             return self._floats(self._through_kernel(rows))

@@ -76,9 +76,9 @@ def same_rank(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
 def comparable(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     """Like `same_rank`, and make sure that the two broadcast."""
     y_true, y_pred = same_rank(y_true, y_pred)
-    pairs = zip(tuple(y_true.shape)[::-1], tuple(y_pred.shape)[::-1], strict=False)
-    if any(a is not None and b is not None and a != b and 1 not in (a, b) for a, b in pairs):
-        raise misfit(y_true, y_pred, "Make the model's last layer match the targets.")
+    for a, b in zip(tuple(y_true.shape)[::-1], tuple(y_pred.shape)[::-1], strict=False):
+        if a is not None and b is not None and a != b and 1 not in (a, b):
+            raise misfit(y_true, y_pred, "Make the model's last layer match the targets.")
     return y_true, y_pred
 
 
@@ -127,11 +127,12 @@ def wide_loss(fn: F) -> F:
 
     @functools.wraps(fn)
     def wrapper(y_true: TensorLike, y_pred: TensorLike, *args: Any, **kwargs: Any) -> Tensor:
-        pair = ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred)
-        given = [ops.dtype(y) for y in pair]
+        y_true, y_pred = ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred)
+        given = [ops.dtype(y_true), ops.dtype(y_pred)]
         if dtypes.HALVES.isdisjoint(given):
-            return fn(*pair, *args, **kwargs)
-        values = fn(*map(ops.cast, pair, map(at_least_float32, given)), *args, **kwargs)
+            return fn(y_true, y_pred, *args, **kwargs)
+        wide = map(ops.cast, (y_true, y_pred), map(at_least_float32, given))
+        values = fn(*wide, *args, **kwargs)
         rounded = ops.cast(values, dtypes.promote(given))
         set_mask(rounded, get_mask(values))
         return rounded
@@ -207,11 +208,11 @@ class Loss(Configurable):
         elif self.reduction == "sum":
             loss = ops.sum(weighted)
             loss = loss if local.replica is None else ops.divide_no_nan(loss, _divisor(loss, None))
+        elif weights is None:
+            loss = ops.mean(values)
         elif (counted := weights if by_weight else combined_weights(values, mask)) is not None:
             count = _divisor(values, ops.sum(ops.broadcast_to(counted, ops.shape(values))))
             loss = ops.divide_no_nan(ops.sum(weighted), count)
-        elif weights is None:
-            loss = ops.mean(values)
         else:
             loss = ops.divide_no_nan(ops.sum(weighted), math.prod(ops.shape(values)))
         return to_tensor(loss, self.dtype), count

@@ -52,19 +52,17 @@ def block_histograms(cells: Tensor, weights: Tensor, count: int) -> Tensor:
 
 def accumulate(total: Variable, remainder: Variable, amount: TensorLike) -> None:
     """Add `amount` to `total`. With one more axis, it holds the sums of blocks."""
-    amount = to_tensor(amount, total.dtype)
-    if len(amount.shape) > len(total.shape) and (
-        _is_one_block(amount.shape[0], 1) or total.dtype not in dtypes.FLOATS
-    ):
-        amount = ops.sum(amount, 0)
-    if total.dtype not in dtypes.FLOATS:
+    engine, amount = local.engine, to_tensor(amount, total.dtype)
+    rank, is_float = len(amount.shape), total.dtype in dtypes.FLOATS
+    if rank > len(total.shape) and (_is_one_block(amount.shape[0], 1) or not is_float):
+        amount, rank = ops.sum(amount, 0), rank - 1
+    if not is_float:
         total.assign_add(amount)
         return
-    if local.overlay is None and local.replica is None and not (total.shape or len(amount.shape)):
+    if local.overlay is None and local.replica is None and not (rank or total.shape):
         # Run eagerly, the remainder costs a dozen kernels, and a small count has none.
-        engine = local.engine
-        new = engine.add(total._uncast(), amount)
-        if engine.has_value(new) and engine.is_on_host(new) and abs(engine.to_numpy(new)) < _SMALL:
+        new = engine.add(total._stored(), amount)
+        if (number := engine.peek(new)) is not None and abs(number) < _SMALL:
             total.assign(new)
             return
     # Replicas' changes add up, so only one of them may move the remainder into the total.

@@ -36,6 +36,8 @@ def _checked(indices: Tensor, size: Any) -> Tensor:
     indices = as_indices(indices)
     if not local.trusts_indices:
         local.engine.check_indices(indices, size)
+    elif not local.engine.abstract and local.engine.has_value(indices):
+        return indices  # they have been seen, and none is negative
     return _from_front(indices, size)
 
 

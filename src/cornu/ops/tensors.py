@@ -107,9 +107,11 @@ def is_tensor(x: Any) -> bool:
 
 def shape(x: TensorLike) -> tuple[Any, ...]:
     """Give the sizes of `x`. In a trace, an unknown one is a value that ops take as a size."""
+    if type(x) in (engine := local.engine).types:
+        return engine.shape(x)
     if isinstance(x, (KerasTensor, Variable, np.ndarray, Hosted)):
         return tuple(x.shape)
-    return local.engine.shape(conversion.as_it_is(x))
+    return engine.shape(conversion.as_it_is(x))
 
 
 def ndim(x: TensorLike) -> int:
@@ -119,11 +121,13 @@ def ndim(x: TensorLike) -> int:
 
 def dtype(x: TensorLike) -> str:
     """Name the dtype of `x`."""
+    if type(x) in (engine := local.engine).types and type(x) is not np.ndarray:  # which may be text
+        return engine.dtype(x)
     if isinstance(x, (KerasTensor, Variable)):
         return x.dtype
-    if (type(x) is np.ndarray or type(x) not in local.engine.types) and stays_on_host(x):
+    if stays_on_host(x):
         return dtypes.standardize_dtype(x.dtype)
-    return local.engine.dtype(conversion.as_it_is(x))
+    return engine.dtype(conversion.as_it_is(x))
 
 
 @raw_op

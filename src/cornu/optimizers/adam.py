@@ -64,8 +64,9 @@ class Adam(RuleOptimizer):
         engine = local.engine
         if self.amsgrad or not engine.updates_in_place:
             return False
-        rows = [(v, *self._slots[self._positions[v]]) for v in variables]
-        storage = [self._storage_to_update(column) for column in zip(*rows, strict=True)]
+        slots = [slot for v in variables for slot in self._slots[self._positions[v]]]
+        flat, count = self._storage_to_update([*variables, *slots]), len(variables)
+        storage = [flat[:count], flat[count::2], flat[count + 1 :: 2]]
         numbers = self.beta_1, self.beta_2, self.epsilon
         return engine.adam_in_place(storage, grads, rate, to_tensor(self.iterations), *numbers)
 

@@ -47,7 +47,10 @@ class _Table(NamedTuple):
 
 
 def _are_inside(indices: Any, size: int) -> bool:
-    return not indices.size or (indices.min().item() > -1 and indices.max().item() < size)
+    if not indices.size:
+        return True
+    # For a batch, `min` and `max` take several times as long.
+    return bool(indices.item(indices.argmin()) > -1 and indices.item(indices.argmax()) < size)
 
 
 def checked_indices(indices: Tensor, size: int) -> Tensor:

@@ -123,8 +123,8 @@ FUSED: dict[str, Callable[..., Any]] = {
     "sort_last": jnp.sort,
     "spread": _spread,
     "linear": jax.jit(_linear),  # one dispatch when eager
-    "log_softmax": jax.nn.log_softmax,
+    "log_softmax": jax.jit(jax.nn.log_softmax, static_argnums=1),
     "lstm": _lstm,
     "relu": jax.jit(jax.nn.relu),
-    "softmax": jax.nn.softmax,
+    "softmax": jax.jit(jax.nn.softmax, static_argnums=1),
 }

@@ -22,6 +22,7 @@ _SEGMENTS: dict[str, Any] = {
     "min": np.minimum,
 }
 _LU = "(m,m)->(m,m),(m)"
+_REDUCTIONS = {**_SEGMENTS, "all": np.logical_and, "any": np.logical_or}
 
 
 def _quiet(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,8 +84,9 @@ class NumpyEngine(Engine):
             "power sin sinh sqrt tan"
         ).split():
             setattr(self, name, _quiet(getattr(np, name)))
-        for name in ("all", "any", "max", "mean", "min", "prod", "sum"):
-            setattr(self, name, _reduction(getattr(np, name)))
+        for name, ufunc in _REDUCTIONS.items():
+            setattr(self, name, _reduction(ufunc.reduce))
+        self.mean = _reduction(np.mean)
         for name in ("erf", "erfc", "erfinv", "gammainc", "i0", "i1", "digamma"):
             setattr(self, name, _special(name))
         self.lgamma = _special("gammaln")
@@ -181,6 +183,9 @@ class NumpyEngine(Engine):
 
     def version(self, x: Array) -> None:
         return None  # arrays do not count their writes
+
+    def number(self, value: Any, dtype: str) -> Array:
+        return np.array(value, dtypes.to_numpy(dtype))
 
     def full(self, sizes: Sizes, value: Any, dtype: str) -> Array:
         return np.full(sizes, value, dtypes.to_numpy(dtype))

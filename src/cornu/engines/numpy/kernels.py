@@ -14,11 +14,11 @@ from cornu.engines.base import Array
 def _native(fn: Callable[..., Any], dtype: Any = None) -> Callable[..., Any]:
     """Use `fn` as it is, with results in `dtype` or else that of its first argument."""
 
+    @np.errstate(all="ignore")
     def apply(x: Array, *rest: Any) -> Any:
         if x.dtype.itemsize == 2 or x.dtype.kind == "b" or not x.size:
             return NotImplemented
-        with np.errstate(all="ignore"):
-            y = fn(x, *rest)
+        y = fn(x, *rest)
         return y if y is NotImplemented else np.asarray(y, dtype or x.dtype)
 
     return apply
@@ -62,8 +62,13 @@ def _axes(axis: Any) -> Any:
 
 def softmax(x: Array, axis: int) -> Any:
     """See `ops.softmax`."""
-    weights = np.exp(x - x.max(axis, keepdims=True))
-    return weights / weights.sum(axis, keepdims=True)
+    weights = np.exp(x - np.maximum.reduce(x, axis, keepdims=True))
+    weights /= np.add.reduce(weights, axis, keepdims=True)
+    return weights
+
+
+def _relu(x: Array) -> Any:
+    return np.asarray(np.maximum(x, 0)) if x.dtype.itemsize > 2 else NotImplemented
 
 
 def _euclidean(x: Array, order: float, axes: Any, keepdims: bool) -> Any:
@@ -107,7 +112,7 @@ FUSED: dict[str, Callable[..., Any]] = {
     "scaled": _native(np.ldexp),
     "overwrite": _native(_overwrite),
     "partition_last": _native(np.argpartition, np.int32),
-    "relu": _native(lambda x: np.maximum(x, 0)),
+    "relu": _relu,
     "replace_rows": _native(_replace_rows),
     "sort_last": _native(np.sort),
 }

@@ -69,5 +69,6 @@ PRIMITIVES: dict[str, Any] = {
     "transpose": _either(_transpose, tf.transpose),
     "where": _either(gen_math_ops.select_v2, tf.where),
 }
+bias_add = _either(gen_nn_ops.bias_add, tf.nn.bias_add)
 negative = _either(gen_math_ops.neg, tf.negative)
 relu = _either(gen_nn_ops.relu, tf.nn.relu)

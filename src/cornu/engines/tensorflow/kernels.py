@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from cornu.engines.base import Axes
-from cornu.engines.tensorflow import gaps, nonfinite, ordering
+from cornu.engines.tensorflow import direct, gaps, nonfinite, ordering
 from cornu.state import local
 from cornu.types import Tensor
 
@@ -17,7 +17,7 @@ def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return NotImplemented
     if len(x.shape) == 2:
-        return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+        return direct.bias_add(direct.PRIMITIVES["matmul"](x, kernel), bias)
     y = _linear(tf.reshape(x, (-1, kernel.shape[0])), kernel, bias)
     return local.engine.reshape(y, (*local.engine.shape(x)[:-1], kernel.shape[1]))
 

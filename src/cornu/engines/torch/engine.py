@@ -130,7 +130,9 @@ class TorchEngine(Engine):
 
     def feed(self, array: Array) -> Tensor:
         # NumPy calls an array contiguous whatever the stride of an axis of size 1; torch does not.
-        has_odd_stride = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+        has_odd_stride = min(array.shape, default=2) < 2 and any(
+            stride < 0 or stride % array.itemsize for stride in array.strides
+        )
         if has_odd_stride or not (array.flags.writeable and array.flags.c_contiguous):
             array = np.array(array, order="C")
         if array.dtype.kind == "V":  # bfloat16
@@ -395,8 +397,7 @@ class TorchEngine(Engine):
     def as_subset(self, samples: Any, rows: list[int]) -> Any:
         return torch.utils.data.Subset(samples, rows)
 
-    def tracing(self) -> bool:
-        return tracing()
+    tracing = staticmethod(tracing)
 
     def scan(
         self, body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool, unroll: int
@@ -406,6 +407,9 @@ class TorchEngine(Engine):
         from cornu.engines.torch import scanning  # slow to import
 
         return scanning.scan(body, carry, xs, reverse)
+
+    def peek(self, x: Tensor) -> Any:
+        return x.item() if x.is_cpu and self.has_value(x) else None
 
     def has_value(self, x: Tensor) -> bool:
         return not (tracing() or torch._C._functorch.is_batchedtensor(x))
