@@ -76,7 +76,7 @@ class InputSpec(Configurable):
 
     def _fits_fully(self, shape: tuple[Any, ...]) -> bool:
         wanted = self.shape or (None,) * (self.ndim or 0)
-        if wanted and wanted[0] is None and shape and shape[1:] == wanted[1:]:
+        if len(shape) == len(wanted) and self.shape is None:
             return True
         if self.allow_last_axis_squeeze and len(shape) != len(wanted):
             rank = max(len(shape), len(wanted))

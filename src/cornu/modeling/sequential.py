@@ -176,9 +176,9 @@ class Sequential(Model):
             inputs = tree.pack_sequence_as(inputs, with_masks(tree.flatten(inputs), mask))
         pending = local.pending_logits
         for layer in self._sequence:
-            inputs = layer(inputs)
-            if local.pending_logits is not pending:
+            if local.pending_logits is not pending:  # after the last layer, `__call__` does this
                 release_logits(pending, inputs)
+            inputs = layer(inputs)
         return inputs
 
     def __getstate__(self) -> dict[str, Any]:

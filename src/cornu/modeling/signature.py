@@ -113,6 +113,8 @@ class Signature:
     def _fit(self, given: Any, at: int, model: Any) -> Tensor:
         layer, engine = self._layers[at], local.engine
         if type(given) in engine.types and engine.dtype(given) == layer.dtype != TEXT:
+            if (shape := tuple(given.shape)) and (None, *shape[1:]) == self._specs[at].shape:
+                return given
             x = given
         elif layer.dtype == TEXT or (
             model.preprocessing_in_use

@@ -260,6 +260,8 @@ class NumpyEngine(Engine):
         return np.pad(x, widths, constant_values=value)
 
     def matmul(self, a: Array, b: Array) -> Any:
+        if a.dtype.itemsize != 2 and a.dtype == b.dtype:
+            return a @ b
         return (widened(a) @ widened(b)).astype(a.dtype, copy=False)
 
     def einsum(self, equation: str, *xs: Array) -> Any:
