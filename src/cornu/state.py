@@ -93,6 +93,7 @@ class Local(threading.local):
     pending_checks: Any = None  # takes their verdicts while an epoch runs a step
     trusts_indices = False  # `take` need not ask the device whether they are in range
     snapshot: Any = None  # the replicas that the layer call in progress reads
+    dispatches: Any = None  # the list that `registry.record_dispatches` fills
     replicated: Any = None  # the variables that have got a replica in the open `use_backend`
 
     def __init__(self) -> None:  # runs once in each thread that uses cornu

@@ -11,7 +11,7 @@ import cornu
 import cornu.ops.gru
 import cornu.ops.lstm
 from cornu import ops, tree
-from cornu.ops.fusing import COMPOSITES
+from cornu.registry import COMPOSITES
 from cornu.state import local
 from tests.helpers import TRAINING_ENGINES, assert_close, floats, integers, sampled, weighted_sum
 

@@ -165,3 +165,8 @@ def to_numpy(x: Any) -> Array:
         return np.asarray(x.todense() if hasattr(x, "todense") else x)
     with source.outside_trace():
         return source.to_numpy(x)
+
+
+def has_gradient(y: Any) -> bool:
+    """Tell whether `y` is a float tensor."""
+    return is_tensor(y) and local.engine.dtype(y) in dtypes.INEXACT

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import tree
-from cornu.core.capture import has_gradient
+from cornu.core.conversion import has_gradient
 from cornu.core.frames import current_path, inside
 from cornu.core.variable import Variable
-from cornu.engines.operators import OPS
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Nest
 

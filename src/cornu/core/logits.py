@@ -16,7 +16,7 @@ import numpy as np
 from cornu import dtypes, tree
 from cornu.core.attachments import attach, attached
 from cornu.engines.base import Axes
-from cornu.engines.operators import OPS
+from cornu.registry import COMPOSITES
 from cornu.state import local
 from cornu.types import Nest, Tensor
 
@@ -54,12 +54,18 @@ def is_tracked(x: Tensor, logits: Logits) -> bool:
     return None not in logits.versions and local.engine.version(x) is not None
 
 
+def agrees_with_logits(x: Tensor, logits: Logits) -> Tensor | bool:
+    """Tell from the values whether `x` still is what its logits give. A trace gets a tensor."""
+    agree = COMPOSITES["matches_logits"](x, logits.scores, logits.axes, logits.precision)
+    return bool(agree) if local.engine.has_value(agree) else agree
+
+
 def verified_logits(x: Tensor) -> Logits | None:
     """Give the logits of `x`, if it is sure that they still belong to it."""
     logits = get_logits(x)
     if logits is None or is_tracked(x, logits):
         return logits
-    return logits if OPS["agrees with logits"](x, logits) is True else None
+    return logits if agrees_with_logits(x, logits) is True else None
 
 
 def set_logits(x: Tensor, scores: Tensor, axes: Axes | None, precision: str = "") -> Tensor:

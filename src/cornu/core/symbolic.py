@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from cornu import dtypes, errors, naming, tree
-from cornu.engines.operators import OPS, Operators
+from cornu.engines.operators import Operators
+from cornu.registry import OPS
 from cornu.types import Axis, Config, DTypeLike, Nest, Shape
 
 

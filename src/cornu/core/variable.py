@@ -18,8 +18,8 @@ from cornu.core.locking import Access
 from cornu.core.storage import VariableStorage, is_captured
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
-from cornu.engines.operators import OPS
 from cornu.errors import BackendError, ShapeError
+from cornu.registry import OPS
 from cornu.state import local, scoped, settings
 from cornu.types import DTypeLike, Tensor, TensorLike
 

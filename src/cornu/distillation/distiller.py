@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from cornu import errors, ops, tree
-from cornu.core.capture import Capture
 from cornu.distillation.objectives import DistillationLoss
 from cornu.metrics import Mean
 from cornu.metrics.reductions import sample_count
@@ -14,6 +13,7 @@ from cornu.modeling import Model
 from cornu.optimizers import Optimizer
 from cornu.state import local, settings
 from cornu.training.loss_tracker import Counted
+from cornu.transforms.capture import Capture
 from cornu.types import Nest, Tensor
 
 

@@ -99,7 +99,7 @@ class Engine(abc.ABC):
         self.kinds: dict[str, set[Any]] = {}  # `dtypes.KINDS`, as native dtypes
         self.floats: set[Any] = set()
         self.scalars = dict(dtypes.PYTHON_SCALARS)
-        self.fused: dict[str, Callable[..., Any]] = {}  # overrides for fusable composites
+        self.fused: dict[str, Callable[..., Any]] = {}  # its kernels; see `KernelTable`
         self.concrete = self  # the engine that holds values
 
     def __reduce__(self) -> tuple[Any, ...]:  # there is one of each, also after a copy

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cornu.registry import OPS
 from cornu.types import Tensor
-
-# The public ops by name. They are defined further up the stack and enter themselves here.
-if "OPS" not in globals():
-    OPS: dict[str, Callable[..., Any]] = {}
 
 
 def _unary(name: str) -> Callable[[Any], Tensor]:

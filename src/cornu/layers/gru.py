@@ -13,8 +13,8 @@ from cornu.layers.cells import Cell
 from cornu.layers.recurrent import CellRNN
 from cornu.layers.state import LayerOptions
 from cornu.ops import kernels
-from cornu.ops.fusing import COMPOSITES
 from cornu.ops.gru import gru, gru_step, split_bias
+from cornu.registry import COMPOSITES
 from cornu.regularizers import RegularizerLike
 from cornu.types import Nest, Shape, Tensor
 

@@ -14,8 +14,8 @@ from cornu.layers.cells import Cell
 from cornu.layers.recurrent import CellRNN
 from cornu.layers.state import LayerOptions
 from cornu.ops import kernels
-from cornu.ops.fusing import COMPOSITES
 from cornu.ops.lstm import lstm, lstm_step
+from cornu.registry import COMPOSITES
 from cornu.regularizers import RegularizerLike
 from cornu.types import DTypeLike, Shape, Tensor
 

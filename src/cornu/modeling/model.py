@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 from cornu import errors, naming, ops, serialization, tree
-from cornu.core.capture import Capture
 from cornu.core.conversion import static_shape
 from cornu.core.declared import Declarations
 from cornu.core.graph import Graph
@@ -27,6 +26,7 @@ from cornu.modeling.signature import Signature, input_like, is_input
 from cornu.modeling.state_tree import as_tree, by_path, set_from_tree
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
+from cornu.transforms.capture import Capture
 from cornu.types import Config, Nest, hook
 
 

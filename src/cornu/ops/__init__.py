@@ -3,7 +3,7 @@
 # ruff: noqa: I001
 # fmt: off
 from cornu.ops import linalg, nn, numpy
-from cornu.ops import image, sparse  # noqa: F401 - `sparse` enters its rules
+from cornu.ops import image, sparse_rules  # noqa: F401 - the rules register themselves
 from cornu.ops.arranging import unstack
 from cornu.ops.blocks import slice, slice_update
 from cornu.ops.complex_numbers import view_as_complex, view_as_real

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import float_op, op
 from cornu.ops.fusing import fusable
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

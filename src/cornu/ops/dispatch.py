@@ -16,9 +16,11 @@ from cornu import dtypes, tree
 from cornu.core.conversion import to_tensor
 from cornu.core.devices import fetched
 from cornu.core.symbolic import KerasTensor, symbols_in
-from cornu.engines.operators import OPS
+from cornu.ops import sparse
 from cornu.ops.diagnosis import explained
-from cornu.ops.nodes import MANY, ONE, ROLES, SELECTOR, enter, operation_class
+from cornu.ops.nodes import MANY, ONE, ROLES, SELECTOR, operation_class
+from cornu.ops.saved_names import saved_module
+from cornu.registry import OPS, register
 from cornu.state import local
 from cornu.types import Axis, Config, Tensor
 
@@ -26,16 +28,28 @@ F = TypeVar("F", bound=Callable[..., Any])
 Roles = list[tuple[int, str, int]]  # the position, name and role of each tensor parameter
 
 # What takes complex numbers. Elsewhere the engines would disagree, so they are refused.
-_COMPLEX_MODULES = frozenset(
-    "arranging complex_numbers indexing joining linear_algebra padding patterns products "
-    "tensors triangles".split()
-)
 _COMPLEX_OPS = frozenset(
-    "absolute add allclose average correlate cos cosh count_nonzero cumprod cumsum diff divide "
-    "divide_no_nan equal exp expm1 float_power isclose isfinite isinf isnan log log10 log1p log2 "
-    "mean multiply negative nonzero not_equal power prod reciprocal rsqrt scatter select sign sin "
-    "sinh slice slice_update sqrt square std subtract sum tan tanh trapezoid var view where".split()
+    "absolute add allclose angle append arange array array_split average broadcast_to "
+    "cast cdist cholesky cholesky_inverse column_stack concatenate conj convert_to_tensor "
+    "copy correlate cos cosh count_nonzero cross cumprod cumsum det diag diagflat "
+    "diagonal diff divide divide_no_nan dot dsplit dstack eig eigh einsum empty_like "
+    "equal exp expand_dims expm1 flip fliplr flipud float_power full full_like get_item "
+    "hsplit hstack imag inner inv isclose isfinite isinf isnan isreal kron log log10 "
+    "log1p log2 logdet lstsq lu_factor matmul matrix_power matrix_rank mean meshgrid "
+    "moveaxis multi_hot multiply negative nonzero norm not_equal one_hot ones_like outer "
+    "pad pinv polar power prod qr ravel real rearrange reciprocal repeat reshape roll "
+    "rot90 rsqrt scatter select sign sin sinh size slice slice_update slogdet solve "
+    "solve_triangular split sqrt square squeeze stack std stop_gradient subtract sum svd "
+    "swapaxes take take_along_axis tan tanh tensordot tile trace transpose trapezoid tril "
+    "triu unravel_index unstack var vdot view view_as_complex view_as_real vsplit vstack "
+    "where zeros_like".split()
 )
+
+
+def register_op(fn: F) -> F:
+    """Make `fn`, as it is, a public op under its own name, which `saved_names.py` has to list."""
+    vars(fn)["keras_module"] = saved_module(fn.__name__)
+    return register(OPS, fn.__name__, fn)
 
 
 def op(fn: F) -> F:
@@ -77,7 +91,7 @@ def raw_op(fn: F) -> F:
             return operation_class(fn.__name__).record(args, kwargs)
         return fn(*args, **kwargs)
 
-    return cast(F, enter(wrapper))
+    return cast(F, register_op(wrapper))
 
 
 class _SymbolicError(Exception):
@@ -93,7 +107,7 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
     names = code.co_varnames[: code.co_argcount]
     roles = [(i, n, ROLES[a]) for i, n in enumerate(names) if (a := fn.__annotations__[n]) in ROLES]
     variadic = bool(code.co_flags & inspect.CO_VARARGS)  # then the rest are tensors too
-    is_real = name not in _COMPLEX_OPS and fn.__module__.split(".")[2] not in _COMPLEX_MODULES
+    is_real = name not in _COMPLEX_OPS
     takes_all = kind == "real" and not is_real
 
     def general(*args: Any, **kwargs: Any) -> Any:
@@ -104,7 +118,7 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
         except _SymbolicError:
             return operation_class(name).record(args, kwargs)
         except _SparseError:
-            return OPS["on sparse"](name, args, kwargs)
+            return sparse.apply(name, args, kwargs)
         dtype = _settle(name, places, kind, promotes, is_real)
         try:
             result = fn(*values, **ready)
@@ -173,7 +187,7 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
     else:
         is_pair = leading == [(0, ONE), (1, ONE)] and promotes and len(names) == 2
         wrapper = binary if is_pair else several
-    return cast(F, enter(functools.wraps(fn)(wrapper)))
+    return cast(F, register_op(functools.wraps(fn)(wrapper)))
 
 
 def _failed(error: Exception, fn: Callable[..., Any], args: Sequence[Any], kwargs: Config) -> Any:

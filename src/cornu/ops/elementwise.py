@@ -7,9 +7,9 @@ from typing import Any
 
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
-from cornu.engines.operators import OPS
 from cornu.ops.dispatch import float_op, numeric_op, op, promoted_op
 from cornu.ops.fusing import fusable
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import float_op, op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.tensors import asked_dtype
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import DTypeLike, Selector, Tensor, TensorLike
 

@@ -1,8 +1,4 @@
-"""Composites that an engine may compile as one kernel, or replace with one of its own.
-
-An override gets all arguments by position. It gives the same values and gradients as the
-composite, or `NotImplemented` for a case that it leaves to it.
-"""
+"""Composites that an engine may compile as one kernel, or replace with one of its own."""
 
 from __future__ import annotations
 
@@ -12,14 +8,14 @@ from typing import Any, TypeVar, cast
 
 from cornu.core.conversion import to_tensor
 from cornu.core.devices import fetched
+from cornu.registry import COMPOSITES, Dispatch, register
 from cornu.state import local
 
 F = TypeVar("F", bound=Callable[..., Any])
-COMPOSITES: dict[str, Callable[..., Any]] = {}
 
 
 def fusable(composite: F) -> F:
-    """Mark a pure function that never looks at its tensors' values. Overrides go by its name."""
+    """Register, under its own name, a pure function that never looks at its tensors' values."""
     name, code = composite.__name__, composite.__code__
     names = code.co_varnames[: code.co_argcount]
     count, tail = len(names), composite.__defaults__ or ()
@@ -27,7 +23,7 @@ def fusable(composite: F) -> F:
     numbers = [
         i for i, key in enumerate(names) if composite.__annotations__[key].startswith("float")
     ]
-    COMPOSITES[name] = composite
+    register(COMPOSITES, name, composite)
 
     @functools.wraps(composite)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
@@ -41,13 +37,15 @@ def fusable(composite: F) -> F:
                 return composite(*args, **kwargs)  # Python says what is wrong with the call
             args += tuple([kwargs[key] if key in kwargs else defaults[key] for key in rest])
         engine = local.engine
-        override = engine.fused.get(name)
+        kernel = engine.fused.get(name)
         for at in numbers:
             if not (args[at] is None or isinstance(args[at], (int, float, str))):
                 # A tensor or variable in place of a number, which native functions do not take.
-                args, override = (*args[:at], to_tensor(args[at]), *args[at + 1 :]), None
+                args, kernel = (*args[:at], to_tensor(args[at]), *args[at + 1 :]), None
         try:
-            result = NotImplemented if override is None else override(*args)
+            result = NotImplemented if kernel is None else kernel(*args)
+            if local.dispatches is not None:
+                local.dispatches.append(Dispatch(name, result is not NotImplemented))
             return engine.as_one(composite, args) if result is NotImplemented else result
         except Exception:  # layers call kernels directly, with weights that may lie elsewhere
             if not engine.needs_fetching or (moved := fetched(args)) is args:

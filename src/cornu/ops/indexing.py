@@ -10,14 +10,15 @@ import numpy as np
 
 from cornu import dtypes, errors
 from cornu.core.conversion import check_kind, shapes_differ, to_tensor
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import expand_dims, moveaxis
 from cornu.ops.dispatch import one_axis, op
 from cornu.ops.fusing import fusable
 from cornu.ops.sizes import along, common_sizes, flat, most, positions, spread_to
+from cornu.ops.sparse import sparse_along_axis
 from cornu.ops.tensors import as_sizes, asked_dtype, full
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import DTypeLike, Selector, Sizes, Tensor, TensorLike
 
@@ -109,7 +110,7 @@ def one_hot(
     if sparse and engine.sparse is not None:
         sizes = list(engine.shape(x))
         sizes.insert(axis, num_classes)
-        return OPS["sparse along"](as_indices(x), full(engine.shape(x), 1, name), sizes, axis, None)
+        return sparse_along_axis(as_indices(x), full(engine.shape(x), 1, name), sizes, axis, None)
     return marked(as_indices(x), num_classes, axis, name)
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
-from cornu.engines.operators import OPS
 from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import integer_op
 from cornu.ops.fusing import fusable
 from cornu.ops.sizes import common_sizes, spread_to
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

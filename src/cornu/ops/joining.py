@@ -12,7 +12,6 @@ from cornu import errors
 from cornu.core.conversion import is_tensor, to_tensor
 from cornu.core.logits import pass_logits
 from cornu.engines.base import Axes, Tensors
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import concatenate, expand_dims, flip, split, swapaxes
@@ -21,6 +20,7 @@ from cornu.ops.fusing import fusable
 from cornu.ops.indexing import as_indices
 from cornu.ops.sizes import along, flat, least, positions, span, spread_to
 from cornu.ops.tensors import as_sizes
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Axis, Tensor, TensorLike
 

@@ -12,7 +12,6 @@ import numpy as np
 from cornu import errors
 from cornu.core.conversion import shapes_differ
 from cornu.engines.base import Axes
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
@@ -23,6 +22,7 @@ from cornu.ops.dispatch import many_axes, numeric_op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.sizes import common_sizes, most, spread_to
 from cornu.ops.triangles import eye
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Axis, Tensor, TensorLike
 

@@ -7,9 +7,15 @@ from collections.abc import Callable
 
 from cornu import dtypes, tree
 from cornu.core.conversion import static_shape, to_tensor
-from cornu.core.logits import Logits, get_logits, is_tracked, set_logits, verified_logits
+from cornu.core.logits import (
+    Logits,
+    agrees_with_logits,
+    get_logits,
+    is_tracked,
+    set_logits,
+    verified_logits,
+)
 from cornu.engines.base import Axes
-from cornu.engines.operators import OPS
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
 from cornu.ops.dispatch import one_axis
@@ -96,24 +102,24 @@ def nudge_logits(p: Tensor, y: Tensor, nudge: Tensor) -> Tensor:
 def _recovered(p: Tensor, exact: Callable[[Logits], Nest], clipped: Callable[[], Nest]) -> Nest:
     if (logits := get_logits(p)) is None:
         return clipped()
-    agree = is_tracked(p, logits) or _agree(p, logits)
+    agree = is_tracked(p, logits) or agrees_with_logits(p, logits)
     if isinstance(agree, bool):
         return exact(logits) if agree else clipped()
     return tree.map_structure(lambda a, b: ew.where(agree, a, b), exact(logits), clipped())
 
 
-def _agree(p: Tensor, logits: Logits) -> Tensor | bool:
-    """Tell from the values whether `p` still is what its logits give. A trace gets a tensor."""
-    engine, scores = local.engine, _widened(p, logits.scores)
-    if logits.axes is None:
+@fusable
+def matches_logits(p: Tensor, scores: Tensor, axes: Axes | None, precision: str) -> Tensor:
+    """Tell whether `p` is the softmax or sigmoid of `scores`, up to rounding in `precision`."""
+    engine, scores = local.engine, _widened(p, scores)
+    if axes is None:
         expected = engine.sigmoid(scores)
     else:
-        expected = ew.where(_is_ruled_out(scores), 0, ew.exp(_log_softmax(scores, logits.axes)))
+        expected = ew.where(_is_ruled_out(scores), 0, ew.exp(_log_softmax(scores, axes)))
     expected = _shaped_like(p, expected)
-    relative, absolute = _TOLERANCES[logits.precision]
+    relative, absolute = _TOLERANCES[precision]
     distance = ew.absolute(ew.subtract(p, expected))
-    agree = reductions.all(ew.less_equal(distance, expected * relative + absolute))
-    return bool(agree) if engine.has_value(agree) else agree
+    return reductions.all(ew.less_equal(distance, expected * relative + absolute))
 
 
 def _lines_up(p: Tensor, logits: Logits) -> bool:
@@ -185,6 +191,3 @@ def _floored(logs: Tensor, least: float | None = None) -> Tensor:
 
 def _clipped(p: Tensor) -> Tensor:
     return ew.clip(p, settings.epsilon, 1 - settings.epsilon)
-
-
-OPS.update({"agrees with logits": _agree, "nudge logits": nudge_logits})

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from cornu.engines.operators import OPS
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import expand_dims, split, swapaxes
 from cornu.ops.control_flow import scan
@@ -57,6 +56,3 @@ def lstm(
     counts = None if mask is None else expand_dims(swapaxes(mask, 0, 1), -1)
     (h, c), outputs = scan(step, (h, c), (linear(swapaxes(x, 0, 1), kernel, bias), counts))
     return swapaxes(outputs, 0, 1), h, c
-
-
-OPS["kernel lstm"] = lstm

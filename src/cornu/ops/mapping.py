@@ -12,13 +12,13 @@ from cornu.core.conversion import to_tensor
 from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
 from cornu.engines.base import Tensors
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import flip, moveaxis
 from cornu.ops.control_flow import scan
 from cornu.ops.dispatch import one_axis, raw_op
 from cornu.ops.sizes import common_sizes, flat, pad_axis, span, spread_to
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Nest
 

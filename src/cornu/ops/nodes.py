@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 from cornu.core.operation import Operation
 from cornu.core.symbolic import symbols_in
-from cornu.engines.operators import OPS
+from cornu.ops.saved_names import op_named, saved_class, saved_module
+from cornu.ops.sparse import stays_sparse
+from cornu.registry import OPS
 from cornu.serialization import deserialize, serialize
 from cornu.state import settings
 from cornu.types import Config, Nest
@@ -21,47 +23,6 @@ ROLES = {
     "Selector": SELECTOR,
     "Selector | None": SELECTOR,
 }
-# Files name an op in camel case, apart from these.
-_CLASS_NAMES = {
-    name.lower(): name
-    for name in (
-        "AllClose CDist FFT FFT2 IFFT2 IRFFT ISTFT IsIn PSNR RFFT SearchSorted SSIM STFT SVD"
-    ).split()
-} | {
-    "batch_normalization": "BatchNorm",
-    "ctc_decode": "CTCDecode",
-    "ctc_loss": "CTCLoss",
-    "hsv_to_rgb": "HSVToRGB",
-    "layer_normalization": "LayerNorm",
-    "rgb_to_grayscale": "RGBToGrayscale",
-    "rgb_to_hsv": "RGBToHSV",
-    "rms_normalization": "RMSNorm",
-}
-# Node classes in Keras' files that are another op's under a second name.
-_ALIASES = {
-    "Abs": "absolute",
-    "Amax": "max",
-    "Amin": "min",
-    "BitwiseLeftShift": "left_shift",
-    "BitwiseNot": "bitwise_invert",
-    "BitwiseRightShift": "right_shift",
-    "Conjugate": "conj",
-    "TrueDivide": "divide",
-}
-# Files also name the module of each: by these ops, or else by these files of ours, or else "numpy".
-_MODULES = {
-    "core": "cast convert_to_tensor saturate_cast scatter scatter_update slice slice_update "
-    "stop_gradient unstack control_flow.py mapping.py",
-    "einops": "rearrange",
-    "image": "image.py",
-    "linalg": "linear_algebra.py",
-    "math": "cdist erf erfc erfinv gammainc in_top_k lgamma logdet logsumexp rsqrt segment_max "
-    "segment_min segment_prod segment_sum top_k view_as_complex view_as_real fourier.py",
-    "nn": "multi_hot one_hot polar activations.py attention.py crossentropy.py connectionist.py "
-    "normalization.py patches.py windows.py",
-    "numpy": "slogdet",
-}
-_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 # A node's tensors are the arguments of its call and the rest is its config, apart from these.
 _CALLED = frozenset(
     "arange.start arange.stop arange.step dot_product_attention.scale full.fill_value "
@@ -77,7 +38,7 @@ class OpCall(Operation):
     """A public op as a node."""
 
     function: ClassVar[Any]
-    group: ClassVar[str]
+    keras_module: ClassVar[str]
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         super().__init__(name)
@@ -131,7 +92,7 @@ class OpCall(Operation):
             is_padded = self.options.get("ragged") is False
             y.ragged = any(x.ragged for x in inputs) and None in y.shape[1:] and not is_padded
             if self.options.get("sparse") or any(x.sparse for x in inputs):
-                y.sparse = OPS["stays sparse"](self.function.__name__, args, self.options, y)
+                y.sparse = stays_sparse(self.function.__name__, args, self.options, y)
         return outputs
 
     def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a generated class by its name
@@ -151,14 +112,6 @@ class OpCall(Operation):
         return cls(**{k: deserialize(v) for k, v in config.items() if k in known or k == "name"})
 
 
-def enter(function: Any) -> Any:
-    """Make a function known as an op, to operators and to files."""
-    home = f"{function.__module__.split('.')[2]}.py"
-    function.group = _MODULE_OF.get(function.__name__) or _MODULE_OF.get(home, "numpy")
-    OPS[function.__name__] = function
-    return function
-
-
 def _listed(value: Any) -> Any:
     """Keras reads no tuples among a node's inputs."""
     return list(value) if isinstance(value, tuple) else value
@@ -168,21 +121,10 @@ def _blank_call(name: str) -> Any:
     return object.__new__(operation_class(name))
 
 
-def _class_name(name: str) -> str:
-    return _CLASS_NAMES.get(name) or "".join(word.capitalize() for word in name.split("_"))
-
-
 @functools.cache
 def operation_class(name: str) -> Any:
     """Give the node class for an op's name, or for the name of that class; None if unknown."""
-    if name not in OPS:
-        found = _ALIASES.get(name) or next((op for op in OPS if _class_name(op) == name), None)
-        return found and operation_class(found)
-    function: Any = OPS[name]
-    if not hasattr(function, "group"):
-        return None
-    members = {"function": staticmethod(function), "group": function.group, "__module__": __name__}
-    return type(_class_name(name), (OpCall,), members)
-
-
-OPS["operation_class"] = operation_class
+    if (op := op_named(name)) != name:
+        return op and operation_class(op)
+    members = {"function": staticmethod(OPS[name]), "keras_module": saved_module(name)}
+    return type(saved_class(name), (OpCall,), members | {"__module__": __name__})

@@ -9,7 +9,6 @@ from cornu import errors
 from cornu.core import replicas
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.engines.base import Axes
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
@@ -17,6 +16,7 @@ from cornu.ops.dispatch import float_op, many_axes, one_axis, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.half_precision import widened
 from cornu.ops.linear_algebra import vector_norm
+from cornu.registry import OPS
 from cornu.state import local, settings
 from cornu.types import Axis, Tensor, TensorLike
 

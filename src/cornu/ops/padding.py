@@ -7,7 +7,6 @@ from typing import Any
 
 from cornu import dtypes, errors
 from cornu.core.conversion import to_tensor
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
@@ -16,6 +15,7 @@ from cornu.ops.fusing import fusable
 from cornu.ops.sizes import along, is_known, most, positions
 from cornu.ops.statistics import median
 from cornu.ops.tensors import as_sizes, full
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Sizes, Tensor, TensorLike
 

@@ -6,7 +6,6 @@ import re
 from typing import Any
 
 from cornu.core.conversion import shapes_differ, to_tensor
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
@@ -15,6 +14,7 @@ from cornu.ops.complex_numbers import conj
 from cornu.ops.dispatch import many_axes, numeric_op, promoted_op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.sizes import flat, pad_axis
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

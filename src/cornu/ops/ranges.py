@@ -10,7 +10,6 @@ import numpy as np
 
 from cornu import dtypes, errors
 from cornu.core.conversion import to_tensor
-from cornu.engines.operators import OPS
 from cornu.ops import elementwise as ew
 from cornu.ops.arranging import moveaxis
 from cornu.ops.dispatch import raw_op
@@ -18,6 +17,7 @@ from cornu.ops.fusing import fusable
 from cornu.ops.sizes import along, most, positions
 from cornu.ops.special import i0
 from cornu.ops.tensors import as_sizes, asked_dtype
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import DTypeLike, Tensor
 

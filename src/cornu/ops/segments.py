@@ -7,7 +7,6 @@ from typing import Any
 
 from cornu import dtypes, errors
 from cornu.core.conversion import check_kind, is_tensor, shapes_differ, to_tensor
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
@@ -15,7 +14,9 @@ from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
 from cornu.ops.indexing import as_indices, flat_indices
 from cornu.ops.sizes import along, flat, most, pad_axis, positions, span
+from cornu.ops.sparse import sparse_along_axis
 from cornu.ops.tensors import as_sizes
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Selector, Sizes, Tensor, TensorLike
 
@@ -120,7 +121,7 @@ def bincount(
         return tally(x, width)
     weights = OPS["ones_like"](x, "int32") if weights is None else ew.multiply(weights, 1)
     if sparse and engine.sparse is not None:
-        return OPS["sparse along"](x, weights, (*batch, width), len(batch), len(batch))
+        return sparse_along_axis(x, weights, (*batch, width), len(batch), len(batch))
     rows = engine.reshape(positions(math.prod(batch)), (*batch, 1))
     ids = flat(ew.add(ew.multiply(rows, width), x))
     return engine.reshape(

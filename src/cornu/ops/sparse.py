@@ -1,180 +1,56 @@
-"""Ops on sparse tensors, written once on their entries. An op without a rule gets them dense."""
+"""Makes sparse tensors, and sends ops on them to their rule. An op without one gets them dense."""
 
 from __future__ import annotations
 
 import inspect
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cornu import tree
-from cornu.core.conversion import shapes_differ, static_shape, to_tensor
+from cornu.core.conversion import to_tensor
 from cornu.core.symbolic import KerasTensor
 from cornu.engines import registry
-from cornu.engines.operators import OPS
-from cornu.ops import elementwise as ew
-from cornu.ops import reductions
-from cornu.ops.dispatch import many_axes, one_axis
-from cornu.ops.indexing import flat_indices
-from cornu.ops.segments import combine
-from cornu.ops.sizes import flat, is_known, pad_axis, positions
-from cornu.ops.tensors import as_sizes
+from cornu.registry import OPS
 from cornu.state import local
-from cornu.types import Axis, Config, Sizes, Tensor
-
-_KEEP_ZERO = frozenset(
-    "absolute arcsin arcsinh arctan arctanh cast cbrt ceil conj convert_to_tensor copy deg2rad erf "
-    "expm1 fabs floor imag log1p negative rad2deg real relu round sign sin sinh sqrt square "
-    "stop_gradient tan tanh trunc".split()
-)
-_ON_BOTH = frozenset("add maximum minimum multiply subtract".split())
+from cornu.types import Config, Sizes, Tensor
 
 
-def _is_sparse(x: Any) -> bool:
+class Rule(NamedTuple):
+    """How to apply an op without making its arguments dense. Both functions get its name first."""
+
+    run: Callable[..., Any]
+    applies: Callable[[str, Sequence[Any]], bool]  # the arguments may be symbolic
+    gives_sparse: bool = True
+
+
+RULES: dict[str, Rule] = {}  # by op; `sparse_rules.py` fills it
+
+
+def is_sparse(x: Any) -> bool:
+    """Tell whether `x` is a sparse tensor of the active engine, or a symbol for one."""
     return x.sparse if isinstance(x, KerasTensor) else local.engine.is_sparse(x)
 
 
-def _open(x: Any) -> tuple[Tensor, Tensor, list[Any]]:
-    engine: Any = local.engine
-    places, values = engine.sparse.entries(x)
-    return places, values, list(engine.shape(x))
-
-
-def _build(places: Tensor, values: Tensor, sizes: Sizes) -> Any:
+def build_sparse(places: Tensor, values: Tensor, sizes: Sizes) -> Any:
+    """Make a sparse tensor of positions of shape (entries, rank), and their values."""
     engine: Any = local.engine
     return engine.sparse.build(places, values, sizes)
 
 
-def _columns(places: Tensor, axes: Sequence[int | None]) -> Tensor:
-    """Pick columns of the positions; None gives one of zeros."""
-    picks = to_tensor(np.array([-1 if axis is None else axis for axis in axes]) + 1, "int32")
-    return local.engine.take(pad_axis(places, 1, 1, 0), picks, 1)
-
-
-def _unary(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
-    places, values, sizes = _open(x)
-    return _build(places, OPS[name](values, *args, **kwargs), sizes)
-
-
-def _binary(name: str, x1: Any, x2: Any) -> Any:
-    engine = local.engine
-    if _is_sparse(x1) and _is_sparse(x2):
-        (here, ours, sizes), (there, theirs, _) = _open(x1), _open(x2)
-        places = engine.concatenate([here, there], 0)
-        ours, theirs = (
-            pad_axis(ours, 0, 0, engine.shape(theirs)[0]),
-            pad_axis(theirs, 0, engine.shape(ours)[0], 0),
-        )
-        (places, ours, _), (_, theirs, _) = (
-            _open(_build(places, v, sizes)) for v in (ours, theirs)
-        )
-        return _build(places, OPS[name](ours, theirs), sizes)
-    x, other = (x1, x2) if _is_sparse(x1) else (x2, x1)
-    places, values, sizes = _open(x)
-    if type(other) not in engine.scalars:
-        other = to_tensor(other)
-        own = engine.shape(other)
-        tail = places[:, len(sizes) - len(own) :]
-        at = flat_indices(ew.mod(tail, to_tensor(list(own), "int32")), own)
-        other = engine.take(flat(other), at, 0)
-    return _build(places, OPS[name](values, other), sizes)
-
-
-def _reduce(name: str, x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
-    places, values, sizes = _open(x)
-    axes = many_axes(axis, len(sizes))
-    values = reductions.sum(values[:, None], 1)  # in the dtype that sums have
-    if name == "mean":
-        values = ew.divide(values, math.prod(sizes[i] for i in axes))
-    kept = [None if i in axes else i for i in range(len(sizes)) if keepdims or i not in axes]
-    if not kept:
-        return reductions.sum(values)
-    return _build(_columns(places, kept), values, [1 if i is None else sizes[i] for i in kept])
-
-
-def _reshape(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
-    places, values, sizes = _open(x)
-    if name == "reshape":
-        new = list(as_sizes((*args, *kwargs.values())[0]))
-        given = math.prod(size for size in new if not is_known(size, -1))
-        new = [math.prod(sizes) // given if is_known(size, -1) else size for size in new]
-        if all(isinstance(size, int) for size in new):
-            OPS[name](KerasTensor(static_shape(x)), new)  # checks the shapes
-        places = OPS["stack"](OPS["unravel_index"](flat_indices(places, sizes), new), 1)
-        return _build(places, values, new)
-    # Where each axis goes is read off a stand-in in which axis i has the size i + 2, or 1.
-    marks = [1 if is_known(size, 1) else i + 2 for i, size in enumerate(sizes)]
-    axes = [None if n == 1 else n - 2 for n in OPS[name](KerasTensor(marks), *args, **kwargs).shape]
-    return _build(_columns(places, axes), values, [1 if i is None else sizes[i] for i in axes])
-
-
-def _concatenate(name: str, xs: Sequence[Any], axis: int = 0) -> Any:
-    OPS[name]([KerasTensor(static_shape(x)) for x in xs], axis)  # checks the shapes
-    parts = [_open(x) for x in xs]
-    sizes, axis = list(parts[0][2]), one_axis(axis, len(xs[0].shape))
-    *starts, sizes[axis] = itertools.accumulate([part[2][axis] for part in parts], initial=0)
-    on_axis = to_tensor(ew.equal(positions(len(sizes)), axis), "int32")
-    places = [part[0] + ew.multiply(on_axis, n) for part, n in zip(parts, starts, strict=True)]
-    return _build(OPS[name](places), OPS[name]([part[1] for part in parts]), sizes)
-
-
-def _matmul(name: str, x1: Any, x2: Any) -> Tensor:
-    engine = local.engine
-    if not _is_sparse(x1):
-        rows = to_tensor(x1)
-        turned = _matmul(
-            name, OPS["transpose"](x2), OPS["transpose"](flat(rows, 0, len(rows.shape) - 1))
-        )
-        return engine.reshape(
-            OPS["transpose"](turned), (*engine.shape(rows)[:-1], engine.shape(x2)[1])
-        )
-    places, values, (*leading, _) = _open(x1)
-    x2 = to_tensor(x2)
-    OPS[name](KerasTensor(static_shape(x1)), KerasTensor(static_shape(x2)))  # checks the shapes
-    products = ew.multiply(values[:, None], engine.take(x2, places[:, -1], 0))
-    ids = flat_indices(places[:, :-1], leading)
-    totals = combine(products, ids, math.prod(leading), "sum", False)
-    return engine.reshape(totals, (*leading, engine.shape(x2)[1]))
-
-
-def _rule(name: str, args: Sequence[Any], options: Config) -> Callable[..., Any] | None:
-    """Choose how to apply an op to these arguments, symbolic or not, without making them dense."""
-    first, second = args[0], args[1] if len(args) > 1 else 0
-    if name == "concatenate":
-        return _concatenate if all(map(_is_sparse, first)) else None
-    if name in ("matmul", "multiply", "divide") or name in _ON_BOTH:
-        shapes = [tuple(x.shape if hasattr(x, "shape") else np.shape(x)) for x in (first, second)]
-        if name == "matmul":
-            return _matmul if len(shapes[1]) == 2 <= len(shapes[0]) else None
-        if _is_sparse(first) and _is_sparse(second):
-            return _binary if name in _ON_BOTH and not shapes_differ(*shapes) else None
-        own, other = shapes if _is_sparse(first) else shapes[::-1]
-        fits = len(other) <= len(own) and all(
-            n == 1 or m != 1 for m, n in zip(own[::-1], other[::-1], strict=False)
-        )
-        return (
-            _binary
-            if fits and (name == "multiply" or (name == "divide" and _is_sparse(first)))
-            else None
-        )
-    if not _is_sparse(first) or options.get("sparse") is False:
-        return None
-    if name in ("expand_dims", "moveaxis", "reshape", "squeeze", "swapaxes", "transpose"):
-        return _reshape
-    return _reduce if name in ("mean", "sum") else _unary if name in _KEEP_ZERO else None
+def _rule(name: str, args: Sequence[Any]) -> Rule | None:
+    rule = RULES.get(name)
+    return rule if rule and rule.applies(name, args) else None
 
 
 def apply(name: str, args: tuple[Any, ...], kwargs: Config) -> Any:
     """Call an op, some of whose arguments are sparse."""
     bound = inspect.signature(OPS[name]).bind(*args, **kwargs)
-    if rule := _rule(name, bound.args, {}):
-        return rule(name, *bound.args, **bound.kwargs)
-    args, kwargs = tree.map_structure(
-        lambda x: to_tensor(x) if _is_sparse(x) else x, (args, kwargs)
-    )
+    if rule := _rule(name, bound.args):
+        return rule.run(name, *bound.args, **bound.kwargs)
+    args, kwargs = tree.map_structure(lambda x: to_tensor(x) if is_sparse(x) else x, (args, kwargs))
     return OPS[name](*args, **kwargs)
 
 
@@ -182,7 +58,8 @@ def stays_sparse(name: str, args: tuple[Any, ...], options: Config, output: Kera
     """Tell whether a symbolic call gives a sparse tensor."""
     if name in ("bincount", "multi_hot", "one_hot"):
         return bool(options.get("sparse"))
-    return output.ndim > 0 and _rule(name, args, options) not in (None, _matmul)
+    rule = None if options.get("sparse") is False else _rule(name, args)
+    return output.ndim > 0 and rule is not None and rule.gives_sparse
 
 
 def as_sparse(x: Any) -> Any:
@@ -198,24 +75,18 @@ def as_sparse(x: Any) -> Any:
         if source is None or source.sparse is None:
             return None
         places, values = source.sparse.entries(x)
-    return _build(to_tensor(places, "int32"), to_tensor(values), tuple(x.shape))
+    return build_sparse(to_tensor(places, "int32"), to_tensor(values), tuple(x.shape))
 
 
-def along_axis(x: Tensor, values: Tensor, sizes: Sizes, axis: int, dropped: int | None) -> Any:
+def sparse_along_axis(
+    x: Tensor, values: Tensor, sizes: Sizes, axis: int, dropped: int | None
+) -> Any:
     """Put each of `values` at the index in `x`, on a new axis or in place of the `dropped` one."""
-    own = local.engine.shape(x)
-    columns = list(OPS["unravel_index"](positions(math.prod(own)), own))
-    inside = ew.clip(flat(x), 0, sizes[axis] - 1)
+    engine, own = local.engine, local.engine.shape(x)
+    count = math.prod(own)
+    indices, values = engine.reshape(x, (count,)), engine.reshape(values, (count,))
+    columns = list(OPS["unravel_index"](engine.arange(0, count, 1, "int32"), own))
+    inside = OPS["clip"](indices, 0, sizes[axis] - 1)
     columns[axis : axis + (dropped is not None)] = [to_tensor(inside, "int32")]
-    kept = ew.multiply(flat(values), ew.equal(inside, flat(x)))
-    return _build(local.engine.stack(columns, 1), kept, sizes)
-
-
-OPS.update(
-    {
-        "as sparse": as_sparse,
-        "on sparse": apply,
-        "sparse along": along_axis,
-        "stays sparse": stays_sparse,
-    }
-)
+    kept = OPS["multiply"](values, OPS["equal"](inside, indices))
+    return build_sparse(engine.stack(columns, 1), kept, sizes)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from cornu import errors
 from cornu.core.conversion import shapes_differ, to_numpy, to_tensor
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
@@ -18,6 +17,7 @@ from cornu.ops.ranges import linspace
 from cornu.ops.segments import combine
 from cornu.ops.sizes import flat, pad_axis
 from cornu.ops.sorting import searchsorted, sort_last
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Axis, Selector, Tensor, TensorLike
 

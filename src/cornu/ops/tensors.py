@@ -16,9 +16,11 @@ from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.engines.base import Array
-from cornu.engines.operators import OPS
-from cornu.ops.dispatch import op, raw_op
-from cornu.ops.nodes import enter, operation_class
+from cornu.ops.dispatch import op, raw_op, register_op
+from cornu.ops.nodes import operation_class
+from cornu.ops.sparse import apply as apply_to_sparse
+from cornu.ops.sparse import as_sparse
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import DTypeLike, Sizes, Tensor, TensorLike
 
@@ -77,7 +79,7 @@ def convert_to_tensor(
     if type(x) not in engine.types:
         if ragged is False and (source := registry.owner(x)) and source.is_ragged(x):
             x = source.padded(x)
-        elif sparse is not False and (kept := OPS["as sparse"](x)) is not None:
+        elif sparse is not False and (kept := as_sparse(x)) is not None:
             return kept if dtype is None else cast(kept, dtype)
     y = to_tensor(x, None if dtype is None else asked_dtype(dtype))
     if isinstance(x, Variable):
@@ -85,7 +87,7 @@ def convert_to_tensor(
     return engine.fetch(y) if engine.needs_fetching else y
 
 
-enter(convert_to_tensor)
+register_op(convert_to_tensor)
 
 
 @raw_op
@@ -141,12 +143,12 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     if isinstance(x, KerasTensor):
         return operation_class("cast")(dtype=dtypes.standardize_dtype(dtype))(x)
     if type(x) not in local.engine.types and local.engine.is_sparse(x):
-        return OPS["on sparse"]("cast", (x, dtype), {})
+        return apply_to_sparse("cast", (x, dtype), {})
     # Converting first and casting after would send 64-bit host data through 32 bits.
     return to_tensor(x, asked_dtype(dtype))
 
 
-enter(cast)
+register_op(cast)
 
 
 @op
@@ -174,7 +176,7 @@ def full(shape: Sizes | int, fill_value: TensorLike, dtype: DTypeLike = None) ->
     return engine.copy(OPS["broadcast_to"](to_tensor(fill_value, name), sizes))
 
 
-enter(full)
+register_op(full)
 
 
 def zeros(shape: Sizes | int, dtype: DTypeLike = None) -> Tensor:

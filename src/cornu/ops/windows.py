@@ -8,7 +8,6 @@ from typing import Any
 
 from cornu import errors
 from cornu.engines.base import Axes, Pooling
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import kernels, reductions
@@ -16,6 +15,7 @@ from cornu.ops.arranging import moveaxis
 from cornu.ops.dispatch import float_op, wide_op
 from cornu.ops.fusing import fusable
 from cornu.ops.sizes import flat, pad_axis, positions, span
+from cornu.registry import OPS
 from cornu.state import DATA_FORMATS, local, settings
 from cornu.types import Tensor, TensorLike
 

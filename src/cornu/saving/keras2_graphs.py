@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from cornu.engines.operators import OPS
+from cornu.registry import OPS
 from cornu.serialization.codec import tagged
 from cornu.types import Config
 

@@ -69,12 +69,17 @@ def keras_module(obj: Any) -> str | None:
     for package, module in _KERAS_MODULES.items():
         if f"{obj.__module__}.".startswith(f"{package}."):
             return _PRIVATE_MODULES.get(obj.__name__, module)
-    return f"keras.src.ops.{obj.group}" if hasattr(obj, "group") else None
+    return getattr(obj, "keras_module", None)  # ops and their calls have it
 
 
 def members(package: str) -> list[str]:
     """List the names that a config may use from one of cornu's packages."""
     return [name for name in importlib.import_module(package).__all__ if name not in _HELPERS]
+
+
+def find_op(name: str) -> Any:
+    """Look up the node class of a public op; None if there is none."""
+    return importlib.import_module("cornu.ops.nodes").operation_class(name)
 
 
 def find(module: str | None, name: str) -> Any:

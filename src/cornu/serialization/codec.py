@@ -14,7 +14,7 @@ import numpy as np
 
 from cornu import dtypes, errors, naming
 from cornu.engines import registry
-from cornu.engines.operators import OPS
+from cornu.registry import OPS
 from cornu.serialization import builtins, lambdas
 from cornu.serialization.custom import CustomObjectScope, get_registered_name, get_registered_object
 from cornu.serialization.forms import forms_in, with_forms
@@ -251,7 +251,7 @@ def _locate(config: Mapping[str, Any], default_module: str | None) -> Any:
         if key and ".ops." not in str(module) and (found := get_registered_object(key)):
             return found
     if str(module).startswith("keras.src.ops."):
-        node = OPS["operation_class"](name)  # only public ops have one
+        node = builtins.find_op(name)
         found = node.function if node and is_function else node
     else:
         found = builtins.find(module, name)

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 from cornu import dtypes, tree
-from cornu.core.capture import Capture, has_gradient
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import has_gradient, to_tensor
 from cornu.core.overlay import Overlay
 from cornu.core.packing import pack
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
+from cornu.registry import OPS
 from cornu.state import local
+from cornu.transforms.capture import Capture
 from cornu.types import Nest, Tensor
 
 P = ParamSpec("P")

@@ -19,7 +19,7 @@ from cornu.core.conversion import to_tensor
 from cornu.core.frames import concretely, current_path
 from cornu.core.overlay import Overlay
 from cornu.core.variable import Variable
-from cornu.engines.operators import OPS
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Tensor
 

@@ -17,7 +17,7 @@ from cornu.engines.detours import add_detours
 from cornu.engines.graph.dims import Dim
 from cornu.engines.graph.engine import BROADCASTING, GraphEngine
 from cornu.engines.graph.tracer import Tracer
-from cornu.engines.operators import OPS
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Tensor
 
@@ -29,7 +29,7 @@ class InexpressibleError(ValueError):
 
 
 class Node(NamedTuple):
-    """A call to a primitive, or to a fusable composite, which has the nodes of its `body`."""
+    """A call to a primitive, or to the composite "fused.[name]", with the nodes of its `body`."""
 
     op: str
     args: tuple[Any, ...]
@@ -119,8 +119,7 @@ class Recorder(GraphEngine):
             return [y for y in tree.flatten(result) if isinstance(y, Tracer)]
 
         block = self.block(run, [])
-        name = f"{composite.__module__.rpartition('.')[2]}.{composite.__name__}"
-        self._add(name, args, block.outputs, block.nodes)
+        self._add(f"fused.{composite.__name__}", args, block.outputs, block.nodes)
         return result[0]
 
     def value_and_grad(

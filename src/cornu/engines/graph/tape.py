@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cornu.engines.base import Array, Tensors
-from cornu.engines.operators import OPS, Operators
+from cornu.engines.operators import Operators
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Tensor
 

@@ -108,7 +108,7 @@ class JaxEngine(Engine):
         for name in ("all", "any", "mean", "sum"):
             setattr(self, name, _reduction(getattr(jnp, name)))
         self.max, self.min = _extreme(jnp.max, lax.reduce_max), _extreme(jnp.min, lax.reduce_min)
-        self.fused = kernels.FUSED
+        self.fused = kernels.KERNELS
         self._on_cpu = jax.default_backend() == "cpu"
         with jax.core.eval_context():
             self._no_trace = find_top_trace(())

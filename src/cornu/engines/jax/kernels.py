@@ -1,9 +1,8 @@
-"""JAX's overrides for fusable composites, and a faster max pooling."""
+"""JAX's kernels for composites, and a faster max pooling."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,9 +11,22 @@ import numpy as np
 from jax import lax
 
 from cornu.engines.base import Axes
+from cornu.registry import KernelTable
 from cornu.types import Tensor
 
+KERNELS = KernelTable()
+KERNELS.add("log_softmax", jax.jit(jax.nn.log_softmax, static_argnums=1))
+KERNELS.add("relu", jax.jit(jax.nn.relu))
+KERNELS.add("softmax", jax.jit(jax.nn.softmax, static_argnums=1))
+KERNELS.add("sort_last", jnp.sort)
 
+
+def _on_cpu(*args: Any) -> bool:
+    return bool(jax.default_backend() == "cpu")
+
+
+@KERNELS.register("linear")
+@jax.jit  # type: ignore[untyped-decorator]
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     # XLA's CPU kernels are faster on plain matrices.
     y = (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], kernel.shape[1])
@@ -26,29 +38,24 @@ def _integer_linear(x: Tensor, codes: Tensor) -> Tensor:
     return lax.dot(x.astype(jnp.int8), codes, preferred_element_type=jnp.int32).astype(x.dtype)
 
 
-_integer_linear.defjvps(lambda slope, y, x, codes: slope @ codes.astype(slope.dtype), None)
+_integer_linear.defjvps(lambda dx, y, x, codes: dx @ codes.astype(dx.dtype), None)
+KERNELS.add("integer_linear", jax.jit(_integer_linear))
 
 
-def _lstm(x: Tensor, h: Tensor, c: Tensor, kernel: Tensor, recurrent: Tensor, *rest: Any) -> Any:
-    bias, mask, noise, *activations = rest
-    if jax.default_backend() != "cpu" or activations != [None, None]:
-        return NotImplemented
-    return _joined_lstm(x, h, c, kernel, recurrent, bias, mask, noise)
-
-
+@KERNELS.register("lstm", when=lambda *args: _on_cpu() and args[-2] is args[-1] is None)
 @jax.jit  # type: ignore[untyped-decorator]
-def _joined_lstm(x: Tensor, h: Tensor, c: Tensor, *rest: Any) -> Any:
+def _lstm(x: Tensor, h: Tensor, c: Tensor, *rest: Any) -> Any:
     """Make one product of inputs, state and bias: the CPU pays for each kernel in a loop."""
-    kernel, recurrent, bias, mask, noise = rest
+    kernel, recurrent, bias, mask, noise, *_ = rest  # the activations are the default ones
     weights = jnp.concatenate([kernel, recurrent, *([] if bias is None else [bias[None]])])
     ones = jnp.ones((len(x), 0 if bias is None else 1), x.dtype)
 
     def step(old: Any, inputs: Any) -> Any:
         (h, c), (x, counts) = old, inputs
         scores = jnp.concatenate([x, h if noise is None else h * noise, ones], 1) @ weights
-        admit, keep, candidate, show = jnp.split(scores, 4, 1)
-        c = lax.logistic(keep) * c + lax.logistic(admit) * jnp.tanh(candidate)
-        new = lax.logistic(show) * jnp.tanh(c), c
+        input_gate, forget_gate, candidate, output_gate = jnp.split(scores, 4, 1)
+        c = lax.logistic(forget_gate) * c + lax.logistic(input_gate) * jnp.tanh(candidate)
+        new = lax.logistic(output_gate) * jnp.tanh(c), c
         if counts is not None:
             new = jax.tree.map(functools.partial(jnp.where, counts[:, None]), new, old)
         return new, new[0]
@@ -75,7 +82,7 @@ def _tiled_max(x: Tensor, window: Axes) -> Tensor:
     return functools.reduce(jnp.maximum, _offsets(_tiles(x, window), window))
 
 
-def _tiled_max_slope(window: Axes, primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
+def _tiled_max_jvp(window: Axes, primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
     candidates = _offsets(_tiles(primals[0], window), window)
     largest = functools.reduce(jnp.maximum, candidates)
     winner = jnp.zeros(largest.shape, jnp.uint8)
@@ -89,9 +96,10 @@ def _tiled_max_slope(window: Axes, primals: Any, tangents: Any) -> tuple[Tensor,
 
 # Max pooling over small windows that do not overlap. XLA's own gradient is slow on the CPU.
 tiled_max = jax.custom_jvp(_tiled_max, nondiff_argnums=(1,))
-tiled_max.defjvp(_tiled_max_slope)
+tiled_max.defjvp(_tiled_max_jvp)
 
 
+@KERNELS.register("spread")
 def _spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     space = "DHW"[-len(strides) :]
     margins = [((k - 1) * d,) * 2 for k, d in zip(kernel.shape, dilation, strict=False)]
@@ -102,6 +110,8 @@ def _spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     )
 
 
+@KERNELS.register("largest")
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def _largest(x: Tensor, k: int, is_stable: bool) -> Tensor:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return lax.top_k(x, k)[1]
@@ -109,22 +119,11 @@ def _largest(x: Tensor, k: int, is_stable: bool) -> Tensor:
     return lax.top_k(jnp.where(x != x, jnp.nan, jnp.where(x == 0, 0, x)), k)[1]
 
 
+@KERNELS.register("replace_rows", when=_on_cpu)  # elsewhere, any of several writes may win
 def _replace_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
-    if jax.default_backend() != "cpu":  # elsewhere, any of several writes may win
-        return NotImplemented
     return x.at[ids].set(rows, mode="drop")
 
 
-FUSED: dict[str, Callable[..., Any]] = {
-    "integer_linear": jax.jit(_integer_linear),
-    "largest": jax.jit(_largest, static_argnums=(1, 2)),
-    "overwrite": lambda x, starts, updates: lax.dynamic_update_slice(x, updates, starts),
-    "replace_rows": _replace_rows,
-    "sort_last": jnp.sort,
-    "spread": _spread,
-    "linear": jax.jit(_linear),  # one dispatch when eager
-    "log_softmax": jax.jit(jax.nn.log_softmax, static_argnums=1),
-    "lstm": _lstm,
-    "relu": jax.jit(jax.nn.relu),
-    "softmax": jax.jit(jax.nn.softmax, static_argnums=1),
-}
+@KERNELS.register("overwrite")
+def _overwrite(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
+    return lax.dynamic_update_slice(x, updates, starts)

@@ -90,7 +90,7 @@ class NumpyEngine(Engine):
         for name in ("erf", "erfc", "erfinv", "gammainc", "i0", "i1", "digamma"):
             setattr(self, name, _special(name))
         self.lgamma = _special("gammaln")
-        self.fused = kernels.FUSED
+        self.fused = kernels.KERNELS
         self.rsqrt = _quiet(lambda x: np.reciprocal(np.sqrt(x)))
         self.sigmoid = _quiet(_sigmoid)
         self.adopt(windows, "average_pool conv conv_by_input conv_by_kernel max_pool")

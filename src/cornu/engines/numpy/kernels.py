@@ -1,7 +1,8 @@
-"""NumPy's overrides for fusable composites. They leave booleans and 16 bits to those."""
+"""NumPy's kernels for composites, and its in-place Adam update."""
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,34 +10,41 @@ from typing import Any
 import numpy as np
 
 from cornu.engines.base import Array
+from cornu.registry import KernelTable, Predicate
+
+KERNELS = KernelTable()
 
 
-def _native(fn: Callable[..., Any], dtype: Any = None) -> Callable[..., Any]:
-    """Use `fn` as it is, with results in `dtype` or else that of its first argument."""
+def _add_native(
+    name: str, fn: Callable[..., Any], dtype: Any = None, when: Predicate | None = None
+) -> None:
+    """Use `fn` with results in `dtype`, by default that of its first argument.
+
+    Booleans, 16 bits and empty arrays are left to the composite.
+    """
+
+    def suits(x: Array, *rest: Any) -> bool:
+        is_usual = x.dtype.itemsize != 2 and x.dtype.kind != "b" and x.size > 0
+        return is_usual and (when is None or when(x, *rest))
 
     @np.errstate(all="ignore")
-    def apply(x: Array, *rest: Any) -> Any:
-        if x.dtype.itemsize == 2 or x.dtype.kind == "b" or not x.size:
-            return NotImplemented
+    def kernel(x: Array, *rest: Any) -> Any:
         y = fn(x, *rest)
         return y if y is NotImplemented else np.asarray(y, dtype or x.dtype)
 
-    return apply
+    KERNELS.add(name, kernel, suits)
 
 
-def _reduction(name: str) -> Callable[..., Any]:
-    def reduce(x: Array, axis: Any, keepdims: bool) -> Any:
-        if x.dtype.kind != "f":
-            return NotImplemented
-        with warnings.catch_warnings(action="ignore"):  # about slices that hold only NaN
-            return getattr(np, name)(x, axis=_axes(axis), keepdims=keepdims)
+def _is_float(x: Array, *rest: Any) -> bool:
+    return bool(x.dtype.kind == "f")
 
-    return _native(reduce)
+
+def _reduce(name: str, x: Array, axis: Any, keepdims: bool) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # about slices that hold only NaN
+        return getattr(np, name)(x, axis=_axes(axis), keepdims=keepdims)
 
 
 def _largest(x: Array, k: int, is_stable: bool) -> Any:
-    if k >= x.shape[-1]:
-        return NotImplemented
     best = np.argpartition(x, -k - 1)[..., -k - 1 :]
     best = np.take_along_axis(best, np.argsort(np.take_along_axis(x, best, -1)), -1)[..., ::-1]
     values = np.take_along_axis(x, best, -1)
@@ -67,15 +75,17 @@ def softmax(x: Array, axis: int) -> Any:
     return weights
 
 
+@KERNELS.register("relu", when=lambda x: x.dtype.itemsize > 2)
 def _relu(x: Array) -> Any:
-    return np.asarray(np.maximum(x, 0)) if x.dtype.itemsize > 2 else NotImplemented
+    return np.asarray(np.maximum(x, 0))
 
 
+@KERNELS.register("vector_norm", when=lambda x, order, axes, _: order == 2 and len(axes) == x.ndim)
 def _euclidean(x: Array, order: float, axes: Any, keepdims: bool) -> Any:
-    is_whole = order == 2 and len(axes) == x.ndim
-    return np.linalg.norm(x, None, None, keepdims) if is_whole else NotImplemented
+    return np.linalg.norm(x, None, None, keepdims)
 
 
+@KERNELS.register("binned")
 def _binned(x: Array, bins: int, ends: Any) -> Any:
     try:
         counts, edges = np.histogram(x, bins, ends)
@@ -84,38 +94,29 @@ def _binned(x: Array, bins: int, ends: Any) -> Any:
     return counts.astype(np.int32), edges.astype(x.dtype)
 
 
-def _isin(x: Array, among: Array, assume_unique: bool, invert: bool) -> Array:
-    return np.isin(x, among, assume_unique, invert)
-
-
 _SAME = (
-    "bitwise_invert cbrt conj copysign exp2 fmax fmin fmod gcd heaviside hypot lcm log10 log2 "
+    "bitwise_invert cbrt clip conj copysign exp2 fmax fmin fmod gcd heaviside hypot lcm log10 log2 "
     "dot nextafter tril triu trunc vdot"
 )
-FUSED: dict[str, Callable[..., Any]] = {
-    **{name: _native(getattr(np, name)) for name in _SAME.split()},
-    **{name: _native(getattr(np, name), bool) for name in ("isfinite", "signbit")},
-    **{name: _reduction(name) for name in ("median", "nanmax", "nanmedian", "nanmin")},
-    "binned": _binned,
-    "clip": _native(np.clip),
-    "count_nonzero": _native(lambda x, axis: np.count_nonzero(x, _axes(axis)), np.int32),
-    "diagonal": lambda x, *where: np.diagonal(x, *where) if x.ndim > 1 else NotImplemented,
-    "nan_to_num": _native(lambda x, *fills: np.nan_to_num(x, True, *fills)),
-    "softmax": _native(softmax),
-    "tally": lambda ids, count: np.bincount(ids, minlength=count).astype(np.int32),
-    "trace": _native(
-        lambda x, *where: np.trace(x, *where) if x.dtype.kind == "f" else NotImplemented
-    ),
-    "vector_norm": _euclidean,
-    "isin": _native(_isin, bool),
-    "largest": _native(_largest, np.int32),
-    "scaled": _native(np.ldexp),
-    "overwrite": _native(_overwrite),
-    "partition_last": _native(np.argpartition, np.int32),
-    "relu": _relu,
-    "replace_rows": _native(_replace_rows),
-    "sort_last": _native(np.sort),
-}
+for _name in _SAME.split():
+    _add_native(_name, getattr(np, _name))
+for _name in ("isfinite", "isin", "signbit"):
+    _add_native(_name, getattr(np, _name), bool)
+for _name in ("median", "nanmax", "nanmedian", "nanmin"):
+    _add_native(_name, functools.partial(_reduce, _name), when=_is_float)
+_add_native("count_nonzero", lambda x, axis: np.count_nonzero(x, _axes(axis)), np.int32)
+_add_native("largest", _largest, np.int32, when=lambda x, k, is_stable: k < x.shape[-1])
+_add_native("nan_to_num", lambda x, *fills: np.nan_to_num(x, True, *fills))
+_add_native("overwrite", _overwrite)
+_add_native("partition_last", np.argpartition, np.int32)
+_add_native("replace_rows", _replace_rows)
+_add_native("scaled", np.ldexp)
+_add_native("softmax", softmax)
+_add_native("sort_last", np.sort)
+_add_native("trace", np.trace, when=_is_float)
+KERNELS.add("diagonal", np.diagonal, when=lambda x, *where: x.ndim > 1)
+KERNELS.add("tally", lambda ids, count: np.bincount(ids, minlength=count).astype(np.int32))
+
 _BLOCK = 1 << 15  # values; five such blocks stay in the processor's cache
 
 

@@ -153,7 +153,7 @@ MOVES: dict[str, Rule] = {
     "copy": lambda b, y, x: x,
     "flip": lambda b, y, x, axes: flip(b, x, axes),
     "index": _index,
-    "indexing.taken": lambda b, y, x, at, axis: (
+    "fused.taken": lambda b, y, x, at, axis: (
         b.Gather(x, as_indices(b, at), axis=axis) if at.dtype in dtypes.INTEGERS else None
     ),
     "reshape": lambda b, y, x, sizes: b.reshape(x, y.sizes),

@@ -123,28 +123,28 @@ _DIRECT = (
     "divide:Div equal:Equal erf:Erf exp:Exp less:Less less_equal:LessOrEqual log:Log "
     "logical_and:And logical_not:Not logical_or:Or multiply:Mul negative:Neg "
     "sigmoid:Sigmoid sign:Sign sin:Sin sinh:Sinh sqrt:Sqrt subtract:Sub tan:Tan tanh:Tanh "
-    "where:Where activations.selu:Selu activations.softplus:Softplus activations.softsign:Softsign"
+    "where:Where fused.selu:Selu fused.softplus:Softplus fused.softsign:Softsign"
 )
 # A rule for a composite may give None, which leaves it to the primitives inside.
 RULES: dict[str, Rule] = {
     **{pair.split(":")[0]: direct(pair.split(":")[1]) for pair in _DIRECT.split()},
     **{name: _on_floats(name.title()) for name in ("ceil", "floor", "round")},
-    "activations.elu": _with_alpha("Elu"),
-    "activations.hard_sigmoid": lambda b, x: b.HardSigmoid(x, alpha=1 / 6, beta=0.5),
-    "activations.leaky_relu": _with_alpha("LeakyRelu"),
-    "activations.relu6": lambda b, x: b.Clip(x, 0, 6) if is_float(x) else None,
+    "fused.elu": _with_alpha("Elu"),
+    "fused.hard_sigmoid": lambda b, x: b.HardSigmoid(x, alpha=1 / 6, beta=0.5),
+    "fused.leaky_relu": _with_alpha("LeakyRelu"),
+    "fused.relu6": lambda b, x: b.Clip(x, 0, 6) if is_float(x) else None,
     "arctan2": arctan2,
     "erfc": lambda b, x: 1 - b.Erf(x),
     "erfinv": _erfinv,
     "expm1": lambda b, x: b.Tanh(x * 0.5) * (b.Exp(x) + 1),
-    "floating.signbit": lambda b, x: _is_negative(b, x) if is_float(x) else None,
+    "fused.signbit": lambda b, x: _is_negative(b, x) if is_float(x) else None,
     "floor_divide": Builder.floor_divide,
     "i0": _i0,
     "imag": lambda b, x: b.expand(b.constant(0, x.dtype), x.sizes),
     "isinf": lambda b, x: b.Equal(b.Abs(x), math.inf) if is_float(x) else b.is_nan(x),
     "isnan": Builder.is_nan,
-    "kernels.gelu": _gelu,
-    "kernels.relu": lambda b, x: b.Relu(x) if is_float(x) else None,
+    "fused.gelu": _gelu,
+    "fused.relu": lambda b, x: b.Relu(x) if is_float(x) else None,
     "left_shift": lambda b, x, count: x * _power_of_two(b, count),
     "lgamma": _lgamma,
     "log1p": _log1p,

@@ -92,4 +92,4 @@ def _gru(b: Builder, y: Tracer, x: Value, h: Value, *rest: Any) -> list[Value] |
     return _run(b, "GRU", x, [h], weights, mask, linear_before_reset=int(reset_after))
 
 
-RULES: dict[str, Rule] = {"gru.gru": _gru, "lstm.lstm": _lstm}
+RULES: dict[str, Rule] = {"fused.gru": _gru, "fused.lstm": _lstm}

@@ -16,10 +16,10 @@ from cornu.engines.openvino.builder import OpenVinoBuilder, fits_32_bits
 
 _WIDE = frozenset({"float64", "int64", "uint32", "uint64"})
 _CONTROL = frozenset({"cond", "scan", "while_loop"})
-_TAKES = frozenset({"indexing.taken", "take", "take_along_axis"})
+_TAKES = frozenset({"fused.taken", "take", "take_along_axis"})
 # The low bits of these results follow from those of the arguments.
 _MODULAR = frozenset("add cumprod cumsum einsum matmul multiply negative prod subtract sum".split())
-_GROWING = _MODULAR | _CONTROL | {"abs", "kernels.linear", "left_shift", "power", "segment"}
+_GROWING = _MODULAR | _CONTROL | {"abs", "fused.linear", "left_shift", "power", "segment"}
 _PASSING = frozenset({*MOVES, "bitwise_and", "bitwise_or", "bitwise_xor", "pad", "where"})
 
 

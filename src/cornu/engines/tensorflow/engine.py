@@ -98,7 +98,7 @@ class TensorFlowEngine(Engine):
         vars(self).update(direct.PRIMITIVES)
         self.maximum, self.minimum = map(gaps.sharing_ties, (self.maximum, self.minimum))
         add_detours(self, _NATIVE, gaps.DTYPES)
-        self.fused, self.sparse = kernels.FUSED, sparse
+        self.fused, self.sparse = kernels.KERNELS, sparse
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
         integration.install()
 

@@ -1,36 +1,48 @@
-"""TensorFlow's overrides for fusable composites."""
+"""TensorFlow's kernels for composites."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from cornu.engines.base import Axes
 from cornu.engines.tensorflow import direct, gaps, nonfinite, ordering
+from cornu.registry import KernelTable
 from cornu.state import local
 from cornu.types import Tensor
 
+KERNELS = KernelTable()
 
-def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is None:
-        return NotImplemented
+
+def _has_bias(*args: Any) -> bool:
+    return args[-1] is not None
+
+
+def _is_float(x: Tensor, *rest: Any) -> bool:
+    return bool(x.dtype.is_floating)
+
+
+def _is_inference(x: Tensor, *rest: Any) -> bool:
+    """Hold for floats of which no gradient can be asked: a kernel's may differ at kinks."""
+    return x.dtype in (tf.float32, tf.float64) and not gaps.may_differentiate()
+
+
+@KERNELS.register("linear", when=_has_bias)
+def _linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     if len(x.shape) == 2:
         return direct.bias_add(direct.PRIMITIVES["matmul"](x, kernel), bias)
     y = _linear(tf.reshape(x, (-1, kernel.shape[0])), kernel, bias)
     return local.engine.reshape(y, (*local.engine.shape(x)[:-1], kernel.shape[1]))
 
 
+@KERNELS.register("conv_bias", when=_has_bias)
 def _conv_bias(x: Tensor, kernel: Tensor, *options: Any) -> Tensor:
     *window, bias = options
-    return (
-        NotImplemented
-        if bias is None
-        else tf.nn.bias_add(local.engine.conv(x, kernel, *window), bias)
-    )
+    return tf.nn.bias_add(local.engine.conv(x, kernel, *window), bias)
 
 
+@KERNELS.register("spread")
 def _spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     kernel = gaps.dilated(kernel, dilation) if max(dilation) > 1 else kernel
     batch, *sizes, _ = local.engine.shape(x)
@@ -40,71 +52,54 @@ def _spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     return local.engine.reshape(y, shape)
 
 
-def _resample(x: Tensor, sizes: Axes, method: str, antialias: bool) -> Tensor:
-    if method != "bilinear" or antialias or x.dtype != tf.float32:
-        return NotImplemented
+def _is_plain_bilinear(x: Tensor, sizes: Axes, method: str, antialias: bool) -> bool:
+    return method == "bilinear" and not antialias and x.dtype == tf.float32
+
+
+@KERNELS.register("resample", when=_is_plain_bilinear)
+def _resample(x: Tensor, sizes: Axes, *options: Any) -> Tensor:
     return tf.image.resize(x, sizes)
 
 
+# For its gradient, XLA needs the starts to be constants.
+@KERNELS.register("overwrite", when=lambda x, starts, _: starts and not gaps.may_differentiate())
 def _overwrite(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
-    if gaps.may_differentiate() or not starts:  # XLA needs the starts to be constants
-        return NotImplemented
     stops = [start + size for start, size in zip(starts, updates.shape, strict=True)]
     return tf.raw_ops.TensorStridedSliceUpdate(
         input=x, begin=list(starts), end=stops, strides=[1] * len(stops), value=updates
     )
 
 
+# XLA needs `count` to be a constant.
+@KERNELS.register("tally", when=lambda ids, count: tf.executing_eagerly())
 def _tally(ids: Tensor, count: Any) -> Tensor:
-    if not tf.executing_eagerly():  # XLA needs `count` to be a constant
-        return NotImplemented
     return tf.raw_ops.Bincount(
         arr=tf.cast(ids, tf.int32), size=count, weights=tf.zeros(0, tf.int32)
     )
 
 
-def _forward(fn: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Use `fn` on floats, where no gradient can be asked for: it may differ at kinks."""
-
-    def apply(x: Tensor, *rest: Any) -> Tensor:
-        suits = x.dtype in (tf.float32, tf.float64) and not gaps.may_differentiate()
-        return fn(x, *rest) if suits else NotImplemented
-
-    return apply
+@KERNELS.register("trace", when=lambda x, *at: _is_float(x) and (len(x.shape), *at) == (2, 0, 0, 1))
+def _trace(x: Tensor, *where: int) -> Tensor:
+    return tf.linalg.trace(x)
 
 
-def _floats(fn: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda x, *rest: fn(x, *rest) if x.dtype.is_floating else NotImplemented
+KERNELS.add("inverse", tf.linalg.inv)
+KERNELS.add("largest", lambda x, k, is_stable: tf.math.top_k(ordering.keys(x), k).indices)
+KERNELS.add("log_softmax", tf.nn.log_softmax)
+KERNELS.add("softmax", nonfinite.softmax)
+KERNELS.add("sparse_crossentropy", tf.nn.sparse_softmax_cross_entropy_with_logits)
 
+KERNELS.add("relu", nonfinite.relu, _is_float)
+KERNELS.add("relu6", lambda x: tf.nn.relu6(nonfinite.unfused(x)), _is_float)
+KERNELS.add("rolled", tf.roll, _is_float)
 
-FUSED: dict[str, Callable[..., Any]] = {
-    "clip": _forward(lambda x, low, high: tf.minimum(tf.maximum(x, low), high)),
-    "divide_no_nan": _forward(tf.math.divide_no_nan),
-    "elu": _forward(lambda x, alpha: tf.nn.elu(x) if alpha == 1 else NotImplemented),
-    "fmod": _forward(tf.truncatemod),
-    "inverse": tf.linalg.inv,
-    "isfinite": _forward(tf.math.is_finite),
-    "largest": lambda x, k, is_stable: tf.math.top_k(ordering.keys(x), k).indices,
-    "leaky_relu": _forward(tf.nn.leaky_relu),
-    "nextafter": _forward(tf.math.nextafter),
-    "overwrite": _overwrite,
-    "relu6": _floats(lambda x: tf.nn.relu6(nonfinite.unfused(x))),
-    "resample": _resample,
-    "rolled": _floats(tf.roll),
-    "tally": _tally,
-    "trace": _floats(
-        lambda x, *where: (
-            tf.linalg.trace(x) if (len(x.shape), *where) == (2, 0, 0, 1) else NotImplemented
-        )
-    ),
-    "selu": _forward(tf.nn.selu),
-    "softplus": _forward(tf.math.softplus),
-    "softsign": _forward(tf.nn.softsign),
-    "spread": _spread,
-    "conv_bias": _conv_bias,
-    "linear": _linear,
-    "log_softmax": tf.nn.log_softmax,
-    "relu": _floats(nonfinite.relu),
-    "softmax": nonfinite.softmax,
-    "sparse_crossentropy": tf.nn.sparse_softmax_cross_entropy_with_logits,
-}
+KERNELS.add("clip", lambda x, low, high: tf.minimum(tf.maximum(x, low), high), _is_inference)
+KERNELS.add("divide_no_nan", tf.math.divide_no_nan, _is_inference)
+KERNELS.add("elu", lambda x, alpha: tf.nn.elu(x), lambda x, alpha: _is_inference(x) and alpha == 1)
+KERNELS.add("fmod", tf.truncatemod, _is_inference)
+KERNELS.add("isfinite", tf.math.is_finite, _is_inference)
+KERNELS.add("leaky_relu", tf.nn.leaky_relu, _is_inference)
+KERNELS.add("nextafter", tf.math.nextafter, _is_inference)
+KERNELS.add("selu", tf.nn.selu, _is_inference)
+KERNELS.add("softplus", tf.math.softplus, _is_inference)
+KERNELS.add("softsign", tf.nn.softsign, _is_inference)

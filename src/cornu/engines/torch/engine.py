@@ -112,7 +112,7 @@ class TorchEngine(Engine):
         if self.needs_fetching:
             self.adopt(products, "einsum matmul")
         add_detours(self, _NATIVE, _GAPS)
-        self.fused = kernels.FUSED | shortcuts.FUSED
+        self.fused = kernels.KERNELS | shortcuts.KERNELS
 
     @property
     def device(self) -> Any:

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from cornu.engines import registry
-from cornu.engines.operators import OPS
 from cornu.engines.torch.modes import tracing
 from cornu.engines.torch.recurrent import has_kernel, run_layer
+from cornu.registry import COMPOSITES
 from cornu.state import local, scoped
 from cornu.types import Tensor
 
@@ -26,22 +26,30 @@ _tickets = itertools.count()
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 
-def lstm(*args: Any) -> Any:
-    """Override `ops.lstm.lstm`."""
-    x, h, c, kernel, recurrent, bias, mask, noise, *activations = args
+def has_lstm_kernel(x: Tensor, *args: Any) -> bool:
+    """Tell whether `lstm` can take these arguments of the composite."""
+    mask, noise, *activations = args[5:]
     if local.gradient_depth > 1:  # neither form has a second derivative
-        return NotImplemented
-    if torch.compiler.is_exporting():  # the artifact cannot refer to our op
-        if not isinstance(x.shape[1], int):
-            return NotImplemented  # torch's would be tied to one length
-    elif tracing():
-        if not all(f is None or f.__module__.startswith("cornu.") for f in activations):
-            return NotImplemented  # a user's function may read variables
+        return False
+    if _is_opaque():  # a user's function may read variables
+        return all(f is None or f.__module__.startswith("cornu.") for f in activations)
+    if torch.compiler.is_exporting() and not isinstance(x.shape[1], int):
+        return False  # torch's would be tied to one length
+    return all(option is None for option in (mask, noise, *activations)) and has_kernel(x)
+
+
+def _is_opaque() -> bool:
+    """Tell whether to trace one custom op. An exported artifact could not refer to that."""
+    return tracing() and not torch.compiler.is_exporting()
+
+
+def lstm(*args: Any) -> Any:
+    """Compute the composite `lstm`."""
+    x, h, c, kernel, recurrent, bias, _, _, *activations = args
+    if _is_opaque():
         names = " ".join("-" if f is None else f"{f.__module__}:{f.__name__}" for f in activations)
         wanted = [torch.is_grad_enabled() and t is not None and t.requires_grad for t in args[:8]]
         return tuple(_forward(*args[:8], names, wanted)[:3])
-    if any(option is not None for option in (mask, noise, *activations)) or not has_kernel(x):
-        return NotImplemented
     weights = [kernel.t(), recurrent.t(), *([] if bias is None else [bias, torch.zeros_like(bias)])]
     outputs, h, c = run_layer(torch.lstm, x, (h[None].contiguous(), c[None].contiguous()), weights)
     return outputs, h[0], c[0]
@@ -85,7 +93,8 @@ def _forward(
             t if t is None or not any(wanted) else _fresh(t).requires_grad_(learns)
             for t, learns in zip(tensors, wanted, strict=True)
         ]
-        outputs = OPS["kernel lstm"](*inputs, *map(_function, activations.split()))
+        args = *inputs, *map(_function, activations.split())
+        outputs = (lstm if has_lstm_kernel(*args) else COMPOSITES["lstm"])(*args)
     ticket = torch.tensor(number := next(_tickets))
     if any(wanted):
         _records[number] = (list(itertools.compress(inputs, wanted)), outputs)

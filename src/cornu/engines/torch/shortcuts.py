@@ -1,4 +1,4 @@
-"""torch's own functions as overrides, for calls that need no gradient.
+"""torch's own functions as kernels, for calls that need no gradient.
 
 Their gradients at kinks and extremes are not always those that the composites give on every engine.
 """
@@ -6,6 +6,7 @@ Their gradients at kinks and extremes are not always those that the composites g
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,120 +14,104 @@ import torch
 from torch.nn import functional
 
 from cornu.engines.torch.modes import tracing
+from cornu.registry import KernelTable
 from cornu.types import Tensor
 
 UNSIGNED = frozenset({torch.bool, torch.uint16, torch.uint32, torch.uint64})  # few kernels exist
 
 
-def _forward(fn: Callable[..., Any]) -> Callable[..., Any]:
-    def apply(*args: Any) -> Any:
-        if args[0].dtype in UNSIGNED or not args[0].numel():
-            return NotImplemented
-        if torch.is_grad_enabled():
-            for x in args:
-                if getattr(x, "requires_grad", False):
-                    return NotImplemented
-        return fn(*args)
-
-    return apply
+def _is_inference(*args: Any) -> bool:
+    if args[0].dtype in UNSIGNED or not args[0].numel():
+        return False
+    if torch.is_grad_enabled():
+        for x in args:
+            if getattr(x, "requires_grad", False):
+                return False
+    return True
 
 
-def _floats(fn: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, *rest: fn(x, *rest) if x.is_floating_point() else NotImplemented
+def is_float(x: Tensor, *rest: Any) -> bool:
+    """Tell whether the first argument of a composite holds floats."""
+    return bool(x.is_floating_point())
 
 
-def _of_rank(least: int, fn: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, *rest: fn(x, *rest) if x.ndim >= least else NotImplemented
+KERNELS = KernelTable(when=_is_inference)
 
 
+def _can_rank(x: Tensor, k: int, is_stable: bool) -> bool:
+    return not is_stable or (not tracing() and k < x.shape[-1])
+
+
+@KERNELS.register("largest", when=_can_rank)
 def _largest(x: Tensor, k: int, is_stable: bool) -> Any:
     if not is_stable:
         return torch.topk(x, k).indices.int()
-    if tracing() or k >= x.shape[-1]:
-        return NotImplemented
     values, best = torch.topk(x, k + 1)  # the order of equal values is left to chance
     return best[..., :k].int() if (values[..., :-1] > values[..., 1:]).all() else NotImplemented
 
 
-def _reduction(fn: Callable[..., Tensor], **options: Any) -> Callable[..., Tensor]:
-    def reduce(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
-        if not x.is_floating_point() or not x.ndim or axis in ((), []):
-            return NotImplemented
-        return fn(x, tuple(range(x.ndim)) if axis is None else axis, keepdim=keepdims, **options)
-
-    return reduce
+@KERNELS.register("nansum", when=lambda x, axis, _: is_float(x) and x.ndim and axis not in ((), []))
+def _nansum(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    return torch.nansum(x, tuple(range(x.ndim)) if axis is None else axis, keepdim=keepdims)
 
 
+@KERNELS.register("clip")
 def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    if (
-        low.ndim == high.ndim == 0 and low.is_cpu and not tracing()
-    ):  # the kernel for numbers is faster
+    if low.ndim == high.ndim == 0 and low.is_cpu and not tracing():
         with contextlib.suppress(RuntimeError):  # under `vmap` they are no numbers
-            return torch.clamp(x, low.item(), high.item())
+            return torch.clamp(x, low.item(), high.item())  # which is faster than with tensors
     return torch.clamp(x, low, high)
 
 
-def _middle(lower: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
-    """torch gives the lower of two middle values."""
-
-    def median(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
-        return lower(x) / 2 - lower(-x) / 2 if axis is None and not keepdims else NotImplemented
-
-    return median
+def _median(lower: Callable[[Tensor], Tensor], x: Tensor, axis: None, keepdims: bool) -> Tensor:
+    return lower(x) / 2 - lower(-x) / 2  # torch gives the lower of two middle values
 
 
-def _distances(x: Tensor, y: Tensor) -> Tensor:
+def _reduces_all(x: Tensor, axis: Any, keepdims: bool = False) -> bool:
+    return axis is None and not keepdims
+
+
+@KERNELS.register("cdist", when=is_float)
+def _cdist(x: Tensor, y: Tensor) -> Tensor:
     return torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist")
 
 
-_OWN: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(torch, name)
-        for name in (
-            "copysign exp2 fmax fmin fmod gcd hypot isfinite isneginf isposinf log10 log2 "
-            "logaddexp logaddexp2 nextafter signbit sinc trunc"
-        ).split()
-    },
-    "bitwise_invert": torch.bitwise_not,
-    "cdist": _floats(_distances),
-    "celu": functional.celu,
-    "angle": torch.angle,
-    "clip": _clip,
-    "count_nonzero": lambda x, axis: (
-        torch.count_nonzero(x).int() if axis is None else NotImplemented
-    ),
-    "dot": lambda a, b: torch.dot(a, b) if a.ndim == b.ndim == 1 else NotImplemented,
-    "median": _middle(torch.median),
-    "nanmedian": _middle(torch.nanmedian),
-    "scaled": torch.ldexp,
-    "tally": lambda ids, count: (
-        NotImplemented if tracing() else torch.bincount(ids, minlength=count).int()
-    ),
-    "vdot": lambda a, b: torch.vdot(a.reshape(-1), b.reshape(-1)),
-    "vector_norm": lambda x, *rest: (
-        torch.linalg.vector_norm(x, *rest) if rest[1] else NotImplemented
-    ),
-    "conj": torch.conj_physical,
-    "divide_no_nan": lambda a, b: torch.div(a, b).masked_fill_(b == 0, 0),
-    "fold": _floats(_of_rank(3, functional.fold)),
-    "hard_shrink": functional.hardshrink,
-    "hard_silu": functional.hardswish,
-    "inverse": torch.linalg.inv,
-    "isin": lambda x, among, unique, invert: torch.isin(
-        x, among, assume_unique=unique, invert=invert
-    ),
-    "largest": _largest,
-    "leaky_relu": functional.leaky_relu,
-    "log_sigmoid": functional.logsigmoid,
-    "nan_to_num": _floats(torch.nan_to_num),
-    "nansum": _reduction(torch.nansum),
-    "selu": functional.selu,
-    "soft_shrink": functional.softshrink,
-    "softplus": lambda x: functional.softplus(x, threshold=40),
-    "sort_last": lambda x: torch.sort(x).values,
-    "threshold": functional.threshold,
-    "tril": _of_rank(2, torch.tril),
-    "triu": _of_rank(2, torch.triu),
-    "unfold": _floats(_of_rank(4, functional.unfold)),
-}
-FUSED = {name: _forward(fn) for name, fn in _OWN.items()}
+@KERNELS.register("isin")
+def _isin(x: Tensor, candidates: Tensor, assume_unique: bool, invert: bool) -> Tensor:
+    return torch.isin(x, candidates, assume_unique=assume_unique, invert=invert)
+
+
+@KERNELS.register("tally", when=lambda ids, count: not tracing())
+def _tally(ids: Tensor, count: int) -> Tensor:
+    return torch.bincount(ids, minlength=count).int()
+
+
+_SAME = (
+    "angle celu copysign exp2 fmax fmin fmod gcd hypot isfinite isneginf isposinf log10 log2 "
+    "logaddexp logaddexp2 nextafter selu signbit sinc threshold trunc"
+)
+for _name in _SAME.split():
+    KERNELS.add(_name, getattr(torch, _name))
+KERNELS.add("bitwise_invert", torch.bitwise_not)
+KERNELS.add("conj", torch.conj_physical)
+KERNELS.add("count_nonzero", lambda x, axis: torch.count_nonzero(x).int(), _reduces_all)
+KERNELS.add("divide_no_nan", lambda a, b: torch.div(a, b).masked_fill_(b == 0, 0))
+KERNELS.add("dot", torch.dot, lambda a, b: a.ndim == b.ndim == 1)
+KERNELS.add("fold", functional.fold, lambda x, *rest: is_float(x) and x.ndim >= 3)
+KERNELS.add("hard_shrink", functional.hardshrink)
+KERNELS.add("hard_silu", functional.hardswish)
+KERNELS.add("inverse", torch.linalg.inv)
+KERNELS.add("leaky_relu", functional.leaky_relu)
+KERNELS.add("log_sigmoid", functional.logsigmoid)
+KERNELS.add("median", functools.partial(_median, torch.median), _reduces_all)
+KERNELS.add("nan_to_num", torch.nan_to_num, is_float)
+KERNELS.add("nanmedian", functools.partial(_median, torch.nanmedian), _reduces_all)
+KERNELS.add("scaled", torch.ldexp)
+KERNELS.add("soft_shrink", functional.softshrink)
+KERNELS.add("softplus", lambda x: functional.softplus(x, threshold=40))
+KERNELS.add("sort_last", lambda x: torch.sort(x).values)
+KERNELS.add("tril", torch.tril, lambda x, k: x.ndim >= 2)
+KERNELS.add("triu", torch.triu, lambda x, k: x.ndim >= 2)
+KERNELS.add("unfold", functional.unfold, lambda x, *rest: is_float(x) and x.ndim >= 4)
+KERNELS.add("vdot", lambda a, b: torch.vdot(a.reshape(-1), b.reshape(-1)))
+KERNELS.add("vector_norm", torch.linalg.vector_norm, lambda x, order, axes, keepdims: axes)

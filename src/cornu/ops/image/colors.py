@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from cornu import dtypes
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import op
 from cornu.ops.fusing import fusable
 from cornu.ops.image.formats import in_floats, on_images
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

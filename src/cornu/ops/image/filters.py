@@ -9,7 +9,6 @@ import numpy as np
 
 from cornu import errors
 from cornu.core.conversion import shapes_differ, to_tensor
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops import reductions
@@ -19,6 +18,7 @@ from cornu.ops.image.formats import in_floats, on_images
 from cornu.ops.sizes import along
 from cornu.ops.tensors import as_sizes
 from cornu.ops.windows import depthwise_conv
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Tensor, TensorLike
 

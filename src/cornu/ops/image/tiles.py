@@ -10,7 +10,6 @@ from typing import Any
 from cornu import errors
 from cornu.core.conversion import shapes_differ
 from cornu.engines.base import Axes
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import op
@@ -20,6 +19,7 @@ from cornu.ops.patches import frames, overlap_add
 from cornu.ops.sizes import flat, most, span
 from cornu.ops.tensors import full
 from cornu.ops.windows import Window
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Sizes, Tensor, TensorLike
 

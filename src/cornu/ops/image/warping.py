@@ -10,7 +10,6 @@ from typing import Any
 from cornu import dtypes, errors
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
-from cornu.engines.operators import OPS
 from cornu.errors import ShapeError
 from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import op
@@ -22,6 +21,7 @@ from cornu.ops.padding import folded
 from cornu.ops.sizes import along, common_sizes, flat, pad_axis, positions, spread_to
 from cornu.random.draws import normal
 from cornu.random.seeds import Seed
+from cornu.registry import OPS
 from cornu.state import local
 from cornu.types import Selector, Tensor, TensorLike
 

@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from cornu import dtypes, tree
-from cornu.core.conversion import is_tensor
+from cornu import tree
+from cornu.core.conversion import has_gradient
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.overlay import Overlay
-from cornu.engines.operators import OPS
 from cornu.errors import BackendError
+from cornu.ops.log_probabilities import nudge_logits
 from cornu.state import local, scoped
 from cornu.types import Nest, Tensor
 
@@ -61,7 +61,7 @@ class Capture(Mapping[str, Any]):
             return y
         moved = local.engine.add(y, nudge := next(self.nudges))
         set_mask(moved, get_mask(y))
-        return OPS["nudge logits"](y, moved, nudge)
+        return nudge_logits(y, moved, nudge)
 
     @contextlib.contextmanager
     def rehearsal(self) -> Iterator[list[Tensor]]:
@@ -88,8 +88,3 @@ class Capture(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len({name for name, _ in self.records})
-
-
-def has_gradient(y: Any) -> bool:
-    """Tell whether `y` is a float tensor."""
-    return is_tensor(y) and local.engine.dtype(y) in dtypes.INEXACT
