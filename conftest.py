@@ -22,8 +22,8 @@ import numpy as np
 import pytest
 
 import cornu
+from cornu.common.state import settings
 from cornu.random.seeds import set_random_seed
-from cornu.state import settings
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None

@@ -41,7 +41,9 @@ def test_the_examples_for_maintainers_run():
     apart = [page.name for page in PAGES if code_of(page, "py")]
     assert apart == ["architecture.md", "coming-from-keras.md"]
     code = code_of(ROOT / "docs/architecture.md", "py") + "print(Scale(4)(softsign(1.0)))"
-    assert run_python(f"__name__ = 'cornu.ops.activations'\n{code}", CORNU_BACKEND="numpy") == "2.0"
+    assert (
+        run_python(f"__name__ = 'cornu.ops.nn.activations'\n{code}", CORNU_BACKEND="numpy") == "2.0"
+    )
 
 
 @pytest.mark.slow

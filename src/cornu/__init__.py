@@ -7,14 +7,14 @@ variable, a symbolic tensor, an array, a list or a number. A `Nest` is those in 
 from typing import TYPE_CHECKING
 
 from cornu import ops, random, tree
-from cornu.core.frames import name_scope
+from cornu.common.lazy import lazy_members
+from cornu.core.call_stack import name_scope
 from cornu.core.function import Function
 from cornu.core.operation import Operation
-from cornu.core.overlay import StatelessScope, SymbolicScope
 from cornu.core.switching import device, set_backend, use_backend
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
-from cornu.lazy import lazy_members
+from cornu.core.variable_scope import StatelessScope, SymbolicScope
 from cornu.transforms import RematScope, jit, remat, value_and_grad
 
 if TYPE_CHECKING:
@@ -51,11 +51,11 @@ if TYPE_CHECKING:
     from cornu.layers import Input, InputSpec, Layer
     from cornu.losses import Loss
     from cornu.metrics import Metric
-    from cornu.modeling import Model, Sequential
+    from cornu.models import Model, Sequential
     from cornu.optimizers import Optimizer
     from cornu.quantizers import Quantizer
     from cornu.regularizers import Regularizer
-    from cornu.tuning import fastest_backend
+    from cornu.utils.autotune import fastest_backend
 else:
     __getattr__ = lazy_members(
         __name__,
@@ -70,11 +70,11 @@ else:
             "cornu.layers": "Input InputSpec Layer",
             "cornu.losses": "Loss",
             "cornu.metrics": "Metric",
-            "cornu.modeling": "Model Sequential",
+            "cornu.models": "Model Sequential",
             "cornu.optimizers": "Optimizer",
             "cornu.quantizers": "Quantizer",
             "cornu.regularizers": "Regularizer",
-            "cornu.tuning": "fastest_backend",
+            "cornu.utils.autotune": "fastest_backend",
         },
     )
 

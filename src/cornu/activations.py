@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from cornu import ops, serialization
+from cornu.common.types import Axis, Config, Tensor, TensorLike
 from cornu.serialization.custom import CustomObjectScope, get_registered_name
-from cornu.types import Axis, Config, Tensor, TensorLike
 
 __all__ = [
     "celu",

@@ -3,6 +3,9 @@
 import gc
 from typing import Any
 
+from cornu.common.dtypes import is_float_dtype, is_int_dtype, result_type, standardize_dtype
+from cornu.common.naming import get_uid, reset_names
+from cornu.common.state import settings
 from cornu.config import (
     backend,
     epsilon,
@@ -13,9 +16,6 @@ from cornu.config import (
     set_image_data_format,
 )
 from cornu.core.symbolic import KerasTensor
-from cornu.dtypes import is_float_dtype, is_int_dtype, result_type, standardize_dtype
-from cornu.naming import get_uid, reset_names
-from cornu.state import settings
 
 __all__ = [
     "backend",

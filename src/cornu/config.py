@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from cornu import errors
-from cornu.core.switching import backend, set_backend
-from cornu.dtype_policies import dtype_policy, set_dtype_policy
-from cornu.engines import registry
-from cornu.messages import (
+from cornu.common import errors
+from cornu.common.console import (
     disable_interactive_logging,
     enable_interactive_logging,
     is_interactive_logging_enabled,
 )
-from cornu.spawning import configure
-from cornu.state import DATA_FORMATS, FLOATX, X64_MODES, settings
+from cornu.common.spawning import configure
+from cornu.common.state import DATA_FORMATS, FLOATX, X64_MODES, settings
+from cornu.core.switching import backend, set_backend
+from cornu.dtype_policies import dtype_policy, set_dtype_policy
+from cornu.engines import registry
 
 __all__ = [
     "backend",

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from cornu import dtypes, errors, ops, serialization
+from cornu import ops, serialization
+from cornu.common import dtypes, errors
+from cornu.common.state import settings
+from cornu.common.types import Axis, Config, Tensor, TensorLike
 from cornu.ops.half_precision import widened
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
-from cornu.state import settings
-from cornu.types import Axis, Config, Tensor, TensorLike
 
 __all__ = [
     "Constraint",

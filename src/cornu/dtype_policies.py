@@ -6,12 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from cornu import dtypes, errors, ops, serialization
-from cornu.patterns import PathMap
+from cornu import ops, serialization
+from cornu.common import dtypes, errors
+from cornu.common.path_map import PathMap
+from cornu.common.spawning import configure
+from cornu.common.state import settings
+from cornu.common.types import DTypeLike
 from cornu.serialization import Configurable
-from cornu.spawning import configure
-from cornu.state import settings
-from cornu.types import DTypeLike
 
 __all__ = [
     "AWQDTypePolicy",

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from cornu import errors, ops, serialization
+from cornu import ops, serialization
+from cornu.common import errors
+from cornu.common.types import Config, Tensor, TensorLike
 from cornu.ops.half_precision import widened
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
-from cornu.types import Config, Tensor, TensorLike
 
 __all__ = [
     "L1",

@@ -15,7 +15,7 @@ from typing import Any
 
 import optree
 
-from cornu.types import Nest
+from cornu.common.types import Nest
 
 __all__ = [
     "MAP_TO_NONE",

@@ -9,7 +9,7 @@ import pytest
 import cornu
 from cornu import applications, layers, ops
 from cornu.applications import published
-from cornu.state import scoped
+from cornu.common.state import scoped
 from tests.helpers import assert_close
 
 NAMES = [name for name in applications.__all__ if name[0].isupper()]

@@ -6,8 +6,8 @@ import torch
 
 import cornu
 from cornu import layers, ops
+from cornu.common.state import local
 from cornu.core.masks import get_mask, set_mask
-from cornu.state import local
 
 HOST = torch.ones(2, 3)
 

@@ -14,8 +14,8 @@ import torch
 
 import cornu
 from cornu import layers, ops
+from cornu.common.errors import BackendError
 from cornu.config import backend
-from cornu.errors import BackendError
 from tests.processes import ENGINES, run_python
 
 ALL = (*ENGINES, "numpy")
@@ -305,7 +305,13 @@ SEQUENCE = """
     tour()
     print(int(model.optimizer.iterations))
 """
-STATEFUL = ("cornu.state", "cornu.tree", "cornu.engines", "cornu.config", "cornu.core.tracking")
+STATEFUL = (
+    "cornu.common.state",
+    "cornu.tree",
+    "cornu.engines",
+    "cornu.config",
+    "cornu.core.tracking",
+)
 
 
 @pytest.mark.parametrize(

@@ -281,10 +281,10 @@ def test_reading_moves_nothing(training_engine, reader):
     stack = [layers.Embedding(3, 2), layers.Conv1D(2, 1), layers.BatchNormalization()]
     stack += [layers.LSTM(2, return_sequences=True), layers.LayerNormalization(), layers.Dense(1)]
     model, x = cornu.Sequential([cornu.Input((2,), dtype="int32"), *stack]), np.array([[0, 2]])
-    storage, expected = [v._home[1] for v in model.variables], ops.convert_to_numpy(model(x))
+    storage, expected = [v._storage[1] for v in model.variables], ops.convert_to_numpy(model(x))
     with on(reader):
         np.testing.assert_allclose(ops.convert_to_numpy(model(x)), expected, atol=1e-6)
-    assert all(v._home[1] is x for v, x in zip(model.variables, storage, strict=True))
+    assert all(v._storage[1] is x for v, x in zip(model.variables, storage, strict=True))
 
 
 def test_compiled_code_reads_without_moving_and_follows_native_writes(compiling_engine):
@@ -294,7 +294,7 @@ def test_compiled_code_reads_without_moving_and_follows_native_writes(compiling_
     for expected in (2, 4):
         with on(compiling_engine):
             assert ops.convert_to_numpy(double()).tolist() == [expected] * 2
-        assert v._home[1] is handle
+        assert v._storage[1] is handle
         handle += 1
 
 

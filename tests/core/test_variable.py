@@ -14,7 +14,7 @@ import torch
 
 import cornu
 from cornu import Variable, ops
-from cornu.errors import BackendError, ShapeError
+from cornu.common.errors import BackendError, ShapeError
 
 A = np.array([[1.0, 2.0], [3.0, 4.0]], "float32")
 

@@ -13,7 +13,7 @@ import scipy.sparse
 
 import cornu
 from cornu import layers, ops
-from cornu.errors import ShapeError
+from cornu.common.errors import ShapeError
 from tests.data.sources import BATCHES, SIZE, STREAMS, Listed, X, Y, classifier, loader, tf_data
 from tests.helpers import assert_close, floats
 from tests.processes import run_python

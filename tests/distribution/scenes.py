@@ -79,7 +79,7 @@ def _native(objective, variables, backend):
         import torch
 
         loss = objective()
-        return loss, torch.autograd.grad(loss, [v._home[1] for v in variables])
+        return loss, torch.autograd.grad(loss, [v._storage[1] for v in variables])
     import tensorflow as tf
 
     with tf.GradientTape() as tape:

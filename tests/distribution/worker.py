@@ -146,14 +146,14 @@ def mistakes(folder):
 def memory(folder):
     """Give the largest share that a device has of a split weight, and of its optimizer's slots."""
     (model := network()).compile("adam", "mse")
-    made = model.layers[0].kernel._home[1]
+    made = model.layers[0].kernel._storage[1]
     model.fit(X, Y, 8, verbose=0)
 
     def share(x):
         parts = [s.data for s in x.addressable_shards] if hasattr(x, "sharding") else [x.to_local()]
         return max(math.prod(part.shape) for part in parts) / math.prod(x.shape)
 
-    held = [v._home[1] for v in (model.layers[0].kernel, *model.optimizer.variables[2:6])]
+    held = [v._storage[1] for v in (model.layers[0].kernel, *model.optimizer.variables[2:6])]
     tensor = distribution.distribute_tensor(
         X[:8], distribution.distribution().get_variable_layout(model.layers[0].kernel)
     )

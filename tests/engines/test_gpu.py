@@ -7,8 +7,8 @@ import torch
 
 import cornu
 from cornu import layers, ops
+from cornu.common.state import local
 from cornu.core.masks import get_mask, set_mask
-from cornu.state import local
 from tests.data.sources import BATCHES, X, Y, classifier, loader
 from tests.helpers import assert_close, floats, integers, weighted_sum
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cornu
-from cornu import dtypes
+from cornu.common import dtypes
 from cornu.engines.memory import aligned_copy
 from tests.helpers import assert_close, floats
 

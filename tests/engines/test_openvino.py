@@ -8,8 +8,8 @@ import pytest
 
 import cornu
 from cornu import layers, ops
+from cornu.common.errors import BackendError
 from cornu.engines.openvino import runtime
-from cornu.errors import BackendError
 from tests.export.runtimes import two_ways
 from tests.helpers import (
     assert_close,

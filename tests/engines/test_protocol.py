@@ -2,10 +2,10 @@ import inspect
 
 import pytest
 
+from cornu.common.state import local
 from cornu.engines import registry
 from cornu.engines.base import Engine
-from cornu.engines.graph import GraphEngine
-from cornu.state import local
+from cornu.ir import GraphEngine
 from tests.helpers import ENGINES
 
 # Annotations without a value, apart from the two that describe the engine.

@@ -7,7 +7,7 @@ import pytest
 
 import cornu
 from cornu import layers, ops
-from cornu.errors import BackendError
+from cornu.common.errors import BackendError
 from tests.export.runtimes import two_ways
 from tests.helpers import (
     ENGINES,
@@ -68,9 +68,9 @@ QUICK = {"onnx": "tensorflow", "litert": "openvino", "openvino": "jax"}
 )
 def test_a_runtime_without_cornu(tmp_path, format, engine):
     model, cases = two_ways()
-    homes = [variable._home[0] for variable in model.weights]
+    homes = [variable._storage[0] for variable in model.weights]
     model.export(tmp_path / NAMES[format], format)
-    assert [variable._home[0] for variable in model.weights] == homes
+    assert [variable._storage[0] for variable in model.weights] == homes
     (tmp_path / "cases").write_bytes(pickle.dumps(cases))
     code = f"""
         import numpy, pathlib, pickle

@@ -140,7 +140,7 @@ def test_control_flow_and_sizes_that_follow_values(tmp_path_factory, count, seed
 
 
 def test_weights_beyond_the_limit_go_beside_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("cornu.engines.onnx.writing.MOST_BYTES", 1000)
+    monkeypatch.setattr("cornu.onnx.serialize.MOST_BYTES", 1000)
     model, x = (
         cornu.Sequential([cornu.Input((30,)), layers.Dense(30), layers.Dense(20)]),
         floats(2, 30),

@@ -7,7 +7,7 @@ from flax import linen
 
 import cornu
 from cornu import layers
-from cornu.errors import BackendError
+from cornu.common.errors import BackendError
 
 X = np.random.default_rng(0).normal(size=(32, 3)).astype("float32")
 Y = X.sum(1, keepdims=True)

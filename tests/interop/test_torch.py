@@ -6,7 +6,7 @@ import torch
 
 import cornu
 from cornu import layers, ops
-from cornu.errors import BackendError
+from cornu.common.errors import BackendError
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 X = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")

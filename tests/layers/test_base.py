@@ -8,8 +8,8 @@ import pytest
 
 import cornu
 from cornu import Layer, layers, ops
+from cornu.common.errors import ShapeError
 from cornu.core.masks import get_mask
-from cornu.errors import ShapeError
 from tests.helpers import assert_close, floats
 
 X = floats(2, 3)

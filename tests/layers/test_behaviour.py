@@ -9,8 +9,8 @@ import pytest
 
 import cornu
 from cornu import layers, ops
+from cornu.common.state import local
 from cornu.core.masks import get_mask
-from cornu.state import local
 from tests.helpers import assert_close, floats, integers
 
 VECTORS, SEQUENCES, IMAGES = (None, 4), (None, None, 4), (None, 5, 5, 4)

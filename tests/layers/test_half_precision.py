@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import cornu
-from cornu import activations, constraints, dtypes, layers, ops, regularizers
+from cornu import activations, constraints, layers, ops, regularizers
+from cornu.common import dtypes
 from tests.helpers import ENGINES, TRAINING_ENGINES, assert_close, floats, sampled, weighted_sum
 from tests.layers.contract import all_rows, arrays
 from tests.layers.preprocessing.tables import IMAGE_LAYERS

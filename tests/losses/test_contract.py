@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import cornu
 from cornu import losses, ops
+from cornu.common.errors import ShapeError
 from cornu.core.masks import set_mask
-from cornu.errors import ShapeError
 from tests.helpers import assert_close, floats, integers
 
 SCORES, LABELS = floats(4, 3, 5), integers(4, 3, high=5)

@@ -305,7 +305,7 @@ def test_a_tape_does_not_hold_the_logits_of_hidden_layers(backend, kind):
         return p
 
     def check(x):
-        if not cornu.state.local.engine.abstract:
+        if not cornu.common.state.local.engine.abstract:
             hidden.append(cornu.core.logits.get_logits(hidden[-1]()))
         return x
 

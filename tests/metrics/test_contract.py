@@ -7,8 +7,8 @@ import pytest
 
 import cornu
 from cornu import metrics, ops
+from cornu.common.errors import ShapeError
 from cornu.core.masks import set_mask
-from cornu.errors import ShapeError
 from tests.helpers import assert_close, floats, integers
 from tests.metrics.test_counting import ROWS as COUNTING_ROWS
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import cornu
 from cornu import metrics, ops
+from cornu.common.errors import ShapeError
 from cornu.core.masks import set_mask
-from cornu.errors import ShapeError
 from tests.helpers import assert_close, floats, integers
 
 LABELS, GUESSES, BITS = integers(30), integers(30, seed=1), integers(30, 4, high=2)

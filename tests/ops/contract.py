@@ -11,7 +11,8 @@ import pkgutil
 
 import numpy as np
 
-from cornu import dtypes, ops, tree
+from cornu import ops, tree
+from cornu.common import dtypes
 from tests.helpers import floats, integers
 
 OPEN_SIZES = (5, 7)

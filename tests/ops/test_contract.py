@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import cornu
-from cornu import dtypes, ops, tree
+from cornu import ops, tree
+from cornu.common import dtypes
+from cornu.common.state import local
 from cornu.core.conversion import shapes_differ
-from cornu.engines.graph.recording import InexpressibleError
-from cornu.state import local
+from cornu.ir.recorder import UnsupportedOpError
 from cornu.transforms.compilation import Compiled
 from tests.export.runtimes import Calling, exported, run_onnx
 from tests.helpers import (
@@ -196,7 +197,7 @@ def _symbolic(row, shapes):
 
 @matrix(WITH_TENSORS, ["numpy"], one_in=1)
 def test_symbolic(row, engine, monkeypatch):
-    monkeypatch.delattr("cornu.core.inference._on_engine")  # the shape rules alone must do
+    monkeypatch.delattr("cornu.core.shape_inference._on_engine")  # the shape rules alone must do
     specs = [(y.shape, y.dtype.name) for y in row.expected()]
     found = _symbolic(row, [x.shape for x in row.arrays])
     if row.by_value:
@@ -219,7 +220,7 @@ def test_jit(row, engine):
     compiled = cornu.jit(lambda *xs: row.run(*xs))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore" if row.by_value else "error", ".*runs uncompiled")
-        cornu.state.settings.inductor = False  # seconds for each row, and none of our code
+        cornu.common.state.settings.inductor = False  # seconds for each row, and none of our code
         check(row, compiled(*tensors(row)))
     assert compiled.trace_count == (not row.by_value or engine == "tensorflow")
 
@@ -262,7 +263,7 @@ def test_onnx(row, engine, tmp_path):
     specs = [cornu.KerasTensor(row.open_shape(x), x.dtype) for x in row.arrays]
     try:
         path = exported(Calling(row.run), tmp_path, input_signature=[specs])
-    except InexpressibleError:
+    except UnsupportedOpError:
         assert _is_beyond(row, "onnx")
         assert not list(tmp_path.iterdir())
     else:
@@ -287,7 +288,7 @@ def test_composites_without_overrides(row, engine, monkeypatch):
 def test_invalid_arguments(row, engine):
     with pytest.raises(row.oracle) as raised:
         row.run(*tensors(row))
-    assert raised.type.__module__ in ("builtins", "cornu.errors")
+    assert raised.type.__module__ in ("builtins", "cornu.common.errors")
 
 
 @matrix(all_kinks(), TRAINING_ENGINES, one_in=3)

@@ -3,7 +3,7 @@ import pytest
 
 import cornu
 from cornu import ops
-from cornu.errors import ShapeError
+from cornu.common.errors import ShapeError
 from tests.helpers import assert_close, floats
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
@@ -186,7 +186,7 @@ def test_shapes_are_inferred_through_control_flow():
         x = ops.while_loop(lambda y: ops.sum(y) < 9, lambda y: y * 2, x)
         return ops.scan(lambda c, row: (c + row, row[:2]), x[0], x)
 
-    outputs = cornu.core.inference.compute_output_spec(fn, cornu.KerasTensor((None, 3)))
+    outputs = cornu.core.shape_inference.compute_output_spec(fn, cornu.KerasTensor((None, 3)))
     assert [y.shape for y in outputs] == [(3,), (None, 2)]
 
 

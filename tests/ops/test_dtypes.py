@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import cornu
-from cornu import dtypes, ops, tree
-from cornu.core.inference import is_ours
+from cornu import ops, tree
+from cornu.common import dtypes
+from cornu.core.shape_inference import is_ours
 from tests.helpers import ENGINES, assert_close, sampled
 from tests.ops.contract import all_rows
 

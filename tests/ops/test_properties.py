@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from cornu import ops, use_backend
-from cornu.state import local
+from cornu.common.state import local
 from tests.helpers import assert_close
 
 SHAPES = arrays.array_shapes(max_dims=3, max_side=5)

@@ -6,7 +6,7 @@ import scipy.sparse
 
 import cornu
 from cornu import ops
-from cornu.state import local
+from cornu.common.state import local
 from tests.helpers import assert_close, floats, integers, sampled
 
 A, B = (floats(4, 3, seed=s) * (floats(4, 3, seed=s + 2) > 0.3) for s in (0, 1))

@@ -3,7 +3,7 @@ import pytest
 
 import cornu
 from cornu import ops
-from cornu.errors import ShapeError
+from cornu.common.errors import ShapeError
 from tests.helpers import ENGINES, assert_close, floats
 
 X = floats(2, 3)

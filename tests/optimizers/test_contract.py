@@ -11,7 +11,7 @@ import scipy.sparse
 
 import cornu
 from cornu import ops, optimizers
-from cornu.errors import ShapeError
+from cornu.common.errors import ShapeError
 from tests.helpers import TRAINING_ENGINES, assert_close, floats, sampled
 
 SHAPES = {"kernel": (3, 2), "bias": (2,)}
@@ -186,7 +186,9 @@ def test_eager(engine, keras, row):
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
 def test_compiled(keras, backend, row):
     cornu.set_backend(backend)
-    cornu.state.settings.inductor = False  # tracing is under test, and Inductor takes minutes
+    cornu.common.state.settings.inductor = (
+        False  # tracing is under test, and Inductor takes minutes
+    )
     assert_close(trajectory(cornu, row, cornu.jit), expected(keras, row))
 
 
@@ -335,7 +337,7 @@ def test_slots_are_laid_out_like_their_weight():
     weight.assign(floats(4, seed=1))
     assert [v.value.sharding for v in (weight, *optimizer.variables[2:])] == [layout] * 3
     cornu.set_backend("numpy")
-    with pytest.raises(cornu.errors.BackendError, match="layout"):
+    with pytest.raises(cornu.common.errors.BackendError, match="layout"):
         optimizer.add_variable((4,), layout=layout)
 
 

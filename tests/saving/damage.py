@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import cornu
-from cornu.weights.backups import read_backup, write_backup
+from cornu.io.backups import read_backup, write_backup
 from tests.saving import zoo
 from tests.saving.files import FORMATS, WHOLE, X, Y, save, small, state, stepped
 from tests.saving.mutations import is_refused

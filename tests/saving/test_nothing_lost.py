@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import cornu
 from cornu import layers
-from cornu.files.regions import Region
+from cornu.io.regions import Region
 from cornu.saving import KerasFileEditor, load_model
 from tests.helpers import assert_close
 from tests.processes import run_python
@@ -303,7 +303,7 @@ def test_the_wrong_function_and_no_file(tmp_path):
 def test_checksums_of_blocks_add_up(tmp_path_factory, content, block):
     (path := tmp_path_factory.getbasetemp() / "bytes").write_bytes(content)
     with pytest.MonkeyPatch.context() as patch, path.open("rb") as file:
-        patch.setattr("cornu.files.regions.BLOCK", block)
+        patch.setattr("cornu.io.regions.BLOCK", block)
         assert Region(file).whole_crc32() == zlib.crc32(content)
 
 

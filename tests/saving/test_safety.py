@@ -61,7 +61,7 @@ def path(tmp_path):
     (tmp_path / "secret.txt").write_text("secret")
     load_model(path := save(small(), tmp_path / "inner" / "m.keras"))
     # cornu's and h5py's own lazy imports
-    for name in ("cornu.interop", "cornu.layers.preprocessing.features", "encodings.ascii"):
+    for name in ("cornu.interop", "cornu.layers.preprocessing.feature_space", "encodings.ascii"):
         importlib.import_module(name)
     return path
 

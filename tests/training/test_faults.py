@@ -13,7 +13,7 @@ import pytest
 import cornu
 from cornu import layers, ops
 from cornu.callbacks import LambdaCallback
-from cornu.state import local
+from cornu.common.state import local
 from tests.data.sources import BATCHES, X, Y, classifier
 from tests.helpers import assert_close, floats
 

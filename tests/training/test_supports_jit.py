@@ -20,8 +20,8 @@ class Watching(cornu.Layer):
         vars(self)["compiled"] = []
 
     def call(self, x):
-        engine = cornu.state.local.engine
-        if cornu.state.local.shapes_only:
+        engine = cornu.common.state.local.engine
+        if cornu.common.state.local.shapes_only:
             return x
         if engine.name == "tensorflow":  # which keeps its graph, and only leaves out XLA
             import tensorflow as tf

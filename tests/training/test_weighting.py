@@ -5,7 +5,7 @@ import pytest
 
 import cornu
 from cornu import layers, metrics
-from cornu.errors import ShapeError
+from cornu.common.errors import ShapeError
 from cornu.training.labels import weights_by_class
 from tests.data.sources import X, Y, classifier
 from tests.helpers import assert_close

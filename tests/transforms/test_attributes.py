@@ -11,7 +11,7 @@ import pytest
 
 import cornu
 from cornu import layers, ops
-from cornu.attributes import Watched
+from cornu.common.attributes import Watched
 from tests.ops.test_dtypes import explicit_x64  # noqa: F401
 
 X = np.full((2, 1), -2.0, "float32")

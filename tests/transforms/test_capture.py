@@ -5,8 +5,8 @@ import pytest
 
 import cornu
 from cornu import layers, ops
+from cornu.common.errors import BackendError
 from cornu.core.masks import get_mask
-from cornu.errors import BackendError
 from tests.helpers import assert_close, floats
 
 X = floats(4, 3)

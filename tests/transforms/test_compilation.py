@@ -8,8 +8,8 @@ import pytest
 
 import cornu
 from cornu import Variable, layers, ops
+from cornu.common.errors import BackendError
 from cornu.core.masks import get_mask
-from cornu.errors import BackendError
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 ONE = np.ones((), "float32")

@@ -5,7 +5,7 @@ import pytest
 
 import cornu
 from cornu import Variable, layers, ops, value_and_grad
-from cornu.errors import BackendError, ShapeError
+from cornu.common.errors import BackendError, ShapeError
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 

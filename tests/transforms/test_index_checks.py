@@ -5,7 +5,7 @@ import pytest
 
 import cornu
 from cornu import layers, ops
-from cornu.state import local
+from cornu.common.state import local
 from tests.ops.test_dtypes import explicit_x64  # noqa: F401
 
 GOOD, BAD, Y = np.int32([[0], [2]]), np.int32([[1], [3]]), np.ones((2, 1), "float32")

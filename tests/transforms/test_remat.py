@@ -115,7 +115,7 @@ def test_scopes(training_engine, options, expected, monkeypatch):
     with cornu.RematScope(), cornu.RematScope(**options):
         pair = make()
     monkeypatch.setattr(
-        "cornu.transforms.saving_memory.remat",
+        "cornu.transforms.remat_scope.remat",
         lambda f: wrapped.append(f.__name__) or cornu.remat(f),
     )
     assert_close(slopes(*pair), plain)

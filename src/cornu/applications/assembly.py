@@ -7,19 +7,20 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from cornu import activations, errors, layers
+from cornu import activations, layers
 from cornu.activations import ActivationLike
 from cornu.applications.blocks import channel_axis
 from cornu.applications.published import fetch
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import scoped
+from cornu.common.types import Config, Shape, Tensor
 from cornu.core.graph import get_source_inputs
 from cornu.core.symbolic import KerasTensor
-from cornu.errors import ShapeError
-from cornu.files.atomic import FilePath
-from cornu.files.remote import local_path
-from cornu.modeling import Model
-from cornu.modeling.signature import is_input
-from cornu.state import scoped
-from cornu.types import Config, Shape, Tensor
+from cornu.io.atomic import FilePath
+from cornu.io.remote import local_path
+from cornu.models import Model
+from cornu.models.signature import is_input
 
 F = TypeVar("F", bound=Callable[..., Any])
 Weights: TypeAlias = FilePath | None

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cornu import layers
-from cornu.state import settings
-from cornu.types import Config, Tensor
+from cornu.common.state import settings
+from cornu.common.types import Config, Tensor
 
 
 def channel_axis() -> int:

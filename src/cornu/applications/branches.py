@@ -11,7 +11,7 @@ import re
 
 from cornu import layers
 from cornu.applications.blocks import Style, joined
-from cornu.types import Tensor
+from cornu.common.types import Tensor
 
 STYLE = Style({"scale": False})
 STEM = "32:3/2 32:3v 64:3 max 80v 192:3v max"

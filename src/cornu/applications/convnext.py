@@ -11,9 +11,9 @@ from cornu.applications.assembly import Network, Weights, documented, scores
 from cornu.applications.blocks import channel_axis, channels
 from cornu.applications.imagenet_utils import DEVIATION, MEAN, decode_predictions, preparation
 from cornu.applications.scales import LayerScale
+from cornu.common.types import Config, Shape, Tensor
 from cornu.core.symbolic import KerasTensor
-from cornu.modeling import Model, Sequential
-from cornu.types import Config, Shape, Tensor
+from cornu.models import Model, Sequential
 
 __all__ = [
     "ConvNeXtBase",

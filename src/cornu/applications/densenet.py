@@ -7,7 +7,7 @@ from cornu.applications.assembly import Application, Network, application
 from cornu.applications.blocks import channels, joined
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.resnet import STYLE, stem
-from cornu.types import Config, Tensor
+from cornu.common.types import Config, Tensor
 
 __all__ = ["DenseNet121", "DenseNet169", "DenseNet201", "decode_predictions", "preprocess_input"]
 

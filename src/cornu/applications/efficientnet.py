@@ -11,7 +11,7 @@ from cornu import initializers, layers
 from cornu.applications.assembly import Application, Network, application, scores
 from cornu.applications.blocks import Style, channel_axis, channels, padded_for_halving, rounded
 from cornu.applications.imagenet_utils import DEVIATION, decode_predictions, preparation
-from cornu.types import Config, Tensor
+from cornu.common.types import Config, Tensor
 
 __all__ = [
     "EfficientNetB0",

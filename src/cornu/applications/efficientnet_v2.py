@@ -11,9 +11,9 @@ from cornu.applications.assembly import Network, Weights, documented
 from cornu.applications.blocks import channel_axis, channels, rounded
 from cornu.applications.efficientnet import SCALES, STYLE, Stage, scaled, stack, top, unit
 from cornu.applications.imagenet_utils import DEVIATION, MEAN, decode_predictions, preparation
+from cornu.common.types import Config, Shape, Tensor
 from cornu.core.symbolic import KerasTensor
-from cornu.modeling import Model
-from cornu.types import Config, Shape, Tensor
+from cornu.models import Model
 
 __all__ = [
     "EfficientNetV2B0",

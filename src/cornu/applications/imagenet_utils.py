@@ -8,13 +8,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cornu import dtypes, errors, ops
+from cornu import ops
 from cornu.applications.published import fetch
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import DATA_FORMATS, settings
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_numpy
-from cornu.errors import ShapeError
-from cornu.layers.routing import also_in_pipelines
-from cornu.state import DATA_FORMATS, settings
-from cornu.types import Tensor, TensorLike
+from cornu.layers.base.pipelines import also_in_pipelines
 
 __all__ = ["decode_predictions", "preprocess_input"]
 

@@ -7,7 +7,7 @@ from cornu.applications.blocks import channels, relu
 from cornu.applications.branches import STEM, STYLE, branch, mixed
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.scales import CustomScaleLayer
-from cornu.types import Config, Tensor
+from cornu.common.types import Config, Tensor
 
 __all__ = ["InceptionResNetV2", "decode_predictions", "preprocess_input"]
 

@@ -6,7 +6,7 @@ from cornu.applications.assembly import Network, application
 from cornu.applications.blocks import joined
 from cornu.applications.branches import STEM, branch, mixed
 from cornu.applications.imagenet_utils import decode_predictions, preparation
-from cornu.types import Config, Tensor
+from cornu.common.types import Config, Tensor
 
 __all__ = ["InceptionV3", "decode_predictions", "preprocess_input"]
 

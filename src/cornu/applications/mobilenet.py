@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from cornu import errors, layers
+from cornu import layers
 from cornu.activations import ActivationLike
 from cornu.applications.assembly import Network, Weights, documented
 from cornu.applications.blocks import Style, channel_axis
 from cornu.applications.imagenet_utils import decode_predictions, preparation
+from cornu.common import errors
+from cornu.common.types import Config, Shape, Tensor
 from cornu.core.symbolic import KerasTensor
-from cornu.modeling import Model
-from cornu.types import Config, Shape, Tensor
+from cornu.models import Model
 
 __all__ = ["MobileNet", "decode_predictions", "preprocess_input"]
 

@@ -10,9 +10,9 @@ from cornu.applications.assembly import Network, Weights, classifier, documented
 from cornu.applications.blocks import channels, rounded
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.mobilenet import STYLE, published_size
+from cornu.common.types import Config, Shape, Tensor
 from cornu.core.symbolic import KerasTensor
-from cornu.modeling import Model
-from cornu.types import Config, Shape, Tensor
+from cornu.models import Model
 
 __all__ = ["MobileNetV2", "decode_predictions", "preprocess_input"]
 

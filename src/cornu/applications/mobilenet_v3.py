@@ -12,9 +12,9 @@ from cornu.applications.assembly import Network, Weights, documented
 from cornu.applications.blocks import Style, channels, rounded
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.mobilenet import published_size
+from cornu.common.types import Config, Shape, Tensor
 from cornu.core.symbolic import KerasTensor
-from cornu.modeling import Model
-from cornu.types import Config, Shape, Tensor
+from cornu.models import Model
 
 __all__ = ["MobileNetV3Large", "MobileNetV3Small", "decode_predictions", "preprocess_input"]
 

@@ -10,9 +10,9 @@ from cornu.activations import ActivationLike
 from cornu.applications.assembly import Network, Weights, classifier, documented
 from cornu.applications.blocks import Style, channels, joined, padded_for_halving, relu
 from cornu.applications.imagenet_utils import decode_predictions, preparation
+from cornu.common.types import Config, Shape, Tensor
 from cornu.core.symbolic import KerasTensor
-from cornu.modeling import Model
-from cornu.types import Config, Shape, Tensor
+from cornu.models import Model
 
 __all__ = ["NASNetLarge", "NASNetMobile", "decode_predictions", "preprocess_input"]
 

@@ -6,7 +6,7 @@ from cornu import layers
 from cornu.applications.assembly import Application, Network, application
 from cornu.applications.blocks import Style, relu
 from cornu.applications.imagenet_utils import decode_predictions, preparation
-from cornu.types import Config, Tensor
+from cornu.common.types import Config, Tensor
 
 __all__ = ["ResNet50", "ResNet101", "ResNet152", "decode_predictions", "preprocess_input"]
 

@@ -6,7 +6,7 @@ from cornu import layers
 from cornu.applications.assembly import Application, Network, application
 from cornu.applications.imagenet_utils import decode_predictions, preparation
 from cornu.applications.resnet import STYLE, blocks, stem
-from cornu.types import Config, Tensor
+from cornu.common.types import Config, Tensor
 
 __all__ = ["ResNet50V2", "ResNet101V2", "ResNet152V2", "decode_predictions", "preprocess_input"]
 

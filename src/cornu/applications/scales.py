@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from cornu import initializers, layers
-from cornu.layers.state import LayerOptions
-from cornu.types import Shape, Tensor
+from cornu.common.types import Shape, Tensor
+from cornu.layers.base.state import LayerOptions
 
 __all__ = ["CustomScaleLayer", "LayerScale"]
 

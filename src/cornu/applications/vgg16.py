@@ -5,7 +5,7 @@ from __future__ import annotations
 from cornu import layers
 from cornu.applications.assembly import Application, Network, application, scores
 from cornu.applications.imagenet_utils import decode_predictions, preparation
-from cornu.types import Config, Tensor
+from cornu.common.types import Config, Tensor
 
 __all__ = ["VGG16", "decode_predictions", "preprocess_input"]
 

@@ -7,20 +7,20 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cornu import distribution, layers, ops, saving
+from cornu.common.types import Tensor
 from cornu.core import masks
 from cornu.core.conversion import to_numpy
 from cornu.core.pipelines import is_worker
 from cornu.core.variable import Variable
-from cornu.files.atomic import FilePath, replacing
-from cornu.files.remote import local_path
+from cornu.io.atomic import FilePath, replacing
+from cornu.io.remote import local_path
 from cornu.losses.base import LossFunctionWrapper
-from cornu.modeling import Model
+from cornu.models import Model
 from cornu.saving import archive
 from cornu.saving.reader import blaming, located, opened
 from cornu.serialization.codec import is_at_work
 from cornu.serialization.custom import is_trusted
 from cornu.training.labels import checked_class_weight, weights_by_class
-from cornu.types import Tensor
 from cornu.weights.writing import Group
 
 

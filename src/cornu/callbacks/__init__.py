@@ -1,15 +1,15 @@
 """Callbacks: objects that are told how training goes."""
 
-from cornu.callbacks.averaging import SwapEMAWeights
 from cornu.callbacks.backup import BackupAndRestore
 from cornu.callbacks.base import Callback, LambdaCallback
+from cornu.callbacks.callback_list import CallbackList
 from cornu.callbacks.checkpoints import ModelCheckpoint, OrbaxCheckpoint
-from cornu.callbacks.dispatch import CallbackList
+from cornu.callbacks.early_stopping import EarlyStopping, TerminateOnNaN
+from cornu.callbacks.ema import SwapEMAWeights
 from cornu.callbacks.history import History
+from cornu.callbacks.learning_rate import LearningRateScheduler, ReduceLROnPlateau
+from cornu.callbacks.loggers import CSVLogger, RemoteMonitor
 from cornu.callbacks.progress import ProgbarLogger
-from cornu.callbacks.rates import LearningRateScheduler, ReduceLROnPlateau
-from cornu.callbacks.reporting import CSVLogger, RemoteMonitor
-from cornu.callbacks.stopping import EarlyStopping, TerminateOnNaN
 from cornu.callbacks.tensorboard import TensorBoard
 
 __all__ = [

@@ -9,9 +9,9 @@ from typing import Any
 
 from cornu.callbacks.base import Logs
 from cornu.callbacks.monitoring import Periodic
-from cornu.files.atomic import FilePath
-from cornu.files.remote import local_path
-from cornu.types import Config
+from cornu.common.types import Config
+from cornu.io.atomic import FilePath
+from cornu.io.remote import local_path
 
 
 class BackupAndRestore(Periodic):
@@ -50,7 +50,7 @@ class BackupAndRestore(Periodic):
         self._unfinished: Config | None = None
 
     def _read(self) -> Config | None:
-        from cornu.weights.backups import read_backup  # h5py is slow to import
+        from cornu.io.backups import read_backup  # h5py is slow to import
 
         if not self._previous.exists():
             return read_backup(self._latest) if self._latest.exists() else None
@@ -78,7 +78,10 @@ class BackupAndRestore(Periodic):
             self._tidy()
         self._batches, self._unfinished = 0, None
         state = self._read()
-        if self._team is not None and len(set(self._team.gather(state and state["epoch"]))) > 1:
+        if (
+            self._dist_context is not None
+            and len(set(self._dist_context.gather(state and state["epoch"]))) > 1
+        ):
             raise ValueError(
                 f"The processes find different backups in {self.backup_dir}. Use a folder that "
                 "they all share."
@@ -100,7 +103,7 @@ class BackupAndRestore(Periodic):
             self._run.restore(state)
 
     def _act(self, batch: int | None, logs: dict[str, Any]) -> None:
-        from cornu.weights.backups import write_backup
+        from cornu.io.backups import write_backup
 
         state = self._run.state()
         if not self._is_first:

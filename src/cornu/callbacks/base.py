@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from cornu import errors
-from cornu.messages import say
+from cornu.common import errors
+from cornu.common.console import say
 
 Logs: TypeAlias = dict[str, Any] | None
 
@@ -26,24 +26,24 @@ class Callback:
     backed_up: tuple[str, ...] = ()
     _goes_last = False
     _only_reports = False  # so of several processes, only the first runs it
-    _team: Any = None  # the devices of a distributed run
+    _dist_context: Any = None  # the devices of a distributed run
 
     @property
     def _is_first(self) -> bool:
         """Whether this is the process that prints and writes."""
-        return self._team is None or not self._team.process
+        return self._dist_context is None or not self._dist_context.process
 
     def _say(self, text: str) -> None:
         if self._is_first:
             say(text)
 
-    def _run_on(self, team: Any) -> None:
+    def _run_on(self, context: Any) -> None:
         """Learn which devices the model runs on."""
-        self._team = team
+        self._dist_context = context
 
     def _spans_processes(self) -> bool:
         """Tell whether reading some weight takes all processes."""
-        is_many = self._team is not None and self._team.processes > 1
+        is_many = self._dist_context is not None and self._dist_context.processes > 1
         return is_many and any(variable._split for variable in self.model.variables)
 
     def _settle(self) -> None:

@@ -8,15 +8,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cornu import errors
-from cornu.callbacks.monitoring import Monitoring, Periodic
-from cornu.files.atomic import FilePath
-from cornu.files.remote import is_on_hub, local_or_hub_path, local_path
-from cornu.types import Config
+from cornu.callbacks.monitoring import MonitorCallback, Periodic
+from cornu.common import errors
+from cornu.common.types import Config
+from cornu.io.atomic import FilePath
+from cornu.io.remote import is_on_hub, local_or_hub_path, local_path
 from cornu.weights import orbax
 
 
-class _Saving(Periodic, Monitoring):
+class _Saving(Periodic, MonitorCallback):
     backed_up = (*Periodic.backed_up, "best")
 
     def _set_up(self, arguments: Config) -> None:
@@ -92,8 +92,8 @@ class ModelCheckpoint(_Saving):
         elif self._spans_processes():  # it has to hand its shards over, in the file's order
             with tempfile.TemporaryDirectory() as scratch:
                 save(Path(scratch, Path(path).name))
-        if self._team is not None:
-            self._team.gather(None)  # so that no process looks for the file too early
+        if self._dist_context is not None:
+            self._dist_context.gather(None)  # so that no process looks for the file too early
         return path
 
 

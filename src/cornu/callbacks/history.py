@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
 from cornu.callbacks.base import Callback, Logs
-from cornu.files.atomic import FilePath, replacing
-from cornu.lazy import optional
+from cornu.common import errors
+from cornu.common.lazy import optional
+from cornu.io.atomic import FilePath, replacing
 
 
 class History(Callback):

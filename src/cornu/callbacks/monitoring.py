@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
 from cornu.callbacks.base import Callback, Logs
+from cornu.common import errors
 from cornu.core.conversion import to_numpy
 from cornu.core.variable import Variable
 
@@ -29,7 +29,7 @@ def require_settable_rate(callback: Callback) -> None:
         )
 
 
-class Monitoring(Callback):
+class MonitorCallback(Callback):
     """Follows the log entry `monitor`, which is best at its "min" or "max"; "auto" finds out."""
 
     min_delta = 0.0

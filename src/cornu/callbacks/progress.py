@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from cornu.callbacks.base import Callback, Logs
-from cornu.messages import say
-from cornu.state import settings
+from cornu.common.console import say
+from cornu.common.state import settings
 
 _LOG_INTERVAL = 30.0
 

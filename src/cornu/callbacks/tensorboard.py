@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, tree
+from cornu import tree
 from cornu.callbacks.base import Logs
-from cornu.callbacks.events import EventFile, projector_config
+from cornu.callbacks.event_files import EventFile, projector_config
 from cornu.callbacks.monitoring import Periodic, learning_rate_of
+from cornu.common import errors
+from cornu.common.state import local
 from cornu.core.conversion import to_numpy
-from cornu.files.atomic import FilePath, replacing
-from cornu.files.remote import local_path
+from cornu.io.atomic import FilePath, replacing
+from cornu.io.remote import local_path
 from cornu.layers import Embedding
-from cornu.state import local
 
 
 def _batch_range(profile_batch: Any) -> range:
@@ -121,8 +122,8 @@ class TensorBoard(Periodic):
             errors.one_of("embeddings_metadata", name, [layer.name for layer in layers])
         return [(layer, given.get(layer.name)) for layer in layers]
 
-    def _run_on(self, team: Any) -> None:
-        super()._run_on(team)
+    def _run_on(self, context: Any) -> None:
+        super()._run_on(context)
         if (self.histogram_freq or self.embeddings_freq) and self._spans_processes():
             raise ValueError(
                 "The first process cannot read weights that are split over others by itself. Leave "

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import cornu
+from cornu.common.console import printable
 from cornu.engines import registry
-from cornu.files.remote import local_or_hub_path, local_path
-from cornu.messages import printable
+from cornu.io.remote import local_or_hub_path, local_path
 
 _SUFFIXES = {".onnx": "onnx", ".xml": "openvino", ".tflite": "litert", ".pt2": "torch"}
 
@@ -116,7 +116,7 @@ def _carry_out(options: argparse.Namespace) -> int:
         return _run(options.script, options.arguments)
     if options.command == "demo":
         output = options.output and Path(local_path(options.output))
-        return int(importlib.import_module("cornu.demo").show(backends, options.epochs, output))
+        return int(importlib.import_module("cornu.cli.demo").show(backends, options.epochs, output))
     if options.command == "inspect":
         return int(importlib.import_module("cornu.cli.inspection").report(options.file))
     return _convert(options)

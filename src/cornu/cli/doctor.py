@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import cornu
+from cornu.common.state import keras_home
 from cornu.engines import registry
-from cornu.state import keras_home
 
 # For each extra: its distribution, and what it is for.
 _EXTRAS = {

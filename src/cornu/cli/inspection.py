@@ -12,12 +12,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from cornu import naming
-from cornu.messages import in_bytes, printable
+from cornu.common import naming
+from cornu.common.console import in_bytes, printable
+from cornu.io.stored import Contents
 from cornu.saving.reader import blaming, located, opened
 from cornu.serialization.codec import is_config
 from cornu.weights import extras
-from cornu.weights.stored import Contents
 
 
 def _count(contents: Contents, keys: Iterable[str]) -> int:

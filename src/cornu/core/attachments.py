@@ -6,7 +6,7 @@ import functools
 import weakref
 from typing import Any
 
-from cornu.types import Tensor
+from cornu.common.types import Tensor
 
 _closed_types: set[type] = set()
 _side_table: dict[int, dict[str, Any]] = {}  # by the tensor's id

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.state import local, settings
+from cornu.common.types import Shape, Tensor, TensorLike
 from cornu.core.logits import pass_logits
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
 from cornu.engines.operators import Operators
-from cornu.state import local, settings
-from cornu.types import Shape, Tensor, TensorLike
 
 _PLAIN = (*dtypes.PYTHON_SCALARS, np.ndarray, np.generic, str)
 _USUAL = frozenset(map(np.dtype, ("float32", "int32", "uint8", "bool")))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import tree
+from cornu.common.state import local
+from cornu.common.types import Nest
 from cornu.core.logits import map_logits
 from cornu.core.masks import get_mask, set_mask
-from cornu.state import local
-from cornu.types import Nest
 
 
 def fetched(nest: Nest) -> Nest:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import tree
+from cornu.common.errors import ShapeError
+from cornu.common.types import Nest
 from cornu.core.conversion import as_it_is, shapes_differ
 from cornu.core.graph import Graph
 from cornu.core.operation import Operation
 from cornu.core.symbolic import KerasTensor
-from cornu.errors import ShapeError
-from cornu.types import Nest
 
 
 class Function(Operation):

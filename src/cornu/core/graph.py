@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from cornu import tree
-from cornu.core.finiteness import check_outputs
+from cornu.common.state import local, settings
+from cornu.common.types import Nest, Tensor
 from cornu.core.logits import release_logits
+from cornu.core.nan_check import check_outputs
 from cornu.core.symbolic import KerasTensor, Node, node_of
-from cornu.state import local, settings
-from cornu.types import Nest, Tensor
 
 
 class _Slot:
@@ -18,6 +18,9 @@ class _Slot:
 
     def __init__(self, at: int) -> None:
         self.at = at
+
+
+TRAINS_BY_DEFAULT = "cornu_trains_by_default"  # a call's key for `training=TrueByDefault()`
 
 
 class TrueByDefault:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from cornu.state import local
+from cornu.common.state import local
 
 # Those whose handlers commonly raise: Ctrl-C, a scheduler's notice, a timeout.
 _SIGNALS = [

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Collection, Set
 from typing import Any
 
-from cornu.state import local
+from cornu.common.state import local
 
 if "_queue" not in globals():
     _queue: list[Access] = []  # those that are held or asked for, oldest first

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cornu import dtypes, tree
+from cornu import tree
+from cornu.common import dtypes
+from cornu.common.registry import COMPOSITES
+from cornu.common.state import local
+from cornu.common.types import Nest, Tensor
 from cornu.core.attachments import attach, attached
 from cornu.engines.base import Axes
-from cornu.registry import COMPOSITES
-from cornu.state import local
-from cornu.types import Nest, Tensor
 
 _NAME = "_cornu_logits"
 # A chain of `(weak reference, rest)`, newest first, which grows in constant time.

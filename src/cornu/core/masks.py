@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from cornu.common.types import Tensor
 from cornu.core.attachments import attach, attached
-from cornu.types import Tensor
 
 
 def get_mask(x: Tensor) -> Tensor | None:

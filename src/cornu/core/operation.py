@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from cornu import naming, tree
-from cornu.core.inference import compute_output_spec
+from cornu import tree
+from cornu.common import naming
+from cornu.common.state import local
+from cornu.common.types import Nest
+from cornu.core.shape_inference import compute_output_spec
 from cornu.core.symbolic import KerasTensor, Node, symbols_in
 from cornu.serialization import Configurable
-from cornu.state import local
-from cornu.types import Nest
 
 
 class Operation(Configurable):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from cornu import tree
+from cornu.common.state import local
+from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import is_array, to_tensor
 from cornu.core.logits import set_logits, verified_logits
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
 from cornu.engines.base import Axes, Recipe
-from cornu.state import local
-from cornu.types import Nest, Tensor
 
 
 class Slot(NamedTuple):

@@ -8,7 +8,7 @@ import threading
 import zlib
 from typing import Any
 
-from cornu.state import local
+from cornu.common.state import local
 
 
 def _process_of(*owners: str) -> Any:

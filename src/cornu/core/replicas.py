@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.state import local, scoped
+from cornu.common.types import Tensor
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
-from cornu.engines.team import Team
-from cornu.state import local, scoped
-from cornu.types import Tensor
+from cornu.engines.base.distributed import DistributedContext
 
 
 def total(x: Tensor) -> Tensor:
@@ -38,10 +38,15 @@ class Replica:
     """
 
     def __init__(
-        self, team: Team, position: int, share: Tensor, layers: list[Any], counters: list[Any]
+        self,
+        context: DistributedContext,
+        position: int,
+        share: Tensor,
+        layers: list[Any],
+        counters: list[Any],
     ) -> None:
-        self.team, self.position, self.share = team, position, share
-        self.index, self._layers = team.own[position], layers
+        self.context, self.position, self.share = context, position, share
+        self.index, self._layers = context.own[position], layers
         self._is_real = to_tensor(share > 0, "float32")
         self._before = {variable: local.engine.copy(variable._uncast()) for variable in counters}
         self._reduced: set[Any] = set()
@@ -50,7 +55,7 @@ class Replica:
     @contextlib.contextmanager
     def _waiting(self) -> Iterator[None]:
         """Other replicas' threads run meanwhile, and put their own losses in the same layers."""
-        held = [(x, list(x._losses)) for x in self._layers] if self.team.has_threads else []
+        held = [(x, list(x._losses)) for x in self._layers] if self.context.has_threads else []
         yield
         for layer, losses in held:
             layer._losses[:] = losses
@@ -58,12 +63,12 @@ class Replica:
     def total(self, x: Tensor) -> Tensor:
         """Add a tensor up over the replicas that have rows."""
         with self._waiting():
-            return self.team.total(_times(x, self._is_real))
+            return self.context.total(_times(x, self._is_real))
 
     def mean(self, xs: Tensors) -> Tensors:
         """Average tensors over the replicas, each by its share."""
         with self._waiting():
-            return self.team.summed([_times(x, self.share) for x in xs])
+            return self.context.summed([_times(x, self.share) for x in xs])
 
     def divisor(self, count: Tensor | None) -> Tensor:
         """Give what a replica's sum is divided by, for the mean over the whole batch's `count`.
@@ -84,7 +89,7 @@ class Replica:
                 stack.enter_context(self._waiting())
                 return [_times(outputs[0], self.share), *outputs]
 
-            outputs, grads = self.team.value_and_grad(forward, primals)
+            outputs, grads = self.context.value_and_grad(forward, primals)
         return outputs[1:], grads
 
     def whole(self, grads: Tensors, variables: Sequence[Any]) -> Tensors:
@@ -111,7 +116,7 @@ class Replica:
         if (term := self._term(variable, local.engine.stop_gradient(value), before)) is None:
             return value
         with self._waiting(), local.engine.no_gradients():
-            (combined,) = self.team.summed([term])
+            (combined,) = self.context.summed([term])
             return combined if before is None else combined + before
 
     def _term(self, variable: Any, value: Tensor, before: Tensor | None) -> Tensor | None:
@@ -135,7 +140,7 @@ class Replica:
         terms = {v: self._term(v, to_tensor(v._uncast()), self._before.get(v)) for v in due}
         terms = {variable: term for variable, term in terms.items() if term is not None}
         with self._waiting(), local.engine.no_gradients():
-            sums = self.team.summed(list(terms.values())) if terms else []
+            sums = self.context.summed(list(terms.values())) if terms else []
             for variable, value in zip(terms, sums, strict=True):
                 if variable.aggregation == "sum" and variable.synchronization != "none":
                     value = value + self._before[variable] if variable in self._before else value

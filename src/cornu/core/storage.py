@@ -15,22 +15,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cornu import dtypes, serialization
+from cornu import serialization
+from cornu.common import dtypes
+from cornu.common.errors import BackendError, ShapeError
+from cornu.common.state import local, scoped, settings
+from cornu.common.types import Tensor
+from cornu.core.call_stack import Frame, concretely
 from cornu.core.conversion import shapes_differ, to_host
-from cornu.core.frames import Frame, concretely
 from cornu.core.locking import Access
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
+from cornu.engines.base.distributed import DistributedContext, ShardingSpec
 from cornu.engines.operators import Operators
-from cornu.engines.team import Split, Team
-from cornu.errors import BackendError, ShapeError
-from cornu.state import local, scoped, settings
-from cornu.types import Tensor
 
 # The owner, its storage, and the thread whose steps update that, if any. It is one attribute, so
 # that no thread sees an engine with another engine's storage. With no owner yet, the second is an
 # array or an initializer.
-Home = tuple[Engine | None, Any, int | None]
+Storage = tuple[Engine | None, Any, int | None]
 
 
 class Counts:
@@ -59,11 +60,13 @@ class VariableStorage(Operators):
     dtype: str
     _shape: tuple[int, ...]
     _trainable: bool
-    _home: Home
+    _storage: Storage
     _detached = False
     _layout: Any = None  # as given; or another variable, to be spread as that one is
-    _team: Team | None = None  # the devices that its storage is on, if there are several
-    _split: Split = ()  # empty if each of them has it whole
+    _dist_context: DistributedContext | None = (
+        None  # the devices that its storage is on, if there are several
+    )
+    _split: ShardingSpec = ()  # empty if each of them has it whole
     _mark = 0  # a checksum of its first value there, for processes to compare
     _is_mirrored = False  # each of them has a copy, and a thread
     _switches = 0  # how many calls to `set_backend` it has followed
@@ -75,12 +78,12 @@ class VariableStorage(Operators):
     _replicas: dict[Engine, Tensor | None]  # None stands for one whose scope has ended
 
     _UNPICKLED = (
-        *("_home", "_layout", "_team", "_split", "_mark", "_is_mirrored", "_switches"),
+        *("_storage", "_layout", "_dist_context", "_split", "_mark", "_is_mirrored", "_switches"),
         *("_handed_out", "_holder", "_is_lent", "_committed", "_released", "_replicas"),
     )
 
     def _start(self, engine: Engine | None, storage: Any) -> None:
-        self._home, self._released, self._replicas = (engine, storage, None), {}, {}
+        self._storage, self._released, self._replicas = (engine, storage, None), {}, {}
         self._switches = counts.switches
 
     # Reading.
@@ -88,7 +91,7 @@ class VariableStorage(Operators):
     def _stored(self) -> Tensor:
         """Give the variable's own value for the active engine to read, whatever overlays say."""
         engine = local.engine
-        home, storage, trainer = self._home
+        home, storage, trainer = self._storage
         is_ours = trainer is None or (trainer == local.thread and self._is_lent)
         if home is engine and is_ours and engine.reads_storage and local.snapshot is None:
             return storage
@@ -100,7 +103,7 @@ class VariableStorage(Operators):
         is_native = not engine.threads_state and (is_captured(engine) or engine.is_taping())
         if is_current and not is_native and self in snapshot.values and _is_open(snapshot.frame):
             return snapshot.values[self]
-        home, storage, trainer = self._home
+        home, storage, trainer = self._storage
         if home is engine and trainer in (None, local.thread) and engine.reads_storage:
             if not self._is_lent:
                 self._is_lent = True
@@ -124,7 +127,7 @@ class VariableStorage(Operators):
             if self in snapshot.values:
                 return snapshot.values[self]
         with Access((self,)):
-            return engine.read(self._home[1]) if self._is_live(engine) else self._replica(engine)
+            return engine.read(self._storage[1]) if self._is_live(engine) else self._replica(engine)
 
     def _argument_for(self, engine: Engine) -> Tensor:
         """Give the value for a program to read. The caller holds an `Access`."""
@@ -132,12 +135,12 @@ class VariableStorage(Operators):
 
     def _is_live(self, engine: Engine) -> bool:
         """Tell whether this thread reads the storage itself, and not a replica."""
-        home, _, trainer = self._home
+        home, _, trainer = self._storage
         return home is engine and (trainer in (None, local.thread) or engine in self._handed_out)
 
     def _is_due(self, engine: Engine) -> bool:
         """Tell whether the next use on `engine`, even a read, is to move it there."""
-        home, _, trainer = self._home
+        home, _, trainer = self._storage
         if home is None or home is engine:
             return home is None
         if local.in_pipeline or self._detached or not registry.is_default(engine):
@@ -155,7 +158,7 @@ class VariableStorage(Operators):
         known = self._replicas.get(engine)
         is_settled = self._committed is None
         if known is not None and is_settled:
-            if self._home[0] not in self._handed_out:
+            if self._storage[0] not in self._handed_out:
                 return known
             # Native code writes unseen. A new array would have OpenVINO compile again.
             if type(known) is np.ndarray and np.array_equal(known, self._host()):
@@ -173,7 +176,7 @@ class VariableStorage(Operators):
     def _host(self) -> Array:
         """Give the stored value as an array, perhaps in the storage's own memory."""
         with Access((self,)):
-            home, storage, trainer = self._home
+            home, storage, trainer = self._storage
             if home is not None:
                 is_others = trainer not in (None, local.thread)
                 if is_others and self._committed is not None:
@@ -186,8 +189,8 @@ class VariableStorage(Operators):
                 make: Any = getattr(storage, "_for_variable", storage)
                 made = to_host(make(self._shape, dtype=self.dtype), self.dtype)
             with Access(writes={self}):
-                if self._home[1] is storage:
-                    self._home = (None, made, None)
+                if self._storage[1] is storage:
+                    self._storage = (None, made, None)
             return self._host()
         self._check_shape(storage.shape)
         return storage  # type: ignore[no-any-return]
@@ -203,13 +206,13 @@ class VariableStorage(Operators):
 
     def _writable(self, engine: Engine) -> Tensor:
         """Give the storage on `engine`, for the caller to change."""
-        if self._home[0] is not engine:
+        if self._storage[0] is not engine:
             self._placed(engine)
         if self._replicas:
             self._replicas.clear()
         if local.snapshot is not None:
             local.snapshot.values.pop(self, None)
-        return self._home[1]
+        return self._storage[1]
 
     def _train_on(self, engine: Engine, donates: bool = False) -> Tensor:
         """Like `_writable`, for a step: from now on other threads read replicas."""
@@ -217,26 +220,26 @@ class VariableStorage(Operators):
         self._set_trainer(local.thread)
         if donates and self._is_lent:
             storage, self._is_lent = engine.assign(storage, storage), False
-            self._home = (engine, storage, self._home[2])
+            self._storage = (engine, storage, self._storage[2])
         return storage
 
     def _set_trainer(self, thread: int | None) -> None:
-        home, storage, trainer = self._home
+        home, storage, trainer = self._storage
         if trainer != thread and not self._is_mirrored:
-            self._home, self._is_lent = (home, storage, thread), True
+            self._storage, self._is_lent = (home, storage, thread), True
             counts.shares += 1
 
     # Moving.
 
     def _placed(self, engine: Engine) -> Tensor:
         """Make `engine` the owner, and give its storage."""
-        home, storage, _ = self._home
+        home, storage, _ = self._storage
         if home is engine:
             return storage
         with Access(writes={self}):
-            if self._home[0] is not engine:
+            if self._storage[0] is not engine:
                 self._move(engine)
-            return self._home[1]
+            return self._storage[1]
 
     def _hand_out(self, engine: Engine) -> Tensor:
         """Give the storage on `engine` to native code, which may keep it and write to it."""
@@ -247,7 +250,7 @@ class VariableStorage(Operators):
         return storage
 
     def _move(self, engine: Engine) -> None:
-        home, storage, _ = self._home
+        home, storage, _ = self._storage
         if home is None:
             self._settle(engine, self._host())
             return
@@ -265,9 +268,9 @@ class VariableStorage(Operators):
         """Let go of the value, and only then read a new one, in either of two ways."""
         engine = local.engine
         with Access(writes={self}):
-            if (home := self._home[0]) is not None:
-                self._release(home, self._home[1])
-            self._home = (None, serialization.resolve("initializers", "zeros"), None)
+            if (home := self._storage[0]) is not None:
+                self._release(home, self._storage[1])
+            self._storage = (None, serialization.resolve("initializers", "zeros"), None)
             self._replicas.clear()
             # Memory that went back to a pool has to be used again, or it would count twice.
             if home is engine and (pooled := engine.from_pool(self._shape, self.dtype)):
@@ -283,45 +286,45 @@ class VariableStorage(Operators):
     ) -> None:
         if not engine.supports(self.dtype):
             raise self._too_wide_for(engine)
-        team, split = self._place_on(engine)
-        if team is not self._team:
+        context, split = self._place_on(engine)
+        if context is not self._dist_context:
             settings.revision += 1
         self._replicas.clear()
         with engine.outside_trace():
-            if team is None:
+            if context is None:
                 value = engine.lay_out((convert or engine.from_numpy)(array), self._layout)
                 storage = engine.store(value, self._trainable, self._released.pop(engine, None))
             else:
-                with team.storing():
-                    storage = engine.store(team.lay_out(array, split), self._trainable)
+                with context.storing():
+                    storage = engine.store(context.lay_out(array, split), self._trainable)
                 self._mark = zlib.crc32(array.flat[:1024].tobytes())
-        self._team, self._split = team, split
-        self._is_mirrored = team is not None and team.has_threads
-        self._home = (engine, storage, None if self._is_mirrored else self._home[2])
+        self._dist_context, self._split = context, split
+        self._is_mirrored = context is not None and context.has_threads
+        self._storage = (engine, storage, None if self._is_mirrored else self._storage[2])
         self._switches, self._is_lent = counts.switches, True
         counts.shares += 1
 
-    def _place_on(self, engine: Engine) -> tuple[Team | None, Split]:
+    def _place_on(self, engine: Engine) -> tuple[DistributedContext | None, ShardingSpec]:
         """Say on which of an engine's devices it belongs, and how it is split over them."""
         layout = self._layout
-        if isinstance(layout, VariableStorage) and layout._home[0] is engine:
-            return layout._team, layout._split
+        if isinstance(layout, VariableStorage) and layout._storage[0] is engine:
+            return layout._dist_context, layout._split
         if layout is not None and engine.takes_layout(layout):
             return None, ()
         if (chosen := settings.distribution) is not None:
             return chosen._place(self, engine)  # type: ignore[no-any-return]
-        if self._team is not None and self._team.engine is engine:
-            return self._team, self._split
+        if self._dist_context is not None and self._dist_context.engine is engine:
+            return self._dist_context, self._split
         if hasattr(layout, "device_mesh"):
             return layout._place(self, engine)  # type: ignore[no-any-return]
-        return engine.ambient_team(), ()
+        return engine.ambient_context(), ()
 
-    def _join(self, team: Team) -> None:
+    def _join(self, context: DistributedContext) -> None:
         """Move to the devices that run a step, if it is not there."""
-        if self._team is not team or self._home[0] is not team.engine:
+        if self._dist_context is not context or self._storage[0] is not context.engine:
             with Access(writes={self}):
-                self._team, self._split = team, ()
-                self._move(team.engine)
+                self._dist_context, self._split = context, ()
+                self._move(context.engine)
                 settings.revision += 1
 
     def _too_wide_for(self, engine: Engine) -> BackendError:
@@ -421,7 +424,7 @@ def updated_by_steps(variables: Iterable[VariableStorage]) -> Iterator[None]:
     def hand_to(thread: int | None) -> None:
         with Access(writes=chosen):
             for variable in chosen:
-                if variable._home[2] in (None, local.thread):
+                if variable._storage[2] in (None, local.thread):
                     variable._set_trainer(thread)
 
     chosen = frozenset(variables)

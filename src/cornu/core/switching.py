@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cornu.common.errors import BackendError
+from cornu.common.state import local, scoped
 from cornu.core.storage import counts, replica_scope
 from cornu.core.variable import wide_variables
 from cornu.engines import registry
 from cornu.engines.base import Engine
-from cornu.errors import BackendError
-from cornu.state import local, scoped
 
 
 def backend() -> str:
@@ -50,14 +50,16 @@ def use_backend(backend: str) -> Iterator[None]:
     # The target's own trace is fine to be in: that is how a `tf.data` function asks for TensorFlow.
     engine = _switchable(backend, [e for name, e in registry.loaded.items() if name != backend])
     with (
-        scoped(engine=local.engine if local.overlay is not None else engine),
+        scoped(engine=local.engine if local.variable_scope is not None else engine),
         replica_scope(engine),
     ):
         yield
 
 
 def _switchable(name: str, must_be_idle: list[Engine]) -> Engine:
-    if name != backend() and (local.overlay is not None or any(e.tracing() for e in must_be_idle)):
+    if name != backend() and (
+        local.variable_scope is not None or any(e.tracing() for e in must_be_idle)
+    ):
         raise BackendError(
             f"Cannot switch to {name} inside a traced, differentiated or stateless call. "
             "Switch before the call or after it."

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from cornu import dtypes, errors, naming, tree
+from cornu import tree
+from cornu.common import dtypes, errors, naming
+from cornu.common.registry import OPS
+from cornu.common.types import Axis, Config, DTypeLike, Nest, Shape
 from cornu.engines.operators import Operators
-from cornu.registry import OPS
-from cornu.types import Axis, Config, DTypeLike, Nest, Shape
 
 
 class KerasHistory(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 
-from cornu.state import local, settings
+from cornu.common.state import local, settings
 
 
 def hide_own_frames(error: BaseException) -> None:

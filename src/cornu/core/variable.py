@@ -10,18 +10,19 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from cornu import dtypes, errors, naming, serialization, tree
+from cornu import serialization, tree
+from cornu.common import dtypes, errors, naming
+from cornu.common.errors import BackendError, ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local, scoped, settings
+from cornu.common.types import DTypeLike, Tensor, TensorLike
+from cornu.core.call_stack import current_path
 from cornu.core.conversion import is_array, to_host, to_tensor, usable_dtype
-from cornu.core.frames import current_path
 from cornu.core.interrupts import Uninterrupted
 from cornu.core.locking import Access
 from cornu.core.storage import VariableStorage, is_captured
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
-from cornu.errors import BackendError, ShapeError
-from cornu.registry import OPS
-from cornu.state import local, scoped, settings
-from cornu.types import DTypeLike, Tensor, TensorLike
 
 if "wide_variables" not in globals():
     # The variables that a switch of backend could narrow.
@@ -149,7 +150,7 @@ class Variable(VariableStorage):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self._trainable = bool(value)
-        engine, storage, _ = self._home
+        engine, storage, _ = self._storage
         if engine is not None:
             engine.set_trainable(storage, self._trainable)
         self._replicas.clear()
@@ -162,8 +163,8 @@ class Variable(VariableStorage):
         Those change with the variable, and an array may. To give them to native code, torch and
         TensorFlow take the variable over. `ops.copy(variable)` takes a snapshot, and moves nothing.
         """
-        overlay = local.overlay
-        return self._for_ops(self._handle() if overlay is None else overlay.handle(self))
+        scope = local.variable_scope
+        return self._for_ops(self._handle() if scope is None else scope.handle(self))
 
     def _handle(self) -> Tensor:
         engine = local.engine
@@ -173,18 +174,18 @@ class Variable(VariableStorage):
 
     def _escaping(self, value: Tensor) -> Tensor:
         """Learn that a user gets `value`, which may be the storage, and be changed in place."""
-        home, storage, _ = self._home
+        home, storage, _ = self._storage
         if value is storage and home is not None and home.updates_in_place:
             self._hand_out(home)
         return value
 
     def _as_tensor(self) -> Tensor:
         """Give the value for cornu's own ops to read."""
-        overlay = local.overlay
-        if overlay is not None:
-            value = overlay.read(self)
+        scope = local.variable_scope
+        if scope is not None:
+            value = scope.read(self)
         else:
-            engine, value, trainer = self._home
+            engine, value, trainer = self._storage
             if (
                 engine is not local.engine
                 or trainer is not None
@@ -197,15 +198,15 @@ class Variable(VariableStorage):
         return value
 
     def _for_ops(self, value: Tensor) -> Tensor:
-        if self._split and local.engine is self._team.engine:  # type: ignore[union-attr]
-            value = self._team.for_ops(value)  # type: ignore[union-attr]
+        if self._split and local.engine is self._dist_context.engine:  # type: ignore[union-attr]
+            value = self._dist_context.for_ops(value)  # type: ignore[union-attr]
         wanted = local.autocast
         if wanted is not None and self._autocasts and wanted != self.dtype:
             return local.engine.cast(value, wanted)
         return value
 
     def _uncast(self) -> Tensor:
-        return self._stored() if local.overlay is None else local.overlay.read(self)
+        return self._stored() if local.variable_scope is None else local.variable_scope.read(self)
 
     def _retype(self, dtype: str) -> None:
         """Become a variable of another float dtype. Only for one that nothing has used yet."""
@@ -216,8 +217,8 @@ class Variable(VariableStorage):
 
     def numpy(self) -> Array:
         """Give a copy of the value as a NumPy array."""
-        if local.overlay is not None:
-            return np.array(local.engine.to_numpy(local.overlay.read(self)))
+        if local.variable_scope is not None:
+            return np.array(local.engine.to_numpy(local.variable_scope.read(self)))
         with Access((self,)):
             return np.array(self._host())
 
@@ -228,21 +229,25 @@ class Variable(VariableStorage):
                 f"This is a copy of '{self.path}' that JAX made, so assigning to it would be "
                 "lost. Return the new value and `assign` it to the original."
             )
-        engine, overlay = local.engine, local.overlay
+        engine, scope = local.engine, local.variable_scope
         value = value._uncast() if isinstance(value, Variable) else value
-        team = self._team if self._team is not None and self._team.engine is engine else None
+        context = (
+            self._dist_context
+            if self._dist_context is not None and self._dist_context.engine is engine
+            else None
+        )
         # An array goes to the devices part by part.
-        is_whole = team is not None and type(value) is np.ndarray
+        is_whole = context is not None and type(value) is np.ndarray
         value = to_host(value, self.dtype) if is_whole else to_tensor(value, self.dtype)
         self._check_shape(value.shape)
-        if team is not None:
+        if context is not None:
             if local.replica is not None and not local.is_updating:
                 value = local.replica.writing(self, to_tensor(value, self.dtype))
-            value = team.lay_out(value, self._split)
+            value = context.lay_out(value, self._split)
         elif self._layout is not None:
             value = engine.lay_out(value, self._layout)
-        if overlay is not None:
-            overlay.write(self, value)
+        if scope is not None:
+            scope.write(self, value)
         elif engine.tracing():  # nothing is written yet, and Dynamo knows no locks
             self._keep(engine, self._to_update(engine), value)
         elif self._is_held():
@@ -257,19 +262,21 @@ class Variable(VariableStorage):
 
     def _write(self, engine: Engine, value: Tensor) -> None:
         # A first value spares the initializer its work, unless a failed step would go back to it.
-        if self._home[0] is None and (local.journal is None or not self._is_journaled):
+        if self._storage[0] is None and (local.undo_log is None or not self._is_journaled):
             self._settle(engine, engine.to_numpy(value))
         else:
             self._keep(engine, self._journaled(engine), value)
 
     def _keep(self, engine: Engine, storage: Tensor, value: Tensor) -> None:
         if (stored := engine.assign(storage, value)) is not storage:
-            self._home = (engine, stored, self._home[2])
+            self._storage = (engine, stored, self._storage[2])
 
     def _to_update(self, engine: Engine) -> Tensor:
         """Give the storage for a write that no overlay holds back."""
         if engine.tracing():
-            may_move = self._home[0] is engine or registry.is_default(engine) or is_captured(engine)
+            may_move = (
+                self._storage[0] is engine or registry.is_default(engine) or is_captured(engine)
+            )
             if engine.trace_id() is not None or not may_move:
                 refuse_traced_write(self)
             if is_captured(engine):  # it will write again unseen; Dynamo replays what follows
@@ -278,8 +285,8 @@ class Variable(VariableStorage):
 
     def _journaled(self, engine: Engine) -> Tensor:
         """Give the storage to write to, once the step in progress can undo that."""
-        if self._is_journaled and local.journal is not None:
-            local.journal.note(self)
+        if self._is_journaled and local.undo_log is not None:
+            local.undo_log.note(self)
         return self._writable(engine)
 
     def assign_add(self, value: TensorLike) -> Tensor:
@@ -292,14 +299,14 @@ class Variable(VariableStorage):
 
     def _combine(self, op: str, value: TensorLike) -> Tensor:
         engine = local.engine
-        if local.overlay is not None or engine.concrete is not engine or engine.tracing():
+        if local.variable_scope is not None or engine.concrete is not engine or engine.tracing():
             return self.assign(OPS[op](self._uncast(), value))
         with _NO_SCOPE if self._is_held() else Access(writes={self}):
             return self.assign(OPS[op](self._placed(engine), value))
 
     def _fingerprint(self) -> object:
         baked_in = self.regularizer, self.constraint, self.overwrite_with_gradient
-        return self._trainable, self._team, baked_in
+        return self._trainable, self._dist_context, baked_in
 
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self._shape}, dtype={self.dtype}>"
@@ -323,7 +330,7 @@ class Variable(VariableStorage):
     # What follows serves users' native code. cornu's own ops unwrap variables explicitly.
 
     def _native(self, engine: Engine, may_write: bool = False) -> Tensor:
-        home, storage, _ = self._home
+        home, storage, _ = self._storage
         if self._detached and home is engine:
             return storage
         if local.engine is not engine:

@@ -10,23 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, tree
+from cornu import tree
+from cornu.common import errors
+from cornu.common.types import Nest
 from cornu.core.conversion import to_numpy
-from cornu.core.hosted import as_array
+from cornu.core.host_values import as_array
 from cornu.data.arrays import release_pages
 from cornu.data.batches import as_arrays, count_samples, is_sparse_matrix, is_strings
+from cornu.data.data_spec import DataSpec
 from cornu.data.dataset import ENDLESS
 from cornu.data.feed import is_dataset
-from cornu.data.intake import Intake
 from cornu.data.py_dataset import PyDataset
 from cornu.engines import registry
-from cornu.types import Nest
 
 _VALUES_AT_ONCE = 1 << 20
 
 
 def batches_of(
-    data: Any, intake: Intake, batch_size: int | None = None, steps: int | None = None
+    data: Any, data_spec: DataSpec, batch_size: int | None = None, steps: int | None = None
 ) -> Iterator[Nest]:
     """Give the inputs in `data` as arrays, without holding more than a batch of a dataset.
 
@@ -40,10 +41,10 @@ def batches_of(
     if is_dataset(data) or _is_list_of_batches(data):
         if steps is None and _is_endless(data):
             raise ValueError("The dataset never ends. Pass `steps`, or only a part of it.")
-        batches = (part for element in data for part in _parts(_inputs(element), intake))
+        batches = (part for element in data for part in _parts(_inputs(element), data_spec))
     else:
         size = batch_size or (steps and 32)
-        batches = (b for part in _parts(data, intake) for b in _cut(part, size))
+        batches = (b for part in _parts(data, data_spec) for b in _cut(part, size))
     is_empty = True
     for batch in itertools.islice(batches, steps):
         is_empty = False
@@ -72,7 +73,7 @@ def _inputs(element: Nest) -> Nest:
     return element[0] if has_parts else element
 
 
-def _parts(data: Any, intake: Intake) -> Iterator[Nest]:
+def _parts(data: Any, data_spec: DataSpec) -> Iterator[Nest]:
     """Give `data` as arrays: all at once, or row by row if the rows differ in length."""
     owner = registry.owner(data)
     data = data.to_list() if owner is not None and owner.is_ragged(data) else data
@@ -80,7 +81,7 @@ def _parts(data: Any, intake: Intake) -> Iterator[Nest]:
     if is_rows and len({len(row) for row in data}) != 1:
         yield from (as_array([row]) for row in data if row)
     else:
-        yield as_arrays(data, _sliceable, intake._replace(raw=True))
+        yield as_arrays(data, _sliceable, data_spec._replace(raw=True))
 
 
 def _sliceable(part: Any) -> Any:

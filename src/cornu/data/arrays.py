@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, tree
+from cornu import tree
+from cornu.common import errors
+from cornu.common.types import Nest
 from cornu.core.conversion import to_numpy
 from cornu.data.batches import (
     as_arrays,
@@ -19,12 +21,11 @@ from cornu.data.batches import (
     pack_x_y_sample_weight,
     unpack_x_y_sample_weight,
 )
-from cornu.data.intake import NUMBERS, Intake
+from cornu.data.data_spec import NUMBERS, DataSpec
 from cornu.data.source import Cursor, Indexed, Reading
 from cornu.data.workers import read_ahead
 from cornu.engines.base import Array
 from cornu.random.seeds import shuffle_seed
-from cornu.types import Nest
 
 
 def _sliceable(part: Any) -> Any:
@@ -68,17 +69,17 @@ class Arrays(Indexed):
         sample_weight: Nest = None,
         batch_size: int | None = None,
         shuffle: bool | str = False,
-        intake: Intake = NUMBERS,
+        data_spec: DataSpec = NUMBERS,
     ) -> None:
         if x is None:
             raise ValueError("There is no data: `x` is None.")
-        self.intake = intake
-        parts: list[Any] = [as_arrays(x, _sliceable, intake)] + [
-            part if part is None else as_arrays(part, _sliceable, intake.for_targets())
+        self.data_spec = data_spec
+        parts: list[Any] = [as_arrays(x, _sliceable, data_spec)] + [
+            part if part is None else as_arrays(part, _sliceable, data_spec.for_targets())
             for part in (y, sample_weight)
         ]
         self._leaves, self._spec = tree.flatten_with_spec(data := pack_x_y_sample_weight(*parts))
-        self._declared = intake.declared_for(data)
+        self._declared = data_spec.declared_for(data)
         is_single = len(self._leaves) == 1 and getattr(parts[0], "shape", ())[:1] > (0,)
         self.y, self.count = parts[1], parts[0].shape[0] if is_single else count_samples(*parts)
         self._size = 32 if batch_size is None else errors.whole_number("batch_size", batch_size)
@@ -128,5 +129,5 @@ class Arrays(Indexed):
             data = self._spec.unflatten([a if a is None else a[rows] for a in self._leaves])
             return unpack_x_y_sample_weight(data)
 
-        kept = Arrays(*part(slice(cut)), self._size, self._shuffle, self.intake)
-        return kept, Arrays(*part(slice(cut, None)), batch_size, False, self.intake)
+        kept = Arrays(*part(slice(cut)), self._size, self._shuffle, self.data_spec)
+        return kept, Arrays(*part(slice(cut, None)), batch_size, False, self.data_spec)

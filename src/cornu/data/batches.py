@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from cornu import tree
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Nest
 from cornu.core.conversion import to_host, to_numpy
-from cornu.core.declared import Declared
-from cornu.core.hosted import as_array, is_text
-from cornu.data.intake import NUMBERS, Intake, from_table, is_table
+from cornu.core.declared_dtypes import Declared
+from cornu.core.host_values import as_array, is_text
+from cornu.data.data_spec import NUMBERS, DataSpec, from_table, is_table
 from cornu.engines import registry
 from cornu.engines.base import Array
-from cornu.errors import ShapeError
-from cornu.state import local
-from cornu.types import Nest
 
 _TEXT_ADVICE = " For text, start the model with TextVectorization or StringLookup."
 
@@ -51,18 +51,18 @@ def is_sparse_matrix(x: Any) -> bool:
 
 
 def as_arrays(
-    data: Nest, convert: Callable[[Any], Any] = to_numpy, intake: Intake = NUMBERS
+    data: Nest, convert: Callable[[Any], Any] = to_numpy, data_spec: DataSpec = NUMBERS
 ) -> Nest:
     """Give nested data with `convert` applied to each array. A list of numbers is one array."""
     if data is None or (type(data) is np.ndarray and data.dtype.kind in "biuf"):
         return None if data is None else convert(data)
 
     def visit(part: Any) -> Any:
-        if part is None or (tree.is_nested(part) and not _is_one_array(part, intake)):
+        if part is None or (tree.is_nested(part) and not _is_one_array(part, data_spec)):
             return None
         if is_table(part):
-            return tree.map_structure(convert, from_table(part, intake))
-        if intake.raw and isinstance(part, (str, bytes, list, tuple)):
+            return tree.map_structure(convert, from_table(part, data_spec))
+        if data_spec.raw and isinstance(part, (str, bytes, list, tuple)):
             part = _rectangular(part)
         elif not (hasattr(part, "shape") or isinstance(part, (int, float, list))):
             raise TypeError(
@@ -70,22 +70,22 @@ def as_arrays(
                 f"{type(part).__name__}.{_TEXT_ADVICE * isinstance(part, (str, bytes))}"
             )
         array = convert(part)
-        if isinstance(array, np.ndarray) and not intake.raw:
+        if isinstance(array, np.ndarray) and not data_spec.raw:
             to_host(array[:0] if array.ndim else array)  # refuses text
         return array
 
-    if intake.raw and len(intake.names) > 1 and isinstance(data, (list, tuple)):
+    if data_spec.raw and len(data_spec.names) > 1 and isinstance(data, (list, tuple)):
         return type(data)(tree.traverse(visit, part) for part in data)
     return tree.traverse(visit, data)
 
 
-def _is_one_array(part: Any, intake: Intake) -> bool:
+def _is_one_array(part: Any, data_spec: DataSpec) -> bool:
     first = part
     while isinstance(first, list) and first:
         first = first[0]
-    if type(part) is tuple and intake.raw:  # torch's loaders collect strings in tuples
+    if type(part) is tuple and data_spec.raw:  # torch's loaders collect strings in tuples
         return is_strings(part)
-    if intake.raw and isinstance(first, (str, bytes)):
+    if data_spec.raw and isinstance(first, (str, bytes)):
         # A missing value among strings is for the layer to refuse.
         return not any(hasattr(leaf, "shape") and leaf.shape for leaf in tree.flatten(part))
     return isinstance(first, (int, float, np.generic))
@@ -98,14 +98,14 @@ def _rectangular(part: Any) -> Array:
     return array
 
 
-def arranged(data: Nest, intake: Intake) -> Nest:
+def arranged(data: Nest, data_spec: DataSpec) -> Nest:
     """Give a layer's input with arrays for Python's values and for tables. Tensors stay."""
 
     def convert(part: Any) -> Any:
         is_plain = isinstance(part, (int, float, np.generic))
         return np.asarray(part) if is_plain else part
 
-    return as_arrays(data, convert, intake)
+    return as_arrays(data, convert, data_spec)
 
 
 def _tensor_or_array(part: Any, raw: bool) -> Any:
@@ -131,21 +131,21 @@ def _for_a_step(part: Any, declared: Declared, copies: bool) -> Any:
     return owner.copy(part) if copies and owner.updates_in_place else part
 
 
-def as_batch(given: Nest, copies: bool, intake: Intake = NUMBERS) -> Nest:
+def as_batch(given: Nest, copies: bool, data_spec: DataSpec = NUMBERS) -> Nest:
     """Give what a dataset has yielded as a step's `data`: arrays, or this engine's tensors.
 
     `copies` is for sources that may fill the same buffers again while a batch is waiting.
     """
     if given is None:
         raise ValueError("The dataset gave None in place of a batch. Yield `(x, y)`, or `x` alone.")
-    convert = functools.partial(_tensor_or_array, raw=intake.raw)
-    if type(given) not in (list, tuple) or (intake.raw and is_strings(given)):
-        batch = as_arrays(given, convert, intake)
+    convert = functools.partial(_tensor_or_array, raw=data_spec.raw)
+    if type(given) not in (list, tuple) or (data_spec.raw and is_strings(given)):
+        batch = as_arrays(given, convert, data_spec)
     else:
-        intakes = itertools.chain([intake], itertools.repeat(intake.for_targets()))
+        intakes = itertools.chain([data_spec], itertools.repeat(data_spec.for_targets()))
         batch = tuple(map(as_arrays, given, itertools.repeat(convert), intakes))
     leaves, spec = tree.flatten_with_spec(batch)
-    pairs = zip(leaves, intake.declared_for(batch), strict=True)
+    pairs = zip(leaves, data_spec.declared_for(batch), strict=True)
     return spec.unflatten([_for_a_step(part, declared, copies) for part, declared in pairs])
 
 

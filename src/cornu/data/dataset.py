@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cornu import errors, tree
-from cornu.core.hosted import as_array, is_text
+from cornu import tree
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import scoped
+from cornu.common.types import Nest
+from cornu.core.host_values import as_array, is_text
 from cornu.core.symbolic import KerasTensor
 from cornu.data.workers import in_threads, read_ahead
-from cornu.errors import ShapeError
 from cornu.random.seeds import fresh_seed
-from cornu.state import scoped
-from cornu.types import Nest
 
 ENDLESS, UNKNOWN = -1, -2  # the values of `cardinality`, as in `tf.data`
 AUTOTUNE = -1

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.types import TensorLike
 from cornu.core.conversion import is_tensor, to_numpy
 from cornu.core.symbolic import KerasTensor
 from cornu.engines.base import Array
-from cornu.types import TensorLike
 
 
 def _is_native(x: Any) -> bool:

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, tree
+from cornu import tree
+from cornu.common import errors
+from cornu.common.types import Config, Nest
 from cornu.data.arrays import Arrays
+from cornu.data.data_spec import NUMBERS, DataSpec
 from cornu.data.dataset import Dataset
-from cornu.data.intake import NUMBERS, Intake
 from cornu.data.py_dataset import DatasetSource, MapStyle, PyDataset
 from cornu.data.source import Cursor, Indexed, Source
 from cornu.data.streams import OwnStream, Stream, TensorFlowStream, TorchStream
-from cornu.types import Config, Nest
 
 
 def is_a(x: Any, module: str, name: str) -> bool:
@@ -32,20 +33,20 @@ def as_source(
     sample_weight: Nest = None,
     batch_size: int | None = None,
     shuffle: bool | str = False,
-    intake: Intake = NUMBERS,
+    data_spec: DataSpec = NUMBERS,
 ) -> Source:
     """Give the source for the arguments of `fit` and its relatives."""
     if type(x) is np.ndarray or not is_dataset(x):
         if is_a(x, "torch.", "Dataset"):
             raise TypeError("A torch Dataset gives single samples. Put it in a DataLoader.")
-        return Arrays(x, y, sample_weight, batch_size, shuffle, intake)
+        return Arrays(x, y, sample_weight, batch_size, shuffle, data_spec)
     if y is not None or sample_weight is not None:
         raise ValueError(
             f"A {type(x).__name__} has to give its own targets and weights: leave out `y` and "
             "`sample_weight`, and yield `(x, y)` or `(x, y, sample_weight)`."
         )
     source = _reader(x, bool(shuffle))
-    source.intake = intake
+    source.data_spec = data_spec
     return source
 
 

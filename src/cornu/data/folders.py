@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.console import say
 from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
-from cornu.files.atomic import FilePath
-from cornu.files.remote import local_path
-from cornu.messages import say
+from cornu.io.atomic import FilePath
+from cornu.io.remote import local_path
 from cornu.random.seeds import fresh_seed
 
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"})

@@ -7,17 +7,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.types import Config, Nest
 from cornu.core.symbolic import KerasTensor
 from cornu.data import folders
-from cornu.data.pictures import COLOR_MODES, pixels_of
+from cornu.data.image_io import COLOR_MODES, pixels_of
 from cornu.data.resampling import INTERPOLATIONS, resize_into
 from cornu.data.samples import Format, Samples, as_dataset, check_format
 from cornu.engines.base import Array
-from cornu.files.atomic import FilePath
-from cornu.files.text import read_text
-from cornu.ops.windows import chosen_format
-from cornu.types import Config, Nest
+from cornu.io.atomic import FilePath
+from cornu.io.text import read_text
+from cornu.ops.nn.convolution import chosen_format
 
 Labels = Literal["inferred"] | Sequence[int] | None
 _IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")

@@ -9,13 +9,13 @@ import sys
 from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.types import Config, Nest
 from cornu.data.batches import as_batch
 from cornu.data.source import NO_DATA, Cursor, Indexed, Reading
 from cornu.data.workers import in_processes, in_threads, read_ahead
-from cornu.errors import ShapeError
 from cornu.random.seeds import shuffle_seed
-from cornu.types import Config, Nest
 
 
 class PyDataset:
@@ -107,7 +107,7 @@ class DatasetSource(Indexed):
         return self._order(passes, self.size() or 0).tolist().__getitem__ if self._shuffle else int
 
     def _fetch(self, key: Any) -> Nest:
-        return as_batch(self._dataset[key], True, self.intake)
+        return as_batch(self._dataset[key], True, self.data_spec)
 
     def read(
         self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack

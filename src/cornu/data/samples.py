@@ -9,13 +9,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cornu import errors, lazy, tree
-from cornu.core.hosted import is_text
+from cornu import tree
+from cornu.common import errors, lazy
+from cornu.common.types import Nest
+from cornu.core.host_values import is_text
 from cornu.core.symbolic import KerasTensor
 from cornu.data.dataset import Dataset, Turn, cores, mapped
 from cornu.engines import registry
 from cornu.engines.base import Array
-from cornu.types import Nest
 
 Format = Literal["tf", "grain"] | None
 

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cornu.data.intake import NUMBERS
+from cornu.common.types import Config, Nest
+from cornu.data.data_spec import NUMBERS
 from cornu.engines.base import Array
 from cornu.random.seeds import shuffle_seed
-from cornu.types import Config, Nest
 
 # How many passes over the data are finished, and how many batches of the next.
 Cursor: TypeAlias = tuple[int, int]
@@ -26,7 +26,7 @@ class Source:
     restarts = True  # false for an iterator, whose one pass is all there is
     is_endless = False
     seed: int | None = None
-    intake = NUMBERS
+    data_spec = NUMBERS
 
     def size(self) -> int | None:
         """Count the batches in a pass, if that is known."""

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, tree
+from cornu import tree
+from cornu.common import errors
 from cornu.core.symbolic import KerasTensor
 from cornu.data.dataset import ENDLESS, Dataset, as_element
 from cornu.data.feed import is_a, is_dataset

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from cornu.common.errors import ShapeError
+from cornu.common.types import Config, Nest
 from cornu.data.batches import as_batch
 from cornu.data.dataset import ENDLESS, Dataset
 from cornu.data.source import NO_DATA, Cursor, Reading, Source
 from cornu.data.workers import read_ahead
-from cornu.errors import ShapeError
-from cornu.types import Config, Nest
 
 _END = object()
 
@@ -45,7 +45,7 @@ class Stream(Source):
     def _next(self) -> Nest:
         assert self._iterator is not None
         given = next(self._iterator, _END)
-        return given if given is _END else as_batch(given, self._copies, self.intake)
+        return given if given is _END else as_batch(given, self._copies, self.data_spec)
 
     def _take(self) -> Nest:
         batch = self._held.pop() if self._held else self._next()

@@ -19,9 +19,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from cornu.common.state import local, scoped
+from cornu.common.types import Nest
 from cornu.engines import registry
-from cornu.state import local, scoped
-from cornu.types import Nest
 
 T = TypeVar("T")
 Jobs: TypeAlias = Iterator[tuple[Any, Any]]  # each a key to fetch, and a tag to give back with it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
 from cornu.datasets import sources
 from cornu.datasets.sources import Splits
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from cornu.common.state import settings
 from cornu.datasets import sources
 from cornu.datasets.sources import Splits
 from cornu.engines.base import Array
-from cornu.state import settings
 
 
 def read_batches(paths: Iterable[Path], key: str, dtype: str) -> tuple[Array, Array]:

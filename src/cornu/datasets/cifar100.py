@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cornu import errors
+from cornu.common import errors
 from cornu.datasets import sources
 from cornu.datasets.cifar10 import read_batches
 from cornu.datasets.sources import Splits

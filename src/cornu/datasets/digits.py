@@ -10,7 +10,7 @@ from importlib import resources
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
 from cornu.engines.base import Array
 
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import unquote, urlsplit
 
-from cornu import errors
 from cornu.callbacks.progress import Progbar
-from cornu.files import extraction
-from cornu.files.atomic import FilePath, replacing
-from cornu.files.remote import local_path
-from cornu.messages import say
-from cornu.state import keras_home
+from cornu.common import errors
+from cornu.common.console import say
+from cornu.common.state import keras_home
+from cornu.io import extraction
+from cornu.io.atomic import FilePath, replacing
+from cornu.io.remote import local_path
 
 _PATIENCE = 60  # seconds without an answer
 

@@ -12,10 +12,10 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
 from cornu.datasets.downloads import get_file
 from cornu.engines.base import Array
-from cornu.files.remote import local_path
+from cornu.io.remote import local_path
 
 Splits: TypeAlias = tuple[tuple[Array, Array], tuple[Array, Array]]
 ORIGIN = "https://storage.googleapis.com/tensorflow/tf-keras-datasets/"

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from cornu import errors, ops, tree
+from cornu import ops, tree
+from cornu.common import errors
+from cornu.common.state import local, settings
+from cornu.common.types import Nest, Tensor
 from cornu.distillation.objectives import DistillationLoss
 from cornu.metrics import Mean
 from cornu.metrics.reductions import sample_count
-from cornu.modeling import Model
+from cornu.models import Model
 from cornu.optimizers import Optimizer
-from cornu.state import local, settings
 from cornu.training.loss_tracker import Counted
 from cornu.transforms.capture import Capture
-from cornu.types import Nest, Tensor
 
 
 class _StudentCapture(Capture):

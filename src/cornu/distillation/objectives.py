@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from cornu import errors, losses, ops, tree
+from cornu import losses, ops, tree
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import shapes_differ, static_shape
-from cornu.errors import ShapeError
-from cornu.modeling import Model
+from cornu.models import Model
 from cornu.serialization import Configurable
-from cornu.types import Nest, Tensor
 
 
 class DistillationLoss(Configurable):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.state import local
 from cornu.engines import registry
-from cornu.engines.team import Cluster
-from cornu.state import local
+from cornu.engines.base.distributed import Cluster
 
 _PREFIX = "KERAS_DISTRIBUTION_"
 

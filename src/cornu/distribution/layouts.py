@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.errors import BackendError, ShapeError
+from cornu.common.path_map import PathMap
+from cornu.common.state import local
+from cornu.common.types import Shape, Tensor, TensorLike
 from cornu.core.conversion import static_shape, to_host, to_tensor
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.distribution.cluster import list_devices
 from cornu.engines.base import Array, Engine
-from cornu.engines.team import Split, Team
-from cornu.errors import BackendError, ShapeError
-from cornu.patterns import PathMap
+from cornu.engines.base.distributed import DistributedContext, ShardingSpec
 from cornu.random.seeds import agree_on_seeds
-from cornu.state import local
-from cornu.types import Shape, Tensor, TensorLike
 
 
 def _name(device: Any) -> str:
@@ -52,7 +52,7 @@ class DeviceMesh:
                 f"not {names}."
             )
         self._devices = np.array(names).reshape(self._shape)
-        self._teams: dict[tuple[Engine, str], Team | None] = {}
+        self._teams: dict[tuple[Engine, str], DistributedContext | None] = {}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -79,20 +79,22 @@ class DeviceMesh:
             raise errors.unknown("axis of the mesh", axis, self._axis_names)
         return self._shape[self._axis_names.index(axis)]
 
-    def _team_on(self, engine: Engine, batch_axis: str | None = None) -> Team | None:
+    def _team_on(self, engine: Engine, batch_axis: str | None = None) -> DistributedContext | None:
         key = engine, batch_axis or self._axis_names[0]
         if key not in self._teams:
             known = engine.devices(self._devices.flat[0].partition(":")[0])
             absent = [name for name in self._devices.ravel().tolist() if name not in known]
-            if absent and type(engine).team is not Engine.team:
+            if absent and type(engine).context is not Engine.context:
                 raise BackendError(
                     f"The mesh has {absent}, but the {engine.name} backend has only {known}. Make "
                     "it of `list_devices()`. On torch, start a process for each device."
                 )
             with engine.outside_trace():
-                self._teams[key] = team = engine.team(self._devices, self._axis_names, key[1])
-                if team is not None:
-                    agree_on_seeds(team.gather)
+                self._teams[key] = context = engine.distributed_context(
+                    self._devices, self._axis_names, key[1]
+                )
+                if context is not None:
+                    agree_on_seeds(context.gather)
         return self._teams[key]
 
     def __repr__(self) -> str:
@@ -142,10 +144,10 @@ class TensorLayout:
     @property
     def backend_layout(self) -> Any:
         """JAX's `NamedSharding`, or torch's placements; None on a backend with one device."""
-        team = self._mesh._team_on(local.engine.concrete)
-        return team and team.native_layout(self._axes)
+        context = self._mesh._team_on(local.engine.concrete)
+        return context and context.native_layout(self._axes)
 
-    def _split_of(self, shape: Shape, what: str) -> Split:
+    def _split_of(self, shape: Shape, what: str) -> ShardingSpec:
         """Check a tensor's shape, and leave out the axes that split nothing."""
         if len(self._axes) > len(shape):
             raise ShapeError(f"{what} has shape {shape}, too few axes for the layout {self._axes}.")
@@ -159,7 +161,9 @@ class TensorLayout:
                 )
         return self._axes if any(axis and self._mesh._size(axis) > 1 for axis in self._axes) else ()
 
-    def _place(self, variable: Variable, engine: Engine) -> tuple[Team | None, Split]:
+    def _place(
+        self, variable: Variable, engine: Engine
+    ) -> tuple[DistributedContext | None, ShardingSpec]:
         split = self._split_of(variable.shape, f"Variable '{variable.path}'")
         return self._mesh._team_on(engine), split
 
@@ -215,6 +219,6 @@ def distribute_tensor(tensor: TensorLike, layout: TensorLayout) -> Tensor:
         return engine.lay_out(to_tensor(x), layout)
     shape = (None,) * len(x.shape) if engine.tracing() else static_shape(x)  # a compiler can pad
     split = layout._split_of(shape, "The tensor")
-    if (team := layout._mesh._team_on(engine.concrete)) is None:
+    if (context := layout._mesh._team_on(engine.concrete)) is None:
         return to_tensor(x)
-    return team.lay_out(to_host(x) if isinstance(x, np.ndarray) else x, split)
+    return context.lay_out(to_host(x) if isinstance(x, np.ndarray) else x, split)

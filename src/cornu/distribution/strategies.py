@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from cornu import tree
-from cornu.core.frames import current_path
+from cornu.common.state import local, settings
+from cornu.common.types import Nest, Tensor
+from cornu.core.call_stack import current_path
 from cornu.core.logits import pass_logits
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable
 from cornu.distribution.cluster import list_devices
 from cornu.distribution.layouts import DeviceMesh, LayoutMap, TensorLayout, distribute_tensor
 from cornu.engines.base import Engine
-from cornu.engines.team import Split, Team
-from cornu.state import local, settings
-from cornu.types import Nest, Tensor
+from cornu.engines.base.distributed import DistributedContext, ShardingSpec
 
 
 class Distribution:
@@ -51,8 +51,8 @@ class Distribution:
     @property
     def num_processes(self) -> int:
         """Those of the job."""
-        team = self._team_on(local.engine.concrete)
-        return team.processes if team else 1
+        context = self._team_on(local.engine.concrete)
+        return context.processes if context else 1
 
     @property
     def num_data_shards(self) -> int:
@@ -62,8 +62,8 @@ class Distribution:
     @property
     def data_shard_id(self) -> int:
         """Which of those parts is this process's."""
-        team = self._team_on(local.engine.concrete)
-        return self._shard_of(team.process, team.processes) if team else 0
+        context = self._team_on(local.engine.concrete)
+        return self._shard_of(context.process, context.processes) if context else 0
 
     def _shard_of(self, process: int, processes: int) -> int:
         mesh = self._device_mesh
@@ -100,12 +100,14 @@ class Distribution:
         finally:
             set_distribution(before)
 
-    def _team_on(self, engine: Engine) -> Team | None:
-        if (team := self._device_mesh._team_on(engine, self._batch_dim_name)) is not None:
-            team.distribution = self
-        return team
+    def _team_on(self, engine: Engine) -> DistributedContext | None:
+        if (context := self._device_mesh._team_on(engine, self._batch_dim_name)) is not None:
+            context.distribution = self
+        return context
 
-    def _place(self, variable: Variable, engine: Engine) -> tuple[Team | None, Split]:
+    def _place(
+        self, variable: Variable, engine: Engine
+    ) -> tuple[DistributedContext | None, ShardingSpec]:
         layout = self.get_variable_layout(variable)
         split = layout._split_of(variable.shape, f"Variable '{variable.path}'")
         return self._team_on(engine), split

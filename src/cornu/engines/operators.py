@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cornu.registry import OPS
-from cornu.types import Tensor
+from cornu.common.registry import OPS
+from cornu.common.types import Tensor
 
 
 def _unary(name: str) -> Callable[[Any], Tensor]:

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.state import local, settings
 from cornu.engines.base import Engine
-from cornu.state import local, settings
 
 BUILT_IN = {
     "jax": "cornu.engines.jax:JaxEngine",

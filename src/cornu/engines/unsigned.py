@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from cornu.common.types import Tensor
 from cornu.engines.base import Binary, Engine
-from cornu.types import Tensor
 
 _LOWEST = -(2**63)
 Primitive = Callable[..., Tensor]

@@ -7,19 +7,20 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from cornu import errors, tree
+from cornu import tree
+from cornu.common import errors
+from cornu.common.console import say
+from cornu.common.errors import BackendError
+from cornu.common.lazy import optional
+from cornu.common.state import local
+from cornu.common.types import Config, Nest
 from cornu.core.variable import Variable
 from cornu.engines import registry
-from cornu.errors import BackendError
 from cornu.export.signatures import Signature
 from cornu.export.tracing import blaming_the_layer, inference
-from cornu.files.atomic import FilePath, replacing_folder, require_only, sync_files
-from cornu.files.remote import local_path
+from cornu.io.atomic import FilePath, replacing_folder, require_only, sync_files
+from cornu.io.remote import local_path
 from cornu.layers import Layer
-from cornu.lazy import optional
-from cornu.messages import say
-from cornu.state import local
-from cornu.types import Config, Nest
 
 _PLATFORMS = "native_serialization_platforms"
 _PARTS = {"assets", "assets.extra", "fingerprint.pb", "saved_model.pb", "variables", "debug"}
@@ -28,7 +29,7 @@ _PARTS = {"assets", "assets.extra", "fingerprint.pb", "saved_model.pb", "variabl
 @contextlib.contextmanager
 def borrowing(variables: Iterable[Variable]) -> Iterator[None]:
     """Bring variables back to their engines after a block that moves them to TensorFlow."""
-    homes = [(variable, variable._home[0]) for variable in variables]
+    homes = [(variable, variable._storage[0]) for variable in variables]
     try:
         yield
     finally:

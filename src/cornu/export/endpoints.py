@@ -10,16 +10,16 @@ from typing import Any
 import tensorflow as tf
 
 from cornu import tree
+from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import to_tensor
-from cornu.core.overlay import Overlay
 from cornu.core.switching import use_backend
 from cornu.core.variable import Variable
+from cornu.core.variable_scope import VariableScope
 from cornu.engines import registry
 from cornu.engines.base import Tensors
-from cornu.engines.graph.recording import InexpressibleError, place_of
 from cornu.export.signatures import Signature, example_shape
+from cornu.ir.recorder import UnsupportedOpError, place_of
 from cornu.transforms.tracing import Capturing
-from cornu.types import Nest, Tensor
 
 
 class Endpoint:
@@ -52,7 +52,7 @@ class Endpoint:
             with (
                 use_backend("tensorflow"),
                 Capturing({}) as seen,
-                Overlay() if self._is_static else contextlib.nullcontext(seen) as held,
+                VariableScope() if self._is_static else contextlib.nullcontext(seen) as held,
             ):
                 outputs = self._outputs(arguments)
             self.variables |= seen.touched
@@ -69,7 +69,7 @@ class Endpoint:
         self.variables |= zip(keys, variables, strict=True)
 
         def pure(values: Tensors, *arguments: Nest) -> tuple[Nest, dict[int, Tensor]]:
-            with use_backend("jax"), Overlay(dict(zip(keys, values, strict=True))) as held:
+            with use_backend("jax"), VariableScope(dict(zip(keys, values, strict=True))) as held:
                 outputs = self._outputs(arguments)
             self.written |= held.written
             return outputs, {
@@ -102,7 +102,7 @@ class Endpoint:
             if kinds := re.findall(r"(\w+) \(No registered", str(error)):
                 raise self.refusal("XLA", kinds) from error
 
-    def refusal(self, target: str, kinds: Sequence[str]) -> InexpressibleError:
+    def refusal(self, target: str, kinds: Sequence[str]) -> UnsupportedOpError:
         """Build the error for TensorFlow ops that a converter lacks. Tracing again shows whose."""
         from tensorflow.python.framework import op_callbacks
 
@@ -117,6 +117,6 @@ class Endpoint:
             self.on_tensorflow()
         finally:
             op_callbacks.remove_op_callback(note)
-        return InexpressibleError(
+        return UnsupportedOpError(
             f"{target} cannot compute {'; '.join(list(places or kinds)[:5])}."
         )

@@ -5,14 +5,14 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from cornu import errors
-from cornu.core.frames import concretely
+from cornu.common import errors
+from cornu.common.console import say
+from cornu.common.types import Nest
+from cornu.core.call_stack import concretely
 from cornu.export import signatures
-from cornu.files.atomic import FilePath
-from cornu.files.remote import local_path
+from cornu.io.atomic import FilePath
+from cornu.io.remote import local_path
 from cornu.layers import InputLayer
-from cornu.messages import say
-from cornu.types import Nest
 
 _WRITERS = {
     "tf_saved_model": "archive.to_saved_model",

@@ -8,25 +8,25 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cornu import dtypes, errors
+from cornu.common import dtypes, errors
+from cornu.common.lazy import optional
+from cornu.common.state import local, scoped
 from cornu.core.conversion import to_tensor
-from cornu.core.overlay import Overlay
+from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Tensors
-from cornu.engines.graph.dims import Dim
-from cornu.engines.graph.recording import InexpressibleError, Recorder
-from cornu.engines.graph.tracer import Tracer
 from cornu.engines.openvino import runtime
 from cornu.export.signatures import Signature, named_outputs
 from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
-from cornu.files.atomic import FilePath, replacing, replacing_together
-from cornu.lazy import optional
-from cornu.state import local, scoped
+from cornu.io.atomic import FilePath, replacing, replacing_together
+from cornu.ir.dims import Dim
+from cornu.ir.recorder import Recorder, UnsupportedOpError
+from cornu.ir.tracer import Tracer
 
 DEFAULT_OPSET, FIRST_OPSET = 20, 13
 
 
 def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
-    from cornu.engines.onnx import builder, writing  # which import onnx
+    from cornu.onnx import builder, serialize
 
     target = walk.target
     batch, recorder, names = Dim(), Recorder(local.engine.concrete), list[str]()
@@ -38,9 +38,9 @@ def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
     ]
 
     def run(xs: Tensors) -> Tensors:
-        with Overlay() as overlay:
+        with VariableScope() as scope:
             outputs = named_outputs(model, inference(model)(*signature.arguments(xs)), signature)
-            warn_of_lost_state(model, overlay.written.values())
+            warn_of_lost_state(model, scope.written.values())
             names.extend(outputs)
             return list(map(to_tensor, outputs.values()))
 
@@ -48,7 +48,7 @@ def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
         block = recorder.block(run, inputs)
     for x in (*block.inputs, *block.outputs):
         if x.dtype in dtypes.COMPLEXES:
-            raise InexpressibleError(
+            raise UnsupportedOpError(
                 f"{target} has no complex inputs or outputs. Use `ops.view_as_real`."
             )
     paths = {tensor: variable.name for variable, tensor in recorder.variables.items()}
@@ -58,7 +58,7 @@ def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
     values = [builder.Value(walk.builder, spec.name, x.dtype, x.sizes) for spec, x in pairs]
     labels = {n: f"{spec.name}_{at}" for spec, x in pairs for at, n in enumerate(x.sizes)}
     outputs = dict(zip(names, walk.results(block, values), strict=True))
-    return writing.Model(walk.builder, model.name, values, outputs, labels | {batch: "batch"})
+    return serialize.Model(walk.builder, model.name, values, outputs, labels | {batch: "batch"})
 
 
 def to_onnx(
@@ -69,7 +69,7 @@ def to_onnx(
     opset = DEFAULT_OPSET if opset_version is None else opset_version
     if not FIRST_OPSET <= errors.whole_number("opset_version", opset) <= latest:
         raise ValueError(f"`opset_version` must be from {FIRST_OPSET} to {latest}, not {opset}.")
-    from cornu.engines.onnx.lowering import Lowering  # which imports onnx
+    from cornu.onnx.lowering import Lowering  # which imports onnx
 
     lowered, path = _lowered(model, signature, Lowering("ONNX", opset)), Path(filepath).resolve()
     outdated = list(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.data"))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from cornu.common.lazy import optional
+from cornu.common.types import Config, Nest
 from cornu.export.archive import borrowing
 from cornu.export.signatures import Signature, named_outputs
 from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
-from cornu.files.atomic import FilePath, replacing
-from cornu.lazy import optional
-from cornu.types import Config, Nest
+from cornu.io.atomic import FilePath, replacing
 
 
 def to_litert(model: Any, filepath: FilePath, signature: Signature, **options: Any) -> None:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cornu import dtypes, naming, tree
+from cornu import tree
+from cornu.common import dtypes, naming
+from cornu.common.state import settings
+from cornu.common.types import Nest, Shape
 from cornu.core.conversion import is_array, static_shape
-from cornu.core.declared import is_wide_array
+from cornu.core.declared_dtypes import is_wide_array
 from cornu.layers import InputSpec
-from cornu.layers.declaring import declarations
-from cornu.state import settings
-from cornu.types import Nest, Shape
+from cornu.layers.base.input_dtypes import declarations
 
 
 class Spec(NamedTuple):

@@ -6,16 +6,16 @@ import re
 from typing import Any
 
 from cornu import tree
+from cornu.common.lazy import optional
+from cornu.common.state import local
+from cornu.common.types import Nest
 from cornu.core.conversion import to_tensor
-from cornu.core.overlay import Overlay
 from cornu.core.switching import device, use_backend
-from cornu.engines.graph.recording import InexpressibleError
+from cornu.core.variable_scope import VariableScope
 from cornu.export.signatures import Signature, distinct, example_shape
 from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
-from cornu.files.atomic import FilePath, replacing
-from cornu.lazy import optional
-from cornu.state import local
-from cornu.types import Nest
+from cornu.io.atomic import FilePath, replacing
+from cornu.ir.recorder import UnsupportedOpError
 
 
 def _module(torch: Any, model: Any) -> Any:
@@ -25,11 +25,11 @@ def _module(torch: Any, model: Any) -> Any:
 
     def forward(self: Any, *arguments: Nest) -> Nest:
         values = {id(v): getattr(self, name) for v, name in zip(variables, names, strict=True)}
-        with Overlay(values) as overlay:
+        with VariableScope(values) as scope:
             outputs = tree.map_structure(
                 to_tensor, inference(model)(*arguments), none_is_leaf=False
             )
-        warn_of_lost_state(model, overlay.written.values())
+        warn_of_lost_state(model, scope.written.values())
         return outputs
 
     module = type(type(model).__name__, (torch.nn.Module,), {"forward": forward})()
@@ -67,7 +67,7 @@ def to_torch(model: Any, filepath: FilePath, signature: Signature, **options: An
             torch._dynamo.exc.UserError,
             torch.fx.experimental.symbolic_shapes.ConstraintViolationError,
         ) as error:
-            raise InexpressibleError(
+            raise UnsupportedOpError(
                 f"torch.export cannot leave all sizes of '{model.name}' free. Fix some in "
                 f"`input_signature`. It says: {error}"
             ) from error

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from cornu import dtypes
-from cornu.core.inference import is_ours
+from cornu.common import dtypes
+from cornu.common.errors import BackendError
+from cornu.common.types import Nest
+from cornu.core.shape_inference import is_ours
 from cornu.core.variable import Variable
-from cornu.engines.graph.recording import InexpressibleError
-from cornu.errors import BackendError
-from cornu.types import Nest
+from cornu.ir.recorder import UnsupportedOpError
 
 
 def warn_of_lost_state(model: Any, written: Iterable[Variable]) -> None:
@@ -41,7 +41,7 @@ def blaming_the_layer(target: str) -> Iterator[None]:
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0].partition(" Call ")[
             0
         ]
-        raise InexpressibleError(
+        raise UnsupportedOpError(
             f"{target} cannot compute {op}{layer}: {reason[:300].rstrip('.')}. It may hold another "
             "engine's code, or need a tensor's values. Write it with `cornu.ops`, and `ops.cond`."
         ) from error

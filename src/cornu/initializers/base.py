@@ -7,10 +7,11 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from cornu import dtypes, ops
+from cornu import ops
+from cornu.common import dtypes
+from cornu.common.types import Config, DTypeLike, Tensor, TensorLike
 from cornu.core.conversion import to_numpy
 from cornu.serialization import Configurable
-from cornu.types import Config, DTypeLike, Tensor, TensorLike
 
 InitializerLike: TypeAlias = Callable[..., Any] | str | Config
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.types import TensorLike
 from cornu.core.conversion import to_numpy
-from cornu.errors import ShapeError
 from cornu.initializers.base import Initializer
-from cornu.types import TensorLike
 
 
 class STFT(Initializer):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
 from cornu.engines.base import Array
 from cornu.initializers.base import Initializer
 from cornu.random import host

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cornu.layers.base import Layer
-from cornu.layers.native import wrong_engine
-from cornu.state import local
+from cornu.common.state import local
+from cornu.layers.base.layer import Layer
+from cornu.layers.base.native_code import wrong_engine
 
 
 def require_engine(layer: Layer, name: str) -> None:

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import jax
 
 from cornu import tree
+from cornu.common.types import Nest, Tensor
 from cornu.core.switching import use_backend
 from cornu.core.variable import Variable
 from cornu.interop.base import require_engine
-from cornu.layers.base import Layer
+from cornu.layers.base.layer import Layer
 from cornu.random import SeedGenerator
-from cornu.types import Nest, Tensor
 
 
 def _parameters(fn: Callable[..., Any], what: str, known: tuple[str, ...]) -> tuple[str, ...]:

@@ -7,17 +7,18 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from cornu import errors, tree
+from cornu import tree
+from cornu.common import errors
+from cornu.common.state import local
+from cornu.common.types import Config, Nest
 from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.engines.base import Tensors
-from cornu.files.atomic import FilePath
-from cornu.files.remote import local_path
 from cornu.interop.base import require_engine
-from cornu.layers.base import Layer
+from cornu.io.atomic import FilePath
+from cornu.io.remote import local_path
+from cornu.layers.base.layer import Layer
 from cornu.serialization.custom import require_trust, trusting
-from cornu.state import local
-from cornu.types import Config, Nest
 
 
 class TFSMLayer(Layer):

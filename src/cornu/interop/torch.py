@@ -9,17 +9,17 @@ from typing import Any, Self
 
 import torch
 
-from cornu import naming
-from cornu.core.frames import inside
+from cornu.common import naming
+from cornu.common.state import local
+from cornu.common.types import Config, Nest
+from cornu.core.call_stack import inside
 from cornu.core.switching import use_backend
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.interop.base import require_engine
-from cornu.layers.base import Layer
+from cornu.layers.base.layer import Layer
 from cornu.serialization.custom import require_trust, trusting
-from cornu.state import local
-from cornu.types import Config, Nest
 
 
 class LayerModule(torch.nn.Module):  # type: ignore[misc]
@@ -123,7 +123,7 @@ class TorchModuleWrapper(Layer):
         require_engine(self, "torch")
         self.module.train(bool(training and (self.trainable or not self._buffer_names)))
         values = {key: variable.value for key, variable in self._variables.items()}
-        if local.overlay is None and local.autocast in (None, self.variable_dtype):
+        if local.variable_scope is None and local.autocast in (None, self.variable_dtype):
             return self.module(*args, **kwargs)
         # Modules update their buffers in place, which a transform would not notice.
         values |= {key: values[key].clone() for key in self._buffer_names}

@@ -3,28 +3,31 @@
 from typing import TYPE_CHECKING, Any
 
 from cornu import serialization
+from cornu.common.lazy import lazy_members
 from cornu.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
-from cornu.layers.attention import GroupedQueryAttention, MultiHeadAttention
-from cornu.layers.base import Layer
-from cornu.layers.batch_norm import BatchNormalization
-from cornu.layers.bidirectional import Bidirectional
-from cornu.layers.cells import StackedRNNCells
-from cornu.layers.conv_lstm import ConvLSTM1D, ConvLSTM2D, ConvLSTM3D
-from cornu.layers.convolution import Conv1D, Conv2D, Conv3D
-from cornu.layers.dense import Dense, EinsumDense
-from cornu.layers.depthwise import (
+from cornu.layers.attention.dot_product import AdditiveAttention, Attention
+from cornu.layers.attention.multi_head import GroupedQueryAttention, MultiHeadAttention
+from cornu.layers.base.input_spec import InputSpec
+from cornu.layers.base.layer import Layer
+from cornu.layers.convolution.conv import Conv1D, Conv2D, Conv3D
+from cornu.layers.convolution.conv_transpose import (
+    Conv1DTranspose,
+    Conv2DTranspose,
+    Conv3DTranspose,
+)
+from cornu.layers.convolution.depthwise import (
     DepthwiseConv1D,
     DepthwiseConv2D,
     SeparableConv1D,
     SeparableConv2D,
 )
-from cornu.layers.embedding import Embedding, ReversibleEmbedding
-from cornu.layers.functions import Identity, Lambda
-from cornu.layers.gru import GRU, GRUCell, SimpleRNN, SimpleRNNCell
-from cornu.layers.input_spec import InputSpec
-from cornu.layers.inputs import Input, InputLayer
-from cornu.layers.lstm import LSTM, LSTMCell
-from cornu.layers.masking import Masking
+from cornu.layers.core.dense import Dense, EinsumDense
+from cornu.layers.core.embedding import Embedding, ReversibleEmbedding
+from cornu.layers.core.inputs import Input, InputLayer
+from cornu.layers.core.lambda_layer import Identity, Lambda
+from cornu.layers.core.masking import Masking
+from cornu.layers.core.ternary import TernaryDense
+from cornu.layers.core.wrappers import SpectralNormalization, TimeDistributed, Wrapper
 from cornu.layers.merging import (
     Add,
     Average,
@@ -43,7 +46,8 @@ from cornu.layers.merging import (
     multiply,
     subtract,
 )
-from cornu.layers.normalization import (
+from cornu.layers.normalization.batch_norm import BatchNormalization
+from cornu.layers.normalization.layer_norm import (
     GroupNormalization,
     LayerNormalization,
     RMSNormalization,
@@ -69,7 +73,6 @@ from cornu.layers.pooling import (
     MaxPooling2D,
     MaxPooling3D,
 )
-from cornu.layers.recurrent import RNN
 from cornu.layers.regularization import (
     ActivityRegularization,
     AlphaDropout,
@@ -80,8 +83,8 @@ from cornu.layers.regularization import (
     SpatialDropout2D,
     SpatialDropout3D,
 )
-from cornu.layers.reshaping import Flatten, Permute, RepeatVector, Reshape
-from cornu.layers.resizing import (
+from cornu.layers.reshaping.reshape import Flatten, Permute, RepeatVector, Reshape
+from cornu.layers.reshaping.spatial import (
     Cropping1D,
     Cropping2D,
     Cropping3D,
@@ -92,11 +95,12 @@ from cornu.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
-from cornu.layers.scoring import AdditiveAttention, Attention
-from cornu.layers.ternary import TernaryDense
-from cornu.layers.transposed import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
-from cornu.layers.wrappers import SpectralNormalization, TimeDistributed, Wrapper
-from cornu.lazy import lazy_members
+from cornu.layers.rnn.base_rnn import RNN
+from cornu.layers.rnn.bidirectional import Bidirectional
+from cornu.layers.rnn.cells import StackedRNNCells
+from cornu.layers.rnn.conv_lstm import ConvLSTM1D, ConvLSTM2D, ConvLSTM3D
+from cornu.layers.rnn.gru import GRU, GRUCell, SimpleRNN, SimpleRNNCell
+from cornu.layers.rnn.lstm import LSTM, LSTMCell
 from cornu.serialization.lookup import Lookup
 
 MaxPool1D = MaxPooling1D
@@ -158,7 +162,8 @@ if TYPE_CHECKING:
     from cornu.layers.preprocessing.discretization import Discretization
     from cornu.layers.preprocessing.encoding import CategoryEncoding
     from cornu.layers.preprocessing.hashing import HashedCrossing, Hashing
-    from cornu.layers.preprocessing.images.colours import (
+    from cornu.layers.preprocessing.images.auto_augment import AugMix, RandAugment
+    from cornu.layers.preprocessing.images.colors import (
         RandomBrightness,
         RandomColorDegeneration,
         RandomColorJitter,
@@ -187,7 +192,6 @@ if TYPE_CHECKING:
         Equalization,
     )
     from cornu.layers.preprocessing.images.mixing import CutMix, MixUp, Mosaic, RandomErasing
-    from cornu.layers.preprocessing.images.policies import AugMix, RandAugment
     from cornu.layers.preprocessing.images.sizing import (
         CenterCrop,
         MaxNumBoundingBoxes,

@@ -7,22 +7,23 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import activations, errors, ops
+from cornu import activations, ops
 from cornu.activations import ActivationLike
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.types import Axis, Shape, Tensor
 from cornu.constraints import ConstraintLike
 from cornu.core.conversion import static_shape
 from cornu.core.masks import get_mask
-from cornu.errors import ShapeError
 from cornu.initializers.base import InitializerLike
-from cornu.layers.base import Layer
-from cornu.layers.input_spec import InputSpec
-from cornu.layers.masking import even_where_blind
-from cornu.layers.state import LayerOptions
-from cornu.layers.weighted import WeightedLayer
-from cornu.ops.activations import masked_softmax
+from cornu.layers.base.input_spec import InputSpec
+from cornu.layers.base.layer import Layer
+from cornu.layers.base.state import LayerOptions
+from cornu.layers.base.weighted import WeightedLayer
+from cornu.layers.core.masking import even_where_blind
 from cornu.ops.dispatch import many_axes
+from cornu.ops.nn.activations import masked_softmax
 from cornu.regularizers import RegularizerLike
-from cornu.types import Axis, Shape, Tensor
 
 
 class Activation(Layer):

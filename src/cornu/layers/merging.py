@@ -7,17 +7,18 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from cornu import dtypes, ops
+from cornu import ops
+from cornu.common import dtypes
+from cornu.common.errors import ShapeError
+from cornu.common.types import Shape, Tensor
 from cornu.core.conversion import shapes_differ, static_shape
 from cornu.core.masks import get_mask
-from cornu.errors import ShapeError
-from cornu.layers.base import Layer
-from cornu.layers.calling import as_input
-from cornu.layers.masking import where_unmasked
-from cornu.layers.state import LayerOptions
+from cornu.layers.base.call_plan import as_input
+from cornu.layers.base.layer import Layer
+from cornu.layers.base.state import LayerOptions
+from cornu.layers.core.masking import where_unmasked
 from cornu.ops.dispatch import one_axis
 from cornu.ops.sizes import flat
-from cornu.types import Shape, Tensor
 
 
 class _Merge(Layer):

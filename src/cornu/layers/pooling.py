@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from cornu import dtypes, errors, ops
-from cornu.layers.base import Layer
-from cornu.layers.input_spec import InputSpec
-from cornu.layers.state import LayerOptions
+from cornu import ops
+from cornu.common import dtypes, errors
+from cornu.common.types import Shape, Tensor
+from cornu.layers.base.input_spec import InputSpec
+from cornu.layers.base.layer import Layer
+from cornu.layers.base.state import LayerOptions
 from cornu.ops.half_precision import widened
-from cornu.ops.windows import Window, chosen_format
-from cornu.types import Shape, Tensor
+from cornu.ops.nn.convolution import Window, chosen_format
 
 
 class _Pooling(Layer):

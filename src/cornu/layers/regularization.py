@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from cornu import errors, ops, random, regularizers
-from cornu.layers.base import Layer
-from cornu.layers.input_spec import InputSpec
-from cornu.layers.state import CommonOptions, LayerOptions
-from cornu.ops.windows import chosen_format
+from cornu import ops, random, regularizers
+from cornu.common import errors
+from cornu.common.types import Config, Tensor
+from cornu.layers.base.input_spec import InputSpec
+from cornu.layers.base.layer import Layer
+from cornu.layers.base.state import CommonOptions, LayerOptions
+from cornu.ops.nn.convolution import chosen_format
 from cornu.random import SeedGenerator, dropout
-from cornu.types import Config, Tensor
 
 _SELU_FLOOR = -1.7580993408473766  # what `selu` tends to for very negative inputs
 

@@ -7,15 +7,16 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeGuard, TypeVar, cast
 
-from cornu import dtype_policies, dtypes, errors, naming, ops, tree
+from cornu import dtype_policies, ops, tree
+from cornu.common import dtypes, errors, naming
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Config, Nest, Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.masks import get_mask, set_mask
-from cornu.errors import ShapeError
 from cornu.serialization import Configurable, serialize
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.configurable import parameters
-from cornu.state import local
-from cornu.types import Config, Nest, Tensor, TensorLike
 
 F = TypeVar("F", bound=Callable[..., Tensor])
 _REDUCTIONS = ("sum_over_batch_size", "sum", "mean", "mean_with_sample_weight", "none", None)

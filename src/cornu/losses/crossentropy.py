@@ -9,7 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.state import settings
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask
 from cornu.losses.base import (
@@ -21,8 +24,6 @@ from cornu.losses.base import (
     wide_loss,
 )
 from cornu.ops.log_probabilities import log_probability
-from cornu.state import settings
-from cornu.types import Tensor, TensorLike
 
 
 def smoothed(y_true: TensorLike, share: float, classes: Any) -> Tensor:

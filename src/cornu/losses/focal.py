@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from cornu import ops
+from cornu.common.errors import ShapeError
+from cornu.common.state import settings
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.masks import set_mask
-from cornu.errors import ShapeError
 from cornu.losses.base import (
     LossFunctionWrapper,
     as_labels,
@@ -24,8 +26,6 @@ from cornu.losses.base import (
 from cornu.losses.crossentropy import smoothed
 from cornu.ops.log_probabilities import binary_log_probabilities, log_probabilities, log_sigmoids
 from cornu.serialization.configurable import without_self
-from cornu.state import settings
-from cornu.types import Tensor, TensorLike
 
 
 def _focus(missed: Tensor, gamma: float) -> Tensor:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import ops
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask
 from cornu.losses.base import LossFunctionWrapper, comparable, misfit, wide_loss
 from cornu.serialization.configurable import without_self
-from cornu.types import Tensor, TensorLike
 
 
 def _shortfall(y_true: TensorLike, y_pred: TensorLike) -> Tensor:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.state import settings
+from cornu.common.types import Tensor, TensorLike
 from cornu.losses.base import LossFunctionWrapper, comparable, wide_loss
-from cornu.state import settings
-from cornu.types import Tensor, TensorLike
 
 
 @wide_loss

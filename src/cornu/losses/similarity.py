@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from cornu import ops
+from cornu.common.state import settings
+from cornu.common.types import Axis, Tensor, TensorLike
 from cornu.losses.base import LossFunctionWrapper, comparable, wide_loss
 from cornu.ops.log_probabilities import log_probability
 from cornu.serialization.configurable import without_self
-from cornu.state import settings
-from cornu.types import Axis, Tensor, TensorLike
 
 
 @wide_loss

@@ -34,6 +34,7 @@ from cornu.metrics.accuracy import (
     sparse_top_k_categorical_accuracy,
     top_k_categorical_accuracy,
 )
+from cornu.metrics.auc import AUC
 from cornu.metrics.base import Metric
 from cornu.metrics.confusion import (
     FalseNegatives,
@@ -55,8 +56,9 @@ from cornu.metrics.correlation import (
     concordance_correlation,
     pearson_correlation,
 )
-from cornu.metrics.curves import AUC
-from cornu.metrics.errors import (
+from cornu.metrics.f_scores import F1Score, FBetaScore
+from cornu.metrics.iou import BinaryIoU, IoU, MeanIoU, OneHotIoU, OneHotMeanIoU
+from cornu.metrics.loss_metrics import (
     BinaryCrossentropy,
     CategoricalCrossentropy,
     CategoricalHinge,
@@ -72,8 +74,6 @@ from cornu.metrics.errors import (
     SparseCategoricalCrossentropy,
     SquaredHinge,
 )
-from cornu.metrics.f_scores import F1Score, FBetaScore
-from cornu.metrics.overlap import BinaryIoU, IoU, MeanIoU, OneHotIoU, OneHotMeanIoU
 from cornu.metrics.reductions import Mean, MeanMetricWrapper, Sum
 from cornu.serialization.lookup import Lookup
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.types import Config, Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.losses.base import as_labels, at_least_float32, comparable, misfit, takes_labels
 from cornu.metrics.reductions import MeanMetricWrapper
-from cornu.types import Config, Tensor, TensorLike
 
 
 def _matches(y_true: TensorLike, y_pred: TensorLike) -> Tensor:

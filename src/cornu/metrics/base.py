@@ -9,20 +9,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cornu import dtype_policies, dtypes, naming
+from cornu import dtype_policies
+from cornu.common import dtypes, naming
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import DTypeLike, Tensor, TensorLike
+from cornu.core.call_stack import concretely, inside
 from cornu.core.conversion import to_tensor
-from cornu.core.frames import concretely, inside
-from cornu.core.overlay import StatelessScope, paired
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable
-from cornu.errors import ShapeError
+from cornu.core.variable_scope import StatelessScope, paired
 from cornu.initializers.base import InitializerLike
 from cornu.losses.base import at_least_float32
 from cornu.metrics.summation import accumulate
 from cornu.serialization import Configurable
 from cornu.serialization.builtins import is_built_in
-from cornu.state import local
-from cornu.types import DTypeLike, Tensor, TensorLike
 
 _REMAINDER = "_rounding_remainder"
 

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import settings
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.variable import Variable
-from cornu.errors import ShapeError
 from cornu.metrics.base import Metric
 from cornu.metrics.counting import split_at, weighted_pairs
 from cornu.serialization import limits
-from cornu.state import settings
-from cornu.types import Tensor, TensorLike
 
 Thresholds = float | Sequence[float] | None
 COUNTS = ("true_positives", "false_positives", "true_negatives", "false_negatives")

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from cornu import errors, losses, ops
+from cornu import losses, ops
+from cornu.common import errors
+from cornu.common.state import settings
+from cornu.common.types import Tensor, TensorLike
 from cornu.core import replicas
 from cornu.core.variable import Variable
 from cornu.losses.base import comparable, wide_loss
@@ -12,8 +15,6 @@ from cornu.metrics.base import Metric
 from cornu.metrics.counting import as_columns, weighted_pairs
 from cornu.metrics.reductions import MeanMetricWrapper
 from cornu.metrics.summation import block_sums
-from cornu.state import settings
-from cornu.types import Tensor, TensorLike
 
 
 def _cosine(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:

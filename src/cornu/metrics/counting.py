@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from cornu import ops
+from cornu.common.errors import ShapeError
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, static_shape, to_tensor
 from cornu.core.masks import get_mask
 from cornu.engines.base import Tensors
-from cornu.errors import ShapeError
 from cornu.losses.base import as_operands, combined_weights, misfit, same_rank
 from cornu.metrics.base import Metric
 from cornu.metrics.summation import block_histograms, block_sums
-from cornu.types import Tensor, TensorLike
 
 _FEW = 8  # thresholds, up to which comparing with each is faster than sorting into buckets
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.types import Tensor, TensorLike
 from cornu.metrics.confusion import Confusion
 from cornu.metrics.counting import as_columns, weighted_pairs
-from cornu.types import Tensor, TensorLike
 
 
 class FBetaScore(Confusion):

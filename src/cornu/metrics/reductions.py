@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cornu import ops, tree
+from cornu.common.types import Config, Nest, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import get_mask
 from cornu.core.variable import Variable
@@ -19,7 +20,6 @@ from cornu.losses.base import (
 from cornu.metrics.base import Metric
 from cornu.metrics.summation import total_of
 from cornu.serialization import serialize
-from cornu.types import Config, Nest, Tensor, TensorLike
 
 
 def sample_count(data: Nest) -> Any:

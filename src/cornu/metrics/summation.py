@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from cornu import dtypes, ops
+from cornu import ops
+from cornu.common import dtypes
+from cornu.common.state import local
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
-from cornu.ops.fusing import fusable
+from cornu.ops.fusable import fusable
 from cornu.ops.sizes import pad_axis
-from cornu.state import local
-from cornu.types import Tensor, TensorLike
 
 _BLOCK = 4096
 _SMALL = 2**20
@@ -59,7 +60,7 @@ def accumulate(total: Variable, remainder: Variable, amount: TensorLike) -> None
     if not is_float:
         total.assign_add(amount)
         return
-    if local.overlay is None and local.replica is None and not (rank or total.shape):
+    if local.variable_scope is None and local.replica is None and not (rank or total.shape):
         # Run eagerly, the remainder costs a dozen kernels, and a small count has none.
         new = engine.add(total._stored(), amount)
         if (number := engine.peek(new)) is not None and abs(number) < _SMALL:

@@ -2,20 +2,21 @@
 
 # ruff: noqa: I001
 # fmt: off
-from cornu.ops import linalg, nn, numpy
+from cornu.ops import numpy  # first, as the others are written in its ops
+from cornu.ops import linalg, nn
 from cornu.ops import image, sparse_rules  # noqa: F401 - the rules register themselves
-from cornu.ops.arranging import unstack
-from cornu.ops.blocks import slice, slice_update
-from cornu.ops.complex_numbers import view_as_complex, view_as_real
+from cornu.ops.numpy.manipulation import unstack
+from cornu.ops.slicing import slice, slice_update
+from cornu.ops.numpy.complex_numbers import view_as_complex, view_as_real
 from cornu.ops.control_flow import cond, fori_loop, scan, switch, while_loop
-from cornu.ops.elementwise import erf, erfinv, rsqrt
-from cornu.ops.floating import saturate_cast
+from cornu.ops.numpy.elementwise import erf, erfinv, rsqrt
+from cornu.ops.numpy.floating_point import saturate_cast
 from cornu.ops.fourier import extract_sequences, fft, fft2, ifft2, irfft, istft, rfft, stft
 from cornu.ops.linalg import (
     cholesky, cholesky_inverse, det, eig, eigh, inv, jvp, lstsq, lu_factor, matrix_power,
     matrix_rank, norm, pinv, qr, solve, solve_triangular, svd,
 )
-from cornu.ops.linear_algebra import logdet
+from cornu.ops.linalg.matrices import logdet
 from cornu.ops.mapping import associative_scan, map, vectorized_map
 from cornu.ops.nn import (
     adaptive_average_pool, adaptive_max_pool, average_pool, batch_normalization,
@@ -50,14 +51,14 @@ from cornu.ops.numpy import (
     tensordot, tile, trace, transpose, trapezoid, tri, tril, triu, true_divide, trunc, unique,
     unravel_index, vander, var, vdot, vectorize, view, vsplit, vstack, where, zeros, zeros_like,
 )
-from cornu.ops.patterns import rearrange
-from cornu.ops.products import cdist
-from cornu.ops.reductions import logsumexp
+from cornu.ops.einops import rearrange
+from cornu.ops.numpy.matrix_products import cdist
+from cornu.ops.numpy.reductions import logsumexp
 from cornu.ops.segments import (
     scatter, scatter_update, segment_max, segment_min, segment_prod, segment_sum,
 )
-from cornu.ops.sorting import in_top_k, top_k
-from cornu.ops.special import erfc, gammainc, lgamma
+from cornu.ops.numpy.sorting import in_top_k, top_k
+from cornu.ops.numpy.special import erfc, gammainc, lgamma
 from cornu.ops.tensors import (
     cast, convert_to_numpy, convert_to_tensor, dtype, is_tensor, shape, stop_gradient,
 )

@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cornu import errors, tree
+from cornu import tree
+from cornu.common import errors
+from cornu.common.errors import BackendError, ShapeError
+from cornu.common.state import local
+from cornu.common.types import Nest, Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
-from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
 from cornu.core.variable import Variable
+from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Engine, Tensors
-from cornu.errors import BackendError, ShapeError
-from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import raw_op
-from cornu.state import local
-from cornu.types import Nest, Tensor, TensorLike
+from cornu.ops.numpy import elementwise as ew
 
 
 class _MoreWritesError(Exception):
     """A body wrote to a variable that was not carried, so it has to be traced again."""
 
 
-class _BodyOverlay(Overlay):
+class _BodyOverlay(VariableScope):
     is_sealed = True
 
     def note_loss(self, layer: Any, loss: Tensor) -> None:
@@ -57,12 +58,12 @@ class _Writes:
         if not self._traced:
             return fn(values)
         count = len(self._variables)
-        with _BodyOverlay(dict(zip(self._variables, values, strict=False))) as overlay:
+        with _BodyOverlay(dict(zip(self._variables, values, strict=False))) as scope:
             results = fn(values[count:])
-        if overlay.written.keys() - self._variables.keys():
-            self._variables.update(overlay.written)
+        if scope.written.keys() - self._variables.keys():
+            self._variables.update(scope.written)
             raise _MoreWritesError
-        return [*(overlay.values[key] for key in self._variables), *results]
+        return [*(scope.values[key] for key in self._variables), *results]
 
 
 def _matching(value: Nest, layout: Layout, like: Tensors, what: str) -> Tensors:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cornu import tree
+from cornu.common.state import local, scoped
+from cornu.common.types import Config
 from cornu.core.conversion import is_tensor, static_shape
-from cornu.core.inference import is_ours, is_verdict
-from cornu.engines.graph import Dim, GraphEngine
-from cornu.state import local, scoped
-from cornu.types import Config
+from cornu.core.shape_inference import is_ours, is_verdict
+from cornu.ir import Dim, GraphEngine
 
 _OUT_OF_RANGE = re.compile(
     r"ind(ex|ices).*(out of (\w+ )?(bounds|range)|is not in \[)", re.IGNORECASE
@@ -52,7 +52,7 @@ def _diagnosis(
 
     try:  # the shape rules know what is wrong, and say it in the same words every time
         args, kwargs = tree.map_structure(abstract, (args, kwargs))
-        with scoped(engine=graph, overlay=None):
+        with scoped(engine=graph, variable_scope=None):
             fn(*args, **kwargs)
     except Exception as found:
         if is_verdict(found):

@@ -12,7 +12,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from cornu import dtypes, tree
+from cornu import tree
+from cornu.common import dtypes
+from cornu.common.registry import OPS, register
+from cornu.common.state import local
+from cornu.common.types import Axis, Config, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.devices import fetched
 from cornu.core.symbolic import KerasTensor, symbols_in
@@ -20,9 +24,6 @@ from cornu.ops import sparse
 from cornu.ops.diagnosis import explained
 from cornu.ops.nodes import MANY, ONE, ROLES, SELECTOR, operation_class
 from cornu.ops.saved_names import saved_module
-from cornu.registry import OPS, register
-from cornu.state import local
-from cornu.types import Axis, Config, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 Roles = list[tuple[int, str, int]]  # the position, name and role of each tensor parameter

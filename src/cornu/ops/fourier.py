@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
-from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
-from cornu.ops.arranging import swapaxes
-from cornu.ops.complex_numbers import from_parts
 from cornu.ops.dispatch import one_axis, op, wide_op
-from cornu.ops.fusing import fusable
-from cornu.ops.padding import pad
-from cornu.ops.patches import frames, overlap_add
-from cornu.ops.sizes import is_known, most, pad_axis, span, spread_to
-from cornu.state import local
-from cornu.types import Tensor, TensorLike
+from cornu.ops.fusable import fusable
+from cornu.ops.nn.patches import frames, overlap_add
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy.complex_numbers import from_parts
+from cornu.ops.numpy.manipulation import swapaxes
+from cornu.ops.numpy.padding import pad
+from cornu.ops.sizes import broadcast_batch, is_known, max_size, pad_axis, span
 
 Pair = tuple[Tensor, Tensor]
 _RAISED = {"hann": 0.5, "hamming": 0.54}
@@ -45,7 +45,7 @@ def _fitted(x: Tensor, length: Any) -> Tensor:
     if size is length or (isinstance(size, int) and is_known(length, size)):
         return x
     return engine.reshape(
-        span(pad_axis(x, axis, 0, most(length - size, 0)), axis, 0, length), (*batch, length)
+        span(pad_axis(x, axis, 0, max_size(length - size, 0)), axis, 0, length), (*batch, length)
     )
 
 
@@ -166,7 +166,7 @@ def istft(
     stride, pieces = errors.whole_number("sequence_stride", sequence_stride), irfft(x, fft_length)
     count = engine.shape(pieces)[axis]
     size = (count - 1) * stride + fft_length
-    weights = overlap_add(spread_to(taper * taper, (count,), 1), 0, size, stride, 1)
+    weights = overlap_add(broadcast_batch(taper * taper, (count,), 1), 0, size, stride, 1)
     signal = ew.divide(
         overlap_add(pieces * taper, axis, size, stride, 1),
         ew.where(ew.less(weights, 1e-10), 1, weights),

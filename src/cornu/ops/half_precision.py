@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from cornu import dtypes
-from cornu.state import local
-from cornu.types import Tensor
+from cornu.common import dtypes
+from cornu.common.state import local
+from cornu.common.types import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from cornu import dtypes, tree
+from cornu import tree
+from cornu.common import dtypes
+from cornu.common.state import local, settings
+from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import static_shape, to_tensor
 from cornu.core.logits import (
     Logits,
@@ -16,12 +19,11 @@ from cornu.core.logits import (
     verified_logits,
 )
 from cornu.engines.base import Axes
-from cornu.ops import elementwise as ew
-from cornu.ops import kernels, reductions
+from cornu.ops import composites
 from cornu.ops.dispatch import one_axis
-from cornu.ops.fusing import fusable
-from cornu.state import local, settings
-from cornu.types import Nest, Tensor
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
 
 RULED_OUT = -1e30  # the logit of a masked class. Unlike minus infinity, it makes no NaN
 # How far probabilities may be from a second computation of them: relatively, and absolutely.
@@ -40,7 +42,7 @@ def log_probabilities(p: Tensor, axis: int) -> Tensor:
     def exact(logits: Logits) -> Tensor:
         logs = _logs(p, logits)
         is_normalized = logits.axes == (axis - len(p.shape),) and _lines_up(p, logits)
-        return _floored(logs if is_normalized else kernels.log_softmax(logs, axis))
+        return _floored(logs if is_normalized else composites.log_softmax(logs, axis))
 
     return _recovered(p, exact, lambda: ew.log(_clipped(p / reductions.sum(p, axis, True))))
 
@@ -156,7 +158,7 @@ def _log_odds(p: Tensor, logits: Logits) -> Tensor:
 
 def _log_softmax(scores: Tensor, axes: Axes) -> Tensor:
     if len(axes) == 1:
-        return kernels.log_softmax(scores, axes[0] % len(scores.shape))
+        return composites.log_softmax(scores, axes[0] % len(scores.shape))
     return scores - reductions.logsumexp(scores, axes, True)
 
 

@@ -8,19 +8,19 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from cornu import tree
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Nest
 from cornu.core.conversion import to_tensor
-from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
+from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Tensors
-from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
-from cornu.ops.arranging import flip, moveaxis
 from cornu.ops.control_flow import scan
 from cornu.ops.dispatch import one_axis, raw_op
-from cornu.ops.sizes import common_sizes, flat, pad_axis, span, spread_to
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import Nest
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy.manipulation import flip, moveaxis
+from cornu.ops.sizes import broadcast_batch, common_sizes, flat, pad_axis, span
 
 
 class _WritesError(Exception):
@@ -47,9 +47,9 @@ def vectorized_map(function: Callable[[Nest], Nest], elements: Nest) -> Nest:
     found: list[Layout] = []
 
     def one(rows: Tensors) -> Tensors:
-        with Overlay() as overlay:
+        with VariableScope() as scope:
             outputs, result = pack(function(layout.unpack(rows)), numbers=True)
-        if overlay.written:
+        if scope.written:
             raise _WritesError
         found[:] = [result]
         return outputs
@@ -110,7 +110,7 @@ def vectorize(
             filled = given | dict(zip(mapped, rows, strict=True))
             return pyfunc(*[filled.pop(i) for i in range(len(args))], **filled)
 
-        rows = [flat(spread_to(x, batch, ranks[k]), 0, len(batch)) for k, x in mapped.items()]
+        rows = [flat(broadcast_batch(x, batch, ranks[k]), 0, len(batch)) for k, x in mapped.items()]
         return tree.map_structure(
             lambda y: engine.reshape(y, (*batch, *engine.shape(y)[1:])), vectorized_map(one, rows)
         )

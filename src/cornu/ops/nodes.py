@@ -6,14 +6,14 @@ import functools
 import inspect
 from typing import Any, ClassVar
 
+from cornu.common.registry import OPS
+from cornu.common.state import settings
+from cornu.common.types import Config, Nest
 from cornu.core.operation import Operation
 from cornu.core.symbolic import symbols_in
 from cornu.ops.saved_names import op_named, saved_class, saved_module
 from cornu.ops.sparse import stays_sparse
-from cornu.registry import OPS
 from cornu.serialization import deserialize, serialize
-from cornu.state import settings
-from cornu.types import Config, Nest
 
 ONE, MANY, SELECTOR = range(3)
 ROLES = {

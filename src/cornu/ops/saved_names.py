@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cornu.registry import OPS
+from cornu.common.registry import OPS
 
 _OPS_BY_MODULE = {
     "core": "associative_scan cast cond convert_to_tensor fori_loop map saturate_cast "

@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from cornu import dtypes, errors
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Selector, Sizes, Tensor, TensorLike
 from cornu.core.conversion import check_kind, is_tensor, shapes_differ, to_tensor
-from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
-from cornu.ops import reductions
 from cornu.ops.dispatch import op
-from cornu.ops.fusing import fusable
-from cornu.ops.indexing import as_indices, flat_indices
-from cornu.ops.sizes import along, flat, most, pad_axis, positions, span
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+from cornu.ops.numpy.indexing import as_indices, flat_indices
+from cornu.ops.sizes import along, flat, max_size, pad_axis, positions, span
 from cornu.ops.sparse import sparse_along_axis
 from cornu.ops.tensors import as_sizes
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import Selector, Sizes, Tensor, TensorLike
 
 _COMBINED = {
     "add": ("sum", ew.add),
@@ -29,12 +29,12 @@ _COMBINED = {
 
 
 @fusable
-def combine(values: Tensor, ids: Tensor, count: Any, how: str, in_order: bool) -> Tensor:
+def segment_reduce(values: Tensor, ids: Tensor, count: Any, how: str, in_order: bool) -> Tensor:
     """Reduce the rows of `values` by their id, into `count` rows."""
     engine = local.engine
     if engine.dtype(values) == "bool":
         how = {"sum": "max", "prod": "min"}.get(how, how)
-        return ew.greater(combine(to_tensor(values, "uint8"), ids, count, how, in_order), 0)
+        return ew.greater(segment_reduce(to_tensor(values, "uint8"), ids, count, how, in_order), 0)
     # Strays go to an extra row at either end, which keeps sorted ids sorted.
     shifted = to_tensor(ew.clip(ids, -1, count), "int32") + 1
     rows = span(engine.segment(values, shifted, count + 2, how, in_order), 0, 1, -1)
@@ -54,7 +54,7 @@ def _by_segment(data: Tensor, ids: Tensor, count: Any, how: str, in_order: bool)
         )
     count = _count_of(ids) if count is None else as_sizes(count)[0]
     count = local.engine.as_size(count) if is_tensor(count) else count
-    return combine(flat(data, 0, rank), flat(ids), count, how, in_order)
+    return segment_reduce(flat(data, 0, rank), flat(ids), count, how, in_order)
 
 
 @op
@@ -94,9 +94,9 @@ def segment_min(
 
 
 @fusable
-def tally(ids: Tensor, count: Any) -> Tensor:
+def bincount_1d(ids: Tensor, count: Any) -> Tensor:
     """Count how often each number below `count` occurs in a vector of such numbers."""
-    return combine(OPS["ones_like"](ids, "int32"), ids, count, "sum", False)
+    return segment_reduce(OPS["ones_like"](ids, "int32"), ids, count, "sum", False)
 
 
 @op
@@ -116,16 +116,16 @@ def bincount(
     if engine.has_value(x) and reductions.min(x, initial=0) < 0:
         raise ValueError("`bincount` takes no negative values. Shift them, or use `unique`.")
     *batch, _ = engine.shape(x)
-    width = most(_count_of(x), errors.whole_number("minlength", minlength, least=0))
+    width = max_size(_count_of(x), errors.whole_number("minlength", minlength, least=0))
     if weights is None and not (batch or sparse):
-        return tally(x, width)
+        return bincount_1d(x, width)
     weights = OPS["ones_like"](x, "int32") if weights is None else ew.multiply(weights, 1)
     if sparse and engine.sparse is not None:
         return sparse_along_axis(x, weights, (*batch, width), len(batch), len(batch))
     rows = engine.reshape(positions(math.prod(batch)), (*batch, 1))
     ids = flat(ew.add(ew.multiply(rows, width), x))
     return engine.reshape(
-        combine(flat(weights), ids, math.prod(batch) * width, "sum", False), (*batch, width)
+        segment_reduce(flat(weights), ids, math.prod(batch) * width, "sum", False), (*batch, width)
     )
 
 
@@ -154,14 +154,16 @@ def scatter(indices: Selector, values: TensorLike, shape: Sizes) -> Tensor:
     """
     sizes = as_sizes(shape)
     ids, rows, count = _as_rows(indices, values, sizes)
-    return local.engine.reshape(combine(rows, ids, count, "sum", False), sizes)
+    return local.engine.reshape(segment_reduce(rows, ids, count, "sum", False), sizes)
 
 
 @fusable
-def replace_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
+def scatter_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
     """Write rows into `x`, at ids that are not negative. The last write to a row wins."""
     engine = local.engine
-    winner = combine(positions(engine.shape(ids)[0]) + 1, ids, engine.shape(x)[0], "max", False)
+    winner = segment_reduce(
+        positions(engine.shape(ids)[0]) + 1, ids, engine.shape(x)[0], "max", False
+    )
     written = engine.take(pad_axis(rows, 0, 1, 0), ew.maximum(winner, 0), 0)
     return ew.where(along(ew.greater(winner, 0), 0, len(x.shape)), written, x)
 
@@ -180,6 +182,6 @@ def scatter_update(
     ids, rows, count = _as_rows(indices, to_tensor(updates, engine.dtype(inputs)), sizes)
     old = flat(inputs, 0, indices.shape[-1])
     if reduction is None:
-        return engine.reshape(replace_rows(old, ids, rows), sizes)
+        return engine.reshape(scatter_rows(old, ids, rows), sizes)
     how, merge = _COMBINED[reduction]
-    return engine.reshape(merge(old, combine(rows, ids, count, how, False)), sizes)
+    return engine.reshape(merge(old, segment_reduce(rows, ids, count, how, False)), sizes)

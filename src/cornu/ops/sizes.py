@@ -6,20 +6,20 @@ import itertools
 import math
 from typing import Any
 
-from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
-from cornu.state import local
-from cornu.types import Sizes, Tensor
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Sizes, Tensor
+from cornu.ops.numpy import elementwise as ew
 
 
-def least(a: Any, b: Any) -> Any:
+def min_size(a: Any, b: Any) -> Any:
     """Give the smaller of two sizes."""
     if isinstance(a, int) and isinstance(b, int):
         return min(a, b)
     return local.engine.as_size(ew.minimum(a, b))
 
 
-def most(a: Any, b: Any) -> Any:
+def max_size(a: Any, b: Any) -> Any:
     """Give the larger of two sizes."""
     if isinstance(a, int) and isinstance(b, int):
         return max(a, b)
@@ -42,12 +42,12 @@ def common_sizes(*shapes: Sizes) -> list[Any]:
             )
         first, *others = list(known) or [s for s in column if not isinstance(s, int)] or [1]
         for other in others:
-            first = first if (first == other) is True else most(first, other)
+            first = first if (first == other) is True else max_size(first, other)
         result.append(first)
     return result[::-1]
 
 
-def spread_to(x: Tensor, batch: Sizes, kept: int = 0) -> Tensor:
+def broadcast_batch(x: Tensor, batch: Sizes, kept: int = 0) -> Tensor:
     """Broadcast all but the last `kept` axes of `x` to `batch`."""
     sizes = local.engine.shape(x)
     target = (*batch, *sizes[len(sizes) - kept :])

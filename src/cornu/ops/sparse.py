@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cornu import tree
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Config, Sizes, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.symbolic import KerasTensor
 from cornu.engines import registry
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import Config, Sizes, Tensor
 
 
 class Rule(NamedTuple):

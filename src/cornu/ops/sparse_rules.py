@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Axis, Tensor
 from cornu.core.conversion import shapes_differ, static_shape, to_tensor
 from cornu.core.symbolic import KerasTensor
-from cornu.ops import elementwise as ew
-from cornu.ops import reductions
 from cornu.ops.dispatch import many_axes, one_axis
-from cornu.ops.indexing import flat_indices
-from cornu.ops.segments import combine
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+from cornu.ops.numpy.indexing import flat_indices
+from cornu.ops.segments import segment_reduce
 from cornu.ops.sizes import flat, is_known, pad_axis, positions
 from cornu.ops.sparse import RULES, Rule, build_sparse, is_sparse
 from cornu.ops.tensors import as_sizes
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import Axis, Tensor
 
 _KEEP_ZERO = frozenset(
     "absolute arcsin arcsinh arctan arctanh cast cbrt ceil conj convert_to_tensor copy deg2rad erf "
@@ -129,7 +129,7 @@ def _matmul(name: str, x1: Any, x2: Any) -> Tensor:
     OPS[name](KerasTensor(static_shape(x1)), KerasTensor(static_shape(x2)))  # checks the shapes
     products = ew.multiply(values[:, None], engine.take(x2, places[:, -1], 0))
     ids = flat_indices(places[:, :-1], leading)
-    totals = combine(products, ids, math.prod(leading), "sum", False)
+    totals = segment_reduce(products, ids, math.prod(leading), "sum", False)
     return engine.reshape(totals, (*leading, engine.shape(x2)[1]))
 
 

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import DTypeLike, Sizes, Tensor, TensorLike
 from cornu.core import conversion
 from cornu.core.conversion import check_kind, to_tensor, usable_dtype
-from cornu.core.hosted import Hosted, stays_on_host
+from cornu.core.host_values import HostValue, stays_on_host
 from cornu.core.logits import map_logits, pass_logits
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
@@ -20,9 +23,6 @@ from cornu.ops.dispatch import op, raw_op, register_op
 from cornu.ops.nodes import operation_class
 from cornu.ops.sparse import apply as apply_to_sparse
 from cornu.ops.sparse import as_sparse
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import DTypeLike, Sizes, Tensor, TensorLike
 
 
 def asked_dtype(dtype: DTypeLike) -> str:
@@ -111,7 +111,7 @@ def shape(x: TensorLike) -> tuple[Any, ...]:
     """Give the sizes of `x`. In a trace, an unknown one is a value that ops take as a size."""
     if type(x) in (engine := local.engine).types:
         return engine.shape(x)
-    if isinstance(x, (KerasTensor, Variable, np.ndarray, Hosted)):
+    if isinstance(x, (KerasTensor, Variable, np.ndarray, HostValue)):
         return tuple(x.shape)
     return engine.shape(conversion.as_it_is(x))
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.state import local
+from cornu.common.types import Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.optimizers.base import LearningRate
 from cornu.optimizers.rule import RuleOptimizer, common_options, moved
 from cornu.serialization.configurable import without_self
-from cornu.state import local
-from cornu.types import Tensor
 
 
 def unbiased_rate(rate: Tensor, step: Tensor, beta_1: float, beta_2: float) -> Tensor:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.types import Tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.optimizers.base import LearningRate
 from cornu.optimizers.rule import RuleOptimizer, common_options, moved, root_mean_square
-from cornu.types import Tensor
 
 
 class Adamax(RuleOptimizer):

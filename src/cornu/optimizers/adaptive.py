@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cornu import errors, initializers, ops
+from cornu import initializers, ops
+from cornu.common import errors
+from cornu.common.types import Tensor
 from cornu.core.variable import Variable
 from cornu.initializers.base import InitializerLike
 from cornu.optimizers.base import LearningRate
 from cornu.optimizers.rule import RuleOptimizer, common_options, moved, root_mean_square
-from cornu.types import Tensor
 
 
 class Adagrad(RuleOptimizer):

@@ -8,22 +8,23 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
-from cornu import errors, naming, ops, serialization
+from cornu import ops, serialization
+from cornu.common import errors, naming
+from cornu.common.errors import ShapeError
+from cornu.common.state import local, settings
+from cornu.common.types import Config, Tensor, TensorLike
+from cornu.core.call_stack import concretely, inside
 from cornu.core.conversion import to_tensor
-from cornu.core.finiteness import require_finite
-from cornu.core.frames import concretely, inside
-from cornu.core.overlay import StatelessScope, paired
+from cornu.core.nan_check import require_finite
 from cornu.core.variable import Variable, assign_all
+from cornu.core.variable_scope import StatelessScope, paired
 from cornu.engines.base import Tensors
-from cornu.errors import ShapeError
 from cornu.optimizers import clipping
 from cornu.optimizers.schedules import LearningRateSchedule
 from cornu.optimizers.state import OptimizerState
 from cornu.serialization import Configurable
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
-from cornu.state import local, settings
-from cornu.types import Config, Tensor, TensorLike
 
 LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Any]
 _NO_SCOPE = contextlib.nullcontext()
@@ -215,11 +216,13 @@ class Optimizer(OptimizerState, Configurable):
             if settings.nan_check and not self._skips_overflows:
                 for grad, variable in zip(gradients, chosen, strict=True):
                     require_finite(grad, f"The gradient of '{variable.path}'")
-            journal = local.journal
-            is_last = journal is not None and journal.ends_with_update and self._is_all_ours(chosen)
+            undo_log = local.undo_log
+            is_last = (
+                undo_log is not None and undo_log.ends_with_update and self._is_all_ours(chosen)
+            )
             with (
                 self._updating(),
-                journal.finishing() if is_last else engine.once_computed(gradients),
+                undo_log.finishing() if is_last else engine.once_computed(gradients),
             ):
                 if any(variable.overwrite_with_gradient for variable in chosen):
                     gradients, chosen = self._overwrite(gradients, chosen)

@@ -6,12 +6,13 @@ import math
 import re
 from collections.abc import Sequence
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.types import Tensor
 from cornu.core.variable import Variable
 from cornu.optimizers.adam import unbiased_rate
 from cornu.optimizers.base import LearningRate
 from cornu.optimizers.rule import RuleOptimizer, common_options, moved
-from cornu.types import Tensor
 
 
 class Muon(RuleOptimizer):

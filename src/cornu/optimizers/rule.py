@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from cornu import dtypes, ops
+from cornu import ops
+from cornu.common import dtypes
+from cornu.common.state import local
+from cornu.common.types import Config, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.initializers.base import InitializerLike
 from cornu.optimizers.base import Optimizer
 from cornu.serialization.builtins import is_built_in
-from cornu.state import local
-from cornu.types import Config, Tensor
 
 
 def common_options(arguments: Config) -> Config:
@@ -81,10 +82,8 @@ class RuleOptimizer(Optimizer):
         if not is_built_in(type(self).update_step):
             super()._update_all(grads, variables, rate)
             return
-        overlay = local.overlay
-        if (overlay is None or overlay.writes_through) and self._update_fused(
-            grads, variables, rate
-        ):
+        scope = local.variable_scope
+        if (scope is None or scope.writes_through) and self._update_fused(grads, variables, rate):
             return
         rate = self._rate(rate)
         for grad, variable in zip(grads, variables, strict=True):

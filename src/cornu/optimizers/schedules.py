@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from cornu import errors, ops, serialization
+from cornu import ops, serialization
+from cornu.common import errors
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
-from cornu.types import Tensor, TensorLike
 
 __all__ = [
     "CosineDecay",

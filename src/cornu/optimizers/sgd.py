@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.types import Tensor
 from cornu.core.variable import Variable
 from cornu.optimizers.base import LearningRate
 from cornu.optimizers.rule import RuleOptimizer, common_options
-from cornu.types import Tensor
 
 
 class SGD(RuleOptimizer):

@@ -7,13 +7,13 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from cornu import initializers
-from cornu.core.frames import inside
+from cornu.common.state import local, scoped, settings
+from cornu.common.types import DTypeLike, Tensor, TensorLike
+from cornu.core.call_stack import inside
 from cornu.core.storage import Updated
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all
 from cornu.initializers.base import Initializer, InitializerLike
-from cornu.state import local, scoped, settings
-from cornu.types import DTypeLike, Tensor, TensorLike
 
 
 class OptimizerState(Tracking):
@@ -47,7 +47,7 @@ class OptimizerState(Tracking):
 
     def _updating(self) -> contextlib.AbstractContextManager[Any]:
         """Give the scope of an update, which other threads see whole or not at all."""
-        if local.overlay is not None or local.engine.tracing():
+        if local.variable_scope is not None or local.engine.tracing():
             return contextlib.nullcontext()
         return self._updated().writing()
 
@@ -61,11 +61,11 @@ class OptimizerState(Tracking):
 
     def _storage_to_update(self, variables: Sequence[Variable]) -> list[Tensor]:
         """Give the storage of some of the variables, for a kernel that writes in place."""
-        engine, overlay = local.engine, local.overlay
-        if overlay is not None:
-            return list(map(overlay.handle, variables))
-        if local.journal is None and self._updated().is_taken() and not engine.tracing():
-            return [variable._home[1] for variable in variables]
+        engine, scope = local.engine, local.variable_scope
+        if scope is not None:
+            return list(map(scope.handle, variables))
+        if local.undo_log is None and self._updated().is_taken() and not engine.tracing():
+            return [variable._storage[1] for variable in variables]
         return [variable._to_update(engine) for variable in variables]
 
     def _slot_starts(self) -> dict[Variable, InitializerLike]:

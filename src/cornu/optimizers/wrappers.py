@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from cornu import errors, initializers, ops
+from cornu import initializers, ops
+from cornu.common import errors
+from cornu.common.path_map import PathMap
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.optimizers.base import LearningRate, Optimizer
-from cornu.patterns import PathMap
 from cornu.serialization import Configurable
-from cornu.types import Tensor, TensorLike
 
 
 def _optimizer(argument: str, value: Any) -> Optimizer:

@@ -1,7 +1,7 @@
 """Keras' older home for some of `cornu.utils`."""
 
 from cornu.data.loaders import image_dataset_from_directory, text_dataset_from_directory
-from cornu.data.series import timeseries_dataset_from_array
+from cornu.data.timeseries import timeseries_dataset_from_array
 from cornu.preprocessing import image, sequence
 
 __all__ = [

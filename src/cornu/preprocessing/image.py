@@ -1,5 +1,5 @@
 """Reading, writing and resizing single images."""
 
-from cornu.data.pictures import array_to_img, img_to_array, load_img, save_img, smart_resize
+from cornu.data.image_io import array_to_img, img_to_array, load_img, save_img, smart_resize
 
 __all__ = ["array_to_img", "img_to_array", "load_img", "save_img", "smart_resize"]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from cornu import dtype_policies, errors
+from cornu import dtype_policies
+from cornu.common import errors
+from cornu.common.types import Config
 from cornu.dtype_policies import MODES, QuantizedDTypePolicy
 from cornu.quantizers.rounding import AbsMaxQuantizer, Quantizer
 from cornu.serialization import Configurable
 from cornu.serialization.configurable import without_self
-from cornu.types import Config
 
 
 class QuantizationConfig(Configurable):

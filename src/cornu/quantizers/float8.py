@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.types import DTypeLike, Tensor, TensorLike
 from cornu.quantizers.rounding import straight_through, widened
-from cornu.types import DTypeLike, Tensor, TensorLike
 
 
 class _Format(NamedTuple):

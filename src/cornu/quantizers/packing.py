@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cornu import dtypes, errors, ops
-from cornu.types import DTypeLike, Tensor, TensorLike
+from cornu import ops
+from cornu.common import dtypes, errors
+from cornu.common.types import DTypeLike, Tensor, TensorLike
 
 Packed = tuple[Tensor, tuple[int, ...], int]
 # For each byte, the five digits from -1 to 1 that it stands for.

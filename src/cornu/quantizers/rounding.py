@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from cornu import dtypes, errors, ops
+from cornu import ops
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import scoped
+from cornu.common.types import Config, DTypeLike, Tensor, TensorLike
 from cornu.engines import registry
-from cornu.errors import ShapeError
 from cornu.serialization import Configurable
-from cornu.state import scoped
-from cornu.types import Config, DTypeLike, Tensor, TensorLike
 
 Axis = int | Sequence[int]
 

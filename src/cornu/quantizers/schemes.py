@@ -11,14 +11,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cornu import ops
+from cornu.common.types import Tensor
 from cornu.engines.base import Array
 from cornu.quantizers import float8, packing, rounding, solvers
 from cornu.quantizers.configs import QuantizationConfig
-from cornu.quantizers.geometry import Geometry
+from cornu.quantizers.contraction import ContractionSpec
 from cornu.quantizers.rounding import AbsMaxQuantizer, straight_through, widened
 from cornu.quantizers.solvers import Grid, Moments
 from cornu.serialization.configurable import parameters
-from cornu.types import Tensor
 
 Parts = Mapping[str, Tensor]
 Layout = dict[str, tuple[tuple[int, ...], str]]
@@ -37,7 +37,7 @@ class Scheme:
     }
     trains = False  # the float kernel stays, and the parts are statistics of training
 
-    def __init__(self, geometry: Geometry, config: QuantizationConfig) -> None:
+    def __init__(self, geometry: ContractionSpec, config: QuantizationConfig) -> None:
         self.geometry = geometry
         self.config: Any = config
 

@@ -1,6 +1,6 @@
 """Random tensors. A draw is a function of its seed, and a `SeedGenerator` gives new seeds."""
 
-from cornu.random.draws import (
+from cornu.random.distributions import (
     beta,
     binomial,
     categorical,

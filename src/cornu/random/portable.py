@@ -6,10 +6,10 @@ import math
 import sys
 from typing import Any
 
-from cornu.ops import elementwise as ew
+from cornu.common.state import local
+from cornu.common.types import Sizes, Tensor
 from cornu.ops.control_flow import scan
-from cornu.state import local
-from cornu.types import Sizes, Tensor
+from cornu.ops.numpy import elementwise as ew
 
 # The finaliser of MurmurHash3 (public domain): shifts, and multipliers as signed 32-bit integers.
 _ROUNDS = ((16, 0x85EBCA6B - 2**32), (13, 0xC2B2AE35 - 2**32))

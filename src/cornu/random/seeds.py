@@ -10,15 +10,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cornu import errors, naming
+from cornu.common import errors, naming
+from cornu.common.state import local, scoped
+from cornu.common.types import Tensor
+from cornu.core.call_stack import concretely, inside
 from cornu.core.conversion import is_array, to_tensor
-from cornu.core.frames import concretely, inside
 from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.engines.base import Array
 from cornu.serialization import Configurable
-from cornu.state import local, scoped
-from cornu.types import Tensor
 
 Seed: TypeAlias = "int | SeedGenerator | Tensor | None"
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cornu import errors, serialization
+from cornu import serialization
+from cornu.common import errors
 from cornu.saving.editor import KerasFileEditor
 from cornu.saving.load import load_model, load_weights
 from cornu.saving.save import save_model, save_weights

@@ -15,14 +15,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from cornu.files.atomic import FilePath, replacing, replacing_folder, require_only
-from cornu.files.extraction import require_inside
-from cornu.files.regions import Region
+from cornu.common.types import Config
+from cornu.io import hdf5
+from cornu.io.atomic import FilePath, replacing, replacing_folder, require_only
+from cornu.io.extraction import require_inside
+from cornu.io.regions import Region
+from cornu.io.stored import Contents
 from cornu.serialization import limits
 from cornu.serialization.custom import is_trusted
-from cornu.types import Config
-from cornu.weights import assets, hdf5
-from cornu.weights.stored import Contents
+from cornu.weights import assets
 from cornu.weights.writing import Group
 
 PARTS = _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"

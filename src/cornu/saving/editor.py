@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.types import Config, TensorLike
 from cornu.engines.base import Array
-from cornu.files.atomic import FilePath, replacing
-from cornu.files.remote import local_path
+from cornu.io.atomic import FilePath, replacing
+from cornu.io.remote import local_path
+from cornu.io.stored import on_host
 from cornu.layers import Layer
 from cornu.saving.archive import write_groups
 from cornu.saving.reader import blaming, located, opened
 from cornu.saving.save import suffix_of
-from cornu.types import Config, TensorLike
 from cornu.weights import extras
 from cornu.weights.paths import stored_objects
-from cornu.weights.stored import on_host
 from cornu.weights.writing import Group, own_groups
 
 

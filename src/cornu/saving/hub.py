@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cornu.files.atomic import FilePath
-from cornu.lazy import optional
+from cornu.common.lazy import optional
+from cornu.io.atomic import FilePath
 from cornu.saving.archive import PARTS
 from cornu.serialization import limits
 from cornu.weights import assets, shards

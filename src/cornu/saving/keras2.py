@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from cornu.common.types import Config
 from cornu.saving import keras2_graphs
 from cornu.serialization import builtins
 from cornu.serialization.codec import is_config, tagged
 from cornu.serialization.configurable import parameters
 from cornu.serialization.custom import get_registered_object
-from cornu.types import Config
 
 # These configs name no modules. The end of an argument's name says where its class is.
 _HOMES = {

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from cornu.registry import OPS
+from cornu.common.registry import OPS
+from cornu.common.types import Config
 from cornu.serialization.codec import tagged
-from cornu.types import Config
 
 OP_LAYERS = ("TFOpLambda", "SlicingOpLambda")
 _RECURRENT = re.compile(r"(Simple)?RNN|LSTM|GRU|Bidirectional|ConvLSTM\dD")

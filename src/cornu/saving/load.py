@@ -7,24 +7,26 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from cornu import serialization
-from cornu.files.atomic import FilePath
+from cornu.common.state import scoped
+from cornu.common.types import Config
+from cornu.io.atomic import FilePath
+from cornu.io.stored import Contents
 from cornu.layers import Layer
-from cornu.modeling import Model
 from cornu.saving import archive, repairs
 from cornu.saving.keras2 import upgraded
 from cornu.saving.reader import blaming, located, opened
 from cornu.saving.save import require_built
 from cornu.serialization import limits
 from cornu.serialization.custom import CustomObjectScope, trusting
-from cornu.state import scoped
-from cornu.types import Config
 from cornu.weights import assets, extras, legacy, matching, orbax
 from cornu.weights.paths import stored_objects
 from cornu.weights.plan import MismatchError, Plan
-from cornu.weights.stored import Contents
+
+if TYPE_CHECKING:
+    from cornu.models.model import Model
 
 
 def load_model(
@@ -56,7 +58,7 @@ def load_model(
                 saved = orbax.read_notes(checkpoint).get("cornu_changes", {})
                 extras.restore(model, {"changes": saved})
             orbax.read_into(model, checkpoint)
-            return cast(Model, model)
+            return cast("Model", model)
         with opened(path) as contents:
             state, config = extras.read(contents), contents.config
             if config is None:

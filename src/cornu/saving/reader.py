@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cornu import serialization
-from cornu.errors import BackendError
-from cornu.files.atomic import FilePath, interrupted
-from cornu.files.regions import Region
-from cornu.files.remote import is_on_hub, local_path
+from cornu.common.errors import BackendError
+from cornu.io import hdf5, safetensors
+from cornu.io.atomic import FilePath, interrupted
+from cornu.io.regions import Region
+from cornu.io.remote import is_on_hub, local_path
+from cornu.io.stored import Contents
 from cornu.saving import archive, hub
 from cornu.serialization import limits
-from cornu.weights import hdf5, legacy, safetensors, shards
-from cornu.weights.stored import Contents
+from cornu.weights import legacy, shards
 
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 _STRANGERS = {

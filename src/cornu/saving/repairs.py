@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from cornu.layers.keras_rules import KerasRules
-from cornu.modeling.graph_config import TRAINS_BY_DEFAULT
+from cornu.common.types import Config
+from cornu.core.graph import TRAINS_BY_DEFAULT
+from cornu.layers.base.keras_rules import KerasRules
 from cornu.serialization.codec import is_config
-from cornu.types import Config
 
 _ID = "shared_object_id"
 

@@ -10,17 +10,19 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cornu import errors, serialization
+from cornu import serialization
+from cornu.common import errors
+from cornu.common.types import Config
 from cornu.core.locking import Access
 from cornu.core.variable import Variable
-from cornu.files.atomic import FilePath, may_write, replacing
-from cornu.files.remote import is_on_hub, local_or_hub_path
+from cornu.io import hdf5, safetensors
+from cornu.io.atomic import FilePath, may_write, replacing
+from cornu.io.remote import is_on_hub, local_or_hub_path
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.saving import archive, hub
 from cornu.serialization.builtins import KERAS_VERSION
-from cornu.types import Config
-from cornu.weights import assets, extras, hdf5, legacy, safetensors, shards
+from cornu.weights import assets, extras, legacy, shards
 from cornu.weights.paths import stored_objects
 from cornu.weights.writing import all_groups, own_groups
 

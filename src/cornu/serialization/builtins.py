@@ -21,7 +21,7 @@ _KERAS_MODULES = {
     "cornu.layers": "keras.layers",
     "cornu.losses": "keras.losses",
     "cornu.metrics": "keras.metrics",
-    "cornu.modeling": "keras",
+    "cornu.models": "keras",
     "cornu.optimizers.schedules": "keras.optimizers.schedules",
     "cornu.optimizers": "keras.optimizers",
     "cornu.quantizers": "keras.quantizers",
@@ -38,11 +38,10 @@ _PRIVATE_MODULES = {
 # Keras has spelled its modules in many ways, but these words always say which package is meant.
 _PACKAGES = {package.rpartition(".")[2]: package for package in _KERAS_MODULES} | {
     "applications": "cornu.applications.scales",
-    "models": "cornu.modeling",
     "mixed_precision": "cornu.dtype_policies",
     "utils": "cornu.interop",
 }
-_TOP_LEVEL = ("cornu.modeling", "cornu.dtype_policies", "cornu.layers")
+_TOP_LEVEL = ("cornu.models", "cornu.dtype_policies", "cornu.layers")
 _FUNCTIONS = ("cornu.activations", "cornu.losses", "cornu.metrics")
 _ENGINES = {
     "FlaxLayer": "jax",
@@ -74,7 +73,8 @@ def keras_module(obj: Any) -> str | None:
 
 def members(package: str) -> list[str]:
     """List the names that a config may use from one of cornu's packages."""
-    return [name for name in importlib.import_module(package).__all__ if name not in _HELPERS]
+    public = [name for name in importlib.import_module(package).__all__ if name not in _HELPERS]
+    return public + ["Functional"] * (package == "cornu.models")
 
 
 def find_op(name: str) -> Any:
@@ -92,7 +92,7 @@ def find(module: str | None, name: str) -> Any:
     else:
         packages = tuple(_PACKAGES[w] for w in words[::-1] if w in _PACKAGES) or _TOP_LEVEL
     if "cornu.layers" in packages or "cornu.interop" in packages:
-        packages += ("cornu.interop", "cornu.layers.preprocessing.features")
+        packages += ("cornu.interop", "cornu.layers.preprocessing.feature_space")
     for package in packages:
         if name in members(package):
             if name in _ENGINES and _ENGINES[name] not in sys.modules:

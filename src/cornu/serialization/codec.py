@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cornu import dtypes, errors, naming
+from cornu.common import dtypes, errors, naming
+from cornu.common.registry import OPS
+from cornu.common.types import Config
 from cornu.engines import registry
-from cornu.registry import OPS
 from cornu.serialization import builtins, lambdas
 from cornu.serialization.custom import CustomObjectScope, get_registered_name, get_registered_object
 from cornu.serialization.forms import forms_in, with_forms
 from cornu.serialization.reassigning import is_setting, mark_reassigned, reassigned
-from cornu.types import Config
 
 T = TypeVar("T")
 

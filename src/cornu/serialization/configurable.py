@@ -7,12 +7,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-from cornu.attributes import Watched
+from cornu.common.attributes import Watched
+from cornu.common.types import Config
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.codec import deserialize, serialize
 from cornu.serialization.forms import forms_in, with_forms
 from cornu.serialization.reassigning import note_assignment
-from cornu.types import Config
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 

@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cornu.types import Config
+from cornu.common.types import Config
 
 
 def forms_in(value: Any, path: tuple[Any, ...] = ()) -> Iterator[list[Any]]:

@@ -12,8 +12,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cornu.common.types import Config
 from cornu.serialization.custom import get_registered_object, require_trust
-from cornu.types import Config
 
 # Keras does not record what a lambda's global names meant; these are the usual ones.
 _USUAL = {"cornu": "cornu", "keras": "cornu", "ops": "cornu.ops", "np": "numpy", "math": "math"}

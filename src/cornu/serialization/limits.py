@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.state import local
 from cornu.serialization.custom import is_trusted
-from cornu.state import local
 
 CONFIG_BYTES = 256 << 20
 CONFIG_CONTAINERS = 4_000_000  # lists and dicts

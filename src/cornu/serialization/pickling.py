@@ -5,9 +5,9 @@ from __future__ import annotations
 import types
 from typing import Any
 
+from cornu.common.types import Config
 from cornu.serialization import lambdas
 from cornu.serialization.custom import trusting
-from cornu.types import Config
 
 
 def _same(value: Any) -> Any:

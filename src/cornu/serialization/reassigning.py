@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
+from cornu.common.state import local
 from cornu.serialization.builtins import is_built_in
-from cornu.state import local
 
 # Loading runs these methods again, so what they assign need not be stored.
 _CONSTRUCTING = frozenset(
@@ -39,7 +39,7 @@ def is_setting(obj: Any, name: str) -> bool:
 
 def note_assignment(obj: Any, name: str, value: Any) -> None:
     """Call this from `__setattr__`, before the attribute changes."""
-    if local.frame is not None or local.overlay is not None:  # in `call`, or in a step
+    if local.frame is not None or local.variable_scope is not None:  # in `call`, or in a step
         return
     if not (_is_users_change(obj, sys._getframe(1)) and is_setting(obj, name)):
         return

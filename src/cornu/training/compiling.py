@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from cornu import errors, optimizers, serialization
+from cornu import optimizers, serialization
+from cornu.common import errors
+from cornu.common.types import Config, Nest
 from cornu.layers import Layer
 from cornu.metrics import Metric
 from cornu.serialization.configurable import by_name, parameters
 from cornu.training.loss_tracker import LossTracker
 from cornu.training.objectives import CompiledLoss, CompiledMetrics, results_by_name
-from cornu.types import Config, Nest
 
 
 def _remembering(compile: Callable[..., None]) -> Callable[..., None]:

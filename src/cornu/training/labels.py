@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cornu import errors, ops, tree
+from cornu import ops, tree
+from cornu.common import errors
+from cornu.common.types import Nest, Shape, Tensor
+from cornu.core.call_stack import concretely
 from cornu.core.conversion import to_numpy, to_tensor
-from cornu.core.frames import concretely
-from cornu.core.overlay import Overlay
 from cornu.core.variable import Variable
+from cornu.core.variable_scope import VariableScope
 from cornu.data.arrays import release_pages
 from cornu.data.batches import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from cornu.engines.base import Array
-from cornu.types import Nest, Shape, Tensor
 
 _CHUNK = 1 << 20  # labels looked at in one go, so that a mapped file stays out of memory
 
@@ -91,7 +92,7 @@ class DeviceGuard:
             self.report.assign(ops.where(is_news, found, self.report))
             is_right = ops.logical_and(is_right, ops.logical_not(ops.any(strays)))
         y = tree.map_structure(lambda labels: mended.get(id(labels), labels), y)
-        with Overlay() as held:
+        with VariableScope() as held:
             logs = step(pack_x_y_sample_weight(x, y, sample_weight))
         for variable in held.written.values():
             variable.assign(ops.where(is_right, held.read(variable), variable._uncast()))

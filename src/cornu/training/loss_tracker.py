@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from cornu import ops
-from cornu.core.frames import concretely
+from cornu.common.types import Tensor
+from cornu.core.call_stack import concretely
 from cornu.core.variable import Variable
 from cornu.metrics import Mean
-from cornu.types import Tensor
 
 # Terms of a loss that are means over something else than samples, each with its divisor: the steps
 # that were not masked or ignored, or the sum of the sample weights.

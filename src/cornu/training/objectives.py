@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from cornu import losses, metrics, naming, tree
-from cornu.core.frames import concretely
+from cornu import losses, metrics, tree
+from cornu.common import naming
+from cornu.common.state import local
+from cornu.common.types import Nest, Shape, Tensor
+from cornu.core.call_stack import concretely
 from cornu.losses.base import LossFunctionWrapper, reduces_as_usual
 from cornu.metrics.reductions import sample_count
-from cornu.state import local
 from cornu.training.labels import Classes
 from cornu.training.loss_tracker import LossTracker
 from cornu.training.outputs import Outputs
-from cornu.types import Nest, Shape, Tensor
 
 _BY_SHAPES = {
     "accuracy": "accuracy",

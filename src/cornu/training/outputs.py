@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cornu import tree
-from cornu.types import Nest
+from cornu.common.types import Nest
 
 
 class Outputs:

@@ -8,23 +8,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from cornu import ops, tree
-from cornu.core.declared import Declarations, Declared
-from cornu.core.finiteness import require_finite
-from cornu.core.overlay import StatelessScope, paired
+from cornu.common.state import local, scoped, settings
+from cornu.common.types import Config, Nest, Tensor, hook
+from cornu.core.declared_dtypes import Declarations, Declared
+from cornu.core.nan_check import require_finite
 from cornu.core.variable import Variable
+from cornu.core.variable_scope import StatelessScope, paired
 from cornu.data.batches import unpack_x_y_sample_weight
-from cornu.data.intake import NUMBERS, Intake
-from cornu.layers.declaring import declarations, has_float64
+from cornu.data.data_spec import NUMBERS, DataSpec
+from cornu.layers.base.input_dtypes import declarations, has_float64
 from cornu.metrics import Metric
 from cornu.metrics.reductions import sample_count
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.configurable import parameters
-from cornu.state import local, scoped, settings
 from cornu.training.compiling import Compilable
 from cornu.training.loss_tracker import Counted
-from cornu.training.threaded import also_threading_state
+from cornu.training.stateless_step import also_threading_state
 from cornu.transforms import value_and_grad
-from cornu.types import Config, Nest, Tensor, hook
 
 
 class Steps(Compilable):
@@ -122,17 +122,19 @@ class Steps(Compilable):
             for name in methods
         )
 
-    def _step_intake(self) -> Intake:
+    def _step_data_spec(self) -> DataSpec:
         """Say in which forms the steps take their batches."""
         # `compile` makes a new tracker, whatever it is given.
         key = local.engine.concrete, self._loss_tracker
-        revision, (known, intake) = self._cache.get("step intake", (-1, (None, NUMBERS)))
+        revision, (known, data_spec) = self._cache.get("step intake", (-1, (None, NUMBERS)))
         if revision != settings.revision or known != key:
-            intake = self._intake()
-            is_raw = intake.raw and self._is_own("train_step")
-            intake = intake._replace(raw_targets=is_raw, declared=self._declare_batches(is_raw))
-            self._cache["step intake"] = settings.revision, (key, intake)
-        return intake  # type: ignore[no-any-return]
+            data_spec = self._data_spec()
+            is_raw = data_spec.raw and self._is_own("train_step")
+            data_spec = data_spec._replace(
+                raw_targets=is_raw, declared=self._declare_batches(is_raw)
+            )
+            self._cache["step intake"] = settings.revision, (key, data_spec)
+        return data_spec  # type: ignore[no-any-return]
 
     def _declare_batches(self, has_raw_targets: bool) -> tuple[Declarations, ...]:
         """Give the dtypes of inputs, targets and sample weights."""

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from cornu import tree
+from cornu.common.errors import BackendError
+from cornu.common.state import local, scoped
+from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import has_gradient
 from cornu.core.masks import get_mask, set_mask
-from cornu.core.overlay import Overlay
-from cornu.errors import BackendError
+from cornu.core.variable_scope import VariableScope
 from cornu.ops.log_probabilities import nudge_logits
-from cornu.state import local, scoped
-from cornu.types import Nest, Tensor
 
 
 class Capture(Mapping[str, Any]):
@@ -28,7 +28,7 @@ class Capture(Mapping[str, Any]):
         self.nudges: Iterator[Tensor] | None = None  # added to float outputs, for their gradients
 
     def __enter__(self) -> Self:
-        self._outer, self._overlay = local.captures, local.overlay
+        self._outer, self._overlay = local.captures, local.variable_scope
         local.captures = (*self._outer, self)
         return self
 
@@ -43,14 +43,14 @@ class Capture(Mapping[str, Any]):
         """Note a layer's outputs, and give what the model is to go on with."""
         if not self.wants(layer):
             return outputs
-        overlay = local.overlay
-        while overlay is not None and overlay is not self._overlay:
-            if overlay.is_sealed:
+        scope = local.variable_scope
+        while scope is not None and scope is not self._overlay:
+            if scope.is_sealed:
                 raise BackendError(
                     f"Layer '{layer.name}' runs inside a traced branch or loop, which its output "
                     "cannot leave. Capture a layer around that, or use a Python loop."
                 )
-            overlay = overlay.outer
+            scope = scope.outer
         if self.nudges is not None:
             outputs = tree.map_structure(self._nudged, outputs)
         self.records.append((self._names[id(layer)], outputs))
@@ -64,10 +64,10 @@ class Capture(Mapping[str, Any]):
         return nudge_logits(y, moved, nudge)
 
     @contextlib.contextmanager
-    def rehearsal(self) -> Iterator[list[Tensor]]:
+    def dry_run(self) -> Iterator[list[Tensor]]:
         """Run the block without effects; the list then holds the float outputs that it made."""
         trial, found = Capture(self._layers), list[Tensor]()
-        with scoped(captures=()), trial, Overlay(), local.engine.no_gradients():
+        with scoped(captures=()), trial, VariableScope(), local.engine.no_gradients():
             yield found
         found += filter(has_gradient, tree.flatten([outputs for _, outputs in trial.records]))
 

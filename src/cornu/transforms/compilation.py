@@ -12,18 +12,18 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from cornu import tree
+from cornu.common.errors import BackendError, ShapeError
+from cornu.common.state import local, settings
+from cornu.common.types import Shape
 from cornu.core.conversion import is_array, to_host, to_tensor
-from cornu.core.declared import is_wide_array, supported
-from cornu.core.hosted import NeedsValuesError, stays_on_host
-from cornu.core.overlay import Overlay
+from cornu.core.declared_dtypes import is_wide_array, supported
+from cornu.core.host_values import NeedsValuesError, stays_on_host
 from cornu.core.packing import Layout, companions
 from cornu.core.variable import Variable
+from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Engine, Tensors
-from cornu.engines.graph.recording import InexpressibleError
-from cornu.errors import BackendError, ShapeError
-from cornu.state import local, settings
+from cornu.ir.recorder import UnsupportedOpError
 from cornu.transforms.tracing import Trace, varying_axes
-from cornu.types import Shape
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -92,7 +92,7 @@ class Compiled(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         engine = local.engine
-        if local.overlay is not None or not engine.compiles or engine.tracing():
+        if local.variable_scope is not None or not engine.compiles or engine.tracing():
             return self._fn(*args, **kwargs)  # it becomes part of the enclosing transform
         if (
             local.captures or settings.nan_check
@@ -129,7 +129,9 @@ class Compiled(Generic[P, R]):
         args, kwargs = layout.unpack([to_tensor(x) for x in inputs])
         if failure is None:
             return self._fn(*args, **kwargs)
-        with Overlay() as trial:  # a real mistake is raised again here, and must change nothing
+        with (
+            VariableScope() as trial
+        ):  # a real mistake is raised again here, and must change nothing
             result = self._fn(*args, **kwargs)
         trial.commit()
         family.untraceable = True
@@ -196,7 +198,7 @@ class Compiled(Generic[P, R]):
         if not self._warned:
             self._warned = True
             reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-            advice = "" if isinstance(error, InexpressibleError) else _ADVICE
+            advice = "" if isinstance(error, UnsupportedOpError) else _ADVICE
             warnings.warn(
                 f"{self._name} runs uncompiled, because {_users_line(error)} could not be traced "
                 f"({reason.rstrip('.')}).{advice}",

@@ -6,17 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
-from cornu import dtypes, tree
+from cornu import tree
+from cornu.common import dtypes
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import has_gradient, to_tensor
-from cornu.core.overlay import Overlay
 from cornu.core.packing import pack
 from cornu.core.variable import Variable
+from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Tensors
-from cornu.errors import ShapeError
-from cornu.registry import OPS
-from cornu.state import local
 from cornu.transforms.capture import Capture
-from cornu.types import Nest, Tensor
 
 P = ParamSpec("P")
 
@@ -37,13 +38,13 @@ def _differentiate(
     captures = [(capture.records, len(capture.records)) for capture in local.captures]
 
     def pure(xs: Tensors) -> Tensors:
-        with Overlay(dict(zip(keys, xs, strict=False))) as overlay:
+        with VariableScope(dict(zip(keys, xs, strict=False))) as scope:
             value, extras = fn(xs)
             if captures:
                 extras = extras, [records[start:] for records, start in captures]
             tensors, layout = pack(extras, logits=True)
-        found[:] = layout, list(overlay.written.values())
-        return [value, *[overlay.values[key] for key in overlay.written], *tensors]
+        found[:] = layout, list(scope.written.values())
+        return [value, *[scope.values[key] for key in scope.written], *tensors]
 
     local.gradient_depth = depth + 1
     try:
@@ -116,7 +117,7 @@ def _by_outputs(
     """The gradient by an output is that by zeros which are added to it."""
     if not any(seen is capture for capture in local.captures):
         raise ValueError("Take gradients by captured outputs inside the `with` block.")
-    with seen.rehearsal() as outputs:
+    with seen.dry_run() as outputs:
         fn(*args, **kwargs)
     if not outputs:
         raise ValueError("The function calls no captured layer that has float outputs.")
@@ -242,17 +243,17 @@ def jvp(fun: Callable[..., Nest], primals: Nest, tangents: Nest, has_aux: bool =
         raise ShapeError(f"`tangents` must have the shapes of `primals`, {shapes}.")
 
     def outputs(xs: Tensors) -> Tensors:
-        with Overlay():  # writes count once, below
+        with VariableScope():  # writes count once, below
             result = fun(*spec.unflatten(xs))
             return [to_tensor(y) for y in tree.flatten(result[0] if has_aux else result)]
 
-    with Overlay() as overlay:
+    with VariableScope() as scope:
         result = fun(*spec.unflatten(xs))
     value, *extras = result if has_aux else (result,)
     # A gradient is linear in the one that comes from above, so its own gradient is the answer.
     zeros = [OPS["zeros_like"](y) for y in tree.flatten(value)]
     floats = list(filter(is_float, zeros))
     found = iter(pull_back(lambda weights: pull_back(outputs, xs, weights), floats, directions))
-    overlay.commit()
+    scope.commit()
     slopes = [next(found) if is_float(zero) else zero for zero in zeros]
     return value, tree.pack_sequence_as(value, slopes), *extras

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Tensor
+from cornu.core.call_stack import concretely, current_path
 from cornu.core.conversion import to_tensor
-from cornu.core.frames import concretely, current_path
-from cornu.core.overlay import Overlay
 from cornu.core.variable import Variable
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import Tensor
+from cornu.core.variable_scope import VariableScope
 
 _LARGEST = 2**31 - 128  # that both int32 and float32 have
 _WIDE = ("int32", "int64", "uint64", "float64")  # these are compared as they are
@@ -58,13 +58,13 @@ def checked_indices(indices: Tensor, size: int) -> Tensor:
 
     Where the error has to come later, they are replaced by some that no kernel trips over.
     """
-    engine, checks, journal = local.engine, local.index_checks, local.journal
+    engine, checks, undo_log = local.engine, local.index_checks, local.undo_log
     if type(indices) not in engine.types and not engine.abstract:
         return indices  # sparse or ragged
     if engine.abstract or not engine.has_value(indices):
         is_noted = checks is not None and checks.engine is engine
         return checks.add(_Table(current_path(), size), indices) if is_noted else indices
-    if journal is None or not journal.ends_with_update or engine.is_on_host(indices):
+    if undo_log is None or not undo_log.ends_with_update or engine.is_on_host(indices):
         if not _are_inside(values := engine.to_numpy(engine.stop_gradient(indices)), size):
             _Table(current_path(), size).check(values)
         return indices
@@ -72,7 +72,7 @@ def checked_indices(indices: Tensor, size: int) -> Tensor:
     table = _Table(current_path(), size)
     mended, stray = _mended(indices, size)
     verdict = engine.start_download(stray)
-    journal.checks.append(lambda: table.check(verdict()))
+    undo_log.checks.append(lambda: table.check(verdict()))
     return mended
 
 
@@ -104,7 +104,7 @@ def _first(note: Tensor, later: Tensor) -> Tensor:
 class IndexChecks:
     """The checks in one trace. A note is two int32: which check, and a stray index or 0."""
 
-    def __init__(self, root: Overlay | None) -> None:
+    def __init__(self, root: VariableScope | None) -> None:
         self.engine, self._root, self._trace = local.engine, root, local.engine.trace_of()
         self._tables: list[_Table] = []
         self.note: Tensor | None = None
@@ -118,11 +118,11 @@ class IndexChecks:
         asserted = self.engine.asserting(mended, stray, f"index check {number}")
         if asserted is not None:
             return asserted
-        overlay, is_sealed = local.overlay, False
-        while overlay is not None and overlay is not self._root:
-            is_sealed = is_sealed or overlay.is_sealed
-            overlay = overlay.outer
-        if overlay is None:  # a backward pass repeats what has been checked
+        scope, is_sealed = local.variable_scope, False
+        while scope is not None and scope is not self._root:
+            is_sealed = is_sealed or scope.is_sealed
+            scope = scope.outer
+        if scope is None:  # a backward pass repeats what has been checked
             return mended
         note = OPS["stack"]([to_tensor(number, "int32"), stray])
         if not is_sealed and self.engine.trace_of(note) is self._trace:
@@ -156,7 +156,7 @@ class IndexChecks:
 
     def report(self, note: Tensor) -> None:
         """Raise for a program's note, now or by way of the open `PendingChecks`."""
-        if (pending := local.pending_checks) is None or local.journal is not None:
+        if (pending := local.pending_checks) is None or local.undo_log is not None:
             self._read(note)
         else:
             pending.add(functools.partial(self._read, note, self._skipped(pending.steps_per_call)))

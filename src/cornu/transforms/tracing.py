@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cornu.attributes import Reads
+from cornu.common.attributes import Reads
+from cornu.common.errors import BackendError
+from cornu.common.state import local, scoped, settings
+from cornu.common.types import Nest, Tensor
 from cornu.core.interrupts import Uninterrupted
 from cornu.core.locking import Access
-from cornu.core.overlay import Overlay
 from cornu.core.packing import Layout, pack
 from cornu.core.storage import Updated
 from cornu.core.variable import Variable
+from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import GO_AHEAD, Axes, Engine, Tensors
-from cornu.errors import BackendError
-from cornu.state import local, scoped, settings
 from cornu.transforms.index_checks import IndexChecks
-from cornu.types import Nest, Tensor
 
 _MOST_ATTEMPTS = 5
 
@@ -25,7 +25,7 @@ class _MoreVariablesError(Exception):
     """The function touched variables that were no inputs of the trace."""
 
 
-class _Threading(Overlay):
+class _Threading(VariableScope):
     """For engines whose programs take variables as arguments and return their new values."""
 
     notes_reads = True
@@ -78,7 +78,7 @@ class Capturing(_Threading):
 
     def _read(self, variable: Variable) -> Tensor:
         engine = local.engine
-        is_here = variable._home[0] is engine or variable._is_due(engine)
+        is_here = variable._storage[0] is engine or variable._is_due(engine)
         if self._takes_all or is_here or engine.is_taping():
             return self._capture(variable)
         self.replicated[variable] = None
@@ -145,18 +145,16 @@ class Trace:
         layers: dict[int, Any] = {}
         self.reads = Reads()
         with scoped(engine=engine, watched=layers, index_checks=None):
-            overlay = (
-                _Threading(values) if engine.threads_state else Capturing(values, self._trains)
-            )
-            local.index_checks = self._checks = checks = overlay.checks
-            with self.reads.recording(), overlay:
+            scope = _Threading(values) if engine.threads_state else Capturing(values, self._trains)
+            local.index_checks = self._checks = checks = scope.checks
+            with self.reads.recording(), scope:
                 args, kwargs = self._layout.unpack(inputs)
                 outputs, self._result = pack(self._fn(*args, **kwargs), logits=self._logits)
                 if not engine.threads_state:
                     outputs = [engine.copy(y) for y in outputs]
-            self._watched = [*layers.values(), *overlay.touched.values()]
-            self._note_variables(overlay)
-            self._written = sorted(overlay.written.values(), key=lambda v: positions[id(v)])
+            self._watched = [*layers.values(), *scope.touched.values()]
+            self._note_variables(scope)
+            self._written = sorted(scope.written.values(), key=lambda v: positions[id(v)])
             updates = {positions[id(v)]: values[id(v)] for v in self._written}
             if not engine.skips_steps:
                 updates = {at: checks.unless_failed(x, state[at]) for at, x in updates.items()}
@@ -168,18 +166,18 @@ class Trace:
         outputs = [engine.copy(y) if id(y) in held else y for y in outputs]
         return updates, [*outputs, *checks.finish()]
 
-    def _note_variables(self, overlay: _Threading) -> None:
+    def _note_variables(self, scope: _Threading) -> None:
         """Learn what a trace has used, and have it done again if it lacked an argument."""
         given = set(self.variables)
         self._captured: dict[Variable, Tensor] = {}
-        if isinstance(overlay, Capturing):
-            self._captured, self._updated = overlay.captured, Updated(overlay.updated)
-            if not overlay.replicated.keys() == given - overlay.captured.keys() == given:
-                self.variables = [v for v in overlay.replicated if v not in overlay.captured]
+        if isinstance(scope, Capturing):
+            self._captured, self._updated = scope.captured, Updated(scope.updated)
+            if not scope.replicated.keys() == given - scope.captured.keys() == given:
+                self.variables = [v for v in scope.replicated if v not in scope.captured]
                 raise _MoreVariablesError
         else:
-            self._updated = Updated(overlay.written.values())
-            if new := [variable for variable in overlay.touched.values() if variable not in given]:
+            self._updated = Updated(scope.written.values())
+            if new := [variable for variable in scope.touched.values() if variable not in given]:
                 self.variables += new
                 raise _MoreVariablesError
         self._used = [*self.variables, *self._captured]
@@ -187,7 +185,7 @@ class Trace:
     def _state(self) -> Tensors:
         engine = self.engine
         return [
-            home[1] if (home := variable._home)[0] is engine else variable._argument_for(engine)
+            home[1] if (home := variable._storage)[0] is engine else variable._argument_for(engine)
             for variable in self.variables
         ]
 
@@ -209,10 +207,10 @@ class Trace:
 
         def belongs_here(variable: Variable) -> bool:
             is_taken = self._trains or variable in self._updated.variables
-            return is_taken or variable._home[0] is engine or variable._is_due(engine)
+            return is_taken or variable._storage[0] is engine or variable._is_due(engine)
 
         def storage_of(variable: Variable) -> Tensor:
-            home, storage, _ = variable._home
+            home, storage, _ = variable._storage
             return storage if home is engine else variable._released.get(engine)
 
         return not any(map(belongs_here, self.variables)) and all(
@@ -227,15 +225,15 @@ class Trace:
                 for variable in self._captured:
                     variable._placed(engine)
                 self._updated.take(self._trains and engine.donates)
-                self._are_here = all(v._home[0] is engine for v in self.variables)
-            state = [v._home[1] for v in self.variables] if self._are_here else self._state()
+                self._are_here = all(v._storage[0] is engine for v in self.variables)
+            state = [v._storage[1] for v in self.variables] if self._are_here else self._state()
             try:
                 updated, outputs = self.program(state, inputs)
             except Exception as error:
                 self._checks.explain(error)
                 raise
             for variable, storage in zip(self._written, updated, strict=False):
-                variable._home = (engine, storage, thread)
+                variable._storage = (engine, storage, thread)
         if self._checks.has_note:
             self._checks.report(outputs[-1])
         return self._result.unpack(outputs)

@@ -3,28 +3,28 @@
 from cornu import tree
 from cornu.backend import clear_session, is_keras_tensor
 from cornu.callbacks.progress import Progbar
+from cornu.common.console import (
+    disable_interactive_logging,
+    enable_interactive_logging,
+    is_interactive_logging_enabled,
+)
+from cornu.common.dtypes import standardize_dtype
 from cornu.core.graph import get_source_inputs
 from cornu.data.batches import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from cornu.data.dataset import Dataset
 from cornu.data.encoding import normalize, pad_sequences, to_categorical
+from cornu.data.image_io import array_to_img, img_to_array, load_img, save_img
 from cornu.data.loaders import (
     audio_dataset_from_directory,
     image_dataset_from_directory,
     text_dataset_from_directory,
 )
-from cornu.data.pictures import array_to_img, img_to_array, load_img, save_img
 from cornu.data.py_dataset import PyDataset
-from cornu.data.series import timeseries_dataset_from_array
 from cornu.data.splitting import split_dataset
+from cornu.data.timeseries import timeseries_dataset_from_array
 from cornu.datasets.downloads import get_file
-from cornu.dtypes import standardize_dtype
-from cornu.layers.preprocessing.features import FeatureSpace
-from cornu.messages import (
-    disable_interactive_logging,
-    enable_interactive_logging,
-    is_interactive_logging_enabled,
-)
-from cornu.modeling.diagram import model_to_dot, plot_model
+from cornu.layers.preprocessing.feature_space import FeatureSpace
+from cornu.models.diagram import model_to_dot, plot_model
 from cornu.random.seeds import set_random_seed
 from cornu.saving import deserialize_keras_object, serialize_keras_object
 from cornu.serialization.custom import (

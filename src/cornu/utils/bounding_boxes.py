@@ -1,17 +1,17 @@
 """Bounding boxes: their formats, overlaps and movements."""
 
+from cornu.layers.preprocessing.box_iou import (
+    compute_ciou,
+    compute_iou,
+    decode_deltas_to_boxes,
+    encode_box_to_deltas,
+)
 from cornu.layers.preprocessing.boxes import (
     affine_transform,
     clip_to_image_size,
     convert_format,
     crop,
     pad,
-)
-from cornu.layers.preprocessing.overlaps import (
-    compute_ciou,
-    compute_iou,
-    decode_deltas_to_boxes,
-    encode_box_to_deltas,
 )
 
 __all__ = [

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import DATA_FORMATS, settings
+from cornu.common.types import TensorLike
 from cornu.engines.base import Array
-from cornu.errors import ShapeError
 from cornu.layers.preprocessing.boxes import convert_format
-from cornu.state import DATA_FORMATS, settings
-from cornu.types import TensorLike
 
 Color = Sequence[int]
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, ops
-from cornu.errors import ShapeError
-from cornu.files.atomic import FilePath, replacing
-from cornu.lazy import optional
-from cornu.types import TensorLike
+from cornu import ops
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.lazy import optional
+from cornu.common.types import TensorLike
+from cornu.io.atomic import FilePath, replacing
 from cornu.visualization.drawing import (
     Color,
     as_masks,

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from cornu.io.stored import Contents
 from cornu.weights.extras import Objects
 from cornu.weights.plan import Plan
-from cornu.weights.stored import Contents
 
 FOLDER = "assets"
 

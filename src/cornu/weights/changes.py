@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cornu import tree
+from cornu.common.state import settings
+from cornu.common.types import Config
 from cornu.core.tracking import members_in
 from cornu.core.variable import Variable
 from cornu.layers import Layer
@@ -20,8 +22,6 @@ from cornu.serialization.configurable import by_name
 from cornu.serialization.custom import CustomObjectScope, get_registered_name
 from cornu.serialization.forms import forms_in, with_forms
 from cornu.serialization.reassigning import PROPERTIES, is_setting, mark_reassigned, reassigned
-from cornu.state import settings
-from cornu.types import Config
 from cornu.weights.paths import stored_objects, weight_keys
 
 Objects = Iterable[tuple[str, Any]]

@@ -6,27 +6,27 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cornu import dtypes
-from cornu.core.frames import inside
+from cornu.common import dtypes
+from cornu.common.state import scoped, settings
+from cornu.common.types import Config
+from cornu.core.call_stack import inside
 from cornu.core.variable import Variable
+from cornu.io.stored import Contents, as_bytes, as_text
 from cornu.layers import Layer
-from cornu.layers.lora import LowRank
-from cornu.layers.quantizable import Quantizable
+from cornu.layers.base.lora import LoRAMixin
+from cornu.layers.base.quantizable import Quantizable
 from cornu.optimizers import Optimizer
 from cornu.serialization import deserialize, limits, serialize
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.reassigning import is_setting, mark_reassigned, reassigned
-from cornu.state import scoped, settings
-from cornu.types import Config
 from cornu.weights import changes
 from cornu.weights.paths import stored_objects, weight_keys
-from cornu.weights.stored import Contents, as_bytes, as_text
 from cornu.weights.ties import find_ties, retie
 
 FORMAT_VERSION = 1
 GROUP = "cornu"
 STATE = f"{GROUP}/state"
-PLAIN_LOADERS = (Layer.load_own_variables, LowRank.load_own_variables)
+PLAIN_LOADERS = (Layer.load_own_variables, LoRAMixin.load_own_variables)
 Objects = Sequence[tuple[str, Any]]
 
 
@@ -38,7 +38,7 @@ def seed_states(objects: Objects) -> dict[str, Variable]:
 
 def lora_parts(path: str, layer: Any) -> dict[str, Variable]:
     """Give a kernel and its factors apart, by key: training cannot go on from their sum."""
-    is_adapted = isinstance(layer, LowRank) and layer.lora_enabled
+    is_adapted = isinstance(layer, LoRAMixin) and layer.lora_enabled
     parts = [*layer._lora_parts()[:3], *layer._kernel_parts()[1:]] if is_adapted else []
     return {f"lora/{path}{at}": part for at, part in enumerate(parts)}
 
@@ -58,7 +58,7 @@ def _listed(size: Any) -> Any:
 
 def _settings(layer: Layer) -> Config:
     attributes = {v: name for name, v in vars(layer).items() if isinstance(v, Variable)}
-    is_adapted = isinstance(layer, LowRank) and layer.lora_enabled
+    is_adapted = isinstance(layer, LoRAMixin) and layer.lora_enabled
     return {
         "trainable": layer._trainable,
         "policy": layer._dtype_policy.name,
@@ -176,7 +176,7 @@ def _restore_settings(layer: Layer, saved: Config) -> None:
             layer._quantize(config, policy=policy)
     if layer._dtype_policy.name != saved["policy"]:
         layer.dtype_policy = saved["policy"]
-    if saved["lora"] and isinstance(layer, LowRank) and not layer.lora_enabled:
+    if saved["lora"] and isinstance(layer, LoRAMixin) and not layer.lora_enabled:
         layer.enable_lora(*saved["lora"])
 
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from cornu import naming
+from cornu.common import naming
+from cornu.common.types import Config
 from cornu.core.variable import Variable
+from cornu.io import hdf5
+from cornu.io.stored import Contents, Stored
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.serialization import limits
-from cornu.types import Config
-from cornu.weights import hdf5
 from cornu.weights.extras import Objects
 from cornu.weights.matching import build, refuse_state
 from cornu.weights.plan import Plan, all_fit
-from cornu.weights.stored import Contents, Stored
 
 _TOP, _WEIGHTS, _OPTIMIZER = "top_level_model_weights", "model_weights", "optimizer_weights"
 

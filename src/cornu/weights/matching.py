@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from cornu import serialization
-from cornu.core.frames import concretely
+from cornu.common.state import scoped
+from cornu.common.types import Config
+from cornu.core.call_stack import concretely
 from cornu.core.variable import Variable
+from cornu.io.stored import Contents, Store, Stored
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
-from cornu.state import scoped
-from cornu.types import Config
 from cornu.weights import extras
 from cornu.weights.paths import weight_keys
 from cornu.weights.plan import Plan, all_fit, fits
-from cornu.weights.stored import Contents, Store, Stored
 
 # Files of some versions of Keras hold the running totals of metrics, which start afresh anyway.
 _NO_LAYER = re.compile(r"(^|/)_?(\w*optimizer\w*|\w*metrics\w*|loss_tracker)/")

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from cornu import serialization, tree
+from cornu.common.lazy import optional
+from cornu.common.types import Config
 from cornu.core.variable import assign_all
-from cornu.files.atomic import FilePath
-from cornu.lazy import optional
+from cornu.io.atomic import FilePath
 from cornu.serialization import limits
-from cornu.types import Config
 from cornu.weights import changes
 from cornu.weights.paths import stored_objects
 

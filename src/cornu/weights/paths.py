@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from cornu import naming
+from cornu.common import naming
 from cornu.core.variable import Variable
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.state import local
 from cornu.core.interrupts import Uninterrupted, watching_signals
 from cornu.core.variable import Variable, assign_all
+from cornu.io.stored import Stored
 from cornu.layers import Layer
-from cornu.state import local
-from cornu.weights.stored import Stored
 
 # Up to this many bytes are read before any is assigned. More are checked first, and read again.
 STAGED = 64 << 20
@@ -90,9 +90,9 @@ class Plan:
             for _, step in self.steps:
                 step()
         with watching_signals(), contextlib.nullcontext() if is_new else Uninterrupted():
-            is_traced = local.overlay is not None or local.engine.tracing()
+            is_traced = local.variable_scope is not None or local.engine.tracing()
             for variable, array in zip(self.pairs, arrays, strict=True):
-                is_in_use = variable._home[0] is not None and array.nbytes < STAGED // 8
+                is_in_use = variable._storage[0] is not None and array.nbytes < STAGED // 8
                 if is_traced or is_in_use:
                     dtype = dtypes.to_numpy(variable.dtype)
                     variable.assign(array.read().astype(dtype, copy=False))

@@ -12,12 +12,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from cornu.files.atomic import FilePath, file_target, replacing
-from cornu.files.locks import sole_writer
+from cornu.common.types import Config
+from cornu.io import hdf5
+from cornu.io.atomic import FilePath, file_target, replacing
+from cornu.io.locks import sole_writer
+from cornu.io.stored import on_host
 from cornu.serialization import limits
-from cornu.types import Config
-from cornu.weights import hdf5
-from cornu.weights.stored import on_host
 from cornu.weights.writing import Group
 
 SUFFIX = ".weights.json"

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cornu.lazy import lazy_members
+from cornu.common.lazy import lazy_members
 
 if TYPE_CHECKING:
     from cornu.wrappers.estimators import SKLearnClassifier, SKLearnRegressor, SKLearnTransformer

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from cornu import serialization, tree
+from cornu.common.lazy import optional
 from cornu.engines.base import Array
-from cornu.lazy import optional
-from cornu.modeling import Model
-from cornu.modeling.cloning import clone_model
+from cornu.models import Model
+from cornu.models.cloning import clone_model
 from cornu.optimizers import Optimizer
 
 sklearn = optional("sklearn", "sklearn", "`cornu.wrappers`")

@@ -96,7 +96,7 @@ def test_in_tf_data(keras, at, backend):
     dataset = tf.data.Dataset.from_tensors(tuple(data) if isinstance(data, list) else (data,))
     (y,) = dataset.map(lambda *x: layer(x if x[1:] else x[0]))
     assert_close(y, oracle(keras, at)[1])
-    assert all(v._home[0].name == backend for v in layer.weights)
+    assert all(v._storage[0].name == backend for v in layer.weights)
 
 
 class Batches(cornu.utils.PyDataset):
@@ -299,7 +299,7 @@ def test_sparse_and_ragged(engine):
                 make(sparse=True)
             continue
         (layer, x), (dense, _) = make(sparse=True), make()
-        assert cornu.state.local.engine.is_sparse(layer(x))
+        assert cornu.common.state.local.engine.is_sparse(layer(x))
         assert_close([layer(x), cornu.Sequential([layer]).predict(x, verbose=0)], [dense(x)] * 2)
     tokens = tf.ragged.constant([["a"], ["b", "a", "a"]])
     assert layers.StringLookup(vocabulary=["a"])(tokens).to_list() == [[1], [0, 1, 1]]

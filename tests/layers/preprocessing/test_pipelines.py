@@ -83,7 +83,7 @@ def test_workers_augment_while_a_model_trains(loader, training_engine):
     shifts = x - (IMAGE - IMAGE.mean()) / IMAGE.std()
     assert_close(shifts.std((1, 2, 3)), np.zeros(16), 1e-4)
     assert len(set(shifts.mean((1, 2, 3)).round(4))) == 16  # no worker or pass repeats a draw
-    assert {v._home[0].name for v in prepare.augment.variables} == {training_engine}
+    assert {v._storage[0].name for v in prepare.augment.variables} == {training_engine}
 
 
 @pytest.mark.one_in(2)

@@ -13,7 +13,9 @@ import numpy as np
 from jax import lax
 from jax.extend.core import find_top_trace
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.state import settings
+from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import (
     Array,
     Axes,
@@ -27,12 +29,10 @@ from cornu.engines.base import (
     Step,
     Tensors,
 )
-from cornu.engines.jax import kernels, segments, sparse, team
+from cornu.engines.base.distributed import DistributedContext
+from cornu.engines.jax import distributed, kernels, segments, sparse
+from cornu.engines.jax.compiler import JaxProgram
 from cornu.engines.jax.composites import jitted
-from cornu.engines.jax.program import JaxProgram
-from cornu.engines.team import Team
-from cornu.state import settings
-from cornu.types import Sizes, Tensor
 
 _NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
@@ -135,7 +135,7 @@ class JaxEngine(Engine):
 
     def to_numpy(self, x: Tensor) -> Array:
         is_split = isinstance(x, jax.Array) and self.has_value(x) and not x.is_fully_replicated
-        return team.assembled(x) if is_split else np.asarray(x)
+        return distributed.assembled(x) if is_split else np.asarray(x)
 
     def number(self, value: Any, dtype: str) -> Tensor:
         array = np.asarray(value, dtypes.to_numpy(dtype))
@@ -274,13 +274,15 @@ class JaxEngine(Engine):
         is_key = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
         return self.cast(jax.random.key_data(seed) if is_key else seed, "int32")
 
-    join = staticmethod(team.join)
+    join = staticmethod(distributed.join)
 
     def devices(self, kind: str | None) -> list[str]:
-        return list(team.devices(kind))
+        return list(distributed.devices(kind))
 
-    def team(self, devices: Array, axis_names: Sequence[str], batch_axis: str) -> Team:
-        return team.JaxTeam(self, devices, axis_names, batch_axis)
+    def distributed(
+        self, devices: Array, axis_names: Sequence[str], batch_axis: str
+    ) -> DistributedContext:
+        return distributed.JaxDistributedContext(self, devices, axis_names, batch_axis)
 
     def takes_layout(self, layout: Any) -> bool:
         return isinstance(layout, jax.sharding.Sharding)

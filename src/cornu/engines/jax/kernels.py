@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from cornu.common.registry import KernelTable
+from cornu.common.types import Tensor
 from cornu.engines.base import Axes
-from cornu.registry import KernelTable
-from cornu.types import Tensor
 
 KERNELS = KernelTable()
 KERNELS.add("log_softmax", jax.jit(jax.nn.log_softmax, static_argnums=1))
@@ -99,8 +99,8 @@ tiled_max = jax.custom_jvp(_tiled_max, nondiff_argnums=(1,))
 tiled_max.defjvp(_tiled_max_jvp)
 
 
-@KERNELS.register("spread")
-def _spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
+@KERNELS.register("conv_transpose_valid")
+def _conv_transpose_valid(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     space = "DHW"[-len(strides) :]
     margins = [((k - 1) * d,) * 2 for k, d in zip(kernel.shape, dilation, strict=False)]
     flipped = jnp.flip(kernel, tuple(range(len(strides))))
@@ -110,20 +110,20 @@ def _spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     )
 
 
-@KERNELS.register("largest")
+@KERNELS.register("top_k_indices")
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _largest(x: Tensor, k: int, is_stable: bool) -> Tensor:
+def _top_k_indices(x: Tensor, k: int, is_stable: bool) -> Tensor:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return lax.top_k(x, k)[1]
     # It goes by bits: the sign of a NaN or a zero would count.
     return lax.top_k(jnp.where(x != x, jnp.nan, jnp.where(x == 0, 0, x)), k)[1]
 
 
-@KERNELS.register("replace_rows", when=_on_cpu)  # elsewhere, any of several writes may win
-def _replace_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
+@KERNELS.register("scatter_rows", when=_on_cpu)  # elsewhere, any of several writes may win
+def _scatter_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
     return x.at[ids].set(rows, mode="drop")
 
 
-@KERNELS.register("overwrite")
-def _overwrite(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
+@KERNELS.register("dynamic_update_slice")
+def _dynamic_update_slice(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
     return lax.dynamic_update_slice(x, updates, starts)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from cornu.types import Tensor
+from cornu.common.types import Tensor
 
 
 def _reduce(values: Tensor, ids: Tensor, count: int, how: str, in_order: bool) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from cornu.types import Sizes, Tensor
+from cornu.common.types import Sizes, Tensor
 
 
 def entries(x: Any) -> tuple[Tensor, Tensor]:

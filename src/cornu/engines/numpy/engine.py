@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.types import Sizes
 from cornu.engines.base import Array, Axes, Engine, Fetch, Reduction, Tensors
-from cornu.engines.graph.differentiation import Differentiating
-from cornu.engines.numpy import kernels, windows
-from cornu.engines.numpy.windows import widened
-from cornu.types import Sizes
+from cornu.engines.numpy import convolution, kernels
+from cornu.engines.numpy.convolution import widened
+from cornu.ir.autodiff import AutodiffEngine
 
 _SEGMENTS: dict[str, Any] = {
     "sum": np.add,
@@ -93,14 +93,14 @@ class NumpyEngine(Engine):
         self.fused = kernels.KERNELS
         self.rsqrt = _quiet(lambda x: np.reciprocal(np.sqrt(x)))
         self.sigmoid = _quiet(_sigmoid)
-        self.adopt(windows, "average_pool conv conv_by_input conv_by_kernel max_pool")
+        self.adopt(convolution, "average_pool conv conv_by_input conv_by_kernel max_pool")
 
     @functools.cached_property
-    def _differentiating(self) -> Differentiating:
+    def _differentiating(self) -> AutodiffEngine:
         # glibc hands freed memory back to the system, and faults it in again at every step, unless
         # it has seen a larger block go.
         np.empty(30 << 20, np.uint8)
-        return Differentiating(self)
+        return AutodiffEngine(self)
 
     def value_and_grad(
         self, fn: Callable[[Tensors], Tensors], primals: Tensors, nested: bool

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from cornu.common.registry import KernelTable, Predicate
 from cornu.engines.base import Array
-from cornu.registry import KernelTable, Predicate
 
 KERNELS = KernelTable()
 
@@ -44,7 +44,7 @@ def _reduce(name: str, x: Array, axis: Any, keepdims: bool) -> Any:
         return getattr(np, name)(x, axis=_axes(axis), keepdims=keepdims)
 
 
-def _largest(x: Array, k: int, is_stable: bool) -> Any:
+def _top_k_indices(x: Array, k: int, is_stable: bool) -> Any:
     best = np.argpartition(x, -k - 1)[..., -k - 1 :]
     best = np.take_along_axis(best, np.argsort(np.take_along_axis(x, best, -1)), -1)[..., ::-1]
     values = np.take_along_axis(x, best, -1)
@@ -52,13 +52,13 @@ def _largest(x: Array, k: int, is_stable: bool) -> Any:
     return best[..., :k] if is_settled else NotImplemented
 
 
-def _overwrite(x: Array, starts: Any, updates: Array) -> Array:
+def _dynamic_update_slice(x: Array, starts: Any, updates: Array) -> Array:
     result = x.copy()
     result[tuple(slice(i, i + n) for i, n in zip(starts, updates.shape, strict=True))] = updates
     return result
 
 
-def _replace_rows(x: Array, ids: Array, rows: Array) -> Array:
+def _scatter_rows(x: Array, ids: Array, rows: Array) -> Array:
     result, inside = x.copy(), ids < len(x)
     result[ids[inside]] = rows[inside]
     return result
@@ -85,8 +85,8 @@ def _euclidean(x: Array, order: float, axes: Any, keepdims: bool) -> Any:
     return np.linalg.norm(x, None, None, keepdims)
 
 
-@KERNELS.register("binned")
-def _binned(x: Array, bins: int, ends: Any) -> Any:
+@KERNELS.register("histogram_1d")
+def _histogram_1d(x: Array, bins: int, ends: Any) -> Any:
     try:
         counts, edges = np.histogram(x, bins, ends)
     except ValueError:  # for NaN and infinity
@@ -105,17 +105,17 @@ for _name in ("isfinite", "isin", "signbit"):
 for _name in ("median", "nanmax", "nanmedian", "nanmin"):
     _add_native(_name, functools.partial(_reduce, _name), when=_is_float)
 _add_native("count_nonzero", lambda x, axis: np.count_nonzero(x, _axes(axis)), np.int32)
-_add_native("largest", _largest, np.int32, when=lambda x, k, is_stable: k < x.shape[-1])
+_add_native("top_k_indices", _top_k_indices, np.int32, when=lambda x, k, is_stable: k < x.shape[-1])
 _add_native("nan_to_num", lambda x, *fills: np.nan_to_num(x, True, *fills))
-_add_native("overwrite", _overwrite)
+_add_native("dynamic_update_slice", _dynamic_update_slice)
 _add_native("partition_last", np.argpartition, np.int32)
-_add_native("replace_rows", _replace_rows)
-_add_native("scaled", np.ldexp)
+_add_native("scatter_rows", _scatter_rows)
+_add_native("scalbn", np.ldexp)
 _add_native("softmax", softmax)
 _add_native("sort_last", np.sort)
 _add_native("trace", np.trace, when=_is_float)
 KERNELS.add("diagonal", np.diagonal, when=lambda x, *where: x.ndim > 1)
-KERNELS.add("tally", lambda ids, count: np.bincount(ids, minlength=count).astype(np.int32))
+KERNELS.add("bincount_1d", lambda ids, count: np.bincount(ids, minlength=count).astype(np.int32))
 
 _BLOCK = 1 << 15  # values; five such blocks stay in the processor's cache
 

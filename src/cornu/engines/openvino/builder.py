@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from cornu import dtypes
+from cornu.common import dtypes
 from cornu.engines.base import Array
-from cornu.engines.onnx.builder import Builder, LackingError, Value
+from cornu.onnx.builder import Builder, MissingOperatorError, Value
 
 _MIRRORED = {"Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
 _LOSES_NAN = frozenset("Clip Exp HardSigmoid LeakyRelu LogSoftmax MaxPool Relu Softmax".split())
@@ -60,7 +60,7 @@ class OpenVinoBuilder(Builder):
     ) -> list[Value]:
         arrays = [x.array for x in inputs if x is not None and x.array is not None]
         if kind != "Slice" and not all(map(fits_32_bits, arrays)):
-            raise LackingError("it holds integers in 32 bits, which is too few here")
+            raise MissingOperatorError("it holds integers in 32 bits, which is too few here")
         outputs = super().node(kind, inputs, kinds, **attributes)
         is_scaling = kind == "Div" and inputs[1].array is not None and inputs[1].array.all()
         if (kind in _KEEPS_FINITE or is_scaling) and attributes.get("epsilon", 1) > 0:
@@ -88,7 +88,7 @@ class OpenVinoBuilder(Builder):
             yes, no = (self.scalar(x, dtype) for x in xs[1:])
             return no + self.cast(xs[0], dtype) * (yes - no)
         if kind == "Einsum":
-            raise LackingError("it would round the integers to float32")
+            raise MissingOperatorError("it would round the integers to float32")
         return self.reduce("Sum", self.grow(xs[0], -1) * self.grow(xs[1], -3), [-2])
 
     def _keeping_nan(self, kind: str, x: Value, *rest: Any, **attributes: Any) -> Value:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from cornu.common.lazy import optional
 from cornu.engines.base import Array, Axes, Engine, Program, Step, Tensors
-from cornu.engines.graph.recording import InexpressibleError
 from cornu.engines.numpy import NumpyEngine
 from cornu.engines.openvino import runtime
-from cornu.lazy import optional
+from cornu.ir.recorder import UnsupportedOpError
 
 
 class OpenVinoEngine(NumpyEngine):
@@ -36,7 +36,7 @@ class OpenVinoEngine(NumpyEngine):
         return self.store(np.array(value), False)
 
     def needs_values(self, error: Exception) -> bool:
-        return isinstance(error, (TypeError, AttributeError, InexpressibleError))
+        return isinstance(error, (TypeError, AttributeError, UnsupportedOpError))
 
     def compile(
         self,
@@ -47,6 +47,6 @@ class OpenVinoEngine(NumpyEngine):
         optimize: bool | str,
         donate: bool,
     ) -> Program:
-        from cornu.engines.openvino.program import OpenVinoProgram  # which imports onnx
+        from cornu.engines.openvino.compiler import OpenVinoProgram  # which imports onnx
 
         return OpenVinoProgram(self, step, state, inputs, free_axes)

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cornu import dtypes
-from cornu.engines.graph.recording import Block, InexpressibleError, Node
-from cornu.engines.graph.tracer import Tracer
-from cornu.engines.onnx.arranging import MOVES
-from cornu.engines.onnx.builder import LackingError
-from cornu.engines.onnx.lowering import Lowering
+from cornu.common import dtypes
 from cornu.engines.openvino import runtime
 from cornu.engines.openvino.builder import OpenVinoBuilder, fits_32_bits
+from cornu.ir.recorder import Block, Node, UnsupportedOpError
+from cornu.ir.tracer import Tracer
+from cornu.onnx.builder import MissingOperatorError
+from cornu.onnx.lowering import Lowering
+from cornu.onnx.manipulation import MOVES
 
 _WIDE = frozenset({"float64", "int64", "uint32", "uint64"})
 _CONTROL = frozenset({"cond", "scan", "while_loop"})
-_TAKES = frozenset({"fused.taken", "take", "take_along_axis"})
+_TAKES = frozenset({"fused.gather", "take", "take_along_axis"})
 # The low bits of these results follow from those of the arguments.
 _MODULAR = frozenset("add cumprod cumsum einsum matmul multiply negative prod subtract sum".split())
 _GROWING = _MODULAR | _CONTROL | {"abs", "fused.linear", "left_shift", "power", "segment"}
@@ -67,7 +67,7 @@ class OpenVinoLowering(Lowering):
                 self._is_narrowed(tensor) and tensor.dtype != "uint32"
             )  # which has no more bits
             if is_cut or (y.array is not None and not fits_32_bits(y.array)):
-                raise InexpressibleError(f"OpenVINO cannot give a result: {_reason(tensor)}.")
+                raise UnsupportedOpError(f"OpenVINO cannot give a result: {_reason(tensor)}.")
         return outputs
 
     def _is_narrowed(self, x: Tracer) -> bool:
@@ -80,18 +80,18 @@ class OpenVinoLowering(Lowering):
         if op == "cast":
             source, dtype = tensors[0].dtype, node.outputs[0].dtype
             if source in dtypes.FLOATS and dtype == "uint32":  # it would stop at 2^31
-                raise LackingError(_reason(node.outputs[0]))
+                raise MissingOperatorError(_reason(node.outputs[0]))
             is_fine = dtype in (dtypes.FLOATS if source == "float64" else dtypes.INTEGERS)
             is_fine |= source == "uint32"
             grows = source in dtypes.FLOATS or (source[0], dtype[0]) == ("i", "u")
         else:
             is_fine, grows = op in _PASSING or op in _MODULAR or op in _CONTROL, op in _GROWING
         if narrowed and not is_fine:
-            raise LackingError(_reason(narrowed[0]))
+            raise MissingOperatorError(_reason(narrowed[0]))
         for block in (arg for arg in node.args if isinstance(arg, Block)):
             self._narrowed.update(x for x in block.inputs if x.dtype in _WIDE)
         if op in _MODULAR and node.outputs[0].dtype == "float64":
-            raise LackingError(_reason(node.outputs[0]))
+            raise MissingOperatorError(_reason(node.outputs[0]))
         result = super()._apply(node, *args)
         if result is not None and (narrowed or grows):
             self._narrowed.update(wide)

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from cornu.lazy import optional
+from cornu.common.lazy import optional
 
 OPSET = 20
 LACKING = ("Det",)

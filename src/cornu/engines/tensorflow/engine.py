@@ -13,7 +13,9 @@ import tensorflow as tf
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import _pywrap_util_port
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.state import local
+from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import (
     Array,
     Axes,
@@ -26,26 +28,24 @@ from cornu.engines.base import (
     Step,
     Tensors,
 )
-from cornu.engines.detours import add_detours
+from cornu.engines.base.distributed import DistributedContext
+from cornu.engines.dtype_fallbacks import add_dtype_fallbacks
 from cornu.engines.memory import ALIGNMENT
-from cornu.engines.team import Team
 from cornu.engines.tensorflow import (
-    algebra,
-    direct,
-    gaps,
+    control_flow,
+    distributed,
     integration,
     kernels,
-    loops,
+    linalg,
     nonfinite,
-    ordering,
     pipelines,
+    raw_ops,
+    sorting,
     sparse,
-    team,
     variables,
+    workarounds,
 )
-from cornu.engines.tensorflow.program import TensorFlowProgram
-from cornu.state import local
-from cornu.types import Sizes, Tensor
+from cornu.engines.tensorflow.compiler import TensorFlowProgram
 
 _NATIVE = {name: tf.as_dtype(name) for name in dtypes.ALL}
 _NAMES = {native: name for name, native in _NATIVE.items()}
@@ -85,9 +85,9 @@ class TensorFlowEngine(Engine):
         self.adopt(tf.bitwise, "bitwise_and bitwise_or bitwise_xor")
         self.adopt(tf.linalg, "cholesky det eigh slogdet solve")
         self.adopt(tf.signal, "fft ifft rfft")
-        self.adopt(algebra, "eig irfft lu qr singular_values solve_triangular svd")
-        self.adopt(ordering, "argsort nonzero searchsorted segment")
-        self.adopt(gaps, "bitcast cumprod einsum left_shift right_shift")
+        self.adopt(linalg, "eig irfft lu qr singular_values solve_triangular svd")
+        self.adopt(sorting, "argsort nonzero searchsorted segment")
+        self.adopt(workarounds, "bitcast cumprod einsum left_shift right_shift")
         self.adopt(nonfinite, "argmax argmin max_pool")
         self.adopt(
             tf,
@@ -95,9 +95,9 @@ class TensorFlowEngine(Engine):
             copy="identity",
             flip="reverse",
         )
-        vars(self).update(direct.PRIMITIVES)
-        self.maximum, self.minimum = map(gaps.sharing_ties, (self.maximum, self.minimum))
-        add_detours(self, _NATIVE, gaps.DTYPES)
+        vars(self).update(raw_ops.PRIMITIVES)
+        self.maximum, self.minimum = map(workarounds.sharing_ties, (self.maximum, self.minimum))
+        add_dtype_fallbacks(self, _NATIVE, workarounds.DTYPES)
         self.fused, self.sparse = kernels.KERNELS, sparse
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
         integration.install()
@@ -197,7 +197,7 @@ class TensorFlowEngine(Engine):
         return self.cast(tf.range(*(tf.cast(b, wide) for b in (start, stop, step))), dtype)
 
     def negative(self, x: Tensor) -> Tensor:
-        return tf.bitwise.invert(x) + 1 if x.dtype.is_unsigned else direct.negative(x)
+        return tf.bitwise.invert(x) + 1 if x.dtype.is_unsigned else raw_ops.negative(x)
 
     def sign(self, x: Tensor) -> Tensor:
         return tf.minimum(x, 1) if x.dtype.is_unsigned else tf.sign(x)
@@ -243,24 +243,26 @@ class TensorFlowEngine(Engine):
         self, x: Tensor, kernel: Tensor, strides: Axes, padding: str, dilation: Axes
     ) -> Tensor:
         def plain(x: Tensor, kernel: Tensor) -> Tensor:
-            return tf.nn.convolution(x, kernel, strides, padding.upper(), gaps.layout(x), dilation)
+            return tf.nn.convolution(
+                x, kernel, strides, padding.upper(), workarounds.layout(x), dilation
+            )
 
         if max(strides) > 1 and max(dilation) > 1:  # the kernels have one or the other
             return self.conv(
-                x, gaps.dilated(kernel, dilation), strides, padding, (1,) * len(strides)
+                x, workarounds.dilated(kernel, dilation), strides, padding, (1,) * len(strides)
             )
         groups = x.shape[-1] // kernel.shape[-2]
         if groups == 1:
             return plain(x, kernel)
         if kernel.shape[-2] == 1 and len(strides) < 3 and len(set(strides)) == 1:
-            return gaps.depthwise(x, kernel, strides[0], padding.upper(), dilation)
+            return workarounds.depthwise(x, kernel, strides[0], padding.upper(), dilation)
         # The CPU kernels have no gradient for groups.
         return tf.concat(
             list(map(plain, tf.split(x, groups, -1), tf.split(kernel, groups, -1))), -1
         )
 
     def average_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
-        return tf.nn.avg_pool(x, window, strides, padding.upper(), gaps.layout(x))
+        return tf.nn.avg_pool(x, window, strides, padding.upper(), workarounds.layout(x))
 
     def uniform(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
         return tf.random.stateless_uniform(_ints(sizes), seed, dtype=_NATIVE[dtype])
@@ -277,20 +279,22 @@ class TensorFlowEngine(Engine):
     def seed_native_generator(self, seed: int) -> None:
         tf.random.set_seed(seed)
 
-    join = staticmethod(team.join)
+    join = staticmethod(distributed.join)
 
     @classmethod
     def is_launched(cls) -> bool:
-        return "TF_CONFIG" in os.environ and not team.has_joined()
+        return "TF_CONFIG" in os.environ and not distributed.has_joined()
 
     def devices(self, kind: str | None) -> list[str]:
-        return team.devices(kind)
+        return distributed.devices(kind)
 
-    def ambient_team(self) -> Team | None:
-        return team.ambient(self)
+    def ambient_context(self) -> DistributedContext | None:
+        return distributed.ambient(self)
 
-    def team(self, devices: Array, axis_names: Sequence[str], batch_axis: str) -> Team:
-        return team.team_of(self, devices)
+    def distributed(
+        self, devices: Array, axis_names: Sequence[str], batch_axis: str
+    ) -> DistributedContext:
+        return distributed.context_of(self, devices)
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
         storage = variables.holding(value, released)
@@ -301,7 +305,9 @@ class TensorFlowEngine(Engine):
     is_taping = staticmethod(variables.is_taping)
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
-        if (target := storage if local.replica is None else team.own_part(storage)) is not None:
+        if (
+            target := storage if local.replica is None else distributed.own_part(storage)
+        ) is not None:
             target.assign(value, read_value=False)
         return storage
 
@@ -423,7 +429,7 @@ class TensorFlowEngine(Engine):
     ) -> tuple[Tensors, Tensors]:
         if not self.tracing() or (isinstance(length, int) and unroll >= length > 0):
             return super().scan(body, carry, xs, length, reverse, unroll)
-        return loops.scan(body, carry, xs, length, reverse)
+        return control_flow.scan(body, carry, xs, length, reverse)
 
     def while_loop(
         self, test: Callable[[Tensors], Tensor], body: Callable[[Tensors], Tensors], carry: Tensors
@@ -431,4 +437,6 @@ class TensorFlowEngine(Engine):
         if not self.tracing():
             return super().while_loop(test, body, carry)
         start = [tf.convert_to_tensor(x) for x in carry]
-        return list(tf.while_loop(test, lambda xs: [loops.like(body(xs), start)], [start])[0])
+        return list(
+            tf.while_loop(test, lambda xs: [control_flow.like(body(xs), start)], [start])[0]
+        )

@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from cornu.common.registry import KernelTable
+from cornu.common.state import local
+from cornu.common.types import Tensor
 from cornu.engines.base import Axes
-from cornu.engines.tensorflow import direct, gaps, nonfinite, ordering
-from cornu.registry import KernelTable
-from cornu.state import local
-from cornu.types import Tensor
+from cornu.engines.tensorflow import nonfinite, raw_ops, sorting, workarounds
 
 KERNELS = KernelTable()
 
@@ -25,13 +25,13 @@ def _is_float(x: Tensor, *rest: Any) -> bool:
 
 def _is_inference(x: Tensor, *rest: Any) -> bool:
     """Hold for floats of which no gradient can be asked: a kernel's may differ at kinks."""
-    return x.dtype in (tf.float32, tf.float64) and not gaps.may_differentiate()
+    return x.dtype in (tf.float32, tf.float64) and not workarounds.may_differentiate()
 
 
 @KERNELS.register("linear", when=_has_bias)
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     if len(x.shape) == 2:
-        return direct.bias_add(direct.PRIMITIVES["matmul"](x, kernel), bias)
+        return raw_ops.bias_add(raw_ops.PRIMITIVES["matmul"](x, kernel), bias)
     y = _linear(tf.reshape(x, (-1, kernel.shape[0])), kernel, bias)
     return local.engine.reshape(y, (*local.engine.shape(x)[:-1], kernel.shape[1]))
 
@@ -42,13 +42,13 @@ def _conv_bias(x: Tensor, kernel: Tensor, *options: Any) -> Tensor:
     return tf.nn.bias_add(local.engine.conv(x, kernel, *window), bias)
 
 
-@KERNELS.register("spread")
-def _spread(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
-    kernel = gaps.dilated(kernel, dilation) if max(dilation) > 1 else kernel
+@KERNELS.register("conv_transpose_valid")
+def _conv_transpose_valid(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
+    kernel = workarounds.dilated(kernel, dilation) if max(dilation) > 1 else kernel
     batch, *sizes, _ = local.engine.shape(x)
     sizes = [(n - 1) * s + k for n, s, k in zip(sizes, strides, kernel.shape, strict=False)]
     shape = [batch, *sizes, kernel.shape[-2]]
-    y = tf.nn.conv_transpose(x, kernel, shape, list(strides), "VALID", gaps.layout(x))
+    y = tf.nn.conv_transpose(x, kernel, shape, list(strides), "VALID", workarounds.layout(x))
     return local.engine.reshape(y, shape)
 
 
@@ -62,8 +62,10 @@ def _resample(x: Tensor, sizes: Axes, *options: Any) -> Tensor:
 
 
 # For its gradient, XLA needs the starts to be constants.
-@KERNELS.register("overwrite", when=lambda x, starts, _: starts and not gaps.may_differentiate())
-def _overwrite(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
+@KERNELS.register(
+    "dynamic_update_slice", when=lambda x, starts, _: starts and not workarounds.may_differentiate()
+)
+def _dynamic_update_slice(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
     stops = [start + size for start, size in zip(starts, updates.shape, strict=True)]
     return tf.raw_ops.TensorStridedSliceUpdate(
         input=x, begin=list(starts), end=stops, strides=[1] * len(stops), value=updates
@@ -71,8 +73,8 @@ def _overwrite(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
 
 
 # XLA needs `count` to be a constant.
-@KERNELS.register("tally", when=lambda ids, count: tf.executing_eagerly())
-def _tally(ids: Tensor, count: Any) -> Tensor:
+@KERNELS.register("bincount_1d", when=lambda ids, count: tf.executing_eagerly())
+def _bincount_1d(ids: Tensor, count: Any) -> Tensor:
     return tf.raw_ops.Bincount(
         arr=tf.cast(ids, tf.int32), size=count, weights=tf.zeros(0, tf.int32)
     )
@@ -84,14 +86,14 @@ def _trace(x: Tensor, *where: int) -> Tensor:
 
 
 KERNELS.add("inverse", tf.linalg.inv)
-KERNELS.add("largest", lambda x, k, is_stable: tf.math.top_k(ordering.keys(x), k).indices)
+KERNELS.add("top_k_indices", lambda x, k, is_stable: tf.math.top_k(sorting.keys(x), k).indices)
 KERNELS.add("log_softmax", tf.nn.log_softmax)
 KERNELS.add("softmax", nonfinite.softmax)
 KERNELS.add("sparse_crossentropy", tf.nn.sparse_softmax_cross_entropy_with_logits)
 
 KERNELS.add("relu", nonfinite.relu, _is_float)
 KERNELS.add("relu6", lambda x: tf.nn.relu6(nonfinite.unfused(x)), _is_float)
-KERNELS.add("rolled", tf.roll, _is_float)
+KERNELS.add("roll_axis", tf.roll, _is_float)
 
 KERNELS.add("clip", lambda x, low, high: tf.minimum(tf.maximum(x, low), high), _is_inference)
 KERNELS.add("divide_no_nan", tf.math.divide_no_nan, _is_inference)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from cornu.common.types import Tensor
 from cornu.engines.base import Axes
-from cornu.engines.tensorflow import direct, gaps, ordering
+from cornu.engines.tensorflow import raw_ops, sorting, workarounds
 from cornu.engines.tensorflow.modes import target
-from cornu.types import Tensor
 
 
 def _if_finite(x: Tensor, usual: Callable[[], Tensor], otherwise: Callable[[], Tensor]) -> Tensor:
@@ -34,7 +34,7 @@ def _position(find: Callable[..., Tensor], sign: int) -> Callable[[Tensor, int],
         return _if_finite(
             x,
             lambda: find(x, axis, tf.int32),
-            lambda: tf.argmax(ordering.keys(x * sign), axis, tf.int32),
+            lambda: tf.argmax(sorting.keys(x * sign), axis, tf.int32),
         )
 
     return position
@@ -47,7 +47,7 @@ def max_pool(x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
     """Take each window's maximum. The kernel starts from the lowest finite number."""
     if len(window) == 3 and x.dtype.size == 2:
         return tf.cast(max_pool(tf.cast(x, tf.float32), window, strides, padding), x.dtype)
-    options = window, strides, padding.upper(), gaps.layout(x)
+    options = window, strides, padding.upper(), workarounds.layout(x)
     y = tf.nn.max_pool(x, *options)
     if target.is_litert or not x.dtype.is_floating:
         return y
@@ -70,7 +70,7 @@ def unfused(x: Tensor) -> Tensor:
 
 def relu(x: Tensor) -> Tensor:
     """Compute `max(x, 0)`."""
-    return direct.relu(unfused(x))
+    return raw_ops.relu(unfused(x))
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:

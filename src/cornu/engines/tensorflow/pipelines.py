@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cornu import dtypes, tree
+from cornu import tree
+from cornu.common import dtypes
+from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import Array, Tensors
-from cornu.types import Sizes, Tensor
 
 
 def call_host(fn: Callable[..., Array], xs: Tensors, sizes: Sizes, dtype: str) -> Tensor:

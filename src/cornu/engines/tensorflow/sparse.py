@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import Recipe, Tensors
-from cornu.types import Sizes, Tensor
 
 
 def entries(x: Any) -> tuple[Tensor, Tensor]:

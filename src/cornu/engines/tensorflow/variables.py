@@ -15,8 +15,8 @@ from tensorflow.python.eager import record
 from tensorflow.python.ops import gen_resource_variable_ops as kernels
 from tensorflow.python.ops import resource_variable_ops as resources
 
+from cornu.common.types import Tensor
 from cornu.engines.base import Fetch
-from cornu.types import Tensor
 
 if "_numbers" not in globals():
     _numbers = itertools.count()

@@ -15,16 +15,23 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.state import local
+from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import Array, Axes, Engine, Fetch, Program, ScanBody, Spec, Step, Tensors
-from cornu.engines.detours import add_detours
+from cornu.engines.base.distributed import Cluster, DistributedContext
+from cornu.engines.dtype_fallbacks import add_dtype_fallbacks
 from cornu.engines.memory import aligned_copy
-from cornu.engines.team import Cluster, Team
-from cornu.engines.torch import kernels, parameters, products, shortcuts, transforms, windows
-from cornu.engines.torch.draws import draw, draw_given
+from cornu.engines.torch import (
+    convolution,
+    inference_kernels,
+    integer_matmul,
+    kernels,
+    parameters,
+    transforms,
+)
 from cornu.engines.torch.modes import tracing
-from cornu.state import local
-from cornu.types import Sizes, Tensor
+from cornu.engines.torch.random import sample, sample_given
 
 _NATIVE = {name: getattr(torch, name) for name in dtypes.ALL}
 _NAMES = {native: name for name, native in _NATIVE.items()}
@@ -104,15 +111,15 @@ class TorchEngine(Engine):
             subtract="sub",
             transpose="permute",
         )
-        self.adopt(windows, "average_pool conv max_pool")
+        self.adopt(convolution, "average_pool conv max_pool")
         self.adopt(torch.linalg, "cholesky det eig eigh slogdet svd", singular_values="svdvals")
         self.adopt(torch.fft, "fft ifft irfft rfft")
         self.adopt(transforms, "cond remat vmap with_gradient")
         self.adopt(torch, "all any mean", max="amax", min="amin")
         if self.needs_fetching:
-            self.adopt(products, "einsum matmul")
-        add_detours(self, _NATIVE, _GAPS)
-        self.fused = kernels.KERNELS | shortcuts.KERNELS
+            self.adopt(integer_matmul, "einsum matmul")
+        add_dtype_fallbacks(self, _NATIVE, _GAPS)
+        self.fused = kernels.KERNELS | inference_kernels.KERNELS
 
     @property
     def device(self) -> Any:
@@ -201,7 +208,7 @@ class TorchEngine(Engine):
     def arange(self, start: Any, stop: Any, step: Any, dtype: str) -> Tensor:
         if (stop - start) * step < 0:
             stop = start
-        if _NATIVE[dtype] in shortcuts.UNSIGNED:
+        if _NATIVE[dtype] in inference_kernels.UNSIGNED:
             return self.cast(self.arange(start, stop, step, "int64"), dtype)
         return torch.arange(start, stop, step, dtype=_NATIVE[dtype], device=self.device)
 
@@ -292,16 +299,16 @@ class TorchEngine(Engine):
         return list(torch.unbind(x))
 
     def uniform(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
-        return draw(seed, list(sizes), _NATIVE[dtype], False)
+        return sample(seed, list(sizes), _NATIVE[dtype], False)
 
     def normal(self, seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
-        return draw(seed, list(sizes), _NATIVE[dtype], True)
+        return sample(seed, list(sizes), _NATIVE[dtype], True)
 
     def gamma(self, seed: Tensor, alpha: Tensor) -> Tensor:
-        return draw_given(seed, alpha, None)
+        return sample_given(seed, alpha, None)
 
     def binomial(self, seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
-        return draw_given(seed, counts, chances)
+        return sample_given(seed, counts, chances)
 
     def seed_native_generator(self, seed: int) -> None:
         torch.manual_seed(seed)
@@ -317,9 +324,9 @@ class TorchEngine(Engine):
 
     @classmethod
     def join(cls, cluster: Cluster) -> None:
-        from cornu.engines.torch import team  # slow to import
+        from cornu.engines.torch import distributed
 
-        team.join(cluster)
+        distributed.join(cluster)
 
     @classmethod
     def is_launched(cls) -> bool:
@@ -330,19 +337,21 @@ class TorchEngine(Engine):
         count = torch.distributed.get_world_size() if _has_joined() else 1
         return [f"{kind or own}:{rank}" for rank in range(count) if kind in (None, own, "cpu")]
 
-    def team(self, devices: Array, axis_names: Sequence[str], batch_axis: str) -> Team | None:
+    def distributed(
+        self, devices: Array, axis_names: Sequence[str], batch_axis: str
+    ) -> DistributedContext | None:
         if not _has_joined():
             return None
-        from cornu.engines.torch.team import TorchTeam
+        from cornu.engines.torch.distributed import TorchDistributedContext
 
-        return TorchTeam(self, devices, axis_names)
+        return TorchDistributedContext(self, devices, axis_names)
 
     def sum_over_replicas(self, x: Tensor) -> Tensor:
         if not _has_joined() or self.tracing():
             return x
-        from cornu.engines.torch import team
+        from cornu.engines.torch import distributed
 
-        return team.total(x)
+        return distributed.total(x)
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
         storage = parameters.holding(value.detach().to(self.device), released)
@@ -404,9 +413,9 @@ class TorchEngine(Engine):
     ) -> tuple[Tensors, Tensors]:
         if isinstance(length, int) or not (xs and torch.compiler.is_exporting()):
             return super().scan(body, carry, xs, length, reverse, unroll)
-        from cornu.engines.torch import scanning  # slow to import
+        from cornu.engines.torch import export_scan
 
-        return scanning.scan(body, carry, xs, reverse)
+        return export_scan.scan(body, carry, xs, reverse)
 
     def peek(self, x: Tensor) -> Any:
         return x.item() if x.is_cpu and self.has_value(x) else None
@@ -462,6 +471,6 @@ class TorchEngine(Engine):
         optimize: bool | str,
         donate: bool,
     ) -> Program:
-        from cornu.engines.torch.program import TorchProgram  # its imports are slow
+        from cornu.engines.torch.compiler import TorchProgram  # its imports are slow
 
         return TorchProgram(step, state, inputs, free_axes)

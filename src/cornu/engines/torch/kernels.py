@@ -7,22 +7,22 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from cornu.common.registry import KernelTable
+from cornu.common.state import local
+from cornu.common.types import Tensor
 from cornu.engines.base import Axes
-from cornu.engines.torch import windows
+from cornu.engines.torch import convolution
+from cornu.engines.torch.inference_kernels import UNSIGNED, is_float
 from cornu.engines.torch.lstm import has_lstm_kernel, lstm
 from cornu.engines.torch.modes import tracing
-from cornu.engines.torch.recurrent import has_kernel, run_layer
-from cornu.engines.torch.shortcuts import UNSIGNED, is_float
-from cornu.registry import KernelTable
-from cornu.state import local
-from cornu.types import Tensor
+from cornu.engines.torch.rnn import has_kernel, run_layer
 
 _NO_LABEL = -(2**62)  # torch would pass over the label -100 in silence
 # Without these instructions, torch multiplies bytes in a plain loop.
 _HAS_VNNI = torch.cpu._is_vnni_supported()
 
 KERNELS = KernelTable()
-KERNELS.add("conv_bias", windows.conv)
+KERNELS.add("conv_bias", convolution.conv)
 KERNELS.add("diagonal", torch.diagonal, when=lambda x, *where: x.ndim > 1)
 KERNELS.add("elu", functional.elu)
 KERNELS.add("hard_sigmoid", functional.hardsigmoid)
@@ -33,7 +33,7 @@ KERNELS.add("relu", torch.relu, when=lambda x: x.dtype not in UNSIGNED)
 KERNELS.add("relu6", functional.relu6, when=is_float)
 KERNELS.add("silu", functional.silu)
 KERNELS.add("softmax", torch.softmax)
-KERNELS.add("spread", windows.spread)
+KERNELS.add("conv_transpose_valid", convolution.conv_transpose_valid)
 
 
 def _is_first_order(*args: Any) -> bool:
@@ -112,8 +112,10 @@ def _ctc(labels: Tensor, logits: Tensor, sizes: Tensor, lengths: Tensor, blank: 
     return functional.ctc_loss(logs.transpose(0, 1), labels.long(), *pair, blank, "none", True)
 
 
-@KERNELS.register("overwrite", when=lambda x, starts, _: not any(map(torch.is_tensor, starts)))
-def _overwrite(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
+@KERNELS.register(
+    "dynamic_update_slice", when=lambda x, starts, _: not any(map(torch.is_tensor, starts))
+)
+def _dynamic_update_slice(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
     result = x.clone()
     result[tuple(slice(i, i + n) for i, n in zip(starts, updates.shape, strict=True))] = updates
     return result

@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 
+from cornu.common.registry import COMPOSITES
+from cornu.common.state import local, scoped
+from cornu.common.types import Tensor
 from cornu.engines import registry
 from cornu.engines.torch.modes import tracing
-from cornu.engines.torch.recurrent import has_kernel, run_layer
-from cornu.registry import COMPOSITES
-from cornu.state import local, scoped
-from cornu.types import Tensor
+from cornu.engines.torch.rnn import has_kernel, run_layer
 
 _records: dict[int, tuple[list[Tensor], Sequence[Tensor]]] = {}
 _tickets = itertools.count()

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from cornu.common.errors import BackendError
+from cornu.common.types import Tensor
 from cornu.engines.base import Fetch
-from cornu.errors import BackendError
-from cornu.types import Tensor
 
 _WAY_BACK = "_cornu_way_back"
 

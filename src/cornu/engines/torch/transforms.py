@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from cornu.common.state import local, scoped
+from cornu.common.types import Tensor
 from cornu.engines.base import Backward, Tensors
 from cornu.engines.torch.modes import tracing
-from cornu.state import local, scoped
-from cornu.types import Tensor
 
 
 class _Attach(torch.autograd.Function):  # type: ignore[misc]

@@ -7,17 +7,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.state import settings
+from cornu.common.types import DTypeLike, Shape, Tensor, TensorLike
 from cornu.core.conversion import to_numpy
 from cornu.initializers import STFT
-from cornu.layers.input_spec import InputSpec
+from cornu.layers.base.input_spec import InputSpec
+from cornu.layers.base.state import LayerOptions
 from cornu.layers.preprocessing.base import Preprocessing
-from cornu.layers.state import LayerOptions
+from cornu.ops.nn.convolution import chosen_format
 from cornu.ops.sizes import flat
-from cornu.ops.windows import chosen_format
 from cornu.serialization.limits import require_count
-from cornu.state import settings
-from cornu.types import DTypeLike, Shape, Tensor, TensorLike
 
 
 def _mels(hertz: Any) -> Any:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from cornu import tree
+from cornu.common.types import Nest, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.data.adapting import batches_of
-from cornu.layers.base import Layer
-from cornu.layers.state import LayerState
-from cornu.types import Nest, Tensor, TensorLike
+from cornu.layers.base.layer import Layer
+from cornu.layers.base.state import LayerState
 
 
 class Preprocessing(Layer):
@@ -45,7 +45,7 @@ class Adaptable(Preprocessing):
     def _adapt(self, data: Any, batch_size: int | None, steps: int | None) -> None:
         self.reset_state()
         try:
-            for batch in batches_of(data, self._intake(), batch_size, steps):
+            for batch in batches_of(data, self._data_spec(), batch_size, steps):
                 if tree.is_nested(batch):
                     raise ValueError(
                         f"Layer '{self.name}' adapts to one feature, but got several. Pick one, or "

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cornu import dtypes, errors, ops
+from cornu import ops
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.types import DTypeLike, Tensor, TensorLike
 from cornu.core.conversion import static_shape
 from cornu.engines.base import Tensors
-from cornu.errors import ShapeError
-from cornu.layers.routing import also_in_pipelines
-from cornu.types import DTypeLike, Tensor, TensorLike
+from cornu.layers.base.pipelines import also_in_pipelines
 
 FORMATS = (
     *("xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw"),

@@ -7,15 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from cornu import dtypes, errors, ops
+from cornu import ops
+from cornu.common import dtypes, errors
+from cornu.common.state import local
+from cornu.common.types import Config, Tensor, TensorLike
 from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
-from cornu.layers import hosting
+from cornu.layers.base import host_calls
 from cornu.layers.preprocessing.base import Adaptable
 from cornu.layers.preprocessing.encoding import Encoding, encoded
 from cornu.layers.preprocessing.numeric import finite
-from cornu.state import local
-from cornu.types import Config, Tensor, TensorLike
 
 
 def _thinned(values: Array, weights: Array, count: int) -> tuple[Array, Array]:
@@ -127,4 +128,4 @@ class Discretization(Encoding, Adaptable):
         return encoded(indices, self.output_mode, depth, self.output_dtype)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._packed(hosting.derived(self._binned, inputs))  # it may be crossed next
+        return self._packed(host_calls.derived(self._binned, inputs))  # it may be crossed next

@@ -8,17 +8,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import dtypes, errors, ops
+from cornu import ops
+from cornu.common import dtypes, errors
+from cornu.common.state import local
+from cornu.common.types import Nest, Shape, Sizes, Tensor
 from cornu.core.conversion import check_kind, to_numpy, to_tensor
 from cornu.core.symbolic import KerasTensor
 from cornu.engines import registry
 from cornu.engines.base import Array
-from cornu.layers import hosting
+from cornu.layers.base import host_calls
+from cornu.layers.base.state import LayerOptions
 from cornu.layers.preprocessing.base import Preprocessing
-from cornu.layers.state import LayerOptions
 from cornu.ops.sizes import flat, is_known, positions
-from cornu.state import local
-from cornu.types import Nest, Shape, Sizes, Tensor
 
 MODES = ("int", "one_hot", "multi_hot", "count")
 
@@ -91,7 +92,7 @@ class Encoding(Preprocessing):
 
 def is_free_standing(y: Tensor) -> bool:
     """Tell whether `y` was computed outside all of cornu's transforms."""
-    return local.overlay is None and (local.engine.has_value(y) or hosting.calls_back())
+    return local.variable_scope is None and (local.engine.has_value(y) or host_calls.calls_back())
 
 
 class OnHost(Encoding):
@@ -116,14 +117,16 @@ class OnHost(Encoding):
     def call(self, inputs: Any) -> Tensor:
         if (owner := registry.owner(inputs)) is not None and owner.is_ragged(inputs):
             values = inputs.flat_values
-            found = hosting.on_host(self._indices, [values], hosting.sizes_of(values), "int32")
+            found = host_calls.on_host(
+                self._indices, [values], host_calls.sizes_of(values), "int32"
+            )
             found = inputs.with_flat_values(found)
             is_plain = self.output_mode == "int"
             return found if is_plain else self._packed(self._encoded(owner.padded(found + 1) - 1))
-        given = hosting.sizes_of(inputs)
+        given = host_calls.sizes_of(inputs)
         given = (given[0], given[2], given[1]) if self._counts_second(len(given)) else given
         sizes = encoded_sizes(given, self.output_mode, self._depth())
-        return self._packed(hosting.on_host(self._computed, [inputs], sizes, self.output_dtype))
+        return self._packed(host_calls.on_host(self._computed, [inputs], sizes, self.output_dtype))
 
 
 class CategoryEncoding(Encoding):

@@ -10,16 +10,16 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.types import Sizes, Tensor
 from cornu.core.conversion import static_shape
-from cornu.core.hosted import is_text
-from cornu.data.intake import Intake
+from cornu.core.host_values import is_text
+from cornu.data.data_spec import DataSpec
 from cornu.engines.base import Array
-from cornu.errors import ShapeError
-from cornu.layers import hosting
+from cornu.layers.base import host_calls
+from cornu.layers.base.state import LayerOptions
 from cornu.layers.preprocessing.encoding import OnHost, encoded_sizes
-from cornu.layers.state import LayerOptions
-from cornu.types import Sizes, Tensor
 
 Salt = int | Sequence[int] | None
 _CROSSING_KEY, _MULTIPLIER = 0xDECAFCAFFE, np.uint64(0xC6A4A7935BD1E995)
@@ -143,8 +143,8 @@ class HashedCrossing(_Buckets):
         self.num_bins = errors.whole_number("num_bins", num_bins)
         self._choose_output(output_mode, sparse, ("int", "one_hot"))
 
-    def _intake(self) -> Intake:
-        return Intake(raw=True, names=(0, 1))
+    def _data_spec(self) -> DataSpec:
+        return DataSpec(raw=True, names=(0, 1))
 
     def _crossed(self, *features: Array) -> Array:
         if len(shapes := {x.shape for x in features}) > 1:
@@ -169,5 +169,5 @@ class HashedCrossing(_Buckets):
                 f"Layer '{self.name}' takes one value for each sample, not the shapes "
                 f"{list(map(static_shape, inputs))}."
             )
-        sizes = encoded_sizes(hosting.sizes_of(inputs[0]), self.output_mode, self.num_bins)
-        return self._packed(hosting.on_host(self._crossed, inputs, sizes, self.output_dtype))
+        sizes = encoded_sizes(host_calls.sizes_of(inputs[0]), self.output_mode, self.num_bins)
+        return self._packed(host_calls.on_host(self._crossed, inputs, sizes, self.output_dtype))

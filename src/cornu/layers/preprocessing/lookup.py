@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors, ops
+from cornu import ops
+from cornu.common import errors
+from cornu.common.state import local
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import is_array
-from cornu.core.hosted import stays_on_host
+from cornu.core.host_values import stays_on_host
 from cornu.engines.base import Array
-from cornu.layers import hosting
+from cornu.layers.base import host_calls
+from cornu.layers.preprocessing.base_lookup import Lookup, Tokens
 from cornu.layers.preprocessing.hashing import Salt
-from cornu.layers.preprocessing.indexing import Lookup, Tokens
-from cornu.state import local
-from cornu.types import Tensor, TensorLike
 
 
 class StringLookup(Lookup):
@@ -153,7 +154,9 @@ class IntegerLookup(Lookup):
     def call(self, inputs: Any) -> Tensor:
         engine = local.engine
         is_traced = is_array(inputs) and not isinstance(inputs, np.ndarray) and engine.tracing()
-        on_host = local.shapes_only or hosting.calls_back() or hosting.origin_for(int, [inputs])
+        on_host = (
+            local.shapes_only or host_calls.calls_back() or host_calls.origin_for(int, [inputs])
+        )
         if not is_traced or on_host or self._needs_python():
             return super().call(inputs)
         return self._traced(ops.cast(inputs, "int32"))

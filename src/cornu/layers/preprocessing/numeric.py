@@ -11,16 +11,16 @@ from typing import Any, Unpack
 import numpy as np
 
 from cornu import ops
+from cornu.common.errors import ShapeError
+from cornu.common.state import settings
+from cornu.common.types import Shape, Tensor, TensorLike
 from cornu.core.conversion import static_shape, to_numpy
-from cornu.core.hosted import as_array, is_text
+from cornu.core.host_values import as_array, is_text
 from cornu.core.variable import assign_all
 from cornu.engines.base import Array
-from cornu.errors import ShapeError
+from cornu.layers.base.state import LayerOptions
 from cornu.layers.preprocessing.base import Adaptable, Preprocessing
-from cornu.layers.state import LayerOptions
 from cornu.ops.dispatch import many_axes
-from cornu.state import settings
-from cornu.types import Shape, Tensor, TensorLike
 
 
 class Rescaling(Preprocessing):

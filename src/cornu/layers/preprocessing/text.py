@@ -11,20 +11,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from cornu import errors, tree
+from cornu import tree
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Config, Sizes, Tensor, TensorLike
 from cornu.core.conversion import check_kind
-from cornu.core.hosted import as_array
+from cornu.core.host_values import as_array
 from cornu.engines.base import Array
-from cornu.errors import ShapeError
-from cornu.layers import hosting
+from cornu.layers.base import host_calls
 from cornu.layers.preprocessing.base import Adaptable
+from cornu.layers.preprocessing.base_lookup import Tokens, without_stored_size
 from cornu.layers.preprocessing.encoding import Encoding, encoded_sizes, is_free_standing
-from cornu.layers.preprocessing.indexing import Tokens, without_stored_size
 from cornu.layers.preprocessing.lookup import StringLookup
 from cornu.ops.sizes import is_known
 from cornu.serialization.limits import require_count
-from cornu.state import local
-from cornu.types import Config, Sizes, Tensor, TensorLike
 
 # Only ASCII is changed and split on, as in Keras, whose vocabularies would not fit otherwise.
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
@@ -207,11 +208,11 @@ class TextVectorization(Encoding, Adaptable):
         return self.split is None and self.ngrams is None and self.output_sequence_length is None
 
     def call(self, inputs: Any) -> Tensor:
-        sizes, mode = hosting.sizes_of(inputs), self.output_mode
+        sizes, mode = host_calls.sizes_of(inputs), self.output_mode
         if not self._is_elementwise():
             sizes = (*self._outer(sizes), None if self.ragged else self.output_sequence_length)
         sizes = encoded_sizes(sizes, mode, self._lookup_layer._depth())
-        y = hosting.on_host(self._computed, [inputs], sizes, self.output_dtype)
+        y = host_calls.on_host(self._computed, [inputs], sizes, self.output_dtype)
         if self.ragged and local.engine.has_ragged and is_free_standing(y):
             return local.engine.unpadded(y)
         return self._packed(y)

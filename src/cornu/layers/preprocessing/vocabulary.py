@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from cornu.common.errors import ShapeError
 from cornu.engines.base import Array
-from cornu.errors import ShapeError
 
 FILE = "vocabulary.txt"
 

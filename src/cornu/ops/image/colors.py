@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
-from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import op
-from cornu.ops.fusing import fusable
+from cornu.ops.fusable import fusable
 from cornu.ops.image.formats import in_floats, on_images
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import Tensor, TensorLike
+from cornu.ops.numpy import elementwise as ew
 
 _LUMA = (0.2989, 0.587, 0.114)
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
-from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
-from cornu.ops import reductions
 from cornu.ops.dispatch import op, wide_op
-from cornu.ops.fusing import fusable
+from cornu.ops.fusable import fusable
 from cornu.ops.image.formats import in_floats, on_images
+from cornu.ops.nn.convolution import depthwise_conv
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
 from cornu.ops.sizes import along
 from cornu.ops.tensors import as_sizes
-from cornu.ops.windows import depthwise_conv
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import Tensor, TensorLike
 
 
 def _separable(x: Tensor, down: Any, across: Any, padding: str) -> Tensor:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cornu import dtypes
+from cornu.common import dtypes
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Tensor
 from cornu.core.conversion import to_tensor
-from cornu.errors import ShapeError
-from cornu.ops.floating import round, saturated
-from cornu.ops.windows import channels_last
-from cornu.state import local
-from cornu.types import Tensor
+from cornu.ops.nn.convolution import channels_last
+from cornu.ops.numpy.floating_point import round, saturate
 
 
 def on_images(
@@ -31,4 +31,4 @@ def in_floats(fn: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Apply `fn` in at least float32, and round the result back to the dtype of `x`."""
     dtype = local.engine.dtype(x)
     y = fn(to_tensor(x, dtypes.promote([dtype, "float32"])))
-    return to_tensor(y, dtype) if dtype in dtypes.FLOATS else saturated(round(y), dtype)
+    return to_tensor(y, dtype) if dtype in dtypes.FLOATS else saturate(round(y), dtype)

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Selector, Sizes, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
-from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
-from cornu.ops import reductions
-from cornu.ops.arranging import moveaxis
 from cornu.ops.dispatch import many_axes, op
-from cornu.ops.fusing import fusable
+from cornu.ops.fusable import fusable
 from cornu.ops.image.formats import in_floats, on_images
-from cornu.ops.products import tensordot
-from cornu.ops.sizes import is_known, least, most, pad_axis, positions, span
-from cornu.ops.special import sinc
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+from cornu.ops.numpy.manipulation import moveaxis
+from cornu.ops.numpy.matrix_products import tensordot
+from cornu.ops.numpy.special import sinc
+from cornu.ops.sizes import is_known, max_size, min_size, pad_axis, positions, span
 from cornu.ops.tensors import as_sizes
-from cornu.state import local
-from cornu.types import Selector, Sizes, Tensor, TensorLike
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")
 
@@ -84,9 +84,9 @@ def window_for(size: Sizes, target: Sizes, crops: bool, pads: bool) -> list[tupl
         size, (size[1] * target[0] // target[1], size[0] * target[1] // target[0]), strict=True
     )
     if crops:
-        lengths = [(own, most(least(own, ideal), 1)) for own, ideal in pairs]
+        lengths = [(own, max_size(min_size(own, ideal), 1)) for own, ideal in pairs]
         return [((own - kept) // 2, kept) for own, kept in lengths]
-    margins = [(own, most(ideal - own, 0) // 2 if pads else 0) for own, ideal in pairs]
+    margins = [(own, max_size(ideal - own, 0) // 2 if pads else 0) for own, ideal in pairs]
     return [(-margin, own + 2 * margin) for own, margin in margins]
 
 

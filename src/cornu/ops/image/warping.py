@@ -7,30 +7,30 @@ import itertools
 import operator
 from typing import Any
 
-from cornu import dtypes, errors
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Selector, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
-from cornu.errors import ShapeError
-from cornu.ops import elementwise as ew
 from cornu.ops.dispatch import op
-from cornu.ops.fusing import fusable
+from cornu.ops.fusable import fusable
 from cornu.ops.image.filters import gaussian_blur
 from cornu.ops.image.formats import in_floats, on_images
-from cornu.ops.linear_algebra import solve
-from cornu.ops.padding import folded
-from cornu.ops.sizes import along, common_sizes, flat, pad_axis, positions, spread_to
-from cornu.random.draws import normal
+from cornu.ops.linalg.matrices import solve
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy.padding import folded
+from cornu.ops.sizes import along, broadcast_batch, common_sizes, flat, pad_axis, positions
+from cornu.random.distributions import normal
 from cornu.random.seeds import Seed
-from cornu.registry import OPS
-from cornu.state import local
-from cornu.types import Selector, Tensor, TensorLike
 
 FILL_MODES = ("constant", "nearest", "wrap", "mirror", "reflect")
 _ORDERS = {"nearest": 0, "bilinear": 1}
 
 
 @fusable
-def sampled(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -> Tensor:
+def sample_pixels(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -> Tensor:
     """Read `x`, of shape (batch, *sizes, channels), at coordinates of shape (batch or 1, ...)."""
     engine, dtype = local.engine, local.engine.dtype(x)
     batch, *sizes, _ = engine.shape(x)
@@ -63,8 +63,8 @@ def sampled(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -
 def _read(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -> Tensor:
     errors.one_of("fill_mode", mode, FILL_MODES)
     if not order:
-        return sampled(x, coordinates, order, mode, fill)
-    return in_floats(lambda x: sampled(x, coordinates, order, mode, fill), x)
+        return sample_pixels(x, coordinates, order, mode, fill)
+    return in_floats(lambda x: sample_pixels(x, coordinates, order, mode, fill), x)
 
 
 @op
@@ -162,7 +162,7 @@ def perspective_transform(
             )
     batch = common_sizes(engine.shape(start_points)[:-2], engine.shape(end_points)[:-2])
     old, new = (
-        spread_to(ew.multiply(p, to_tensor(1, "float32")), batch, 2)
+        broadcast_batch(ew.multiply(p, to_tensor(1, "float32")), batch, 2)
         for p in (start_points, end_points)
     )
     for name, points in (("start_points", old), ("end_points", new)):

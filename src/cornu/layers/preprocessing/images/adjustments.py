@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from cornu import ops
+from cornu.common.types import Tensor
 from cornu.core.conversion import to_tensor
 from cornu.layers.preprocessing.encoding import encoded
 from cornu.layers.preprocessing.images.base import each
-from cornu.ops.padding import folded
+from cornu.ops.numpy.padding import folded
 from cornu.ops.sizes import along, flat, positions, span
-from cornu.types import Tensor
 
 _LEVELS = 255
 _SLACK = 1e-3  # of a level, so that rounding in scaling never drops a value into the bin below

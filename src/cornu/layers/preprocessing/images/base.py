@@ -9,17 +9,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cornu import ops, tree
+from cornu.common.errors import ShapeError
+from cornu.common.types import Config, Nest, Tensor
 from cornu.core.conversion import static_shape, to_tensor
 from cornu.engines.base import Tensors
-from cornu.errors import ShapeError
+from cornu.layers.base.state import LayerOptions
 from cornu.layers.preprocessing import boxes
 from cornu.layers.preprocessing.base import Preprocessing
-from cornu.layers.preprocessing.images.draws import Draws, PipelineSeeds
-from cornu.layers.state import LayerOptions
+from cornu.layers.preprocessing.images.sampling import Draws, PipelineSeeds
+from cornu.ops.nn.convolution import channels_last, chosen_format
 from cornu.ops.sizes import along, positions
-from cornu.ops.windows import channels_last, chosen_format
 from cornu.random.seeds import Seed, SeedGenerator
-from cornu.types import Config, Nest, Tensor
 
 Factor: TypeAlias = float | Sequence[float]
 Transformation: TypeAlias = dict[str, Any]

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self, Unpack
 
-from cornu import errors, ops, random
+from cornu import ops, random
+from cornu.common import errors
+from cornu.common.types import Config, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
 from cornu.layers.preprocessing import boxes
-from cornu.layers.preprocessing.images import matrices
+from cornu.layers.preprocessing.images import affine
 from cornu.layers.preprocessing.images.base import (
     BoxOptions,
     Factor,
@@ -19,10 +21,9 @@ from cornu.layers.preprocessing.images.base import (
     interval,
     span_of,
 )
-from cornu.layers.preprocessing.images.draws import Draws
-from cornu.ops.image.warping import FILL_MODES, sampled
-from cornu.ops.sizes import along, least, positions
-from cornu.types import Config, Tensor
+from cornu.layers.preprocessing.images.sampling import Draws
+from cornu.ops.image.warping import FILL_MODES, sample_pixels
+from cornu.ops.sizes import along, min_size, positions
 
 _FLIPS = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (1, 2)}
 
@@ -78,7 +79,7 @@ class Warping(ImageLayer):
         self.fill_value = fill_value
 
     def _warped(self, x: Tensor, chosen: Transformation, interpolation: str, fill: float) -> Tensor:
-        return matrices.warped(x, chosen["matrix"], interpolation, self.fill_mode, fill)
+        return affine.warped(x, chosen["matrix"], interpolation, self.fill_mode, fill)
 
     def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
         return self._warped(x, chosen, self.interpolation, self.fill_value)
@@ -87,7 +88,7 @@ class Warping(ImageLayer):
         return self._warped(x, chosen, "nearest", 0)
 
     def _moved(self, xs: Tensor, ys: Tensor, chosen: Transformation) -> tuple[Tensor, Tensor]:
-        return matrices.moved(xs, ys, chosen["matrix"])
+        return affine.moved(xs, ys, chosen["matrix"])
 
     def _boxes(
         self, corners: Tensors, labels: Tensor, chosen: Transformation
@@ -129,7 +130,7 @@ class RandomRotation(Warping):
         return super().from_config(options, custom_objects)
 
     def _draw(self, draws: Draws) -> Transformation:
-        return {"matrix": matrices.turning(draws.uniform(*self.factor), draws.size)}
+        return {"matrix": affine.turning(draws.uniform(*self.factor), draws.size)}
 
 
 class RandomTranslation(Warping):
@@ -153,7 +154,7 @@ class RandomTranslation(Warping):
 
     def _draw(self, draws: Draws) -> Transformation:
         shifts = draws.uniform(*self.height_factor), draws.uniform(*self.width_factor)
-        return {"matrix": matrices.shifting(*shifts, draws.size)}
+        return {"matrix": affine.shifting(*shifts, draws.size)}
 
 
 class RandomZoom(Warping):
@@ -184,7 +185,7 @@ class RandomZoom(Warping):
         down = draws.uniform(*self.height_factor)
         across = down if self.width_factor is None else draws.uniform(*self.width_factor)
         scales = (ops.maximum(1 + x, 1e-3) for x in (down, across))
-        return {"matrix": matrices.zooming(*scales, draws.size)}  # type: ignore[call-arg]
+        return {"matrix": affine.zooming(*scales, draws.size)}  # type: ignore[call-arg]
 
 
 class RandomShear(Warping):
@@ -213,7 +214,7 @@ class RandomShear(Warping):
 
     def _draw(self, draws: Draws) -> Transformation:
         slopes = draws.signed(*self.y_factor), draws.signed(*self.x_factor)
-        return {"matrix": matrices.shearing(*slopes)}
+        return {"matrix": affine.shearing(*slopes)}
 
 
 class RandomPerspective(Warping):
@@ -244,7 +245,7 @@ class RandomPerspective(Warping):
         reach = self.scale / 4
         points = draws.uniform(-reach, reach, 8) + to_tensor([0, 1, 1, 0, 0, 0, 1, 1], "float32")
         xs, ys = ([points[:, start + at] for at in range(4)] for start in (0, 4))
-        matrix = matrices.onto_corners(xs, ys, draws.size)
+        matrix = affine.onto_corners(xs, ys, draws.size)
         return {"matrix": matrix, "chosen": draws.chance(*self.factor)}
 
 
@@ -280,7 +281,7 @@ class RandomElasticTransform(Warping):
 
     def _draw(self, draws: Draws) -> Transformation:
         shape = (draws.count, self._KNOTS, self._KNOTS, 2)
-        reach = draws.uniform(*self.scale) * 0.033 * ops.cast(least(*draws.size), "float32")
+        reach = draws.uniform(*self.scale) * 0.033 * ops.cast(min_size(*draws.size), "float32")
         knots = random.normal(shape, dtype="float32", seed=draws.seed()) * each(reach)
         shifts = ops.image.resize(knots, draws.size, "bicubic", data_format="channels_last")
         return {"shifts": shifts, "chosen": draws.chance(*self.factor)}
@@ -288,7 +289,7 @@ class RandomElasticTransform(Warping):
     def _warped(self, x: Tensor, chosen: Transformation, interpolation: str, fill: float) -> Tensor:
         grid = [along(positions(size), at + 1, 3) for at, size in enumerate(chosen["size"])]
         sources = [ops.add(place, chosen["shifts"][..., at]) for at, place in enumerate(grid)]
-        return sampled(x, sources, int(interpolation == "bilinear"), self.fill_mode, fill)
+        return sample_pixels(x, sources, int(interpolation == "bilinear"), self.fill_mode, fill)
 
     def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
         return ops.clip(super()._images(x, chosen), *self.value_range)
@@ -298,6 +299,6 @@ class RandomElasticTransform(Warping):
         xs, ys = (ops.concatenate([p, (p + ops.roll(p, 1, -1)) / 2], -1) for p in (xs, ys))
         x, y = xs, ys
         for _ in range(3):  # the shifts are known by where pixels end up, so that is approached
-            shifts = sampled(chosen["shifts"], [y - 0.5, x - 0.5], 1, "nearest", 0)
+            shifts = sample_pixels(chosen["shifts"], [y - 0.5, x - 0.5], 1, "nearest", 0)
             x, y = xs - shifts[..., 1], ys - shifts[..., 0]
         return x, y

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Unpack
 
-from cornu import errors
+from cornu.common import errors
+from cornu.common.types import Tensor
 from cornu.layers.preprocessing.images import adjustments
 from cornu.layers.preprocessing.images.base import BoxOptions, ImageOptions, Transformation
-from cornu.layers.preprocessing.images.colours import Colouring
-from cornu.types import Tensor
+from cornu.layers.preprocessing.images.colors import ColorAugmentation
 
 
-class AutoContrast(Colouring):
+class AutoContrast(ColorAugmentation):
     """Stretch each channel of each image over `value_range`, also at inference."""
 
     _is_random = False
@@ -28,7 +28,7 @@ class AutoContrast(Colouring):
         return adjustments.stretched(x)
 
 
-class Equalization(Colouring):
+class Equalization(ColorAugmentation):
     """Spread the values of each channel of each image evenly, also at inference.
 
     They are counted in so many `bins`.
@@ -50,7 +50,7 @@ class Equalization(Colouring):
         return adjustments.equalized(x, self.bins)
 
 
-class ContrastLimitedAdaptiveHistogramEqualization(Colouring):
+class ContrastLimitedAdaptiveHistogramEqualization(ColorAugmentation):
     """Equalise tile by tile, and blend between the tiles, also at inference.
 
     Args:

@@ -9,9 +9,12 @@ from typing import Unpack
 
 import numpy as np
 
-from cornu import dtypes, errors, ops, random
+from cornu import ops, random
+from cornu.common import dtypes, errors
+from cornu.common.types import Tensor
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
+from cornu.layers.base.state import LayerOptions
 from cornu.layers.preprocessing.images.base import (
     BoxOptions,
     Factor,
@@ -22,10 +25,8 @@ from cornu.layers.preprocessing.images.base import (
     interval,
     span_of,
 )
-from cornu.layers.preprocessing.images.draws import Draws
-from cornu.layers.state import LayerOptions
+from cornu.layers.preprocessing.images.sampling import Draws
 from cornu.ops.sizes import along, flat, positions
-from cornu.types import Tensor
 
 
 class _Mixing(ImageLayer):

@@ -7,7 +7,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from cornu import errors, ops, random
+from cornu import ops, random
+from cornu.common import errors
+from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import to_numpy, to_tensor
 from cornu.engines import registry
 from cornu.engines.base import Tensors
@@ -17,10 +19,9 @@ from cornu.layers.preprocessing.images.base import (
     ImageOptions,
     Transformation,
 )
-from cornu.layers.preprocessing.images.draws import Draws
+from cornu.layers.preprocessing.images.sampling import Draws
 from cornu.ops.image.resizing import INTERPOLATIONS, window_for
-from cornu.ops.sizes import is_known, least, pad_axis, positions
-from cornu.types import Nest, Tensor
+from cornu.ops.sizes import is_known, min_size, pad_axis, positions
 
 
 class _Framing(ImageLayer):
@@ -39,7 +40,7 @@ class _Framing(ImageLayer):
         """Give the start and the length, down and across."""
         size, target = chosen["size"], self._new_size(chosen)
         # 1 if the target fits in, without a branch on sizes that a trace may not know.
-        fits = least(least(size[0] // target[0], size[1] // target[1]), 1)
+        fits = min_size(min_size(size[0] // target[0], size[1] // target[1]), 1)
         fits = fits * chosen.get("keeps_scale", 1)
         shares, window = chosen.get("shares"), []
         for at, (_, widest) in enumerate(window_for(size, target, crops=True, pads=False)):

@@ -1,0 +1,1 @@
+"""What every other package builds on: settings, errors, dtypes and the registry of ops."""

@@ -1,0 +1,42 @@
+"""Where progress and notices go: to the console, or to the logger "cornu"."""
+
+from __future__ import annotations
+
+import logging
+
+from cornu.common.spawning import configure
+from cornu.common.state import settings
+
+
+def say(text: str, end: str = "\n") -> None:
+    """Tell the user something."""
+    if settings.interactive:
+        print(text, end=end, flush=True)
+    else:
+        logging.getLogger("cornu").info("%s", text)
+
+
+def enable_interactive_logging() -> None:
+    """Print progress bars, summaries and notices, as at the start."""
+    configure(interactive=True)
+
+
+def disable_interactive_logging() -> None:
+    """Send them to the logger "cornu" instead, at the level INFO and in whole lines."""
+    configure(interactive=False)
+
+
+def is_interactive_logging_enabled() -> bool:
+    """Tell whether `enable_interactive_logging` is in force."""
+    return settings.interactive
+
+
+def printable(text: object) -> str:
+    """Spell out the characters in a stranger's text that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def in_bytes(size: int) -> str:
+    """Spell a size, as in "1.5 MiB"."""
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"

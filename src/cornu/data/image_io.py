@@ -1,0 +1,201 @@
+"""Reads and writes image files, with Pillow."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from cornu import ops
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.types import DTypeLike, TensorLike
+from cornu.core.conversion import to_numpy
+from cornu.engines.base import Array
+from cornu.io.atomic import FilePath, replacing
+from cornu.io.remote import local_path
+from cornu.ops.image.resizing import window_for
+from cornu.ops.nn.convolution import chosen_format
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+COLOR_MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
+_FILTERS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
+_ORIENTATION = 0x0112  # EXIF's tag
+
+
+def _in_bytes(image: Image) -> Image:
+    """Pillow would clip deeper greys to 255, and not scale them."""
+    from PIL import Image
+
+    if image.mode[0] not in "IF":
+        return image
+    values = np.asarray(image)
+    if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+        raise ValueError("its 32-bit values have no known range. Save it with 8 or 16 bits")
+    return Image.fromarray((values >> 8).astype("uint8"))
+
+
+def opened(
+    source: FilePath | IO[bytes], color_mode: str, prepare: Callable[[Image], None] | None = None
+) -> Image:
+    """Decode an image, or its first frame: upright, and with 8 bits for each channel.
+
+    `prepare` gets it when only its header has been read.
+    """
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    mode = COLOR_MODES[errors.one_of("color_mode", color_mode, COLOR_MODES)]
+    is_path = isinstance(source, (str, bytes, os.PathLike))
+    with open(local_path(source), "rb") if is_path else contextlib.nullcontext(source) as file:  # type: ignore[arg-type]
+        try:
+            image: Image.Image = Image.open(file)
+            if prepare is not None:
+                prepare(image)
+            image.load()
+            if image.getexif().get(_ORIENTATION, 1) != 1:
+                image = ImageOps.exif_transpose(image)
+            image = _in_bytes(image)
+            if "transparency" in image.info:
+                image = image.convert("RGBA")
+            return image if image.mode == mode else image.convert(mode)
+        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+            name = os.fsdecode(source) if is_path else "The file"  # type: ignore[arg-type]
+            is_unknown = isinstance(error, UnidentifiedImageError)
+            reason = "its format is unknown" if is_unknown else str(error).rstrip(".")
+            raise ValueError(
+                f"{name} cannot be read as an image: {reason}. Mend or remove it."
+            ) from error
+
+
+def pixels_of(path: str, color_mode: str, least: int | None) -> Array:
+    """Give an image's bytes as (height, width, channels), perhaps with a spare channel at the end.
+
+    A JPEG is decoded at a half, a quarter or an eighth of its size, if that leaves both sides at
+    least `least` long. That takes far less time.
+    """
+    from PIL import Image
+
+    shared: list[tuple[Any, Array]] = []
+
+    def prepare(image: Image.Image) -> None:
+        if least is not None:
+            image.draft(None, (least, least))
+        if image.format == "JPEG" and image.mode == "RGB" == COLOR_MODES[color_mode]:
+            # Pillow keeps four bytes for a pixel. Decoding into an array saves two copies.
+            array = np.empty((image.height, image.width, 4), "uint8")
+            image.im = memory = Image.frombuffer("RGBX", image.size, array, "raw", "RGBX", 0, 1).im
+            shared.append((memory, array))
+
+    image = opened(path, color_mode, prepare)
+    return shared[0][1] if shared and image.im is shared[0][0] else np.atleast_3d(np.asarray(image))
+
+
+def load_img(
+    path: FilePath | IO[bytes],
+    color_mode: str = "rgb",
+    target_size: Sequence[int] | None = None,
+    interpolation: str = "nearest",
+    keep_aspect_ratio: bool = False,
+) -> Image:
+    """Read an image for Pillow, turned as its EXIF data says.
+
+    Args:
+        path: A file's name, or an open one.
+        color_mode: "grayscale", "rgb" or "rgba".
+        target_size: The height and width to resize it to.
+        interpolation: "nearest", "bilinear", "bicubic", "hamming", "box" or "lanczos".
+        keep_aspect_ratio: Whether to cut off the margins that would distort it.
+    """
+    from PIL.Image import Resampling
+
+    method = Resampling[errors.one_of("interpolation", interpolation, _FILTERS).upper()]
+    image = opened(path, color_mode)
+    if target_size is None:
+        return image
+    size = errors.per_axis("target_size", tuple(target_size[:2]), 2)
+    (top, height), (left, width) = window_for(image.size[::-1], size, keep_aspect_ratio, False)
+    return image.resize((size[1], size[0]), method, (left, top, left + width, top + height))
+
+
+def img_to_array(img: Image, data_format: str | None = None, dtype: DTypeLike = None) -> Array:
+    """Give an image's values with a channel axis; by default in `floatx`."""
+    array = np.array(img, dtypes.to_numpy(dtypes.standardize_dtype(dtype)))
+    if array.ndim not in (2, 3):
+        raise ShapeError(f"Expected one image, but got shape {array.shape}.")
+    array = np.atleast_3d(array)
+    return array if chosen_format(data_format) == "channels_last" else array.transpose(2, 0, 1)
+
+
+def array_to_img(
+    x: TensorLike, data_format: str | None = None, scale: bool = True, dtype: DTypeLike = None
+) -> Image:
+    """Make an image of values with 1, 3 or 4 channels, which are read as `dtype`.
+
+    With `scale`, they are stretched to reach from 0 to 255.
+
+    >>> array_to_img(np.zeros((2, 5, 3))).size
+    (5, 2)
+    """
+    from PIL import Image
+
+    array = to_numpy(x).astype(dtypes.to_numpy(dtypes.standardize_dtype(dtype)))
+    if array.ndim == 3 and chosen_format(data_format) == "channels_first":
+        array = array.transpose(1, 2, 0)
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
+        raise ShapeError(f"Expected one image of 1, 3 or 4 channels, but got shape {array.shape}.")
+    array = array.astype(np.result_type(array, "float32"))
+    if not np.isfinite(array).all():
+        raise ValueError("The image has NaN or infinite values.")
+    if scale:
+        array = array - array.min()
+        array = array / (array.max() or 1) * 255
+    is_deep = array.shape[2] == 1 and array.max() > 255
+    pixels = array.astype("int32") if is_deep else array.clip(0, 255).astype("uint8")
+    return Image.fromarray(pixels[..., 0] if array.shape[2] == 1 else pixels)
+
+
+def save_img(
+    path: FilePath | IO[bytes],
+    x: TensorLike,
+    data_format: str | None = None,
+    file_format: str | None = None,
+    scale: bool = True,
+    **kwargs: Any,
+) -> None:
+    """Write what `array_to_img` makes. A file that is there is replaced only by a whole one.
+
+    `file_format` is by default that of the name's ending. Keywords go to Pillow's `save`.
+    """
+    from PIL import Image
+
+    image, is_path = array_to_img(x, data_format, scale), isinstance(path, (str, os.PathLike))
+    ending = f".{file_format}" if file_format else Path(path).suffix if is_path else ""  # type: ignore[arg-type]
+    if (kind := Image.registered_extensions().get(ending.lower(), file_format)) is None:
+        raise ValueError(f"Cannot tell the image format of {path}. Give a `file_format`.")
+    if kind == "JPEG" and image.mode == "RGBA":
+        warnings.warn("JPEG has no alpha channel, so that is left out.", stacklevel=2)
+        image = image.convert("RGB")
+    with replacing(path) if is_path else contextlib.nullcontext(path) as file:  # type: ignore[arg-type]
+        image.save(file, kind, **kwargs)
+
+
+def smart_resize(
+    x: TensorLike,
+    size: Sequence[int],
+    interpolation: str = "bilinear",
+    data_format: str = "channels_last",
+) -> Any:
+    """Resize an image or a batch, and cut off the margins that would distort it.
+
+    A NumPy array gives an array, and a tensor a tensor.
+    """
+    y = ops.image.resize(x, size, interpolation, crop_to_aspect_ratio=True, data_format=data_format)
+    return ops.convert_to_numpy(y) if isinstance(x, np.ndarray) else y

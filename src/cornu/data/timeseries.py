@@ -1,0 +1,73 @@
+"""Sliding windows over a time series."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cornu import tree
+from cornu.common import errors
+from cornu.common.types import Nest, TensorLike
+from cornu.core.host_values import as_array
+from cornu.core.symbolic import KerasTensor
+from cornu.data.samples import Format, Samples, as_dataset, check_format
+from cornu.engines.base import Array
+from cornu.random.seeds import fresh_seed
+
+
+def timeseries_dataset_from_array(
+    data: TensorLike,
+    targets: TensorLike | None,
+    sequence_length: int,
+    sequence_stride: int = 1,
+    sampling_rate: int = 1,
+    batch_size: int | None = 128,
+    shuffle: bool = False,
+    seed: int | None = None,
+    start_index: int | None = None,
+    end_index: int | None = None,
+    format: Format = None,
+) -> Any:
+    """Make a dataset of windows along the first axis of `data`. They are cut out as they are read.
+
+    Args:
+        data: The steps.
+        targets: Entry `i` belongs to the window that starts at step `i`. With None there are none.
+        sequence_length: The steps in a window.
+        sequence_stride: The distance from one window's start to the next.
+        sampling_rate: The distance from one step of a window to the next.
+        batch_size: With None, the windows come one by one.
+        shuffle: Whether each pass has them in a new order.
+        seed: For that.
+        start_index: The first step to use.
+        end_index: The first step not to use.
+        format: None for a `utils.Dataset`, "tf" for `tf.data`'s and "grain" for Grain's.
+
+    >>> windows = timeseries_dataset_from_array(np.arange(5), np.arange(3, 5), 3)
+    >>> [(x.tolist(), y.tolist()) for x, y in windows]
+    [([[0, 1, 2], [1, 2, 3]], [3, 4])]
+    """
+    check_format(format, batch_size)
+    steps, goals = as_array(data), None if targets is None else as_array(targets)
+    offsets = np.arange(errors.whole_number("sequence_length", sequence_length))
+    offsets = offsets * errors.whole_number("sampling_rate", sampling_rate)
+    first = errors.whole_number("start_index", start_index or 0, least=0)
+    end = len(steps) if end_index is None else errors.whole_number("end_index", end_index)
+    if end > len(steps):
+        raise ValueError(f"`end_index` is {end}, but there are only {len(steps)} steps.")
+    stop = min(end - offsets[-1], end if goals is None else len(goals))
+    starts = np.arange(first, stop, errors.whole_number("sequence_stride", sequence_stride))
+    if not len(starts):
+        raise ValueError(
+            f"No window of {offsets[-1] + 1} steps{' with a target' * (goals is not None)} fits "
+            f"between steps {first} and {end}."
+        )
+
+    def load(rows: Array) -> Nest:
+        windows = steps[starts[rows][:, None] + offsets]
+        return windows if goals is None else (windows, goals[starts[rows]])
+
+    specs = tree.map_structure(lambda x: KerasTensor(x.shape[1:], x.dtype), load(np.arange(1)))
+    seed = (fresh_seed() if seed is None else seed) if shuffle else None
+    return as_dataset(Samples(len(starts), load, specs, seed, False), batch_size, format)

@@ -1,0 +1,1 @@
+"""`Layer`, and the parts that built-in layers share."""

@@ -1,0 +1,389 @@
+"""The part of `Layer` that holds things: weights, sublayers, metrics and losses."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, ClassVar, Self, TypedDict, Unpack
+
+from cornu import constraints, initializers, ops, regularizers, tree
+from cornu.common import dtypes
+from cornu.common.state import local, settings
+from cornu.common.types import Config, DTypeLike, Tensor, TensorLike
+from cornu.constraints import ConstraintLike
+from cornu.core.call_stack import inside
+from cornu.core.variable import Variable, assign_all, read_all
+from cornu.data.data_spec import DataSpec
+from cornu.engines import registry
+from cornu.engines.base import Array
+from cornu.initializers.base import InitializerLike
+from cornu.layers.base.keras_rules import KerasRules, follow_rules
+from cornu.layers.base.precision import Precision
+from cornu.metrics import Metric
+from cornu.regularizers import RegularizerLike
+from cornu.serialization import serialize
+from cornu.serialization.builtins import is_built_in
+from cornu.serialization.configurable import parameters
+from cornu.serialization.custom import CustomObjectScope
+from cornu.serialization.pickling import for_pickle
+
+
+class CommonOptions(TypedDict, total=False):
+    """`LayerOptions`, for layers that name `activity_regularizer` among their parameters."""
+
+    name: str | None
+    trainable: bool
+    dtype: Any
+    autocast: bool
+    input_shape: Sequence[int | None]
+
+
+class LayerOptions(CommonOptions, total=False):
+    """The keyword arguments that every layer takes. See `Layer`."""
+
+    activity_regularizer: RegularizerLike
+
+
+class LayerState(Precision):
+    """Keeps a layer's weights and sublayers. `Layer` adds building and calling."""
+
+    _tracked_as = "layer"
+    _options: ClassVar[tuple[str, ...]] = ("name", "trainable", "dtype")
+    losses_in_use: ClassVar[bool] = False  # until a layer adds a loss, no call has to clear any
+    preprocessing_in_use: ClassVar[bool] = False  # likewise, no call has to look for a detour
+    _prepares_data = False  # it may be called from an input pipeline
+    _takes_raw = False  # it gets arrays as they are, also of text
+    _keras_rules = KerasRules()  # in a layer from Keras, those of the version that wrote it
+    lora_enabled = False
+
+    def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
+        if unknown := kwargs.keys() - LayerOptions.__annotations__.keys():
+            raise ValueError(
+                f"{type(self).__name__} has no argument named {', '.join(sorted(unknown))}."
+            )
+        super().__init__(kwargs.get("name"))
+        # Files list the weights that were trainable when made first, whatever is frozen later.
+        vars(self).update(_losses=[], _cache={}, _fixed_weights=set())
+        self._trainable = bool(kwargs.get("trainable", True))
+        for early in self._of_kind("variable"):
+            self._changed(early)
+        self._take_policy(kwargs.get("dtype"))
+        self.autocast = kwargs.get("autocast", True)
+        self.activity_regularizer = regularizers.get(kwargs.get("activity_regularizer"))
+        self._declared_shape = kwargs.get("input_shape")
+
+    _losses: list[Tensor]
+    _cache: dict[str, tuple[int, Any]]
+    _fixed_weights: set[Variable]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("autocast", "supports_jit"):  # they decide how a step is fed and compiled
+            settings.revision += 1
+
+    def _require_init(self) -> None:
+        if "_cache" not in vars(self):
+            raise RuntimeError(
+                f"{type(self).__name__}.__init__ must call `super().__init__()` before the layer "
+                "is used, or makes weights."
+            ) from None
+
+    def _follow_keras(self, version: str | None) -> None:
+        """Have it and the layers that it makes compute as that version of Keras, if any."""
+        if version is not None:
+            # A plain `Sequential` or graph is handed its layers, and each keeps its own rules.
+            is_graph = getattr(self, "_stores_layers_first", False)
+            is_alone, rules = is_graph and is_built_in(type(self).__init__), KerasRules(version)
+            for layer in [self] if is_alone else self._all_layers():
+                follow_rules(layer, rules)
+            settings.revision += 1
+
+    def _require_built(self) -> None:
+        if not self.built:
+            raise ValueError(
+                f"'{self.name}' ({type(self).__name__}) has no weights yet. Call it on data, or "
+                "`build` it."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: for_pickle(value) for name, value in super().__getstate__().items()}
+        del state["_inbound_nodes"]  # see `Operation`
+        return state | {"_losses": []}  # they belong to a call, and its gradients
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).setdefault("_inbound_nodes", [])
+
+    def get_config(self) -> Config:
+        config = super().get_config()
+        # Any built-in layer takes one as a keyword.
+        is_unsaved = "activity_regularizer" not in config and is_built_in(type(self).__init__)
+        if is_unsaved and self.activity_regularizer is not None:
+            config["activity_regularizer"] = serialize(self.activity_regularizer)
+        return config
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        """Make a layer with new weights from what `get_config` gave."""
+        # Keras writes this even when it is off, also for layers that do not take it.
+        if not config.get(key := "quantization_config") and key not in parameters(cls.__init__)[0]:
+            config = {name: value for name, value in config.items() if name != key}
+        with CustomObjectScope(custom_objects):
+            return super().from_config(config)
+
+    def _changed(self, arrival: Any) -> None:
+        # A graph model makes its layers before it calls `super().__init__`.
+        if isinstance(arrival, Variable) and "_cache" in vars(self):
+            if not arrival.trainable:
+                self._fixed_weights.add(arrival)
+            elif not self._trainable:
+                arrival.trainable = False
+        super()._changed(arrival)
+
+    def _adopt_other(self, value: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(value, torch.nn.Module):
+            from cornu.interop.torch import TorchModuleWrapper
+
+            return self._adopt(TorchModuleWrapper.around(value))
+        return super()._adopt_other(value)
+
+    def _option(self, name: str) -> Any:
+        return self._given_policy if name == "dtype" else super()._option(name)
+
+    def _fingerprint(self) -> object:
+        return self._revision, self._trainable, self._dtype_policy.name
+
+    def _gather(self, name: str, find: Callable[[], Any]) -> list[Any]:
+        """Give a list, without repeats, that changes only when some layer's contents do."""
+        revision, found = self._cache.get(name, (-1, None))
+        if revision != settings.revision:
+            found = list(dict.fromkeys(find()))
+            self._cache[name] = (settings.revision, found)
+        if local.watched is not None and name != "layers":
+            layers = self._all_layers()
+            local.watched.update(
+                {id(x): x for x in (*layers, *(v for y in layers for v in y._own_weights()))}
+            )
+        return list(found)
+
+    def _all_layers(self) -> list[Any]:
+        """List this layer and all below it, each before its own sublayers."""
+        return self._gather("layers", self._walk)
+
+    def _walk(self) -> Iterator[LayerState]:
+        seen, pending = set(), [self]
+        while pending:
+            if (layer := pending.pop()) not in seen:
+                seen.add(layer)
+                yield layer
+                pending += layer._of_kind("layer")[::-1]
+
+    def _data_spec(self) -> DataSpec:
+        """Say in which forms this layer takes its data."""
+        inner = [x._data_spec() for x in self._all_layers()[1:] if x._takes_raw]
+        return DataSpec(self._takes_raw or bool(inner), is_table=any(x.is_table for x in inner))
+
+    def _needs_python(self) -> bool:
+        """Tell whether this layer has no form in ops, and so cannot be exported."""
+        return self._takes_raw
+
+    def _own_weights(self) -> list[Variable]:
+        return sorted(self._of_kind("variable"), key=self._fixed_weights.__contains__)
+
+    def _stored_weights(self) -> list[Variable]:
+        """List the weights that files have an array for."""
+        return self._own_weights()
+
+    def _own_seeds(self) -> list[Variable]:
+        return [generator.state for generator in self._of_kind("seed")]
+
+    def _own_state(self) -> list[Variable]:
+        """List this layer's variables that are not weights."""
+        return self._own_seeds()
+
+    @property
+    def weights(self) -> list[Variable]:
+        """The weights of this layer and of those inside it."""
+        return self._gather(
+            "weights", lambda: [v for x in self._all_layers() for v in x._own_weights()]
+        )
+
+    @property
+    def variables(self) -> list[Variable]:
+        """`weights`, and random and recurrent state. Metrics have `metrics_variables`."""
+        return self._gather(
+            "variables",
+            lambda: [v for x in self._all_layers() for v in (*x._own_weights(), *x._own_state())],
+        )
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The weights that training updates."""
+        return [v for v in self.weights if v._trainable] if self._trainable else []
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """The weights that training leaves alone, or that the layer updates itself."""
+        return [v for v in self.weights if not (v._trainable and self._trainable)]
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        """The same as `trainable_weights`."""
+        return self.trainable_weights
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        """`non_trainable_weights`, and random and recurrent state."""
+        return [v for v in self.variables if not (v._trainable and self._trainable)]
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The metrics held by this layer and by those inside it."""
+        return self._gather(
+            "metrics", lambda: [m for x in self._all_layers() for m in x._of_kind("metric")]
+        )
+
+    @property
+    def metrics_variables(self) -> list[Variable]:
+        """The variables of `metrics`."""
+        return [variable for metric in self.metrics for variable in metric.variables]
+
+    @property
+    def trainable(self) -> bool:
+        """Whether training updates this layer. Setting it reaches all the layers inside."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self._all_layers():
+            layer._trainable = bool(value)
+            for variable in layer._of_kind("variable"):
+                if layer._may_train(variable):
+                    variable.trainable = value
+        settings.revision += 1
+
+    def _may_train(self, variable: Variable) -> bool:
+        return variable not in self._fixed_weights
+
+    def add_weight(
+        self,
+        shape: Sequence[int] | None = None,
+        initializer: InitializerLike | None = None,
+        dtype: DTypeLike = None,
+        trainable: bool = True,
+        autocast: bool = True,
+        regularizer: RegularizerLike = None,
+        constraint: ConstraintLike = None,
+        layout: Any = None,
+        name: str | None = None,
+        *,
+        aggregation: str = "none",
+        overwrite_with_gradient: bool = False,
+    ) -> Variable:
+        """Make a weight of this layer.
+
+        Args:
+            shape: By default a scalar.
+            initializer: By default "glorot_uniform" for floats, and "zeros" otherwise.
+            dtype: By default `variable_dtype`.
+            trainable: Whether optimizers update it.
+            autocast: Whether it is read in `compute_dtype`.
+            regularizer: A penalty on it, for `losses`.
+            constraint: Applied to it after each update.
+            layout: See `Variable`.
+            name: The last part of its path.
+            aggregation: See `Variable`.
+            overwrite_with_gradient: Whether an optimizer replaces it by its gradient, which a
+                custom gradient can use to carry statistics out of the backward pass.
+        """
+        self._require_init()
+        dtype = dtypes.standardize_dtype(dtype or self.variable_dtype)
+        if initializer is None:
+            initializer = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
+        make, sizes = initializers.get(initializer), () if shape is None else shape
+        with inside(self):
+            variable = Variable(
+                make, sizes, dtype, trainable, autocast, aggregation, name=name, layout=layout
+            )
+        variable.overwrite_with_gradient = overwrite_with_gradient
+        variable.regularizer = regularizers.get(regularizer)
+        variable.constraint = constraints.get(constraint)
+        self._pin(variable)
+        return variable
+
+    add_variable = add_weight
+
+    def get_weights(self) -> list[Array]:
+        """Copy `weights` into NumPy arrays."""
+        return read_all(self.weights)
+
+    def set_weights(self, weights: Sequence[TensorLike]) -> None:
+        """Set `weights`; if any value does not fit, none is set."""
+        assign_all(self.weights, weights, f"Layer '{self.name}'")
+
+    def count_params(self) -> int:
+        """Count the numbers in `weights`."""
+        self._require_built()
+        return sum(math.prod(variable.shape) for variable in self.weights)
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """Put this layer's own weights in a file's store. Override it to save other things."""
+        for position, variable in enumerate(self._stored_weights()):
+            store[str(position)] = variable
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        """Undo `save_own_variables`."""
+        values = [store[str(position)] for position in range(len(store))]
+        assign_all(self._stored_weights(), values, f"Layer '{self.name}'")
+
+    def add_loss(self, loss: TensorLike) -> None:
+        """From `call`, add a term to the loss that `fit` minimises."""
+        LayerState.losses_in_use = True
+        for term in map(ops.convert_to_tensor, tree.flatten(loss)):
+            if local.variable_scope is not None:
+                local.variable_scope.note_loss(self, term)
+            self._losses.append(term)
+
+    def _added_losses(self) -> list[Tensor]:
+        return (
+            [loss for x in self._all_layers() for loss in x._losses] if self.losses_in_use else []
+        )
+
+    def _clear_losses(self) -> None:
+        # Reading the cache would have `torch.compile` start again whenever any layer changes.
+        for layer in self._walk() if local.engine.tracing() else self._all_layers():
+            layer._losses.clear()
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """What the last call added with `add_loss`, and the penalties on trainable weights."""
+        penalised = [v for v in self.trainable_weights if v.regularizer is not None]
+        return [*self._added_losses(), *(v.regularizer(v._uncast()) for v in penalised)]
+
+    def parameters(self) -> Iterator[Tensor]:
+        """Yield `weights` as torch `Parameter`s, as for `torch.optim`."""
+        return (parameter for _, parameter in self.named_parameters())
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield the path and the torch `Parameter` of each of `weights`."""
+        torch = registry.load("torch")
+        return ((variable.path, variable._hand_out(torch)) for variable in self.weights)
+
+    def zero_grad(self) -> None:
+        """Drop the gradients that torch's `backward` has left on the weights."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def as_module(self) -> Any:
+        """Give a `torch.nn.Module` that calls this layer and shares its weights."""
+        from cornu.interop.torch import LayerModule
+
+        return LayerModule(self)
+
+    def as_trackable(self) -> Any:
+        """Give a `tf.Module` that calls this layer and shares its weights."""
+        from cornu.interop.tensorflow import LayerTrackable
+
+        return LayerTrackable(self)

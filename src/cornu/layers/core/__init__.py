@@ -1,0 +1,1 @@
+"""Dense, embedding and other basic layers."""

@@ -1,0 +1,273 @@
+"""`RNN`: runs a cell along a sequence."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Unpack
+
+from cornu import ops, tree
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Config, Nest, Shape, Sizes, Tensor
+from cornu.core.conversion import static_shape
+from cornu.core.symbolic import KerasTensor
+from cornu.core.variable import Variable
+from cornu.layers.base.input_spec import InputSpec, check_inputs
+from cornu.layers.base.layer import Layer
+from cornu.layers.base.state import LayerOptions
+from cornu.layers.core.masking import where_unmasked
+from cornu.layers.rnn.cells import (
+    Cell,
+    StackedRNNCells,
+    build_cell,
+    check_cell,
+    first_states,
+    output_size,
+)
+from cornu.serialization import limits
+from cornu.serialization.configurable import parameters, without_self
+
+
+class RNN(Layer):
+    """Applies `output, states = cell(step, states)` along inputs (batch, steps, features).
+
+    Masked steps leave the states as they are. Call it with `initial_state` to start from other
+    states than zeros.
+
+    Args:
+        cell: A layer with a `state_size`: an int, or a list with one for each state. A list of
+            cells is stacked.
+        return_sequences: Whether to give the output of every step, or only of the last.
+        return_state: Whether to give the last states too, after the output.
+        go_backwards: Whether to read from the end. Outputs come in the order of reading.
+        stateful: Whether each batch starts from the states that the one before ended with.
+        unroll: Whether the loop is written out step by step, which needs a fixed length.
+        zero_output_for_mask: Whether a masked step gives zeros, or repeats the output before it.
+    """
+
+    _makes_masks = False
+    use_cudnn: bool | str = "auto"
+
+    def __init__(
+        self,
+        cell: Any,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        zero_output_for_mask: bool = False,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        if isinstance(cell, (list, tuple)):
+            cell = StackedRNNCells(cell, dtype=self.dtype_policy)
+        check_cell(cell)
+        self.cell: Any = cell
+        self.return_sequences, self.return_state = return_sequences, return_state
+        self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
+        self.zero_output_for_mask = zero_output_for_mask
+        self.state_size = tree.flatten(cell.state_size)
+        self.states: list[Variable] | None = None
+        self.input_spec = InputSpec(min_ndim=3)
+
+    def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
+        check_inputs(self, KerasTensor(sequences_shape))
+        batch, steps, *features = sequences_shape
+        if self.unroll and steps is None:
+            raise ShapeError(f"`unroll` needs a fixed number of steps, unlike {sequences_shape}.")
+        if self.unroll:
+            limits.require_count(steps or 0, "unrolled steps", limits.UNROLLED_STEPS)
+        build_cell(self.cell, (batch, *features))
+        self.input_spec = InputSpec(
+            ndim=len(sequences_shape), axes=self._fixed_sizes(sequences_shape)
+        )
+        if self.stateful:
+            if batch is None:
+                raise ShapeError(
+                    f"Stateful layer '{self.name}' needs a fixed `batch_size` on the Input."
+                )
+            self.input_spec.axes[0] = batch
+            vars(self)["states"] = [  # not tracked, since they are no weights
+                Variable("zeros", (batch, *shape), self.dtype, trainable=False, name="rnn_state")
+                for shape in self._state_shapes(sequences_shape)
+            ]
+            self._changed(None)
+
+    def _fixed_sizes(self, shape: Shape) -> dict[int, int | None]:
+        return {-1: shape[-1]}
+
+    def _state_shapes(self, sequences_shape: Sizes) -> list[Sizes]:
+        """Give the shapes of the states, without the batch axis."""
+        return [(size,) for size in self.state_size]
+
+    def _own_state(self) -> list[Variable]:
+        return [*super()._own_state(), *(self.states or ())]
+
+    def get_initial_state(self, batch_size: Any) -> list[Tensor]:
+        """Give the states that a sequence starts from: the cell's own choice, or zeros."""
+        return first_states(self.cell, batch_size, self.compute_dtype)
+
+    def _first_states(self, sequences: Tensor) -> list[Tensor]:
+        return self.get_initial_state(ops.shape(sequences)[0])
+
+    def reset_state(self) -> None:
+        """Make a stateful layer forget the batches so far."""
+        for state in self.states or ():
+            state.assign(ops.zeros_like(state))
+
+    reset_states = reset_state
+
+    def call(
+        self,
+        sequences: Tensor,
+        initial_state: Nest = None,
+        mask: Tensor | None = None,
+        training: bool | None = False,
+    ) -> Any:
+        given = self.states if initial_state is None else initial_state
+        start = self._first_states(sequences) if given is None else tree.flatten(given)
+        if len(start) != len(self.state_size):
+            raise ValueError(f"The cell has {len(self.state_size)} states, but got {len(start)}.")
+        start = [ops.array(state, self.compute_dtype) for state in start]
+        sequences, mask = ops.cast(sequences, self.compute_dtype), _by_step(mask)
+        if self.go_backwards:
+            sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
+        with self._one_sequence():
+            outputs, last, states = self._run(sequences, start, mask, training)
+        for variable, state in zip(self.states or (), states, strict=False):
+            variable.assign(state)
+        if mask is not None and self.zero_output_for_mask:
+            outputs, last = where_unmasked(outputs, mask, 0), where_unmasked(last, mask[:, -1], 0)
+        elif mask is not None and given is not None and self._keras_rules.starts_with_zeros:
+            begun = ops.greater(ops.cumsum(ops.cast(mask, "int32"), 1), 0)
+            outputs, last = where_unmasked(outputs, begun, 0), where_unmasked(last, begun[:, -1], 0)
+        result = outputs if self.return_sequences else last
+        if isinstance(self.cell, StackedRNNCells):
+            states = self.cell._by_cell(states)
+        return (result, *states) if self.return_state else result
+
+    def _cells(self) -> list[Cell]:
+        return [layer for layer in self.cell._walk() if isinstance(layer, Cell)]
+
+    @contextlib.contextmanager
+    def _one_sequence(self) -> Iterator[None]:
+        """Keep the cells' dropout from reaching into, or out of, the block."""
+
+        def reset() -> None:
+            for cell in self._cells():
+                cell.reset_dropout_mask()
+                cell.reset_recurrent_dropout_mask()
+
+        reset()
+        try:
+            yield
+        finally:
+            reset()
+
+    def _run(
+        self, sequences: Tensor, states: list[Tensor], mask: Tensor | None, training: bool | None
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Give all outputs, the last output and the last states."""
+        cell, steps = self.cell, static_shape(sequences)[1]
+        inner = list(cell._walk())
+        # Neither losses nor captured outputs can leave a traced loop.
+        is_unrolled = self.unroll or any(
+            layer.activity_regularizer or any(c.wants(layer) for c in local.captures)
+            for layer in inner
+        )
+        if hasattr(cell, "_whole_sequence") and not (is_unrolled or cell._is_users):
+            dropped, noise = (
+                cell._noise(sequences[:, 0], states[0], training) if training else (None, None)
+            )
+            x = sequences if dropped is None else sequences * ops.expand_dims(dropped, 1)
+            outputs, *states = cell._whole_sequence(x, states, mask, noise, bool(self.use_cudnn))
+            return outputs, states[0], states
+
+        def step(carry: Any, x: Any) -> tuple[Any, Tensor]:
+            (before, old), (features, counts) = carry, x
+            output, new = cell(features, old)
+            if counts is None:
+                return (None, tree.flatten(new)), output
+            output = where_unmasked(output, counts, before)
+            return (
+                output,
+                [where_unmasked(a, counts, b) for a, b in zip(tree.flatten(new), old, strict=True)],
+            ), output
+
+        blank = None if mask is None else states[0]  # what masked steps at the start repeat
+        if mask is not None and output_size(cell) != self.state_size[0]:
+            blank = ops.zeros((ops.shape(sequences)[0], output_size(cell)), self.compute_dtype)
+        carry = (blank, states)
+        if is_unrolled and steps:
+            each = []
+            for at in range(steps):
+                carry, output = step(
+                    carry, (sequences[:, at], None if mask is None else mask[:, at])
+                )
+                each.append(output)
+            return ops.stack(each, 1), each[-1], carry[1]
+        if training:
+            self._draw_dropout(sequences[:, 0], states)
+        inputs = (ops.swapaxes(sequences, 0, 1), None if mask is None else ops.swapaxes(mask, 0, 1))
+        (_, states), outputs = ops.scan(step, carry, inputs)
+        return ops.swapaxes(outputs, 0, 1), outputs[-1], states
+
+    def _draw_dropout(self, x: Tensor, states: list[Tensor]) -> None:
+        """Draw before the loop: inside a traced one, each step would drop other features."""
+        cell = self.cell
+        parts = (
+            zip(cell.cells, cell._by_cell(states), strict=True)
+            if isinstance(cell, StackedRNNCells)
+            else [(cell, states)]
+        )
+        for part, own in parts:
+            if isinstance(part, Cell):
+                part._noise(x, own[0], True)
+            x = ops.zeros((ops.shape(x)[0], output_size(part)), self.compute_dtype)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None) -> Nest:
+        mask = _by_step(mask) if self.return_sequences else None
+        if mask is not None and self.go_backwards and not self._keras_rules.keeps_order:
+            mask = ops.flip(mask, 1)
+        return [mask, *[None] * len(self.state_size)] if self.return_state else mask
+
+
+def _by_step(mask: Nest) -> Tensor | None:
+    """Give a mask of shape (batch, steps): a step counts if any part of it does."""
+    mask = mask[0] if isinstance(mask, (list, tuple)) and hasattr(mask[0], "shape") else mask
+    if mask is None:
+        return None
+    mask = ops.cast(mask, "bool")
+    return ops.any(mask, tuple(range(2, len(mask.shape)))) if len(mask.shape) > 2 else mask
+
+
+class CellRNN(RNN):
+    """An `RNN` that makes its own cell, and shows that cell's arguments as its own."""
+
+    _options = (*RNN._options, "zero_output_for_mask")
+    _unsaved = ("use_cudnn",)  # it is about the machine, not the model
+
+    def _around(self, kind: type[Cell], name: str, arguments: Config, **more: Any) -> None:
+        """Set up from a constructor's `locals()`."""
+        kwargs, arguments = arguments["kwargs"], without_self(arguments)
+        own = {key: arguments.pop(key) for key in parameters(kind.__init__)[0] if key in arguments}
+        shared = {key: kwargs[key] for key in ("dtype", "trainable") if key in kwargs}
+        use_cudnn = errors.one_of(
+            "use_cudnn", arguments.pop("use_cudnn", "auto"), ("auto", True, False)
+        )
+        cell = kind(name=name, **own, **shared, **more)
+        RNN.__init__(self, cell, **arguments, **kwargs)
+        vars(self).update({key: getattr(cell, key) for key in own}, use_cudnn=use_cudnn)
+        if use_cudnn is True and (
+            self.unroll
+            or cell.recurrent_dropout
+            or any(cell._activations())
+            or not own.get("reset_after", True)
+        ):
+            raise ValueError(
+                "`use_cudnn=True` needs the default activations and `reset_after`, and neither "
+                '`recurrent_dropout` nor `unroll`. Use "auto".'
+            )

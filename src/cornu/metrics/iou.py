@@ -1,0 +1,158 @@
+"""Intersection over union, for segmentation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from cornu import ops
+from cornu.common import dtypes, errors
+from cornu.common.state import settings
+from cornu.common.types import Tensor, TensorLike
+from cornu.core.masks import get_mask, set_mask
+from cornu.core.variable import Variable
+from cornu.metrics.base import Metric
+from cornu.metrics.counting import weighted_pairs
+from cornu.metrics.summation import block_histograms
+from cornu.serialization import limits
+from cornu.serialization.configurable import without_self
+
+
+class IoU(Metric):
+    """The mean, over some classes, of `hits / (hits + false positives + false negatives)`.
+
+    A class that is neither a target nor predicted is left out. A label that is no class makes the
+    result NaN, unless it is `ignore_class`.
+
+    Args:
+        num_classes: How many there are.
+        target_class_ids: Those to average over.
+        ignore_class: A target that does not count.
+        sparse_y_true: Whether the targets are labels, and not one-hot along `axis`.
+        sparse_y_pred: Whether the predictions are labels, and not scores along `axis`.
+    """
+
+    _direction = "up"
+    total_cm: Variable
+    strays: Variable
+
+    def __init__(
+        self,
+        num_classes: int,
+        target_class_ids: Sequence[int],
+        name: str | None = None,
+        dtype: Any = None,
+        ignore_class: int | None = None,
+        sparse_y_true: bool = True,
+        sparse_y_pred: bool = True,
+        axis: int = -1,
+    ) -> None:
+        super().__init__(dtype, name)
+        if self.dtype not in dtypes.FLOATS:  # as Keras writes, but weights may be fractions
+            self.dtype = settings.floatx
+        self.num_classes = errors.whole_number("num_classes", num_classes)
+        limits.require_count(num_classes, "classes")
+        self.target_class_ids = list(target_class_ids)
+        if not self.target_class_ids or not set(target_class_ids) <= set(range(num_classes)):
+            raise ValueError(
+                f"`target_class_ids` {target_class_ids} must be some of 0 to {num_classes - 1}."
+            )
+        self.ignore_class, self.axis = ignore_class, axis
+        self.sparse_y_true, self.sparse_y_pred = sparse_y_true, sparse_y_pred
+        self._add_totals((num_classes, num_classes), "total_cm")
+        self._add_totals((), "strays")
+
+    def _predicted(self, y_pred: TensorLike) -> Tensor:
+        return ops.copy(y_pred) if self.sparse_y_pred else ops.argmax(y_pred, self.axis)
+
+    def update_state(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
+    ) -> None:
+        """Take in a batch of targets and predictions."""
+        guess = self._predicted(y_pred)
+        set_mask(guess, get_mask(y_pred))
+        y_true = y_true if self.sparse_y_true else ops.argmax(y_true, self.axis)
+        *pair, weights = (
+            ops.reshape(x, (-1,)) for x in weighted_pairs(y_true, guess, sample_weight, "float32")
+        )
+        if self.ignore_class is not None:
+            weights = ops.where(ops.equal(pair[0], self.ignore_class), 0, weights)
+        count = self.num_classes
+        is_class = ops.logical_and(*[ops.logical_and(x >= 0, x < count) for x in pair])
+        row, column = (ops.cast(x, "int32") for x in pair)
+        cells = ops.where(is_class, row * count + column, count**2)
+        sums = block_histograms(cells, weights, count**2 + 1)
+        self._accumulate("total_cm", ops.reshape(sums[:, :-1], (-1, count, count)))
+        self._accumulate("strays", sums[:, -1])
+
+    def result(self) -> Tensor:
+        hits = ops.diagonal(self.total_cm)
+        union = ops.sum(self.total_cm, 0) + ops.sum(self.total_cm, 1) - hits
+        hits, union = (ops.take(x, self.target_class_ids) for x in (hits, union))
+        mean = ops.divide_no_nan(ops.sum(ops.divide_no_nan(hits, union)), ops.sum(ops.sign(union)))
+        return ops.where(self.strays > 0, math.nan, mean)
+
+
+class MeanIoU(IoU):
+    """`IoU` over all classes."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        name: str | None = None,
+        dtype: Any = None,
+        ignore_class: int | None = None,
+        sparse_y_true: bool = True,
+        sparse_y_pred: bool = True,
+        axis: int = -1,
+    ) -> None:
+        super().__init__(target_class_ids=range(num_classes), **without_self(locals()))
+
+
+class OneHotIoU(IoU):
+    """`IoU` for one-hot targets."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        target_class_ids: Sequence[int],
+        name: str | None = None,
+        dtype: Any = None,
+        ignore_class: int | None = None,
+        sparse_y_pred: bool = False,
+        axis: int = -1,
+    ) -> None:
+        super().__init__(sparse_y_true=False, **without_self(locals()))
+
+
+class OneHotMeanIoU(MeanIoU):
+    """`IoU` over all classes, for one-hot targets."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        name: str | None = None,
+        dtype: Any = None,
+        ignore_class: int | None = None,
+        sparse_y_pred: bool = False,
+        axis: int = -1,
+    ) -> None:
+        super().__init__(sparse_y_true=False, **without_self(locals()))
+
+
+class BinaryIoU(IoU):
+    """`IoU` for the classes 0 and 1, of which 1 is predicted by a score of at least `threshold`."""
+
+    def __init__(
+        self,
+        target_class_ids: Sequence[int] = (0, 1),
+        threshold: float = 0.5,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(2, target_class_ids, name, dtype)
+        self.threshold = threshold
+
+    def _predicted(self, y_pred: TensorLike) -> Tensor:
+        return ops.greater_equal(ops.cast(y_pred, self._wide_dtype), self.threshold)

@@ -1,0 +1,30 @@
+"""A model's architecture from JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from cornu.models.model import Model
+from cornu.saving import deserialize_keras_object
+from cornu.saving.keras2 import upgraded
+from cornu.saving.reader import blaming
+from cornu.saving.repairs import follow_keras
+from cornu.serialization import limits
+from cornu.serialization.codec import is_config
+from cornu.serialization.custom import CustomObjectScope
+
+
+def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None = None) -> Model:
+    """Make a model with new weights from what `to_json` gave, also in Keras 2."""
+    with blaming("the config"):
+        config = limits.parsed(json_string, "its text")
+        if is_config(config) and "module" not in config:
+            with CustomObjectScope(custom_objects):
+                config = upgraded(config)
+        if is_config(config) and "keras_version" in config:
+            follow_keras(config, str(config["keras_version"]))
+        model = deserialize_keras_object(config, custom_objects)
+        if not isinstance(model, Model):
+            raise ValueError("it does not describe a model")
+    return model

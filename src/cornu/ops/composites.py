@@ -1,0 +1,141 @@
+"""The fusable composites that layers call directly.
+
+They take tensors of the active engine, already of one dtype, and axes that are not negative.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from cornu.common.state import local
+from cornu.common.types import Tensor
+from cornu.core.conversion import to_tensor
+from cornu.engines.base import Axes
+from cornu.ops.fusable import fusable
+from cornu.ops.half_precision import in_float32, widened
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+
+
+@fusable
+def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """Compute `x @ kernel + bias` on the last axis of `x`."""
+    engine = local.engine
+    if len(x.shape) == 2:
+        y = engine.matmul(x, kernel)
+    else:
+        *leading, width = engine.shape(x)
+        rows = engine.reshape(x, (math.prod(leading), width))
+        y = engine.reshape(engine.matmul(rows, kernel), (*leading, kernel.shape[1]))
+    return y if bias is None else engine.add(y, bias)
+
+
+@fusable
+def integer_linear(x: Tensor, codes: Tensor) -> Tensor:
+    """Multiply a matrix of floats that all have values of int8 by one of int8."""
+    return local.engine.matmul(x, local.engine.cast(codes, local.engine.dtype(x)))
+
+
+@fusable
+def conv_bias(
+    x: Tensor, kernel: Tensor, strides: Axes, padding: str, dilation: Axes, bias: Tensor | None
+) -> Tensor:
+    """Convolve a channels-last `x`, and add `bias`."""
+    y = local.engine.conv(x, kernel, strides, padding, dilation)
+    return y if bias is None else local.engine.add(y, bias)
+
+
+@fusable
+def relu(x: Tensor) -> Tensor:
+    """Compute `max(x, 0)`, with no gradient at zero."""
+    zero = local.engine.number(0, local.engine.dtype(x))
+    return ew.where(ew.less_equal(x, zero), zero, x)
+
+
+@fusable
+def gelu(x: Tensor, approximate: bool) -> Tensor:
+    """Weight `x` by the normal distribution function, or its tanh approximation."""
+    if approximate:
+        return x * (0.5 + 0.5 * ew.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * 0.5 * (ew.erf(x * math.sqrt(0.5)) + 1)  # the form that converters know as GELU
+
+
+@in_float32
+@fusable
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """Compute the logarithm of `softmax`."""
+    shifted = x - local.engine.stop_gradient(reductions.max(x, axis, True))
+    return shifted - ew.log(reductions.sum(ew.exp(shifted), axis, True))
+
+
+@in_float32
+@fusable
+def softmax(x: Tensor, axis: int) -> Tensor:
+    """Turn scores into probabilities along `axis`."""
+    weights = ew.exp(x - local.engine.stop_gradient(reductions.max(x, axis, True)))
+    return weights / reductions.sum(weights, axis, True)
+
+
+@fusable
+def sparse_crossentropy(labels: Tensor, logits: Tensor) -> Tensor:
+    """Give minus the log-probability of each label; classes are on the last axis."""
+    engine, axis = local.engine, len(labels.shape)
+    column = engine.reshape(labels, (*engine.shape(labels), 1))
+    picked = engine.take_along_axis(log_softmax(logits, axis), column, axis)
+    return -engine.reshape(picked, engine.shape(labels))
+
+
+@fusable
+def layer_norm(
+    x: Tensor, axes: Axes, gamma: Tensor | None, beta: Tensor | None, epsilon: float
+) -> Tensor:
+    """Standardise along sorted `axes`, whose sizes are the shape of `gamma` and `beta`."""
+    engine = local.engine
+    spread = [size if i in axes else 1 for i, size in enumerate(engine.shape(x))]
+    centred = x - reductions.mean(x, axes, True)
+    y = centred * ew.rsqrt(reductions.mean(centred * centred, axes, True) + epsilon)
+    y = y if gamma is None else y * engine.reshape(gamma, spread)
+    return y if beta is None else y + engine.reshape(beta, spread)
+
+
+def softmax_where(
+    mask: Tensor | None, scores: Tensor, normalise: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Apply a softmax to the scores that `mask` keeps. The others get zero, even if all do."""
+    if mask is None:
+        return normalise(scores)
+    # In float16 no number lies safely below every score.
+    weights = ew.where(mask, normalise(ew.where(mask, widened(scores), -1e30)), 0)
+    return to_tensor(weights, local.engine.dtype(scores))
+
+
+def scorable(x: Tensor) -> Tensor:
+    """Give float16 queries or keys in float32, since their products leave its range early."""
+    return widened(x) if local.engine.dtype(x) == "float16" else x
+
+
+@fusable
+def attention_weights(
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    bias: Tensor | None = None,
+    cap: float | None = None,
+) -> Tensor:
+    """Give weights of shape (batch, heads, queries, keys); zeros for a query that sees no key."""
+    scores = local.engine.einsum("bqhd,bkhd->bhqk", scorable(query) * scale, scorable(key))
+    scores = scores if cap is None else ew.multiply(ew.tanh(ew.divide(scores, cap)), cap)
+    scores = scores if bias is None else ew.add(scores, bias)
+    return to_tensor(
+        softmax_where(mask, scores, lambda x: softmax(x, 3)), local.engine.dtype(query)
+    )
+
+
+@fusable
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+) -> Tensor:
+    """Attend. Inputs are (batch, length, heads, depth); `mask` broadcasts to the weights."""
+    return local.engine.einsum("bhqk,bkhd->bqhd", attention_weights(query, key, mask, scale), value)

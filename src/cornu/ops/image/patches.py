@@ -1,0 +1,151 @@
+"""Patches of images and volumes, with each patch flattened into the channels."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Sizes, Tensor, TensorLike
+from cornu.core.conversion import shapes_differ
+from cornu.engines.base import Axes
+from cornu.ops.dispatch import op
+from cornu.ops.fusable import fusable
+from cornu.ops.image.formats import in_floats, on_images
+from cornu.ops.nn.convolution import Window
+from cornu.ops.nn.patches import frames, overlap_add
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.sizes import flat, max_size, span
+from cornu.ops.tensors import full
+
+
+def _steps(size: Window, strides: Window | None, padding: str, rank: int) -> tuple[Axes, Axes]:
+    errors.one_of("padding", padding, ("valid", "same"))
+    window = errors.per_axis("size", size, rank)
+    return window, window if strides is None else errors.per_axis("strides", strides, rank)
+
+
+def _rank(*sizes: Window | None) -> int:
+    return 3 if any(isinstance(size, Sequence) and len(size) == 3 for size in sizes) else 2
+
+
+def _margins(sizes: Sizes, window: Axes, strides: Axes, dilation: Axes, padding: str) -> list[Any]:
+    """Give the padding before and after each axis, also for sizes that are not known."""
+    totals = [
+        max_size((width - 1) * gap - (size - 1) % stride, 0) if padding == "same" else 0
+        for size, width, stride, gap in zip(sizes, window, strides, dilation, strict=True)
+    ]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+@op
+@fusable
+def extract_patches(
+    images: TensorLike,
+    size: Window,
+    strides: Window | None = None,
+    dilation_rate: Window = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Tensor:
+    """Give each window of `size` as one pixel, with its values in the order (*window, channels).
+
+    Three sizes take volumes. `strides` defaults to `size`; the rest is as in `ops.conv`.
+    """
+    engine, rank = local.engine, _rank(size)
+    window, steps = _steps(size, strides, padding, rank)
+    gaps = errors.per_axis("dilation_rate", dilation_rate, rank)
+
+    def apply(x: Tensor) -> Tensor:
+        x = (
+            engine.pad(
+                x,
+                [(0, 0), *_margins(engine.shape(x)[1:-1], window, steps, gaps, padding), (0, 0)],
+                0,
+            )
+            if padding == "same"
+            else x
+        )
+        for i in reversed(range(rank)):  # each axis in turn joins the channels
+            cut = frames(x, i + 1, window[i], steps[i], gaps[i])
+            x = flat(OPS["moveaxis"](cut, i + 2, -2), rank + 1)
+        return x
+
+    return on_images(apply, images, data_format, rank)
+
+
+@op
+def extract_patches_3d(
+    volumes: TensorLike,
+    size: Window,
+    strides: Window | None = None,
+    dilation_rate: Window = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Tensor:
+    """Apply `extract_patches` to volumes, also if `size` is one number."""
+    window = errors.per_axis("size", size, 3)
+    return extract_patches(volumes, window, strides, dilation_rate, padding, data_format)
+
+
+@op
+@fusable
+def reconstruct_patches(
+    patches: TensorLike,
+    size: Window,
+    output_size: Sequence[int] | None = None,
+    strides: Window | None = None,
+    padding: str = "valid",
+    data_format: str | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Undo `extract_patches`, given its arguments. Pixels that no patch holds are zero.
+
+    "same" padding needs the original `output_size`. Overlaps are averaged, or with "sum" added.
+    """
+    engine, rank = local.engine, _rank(size, output_size)
+    window, steps = _steps(size, strides, padding, rank)
+    errors.one_of("reduction", reduction, ("mean", "sum"))
+    if output_size is None and padding == "same":
+        raise ValueError("With padding='same', give the original size as `output_size`.")
+
+    def added(x: Tensor) -> Tensor:
+        counts = engine.shape(x)[1:-1]
+        covered = [(n - 1) * s + w for n, s, w in zip(counts, steps, window, strict=True)]
+        sizes = (
+            covered if output_size is None else errors.per_axis("output_size", output_size, rank)
+        )
+        expected = (
+            [-(-n // s) for n, s in zip(sizes, steps, strict=True)] if padding == "same" else sizes
+        )
+        found = [
+            n if isinstance(n, int) else None for n in (counts if padding == "same" else covered)
+        ]
+        if x.shape[-1] % math.prod(window) or (
+            output_size and shapes_differ(tuple(found), tuple(expected))
+        ):
+            raise ShapeError(
+                f"Patches of shape {tuple(patches.shape)} do not come from size {output_size} with "
+                f"windows {window}, strides {steps} and {padding!r} padding."
+            )
+        for i, (before, after) in enumerate(_margins(sizes, window, steps, (1,) * rank, padding)):
+            cut = engine.reshape(x, (*engine.shape(x)[:-1], window[i], x.shape[-1] // window[i]))
+            x = overlap_add(
+                OPS["moveaxis"](cut, -2, i + 2), i + 1, before + sizes[i] + after, steps[i], 1
+            )
+            x = span(x, i + 1, before, -after or None)
+        return x
+
+    def averaged(x: Tensor) -> Tensor:
+        ones = full((1, *engine.shape(x)[1:-1], math.prod(window)), 1, engine.dtype(x))
+        return added(x) / ew.maximum(added(ones), 1)
+
+    overlaps = reduction == "mean" and any(map(operator.lt, steps, window))
+    return on_images(
+        lambda x: in_floats(averaged, x) if overlaps else added(x), patches, data_format, rank
+    )

@@ -1,0 +1,67 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from cornu.common.errors import ShapeError
+from cornu.common.state import local, settings
+from cornu.common.types import Selector, Tensor, TensorLike
+from cornu.core.conversion import shapes_differ, to_tensor
+from cornu.ops import composites
+from cornu.ops.dispatch import float_op
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy.diagonals import tri
+from cornu.ops.numpy.stacking import repeat
+
+
+@float_op
+def dot_product_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    bias: Selector | None = None,
+    mask: Selector | None = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+    flash_attention: bool | None = None,
+    attn_logits_soft_cap: float | None = None,
+) -> Tensor:
+    """Average the values for each query, weighted by the softmax of its products with the keys.
+
+    Args:
+        query: Of shape (batch, queries, heads, depth).
+        key: Of shape (batch, keys, groups, depth). Neighbouring heads share a group.
+        value: Like `key`, with any depth.
+        bias: Added to the scores. It broadcasts to (batch, heads, queries, keys).
+        mask: Which pairs count, shaped like `bias`. A query that sees no key gives zeros.
+        scale: For the products; by default `depth ** -0.5`.
+        is_causal: Whether a query sees only the keys up to its own position.
+        flash_attention: False rules out the backend's fused kernel, which is used where it can be.
+        attn_logits_soft_cap: Squashes the scaled products to within this of zero, with `tanh`.
+    """
+    engine, shapes = local.engine, [tuple(x.shape) for x in (query, key, value)]
+    heads, groups = (shape[2] if len(shape) == 4 else 0 for shape in shapes[:2])
+    is_grouped = isinstance(heads, int) and isinstance(groups, int) and heads != groups
+    is_odd = any(len(shape) != 4 for shape in shapes) or shapes_differ(shapes[1][:3], shapes[2][:3])
+    if is_odd or (is_grouped and heads % groups):
+        raise ShapeError(
+            "Query, key and value need the shape (batch, length, heads, depth), with one value for "
+            f"each key, and the key's heads dividing the query's. They have {shapes}."
+        )
+    if is_grouped:
+        key, value = (repeat(x, heads // groups, 2) for x in (key, value))
+    mask = None if mask is None else to_tensor(mask, "bool")
+    if is_causal:
+        seen = tri(engine.shape(query)[1], engine.shape(key)[1], dtype="bool")
+        mask = seen if mask is None else ew.logical_and(mask, seen)
+    if mask is not None:
+        mask = mask[(None,) * (4 - len(mask.shape))] if len(mask.shape) < 4 else mask
+    scale = ew.rsqrt(engine.shape(query)[3]) if scale is None and shapes[0][3] is None else scale
+    if scale is not None and not isinstance(scale, (int, float)):
+        query, scale = query * to_tensor(scale, engine.dtype(query)), 1.0
+    scale = shapes[0][3] ** -0.5 if scale is None else float(scale)
+    is_fused = settings.flash_attention if flash_attention is None else flash_attention
+    if is_fused and bias is None and attn_logits_soft_cap is None:
+        return composites.attention(query, key, value, mask, scale)
+    bias = None if bias is None else to_tensor(bias, engine.dtype(query))
+    weights = composites.attention_weights(query, key, mask, scale, bias, attn_logits_soft_cap)
+    return engine.einsum("bhqk,bkhd->bqhd", weights, value)

@@ -1,0 +1,290 @@
+"""Convolution and pooling over one, two or three spatial axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import DATA_FORMATS, local, settings
+from cornu.common.types import Tensor, TensorLike
+from cornu.engines.base import Axes, Pooling
+from cornu.ops import composites
+from cornu.ops.dispatch import float_op, wide_op
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+from cornu.ops.numpy.manipulation import moveaxis
+from cornu.ops.sizes import flat, pad_axis, positions, span
+
+Window = int | Sequence[int]
+_PADDINGS = ("valid", "same")
+
+
+def chosen_format(data_format: str | None) -> str:
+    """Check a `data_format` argument; None is `config.image_data_format()`."""
+    return errors.one_of("data_format", data_format or settings.data_format, DATA_FORMATS)
+
+
+def channels_last(fn: Callable[[Tensor], Tensor], x: Tensor, data_format: str | None) -> Tensor:
+    """Apply a channels-last function to `x`, in whichever format that is."""
+    if chosen_format(data_format) == "channels_last":
+        return fn(x)
+    return moveaxis(fn(moveaxis(x, 1, -1)), -1, 1)
+
+
+def _spatial_rank(x: Tensor) -> int:
+    if not 3 <= len(x.shape) <= 5:
+        raise ShapeError(
+            f"Expected a batch axis, 1 to 3 spatial axes and channels, but got {tuple(x.shape)}."
+        )
+    return len(x.shape) - 2
+
+
+def check_fit(sizes: Sequence[Any], reach: Sequence[int], padding: str) -> None:
+    """Refuse a window that is larger than what it slides over."""
+    if errors.one_of("padding", padding, _PADDINGS) == "valid" and any(
+        isinstance(size, int) and size < width for size, width in zip(sizes, reach, strict=True)
+    ):
+        raise ShapeError(
+            f"A window of {tuple(reach)} does not fit into spatial sizes {sizes}. Use "
+            "padding='same', a smaller window or a larger input."
+        )
+
+
+def convolve(
+    x: Tensor, kernel: Tensor, strides: Axes, padding: str, dilation: Axes, bias: Tensor | None
+) -> Tensor:
+    """Check the shapes, then convolve a channels-last `x` and add `bias`."""
+    *window, depth, filters = kernel.shape
+    channels = x.shape[-1]
+    if (
+        len(window) != len(strides)
+        or channels % depth
+        or not channels
+        or filters % (channels // depth)
+    ):
+        raise ShapeError(
+            f"A kernel of shape {tuple(kernel.shape)} does not suit channels-last inputs of shape "
+            f"{tuple(x.shape)}. It needs the shape (*window, channels / groups, filters)."
+        )
+    check_fit(
+        tuple(x.shape)[1:-1],
+        [(k - 1) * d + 1 for k, d in zip(window, dilation, strict=True)],
+        padding,
+    )
+    return composites.conv_bias(x, kernel, strides, padding, dilation, bias)
+
+
+def check_steps(strides: Axes, dilation: Axes) -> None:
+    """Refuse the combination that Keras' layers do not take."""
+    if max(strides) > 1 and max(dilation) > 1:
+        raise ValueError(f"Use strides {strides} or dilation {dilation}, but not both above 1.")
+
+
+@float_op
+def conv(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: Window = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Window = 1,
+) -> Tensor:
+    """Slide a kernel of shape `(*window, channels / groups, filters)` over `inputs`."""
+    rank = _spatial_rank(inputs)
+    steps = errors.per_axis("strides", strides, rank)
+    gaps = errors.per_axis("dilation_rate", dilation_rate, rank)
+    return channels_last(
+        lambda x: convolve(x, kernel, steps, padding.lower(), gaps, None), inputs, data_format
+    )
+
+
+def _pool(
+    pool: Pooling, x: Tensor, size: Window, strides: Window | None, padding: str, layout: str | None
+) -> Tensor:
+    window = errors.per_axis("pool_size", size, _spatial_rank(x))
+    steps = window if strides is None else errors.per_axis("strides", strides, len(window))
+
+    def apply(x: Tensor) -> Tensor:
+        check_fit(tuple(x.shape)[1:-1], window, padding.lower())
+        return pool(x, window, steps, padding.lower())
+
+    return channels_last(apply, x, layout)
+
+
+@float_op
+def max_pool(
+    inputs: TensorLike,
+    pool_size: Window,
+    strides: Window | None = None,
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Tensor:
+    """Take the maximum of each window. `strides` defaults to `pool_size`."""
+    return _pool(local.engine.max_pool, inputs, pool_size, strides, padding, data_format)
+
+
+@wide_op
+def average_pool(
+    inputs: TensorLike,
+    pool_size: Window,
+    strides: Window | None = None,
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Tensor:
+    """Average each window, not counting padding. `strides` defaults to `pool_size`."""
+    return _pool(local.engine.average_pool, inputs, pool_size, strides, padding, data_format)
+
+
+@float_op
+def depthwise_conv(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: Window = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Window = 1,
+) -> Tensor:
+    """Convolve each channel alone, with a kernel of shape `(*window, channels, multiplier)`."""
+    channels = inputs.shape[-1 if chosen_format(data_format) == "channels_last" else 1]
+    if len(kernel.shape) != _spatial_rank(inputs) + 2 or kernel.shape[-2] != channels:
+        raise ShapeError(
+            f"A kernel of shape {tuple(kernel.shape)} does not suit inputs of shape "
+            f"{tuple(inputs.shape)}. It needs the shape (*window, {channels}, multiplier)."
+        )
+    grouped = local.engine.reshape(kernel, (*kernel.shape[:-2], 1, channels * kernel.shape[-1]))
+    return conv(inputs, grouped, strides, padding, data_format, dilation_rate)
+
+
+@float_op
+def separable_conv(
+    inputs: TensorLike,
+    depthwise_kernel: TensorLike,
+    pointwise_kernel: TensorLike,
+    strides: Window = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Window = 1,
+) -> Tensor:
+    """Apply `depthwise_conv`, and then mix the channels with a kernel whose window is 1."""
+    x = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
+    return conv(x, pointwise_kernel, data_format=data_format)
+
+
+@fusable
+def conv_transpose_valid(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
+    """Compute the transposed convolution of a channels-last `x`, with nothing cropped."""
+    engine, rank = local.engine, len(strides)
+    for axis, (stride, gap) in enumerate(zip(strides, dilation, strict=True), 1):
+        spaced = flat(
+            pad_axis(OPS["expand_dims"](x, axis + 1), axis + 1, 0, stride - 1), axis, axis + 2
+        )
+        margin = (kernel.shape[axis - 1] - 1) * gap
+        x = pad_axis(span(spaced, axis, None, 1 - stride or None), axis, margin, margin)
+    turned = OPS["swapaxes"](engine.flip(kernel, tuple(range(rank))), -1, -2)
+    return engine.conv(x, turned, (1,) * rank, "valid", dilation)
+
+
+def check_output_padding(extras: Axes, strides: Axes, dilation: Axes) -> None:
+    """Refuse an output size that no convolution would shrink to the input's."""
+    if any(e >= max(s, g) for e, s, g in zip(extras, strides, dilation, strict=True)):
+        raise ValueError(f"`output_padding` {extras} must be less than the strides, {strides}.")
+
+
+@float_op
+def conv_transpose(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: Window = 1,
+    padding: str = "valid",
+    output_padding: Window | None = None,
+    data_format: str | None = None,
+    dilation_rate: Window = 1,
+) -> Tensor:
+    """Run `conv` backwards, with a kernel of shape `(*window, filters, channels)`.
+
+    Several sizes lead to the same one under a strided `conv`. `output_padding` says how far above
+    the smallest of them the result is; by default "same" gives `size * stride`.
+    """
+    rank, is_same = (
+        _spatial_rank(inputs),
+        errors.one_of("padding", padding.lower(), _PADDINGS) == "same",
+    )
+    steps = errors.per_axis("strides", strides, rank)
+    gaps = errors.per_axis("dilation_rate", dilation_rate, rank)
+    extras = (
+        None
+        if output_padding is None
+        else errors.per_axis("output_padding", output_padding, rank, 0)
+    )
+    if extras:
+        check_output_padding(extras, steps, gaps)
+
+    def apply(x: Tensor) -> Tensor:
+        if len(kernel.shape) != rank + 2 or kernel.shape[-1] != x.shape[-1]:
+            raise ShapeError(
+                f"A kernel of shape {tuple(kernel.shape)} does not suit inputs of shape "
+                f"{tuple(inputs.shape)}. It needs the shape (*window, filters, {x.shape[-1]})."
+            )
+        y = conv_transpose_valid(x, kernel, steps, gaps)
+        for i, (stride, gap) in enumerate(zip(steps, gaps, strict=True)):
+            reach = (kernel.shape[i] - 1) * gap + 1
+            if extras is None:
+                growth = stride - reach if is_same else max(stride - reach, 0)
+            else:
+                growth = extras[i] - is_same * (reach - reach % 2)
+            if growth < 0:
+                y = span(y, i + 1, -growth // 2, growth // 2)
+            y = pad_axis(y, i + 1, 0, max(growth, 0))
+        return y
+
+    return channels_last(apply, inputs, data_format)
+
+
+@fusable
+def adaptive_pool(x: Tensor, sizes: Axes, is_max: bool) -> Tensor:
+    """Pool a channels-last `x` to these spatial sizes, one axis after the other."""
+    engine = local.engine
+    for axis, count in enumerate(sizes, 1):
+        shape = engine.shape(x)
+        size = shape[axis]
+        if isinstance(size, int) and size % count == 0:
+            bins = engine.reshape(x, (*shape[:axis], count, size // count, *shape[axis + 1 :]))
+            x = (reductions.max if is_max else reductions.mean)(bins, axis + 1)
+            continue
+        starts = ew.floor_divide(ew.multiply(positions(count), size), count)[:, None]
+        stops = -ew.floor_divide(ew.multiply(-1 - positions(count), size), count)[:, None]
+        places = starts + positions(size // count + 2)
+        ones = (None,) * (len(shape) - axis - 1)
+        bins = engine.take(x, ew.minimum(places, stops - 1), axis)
+        bins = ew.where(ew.less(places, stops)[(..., *ones)], bins, -math.inf if is_max else 0)
+        if is_max:
+            x = reductions.max(bins, axis + 1)
+        else:
+            x = ew.divide(reductions.sum(bins, axis + 1), (stops - starts)[(..., 0, *ones)])
+    return x
+
+
+def _adaptive(x: Tensor, output_size: Window, data_format: str | None, is_max: bool) -> Tensor:
+    sizes = errors.per_axis("output_size", output_size, _spatial_rank(x))
+    return channels_last(lambda x: adaptive_pool(x, sizes, is_max), x, data_format)
+
+
+@wide_op
+def adaptive_average_pool(
+    inputs: TensorLike, output_size: Window, data_format: str | None = None
+) -> Tensor:
+    """Average over as many even windows as `output_size` says. They overlap where they must."""
+    return _adaptive(inputs, output_size, data_format, False)
+
+
+@float_op
+def adaptive_max_pool(
+    inputs: TensorLike, output_size: Window, data_format: str | None = None
+) -> Tensor:
+    """Take the maxima of the windows that `adaptive_average_pool` averages."""
+    return _adaptive(inputs, output_size, data_format, True)

@@ -1,0 +1,69 @@
+"""The GRU over a whole sequence, as a kernel that engines may override."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cornu.common.state import local
+from cornu.common.types import Tensor
+from cornu.ops.composites import linear
+from cornu.ops.control_flow import scan
+from cornu.ops.fusable import fusable
+from cornu.ops.nn.lstm import Activation
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy.manipulation import expand_dims, split, swapaxes
+
+
+def gru_step(
+    scores: Tensor,
+    h: Tensor,
+    recurrent: Tensor,
+    bias: Tensor | None,
+    noise: Tensor | None,
+    reset_after: bool,
+    gate: Activation,
+    activation: Activation,
+) -> Tensor:
+    """Give the next state, from the input's scores for update gate, reset gate and candidate."""
+    gate, activation = gate or local.engine.sigmoid, activation or local.engine.tanh
+    keep, reset, candidate = split(scores, 3, -1)
+    seen, gates = h if noise is None else h * noise, 2 * h.shape[-1]
+    own = split(
+        linear(seen, recurrent if reset_after else recurrent[:, :gates], bias), 2 + reset_after, -1
+    )
+    keep, reset = gate(keep + own[0]), gate(reset + own[1])
+    memory = reset * own[2] if reset_after else linear(reset * seen, recurrent[:, gates:], None)
+    candidate = activation(candidate + memory)
+    return candidate + keep * (h - candidate)
+
+
+def split_bias(bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """Give the input's bias and the state's, which only a GRU with `reset_after` has."""
+    return (bias, None) if bias is None or len(bias.shape) == 1 else (bias[0], bias[1])
+
+
+@fusable
+def gru(
+    x: Tensor,
+    h: Tensor,
+    kernel: Tensor,
+    recurrent: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    noise: Tensor | None,
+    reset_after: bool,
+    gate: Activation,
+    activation: Activation,
+) -> tuple[Tensor, Tensor]:
+    """Give every step's output, and the last. See `ops.lstm.lstm` for the arguments."""
+    entry, inner = split_bias(bias)
+
+    def step(h: Tensor, inputs: Any) -> tuple[Tensor, Tensor]:
+        scores, counts = inputs
+        new = gru_step(scores, h, recurrent, inner, noise, reset_after, gate, activation)
+        new = new if counts is None else ew.where(counts, new, h)
+        return new, new
+
+    counts = None if mask is None else expand_dims(swapaxes(mask, 0, 1), -1)
+    h, outputs = scan(step, h, (linear(swapaxes(x, 0, 1), kernel, entry), counts))
+    return swapaxes(outputs, 0, 1), h

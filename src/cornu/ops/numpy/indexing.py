@@ -1,0 +1,211 @@
+"""Ops that pick values by position."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import DTypeLike, Selector, Sizes, Tensor, TensorLike
+from cornu.core.conversion import check_kind, shapes_differ, to_tensor
+from cornu.ops.dispatch import one_axis, op
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy.manipulation import expand_dims, moveaxis
+from cornu.ops.sizes import along, broadcast_batch, common_sizes, flat, max_size, positions
+from cornu.ops.sparse import sparse_along_axis
+from cornu.ops.tensors import as_sizes, asked_dtype, full
+
+
+def as_indices(x: Tensor) -> Tensor:
+    """Give `x` in an integer dtype that every engine can index with."""
+    return x if local.engine.dtype(x) in ("int32", "int64") else local.engine.cast(x, "int32")
+
+
+def _from_front(indices: Tensor, size: Any) -> Tensor:
+    indices = as_indices(indices)
+    return ew.where(ew.less(indices, 0), ew.add(indices, size), indices)
+
+
+def _checked(indices: Tensor, size: Any) -> Tensor:
+    indices = as_indices(indices)
+    if not local.trusts_indices:
+        local.engine.check_indices(indices, size)
+    elif not local.engine.abstract and local.engine.has_value(indices):
+        return indices  # they have been seen, and none is negative
+    return _from_front(indices, size)
+
+
+@op
+def take(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
+    """Pick slices along `axis`, or values of the flattened tensor. Negative indices count back."""
+    if axis is None:
+        x, axis = flat(x), 0
+    return gather(x, indices, one_axis(axis, len(x.shape)))
+
+
+@fusable
+def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Do the work of `take`."""
+    return local.engine.take(x, _checked(indices, local.engine.shape(x)[axis]), axis)
+
+
+@op
+@fusable
+def take_along_axis(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
+    """Pick values along `axis`, with other indices for each position on the remaining axes."""
+    engine = local.engine
+    if axis is None:
+        x, axis = engine.reshape(x, (-1,)), 0
+    if len(indices.shape) != len(x.shape):
+        raise ShapeError(
+            f"`indices` needs as many axes as `x`, but their shapes are {tuple(indices.shape)} "
+            f"and {tuple(x.shape)}."
+        )
+    axis = one_axis(axis, len(x.shape))
+    ours, theirs = list(engine.shape(x)), list(engine.shape(indices))
+    for i in range(len(ours)):
+        if i != axis:
+            ours[i] = theirs[i] = theirs[i] if x.shape[i] == 1 else ours[i]
+    indices = engine.broadcast_to(_checked(indices, ours[axis]), theirs)
+    return engine.take_along_axis(engine.broadcast_to(x, ours), indices, axis)
+
+
+def flat_indices(indices: Tensor, sizes: Sizes) -> Tensor:
+    """Turn positions on the last axis into flat ones within `sizes`. Strays go past the end."""
+    total, inside = full(local.engine.shape(indices)[:-1], 0, "int32"), to_tensor(True)
+    for axis, size in enumerate(sizes):
+        at = _from_front(indices[..., axis], size)
+        inside = ew.logical_and(inside, ew.equal(at, ew.clip(at, 0, size - 1)))
+        total = ew.add(ew.multiply(total, size), at)
+    return ew.where(inside, total, math.prod(sizes))
+
+
+@op
+def unravel_index(indices: Selector, shape: Sizes) -> tuple[Tensor, ...]:
+    """Turn flat positions within `shape` into one tensor of positions for each axis."""
+    rest, result = as_indices(indices), []
+    for size in as_sizes(shape)[::-1]:
+        result.append(ew.mod(rest, max_size(size, 1)))
+        rest = ew.floor_divide(rest, max_size(size, 1))
+    return tuple(result[::-1])
+
+
+@op
+def one_hot(
+    x: Selector, num_classes: int, axis: int = -1, dtype: DTypeLike = None, sparse: bool = False
+) -> Tensor:
+    """Mark each index with a one on a new axis. An index out of range gives only zeros."""
+    engine, axis, name = local.engine, one_axis(axis, len(x.shape) + 1), asked_dtype(dtype)
+    (num_classes,) = as_sizes(num_classes)
+    if isinstance(num_classes, (int, float)) or num_classes is None:
+        errors.whole_number("num_classes", num_classes, least=0)
+    check_kind(sparse, False)
+    if sparse and engine.sparse is not None:
+        sizes = list(engine.shape(x))
+        sizes.insert(axis, num_classes)
+        return sparse_along_axis(as_indices(x), full(engine.shape(x), 1, name), sizes, axis, None)
+    return one_hot_along(as_indices(x), num_classes, axis, name)
+
+
+@fusable
+def one_hot_along(x: Tensor, count: Any, axis: int, dtype: str) -> Tensor:
+    """Do the work of a dense `one_hot`."""
+    classes = along(positions(count), axis, len(x.shape) + 1)
+    return to_tensor(ew.equal(expand_dims(x, axis), classes), dtype)
+
+
+@op
+def multi_hot(
+    inputs: Selector,
+    num_classes: int | None = None,
+    axis: int = -1,
+    dtype: DTypeLike = None,
+    sparse: bool = False,
+    *,
+    num_tokens: int | None = None,
+) -> Tensor:
+    """Mark the classes that occur in a vector, or in each sample: `one_hot`, merged along axis 1.
+
+    `num_tokens` is another name for `num_classes`.
+    """
+    count = num_tokens if num_classes is None else num_classes
+    merged, name = int(len(inputs.shape) > 1), asked_dtype(dtype)
+    hot = one_hot(inputs, errors.whole_number("num_classes", count, 0), axis, "int32", sparse)
+    return OPS["cast"](OPS["sign"](OPS["sum"](hot, merged)), name)
+
+
+@op
+def get_item(x: TensorLike, key: Any) -> Tensor:
+    """Compute `x[key]`, as NumPy does, with integers, slices, `...`, None, arrays and masks."""
+    engine = local.engine
+    masked: dict[int, Any] = {}
+    given = key if isinstance(key, tuple) else (key,)
+    parts = [p for part in given for p in _unmasked(part, masked)]
+    used = sum(part is not None and part is not ... for part in parts)
+    if used > len(x.shape) or sum(part is ... for part in parts) > 1:
+        raise IndexError(f"Too many indices for shape {tuple(x.shape)}: {key!r}.")
+    gap = [slice(None)] * (len(x.shape) - used)
+    parts = [p for part in parts for p in (gap if part is ... else [part])]
+    basic: list[Any] = []
+    picks, axis, kept = [], 0, 0
+    for part in parts:
+        if isinstance(part, (int, np.integer)):
+            size = x.shape[axis]
+            if isinstance(size, int) and not -size <= part < size:
+                raise IndexError(f"Index {part} is out of range for axis {axis} of size {size}.")
+            basic.append(int(part))
+        elif isinstance(part, slice) and (part.step or 1) < 0:
+            x = engine.flip(x, (axis,))  # torch has no negative steps
+            start, stop = (None if end is None else -1 - end for end in (part.start, part.stop))
+            basic.append(slice(start, stop, -part.step))
+        elif part is None or isinstance(part, slice):
+            basic.append(part)
+        else:
+            if shapes_differ((masked.get(id(part)),), (x.shape[axis],)):
+                raise IndexError(f"The mask does not fit axis {axis} of shape {tuple(x.shape)}.")
+            picks.append((part, kept))
+            basic.append(slice(None))
+        axis += part is not None
+        kept += not isinstance(basic[-1], int)
+    x = engine.index(x, tuple(basic))
+    if not picks:
+        return x
+    (indices, at), fancy = picks[0], [i for i, p in enumerate(parts) if not _is_slice(p)]
+    if len(picks) > 1:  # their axes become one
+        axes, sizes = [axis for _, axis in picks], engine.shape(x)
+        spread = common_sizes(*[engine.shape(p) for p, _ in picks])
+        columns = engine.stack(
+            [broadcast_batch(to_tensor(p, "int32"), spread) for p, _ in picks], len(spread)
+        )
+        indices = flat_indices(columns, [sizes[axis] for axis in axes])
+        x = flat(moveaxis(x, axes, range(at, at + len(axes))), at, at + len(axes))
+    picked = take(x, indices, at)
+    if fancy[-1] - fancy[0] >= len(fancy):  # as in NumPy, scattered indices put their axes first
+        count = len(indices.shape)
+        return moveaxis(picked, range(at, at + count), range(count))
+    return picked
+
+
+def _unmasked(part: Any, lengths: dict[int, Any]) -> Sequence[Any]:
+    """Make an array in a key a tensor, and a mask its true positions. Note the mask's sizes."""
+    if _is_slice(part) or part is ... or isinstance(part, (int, np.integer)):
+        return [part]
+    part = to_tensor(part)
+    if (dtype := local.engine.dtype(part)) in dtypes.INEXACT:
+        raise IndexError(f"Index with integers or booleans, not {dtype}. Cast the indices.")
+    if dtype != "bool":
+        return [part]
+    found = OPS["nonzero"](part)
+    lengths.update(zip(map(id, found), part.shape, strict=False))
+    return list(found)
+
+
+def _is_slice(part: Any) -> bool:
+    return part is None or isinstance(part, slice)

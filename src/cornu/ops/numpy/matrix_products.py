@@ -1,0 +1,158 @@
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Tensor, TensorLike
+from cornu.core.conversion import shapes_differ, to_tensor
+from cornu.ops.dispatch import many_axes, numeric_op, promoted_op, wide_op
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+from cornu.ops.numpy.complex_numbers import conj
+from cornu.ops.numpy.manipulation import expand_dims, moveaxis, squeeze
+from cornu.ops.sizes import flat, pad_axis
+
+_EQUATION = re.compile(r"(?:[a-zA-Z,]|\.\.\.)*->(?:[a-zA-Z]|\.\.\.)*")
+
+
+def _summable(x: Tensor) -> Tensor:
+    return to_tensor(x, "int32") if local.engine.dtype(x) == "int8" else x
+
+
+@promoted_op
+def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Multiply matrices on the last two axes, broadcasting the others. Vectors work as in NumPy.
+
+    Products of int8 are summed in int32, and stay so.
+    """
+    if x1.dtype not in local.engine.floats:
+        x1, x2 = _summable(x1), _summable(x2)
+    left, right = len(x1.shape), len(x2.shape)
+    if left >= 2 and right >= 2:
+        return local.engine.matmul(x1, x2)
+    if not (left and right):
+        raise ShapeError("`matmul` takes no scalars. Use `multiply`.")
+    if right == 1:
+        return squeeze(matmul(x1, expand_dims(x2, -1)), -1)
+    return squeeze(matmul(expand_dims(x1, 0), x2), -2)
+
+
+@promoted_op
+def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
+    """Sum products over the axes that `subscripts` leaves out of the output, as in "ij,jk->ik"."""
+    equation = subscripts.replace(" ", "")
+    if "->" not in equation:
+        once = sorted(c for c in equation if c.isalpha() and equation.count(c) == 1)
+        equation += "->" + "..." * ("..." in equation) + "".join(once)
+    if equation.count(",") + 1 != len(operands):
+        raise ValueError(f"{subscripts!r} does not describe {len(operands)} operands.")
+    inputs, _, output = equation.partition("->")
+    letters = output.replace("...", "")
+    if (
+        len(set(letters)) != len(letters)
+        or set(letters) - set(inputs)
+        or not _EQUATION.fullmatch(equation)
+    ):
+        raise ValueError(
+            f"Cannot read {subscripts!r}. The output names letters of the inputs, once."
+        )
+    return local.engine.einsum(equation, *map(_summable, operands))
+
+
+@promoted_op
+@fusable
+def tensordot(x1: TensorLike, x2: TensorLike, axes: Any = 2) -> Tensor:
+    """Sum products over the last `axes` axes of `x1` and the first of `x2`, or over two lists."""
+    engine = local.engine
+    pair = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    left, right = (many_axes(side, len(x.shape)) for side, x in zip(pair, (x1, x2), strict=True))
+    if shapes_differ(tuple(x1.shape[i] for i in left), tuple(x2.shape[i] for i in right)):
+        raise ShapeError(
+            f"The axes {axes} of shapes {tuple(x1.shape)} and {tuple(x2.shape)} differ."
+        )
+    a, b = moveaxis(x1, left, range(-len(left), 0)), moveaxis(x2, right, range(len(right)))
+    cut = len(a.shape) - len(left)
+    y = engine.matmul(flat(flat(a, cut), 0, cut), flat(flat(b, 0, len(right)), 1))
+    return engine.reshape(y, (*engine.shape(a)[:cut], *engine.shape(b)[len(right) :]))
+
+
+@promoted_op
+@fusable
+def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Sum products over the last axis of `x1` and the last but one, or only, axis of `x2`."""
+    if not (len(x1.shape) and len(x2.shape)):
+        return ew.multiply(x1, x2)
+    return tensordot(x1, x2, (-1, max(len(x2.shape) - 2, 0)))
+
+
+@promoted_op
+def inner(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Sum products over the last axis of each."""
+    return tensordot(x1, x2, (-1, -1)) if len(x1.shape) and len(x2.shape) else ew.multiply(x1, x2)
+
+
+@promoted_op
+@fusable
+def vdot(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Sum the products of all values, with those of `x1` conjugated."""
+    return tensordot(conj(flat(x1)), flat(x2), 1)
+
+
+@promoted_op
+@fusable
+def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Multiply every value of `x1` by every value of `x2`, giving a matrix."""
+    return ew.multiply(flat(x1)[:, None], flat(x2))
+
+
+@promoted_op
+@fusable
+def kron(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Give the Kronecker product: a copy of `x2` for each value of `x1`, scaled by it."""
+    engine, rank = local.engine, max(len(x1.shape), len(x2.shape))
+    outside, inside = ((1,) * (rank - len(x.shape)) + engine.shape(x) for x in (x1, x2))
+    blocks = engine.reshape(outer(x1, x2), (*outside, *inside))
+    woven = engine.transpose(blocks, tuple(i + rank * j for i in range(rank) for j in (0, 1)))
+    return engine.reshape(woven, [a * b for a, b in zip(outside, inside, strict=True)])
+
+
+@numeric_op
+@fusable
+def cross(
+    x1: TensorLike,
+    x2: TensorLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Tensor:
+    """Give the cross products of vectors in space; of two in the plane, only the third component.
+
+    The vectors lie along `axisa`, `axisb` and, in the result, `axisc`; or all along `axis`.
+    """
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = moveaxis(x1, axisa, 0), moveaxis(x2, axisb, 0)
+    if not {a.shape[0], b.shape[0]} <= {2, 3}:
+        raise ShapeError(f"Vectors need 2 or 3 components, not {a.shape[0]} and {b.shape[0]}.")
+    u, v = (local.engine.unstack(pad_axis(x, 0, 0, 3 - x.shape[0])) for x in (a, b))
+    pairs = ((0, 1),) if a.shape[0] == b.shape[0] == 2 else ((1, 2), (2, 0), (0, 1))
+    parts = [ew.subtract(ew.multiply(u[i], v[j]), ew.multiply(u[j], v[i])) for i, j in pairs]
+    return OPS["stack"](parts, axisc) if len(parts) == 3 else parts[0]
+
+
+@wide_op
+@fusable
+def cdist(x: TensorLike, y: TensorLike) -> Tensor:
+    """Give the distances between the rows of `x`, (..., m, d), and of `y`, (..., n, d)."""
+    if min(len(x.shape), len(y.shape)) < 2 or shapes_differ((x.shape[-1],), (y.shape[-1],)):
+        raise ShapeError(
+            f"Shapes {tuple(x.shape)} and {tuple(y.shape)} hold no rows of one length."
+        )
+    gaps = ew.subtract(x[..., :, None, :], y[..., None, :, :])
+    return reductions.root(reductions.sum(reductions.squared_size(gaps), -1))

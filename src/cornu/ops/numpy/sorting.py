@@ -1,0 +1,238 @@
+"""Sorting, searching and picking out distinct values. NaN counts as the largest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Selector, Tensor, TensorLike
+from cornu.core.conversion import to_tensor
+from cornu.engines.base import Tensors
+from cornu.ops.dispatch import one_axis, op, promoted_op
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+from cornu.ops.numpy.indexing import take_along_axis, unravel_index
+from cornu.ops.numpy.manipulation import moveaxis
+from cornu.ops.segments import segment_reduce
+from cornu.ops.sizes import flat, pad_axis, positions, span
+from cornu.ops.tensors import full
+
+
+def on_last_axis(fn: Callable[[Tensor], Tensor], x: Tensor, axis: int | None) -> Tensor:
+    """Apply a function of the last axis along `axis`, or to the flattened tensor."""
+    if axis is None:
+        return fn(flat(x))
+    if one_axis(axis, len(x.shape)) == len(x.shape) - 1:
+        return fn(x)
+    return moveaxis(fn(moveaxis(x, axis, -1)), -1, axis)
+
+
+@fusable
+def sort_last(x: Tensor) -> Tensor:
+    """Sort along the last axis."""
+    return local.engine.take_along_axis(x, local.engine.argsort(x), len(x.shape) - 1)
+
+
+@op
+def sort(x: TensorLike, axis: int | None = -1) -> Tensor:
+    """Put the values in rising order along `axis`, or flattened."""
+    return on_last_axis(sort_last, x, axis)
+
+
+@op
+def argsort(x: TensorLike, axis: int | None = -1) -> Tensor:
+    """Give the int32 positions that would sort `x`. Equal values keep their order."""
+    return on_last_axis(local.engine.argsort, x, axis if len(x.shape) else None)
+
+
+@fusable
+def partition_last(x: Tensor, kth: int | Sequence[int]) -> Tensor:
+    """Partition along the last axis. A full sort is one way."""
+    return local.engine.argsort(x)
+
+
+@op
+def argpartition(x: TensorLike, kth: int | Sequence[int], axis: int | None = -1) -> Tensor:
+    """Give int32 positions that put the `kth` value in its sorted place, with none larger before.
+
+    The order on either side of it is left open.
+    """
+
+    def partition(x: Tensor) -> Tensor:
+        size = x.shape[-1]
+        if isinstance(size, int) and any(not -size <= k < size for k in np.ravel(kth)):
+            raise ValueError(f"`kth` is {kth}, but the axis has only {size} values.")
+        return partition_last(x, kth)
+
+    return on_last_axis(partition, x, axis)
+
+
+@fusable
+def top_k_indices(x: Tensor, k: int, is_stable: bool) -> Tensor:
+    """Give the positions of the `k` largest values on the last axis, in falling order."""
+    engine, last = local.engine, (len(x.shape) - 1,)
+    backwards = engine.flip(engine.argsort(engine.flip(x, last)), last)
+    return ew.subtract(engine.shape(x)[-1] - 1, engine.take(backwards, positions(k), last[0]))
+
+
+@op
+def top_k(
+    x: TensorLike, k: int, sorted: bool = True, is_stable: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Give the `k` largest values on the last axis, and their int32 positions.
+
+    They come in falling order, or if not `sorted` in the order of their positions. Among equal
+    values the earlier ones win; without `is_stable` any may, which is faster on some backends.
+    """
+    engine, axis = local.engine, one_axis(-1, len(x.shape))
+    k = (
+        errors.whole_number("k", k, least=0)
+        if isinstance(k, (int, float, np.integer))
+        else engine.as_size(to_tensor(k))
+    )
+    if isinstance(x.shape[-1], int) and isinstance(k, int) and k > x.shape[-1]:
+        raise ShapeError(f"`k` is {k}, but the last axis of {tuple(x.shape)} has fewer values.")
+    best = top_k_indices(x, k, is_stable)
+    best = best if sorted else sort_last(best)
+    return engine.take_along_axis(x, best, axis), best
+
+
+@op
+@fusable
+def in_top_k(targets: Selector, predictions: TensorLike, k: int) -> Tensor:
+    """Tell where fewer than `k` classes score higher than the target, whose score is not NaN."""
+    own = take_along_axis(predictions, targets[..., None], -1)
+    is_ahead = ew.less(reductions.sum(ew.greater(predictions, own), -1), k)
+    return ew.logical_and(is_ahead, ew.logical_not(ew.isnan(own[..., 0])))
+
+
+@promoted_op
+def searchsorted(sorted_sequence: TensorLike, values: TensorLike, side: str = "left") -> Tensor:
+    """Give the int32 place for each value in a rising vector, "left" or "right" of equal ones."""
+    engine = local.engine
+    if len(sorted_sequence.shape) != 1:
+        raise ShapeError(f"Can only search a vector, not shape {tuple(sorted_sequence.shape)}.")
+    right = errors.one_of("side", side, ("left", "right")) == "right"
+    return engine.reshape(
+        engine.searchsorted(sorted_sequence, flat(values), right), engine.shape(values)
+    )
+
+
+@promoted_op
+def digitize(x: TensorLike, bins: TensorLike) -> Tensor:
+    """Count for each value the edges in the rising vector `bins` that it has reached."""
+    return searchsorted(bins, x, "right")
+
+
+@promoted_op
+@fusable
+def isin(
+    x1: TensorLike, x2: TensorLike, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """Tell which values of `x1` occur in `x2`. `assume_unique` promises that none repeats."""
+    engine, among = local.engine, sort_last(flat(x2))
+    found, count = searchsorted(among, x1), engine.shape(among)[0]
+    nearest = engine.take(pad_axis(among, 0, 0, 1), found, 0)
+    is_in = ew.logical_and(ew.equal(nearest, x1), ew.less(found, count))
+    return ew.logical_not(is_in) if invert else is_in
+
+
+@op
+def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
+    """Give the int32 positions of the values that are not zero, as one vector for each axis."""
+    engine = local.engine
+    found = engine.nonzero(flat(ew.not_equal(x, 0)))
+    return (found,) if len(x.shape) <= 1 else unravel_index(found, engine.shape(x))
+
+
+@fusable
+def first_of_runs(rows: Tensor) -> Tensor:
+    """Tell which rows of a matrix differ from the one before. All NaN count as equal."""
+    later, earlier = rows[1:], rows[:-1]
+    same = ew.equal(later, earlier)
+    if local.engine.dtype(rows) in dtypes.FLOATS:
+        same = ew.logical_or(same, ew.logical_and(ew.isnan(later), ew.isnan(earlier)))
+    is_new = pad_axis(ew.logical_not(reductions.all(same, 1)), 0, 1, 0, True)
+    return is_new[: local.engine.shape(rows)[0]]
+
+
+@fusable
+def ordered_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Give the order that sorts a matrix's rows, and which then differ from the one before."""
+    engine = local.engine
+    count, width = engine.shape(rows)
+
+    def by_column(order: Tensors, column: Tensors) -> tuple[Tensors, Tensors]:
+        return [engine.take(order[0], engine.argsort(engine.take(column[0], order[0], 0)), 0)], []
+
+    if rows.shape[1] == 1:
+        order = engine.argsort(rows[:, 0])
+    else:
+        columns = [engine.transpose(rows, (1, 0))]
+        (order,), _ = engine.scan(by_column, [positions(count)], columns, width, True, 1)
+    return order, first_of_runs(engine.take(rows, order, 0))
+
+
+@op
+def unique(
+    x: TensorLike,
+    sorted: bool = True,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    size: int | None = None,
+    fill_value: Any = None,
+) -> Any:
+    """Give the distinct values, or slices along `axis`. With extras, give a tuple.
+
+    Args:
+        x: The values. All NaN count as one.
+        sorted: Whether they come in rising order, and not in that of their first occurrence.
+        return_index: Whether to add where each first occurs.
+        return_inverse: Whether to add which of them each value of `x` is.
+        return_counts: Whether to add how often each occurs.
+        axis: By default `x` is flattened.
+        size: A fixed number of results, which a compiler needs. Further ones are cut off.
+        fill_value: Makes up for missing ones; by default zero.
+    """
+    engine = local.engine
+    is_plain = sorted and not (return_index or return_inverse or return_counts)
+    if is_plain and axis is None and size is None:
+        ordered = sort_last(flat(x))
+        return engine.take(ordered, engine.nonzero(first_of_runs(ordered[:, None])), 0)
+    items = flat(x) if axis is None else moveaxis(x, axis, 0)
+    count, (order, is_new) = engine.shape(items)[0], ordered_rows(flat(items, 1))
+    groups = reductions.cumsum(is_new) - 1
+    if size is None:
+        starts = engine.nonzero(is_new)
+    else:
+        starts = searchsorted(groups, positions(count + errors.whole_number("size", size, 0)))
+    first = engine.take(pad_axis(order, 0, 0, 1), starts, 0)
+    first = ew.where(ew.less(starts, count), first, count)  # padding points past the end
+    counts = span(ew.add(pad_axis(ew.subtract(starts, count), 0, 0, 1), count), 0, 1) - starts
+    if not sorted:
+        ranking = engine.argsort(first)
+        first, counts = engine.take(first, ranking, 0), engine.take(counts, ranking, 0)
+        groups = engine.take(engine.argsort(ranking), groups, 0)
+    if size is not None:
+        first, counts = (engine.take(y, positions(size), 0) for y in (first, counts))
+        filler = full(
+            (1, *engine.shape(items)[1:]), 0 if fill_value is None else fill_value, engine.dtype(x)
+        )
+        items = engine.concatenate([items, filler], 0)
+    values = engine.take(items, first, 0)
+    results = [values if axis is None else moveaxis(values, 0, axis)]
+    if return_index:
+        results.append(ew.where(ew.less(first, count), first, first[:1]) if size else first)
+    if return_inverse:
+        inverse = segment_reduce(groups, order, count, "sum", False)
+        results.append(engine.reshape(inverse, engine.shape(x)) if axis is None else inverse)
+    results += [counts] * return_counts
+    return tuple(results) if len(results) > 1 else results[0]

@@ -1,0 +1,185 @@
+"""Further ways to join, cut, turn and repeat tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Axis, Tensor, TensorLike
+from cornu.core.conversion import is_tensor, to_tensor
+from cornu.core.logits import pass_logits
+from cornu.engines.base import Axes, Tensors
+from cornu.ops.dispatch import many_axes, one_axis, op, promoted_op
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy.indexing import as_indices
+from cornu.ops.numpy.manipulation import concatenate, expand_dims, flip, split, swapaxes
+from cornu.ops.sizes import along, broadcast_batch, flat, min_size, positions, span
+from cornu.ops.tensors import as_sizes
+
+
+@op
+def ravel(x: TensorLike) -> Tensor:
+    """Give all values as one vector."""
+    return pass_logits(x, flat(x))
+
+
+@promoted_op
+def append(x1: TensorLike, x2: TensorLike, axis: int | None = None) -> Tensor:
+    """Join two tensors along `axis`, or flattened."""
+    return concatenate([flat(x1), flat(x2)]) if axis is None else concatenate([x1, x2], axis)
+
+
+def _grown(xs: Tensors, *new_axes: Axes) -> Tensors:
+    """Give tensors of low rank these new axes: the first for scalars, the next for vectors, ..."""
+    return [
+        expand_dims(x, new_axes[len(x.shape)]) if len(x.shape) < len(new_axes) else x for x in xs
+    ]
+
+
+@promoted_op
+def hstack(xs: Sequence[TensorLike]) -> Tensor:
+    """Join tensors along their second axis, or vectors end to end."""
+    parts = _grown(list(xs), (0,))
+    return concatenate(parts, int(bool(parts) and len(parts[0].shape) > 1))
+
+
+@promoted_op
+def vstack(xs: Sequence[TensorLike]) -> Tensor:
+    """Join tensors along their first axis, with vectors as rows."""
+    return concatenate(_grown(list(xs), (0, 1), (0,)), 0)
+
+
+@promoted_op
+def column_stack(xs: Sequence[TensorLike]) -> Tensor:
+    """Join tensors along their second axis, with vectors as columns."""
+    return concatenate(_grown(list(xs), (0, 1), (1,)), 1)
+
+
+@promoted_op
+def dstack(xs: Sequence[TensorLike]) -> Tensor:
+    """Join tensors along their third axis, with matrices as layers and vectors as rows of those."""
+    return concatenate(_grown(list(xs), (0, 1, 2), (0, 2), (2,)), 2)
+
+
+@op
+def array_split(
+    x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
+) -> list[Tensor]:
+    """Like `split`, but the first parts are longer by one if the size does not divide evenly."""
+    if hasattr(indices_or_sections, "__len__"):
+        return split(x, indices_or_sections, axis)
+    count = errors.whole_number("indices_or_sections", indices_or_sections)
+    size = local.engine.shape(x)[one_axis(axis, len(x.shape))]
+    return split(x, [size // count * i + min_size(size % count, i) for i in range(1, count)], axis)
+
+
+@op
+def hsplit(x: TensorLike, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
+    """Apply `split` along the second axis, or along a vector."""
+    return split(x, indices_or_sections, int(len(x.shape) > 1))
+
+
+@op
+def vsplit(x: TensorLike, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
+    """Apply `split` along the first of at least two axes."""
+    one_axis(1, len(x.shape))
+    return split(x, indices_or_sections, 0)
+
+
+@op
+def dsplit(x: TensorLike, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
+    """Apply `split` along the third axis."""
+    return split(x, indices_or_sections, 2)
+
+
+@op
+def fliplr(x: TensorLike) -> Tensor:
+    """Reverse the second axis."""
+    return flip(x, 1)
+
+
+@op
+def flipud(x: TensorLike) -> Tensor:
+    """Reverse the first axis."""
+    return flip(x, 0)
+
+
+@op
+def rot90(array: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+    """Make `k` quarter turns, each from the first of `axes` towards the second."""
+    if len(axes) != 2:
+        raise ValueError(f"`axes` must name the two axes of a plane, but is {axes!r}.")
+    first, second = many_axes(axes, len(array.shape))
+    turned = flip(array, ((), (second,), (first, second), (first,))[k % 4])
+    return swapaxes(turned, first, second) if k % 2 else turned
+
+
+@fusable
+def roll_axis(x: Tensor, step: int, axis: int) -> Tensor:
+    """Roll by less than the size of the axis."""
+    return local.engine.concatenate(
+        [span(x, axis, -step or x.shape[axis]), span(x, axis, None, -step or None)], axis
+    )
+
+
+@op
+def roll(x: TensorLike, shift: Any, axis: Axis = None) -> Tensor:
+    """Move values on by `shift` along `axis`, or flattened. Those that leave come back in front."""
+    engine, shifts = local.engine, as_sizes(shift)
+    if axis is None:
+        return engine.reshape(roll(flat(x), shifts, 0), engine.shape(x))
+    axes = [one_axis(one, len(x.shape)) for one in np.ravel(axis)]
+    if len({len(shifts), len(axes)} - {1}) > 1:
+        raise ValueError(f"There are {len(shifts)} shifts for the axes {axis}. Give one for each.")
+    for i in range(max(len(shifts), len(axes))):
+        step, at = shifts[i % len(shifts)], axes[i % len(axes)]
+        size = engine.shape(x)[at]
+        if isinstance(step, int) and isinstance(size, int):
+            x = roll_axis(x, step % max(size, 1), at)
+        else:
+            x = engine.take(x, as_indices(ew.mod(ew.subtract(positions(size), step), size)), at)
+    return x
+
+
+@op
+def repeat(x: TensorLike, repeats: Any, axis: int | None = None) -> Tensor:
+    """Repeat each slice along `axis`, or each value. `repeats` is one count, or one for each."""
+    engine = local.engine
+    x, axis = (flat(x), 0) if axis is None else (x, one_axis(axis, len(x.shape)))
+    sizes = engine.shape(x)
+    if is_tensor(repeats) and not engine.has_value(repeats) and len(repeats.shape):
+        ends = OPS["cumsum"](broadcast_batch(as_indices(repeats), sizes[axis : axis + 1]))
+        places = positions(engine.as_size(OPS["max"](ends, initial=0)))
+        return engine.take(x, OPS["searchsorted"](ends, places, "right"), axis)
+    counts = as_sizes(repeats)
+    if any(isinstance(count, int) and count < 0 for count in counts):
+        raise ValueError(f"`repeats` cannot be negative, but is {repeats!r}.")
+    if len(counts) == 1:
+        count = engine.as_size(counts[0]) if is_tensor(counts[0]) else counts[0]
+        before, after = sizes[: axis + 1], sizes[axis + 1 :]
+        column = engine.reshape(x, (math.prod(before), 1, math.prod(after)))
+        copies = engine.broadcast_to(column, (math.prod(before), count, math.prod(after)))
+        return engine.reshape(copies, (*before[:-1], before[-1] * count, *after))
+    if isinstance(sizes[axis], int) and sizes[axis] != len(counts):
+        raise ShapeError(f"There are {len(counts)} counts for {sizes[axis]} slices to repeat.")
+    return engine.take(x, to_tensor(np.repeat(np.arange(len(counts)), counts), "int32"), axis)
+
+
+@op
+def meshgrid(*x: TensorLike, indexing: str = "xy") -> list[Tensor]:
+    """Spread vectors over the grid that they span. With "xy", not "ij", the first runs across."""
+    engine, axes = local.engine, list(range(len(x)))
+    if errors.one_of("indexing", indexing, ("xy", "ij")) == "xy":
+        axes[:2] = axes[:2][::-1]
+    vectors = [flat(part) for part in x]
+    sizes = [engine.shape(vectors[axis])[0] for axis in axes]
+    pairs = zip(vectors, axes, strict=True)
+    return [engine.copy(engine.broadcast_to(along(v, axis, len(x)), sizes)) for v, axis in pairs]

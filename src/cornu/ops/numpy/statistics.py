@@ -1,0 +1,189 @@
+"""Averages, quantiles, covariances and histograms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from cornu.common import errors
+from cornu.common.errors import ShapeError
+from cornu.common.registry import OPS
+from cornu.common.state import local
+from cornu.common.types import Axis, Selector, Tensor, TensorLike
+from cornu.core.conversion import shapes_differ, to_numpy, to_tensor
+from cornu.ops.dispatch import many_axes, wide_op
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+from cornu.ops.numpy.manipulation import moveaxis, transpose
+from cornu.ops.numpy.ranges import linspace
+from cornu.ops.numpy.sorting import searchsorted, sort_last
+from cornu.ops.segments import segment_reduce
+from cornu.ops.sizes import flat, pad_axis
+
+_METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
+
+
+@wide_op
+@fusable
+def average(x: TensorLike, axis: Axis = None, weights: TensorLike | None = None) -> Tensor:
+    """Average, with `weights` that have the shape of `x`, or its sizes along `axis`."""
+    if weights is None:
+        return reductions.mean(x, axis)
+    engine, rank = local.engine, len(x.shape)
+    axes = many_axes(axis, rank)
+    wanted = tuple(x.shape) if len(weights.shape) == rank else tuple(x.shape[i] for i in axes)
+    if shapes_differ(tuple(weights.shape), wanted):
+        raise ShapeError(
+            f"Weights of shape {tuple(weights.shape)} fit neither the shape {tuple(x.shape)} nor "
+            f"its axis {axis}."
+        )
+    if len(weights.shape) != rank:
+        weights = engine.reshape(weights, (*engine.shape(weights), *[1] * (rank - len(axes))))
+        weights = moveaxis(weights, range(len(axes)), axes)
+    return ew.divide(reductions.sum(x * weights, axis), reductions.sum(weights, axis))
+
+
+@fusable
+def quantiles(
+    x: Tensor, q: Tensor, axis: Axis, method: str, keepdims: bool, skip_nan: bool
+) -> Tensor:
+    """Do the work of the quantile ops."""
+    engine, rank, sizes = local.engine, len(x.shape), local.engine.shape(x)
+    axes, dtype = many_axes(axis, rank), engine.dtype(x)
+    kept = [i for i in range(rank) if i not in axes]
+    rows = flat(transpose(x, [*kept, *axes]), len(kept))
+    if rows.shape[-1] == 0:
+        rows = pad_axis(rows, len(kept), 0, 1, math.nan)
+    rows = sort_last(rows)
+    count = reductions.sum(ew.logical_not(ew.isnan(rows)), -1, True)
+    place = ew.multiply(flat(to_tensor(q, dtype)), ew.maximum(count - 1, 0))
+    if method in ("lower", "higher", "nearest"):
+        place = {"lower": engine.floor, "higher": engine.ceil, "nearest": engine.round}[method](
+            place
+        )
+    low, high = (
+        engine.take_along_axis(
+            rows, ew.minimum(to_tensor(end(place), "int32"), engine.shape(rows)[-1] - 1), len(kept)
+        )
+        for end in (engine.floor, engine.ceil)
+    )
+    share = 0.5 if method == "midpoint" else place - engine.floor(place)
+    is_tie = ew.equal(low, high)  # also of infinities, whose difference would be NaN
+    y = ew.where(
+        is_tie, low, ew.where(is_tie, 0, low) * (1 - share) + ew.where(is_tie, 0, high) * share
+    )
+    if not skip_nan:
+        y = ew.where(ew.less(count, engine.shape(rows)[-1]), math.nan, y)
+    left = [1 if i in axes else size for i, size in enumerate(sizes) if keepdims or i in kept]
+    return engine.reshape(moveaxis(y, -1, 0), (*engine.shape(q), *left))
+
+
+def _checked(q: Tensor, most: int, method: str) -> Tensor:
+    errors.one_of("method", method, _METHODS)
+    if (
+        local.engine.has_value(q)
+        and not ((values := to_numpy(q)) >= 0).all() & (values <= most).all()
+    ):
+        raise ValueError(f"`q` must lie from 0 to {most}, but is {values.tolist()}.")
+    return q if most == 1 else ew.divide(q, most)
+
+
+@wide_op
+def quantile(
+    x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
+) -> Tensor:
+    """Give the values below which the shares `q`, from 0 to 1, of `x` lie. The axes of `q` lead.
+
+    Between two values, `method` is "linear", "lower", "higher", "midpoint" or "nearest".
+    """
+    return quantiles(x, _checked(q, 1, method), axis, method, keepdims, False)
+
+
+@wide_op
+def percentile(
+    x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
+) -> Tensor:
+    """Like `quantile`, with `q` from 0 to 100."""
+    return quantiles(x, _checked(q, 100, method), axis, method, keepdims, False)
+
+
+@wide_op
+def nanquantile(
+    x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
+) -> Tensor:
+    """Like `quantile`, passing over NaN."""
+    return quantiles(x, _checked(q, 1, method), axis, method, keepdims, True)
+
+
+@wide_op
+def nanpercentile(
+    x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
+) -> Tensor:
+    """Like `percentile`, passing over NaN."""
+    return quantiles(x, _checked(q, 100, method), axis, method, keepdims, True)
+
+
+@wide_op
+@fusable
+def median(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """Give the middle value, or the mean of the two middle ones."""
+    return quantiles(x, to_tensor(0.5), axis, "midpoint", keepdims, False)
+
+
+@wide_op
+@fusable
+def nanmedian(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """Like `median`, passing over NaN."""
+    return quantiles(x, to_tensor(0.5), axis, "midpoint", keepdims, True)
+
+
+@wide_op
+@fusable
+def cov(x: TensorLike) -> Tensor:
+    """Estimate the covariances between the rows of `x`. One row gives a scalar."""
+    engine = local.engine
+    if len(x.shape) not in (1, 2):
+        raise ShapeError(f"Expected one row for each variable, but got shape {tuple(x.shape)}.")
+    rows = x if len(x.shape) == 2 else x[None]
+    centred = rows - reductions.mean(rows, 1, True)
+    y = ew.divide(engine.matmul(centred, transpose(centred)), engine.shape(rows)[1] - 1)
+    return engine.reshape(y, ()) if rows.shape[0] == 1 else y
+
+
+@wide_op
+@fusable
+def corrcoef(x: TensorLike) -> Tensor:
+    """Give Pearson's correlations between the rows of `x`. One row gives a scalar."""
+    joint = cov(x)
+    if not len(joint.shape):
+        return ew.divide(joint, joint)
+    spreads = ew.sqrt(OPS["diagonal"](joint))
+    return ew.clip(ew.divide(joint, spreads[:, None] * spreads), -1, 1)
+
+
+@wide_op
+def histogram(
+    x: TensorLike, bins: int = 10, range: Sequence[float] | None = None
+) -> tuple[Tensor, Tensor]:
+    """Count the values in equal bins, which by default span them all; give int32 counts and edges.
+
+    Each bin includes its lower edge, and the last also its upper one.
+    """
+    if range is not None and (len(range) != 2 or not range[0] <= range[1]):
+        raise ValueError(f"`range` must be a lower and an upper end, but is {range!r}.")
+    return histogram_1d(flat(x), errors.whole_number("bins", bins), range)
+
+
+@fusable
+def histogram_1d(x: Tensor, bins: int, ends: Sequence[float] | None) -> tuple[Tensor, Tensor]:
+    """Do the work of `histogram`."""
+    dtype = local.engine.dtype(x)
+    if ends is None:
+        ends = (0, 1) if x.shape[0] == 0 else (OPS["nanmin"](x), OPS["nanmax"](x))
+        x = ew.clip(x, *ends)  # a compiler may compute `x` again, and round it beyond its ends
+    low, high = (to_tensor(end, dtype) for end in ends)
+    margin = to_tensor(ew.equal(low, high), dtype) * 0.5
+    edges = linspace(low - margin, high + margin, bins + 1)
+    ids = ew.where(ew.equal(x, edges[-1]), bins, searchsorted(edges, x, "right")) - 1
+    return segment_reduce(OPS["ones_like"](ids), ids, bins, "sum", False), edges

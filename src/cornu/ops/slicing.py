@@ -1,0 +1,84 @@
+"""Reading and writing a block whose start may be a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu.common.errors import ShapeError
+from cornu.common.state import local
+from cornu.common.types import Sizes, Tensor, TensorLike
+from cornu.core.conversion import to_tensor
+from cornu.ops.dispatch import op
+from cornu.ops.fusable import fusable
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.sizes import along, is_known, positions, span
+from cornu.ops.tensors import as_sizes
+
+
+def _clamped(x: Tensor, start_indices: Any, sizes: Sizes) -> list[Any]:
+    """Count negative starts from the end, and move each so that the block lies inside `x`."""
+    starts, room = as_sizes(start_indices), local.engine.shape(x)
+    too_long = any(
+        isinstance(a, int) and isinstance(b, int) and a > b
+        for a, b in zip(sizes, room, strict=False)
+    )
+    if too_long or not len(starts) == len(sizes) == len(room):
+        raise ShapeError(
+            f"A block of shape {tuple(sizes)} with {len(starts)} starts does not fit shape "
+            f"{tuple(x.shape)}. Give one start and one size for each axis."
+        )
+    result = []
+    for start, size, whole in zip(starts, sizes, room, strict=True):
+        spare = 0 if size is whole else whole - size
+        if isinstance(start, (int, np.integer)) and isinstance(spare, int):
+            start = int(start)
+            result.append(0 if not spare else min(max(start + whole * (start < 0), 0), spare))
+        else:
+            start = to_tensor(start, "int32")
+            result.append(
+                ew.clip(ew.where(ew.less(start, 0), ew.add(start, whole), start), 0, spare)
+            )
+    return result
+
+
+@op
+def slice(inputs: TensorLike, start_indices: Sizes, shape: Sizes) -> Tensor:
+    """Read a block of `shape`, where -1 means the rest. A start too near the end moves back."""
+    engine, starts = local.engine, as_sizes(start_indices)
+    sizes, room = list(as_sizes(shape)), engine.shape(inputs)
+    for axis, (start, whole) in enumerate(zip(starts[: len(sizes)], room, strict=False)):
+        if is_known(sizes[axis], -1):
+            start = start if isinstance(start, int) else engine.as_size(to_tensor(start))
+            sizes[axis] = -start if isinstance(start, int) and start < 0 else whole - start
+    for axis, (start, size) in enumerate(zip(_clamped(inputs, starts, sizes), sizes, strict=True)):
+        if isinstance(start, int) and isinstance(size, int):
+            inputs = span(inputs, axis, start, start + size)
+        else:
+            inputs = engine.take(inputs, ew.add(positions(size), start), axis)
+    return inputs
+
+
+@fusable
+def dynamic_update_slice(x: Tensor, starts: Sequence[Any], updates: Tensor) -> Tensor:
+    """Write a block that lies inside `x`."""
+    engine, inside = local.engine, to_tensor(True)
+    for axis, (whole, size) in enumerate(zip(engine.shape(x), engine.shape(updates), strict=True)):
+        if not (isinstance(size, int) and is_known(whole, size)):
+            offsets = ew.subtract(positions(whole), starts[axis])
+            nearest = ew.clip(offsets, 0, size - 1)
+            updates = engine.take(updates, nearest, axis)
+            inside = ew.logical_and(inside, along(ew.equal(offsets, nearest), axis, len(x.shape)))
+    return ew.where(inside, updates, x)
+
+
+@op
+def slice_update(inputs: TensorLike, start_indices: Sizes, updates: TensorLike) -> Tensor:
+    """Give `inputs` with `updates` written from these starts. One too near the end moves back."""
+    engine = local.engine
+    starts = _clamped(inputs, start_indices, engine.shape(updates))
+    if 0 in updates.shape:
+        return engine.copy(inputs)
+    return dynamic_update_slice(inputs, starts, to_tensor(updates, engine.dtype(inputs)))

@@ -1,0 +1,225 @@
+"""Distributions.
+
+An integer seed gives the same numbers each time, a `SeedGenerator` new ones, and None those of the
+global generator.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cornu.common import dtypes, errors
+from cornu.common.errors import ShapeError
+from cornu.common.state import local, settings
+from cornu.common.types import DTypeLike, Sizes, Tensor, TensorLike
+from cornu.core.conversion import to_tensor
+from cornu.ops.dispatch import one_axis
+from cornu.ops.numpy import elementwise as ew
+from cornu.ops.numpy import reductions
+from cornu.ops.numpy.manipulation import broadcast_to
+from cornu.ops.tensors import as_sizes, asked_dtype, zeros_like
+from cornu.random import portable
+from cornu.random.seeds import Seed, draw_seed
+
+_BASE = 2**15  # the product of two such digits fits int32
+
+
+def _source() -> Any:
+    return portable if settings.portable_random or local.portable_random else local.engine
+
+
+def _wide(kind: str, dtype: str) -> str:
+    """Draw in at least 32 bits: half precision has too few values."""
+    if dtype not in dtypes.FLOATS:
+        raise ValueError(f"A {kind} draw needs a float dtype, not {dtype}. See also `randint`.")
+    return "float32" if dtype in dtypes.HALVES else dtype
+
+
+def _standard(kind: str, shape: Sizes, dtype: str, seed: Seed) -> Tensor:
+    wide = _wide(kind, dtype)
+    return getattr(_source(), kind)(draw_seed(seed), as_sizes(shape), wide)
+
+
+def _parameter(name: str, value: TensorLike, shape: Sizes, dtype: str, most: float) -> Tensor:
+    """Give one value for each draw. Engines differ on those out of range, so those are refused."""
+    x = to_tensor(value, _wide(name, dtype))
+    if local.engine.has_value(x) and not reductions.all(ew.equal(x, ew.clip(x, 0, most))):
+        raise ValueError(f"`{name}` must lie from 0 to {most}, but is {value!r}.")
+    return broadcast_to(x, shape)
+
+
+def uniform(
+    shape: Sizes,
+    minval: TensorLike = 0.0,
+    maxval: TensorLike = 1.0,
+    dtype: DTypeLike = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Draw evenly from `minval` up to `maxval`."""
+    dtype = asked_dtype(dtype)
+    unit = _standard("uniform", shape, dtype, seed)
+    plain = isinstance(minval, (int, float)) and isinstance(maxval, (int, float))
+    width = maxval - minval if plain else ew.subtract(maxval, minval)
+    values = to_tensor(ew.add(ew.multiply(unit, width), minval), dtype)
+    if dtype not in dtypes.HALVES:
+        return values
+    rounded_up = ew.equal(values, to_tensor(maxval, dtype))
+    return ew.where(rounded_up, to_tensor(minval, dtype), values)
+
+
+def normal(
+    shape: Sizes,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Draw from a normal distribution."""
+    dtype = asked_dtype(dtype)
+    return to_tensor(
+        ew.add(ew.multiply(_standard("normal", shape, dtype, seed), stddev), mean), dtype
+    )
+
+
+def truncated_normal(
+    shape: Sizes,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Draw from a normal distribution, within two `stddev` of the mean."""
+    dtype = asked_dtype(dtype)
+    inside = (2 * _standard("uniform", shape, dtype, seed) - 1) * math.erf(math.sqrt(2))
+    unit = ew.clip(math.sqrt(2) * ew.erfinv(inside), -2, 2)
+    return to_tensor(ew.add(ew.multiply(unit, stddev), mean), dtype)
+
+
+def randint(
+    shape: Sizes,
+    minval: TensorLike,
+    maxval: TensorLike,
+    dtype: DTypeLike = "int32",
+    seed: Seed = None,
+) -> Tensor:
+    """Draw integers evenly from `minval` up to but not including `maxval`."""
+    dtype = asked_dtype(dtype)
+    if dtype not in dtypes.INTEGERS:
+        raise ValueError(f"`randint` needs an integer dtype, not {dtype}.")
+    if isinstance(minval, int) and isinstance(maxval, int):
+        limits = np.iinfo(dtype)
+        if not limits.min <= minval < maxval <= limits.max + 1:
+            raise ValueError(
+                f"`minval` must be below `maxval` and the range must fit {dtype}, but they are "
+                f"{minval} and {maxval}."
+            )
+    engine, bits = local.engine, 64 if dtype in dtypes.NARROW else 32
+    work, half = f"int{bits}", 2 ** (bits - 1)  # its overflow wraps, which is undone in the end
+    low, high = (
+        to_tensor((end + half) % (2 * half) - half if isinstance(end, int) else end, work)
+        for end in (minval, maxval)
+    )
+
+    def halves(x: Tensor) -> tuple[Tensor, Tensor]:
+        return ew.mod(ew.floor_divide(x, _BASE), 2 * half // _BASE), ew.mod(x, _BASE)
+
+    # A float has too few bits, and a remainder is biased. So multiply the width by a random
+    # fraction of many digits, by long multiplication, and keep the whole part.
+    fractions = _standard("uniform", (bits // 15 + 1, *as_sizes(shape)), "float32", seed)
+    (upper, lower), carry = halves(ew.subtract(ew.subtract(high, low), 1)), zeros_like(low)
+    for digit in engine.unstack(to_tensor(fractions * _BASE, work)):
+        above, below = halves(carry)
+        carry = digit * upper + above + ew.floor_divide(digit * (lower + 1) + below, _BASE)
+    return to_tensor(low + carry, dtype)
+
+
+def gamma(shape: Sizes, alpha: TensorLike, dtype: DTypeLike = None, seed: Seed = None) -> Tensor:
+    """Draw from a gamma distribution with shape `alpha` and scale 1."""
+    dtype = asked_dtype(dtype)
+    alphas = _parameter("alpha", alpha, shape, dtype, math.inf)
+    return to_tensor(_source().gamma(draw_seed(seed), alphas), dtype)
+
+
+def beta(
+    shape: Sizes, alpha: TensorLike, beta: TensorLike, dtype: DTypeLike = None, seed: Seed = None
+) -> Tensor:
+    """Draw from a beta distribution, whose mean is `alpha / (alpha + beta)`."""
+    dtype, given = asked_dtype(dtype), {"alpha": alpha, "beta": beta}
+    both = local.engine.stack(
+        [_parameter(k, v, shape, dtype, math.inf) for k, v in given.items()], 0
+    )
+    return to_tensor(portable.shares(_source(), draw_seed(seed), both), dtype)
+
+
+def binomial(
+    shape: Sizes,
+    counts: TensorLike,
+    probabilities: TensorLike,
+    dtype: DTypeLike = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Draw the number of successes in `counts` trials, as floats."""
+    dtype = asked_dtype(dtype)
+    trials = ew.floor(_parameter("counts", counts, shape, dtype, math.inf))
+    chances = _parameter("probabilities", probabilities, shape, dtype, 1)
+    return to_tensor(_source().binomial(draw_seed(seed), trials, chances), dtype)
+
+
+def categorical(
+    logits: TensorLike, num_samples: int, dtype: DTypeLike = "int32", seed: Seed = None
+) -> Tensor:
+    """Draw `num_samples` classes for each row of logits, giving (batch, num_samples)."""
+    engine, x = local.engine, ew.multiply(logits, to_tensor(1, "float32"))
+    if len(x.shape) != 2:
+        raise ShapeError(f"`logits` must have the shape (batch, classes), not {tuple(x.shape)}.")
+    totals = engine.cumsum(ew.exp(x - reductions.max(x, 1, True)), 1)
+    unit = _standard("uniform", (engine.shape(x)[0], num_samples), engine.dtype(x), seed)
+    # Bisect for the first total that reaches the draw, which is above zero and at most the last.
+    wanted, classes = (1 - unit) * totals[:, -1:], engine.shape(x)[1]
+    found = zeros_like(unit, "int32")
+    for bit in reversed(range((classes - 1).bit_length() if isinstance(classes, int) else 30)):
+        probe = ew.minimum(found + (2**bit - 1), classes - 1)
+        found = ew.where(
+            ew.less(engine.take_along_axis(totals, probe, 1), wanted), probe + 1, found
+        )
+    return to_tensor(found, asked_dtype(dtype))
+
+
+def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> Tensor:
+    """Put the slices along `axis` in a random order."""
+    engine, x = local.engine, to_tensor(x)
+    axis = one_axis(axis, len(x.shape))
+    # One float has too few bits to tell many slices apart, so a second breaks the ties.
+    first, second = engine.unstack(
+        _standard("uniform", (2, engine.shape(x)[axis]), "float32", seed)
+    )
+    order = engine.take(engine.argsort(first), engine.argsort(second), 0)
+    return engine.take(x, order, axis)
+
+
+def dropout(
+    inputs: TensorLike,
+    rate: float,
+    noise_shape: Sequence[int | None] | None = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Zero a share `rate` of the values, and scale the others up to keep the expected sum.
+
+    `noise_shape` is the shape of the random choice, which is broadcast; None in it stands for the
+    size of that axis of `inputs`.
+    """
+    x = to_tensor(inputs)
+    if errors.fraction("rate", rate) in (0, 1):
+        return zeros_like(x) if rate else x
+    sizes = local.engine.shape(x)
+    if noise_shape is not None:
+        if len(noise_shape) > len(sizes):
+            raise ValueError(f"`noise_shape` {noise_shape} has more axes than {tuple(x.shape)}.")
+        pairs = zip(noise_shape, sizes[len(sizes) - len(noise_shape) :], strict=True)
+        sizes = tuple(size if asked is None else asked for asked, size in pairs)
+    dropped = ew.less(_standard("uniform", sizes, "float32", seed), rate)
+    return ew.where(dropped, 0, ew.multiply(x, 1 / (1 - rate)))

@@ -1,0 +1,200 @@
+"""Runs a step on several devices, so that it does what it would on one."""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cornu import ops, tree
+from cornu.common import dtypes
+from cornu.common.errors import ShapeError
+from cornu.common.state import local, scoped, settings
+from cornu.common.types import Nest, Tensor
+from cornu.core.conversion import to_tensor
+from cornu.core.declared_dtypes import supported
+from cornu.core.host_values import as_array, is_text, stays_on_host
+from cornu.core.replicas import Replica
+from cornu.core.variable import Variable
+from cornu.data.batches import joined, unpack_x_y_sample_weight
+from cornu.data.source import Source
+from cornu.engines.base.distributed import DistributedContext
+from cornu.random.seeds import global_variables
+
+
+def context_of(model: Any) -> DistributedContext | None:
+    """Give the devices that run a model: the active distribution's, or those it was made on."""
+    engine = local.engine.concrete
+    if settings.distribution is not None:
+        return settings.distribution._team_on(engine)  # type: ignore[no-any-return]
+    kept = next((variable._dist_context for variable in model.variables[:1]), None)
+    return kept if kept is not None and kept.engine is engine else engine.ambient_context()
+
+
+def _rows(batch: Nest) -> int:
+    counts = {x.shape[0] for x in tree.flatten(batch) if x is not None and x.ndim}
+    if len(counts) != 1:
+        raise ShapeError(
+            f"A batch is split by rows, but its arrays have {sorted(counts)} of them. Give them "
+            "one size on their first axis."
+        )
+    return int(counts.pop())
+
+
+def _cut(batch: Nest, start: int, stop: int) -> Nest:
+    return tree.map_structure(lambda x: x[start:stop] if x.ndim else x, batch, none_is_leaf=False)
+
+
+def _on_host(batch: Nest) -> Nest:
+    return tree.map_structure(as_array, batch, none_is_leaf=False)
+
+
+class PerReplicaBatch(NamedTuple):
+    """A batch as this process's replicas take it."""
+
+    parts: list[Nest]
+    shares: Tensor  # of the whole batch's rows
+
+
+class DistributedStep:
+    """Deals a model's batches out to a team, and collects the results."""
+
+    def __init__(self, context: DistributedContext, model: Any) -> None:
+        self.context, self._model = context, model
+        self._agreed: set[Variable] = set()
+        self._filler: Nest = None  # a row for replicas that have none
+
+    @property
+    def _has_own_data(self) -> bool:
+        chosen = self.context.distribution
+        return self.context.processes > 1 and chosen is not None and not chosen.auto_shard_dataset
+
+    def agree_on_order(self, source: Source) -> None:
+        """Have all processes shuffle alike."""
+        if self.context.processes > 1 and not self._has_own_data:
+            source.seed = self.context.gather(source.seed)[0]
+
+    def check_example(self, batch: Nest) -> None:
+        """Learn what the data looks like, and notice if processes that should share it do not."""
+        self._filler = _cut(batch := _on_host(batch), 0, 1)
+        if self.context.processes > 1 and not self._has_own_data:
+            targets = tree.flatten(
+                unpack_x_y_sample_weight(batch)[1] if type(batch) is tuple else ()
+            )
+            marks = [
+                zlib.crc32(y.tobytes()) for y in targets if y is not None and y.dtype != object
+            ]
+            if len(set(self.context.gather((_rows(batch), *marks)))) > 1:
+                raise ValueError(
+                    "The processes were given different batches, so samples would be lost or "
+                    "counted twice. Seed the dataset's shuffling; or if each has its own data, use "
+                    "a distribution with auto_shard_dataset=False."
+                )
+
+    def adopt(self, variables: list[Variable]) -> None:
+        """Bring variables to the team, with the first process's values."""
+        variables = list(dict.fromkeys([*variables, *global_variables()]))
+        for variable in variables:
+            variable._join(self.context)
+        if new := [variable for variable in variables if variable not in self._agreed]:
+            if self.context.distribution is not None and not self._agreed:
+                self.context.distribution._check(self._model)
+            self._agreed.update(new)
+            marks = zip(*self.context.gather([variable._mark for variable in new]), strict=True)
+            for variable, seen in zip(new, marks, strict=True):
+                if len(set(seen)) > 1:
+                    value = variable.numpy()
+                    variable.assign(self.context.gather(None if self.context.process else value)[0])
+                    variable._mark = seen[0]
+
+    def in_step(self, batches: Iterator[Nest]) -> Iterator[Nest]:
+        """Give a process whose own data has run out empty batches, until all have finished."""
+        if not self._has_own_data:
+            yield from batches
+            return
+        for batch in itertools.chain(batches, itertools.repeat(None)):
+            if not any(self.context.gather(batch is not None)):
+                return
+            yield _cut(self._filler, 0, 0) if batch is None else batch
+
+    def _shards(self) -> list[int]:
+        """Say for each process which data it has."""
+        count, chosen = self.context.processes, self.context.distribution
+        return [chosen._shard_of(at, count) if self._has_own_data else 0 for at in range(count)]
+
+    def run(self, call: Callable[..., list[Nest]], batch: Nest, predicts: bool) -> Nest:
+        """Run one step. `call` takes batches, and a function that goes around the program."""
+        batch, context = _on_host(batch), self.context
+        if context.sees_whole_batch:
+            return self._as_one(call, batch)
+        shards, count, local_replicas = self._shards(), _rows(batch), len(context.own)
+        counts = context.gather(count) if self._has_own_data else [count] * context.processes
+        total = sum(dict(zip(shards, counts, strict=True)).values())
+        peers = [at for at, shard in enumerate(shards) if shard == shards[context.process]]
+        first = peers.index(context.process) * local_replicas
+        # The first replicas get the rows that are left over, so that replica 0 is never empty.
+        ends = -(
+            -np.arange(first, first + local_replicas + 1) * count // (len(peers) * local_replicas)
+        )
+        spans = list(itertools.pairwise(ends.tolist()))
+        self._filler = _cut(batch, 0, 1) if count else self._filler
+        parts = [_cut(batch, *span) if span[0] < span[1] else self._filler for span in spans]
+        shares = (np.diff(ends) / total).astype("float32")
+        results = call(parts, lambda run, parts: run(PerReplicaBatch(parts, shares)))
+        if not predicts:
+            return results[0]
+        own = [_on_host(y) for y, span in zip(results, spans, strict=True) if span[0] < span[1]]
+        found = sorted(zip(shards, context.gather(own), strict=True), key=lambda pair: pair[0])
+        return tree.map_structure(joined, *[y for _, ys in found for y in ys], none_is_leaf=False)
+
+    def _as_one(self, call: Callable[..., list[Nest]], batch: Nest) -> Nest:
+        context, total = self.context, _rows(batch)
+        if self._has_own_data:
+            shards = self._shards()
+            forms = context.gather([np.shape(x) for x in tree.flatten(batch)])
+            parts = len(set(shards))
+            if all(form == forms[0] for form in forms) and not total * parts % context.replicas:
+                total *= parts
+            else:  # uneven parts cannot be placed where they are
+                found = dict(
+                    sorted(zip(shards, context.gather(batch), strict=True), key=lambda p: p[0])
+                )
+                batch = tree.map_structure(joined, *found.values(), none_is_leaf=False)
+                total = _rows(batch)
+
+        def fed(x: Any) -> Any:
+            stays = stays_on_host(x) and (is_text(x) or self._model._data_spec().raw)
+            is_rows = isinstance(x, np.ndarray) and x.ndim and not stays
+            return context.fed(supported(x), total) if is_rows else x
+
+        return call([batch], lambda run, batches: run(tree.map_structure(fed, batches)))[0]
+
+    def replicated(
+        self, step: Callable[[Nest], Nest], given: PerReplicaBatch, is_default: bool
+    ) -> list[Nest]:
+        """Run this process's replicas, inside the program."""
+        model, context, shares = self._model, self.context, to_tensor(given.shares)
+        counters = [
+            v for v in (*model.variables, *model.metrics_variables) if v.aggregation == "sum"
+        ]
+
+        def one(at: int) -> Nest:
+            replica = Replica(context, at, shares[at], model._all_layers(), counters)
+            with scoped(replica=replica), context.stepping():
+                result = step(given.parts[at])
+                replica.settle(is_last=True)
+                if is_default or not isinstance(result, Mapping):
+                    return result
+                flat, spec = tree.flatten_with_spec(result)
+                own = [
+                    i
+                    for i, x in enumerate(flat)
+                    if hasattr(x, "shape") and ops.dtype(x) in dtypes.FLOATS
+                ]
+                means = dict(zip(own, replica.mean([to_tensor(flat[i]) for i in own]), strict=True))
+                return spec.unflatten([means.get(i, x) for i, x in enumerate(flat)])
+
+        return context.run(one)

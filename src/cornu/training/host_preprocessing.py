@@ -1,0 +1,103 @@
+"""Handles a batch's text on the host, before a compiled step."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cornu import tree
+from cornu.common.state import local, scoped
+from cornu.common.types import Nest
+from cornu.core.host_values import TEXT, HostExpr, HostValue, is_text, narrowed_if_possible
+from cornu.data.data_spec import DataSpec
+from cornu.layers.base.host_calls import Visit, stand_in
+
+_MANY_SHAPES = 8
+
+
+class PreprocessedBatch(NamedTuple):
+    """A batch as a compiled step takes it."""
+
+    data: Nest  # with stand-ins for what stays on the host
+    results: list[Any]  # of the layers that have run there
+    position: int  # among the batches of one call
+
+
+class _MoreResults(BaseException):
+    """The step wants results that were no inputs of its trace. No `except Exception` stops this."""
+
+
+class HostPreprocessor:
+    """Learns by tracing a step which results of the host it needs, and computes those each time."""
+
+    def __init__(self, data_spec: Callable[[], DataSpec]) -> None:
+        self._data_spec = data_spec
+        self._wanted: dict[object, list[HostExpr]] = {}
+        self._now: list[tuple[Nest, Visit, list[HostExpr]]] = []
+        self._shapes: set[object] = set()
+
+    def run(self, compiled: Callable[..., list[Nest]], batches: list[Nest], *more: Any) -> Any:
+        """Call the compiled step on some batches."""
+        self._now = []
+        for batch in batches:
+            leaves, spec = tree.flatten_with_spec(batch)
+            form = spec, *[None if x is None else (x.ndim, x.dtype.kind in "OSTU") for x in leaves]
+            self._now.append((batch, Visit(leaves), self._wanted.setdefault(form, [])))
+        try:
+            while True:
+                staged = [self._staged(at) for at in range(len(batches))]
+                try:
+                    results = compiled(staged, *more)
+                except _MoreResults:
+                    continue
+                self._watch_shapes(staged)
+                return [self._resolved(result, at) for at, result in enumerate(results)]
+        finally:
+            self._now = []
+
+    def _staged(self, at: int) -> PreprocessedBatch:
+        batch, visit, wanted = self._now[at]
+        leaves = [stand_in(visit.value(origin), origin) for origin in visit.leaves]
+        if any(isinstance(x, HostValue) and x.dtype != TEXT for x in leaves):
+            # Large integers stay here only for the layers that need them here.
+            kinds = self._data_spec().declared_for(batch)
+            leaves = [
+                x if kind.is_raw or is_text(x) else array
+                for x, array, kind in zip(leaves, tree.flatten(batch), kinds, strict=True)
+            ]
+        results = [stand_in(narrowed_if_possible(visit.value(x)), x) for x in wanted]
+        return PreprocessedBatch(tree.pack_sequence_as(batch, leaves), results, at)
+
+    def _resolved(self, result: Nest, at: int) -> Nest:
+        value = self._now[at][1].value
+        return tree.map_structure(
+            lambda x: value(x.origin) if isinstance(x, HostValue) and x.origin else x, result
+        )
+
+    def inside(self, step: Callable[[Nest], Nest], staged: PreprocessedBatch) -> Nest:
+        """Run the step itself on a batch that `run` has staged."""
+        batch, visit, wanted = self._now[staged.position]
+        if not local.engine.tracing():  # it runs uncompiled after all
+            pairs = zip(tree.flatten(staged.data), tree.flatten(batch), strict=True)
+            leaves = [raw if isinstance(x, HostValue) else x for x, raw in pairs]
+            return step(tree.pack_sequence_as(batch, leaves))
+        tensors = [*tree.flatten(staged.data), *staged.results]
+        visit.start(dict(zip([*visit.leaves, *wanted], tensors, strict=True)))
+        with scoped(visit=visit):
+            result = step(staged.data)
+        if visit.missing:
+            wanted += visit.missing
+            raise _MoreResults
+        return result
+
+    def _watch_shapes(self, staged: list[PreprocessedBatch]) -> None:
+        if len(self._shapes) < _MANY_SHAPES and not local.engine.frees_axes:
+            self._shapes.add(tuple(x.shape[1:] for x in staged[0].results))
+            if len(self._shapes) == _MANY_SHAPES:
+                warnings.warn(
+                    "The batches' texts differ in length, and the step is compiled for each "
+                    "length. "
+                    "Give `TextVectorization` an `output_sequence_length`.",
+                    stacklevel=2,
+                )
