@@ -22,7 +22,7 @@ import numpy as np
 import pytest
 
 import cornu
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.random.seeds import set_random_seed
 
 hypothesis.settings.register_profile(

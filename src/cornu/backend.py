@@ -5,7 +5,7 @@ from typing import Any
 
 from cornu.common.dtypes import is_float_dtype, is_int_dtype, result_type, standardize_dtype
 from cornu.common.naming import get_uid, reset_names
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.config import (
     backend,
     epsilon,

@@ -8,8 +8,8 @@ from cornu.common.console import (
     enable_interactive_logging,
     is_interactive_logging_enabled,
 )
+from cornu.common.settings import DATA_FORMATS, FLOATX, X64_MODES, settings
 from cornu.common.spawning import configure
-from cornu.common.state import DATA_FORMATS, FLOATX, X64_MODES, settings
 from cornu.core.switching import backend, set_backend
 from cornu.dtype_policies import dtype_policy, set_dtype_policy
 from cornu.engines import registry

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from cornu import ops, serialization
 from cornu.common import dtypes, errors
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Axis, Config, Tensor, TensorLike
 from cornu.ops.half_precision import widened
 from cornu.serialization import Configurable

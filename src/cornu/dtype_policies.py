@@ -9,8 +9,8 @@ from typing import Any
 from cornu import ops, serialization
 from cornu.common import dtypes, errors
 from cornu.common.path_map import PathMap
+from cornu.common.settings import settings
 from cornu.common.spawning import configure
-from cornu.common.state import settings
 from cornu.common.types import DTypeLike
 from cornu.serialization import Configurable
 

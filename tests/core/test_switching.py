@@ -306,7 +306,9 @@ SEQUENCE = """
     print(int(model.optimizer.iterations))
 """
 STATEFUL = (
+    "cornu.common.settings",
     "cornu.common.state",
+    "cornu.common.registry",
     "cornu.tree",
     "cornu.engines",
     "cornu.config",

@@ -77,7 +77,7 @@ def test_steps_equal_eager_ones_and_stop_compiling_after_two_sizes(name, compile
         sizes = [(8, 5), (6, 7), (3, 2), (17, 40), (2, 9), (8, 5), (5, 5), (300, 3)]
         logs = [model.train_on_batch(*batch(model, *size)) for size in sizes]
         results.append([np.array(logs), *model.get_weights()])
-    assert model._runner("train").compiled.trace_count == 2
+    assert model._runners.get("train").compiled.trace_count == 2
     assert not lstm._records
     for eager, compiled in zip(*results, strict=True):
         np.testing.assert_allclose(compiled, eager, atol=1e-4)

@@ -220,7 +220,9 @@ def test_jit(row, engine):
     compiled = cornu.jit(lambda *xs: row.run(*xs))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore" if row.by_value else "error", ".*runs uncompiled")
-        cornu.common.state.settings.inductor = False  # seconds for each row, and none of our code
+        cornu.common.settings.settings.inductor = (
+            False  # seconds for each row, and none of our code
+        )
         check(row, compiled(*tensors(row)))
     assert compiled.trace_count == (not row.by_value or engine == "tensorflow")
 

@@ -186,7 +186,7 @@ def test_eager(engine, keras, row):
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
 def test_compiled(keras, backend, row):
     cornu.set_backend(backend)
-    cornu.common.state.settings.inductor = (
+    cornu.common.settings.settings.inductor = (
         False  # tracing is under test, and Inductor takes minutes
     )
     assert_close(trajectory(cornu, row, cornu.jit), expected(keras, row))

@@ -113,7 +113,7 @@ def test_seeds(engine, name):
     "name", [pytest.param(n, marks=() if n == "dropout" else pytest.mark.slow) for n in DRAWS]
 )
 def test_compiled_draws_equal_eager_ones(training_engine, source, name):
-    cornu.common.state.settings.inductor = False  # seconds for each case
+    cornu.common.settings.settings.inductor = False  # seconds for each case
     seeds, again = random.SeedGenerator(5), random.SeedGenerator(5)
     compiled = cornu.jit(lambda: DRAWS[name](seeds))
     for _ in range(2):

@@ -50,7 +50,11 @@ def test_a_shared_object_stays_one():
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [("collections", "Counter"), ("keras.layers", "serialize"), ("cornu.common.state", "Settings")],
+    [
+        ("collections", "Counter"),
+        ("keras.layers", "serialize"),
+        ("cornu.common.settings", "Settings"),
+    ],
 )
 def test_only_listed_classes_are_made(module, name):
     with pytest.raises(ValueError, match="Unknown class"):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cornu import layers
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Config, Tensor
 
 

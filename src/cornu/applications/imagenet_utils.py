@@ -12,7 +12,7 @@ from cornu import ops
 from cornu.applications.published import fetch
 from cornu.common import dtypes, errors
 from cornu.common.errors import ShapeError
-from cornu.common.state import DATA_FORMATS, settings
+from cornu.common.settings import DATA_FORMATS, settings
 from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_numpy
 from cornu.layers.base.pipelines import also_in_pipelines

@@ -10,7 +10,7 @@ from typing import Any
 
 from cornu.callbacks.base import Callback, Logs
 from cornu.common.console import say
-from cornu.common.state import settings
+from cornu.common.settings import settings
 
 _LOG_INTERVAL = 30.0
 

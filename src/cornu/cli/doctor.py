@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import cornu
-from cornu.common.state import keras_home
+from cornu.common.settings import keras_home
 from cornu.engines import registry
 
 # For each extra: its distribution, and what it is for.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 
+from cornu.common.settings import settings
 from cornu.common.spawning import configure
-from cornu.common.state import settings
 
 
 def say(text: str, end: str = "\n") -> None:

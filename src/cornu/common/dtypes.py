@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cornu.common import errors
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import DTypeLike
 
 FLOATS = frozenset({"bfloat16", "float16", "float32", "float64"})

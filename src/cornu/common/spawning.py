@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cornu.common.state import settings
+from cornu.common.settings import settings
 
 
 class _Inherited:

@@ -1,63 +1,14 @@
-"""Run-time state: process-wide settings, and the scopes that each thread has open."""
+"""The active engine, and the scopes that each thread has open."""
 
 from __future__ import annotations
 
-import json
-import os
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from cornu.common import errors
-
 if TYPE_CHECKING:
-    from cornu.core.call_stack import Frame
-    from cornu.core.locking import Access
-    from cornu.core.variable_scope import VariableScope
     from cornu.engines.base import Engine
-
-FLOATX = ("bfloat16", "float16", "float32", "float64")
-X64_MODES = ("off", "explicit_x64")
-DATA_FORMATS = ("channels_last", "channels_first")
-
-
-class Settings:
-    """What `cornu.config` reads and writes. `keras.json` gives the starting values."""
-
-    def __init__(self) -> None:
-        stored = _read_keras_json()
-        self.stored_backend: str | None = stored.get("backend")
-        self.floatx: str = _stored_choice(stored, "floatx", FLOATX, "float32")
-        self.data_format: str = _stored_choice(
-            stored, "image_data_format", DATA_FORMATS, "channels_last"
-        )
-        if asked := os.environ.get("KERAS_X64_MODE"):
-            stored["x64_mode"] = errors.one_of("KERAS_X64_MODE", asked, X64_MODES)
-        self.x64_mode: str = _stored_choice(stored, "x64_mode", X64_MODES, "off")
-        self.epsilon: float = stored.get("epsilon", 1e-7)
-        self.dtype_policy: str | None = None
-        self.distribution: Any = None
-        self.portable_random = False
-        self.flash_attention = True
-        self.unsafe_deserialization = self.nan_check = False
-        self.traceback_filtering = self.interactive = True
-        self.max_epochs = _limit("KERAS_MAX_EPOCHS")
-        self.max_steps = _limit("KERAS_MAX_STEPS_PER_EPOCH")
-        self.inductor = os.environ.get("CORNU_INDUCTOR") != "0"
-        # Counts every change that could outdate a cache, so that "nothing changed" is one compare.
-        self.revision = 0
-
-    def fingerprint(self) -> tuple[object, ...]:
-        """The settings that a traced function bakes in."""
-        switches = self.portable_random, self.flash_attention
-        return self.floatx, self.data_format, self.epsilon, self.x64_mode, switches
-
-    def change(self, **values: object) -> None:
-        """Set the named settings."""
-        vars(self).update(values)
-        self.revision += 1
 
 
 class Local(threading.local):
@@ -67,11 +18,9 @@ class Local(threading.local):
     """
 
     engine: Engine
-    variable_scope: VariableScope | None = (
-        None  # where variables are read and written, if not in their storage
-    )
+    variable_scope: Any = None  # where variables are read and written, if not in their storage
     autocast: str | None = None  # the dtype that float variables are read as
-    frame: Frame | None = None  # the innermost layer call or name scope
+    frame: Any = None  # the innermost layer call or name scope
     watched: dict[int, Any] | None = None  # the layers that the trace in progress depends on
     remat: Any = None  # the open `RematScope`
     captures: tuple[Any, ...] = ()  # the open `Capture`s
@@ -89,7 +38,7 @@ class Local(threading.local):
     replica: Any = None  # this thread's share of a step, where each device runs its own
     is_updating = False  # an optimizer is at work, which needs no weight whole
     allowance: Any = None  # limits the variables that a file's config may make
-    access: Access | None = None  # the innermost lock on variables that this thread holds
+    access: Any = None  # the innermost lock on variables that this thread holds
     reads: Any = None  # notes the attributes that the trace in progress reads
     index_checks: Any = None  # those of the trace in progress
     pending_checks: Any = None  # takes their verdicts while an epoch runs a step
@@ -119,40 +68,6 @@ def scoped(**values: object) -> Iterator[None]:
         mine.update(before)
 
 
-def keras_home() -> str:
-    """Name the folder of settings and downloads, which cornu shares with Keras."""
-    return os.environ.get("KERAS_HOME") or os.path.expanduser("~/.keras")
-
-
-def _read_keras_json() -> dict[str, Any]:
-    path = os.path.join(keras_home(), "keras.json")
-    try:
-        with open(path, "rb") as file:
-            stored = json.load(file)
-        if isinstance(stored, dict):
-            return stored
-        problem = "it does not hold a JSON object"
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError) as error:
-        problem = str(error)
-    warnings.warn(f"Ignoring {path}: {problem}. Fix or delete that file.", stacklevel=2)
-    return {}
-
-
-def _limit(variable: str) -> int | None:
-    text = os.environ.get(variable, "").strip()
-    return errors.whole_number(variable, int(text) if text.isdigit() else text) if text else None
-
-
-def _stored_choice(stored: dict[str, Any], key: str, known: tuple[str, ...], default: str) -> str:
-    value = stored.get(key, default)
-    if value not in known:
-        raise ValueError(f"keras.json sets {key} to {value!r}. Change it to one of {known}.")
-    return str(value)
-
-
-# Other modules hold these objects, so reloading this one must not replace them.
+# Other modules hold this object, so reloading this one must not replace it.
 if "local" not in globals():
-    settings = Settings()
     local = Local()

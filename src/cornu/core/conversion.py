@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from cornu.common import dtypes
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Shape, Tensor, TensorLike
 from cornu.core.logits import pass_logits
 from cornu.engines import registry

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from cornu import tree
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Nest, Tensor
 from cornu.core.logits import release_logits
 from cornu.core.nan_check import check_outputs

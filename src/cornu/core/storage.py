@@ -18,7 +18,8 @@ import numpy as np
 from cornu import serialization
 from cornu.common import dtypes
 from cornu.common.errors import BackendError, ShapeError
-from cornu.common.state import local, scoped, settings
+from cornu.common.settings import settings
+from cornu.common.state import local, scoped
 from cornu.common.types import Tensor
 from cornu.core.call_stack import Frame, concretely
 from cornu.core.conversion import shapes_differ, to_host

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import types
 
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 
 
 def hide_own_frames(error: BaseException) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from cornu import tree
-from cornu.common.state import settings
+from cornu.common.settings import settings
 
 
 class Tracking:

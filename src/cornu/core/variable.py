@@ -14,7 +14,8 @@ from cornu import serialization, tree
 from cornu.common import dtypes, errors, naming
 from cornu.common.errors import BackendError, ShapeError
 from cornu.common.registry import OPS
-from cornu.common.state import local, scoped, settings
+from cornu.common.settings import settings
+from cornu.common.state import local, scoped
 from cornu.common.types import DTypeLike, Tensor, TensorLike
 from cornu.core.call_stack import current_path
 from cornu.core.conversion import is_array, to_host, to_tensor, usable_dtype

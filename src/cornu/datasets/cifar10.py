@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.datasets import sources
 from cornu.datasets.sources import Splits
 from cornu.engines.base import Array

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from cornu.callbacks.progress import Progbar
 from cornu.common import errors
 from cornu.common.console import say
-from cornu.common.state import keras_home
+from cornu.common.settings import keras_home
 from cornu.io import extraction
 from cornu.io.atomic import FilePath, replacing
 from cornu.io.remote import local_path

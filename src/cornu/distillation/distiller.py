@@ -7,7 +7,8 @@ from typing import Any
 
 from cornu import ops, tree
 from cornu.common import errors
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Nest, Tensor
 from cornu.distillation.objectives import DistillationLoss
 from cornu.metrics import Mean

@@ -52,7 +52,7 @@ class DeviceMesh:
                 f"not {names}."
             )
         self._devices = np.array(names).reshape(self._shape)
-        self._teams: dict[tuple[Engine, str], DistributedContext | None] = {}
+        self._contexts: dict[tuple[Engine, str], DistributedContext | None] = {}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,30 +72,32 @@ class DeviceMesh:
     @property
     def backend_mesh(self) -> Any:
         """The backend's own mesh; on TensorFlow a strategy, and None where there is neither."""
-        return getattr(self._team_on(local.engine.concrete), "mesh", None)
+        return getattr(self._context_on(local.engine.concrete), "mesh", None)
 
     def _size(self, axis: str) -> int:
         if axis not in self._axis_names:
             raise errors.unknown("axis of the mesh", axis, self._axis_names)
         return self._shape[self._axis_names.index(axis)]
 
-    def _team_on(self, engine: Engine, batch_axis: str | None = None) -> DistributedContext | None:
+    def _context_on(
+        self, engine: Engine, batch_axis: str | None = None
+    ) -> DistributedContext | None:
         key = engine, batch_axis or self._axis_names[0]
-        if key not in self._teams:
+        if key not in self._contexts:
             known = engine.devices(self._devices.flat[0].partition(":")[0])
             absent = [name for name in self._devices.ravel().tolist() if name not in known]
-            if absent and type(engine).context is not Engine.context:
+            if absent and type(engine).distributed_context is not Engine.distributed_context:
                 raise BackendError(
                     f"The mesh has {absent}, but the {engine.name} backend has only {known}. Make "
                     "it of `list_devices()`. On torch, start a process for each device."
                 )
             with engine.outside_trace():
-                self._teams[key] = context = engine.distributed_context(
+                self._contexts[key] = context = engine.distributed_context(
                     self._devices, self._axis_names, key[1]
                 )
                 if context is not None:
                     agree_on_seeds(context.gather)
-        return self._teams[key]
+        return self._contexts[key]
 
     def __repr__(self) -> str:
         return f"<DeviceMesh shape={self._shape}, axis_names={self._axis_names}>"
@@ -144,7 +146,7 @@ class TensorLayout:
     @property
     def backend_layout(self) -> Any:
         """JAX's `NamedSharding`, or torch's placements; None on a backend with one device."""
-        context = self._mesh._team_on(local.engine.concrete)
+        context = self._mesh._context_on(local.engine.concrete)
         return context and context.native_layout(self._axes)
 
     def _split_of(self, shape: Shape, what: str) -> ShardingSpec:
@@ -165,7 +167,7 @@ class TensorLayout:
         self, variable: Variable, engine: Engine
     ) -> tuple[DistributedContext | None, ShardingSpec]:
         split = self._split_of(variable.shape, f"Variable '{variable.path}'")
-        return self._mesh._team_on(engine), split
+        return self._mesh._context_on(engine), split
 
     def __repr__(self) -> str:
         return f"<TensorLayout axes={self._axes}>"
@@ -219,6 +221,6 @@ def distribute_tensor(tensor: TensorLike, layout: TensorLayout) -> Tensor:
         return engine.lay_out(to_tensor(x), layout)
     shape = (None,) * len(x.shape) if engine.tracing() else static_shape(x)  # a compiler can pad
     split = layout._split_of(shape, "The tensor")
-    if (context := layout._mesh._team_on(engine.concrete)) is None:
+    if (context := layout._mesh._context_on(engine.concrete)) is None:
         return to_tensor(x)
     return context.lay_out(to_host(x) if isinstance(x, np.ndarray) else x, split)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from cornu import tree
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Nest, Tensor
 from cornu.core.call_stack import current_path
 from cornu.core.logits import pass_logits
@@ -51,7 +52,7 @@ class Distribution:
     @property
     def num_processes(self) -> int:
         """Those of the job."""
-        context = self._team_on(local.engine.concrete)
+        context = self._context_on(local.engine.concrete)
         return context.processes if context else 1
 
     @property
@@ -62,7 +63,7 @@ class Distribution:
     @property
     def data_shard_id(self) -> int:
         """Which of those parts is this process's."""
-        context = self._team_on(local.engine.concrete)
+        context = self._context_on(local.engine.concrete)
         return self._shard_of(context.process, context.processes) if context else 0
 
     def _shard_of(self, process: int, processes: int) -> int:
@@ -100,8 +101,8 @@ class Distribution:
         finally:
             set_distribution(before)
 
-    def _team_on(self, engine: Engine) -> DistributedContext | None:
-        if (context := self._device_mesh._team_on(engine, self._batch_dim_name)) is not None:
+    def _context_on(self, engine: Engine) -> DistributedContext | None:
+        if (context := self._device_mesh._context_on(engine, self._batch_dim_name)) is not None:
             context.distribution = self
         return context
 
@@ -110,7 +111,7 @@ class Distribution:
     ) -> tuple[DistributedContext | None, ShardingSpec]:
         layout = self.get_variable_layout(variable)
         split = layout._split_of(variable.shape, f"Variable '{variable.path}'")
-        return self._team_on(engine), split
+        return self._context_on(engine), split
 
     def _laid_out(self, layer: Any, outputs: Nest) -> Nest:
         """Apply the layout for a layer's outputs."""
@@ -221,5 +222,5 @@ def set_distribution(value: Distribution | None) -> None:
     if value is not None:
         if not isinstance(value, Distribution):
             raise ValueError(f"Pass a DataParallel, a ModelParallel or None, not {value!r}.")
-        value._team_on(local.engine.concrete)  # all processes are here together
+        value._context_on(local.engine.concrete)  # all processes are here together
     settings.change(distribution=value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import importlib
 import importlib.util
 import os
@@ -11,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cornu.common import errors
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.engines.base import Engine
 
 BUILT_IN = {
@@ -80,10 +82,16 @@ def load(name: str) -> Engine:
     with _lock:
         if name not in loaded:
             engine = class_of(name)()
+            copyreg.pickle(type(engine), _by_name)
             for hook in _hooks.values():
                 hook(engine)
             loaded[name] = engine
         return loaded[name]
+
+
+def _by_name(engine: Engine) -> tuple[Any, ...]:
+    """Pickle and copy an engine as its name: there is one of each."""
+    return load, (engine.name,)
 
 
 def for_every_engine(key: str, hook: Callable[[Engine], None]) -> None:

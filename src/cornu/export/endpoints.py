@@ -19,7 +19,7 @@ from cornu.engines import registry
 from cornu.engines.base import Tensors
 from cornu.export.signatures import Signature, example_shape
 from cornu.ir.recorder import UnsupportedOpError, place_of
-from cornu.transforms.tracing import Capturing
+from cornu.transforms.tracing import CapturingScope
 
 
 class Endpoint:
@@ -51,7 +51,7 @@ class Endpoint:
         def call(*arguments: Nest) -> Nest:
             with (
                 use_backend("tensorflow"),
-                Capturing({}) as seen,
+                CapturingScope({}) as seen,
                 VariableScope() if self._is_static else contextlib.nullcontext(seen) as held,
             ):
                 outputs = self._outputs(arguments)

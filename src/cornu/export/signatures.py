@@ -10,7 +10,7 @@ import numpy as np
 
 from cornu import tree
 from cornu.common import dtypes, naming
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Nest, Shape
 from cornu.core.conversion import is_array, static_shape
 from cornu.core.declared_dtypes import is_wide_array

@@ -139,7 +139,7 @@ _PREPROCESSING = {
     "discretization": "Discretization",
     "encoding": "CategoryEncoding",
     "hashing": "HashedCrossing Hashing",
-    "images.colours": "RandomBrightness RandomColorDegeneration RandomColorJitter "
+    "images.colors": "RandomBrightness RandomColorDegeneration RandomColorJitter "
     "RandomContrast RandomGaussianBlur RandomGrayscale RandomHue "
     "RandomInvert RandomPosterization RandomSaturation RandomSharpness "
     "Solarization",
@@ -147,7 +147,7 @@ _PREPROCESSING = {
     "RandomShear RandomTranslation RandomZoom",
     "images.histograms": "AutoContrast ContrastLimitedAdaptiveHistogramEqualization Equalization",
     "images.mixing": "CutMix MixUp Mosaic RandomErasing",
-    "images.policies": "AugMix RandAugment",
+    "images.auto_augment": "AugMix RandAugment",
     "images.sizing": "CenterCrop MaxNumBoundingBoxes RandomCrop Resizing",
     "lookup": "IntegerLookup StringLookup",
     "numeric": "Normalization Rescaling",

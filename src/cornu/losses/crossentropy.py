@@ -11,7 +11,7 @@ from typing import Any
 
 from cornu import ops
 from cornu.common import errors
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.core.masks import set_mask

@@ -7,7 +7,7 @@ from typing import Any
 
 from cornu import ops
 from cornu.common import errors
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Tensor, TensorLike
 from cornu.losses.base import LossFunctionWrapper, comparable, wide_loss
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from cornu import ops
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Axis, Tensor, TensorLike
 from cornu.losses.base import LossFunctionWrapper, comparable, wide_loss
 from cornu.ops.log_probabilities import log_probability

@@ -14,7 +14,7 @@ import numpy as np
 from cornu import ops
 from cornu.common import errors
 from cornu.common.errors import ShapeError
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Tensor, TensorLike
 from cornu.core.variable import Variable
 from cornu.metrics.base import Metric

@@ -6,7 +6,7 @@ from typing import Any
 
 from cornu import losses, ops
 from cornu.common import errors
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Tensor, TensorLike
 from cornu.core import replicas
 from cornu.core.variable import Variable

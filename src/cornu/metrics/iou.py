@@ -8,7 +8,7 @@ from typing import Any
 
 from cornu import ops
 from cornu.common import dtypes, errors
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Tensor, TensorLike
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.variable import Variable

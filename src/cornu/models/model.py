@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 from cornu import ops, serialization, tree
 from cornu.common import errors, naming
+from cornu.common.console import say
 from cornu.common.types import Config, Nest, hook
 from cornu.core.conversion import static_shape
 from cornu.core.declared_dtypes import Declarations
@@ -22,16 +23,20 @@ from cornu.data.data_spec import DataSpec
 from cornu.io.atomic import FilePath
 from cornu.layers import InputLayer, InputSpec, Layer
 from cornu.layers.base.call_plan import shapes_of
+from cornu.models import quantization
 from cornu.models.graph_config import graph_from_config, graph_to_config
-from cornu.models.quantization import QuantizableModel
+from cornu.models.quantization import Filters
 from cornu.models.signature import Signature, input_like, is_input
 from cornu.models.state_tree import as_tree, by_path, set_from_tree
+from cornu.quantizers import QuantizationConfig, QuantizationReport
+from cornu.quantizers.configs import chosen_config
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
+from cornu.training.trainer import Trainer
 from cornu.transforms.capture import Capture
 
 
-class Model(QuantizableModel):
+class Model(Trainer):
     """A layer with `fit`, `evaluate`, `predict` and `save`.
 
     Give it symbolic `inputs` and the `outputs` computed from them, each perhaps a list or a dict.
@@ -284,6 +289,62 @@ class Model(QuantizableModel):
         from cornu.models.summary import Summary
 
         return Summary(self).as_html()
+
+    def quantize(  # type: ignore[override]
+        self,
+        mode: str | None = None,
+        config: QuantizationConfig | None = None,
+        filters: Filters = None,
+        verbose: bool = True,
+        *,
+        type_check: bool = True,
+    ) -> QuantizationReport:
+        """Replace the kernels of dense and embedding layers by forms with fewer bits.
+
+        If it fails, the model is as it was. If not, an optimizer that has run starts afresh.
+
+        Args:
+            mode: "int8", "int4", "float8" or "ternary", with its default config.
+            config: One from `cornu.quantizers`. "gptq" and "awq" need theirs, for the data.
+            filters: Patterns that a layer's name must have one of, or a function of the layer.
+            verbose: Whether to print the report.
+            type_check: See `Layer.quantize`.
+
+        >>> model = cornu.Sequential([cornu.Input((64,)), cornu.layers.Dense(8, name="head")])
+        >>> report = model.quantize("int8", verbose=False)
+        >>> report.num_quantized, model.get_layer("head").kernel.dtype
+        (1, 'int8')
+        """
+        report = quantization.quantize_model(self, chosen_config(mode, config), filters, type_check)
+        if verbose:
+            say(report.render())
+        return report
+
+    def _post_quantize(self, mode: str, **kwargs: Any) -> None:
+        """Let go of what was made for the old weights. KerasHub's models extend this."""
+        self._runners.clear()
+        if (old := self.optimizer) is not None and old.built:
+            self.optimizer, stale = serialization.rebuilt(old), [old, *old._of_kind("optimizer")]
+            vars(self)["_compile_arguments"] = tree.map_structure(
+                lambda x: self.optimizer if any(x is y for y in stale) else x,
+                self._compile_arguments,
+            )
+
+    def get_quantization_layer_structure(self, mode: str | None = None) -> Config | None:
+        """Say how "gptq" and "awq" run the model. Subclasses define this.
+
+        Returns:
+            Lists of layers, each of which takes what the last one gives: "pre_block_layers", such
+            as an embedding, and then the "sequential_blocks" to quantise.
+        """
+        return None
+
+    def quantization_summary(self, verbose: bool = True) -> str:
+        """Give a table of what the quantised weights take up. With `verbose`, also print it."""
+        text = quantization.summarize(self)
+        if verbose:
+            say(text)
+        return text
 
     def _is_made_by_its_graph(self) -> bool:
         """Tell whether the constructor takes a graph, as opposed to building one."""

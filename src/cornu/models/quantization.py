@@ -10,107 +10,59 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cornu import serialization, tree
-from cornu.common.console import in_bytes, printable, say
-from cornu.common.state import settings
-from cornu.common.types import Config
+from cornu.common.console import in_bytes, printable
+from cornu.common.settings import settings
 from cornu.layers import InputLayer, Layer
 from cornu.layers.base.quantizable import Quantizable
 from cornu.models import calibration
 from cornu.quantizers import QuantizationConfig, QuantizationReport
-from cornu.quantizers.configs import CalibratedConfig, chosen_config
+from cornu.quantizers.configs import CalibratedConfig
 from cornu.training.trainer import Trainer
 
 Filters = str | Sequence[str] | Callable[[Layer], bool] | None
 
 
-class QuantizableModel(Trainer):
-    """The methods of `Model` that are about quantisation."""
+def quantize_model(
+    model: Any, config: QuantizationConfig, filters: Filters, type_check: bool
+) -> QuantizationReport:
+    """Quantise the layers that `filters` let through. See `Model.quantize`."""
+    is_wanted = _matcher(filters)
+    model._require_built()
+    leaves = [x for x in model._all_layers()[1:] if _is_leaf(x)]
+    skipped = {x: why for x in leaves if (why := _skip_reason(x, is_wanted))}
+    with _all_or_nothing(model._all_layers()):
+        skipped |= _quantize(model, [x for x in leaves if x not in skipped], config, type_check)
+        report = QuantizationReport(config.mode)
+        for layer in leaves:
+            if layer in skipped:
+                report.add_skipped(_path(layer), skipped[layer])
+            else:
+                report.add_quantized(_path(layer), config.mode, layer._dtype_policy.name)
+        if report.quantized:
+            model._post_quantize(config.mode)
+        if warning := report.summary_warning():  # which may be set to raise
+            warnings.warn(warning, stacklevel=3)
+    vars(model)["_quantization_report"] = report
+    return report
 
-    def quantize(  # type: ignore[override]
-        self,
-        mode: str | None = None,
-        config: QuantizationConfig | None = None,
-        filters: Filters = None,
-        verbose: bool = True,
-        *,
-        type_check: bool = True,
-    ) -> QuantizationReport:
-        """Replace the kernels of dense and embedding layers by forms with fewer bits.
 
-        If it fails, the model is as it was. If not, an optimizer that has run starts afresh.
-
-        Args:
-            mode: "int8", "int4", "float8" or "ternary", with its default config.
-            config: One from `cornu.quantizers`. "gptq" and "awq" need theirs, for the data.
-            filters: Patterns that a layer's name must have one of, or a function of the layer.
-            verbose: Whether to print the report.
-            type_check: See `Layer.quantize`.
-
-        >>> model = cornu.Sequential([cornu.Input((64,)), cornu.layers.Dense(8, name="head")])
-        >>> report = model.quantize("int8", verbose=False)
-        >>> report.num_quantized, model.get_layer("head").kernel.dtype
-        (1, 'int8')
-        """
-        config, is_wanted = chosen_config(mode, config), _matcher(filters)
-        self._require_built()
-        leaves = [x for x in self._all_layers()[1:] if _is_leaf(x)]
-        skipped = {x: why for x in leaves if (why := _skip_reason(x, is_wanted))}
-        with _all_or_nothing(self._all_layers()):
-            skipped |= _quantize(self, [x for x in leaves if x not in skipped], config, type_check)
-            report = QuantizationReport(config.mode)
-            for layer in leaves:
-                if layer in skipped:
-                    report.add_skipped(_path(layer), skipped[layer])
-                else:
-                    report.add_quantized(_path(layer), config.mode, layer._dtype_policy.name)
-            if report.quantized:
-                self._post_quantize(config.mode)
-            if warning := report.summary_warning():  # which may be set to raise
-                warnings.warn(warning, stacklevel=2)
-        vars(self)["_quantization_report"] = report
-        if verbose:
-            say(report.render())
-        return report
-
-    def _post_quantize(self, mode: str, **kwargs: Any) -> None:
-        """Let go of what was made for the old weights. KerasHub's models extend this."""
-        vars(self)["_runners"] = {}
-        if (old := self.optimizer) is not None and old.built:
-            self.optimizer, stale = serialization.rebuilt(old), [old, *old._of_kind("optimizer")]
-            vars(self)["_compile_arguments"] = tree.map_structure(
-                lambda x: self.optimizer if any(x is y for y in stale) else x,
-                self._compile_arguments,
-            )
-
-    def get_quantization_layer_structure(self, mode: str | None = None) -> Config | None:
-        """Say how "gptq" and "awq" run the model. Subclasses define this.
-
-        Returns:
-            Lists of layers, each of which takes what the last one gives: "pre_block_layers", such
-            as an embedding, and then the "sequential_blocks" to quantise.
-        """
-        return None
-
-    def quantization_summary(self, verbose: bool = True) -> str:
-        """Give a table of what the quantised weights take up. With `verbose`, also print it."""
-        rows, total, floats = [("Layer", "Policy", "Stored as", "Size")], 0, 0
-        for layer in self._all_layers():
-            if isinstance(layer, Quantizable) and layer._schemes:
-                parts = dict.fromkeys(v for k in layer._schemes for v in layer._parts(k).values())
-                total += (size := sum(v.nbytes for v in parts))
-                floats += sum(4 * math.prod(s.geometry.shape) for s, _ in layer._schemes.values())
-                form = layer._dtype_policy.name, next(iter(parts)).dtype
-                rows.append((printable(_path(layer)), *form, in_bytes(size)))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        text = f"No layer of '{printable(self.name)}' is quantised."
-        if total:
-            share = f"{in_bytes(total)}, {total / floats:.0%} of {in_bytes(floats)} in float32"
-            text = "\n".join([*lines, f"Quantised weights: {share}"])
-        if verbose:
-            say(text)
-        return text
+def summarize(model: Layer) -> str:
+    """Give the table for `Model.quantization_summary`."""
+    rows, total, floats = [("Layer", "Policy", "Stored as", "Size")], 0, 0
+    for layer in model._all_layers():
+        if isinstance(layer, Quantizable) and layer._schemes:
+            parts = dict.fromkeys(v for k in layer._schemes for v in layer._parts(k).values())
+            total += (size := sum(v.nbytes for v in parts))
+            floats += sum(4 * math.prod(s.geometry.shape) for s, _ in layer._schemes.values())
+            form = layer._dtype_policy.name, next(iter(parts)).dtype
+            rows.append((printable(_path(layer)), *form, in_bytes(size)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    text = f"No layer of '{printable(model.name)}' is quantised."
+    if total:
+        share = f"{in_bytes(total)}, {total / floats:.0%} of {in_bytes(floats)} in float32"
+        text = "\n".join([*lines, f"Quantised weights: {share}"])
+    return text
 
 
 def _path(layer: Layer) -> str:
@@ -118,7 +70,7 @@ def _path(layer: Layer) -> str:
 
 
 def _is_leaf(layer: Layer) -> bool:
-    if isinstance(layer, (InputLayer, QuantizableModel)):
+    if isinstance(layer, (InputLayer, Trainer)):
         return False
     return type(layer).quantize is not Layer.quantize or not layer._of_kind("layer")
 

@@ -17,7 +17,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cornu.common.console import in_bytes, say
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.core.symbolic import Node
 from cornu.core.variable import Variable
 from cornu.models.signature import output_shape

@@ -12,6 +12,7 @@ from cornu.common.state import local
 from cornu.common.types import Nest, Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.packing import Layout, pack
+from cornu.core.retracing import Retrace, until_complete
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Engine, Tensors
@@ -19,11 +20,7 @@ from cornu.ops.dispatch import raw_op
 from cornu.ops.numpy import elementwise as ew
 
 
-class _MoreWritesError(Exception):
-    """A body wrote to a variable that was not carried, so it has to be traced again."""
-
-
-class _BodyOverlay(VariableScope):
+class _BodyScope(VariableScope):
     is_sealed = True
 
     def note_loss(self, layer: Any, loss: Tensor) -> None:
@@ -43,26 +40,23 @@ class _Writes:
 
     def around(self, construct: Callable[[Tensors], Tensors]) -> Tensors:
         """Run a construct that takes the variables' values, and returns them before its own."""
-        while True:
-            variables = list(self._variables.values())
-            try:
-                results = construct([variable._uncast() for variable in variables])
-            except _MoreWritesError:
-                continue
-            for variable, value in zip(variables, results, strict=False):
-                variable.assign(value)
-            return results[len(variables) :]
+        results = until_complete(
+            lambda: construct([v._uncast() for v in self._variables.values()]), self
+        )
+        for variable, value in zip(self._variables.values(), results, strict=False):
+            variable.assign(value)
+        return results[len(self._variables) :]
 
     def call(self, fn: Callable[[Tensors], Tensors], values: Tensors) -> Tensors:
         """Call a body on the rest of `values`, which start with those of the variables."""
         if not self._traced:
             return fn(values)
         count = len(self._variables)
-        with _BodyOverlay(dict(zip(self._variables, values, strict=False))) as scope:
+        with _BodyScope(dict(zip(self._variables, values, strict=False))) as scope:
             results = fn(values[count:])
         if scope.written.keys() - self._variables.keys():
             self._variables.update(scope.written)
-            raise _MoreWritesError
+            raise Retrace(self)
         return [*(scope.values[key] for key in self._variables), *results]
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from cornu import tree
 from cornu.common import dtypes
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import static_shape, to_tensor
 from cornu.core.logits import (

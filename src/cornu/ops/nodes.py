@@ -7,7 +7,7 @@ import inspect
 from typing import Any, ClassVar
 
 from cornu.common.registry import OPS
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Config, Nest
 from cornu.core.operation import Operation
 from cornu.core.symbolic import symbols_in

@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 from cornu import ops, serialization
 from cornu.common import errors, naming
 from cornu.common.errors import ShapeError
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Config, Tensor, TensorLike
 from cornu.core.call_stack import concretely, inside
 from cornu.core.conversion import to_tensor

@@ -7,7 +7,8 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from cornu import initializers
-from cornu.common.state import local, scoped, settings
+from cornu.common.settings import settings
+from cornu.common.state import local, scoped
 from cornu.common.types import DTypeLike, Tensor, TensorLike
 from cornu.core.call_stack import inside
 from cornu.core.storage import Updated

@@ -14,7 +14,8 @@ import numpy as np
 
 from cornu.common import dtypes, errors
 from cornu.common.errors import ShapeError
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import DTypeLike, Sizes, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.ops.dispatch import one_axis

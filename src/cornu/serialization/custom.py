@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
-from cornu.common.state import settings
+from cornu.common.settings import settings
 
 T = TypeVar("T")
 

@@ -12,7 +12,8 @@ import numpy as np
 from cornu import ops, tree
 from cornu.common import dtypes
 from cornu.common.errors import ShapeError
-from cornu.common.state import local, scoped, settings
+from cornu.common.settings import settings
+from cornu.common.state import local, scoped
 from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.declared_dtypes import supported
@@ -29,7 +30,7 @@ def context_of(model: Any) -> DistributedContext | None:
     """Give the devices that run a model: the active distribution's, or those it was made on."""
     engine = local.engine.concrete
     if settings.distribution is not None:
-        return settings.distribution._team_on(engine)  # type: ignore[no-any-return]
+        return settings.distribution._context_on(engine)  # type: ignore[no-any-return]
     kept = next((variable._dist_context for variable in model.variables[:1]), None)
     return kept if kept is not None and kept.engine is engine else engine.ambient_context()
 

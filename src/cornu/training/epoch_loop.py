@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -16,57 +15,56 @@ from cornu.core.variable import Variable
 from cornu.data.arrays import Arrays
 from cornu.data.feed import Feed
 from cornu.engines.base import Array
-from cornu.training.labels import weighted_by_class
+from cornu.training.labels import Classes, weighted_by_class
+from cornu.training.step_runner import StepRunner, StepRunners
 from cornu.transforms.index_checks import PendingChecks
 
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
-
-
-class StepLock:
-    """Lets one step at a time use a model, and knows whose numbers its metrics hold."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.owner: EpochLoop | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return StepLock, ()
 
 
 class EpochLoop:
     """Runs a model's step over the batches of a feed.
 
     Args:
-        model: The model.
+        runners: Those of the model.
         mode: "train", "test" or "predict".
         feed: The data.
         class_weight: For `fit`.
     """
 
     def __init__(
-        self, model: Any, mode: str, feed: Feed, class_weight: Mapping[int, float] | None = None
+        self,
+        runners: StepRunners,
+        mode: str,
+        feed: Feed,
+        class_weight: Mapping[int, float] | None = None,
     ) -> None:
-        self.model, self.mode, self.feed, self._class_weight = model, mode, feed, class_weight
-        self._step_lock: StepLock = model._step_lock
+        self.model, self.mode, self.feed = runners.model, mode, feed
+        self._runners, self._class_weight = runners, class_weight
         self._set_aside: list[tuple[Variable, Array]] = []
         self._is_open, self._pending = False, PendingChecks()
         self.logs: Any = None  # the last step's results
-        self.spread = model._runner(mode).spread
+        self.distributed = self.runner.distributed
+
+    @property
+    def runner(self) -> StepRunner:
+        """What runs the step. A callback may compile the model again, or switch engines."""
+        return self._runners.get(self.mode)
 
     def look_ahead(self) -> Nest:
         """Give a batch without using one up."""
-        if self.spread is not None:
-            self.spread.agree_on_order(self.feed.source)
+        if self.distributed is not None:
+            self.distributed.agree_on_order(self.feed.source)
         example = self.feed.source.example()
-        if self.spread is not None:
-            self.spread.check_example(example)
+        if self.distributed is not None:
+            self.distributed.check_example(example)
         return example
 
     def prepare(self) -> None:
         """Make the step's variables, and refuse what can be seen to be wrong with the data."""
         source = self.feed.source
-        with self._step_lock.lock:
-            runner, self.example = self.model._runner(self.mode), self.look_ahead()
+        with self._runners.lock:
+            runner, self.example = self.runner, self.look_ahead()
             runner.prepare(self.example)
             self._weighted(runner, self.example)
             if runner.is_plain and isinstance(source, Arrays):
@@ -74,14 +72,14 @@ class EpochLoop:
             elif runner.is_plain:
                 runner.check(self.example)
 
-    def _weighted(self, runner: Any, batch: Nest) -> Nest:
+    def _weighted(self, runner: StepRunner, batch: Nest) -> Nest:
         if self._class_weight is None:
             return batch
         return weighted_by_class(batch, self._class_weight, runner.outputs_for(batch)[0])
 
     def claim_metrics(self) -> None:
-        """Have the model's metrics hold this pass's numbers, and keep those of another for it."""
-        model, other = self.model, self._step_lock.owner
+        """Have the model's metrics hold this loop's numbers, and keep those of another for it."""
+        model, other = self.model, self._runners.metrics_owner
         if other is self:
             return
         if other is not None and other._is_open:
@@ -91,21 +89,21 @@ class EpochLoop:
         model.reset_metrics()
         for variable, value in self._set_aside:
             variable.assign(value)
-        self._step_lock.owner, self._set_aside = self, []
+        self._runners.metrics_owner, self._set_aside = self, []
 
     def step(self, batches: list[Nest]) -> list[Nest]:
         """Run the step on each of some batches."""
-        with self._step_lock.lock:
-            runner = self.model._runner(self.mode)
+        with self._runners.lock:
+            runner = self._runners.get(self.mode)
             if self.mode == "predict":
-                return runner(batches)  # type: ignore[no-any-return]
-            checks = ()
+                return runner(batches)
+            checks: tuple[Classes, ...] = ()
             if runner.is_plain and not isinstance(self.feed.source, Arrays):
                 checks = tuple(dict.fromkeys(c for batch in batches for c in runner.check(batch)))
             if self._class_weight is not None:
                 batches = [self._weighted(runner, batch) for batch in batches]
             self.claim_metrics()
-            self._pending.steps_per_call = len(batches) if runner.spread is None else 1
+            self._pending.steps_per_call = len(batches) if runner.distributed is None else 1
             outer, local.pending_checks = local.pending_checks, self._pending
             try:
                 results: list[Nest] = runner(batches, checks)
@@ -119,7 +117,7 @@ class EpochLoop:
 
     def _settle(self) -> None:
         if self._guard is not None:
-            with self._step_lock.lock:
+            with self._runners.lock:
                 self._guard.settle()
         self._pending.settle()
 
@@ -128,7 +126,7 @@ class EpochLoop:
         """Start the metrics from nothing, or from where a backup has put them."""
         self._is_open = True
         try:
-            with self._step_lock.lock:
+            with self._runners.lock:
                 self.claim_metrics()
             yield
             self._settle()
@@ -138,9 +136,9 @@ class EpochLoop:
             raise
         finally:
             self._is_open, self._set_aside = False, []
-            with self._step_lock.lock:
-                if self._step_lock.owner is self:
-                    self._step_lock.owner = None
+            with self._runners.lock:
+                if self._runners.metrics_owner is self:
+                    self._runners.metrics_owner = None
 
     def run(
         self, callbacks: CallbackList, keep: Callable[[Nest], None] | None = None
@@ -158,7 +156,7 @@ class EpochLoop:
         if not feed.done:
             self.logs = None
         with contextlib.nullcontext() if keep else self.opened(), feed.epoch() as own:
-            batches = own if self.spread is None else self.spread.in_step(own)
+            batches = own if self.distributed is None else self.distributed.in_step(own)
             while not (feed.done and getattr(model, stop)) and (
                 group := list(itertools.islice(batches, at_once))
             ):

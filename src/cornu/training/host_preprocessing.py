@@ -10,6 +10,7 @@ from cornu import tree
 from cornu.common.state import local, scoped
 from cornu.common.types import Nest
 from cornu.core.host_values import TEXT, HostExpr, HostValue, is_text, narrowed_if_possible
+from cornu.core.retracing import Retrace, until_complete
 from cornu.data.data_spec import DataSpec
 from cornu.layers.base.host_calls import Visit, stand_in
 
@@ -22,10 +23,6 @@ class PreprocessedBatch(NamedTuple):
     data: Nest  # with stand-ins for what stays on the host
     results: list[Any]  # of the layers that have run there
     position: int  # among the batches of one call
-
-
-class _MoreResults(BaseException):
-    """The step wants results that were no inputs of its trace. No `except Exception` stops this."""
 
 
 class HostPreprocessor:
@@ -44,15 +41,15 @@ class HostPreprocessor:
             leaves, spec = tree.flatten_with_spec(batch)
             form = spec, *[None if x is None else (x.ndim, x.dtype.kind in "OSTU") for x in leaves]
             self._now.append((batch, Visit(leaves), self._wanted.setdefault(form, [])))
+
+        def attempt() -> list[Nest]:
+            staged = [self._staged(at) for at in range(len(batches))]
+            results = compiled(staged, *more)
+            self._watch_shapes(staged)
+            return [self._resolved(result, at) for at, result in enumerate(results)]
+
         try:
-            while True:
-                staged = [self._staged(at) for at in range(len(batches))]
-                try:
-                    results = compiled(staged, *more)
-                except _MoreResults:
-                    continue
-                self._watch_shapes(staged)
-                return [self._resolved(result, at) for at, result in enumerate(results)]
+            return until_complete(attempt, self)
         finally:
             self._now = []
 
@@ -88,7 +85,7 @@ class HostPreprocessor:
             result = step(staged.data)
         if visit.missing:
             wanted += visit.missing
-            raise _MoreResults
+            raise Retrace(self)
         return result
 
     def _watch_shapes(self, staged: list[PreprocessedBatch]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 
 from cornu import tree
 from cornu.common import dtypes
-from cornu.common.state import local, scoped, settings
+from cornu.common.settings import settings
+from cornu.common.state import local, scoped
 from cornu.common.types import Nest, Shape
 from cornu.core.call_stack import concretely
 from cornu.core.conversion import shapes_differ, to_numpy, to_tensor
@@ -28,32 +30,32 @@ from cornu.core.variable_scope import VariableScope
 from cornu.data.batches import count_samples, form_of, is_sparse_matrix, unpack_x_y_sample_weight
 from cornu.engines import registry
 from cornu.ir import GraphEngine
+from cornu.training.batch_spec import step_data_spec
 from cornu.training.distributed_step import DistributedStep, PerReplicaBatch, context_of
 from cornu.training.host_preprocessing import HostPreprocessor, PreprocessedBatch
 from cornu.training.labels import Classes, DeviceGuard
 from cornu.training.stateless_step import takes_state, with_own_state
-from cornu.training.steps import Steps
 from cornu.transforms.compilation import Compiled
 
 
 class StepRunner:
     """Calls `train_step`, `test_step` or `predict_step`. It asks for the engine at every call."""
 
-    def __init__(self, model: Steps, name: str) -> None:
+    def __init__(self, model: Any, name: str) -> None:
         self.model, self.name = model, name
         self.jit_compile = model.jit_compile
         self._threads_state = takes_state(getattr(model, name))
-        self._is_default = getattr(getattr(model, name), "__func__", None) is getattr(Steps, name)
+        self._is_default = not model._overrides(name)
         self._is_prepared = False
-        own_loss = getattr(model.compute_loss, "__func__", None) is Steps.compute_loss
+        own_loss = not model._overrides("compute_loss")
         # The data goes to the compiled loss as it is, so it can be checked beforehand.
         self.is_plain = self._is_default and own_loss and name != "predict_step"
         self._known: dict[object, tuple[dict[int, Shape], list[Classes]]] = {}
         self._untraceable: set[object] = set()
         self.guard: DeviceGuard | None = None
-        self._stage = HostPreprocessor(model._step_data_spec)
+        self._host = HostPreprocessor(functools.partial(step_data_spec, model))
         self._setting, context = (settings.revision, local.engine), context_of(model)
-        self.spread = None if context is None else DistributedStep(context, model)
+        self.distributed = None if context is None else DistributedStep(context, model)
         self._adopted = -1
         if context is not None and not context.sees_whole_batch and self.jit_compile is True:
             warnings.warn(
@@ -62,11 +64,11 @@ class StepRunner:
             )
 
         def run(batches: Any, checks: Sequence[Classes] = ()) -> list[Nest]:
-            if self.spread is not None and type(batches) is PerReplicaBatch:
+            if self.distributed is not None and type(batches) is PerReplicaBatch:
                 is_global = self._is_default or name == "predict_step"
-                return self.spread.replicated(lambda part: run([part])[0], batches, is_global)
-            if self.spread is not None:
-                batches = tree.map_structure(self.spread.context.by_rows, batches)
+                return self.distributed.replicated(lambda part: run([part])[0], batches, is_global)
+            if self.distributed is not None:
+                batches = tree.map_structure(self.distributed.context.by_rows, batches)
             if name != "train_step" or local.variable_scope is not None:
                 return [self._step(batch, checks) for batch in batches]
             results = []
@@ -85,7 +87,9 @@ class StepRunner:
         return self._supports_jit and self.jit_compile
 
     def _compile(self) -> Compiled[..., list[Nest]]:
-        is_replicated = self.spread is not None and not self.spread.context.sees_whole_batch
+        is_replicated = (
+            self.distributed is not None and not self.distributed.context.sees_whole_batch
+        )
         optimize = not is_replicated and self._wants_jit
         # Only training donates: the other steps write little, and no signal waits for them.
         trains = self.name == "train_step"
@@ -106,10 +110,10 @@ class StepRunner:
                     stacklevel=2,
                 )
 
-    def has_its_team(self) -> bool:
+    def has_same_devices(self) -> bool:
         """Tell whether the model still runs on the devices that this was made for."""
         if self._setting != (now := (settings.revision, local.engine)):
-            if context_of(self.model) is not (self.spread and self.spread.context):
+            if context_of(self.model) is not (self.distributed and self.distributed.context):
                 return False
             self._setting = now
         return True
@@ -128,7 +132,7 @@ class StepRunner:
 
     def _step(self, batch: Nest, checks: Sequence[Classes] = ()) -> Nest:
         if type(batch) is PreprocessedBatch:
-            return self._stage.inside(lambda data: self._step(data, checks), batch)
+            return self._host.inside(lambda data: self._step(data, checks), batch)
         model, name = self.model, self.name
         step = with_own_state(model, name) if self._threads_state else getattr(model, name)
         if checks and self.guard is not None and model._compile_loss is not None:
@@ -145,8 +149,8 @@ class StepRunner:
         if self._asked != settings.revision:
             self._asked = settings.revision
             self._ask_layers()
-        if self.spread is not None:
-            return [self._spread_out(self.spread, batch, checks) for batch in batches]
+        if self.distributed is not None:
+            return [self._run_distributed(self.distributed, batch, checks) for batch in batches]
         if checks:
             self.guard = self.guard or DeviceGuard()
             self.guard.expect(checks)
@@ -154,7 +158,7 @@ class StepRunner:
             try:
                 more = (checks,) if checks else ()
                 if self.model.preprocessing_in_use and self._has_host_part():
-                    return self._stage.run(self.compiled, batches, *more)  # type: ignore[no-any-return]
+                    return self._host.run(self.compiled, batches, *more)  # type: ignore[no-any-return]
                 return self.compiled(batches, *more)
             except Exception as error:
                 self._find_the_layer(error, batches)
@@ -165,8 +169,10 @@ class StepRunner:
         with engine.no_gradients():
             return self._run(batches, checks)
 
-    def _spread_out(self, spread: DistributedStep, batch: Nest, checks: Sequence[Classes]) -> Nest:
-        engine, context = local.engine, spread.context
+    def _run_distributed(
+        self, distributed: DistributedStep, batch: Nest, checks: Sequence[Classes]
+    ) -> Nest:
+        engine, context = local.engine, distributed.context
         if checks:  # the batch goes through the host anyway
             self.check(tree.map_structure(to_numpy, batch, none_is_leaf=False))
         if self._adopted != settings.revision:
@@ -176,7 +182,7 @@ class StepRunner:
                 and not (self._is_default and self._is_built())
             ):
                 self.dry_run(batch)  # for the variables that the step makes
-            spread.adopt(self._expected())
+            distributed.adopt(self._expected())
             self._adopted = settings.revision
         may_compile = self._supports_jit or not context.sees_whole_batch  # replicas use no compiler
         is_compiled = context.compiles and may_compile and not self.model.run_eagerly
@@ -189,10 +195,10 @@ class StepRunner:
         def call(parts: list[Nest], around: Callable[..., list[Nest]]) -> list[Nest]:
             program = functools.partial(around, self.compiled if is_compiled else eagerly)
             if is_compiled and self.model.preprocessing_in_use and self._has_host_part():
-                return self._stage.run(program, parts)  # type: ignore[no-any-return]
+                return self._host.run(program, parts)  # type: ignore[no-any-return]
             return program(parts)
 
-        return spread.run(call, batch, self.name == "predict_step")
+        return distributed.run(call, batch, self.name == "predict_step")
 
     def _stays_on_host(self, x: Any) -> bool:
         return stays_on_host(x) and (is_text(x) or self._has_host_part())
@@ -230,9 +236,9 @@ class StepRunner:
 
     def dry_run(self, *batches: Nest) -> None:
         """Run steps uncompiled, and drop what they write. Variables that they make remain."""
-        context = self.spread.context if self.spread else None
-        spread = [v for v in self.model.variables if context and v._dist_context is context]
-        values = {id(v): context.one_copy(v._stored()) for v in spread if context}
+        context = self.distributed.context if self.distributed else None
+        sharded = [v for v in self.model.variables if context and v._dist_context is context]
+        values = {id(v): context.one_copy(v._stored()) for v in sharded if context}
         with VariableScope(values), context.stepping() if context else contextlib.nullcontext():
             self._run(fetched(tree.map_structure(self._as_tensor, list(batches))))
 
@@ -254,7 +260,7 @@ class StepRunner:
     def check(self, batch: Nest) -> list[Classes]:
         """Refuse a bad batch from a dataset. Give the checks that only the device can make."""
         x, y, sample_weight = unpack_x_y_sample_weight(batch)
-        if self.spread is not None and not any(
+        if self.distributed is not None and not any(
             a.shape[0] for a in tree.flatten(x) if a is not None
         ):
             return []  # this process's own data has run out
@@ -279,7 +285,7 @@ class StepRunner:
 
     def _expected(self) -> list[Variable]:
         model = self.model
-        variables = model.variables + (
+        variables: list[Variable] = model.variables + (
             [] if self.name == "predict_step" else model.metrics_variables
         )
         variables += [] if self.guard is None else [self.guard.report]
@@ -344,3 +350,32 @@ class StepRunner:
         return self.model._measure(
             data, *self.model._forward(*unpack_x_y_sample_weight(data), training)
         )
+
+
+class StepRunners:
+    """A model's runners for "train", "test" and "predict". One of their steps runs at a time."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.lock = model, threading.RLock()
+        self.metrics_owner: Any = None  # the `EpochLoop` whose numbers the model's metrics hold
+        self._by_mode: dict[str, StepRunner] = {}
+
+    def get(self, mode: str) -> StepRunner:
+        """Give the runner for a mode; a new one if the model's options or devices have changed."""
+        model = self.model
+        if mode != "predict" and not model.compiled:
+            raise ValueError(
+                f"Call `compile` on '{model.name}' first, to give it a loss and an optimizer."
+            )
+        if mode == "train" and model.optimizer is None and not model._overrides("train_step"):
+            raise ValueError(
+                f"'{model.name}' was compiled without an optimizer. Give `compile` one."
+            )
+        known = self._by_mode.get(mode)
+        if known is None or known.jit_compile != model.jit_compile or not known.has_same_devices():
+            known = self._by_mode[mode] = StepRunner(model, f"{mode}_step")
+        return known
+
+    def clear(self) -> None:
+        """Drop the runners, and what they have compiled."""
+        self._by_mode = {}

@@ -85,7 +85,7 @@ class TrainState:
 
     def state(self) -> Config:
         """Give the state. It holds the variables themselves, so write it before the next step."""
-        feed, spread = self.training.feed, self.training.spread
+        feed, distributed = self.training.feed, self.training.distributed
         if feed.done:
             self.training.claim_metrics()
         return {
@@ -97,7 +97,7 @@ class TrainState:
             "stop": bool(self._model.stop_training),
             "logs": plain_logs(self.training.logs) if feed.done else dict(self.logs),
             "data": feed.state(),
-            "data by process": spread.context.gather(feed.state()) if spread else [],
+            "data by process": distributed.context.gather(feed.state()) if distributed else [],
             "random": random_state(),
             "callbacks": {
                 key: {name: getattr(callback, name) for name in callback.backed_up}
@@ -108,7 +108,7 @@ class TrainState:
     def misfit(self, state: Config) -> str | None:
         """Say why a state is not this model's."""
         if len(self._variables(state)) < len(state["variables"]):  # a user's step makes them late
-            self._model._runner("train").dry_run(self.training.example)
+            self.training.runner.dry_run(self.training.example)
         ours, theirs = self._variables(state), state["variables"]
         if len(ours) != len(theirs):
             return f"with optimizer and metrics it has {len(theirs)} variables, not {len(ours)}"
@@ -124,12 +124,11 @@ class TrainState:
         """Undo `state`."""
         changes.restore_attributes(self._model, state.get("settings", {}))
         changes.restore_weight_settings(self._model, state.get("settings", {}))
-        context, own = (
-            self.training.spread and self.training.spread.context,
-            state.get("data by process"),
-        )
-        is_same_job = context and own and len(own) == context.processes
-        self.training.feed.restore(own[context.process] if is_same_job else state["data"])  # type: ignore[index]
+        data, distributed = state["data"], self.training.distributed
+        by_process = state.get("data by process") or ()
+        if distributed is not None and len(by_process) == distributed.context.processes:
+            data = by_process[distributed.context.process]
+        self.training.feed.restore(data)
         with Uninterrupted():
             if self.training.feed.done:
                 self.training.claim_metrics()

@@ -1,85 +1,49 @@
-"""`fit`, `evaluate` and `predict`: one loop for every engine."""
+"""`Trainer`: the methods of a model that compile, train, evaluate and predict."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar, cast
+from typing import Any, Literal, cast
 
-import numpy as np
-
-from cornu import tree
-from cornu.callbacks import Callback, CallbackList, History
-from cornu.callbacks.callback_list import plain_logs
+from cornu import ops, optimizers, serialization, tree
+from cornu.callbacks import History
 from cornu.common import errors
-from cornu.common.state import local, settings
-from cornu.common.types import Nest
-from cornu.core.conversion import to_numpy
-from cornu.core.interrupts import watching_signals
-from cornu.core.locking import release_since
-from cornu.core.storage import updated_by_steps
-from cornu.core.tracebacks import hide_own_frames
-from cornu.data.arrays import Arrays
-from cornu.data.batches import form_of, joined, unpack_x_y_sample_weight
-from cornu.data.feed import Feed, as_source
-from cornu.data.source import Source
-from cornu.training.distributed_step import context_of
-from cornu.training.epoch_loop import EpochLoop, StepLock
-from cornu.training.labels import checked_class_weight
-from cornu.training.objectives import CompiledMetrics
-from cornu.training.step_runner import StepRunner
-from cornu.training.steps import Steps
-from cornu.training.train_state import TrainState
-
-Verbosity: TypeAlias = Literal["auto"] | int
-Callbacks: TypeAlias = Sequence[Callback] | Callback | None
-F = TypeVar("F", bound=Callable[..., Any])
+from cornu.common.settings import settings
+from cornu.common.state import local, scoped
+from cornu.common.types import Config, Nest, Tensor, hook
+from cornu.core.nan_check import require_finite
+from cornu.core.variable import Variable
+from cornu.core.variable_scope import StatelessScope, paired
+from cornu.data.batches import unpack_x_y_sample_weight
+from cornu.layers import Layer
+from cornu.metrics import Metric
+from cornu.metrics.reductions import sample_count
+from cornu.serialization.configurable import by_name, parameters
+from cornu.training import loops
+from cornu.training.loops import Callbacks, Verbosity, entry_point
+from cornu.training.loss_tracker import Counted, LossTracker
+from cornu.training.objectives import CompiledLoss, CompiledMetrics, results_by_name
+from cornu.training.stateless_step import also_threading_state
+from cornu.training.step_runner import StepRunners
+from cornu.transforms import value_and_grad
 
 
-def _entry_point(method: F) -> F:
-    @functools.wraps(method)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        scopes = (
-            local.variable_scope,
-            local.frame,
-            local.autocast,
-            local.undo_log,
-            local.gradient_depth,
-        )
-        access = local.access
-        try:
-            return method(*args, **kwargs)
-        except BaseException as error:
-            # A signal may have come just as one of these was being opened or closed.
-            (
-                local.variable_scope,
-                local.frame,
-                local.autocast,
-                local.undo_log,
-                local.gradient_depth,
-            ) = scopes
-            release_since(access)
-            hide_own_frames(error)
-            raise
+def _remembering(compile: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a `compile` method so that its arguments can be saved, also those of a user's own."""
 
-    return cast(F, wrapper)
+    @functools.wraps(compile)
+    def wrapper(self: Trainer, *args: Any, **kwargs: Any) -> None:
+        compile(self, *args, **kwargs)
+        vars(self)["_compile_arguments"] = args, kwargs
+        self._runners.clear()
+
+    return wrapper
 
 
-def _limited(count: int | None, limit: int | None, what: str) -> bool:
-    if is_over := limit is not None and (count is None or count > limit):
-        warnings.warn(f"The {what} are limited to {limit} by `cornu.config`.", stacklevel=4)
-    return is_over
-
-
-def _feed(source: Source, steps: int | None, name: str, carries_on: bool = False) -> Feed:
-    feed, limit = Feed(source, steps, name, carries_on), settings.max_steps
-    return Feed(source, limit, name, carries_on) if _limited(feed.steps, limit, "steps") else feed
-
-
-class Trainer(Steps):
-    """The half of training that runs the steps over data.
+class Trainer(Layer):
+    """The part of `Model` that trains. `loops.py` runs its steps over data.
 
     Data is arrays, tensors, tables or sparse matrices, or lists and dicts of them for several
     inputs or outputs; also text, if the model has a layer for that. Or `x` alone gives whole
@@ -89,78 +53,279 @@ class Trainer(Steps):
 
     history: History | None = None
     stop_training = stop_evaluating = stop_predicting = False
+    compiled = False
+    optimizer: Any = None
+    loss: Nest
+    output_names: list[str] | None = None
+    _checked_only = ("output_names",)
+    run_eagerly = False
+    steps_per_execution = 1
+    jit_compile: bool | str = "auto"
+    _compile_arguments: tuple[tuple[Any, ...], Config] | None = None
+    _compile_loss: CompiledLoss | None = None
+    _compile_metrics: CompiledMetrics | None = None
+    _loss_tracker: LossTracker | None = None
 
-    def _runner(self, mode: str) -> StepRunner:
-        if mode != "predict" and not self.compiled:
-            raise ValueError(
-                f"Call `compile` on '{self.name}' first, to give it a loss and an optimizer."
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "compile" in vars(cls):
+            cls.compile = _remembering(cls.compile)  # type: ignore[method-assign]
+
+    def compile(
+        self,
+        optimizer: optimizers.Optimizer | str | None = "rmsprop",
+        loss: Nest = None,
+        loss_weights: Nest = None,
+        metrics: Nest = None,
+        weighted_metrics: Nest = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """Say how to train and judge the model.
+
+        With several outputs, losses, their weights and metrics are given as a list in the order of
+        the outputs, or as a dict by name.
+
+        Args:
+            optimizer: An optimizer or its name.
+            loss: A `Loss`, a function of `(y_true, y_pred)`, or the name of one.
+            loss_weights: What each output's loss is multiplied by.
+            metrics: A list of `Metric`s, functions or names. "accuracy" and "crossentropy" pick
+                their binary, categorical or sparse form from the shapes.
+            weighted_metrics: Metrics that also get the sample weights.
+            run_eagerly: Whether to run steps op by op, as for debugging.
+            steps_per_execution: How many batches go through one compiled call.
+            jit_compile: Whether to use the engine's compiler. "auto" does on JAX, and on
+                TensorFlow with a GPU.
+            auto_scale_loss: Whether a "mixed_float16" model's optimizer is put in a
+                `LossScaleOptimizer`.
+        """
+        errors.one_of("jit_compile", jit_compile, ("auto", True, False))
+        errors.whole_number("steps_per_execution", steps_per_execution)
+        has_metrics = bool(metrics or weighted_metrics)
+        # A model inside another does not bring these along, so they are not tracked.
+        made = {
+            "_compile_loss": None if loss is None else CompiledLoss(loss, loss_weights),
+            "_compile_metrics": CompiledMetrics(metrics, weighted_metrics, self.output_names)
+            if has_metrics
+            else None,
+            "_loss_tracker": LossTracker("loss"),
+            "loss": loss,
+        }
+        chosen = optimizers.get(optimizer)
+        is_scaled = chosen is None or isinstance(chosen, optimizers.LossScaleOptimizer)
+        if auto_scale_loss and not is_scaled and self._dtype_policy.name == "mixed_float16":
+            chosen = optimizers.LossScaleOptimizer(chosen, name="loss_scale_optimizer")
+            chosen._expects_scaling = True
+        self.optimizer = chosen
+        self.run_eagerly, self.jit_compile = run_eagerly, jit_compile
+        self.steps_per_execution, self.compiled = steps_per_execution, True
+        vars(self).update(made)
+
+    compile = _remembering(compile)
+
+    def get_compile_config(self) -> Config | None:
+        """Give the arguments of `compile`, with which a loaded model is compiled again."""
+        if self._compile_arguments is None:
+            return None
+        try:
+            arguments = by_name(type(self).compile, *self._compile_arguments)
+            if type(self).compile is Trainer.compile:
+                arguments["optimizer"] = self.optimizer
+            return dict(serialization.serialize(arguments))
+        except TypeError as error:
+            warnings.warn(f"The model is saved uncompiled. {error}", stacklevel=2)
+            return None
+
+    def compile_from_config(self, config: Config) -> None:
+        """Undo `get_compile_config`."""
+        names, takes_any = parameters(type(self).compile)
+        if takes_any or config.keys() <= set(names):
+            self.compile(**serialization.deserialize(config))
+        else:
+            warnings.warn(
+                f"'{self.name}' is loaded uncompiled: the file does not have the arguments of its "
+                "own `compile`. Call that, then `load_weights` with the same file.",
+                stacklevel=2,
             )
-        if mode == "train" and self.optimizer is None and type(self).train_step is Steps.train_step:
-            raise ValueError(
-                f"'{self.name}' was compiled without an optimizer. Give `compile` one."
-            )
-        runners: dict[str, StepRunner] = vars(self).setdefault("_runners", {})
-        known = runners.get(mode)
-        if known is None or known.jit_compile != self.jit_compile or not known.has_its_team():
-            runners[mode] = StepRunner(self, f"{mode}_step")
-        return runners[mode]
 
     @property
-    def _step_lock(self) -> StepLock:
-        turns: StepLock = vars(self).get("_shared_step_lock") or vars(self).setdefault(
-            "_shared_step_lock", StepLock()
+    def metrics(self) -> list[Metric]:
+        """The loss tracker, the compiled metrics, and the metrics that layers hold."""
+        trackers = self._compile_loss.trackers if self._compile_loss else []
+        compiled = [m for m in (self._loss_tracker, self._compile_metrics) if m is not None]
+        return [*compiled, *trackers, *super().metrics]
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of `metrics`."""
+        return [metric.name for metric in self.metrics]
+
+    def reset_metrics(self) -> None:
+        """Make all of `metrics` start afresh."""
+        for metric in self.metrics:
+            metric.reset_state()
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        """Give the results of all of `metrics`, by name."""
+        return results_by_name({metric.name: metric for metric in self.metrics})
+
+    @hook
+    def compute_loss(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        y_pred: Nest = None,
+        sample_weight: Nest = None,
+        training: bool = True,
+    ) -> Tensor:
+        """Give the compiled loss plus the layers' `losses`. Override it for a loss of your own."""
+        compiled = self._compile_loss
+        terms = [] if compiled is None else compiled(y, y_pred, sample_weight, self.output_names)
+        terms += [ops.sum(ops.cast(loss, settings.floatx)) for loss in self.losses]
+        if not terms:
+            raise ValueError(
+                "There is no loss. Give `compile` a `loss`, or call `add_loss` in a layer."
+            )
+        total = functools.reduce(ops.add, terms)
+        return ops.sum(total) if len(total.shape) else total
+
+    def compute_metrics(
+        self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest = None
+    ) -> dict[str, Any]:
+        """Update the compiled metrics with a batch, and give the results of all metrics."""
+        if self._compile_metrics is not None:
+            self._compile_metrics.update_state(y, y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    def _forward(
+        self, x: Nest, y: Nest, sample_weight: Nest, training: bool
+    ) -> tuple[Tensor, Nest, Counted]:
+        y_pred = self(x, training=training)
+        counted: Counted = []
+        with scoped(counted_losses=counted):
+            loss = self._loss_of(x, y, y_pred, sample_weight, training=training)
+        if settings.nan_check:
+            require_finite(loss, "The loss")
+        if counted and self._overrides("compute_loss"):
+            # It may have done anything with the terms, so its result can only count as a whole.
+            counted = [(loss, counted[0][1])] if len(counted) == 1 else []
+        return loss, y_pred, counted
+
+    def _loss_of(self, *batch: Nest, training: bool) -> Tensor:
+        """Call `compute_loss`, which users may have overridden without `training`."""
+        options: Config = {"training": training}
+        takes_training = "training" in parameters(type(self).compute_loss)[0]
+        return self.compute_loss(*batch, **(options if takes_training else {}))
+
+    def _measure(self, data: Nest, loss: Tensor, y_pred: Nest, counted: Counted) -> dict[str, Any]:
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        if self._loss_tracker is not None:
+            self._loss_tracker.add_batch(loss, sample_count(x), counted)
+        return self.compute_metrics(x, y, y_pred, sample_weight)
+
+    @also_threading_state
+    @hook
+    def train_step(self, data: Nest) -> dict[str, Any]:
+        """Learn from one batch, and give the metrics. Override it to train in your own way."""
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        variables = self.trainable_variables
+        if not variables and not local.engine.abstract:
+            warnings.warn(f"Model '{self.name}' has no trainable weights.", stacklevel=2)
+
+        def objective() -> tuple[Tensor, Nest]:
+            results = self._forward(x, y, sample_weight, training=True)
+            return self.optimizer.scale_loss(results[0]), results
+
+        (_, results), grads = value_and_grad(objective, variables, has_aux=True)()
+        logs = self._measure(data, *results)  # first, so that its failure changes no weight
+        with local.engine.once_computed(tree.flatten(logs)):
+            self.optimizer.apply(grads, variables)
+        return logs
+
+    @also_threading_state
+    @hook
+    def test_step(self, data: Nest) -> dict[str, Any]:
+        """Judge one batch, and give the metrics."""
+        return self._measure(data, *self._forward(*unpack_x_y_sample_weight(data), training=False))
+
+    @also_threading_state
+    @hook
+    def predict_step(self, data: Nest) -> Nest:
+        """Give the outputs for one batch."""
+        return self(unpack_x_y_sample_weight(data)[0], training=False)
+
+    def _overrides(self, *methods: str) -> bool:
+        """Tell whether the user has replaced any of these methods."""
+        return any(
+            getattr(getattr(self, name), "__func__", None) is not getattr(Trainer, name)
+            for name in methods
         )
-        return turns
+
+    def _stateless(self, *values: Sequence[Tensor]) -> tuple[StatelessScope, list[list[Variable]]]:
+        groups = [self.trainable_variables, self.non_trainable_variables, self.metrics_variables]
+        names = ("trainable_variables", "non_trainable_variables", "metrics_variables")
+        pairs = [
+            pair for group in zip(groups, values, names, strict=True) for pair in paired(*group)
+        ]
+        return StatelessScope(pairs), groups
+
+    def stateless_compute_loss(
+        self,
+        trainable_variables: Sequence[Tensor],
+        non_trainable_variables: Sequence[Tensor],
+        metrics_variables: Sequence[Tensor],
+        x: Nest = None,
+        y: Nest = None,
+        y_pred: Nest = None,
+        sample_weight: Nest = None,
+        training: bool = True,
+    ) -> tuple[Tensor, tuple[list[Tensor], ...]]:
+        """Give `compute_loss` for these values of the variables, and their new values."""
+        scope, groups = self._stateless(
+            trainable_variables, non_trainable_variables, metrics_variables
+        )
+        with scope:
+            loss = self._loss_of(x, y, y_pred, sample_weight, training=training)
+            return loss, tuple([v.value for v in group] for group in groups)
+
+    def compute_loss_and_updates(
+        self,
+        trainable_variables: Sequence[Tensor],
+        non_trainable_variables: Sequence[Tensor],
+        metrics_variables: Sequence[Tensor],
+        x: Nest,
+        y: Nest,
+        sample_weight: Nest,
+        training: bool = False,
+    ) -> tuple[Tensor, tuple[Any, ...]]:
+        """Run the model and its loss on these values of the variables, as for `jax.value_and_grad`.
+
+        Returns:
+            The scaled loss, and (the loss, the outputs, new non-trainable and metrics' values).
+        """
+        scope, groups = self._stateless(
+            trainable_variables, non_trainable_variables, metrics_variables
+        )
+        with scope:
+            loss, y_pred, _ = self._forward(x, y, sample_weight, training)
+            scaled = self.optimizer.scale_loss(loss) if training and self.optimizer else loss
+            return scaled, (loss, y_pred, *([v.value for v in group] for group in groups[1:]))
+
+    @property
+    def _runners(self) -> StepRunners:
+        # `setdefault`, so that two threads that come first get the same lock.
+        known = vars(self).get("_runners") or vars(self).setdefault("_runners", StepRunners(self))
+        return cast(StepRunners, known)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_runners": {}, "_run": None}
+        state = super().__getstate__() | {"_run": None}
+        state.pop("_runners", None)  # a copy compiles its own steps
+        return state
 
-    def _source(
-        self,
-        x: Nest,
-        y: Nest = None,
-        sample_weight: Nest = None,
-        batch_size: int | None = None,
-        shuffle: bool | str = False,
-    ) -> Source:
-        return as_source(x, y, sample_weight, batch_size, shuffle, self._step_data_spec())
-
-    def _one_batch(self, x: Nest, y: Nest = None, sample_weight: Nest = None) -> Arrays:
-        return Arrays(x, y, sample_weight, data_spec=self._step_data_spec())
-
-    def _callbacks(
-        self, given: Callbacks, verbose: Verbosity, fits: bool = False, **params: Any
-    ) -> CallbackList:
-        errors.one_of("verbose", verbose, ("auto", 0, 1, 2))
-        hooks = CallbackList(given, fits, bool(verbose), self, verbose=verbose, **params)
-        hooks._run_on(context_of(self))
-        return hooks
-
-    def _pass(
-        self, mode: str, feed: Feed, stack: contextlib.ExitStack, class_weight: Any = None
-    ) -> EpochLoop:
-        stack.callback(feed.source.close)
-        made = EpochLoop(
-            self,
-            mode,
-            feed,
-            class_weight if class_weight is None else checked_class_weight(class_weight),
-        )
-        made.prepare()
-        return made
-
-    def _reported(self, logs: dict[str, Any], return_dict: bool) -> Any:
-        """List results as Keras does: those named like a metric in its place, then the rest."""
-        if return_dict:
-            return logs
-        names = []
-        for metric in self.metrics:
-            parts = metric.parts if isinstance(metric, CompiledMetrics) else [metric]
-            names += [part.name for part in parts if part.name in logs]
-        values = [logs[name] for name in dict.fromkeys([*names, *logs])]
-        return values[0] if len(values) == 1 else values
-
-    @_entry_point
+    @entry_point
     def fit(
         self,
         x: Nest = None,
@@ -201,91 +366,19 @@ class Trainer(Steps):
             validation_batch_size: By default `batch_size`.
             validation_freq: Validate every so many epochs, or after those listed, counting from 1.
         """
-        self._runner("train")
-        errors.whole_number("epochs", epochs, least=0)
-        if _limited(epochs, settings.max_epochs, "epochs"):
-            epochs = cast(int, settings.max_epochs)
-        errors.whole_number("initial_epoch", initial_epoch, least=0)
-        errors.one_of("shuffle", shuffle, (True, False, "batch"))
-        if not isinstance(validation_freq, Container):
-            validation_freq = range(
-                0, epochs + 1, errors.whole_number("validation_freq", validation_freq)
-            )
-        source, held_out = self._source(x, y, sample_weight, batch_size, shuffle), None
-        size = batch_size if validation_batch_size is None else validation_batch_size
-        if validation_data is not None:
-            held_out = self._source(*unpack_x_y_sample_weight(validation_data), size)
-        elif validation_split:
-            if not isinstance(source, Arrays):
-                raise ValueError(
-                    "`validation_split` cuts arrays, not a dataset. Pass `validation_data`."
-                )
-            source, held_out = source.split(validation_split, size)
-        if batch_size is not None and not any(isinstance(s, Arrays) for s in (source, held_out)):
-            warnings.warn(
-                "A dataset makes its own batches, so `batch_size` has no effect.", stacklevel=3
-            )
-        with watching_signals(), contextlib.ExitStack() as stack:
-            feed = _feed(source, steps_per_epoch, "steps_per_epoch", carries_on=True)
-            training, validation = self._pass("train", feed, stack, class_weight), None
-            stack.enter_context(updated_by_steps(self.variables))
-            if held_out is not None:
-                validation = self._pass(
-                    "test", _feed(held_out, validation_steps, "validation_steps"), stack
-                )
-                runner = self._runner("test")
-                if runner.is_plain and form_of(validation.example) != form_of(training.example):
-                    runner.dry_run(validation.example)  # fail now, and not after an epoch
-            hooks = self._callbacks(callbacks, verbose, True, epochs=epochs, steps=feed.steps)
-            self.history = next(c for c in hooks.callbacks if isinstance(c, History))
-            run = TrainState(training, hooks, initial_epoch)
-            stack.callback(vars(self).__setitem__, "_run", vars(self).get("_run"))
-            vars(self)["_run"], self.stop_training = run, False
-            try:
-                hooks.on_train_begin()
-                while run.epoch < epochs and (feed.done or not self.stop_training):
-                    self._epoch(run, validation if run.epoch + 1 in validation_freq else None)
-            finally:
-                hooks._settle()
-            if self.optimizer is not None:
-                self.optimizer.finalize_variable_values(self.trainable_variables)
-            hooks.on_train_end(run.logs)
-        return self.history
+        fitting = loops.Fit(self, epochs, initial_epoch, validation_freq, verbose, callbacks)
+        training, validation = loops.fit_sources(
+            self,
+            (x, y, sample_weight),
+            batch_size,
+            shuffle,
+            validation_data,
+            validation_split,
+            validation_batch_size,
+        )
+        return fitting.run(training, steps_per_epoch, class_weight, validation, validation_steps)
 
-    def _epoch(self, run: TrainState, validation: EpochLoop | None) -> None:
-        hooks, feed, epoch = run.callbacks, run.training.feed, run.epoch
-        feed.source.set_in_epoch(True)
-        hooks.params["steps"] = feed.steps  # a dataset may change its length, or reveal it
-        hooks.on_epoch_begin(epoch)
-        logs = run.training.run(hooks)
-        if feed.has_run_out or logs is None:
-            warnings.warn(
-                f"The data has run out in epoch {epoch + 1}, so training stops. A generator can be "
-                "read only once: make it endless and set `steps_per_epoch`, or use a `PyDataset`.",
-                stacklevel=4,
-            )
-            self.stop_training = True
-        if logs is None:
-            return
-        if validation is not None:
-            results = self._evaluate(validation, hooks)
-            logs |= {f"val_{name}": value for name, value in results.items()}
-            if validation.logs is None:
-                warnings.warn(
-                    "The validation data has run out, since a generator can be read only once.",
-                    stacklevel=4,
-                )
-        run.epoch, run.logs = epoch + 1, logs
-        hooks.on_epoch_end(epoch, logs)
-
-    def _evaluate(self, testing: EpochLoop, hooks: CallbackList) -> dict[str, Any]:
-        self.stop_evaluating = False
-        hooks.on_test_begin()
-        logs = testing.run(hooks) or {}
-        hooks.on_test_end(logs)
-        return logs
-
-    @_entry_point
+    @entry_point
     def evaluate(
         self,
         x: Nest = None,
@@ -303,15 +396,10 @@ class Trainer(Steps):
             The loss, or a list of it and the metrics; with `return_dict`, a dict by name. With
             several outputs, the list has each one's loss next, and the metrics in order of name.
         """
-        self._runner("test")
-        feed = _feed(self._source(x, y, sample_weight, batch_size), steps, "steps")
-        with contextlib.ExitStack() as stack:
-            testing = self._pass("test", feed, stack)
-            hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
-            stack.callback(hooks._settle)
-            return self._reported(self._evaluate(testing, hooks), return_dict)
+        logs = loops.evaluate(self, (x, y, sample_weight), batch_size, steps, verbose, callbacks)
+        return logs if return_dict else self._as_list(logs)
 
-    @_entry_point
+    @entry_point
     def predict(
         self,
         x: Nest,
@@ -324,33 +412,9 @@ class Trainer(Steps):
 
         Where the batches' outputs differ in size, the smaller are padded with zeros at their end.
         """
-        source, parts = self._source(x, batch_size=batch_size), list[Any]()
-        feed = _feed(source, steps, "steps")
-        hooks = self._callbacks(callbacks, verbose, epochs=1, steps=feed.steps)
-        try:
-            predicting = EpochLoop(self, "predict", feed)
-            if predicting.spread is not None or not isinstance(source, Arrays):
-                predicting.look_ahead()  # refuses an empty dataset
-            vars(self)["stop_predicting"] = False
-            hooks.on_predict_begin()
-            predicting.run(hooks, lambda outputs: parts.append(_on_host(outputs)))
-            hooks.on_predict_end()
-        finally:
-            source.close()
-            hooks._settle()
-        if type(parts[0]) is np.ndarray:
-            return joined(*parts)
-        return tree.map_structure(joined, *parts, none_is_leaf=False)
+        return loops.predict(self, x, batch_size, steps, verbose, callbacks)
 
-    def _on_batch(
-        self, mode: str, data: Arrays, return_dict: bool, class_weight: Any = None
-    ) -> Any:
-        with watching_signals(), contextlib.ExitStack() as stack:
-            single = self._pass(mode, Feed(data, None, "steps"), stack, class_weight)
-            with single.opened():
-                return self._reported(plain_logs(single.step([data.whole()])[0]), return_dict)
-
-    @_entry_point
+    @entry_point
     def train_on_batch(
         self,
         x: Nest,
@@ -360,26 +424,27 @@ class Trainer(Steps):
         return_dict: bool = False,
     ) -> Any:
         """Make one update. Gives this batch's loss and metrics, in the form of `evaluate`."""
-        return self._on_batch(
-            "train", self._one_batch(x, y, sample_weight), return_dict, class_weight
-        )
+        logs = loops.on_batch(self, "train", (x, y, sample_weight), class_weight)
+        return logs if return_dict else self._as_list(logs)
 
-    @_entry_point
+    @entry_point
     def test_on_batch(
         self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
     ) -> Any:
         """Give one batch's loss and metrics, in the form of `evaluate`."""
-        return self._on_batch("test", self._one_batch(x, y, sample_weight), return_dict)
+        logs = loops.on_batch(self, "test", (x, y, sample_weight))
+        return logs if return_dict else self._as_list(logs)
 
-    @_entry_point
+    @entry_point
     def predict_on_batch(self, x: Nest) -> Any:
         """Give one batch's outputs as NumPy arrays."""
-        with self._step_lock.lock:
-            outputs = self._runner("predict")([self._one_batch(x).whole()])[0]
-        return tree.map_structure(np.array, _on_host(outputs), none_is_leaf=False)
+        return loops.predict_on_batch(self, x)
 
-
-def _on_host(outputs: Nest) -> Nest:
-    if type(outputs) in local.engine.types:
-        return local.engine.to_numpy(outputs)
-    return tree.map_structure(to_numpy, outputs, none_is_leaf=False)
+    def _as_list(self, logs: dict[str, Any]) -> Any:
+        """List results as Keras does: those named like a metric in its place, then the rest."""
+        names = []
+        for metric in self.metrics:
+            parts = metric.parts if isinstance(metric, CompiledMetrics) else [metric]
+            names += [part.name for part in parts if part.name in logs]
+        values = [logs[name] for name in dict.fromkeys([*names, *logs])]
+        return values[0] if len(values) == 1 else values

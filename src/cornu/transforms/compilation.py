@@ -13,7 +13,8 @@ import numpy as np
 
 from cornu import tree
 from cornu.common.errors import BackendError, ShapeError
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Shape
 from cornu.core.conversion import is_array, to_host, to_tensor
 from cornu.core.declared_dtypes import is_wide_array, supported

@@ -7,25 +7,23 @@ from typing import Any
 
 from cornu.common.attributes import Reads
 from cornu.common.errors import BackendError
-from cornu.common.state import local, scoped, settings
+from cornu.common.settings import settings
+from cornu.common.state import local, scoped
 from cornu.common.types import Nest, Tensor
 from cornu.core.interrupts import Uninterrupted
 from cornu.core.locking import Access
 from cornu.core.packing import Layout, pack
+from cornu.core.retracing import Retrace, until_complete
 from cornu.core.storage import Updated
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
-from cornu.engines.base import GO_AHEAD, Axes, Engine, Tensors
+from cornu.engines.base import GO_AHEAD, Axes, Engine, Program, Tensors
 from cornu.transforms.index_checks import IndexChecks
 
 _MOST_ATTEMPTS = 5
 
 
-class _MoreVariablesError(Exception):
-    """The function touched variables that were no inputs of the trace."""
-
-
-class _Threading(VariableScope):
+class _ArgumentScope(VariableScope):
     """For engines whose programs take variables as arguments and return their new values."""
 
     notes_reads = True
@@ -57,7 +55,7 @@ class _Threading(VariableScope):
         super().write(variable, value)
 
 
-class Capturing(_Threading):
+class CapturingScope(_ArgumentScope):
     """For engines whose programs refer to the variables' storage itself.
 
     Args:
@@ -123,20 +121,22 @@ class Trace:
         self._fn, self._layout, self._logits = fn, layout, logits
         self._trains = options["donate"]
         self.variables = list(dict.fromkeys(expected)) if self.engine.threads_state else []
-        for _ in range(_MOST_ATTEMPTS):
+
+        def compile_once() -> Program:
             with Access(self.variables):
                 state = self._state()
-            try:
-                self.program = self.engine.compile(self._step, state, inputs, **options)
-            except _MoreVariablesError:
-                continue
-            self._calls_python = getattr(self.program, "calls_python", bool)
-            self._fingerprint, self._revision = self._take_fingerprint(), settings.revision
-            return
-        raise BackendError(
-            f"The function makes new variables each time it runs, such as "
-            f"'{self.variables[-1].path}'. Make them once, outside it or on its first call."
-        )
+            return self.engine.compile(self._step, state, inputs, **options)
+
+        self.program = until_complete(compile_once, self, self._refuse_endless_variables)
+        self._calls_python = getattr(self.program, "calls_python", bool)
+        self._fingerprint, self._revision = self._take_fingerprint(), settings.revision
+
+    def _refuse_endless_variables(self, attempts: int) -> None:
+        if attempts == _MOST_ATTEMPTS:
+            raise BackendError(
+                f"The function makes new variables each time it runs, such as "
+                f"'{self.variables[-1].path}'. Make them once, outside it or on its first call."
+            )
 
     def _step(self, state: Tensors, inputs: Tensors) -> tuple[dict[int, Tensor], Tensors]:
         engine = local.engine if local.engine.concrete is self.engine else self.engine
@@ -145,7 +145,11 @@ class Trace:
         layers: dict[int, Any] = {}
         self.reads = Reads()
         with scoped(engine=engine, watched=layers, index_checks=None):
-            scope = _Threading(values) if engine.threads_state else Capturing(values, self._trains)
+            scope = (
+                _ArgumentScope(values)
+                if engine.threads_state
+                else CapturingScope(values, self._trains)
+            )
             local.index_checks = self._checks = checks = scope.checks
             with self.reads.recording(), scope:
                 args, kwargs = self._layout.unpack(inputs)
@@ -166,20 +170,20 @@ class Trace:
         outputs = [engine.copy(y) if id(y) in held else y for y in outputs]
         return updates, [*outputs, *checks.finish()]
 
-    def _note_variables(self, scope: _Threading) -> None:
+    def _note_variables(self, scope: _ArgumentScope) -> None:
         """Learn what a trace has used, and have it done again if it lacked an argument."""
         given = set(self.variables)
         self._captured: dict[Variable, Tensor] = {}
-        if isinstance(scope, Capturing):
+        if isinstance(scope, CapturingScope):
             self._captured, self._updated = scope.captured, Updated(scope.updated)
             if not scope.replicated.keys() == given - scope.captured.keys() == given:
                 self.variables = [v for v in scope.replicated if v not in scope.captured]
-                raise _MoreVariablesError
+                raise Retrace(self)
         else:
             self._updated = Updated(scope.written.values())
             if new := [variable for variable in scope.touched.values() if variable not in given]:
                 self.variables += new
-                raise _MoreVariablesError
+                raise Retrace(self)
         self._used = [*self.variables, *self._captured]
 
     def _state(self) -> Tensors:

@@ -21,6 +21,7 @@ from cornu.data.arrays import Arrays
 from cornu.engines import registry
 from cornu.models import Model
 from cornu.random.seeds import keeping_random_state
+from cornu.training.batch_spec import step_data_spec
 
 _ROUNDS, _STEPS_IN_ROUND, _PATIENCE = 7, 3, 2.0  # the last in seconds
 
@@ -38,10 +39,10 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
         y: Their targets.
         batch_size: The samples in a step.
     """
-    batch = Arrays(x, y, batch_size=batch_size, data_spec=model._step_data_spec()).example()
+    batch = Arrays(x, y, batch_size=batch_size, data_spec=step_data_spec(model)).example()
     learns_alone = model.compiled and model._compile_loss is None
     mode = "train" if y is not None or learns_alone else "predict"
-    model._runner(mode)  # says so if it is not compiled
+    model._runners.get(mode)  # says so if it is not compiled
     names = registry.installed()
     for name in names:  # first, so that their generators are kept too
         with suppress(Exception):
@@ -75,7 +76,7 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
 
 def _timed(model: Model, mode: str, batch: Nest) -> tuple[float, float]:
     """Give the seconds for the first step, and for a later one."""
-    runner = model._runner(mode)
+    runner = model._runners.get(mode)
 
     def seconds(steps: int) -> float:
         start = time.perf_counter()

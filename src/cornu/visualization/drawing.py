@@ -11,7 +11,7 @@ import numpy as np
 from cornu import ops
 from cornu.common import errors
 from cornu.common.errors import ShapeError
-from cornu.common.state import DATA_FORMATS, settings
+from cornu.common.settings import DATA_FORMATS, settings
 from cornu.common.types import TensorLike
 from cornu.engines.base import Array
 from cornu.layers.preprocessing.boxes import convert_format

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cornu import tree
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Config
 from cornu.core.tracking import members_in
 from cornu.core.variable import Variable

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cornu.common import dtypes
-from cornu.common.state import scoped, settings
+from cornu.common.settings import settings
+from cornu.common.state import scoped
 from cornu.common.types import Config
 from cornu.core.call_stack import inside
 from cornu.core.variable import Variable

@@ -99,7 +99,7 @@ def test_every_kind_of_model_trains_on_text(kind, training_engine):
         [model.predict(TEXTS, 3, 0), model(TEXTS), model.predict_on_batch(TEXTS)], [expected] * 3
     )
     assert_close(model(TEXTS[:1]), expected[:1])
-    assert model._runner("train").compiled.trace_count == (training_engine != "numpy")
+    assert model._runners.get("train").compiled.trace_count == (training_engine != "numpy")
     with cornu.use_backend("openvino"):
         assert_close(model.predict(TEXTS, 3, 0), expected)
 

@@ -102,11 +102,6 @@ class Engine(abc.ABC):
         self.fused: dict[str, Callable[..., Any]] = {}  # its kernels; see `KernelTable`
         self.concrete = self  # the engine that holds values
 
-    def __reduce__(self) -> tuple[Any, ...]:  # there is one of each, also after a copy
-        from cornu.engines import registry  # which imports this module
-
-        return registry.load, (self.name,)
-
     def adopt(self, module: Any, names: str, **renamed: str) -> None:
         """Use functions of `module` as primitives, under the same name or another."""
         for ours, theirs in {**{name: name for name in names.split()}, **renamed}.items():

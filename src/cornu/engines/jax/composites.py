@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from cornu.common.state import settings
+from cornu.common.settings import settings
 
 _PLAIN = (bool, int, float, str)
 

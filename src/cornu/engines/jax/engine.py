@@ -14,7 +14,7 @@ from jax import lax
 from jax.extend.core import find_top_trace
 
 from cornu.common import dtypes
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import (
     Array,
@@ -279,7 +279,7 @@ class JaxEngine(Engine):
     def devices(self, kind: str | None) -> list[str]:
         return list(distributed.devices(kind))
 
-    def distributed(
+    def distributed_context(
         self, devices: Array, axis_names: Sequence[str], batch_axis: str
     ) -> DistributedContext:
         return distributed.JaxDistributedContext(self, devices, axis_names, batch_axis)

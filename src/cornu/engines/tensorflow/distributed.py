@@ -18,7 +18,7 @@ from cornu.engines.base import Array, Engine, Tensors
 from cornu.engines.base.distributed import Cluster, DistributedContext, ShardingSpec, T
 
 _joined: list[Any] = []  # the strategy for all processes, which has to be made at the start
-_teams: weakref.WeakKeyDictionary[Any, weakref.ref[TensorFlowDistributedContext]] = (
+_contexts: weakref.WeakKeyDictionary[Any, weakref.ref[TensorFlowDistributedContext]] = (
     weakref.WeakKeyDictionary()
 )
 
@@ -74,8 +74,8 @@ def ambient(engine: Engine) -> TensorFlowDistributedContext | None:
     if not tf.distribute.has_strategy():
         return None
     strategy = tf.distribute.get_strategy()
-    if (dist_context := _teams.get(strategy, lambda: None)()) is None:
-        _teams[strategy] = weakref.ref(
+    if (dist_context := _contexts.get(strategy, lambda: None)()) is None:
+        _contexts[strategy] = weakref.ref(
             dist_context := TensorFlowDistributedContext(engine, strategy)
         )
     return dist_context

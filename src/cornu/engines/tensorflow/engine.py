@@ -291,7 +291,7 @@ class TensorFlowEngine(Engine):
     def ambient_context(self) -> DistributedContext | None:
         return distributed.ambient(self)
 
-    def distributed(
+    def distributed_context(
         self, devices: Array, axis_names: Sequence[str], batch_axis: str
     ) -> DistributedContext:
         return distributed.context_of(self, devices)

@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import (
     StatelessSymbolicContext,
 )
 
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes, Step, Tensors
 

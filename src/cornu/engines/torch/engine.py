@@ -337,7 +337,7 @@ class TorchEngine(Engine):
         count = torch.distributed.get_world_size() if _has_joined() else 1
         return [f"{kind or own}:{rank}" for rank in range(count) if kind in (None, own, "cpu")]
 
-    def distributed(
+    def distributed_context(
         self, devices: Array, axis_names: Sequence[str], batch_axis: str
     ) -> DistributedContext | None:
         if not _has_joined():

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from cornu import initializers, ops
 from cornu.common import errors
 from cornu.common.errors import ShapeError
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Config, Nest, Shape, Tensor
 from cornu.constraints import ConstraintLike
 from cornu.core.conversion import shapes_differ

@@ -124,7 +124,7 @@ def mask_outputs(layer: Any, inputs: Nest, mask: Nest, outputs: Nest) -> None:
             warnings.warn(
                 f"Layer '{layer.name}' ({type(layer).__name__}) does not support masking, so the "
                 "layers after it will not see the mask of its input.",
-                stacklevel=4,
+                stacklevel=5,
             )
         return
     for y, new in zip(flat, tree.flatten(layer.compute_mask(inputs, mask)), strict=False):

@@ -6,7 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from cornu.common.errors import BackendError
+from cornu.common.state import local
+from cornu.common.types import Config
+from cornu.core.call_stack import current_path
 from cornu.core.shape_inference import is_ours
+from cornu.layers.base.call_plan import shapes_of
+from cornu.layers.base.native_code import engine_behind, wrong_engine
 
 
 def name_the_layer(error: Exception, layer: Any, name: str | None) -> None:
@@ -33,3 +39,18 @@ def naming_the_layer(init: Callable[..., None]) -> Callable[..., None]:
             raise
 
     return wrapper
+
+
+def note_the_call(error: Exception, layer: Any, args: tuple[Any, ...], kwargs: Config) -> None:
+    """Say in which layer an error arose, and on what shapes, unless an inner layer has done so."""
+    if hasattr(error, "_cornu_layer") or isinstance(error, BackendError):
+        return
+    if layer._is_users and not local.engine.abstract and (needed := engine_behind(error)):
+        raise wrong_engine(layer, needed) from error
+    vars(error)["_cornu_layer"] = layer.name
+    given = {name: shapes_of(x) for name, x in layer._plan.named(args, kwargs).items()}
+    shapes = [f"{name} of shape {s}" for name, s in given.items() if s is not None]
+    error.add_note(
+        f"In layer '{current_path()}' ({type(layer).__name__}), "
+        f"called on {', '.join(shapes) or 'no tensors'}."
+    )

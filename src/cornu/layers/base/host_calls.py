@@ -1,6 +1,7 @@
 """Runs part of a model on the host, also when the rest is being traced.
 
-A compiled step gets that part's results as further inputs. `training/host_preprocessing.py` computes them.
+A compiled step gets that part's results as further inputs, which
+`training/host_preprocessing.py` computes.
 """
 
 from __future__ import annotations

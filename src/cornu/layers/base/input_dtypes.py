@@ -6,7 +6,8 @@ from typing import Any
 
 from cornu import tree
 from cornu.common import dtypes
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Config, Nest
 from cornu.core.conversion import to_tensor
 from cornu.core.declared_dtypes import Declarations, Declared, is_wide_array, supported

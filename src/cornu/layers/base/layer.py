@@ -1,32 +1,26 @@
-"""`Layer`: building on first use, and what happens around `call`."""
+"""`Layer`: building on first use, calling, and inferring shapes."""
 
 from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
 
 from cornu import ops, tree
-from cornu.common import dtypes
-from cornu.common.errors import BackendError
-from cornu.common.state import local, scoped, settings
+from cornu.common.state import local, scoped
 from cornu.common.types import Config, Nest, Tensor, hook
-from cornu.core import nan_check
 from cornu.core.call_stack import concretely, current_path, inside
 from cornu.core.declared_dtypes import Declarations
-from cornu.core.devices import fetched
-from cornu.core.logits import release_logits
-from cornu.core.masks import get_mask
 from cornu.core.shape_inference import compute_output_spec
 from cornu.core.symbolic import KerasTensor, symbols_in
-from cornu.core.tracebacks import hide_own_frames
 from cornu.core.variable_scope import StatelessScope, paired
 from cornu.dtype_policies import QuantizedDTypePolicy
-from cornu.layers.base import native_code, pipelines
-from cornu.layers.base.call_plan import CallPlan, as_input, mask_outputs, shapes_of
+from cornu.layers.base import native_modules
+from cornu.layers.base.call_plan import CallPlan, mask_outputs, shapes_of
+from cornu.layers.base.calling import build_and_check, finish_outputs, prepare_arguments, run_call
 from cornu.layers.base.error_context import name_the_layer, naming_the_layer
-from cornu.layers.base.input_dtypes import by_policy, in_declared_dtypes, needs_declared_dtype
+from cornu.layers.base.input_dtypes import by_policy, in_declared_dtypes
 from cornu.layers.base.input_spec import check_inputs
 from cornu.layers.base.state import LayerState
 from cornu.serialization.builtins import is_built_in
@@ -59,10 +53,6 @@ def _building(build: Callable[..., None]) -> Callable[..., None]:
             vars(self).update(built=True, _build_shapes=by_name(build, args, kwargs))
 
     return wrapper
-
-
-def _everything(x: Any) -> bool:
-    return True
 
 
 class Layer(LayerState):
@@ -116,106 +106,15 @@ class Layer(LayerState):
             cls._makes_masks = vars(cls).get("_makes_masks", True)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        engine, plan, outer = local.engine, self._plan, local.frame
-        if self._awaits_policy:
-            self._choose_policy()
-        try:
-            dtype = self._dtype_policy.compute_dtype
-        except AttributeError:
-            self._require_init()
-            raise
-        if engine.needs_fetching and (outer is None or not isinstance(outer[0], Layer)):
-            args, kwargs = fetched((args, kwargs))
-        if (
-            len(args) == 1
-            and type(inputs := args[0]) in engine.types
-            and (not kwargs or (len(kwargs) == 1 and "training" in kwargs))
-        ):
-            if engine.dtype(inputs) != dtype and self.autocast:
-                args = (inputs := as_input(inputs, dtype, self._rounds_last),)
-            masked = get_mask(inputs) is not None
-        else:
-            leaves, spec = tree.flatten_with_spec((args, kwargs))
-            if any(isinstance(leaf, KerasTensor) for leaf in leaves):
-                return self.symbolic_call(*args, **kwargs)
-            keeps: Any = None if self._convert_input_args else _everything
-            if self.preprocessing_in_use and keeps is None:
-                if (other_way := pipelines.detour(self, args, kwargs, leaves)) is not None:
-                    return other_way()
-                keeps = pipelines.left_alone(self, leaves)
-            converts = self._convert_input_args and not self._takes_raw
-            if converts and any(map(needs_declared_dtype, leaves)):
-                leaves, spec = tree.flatten_with_spec(self._in_declared_dtypes(args, kwargs))
-            floats = dtype if self.autocast else None
-            leaves = [
-                x if keeps and keeps(x) else as_input(x, floats, self._rounds_last) for x in leaves
-            ]
-            args, kwargs = cast(Any, spec.unflatten(leaves))
-            inputs = plan.first(args, kwargs)
-            masked = (
-                "mask" in kwargs or len(args) > 1 or any(get_mask(x) is not None for x in leaves)
-            )
-        try:
-            if not self.built:
-                self._build_for(args, kwargs)
-            if self.input_spec is not None:
-                check_inputs(self, inputs)
-        except Exception as error:
-            with inside(self):
-                self._explain(error, args, kwargs)
-            raise
-
-        if len(args) > plan.training_at:
-            training = args[plan.training_at]
-        else:  # a `call` with `**kwargs` gets the flag only from a caller who passes it
-            training = kwargs.get("training") if plan.takes_any else kwargs.pop("training", None)
-        if training is None:
-            training = plan.default_training if outer is None or outer[1] is None else outer[1]
-        if len(args) <= plan.training_at and plan.takes_training:
-            kwargs["training"] = training
-        mask = plan.pass_masks(args, kwargs) if masked else None
-
-        if self.losses_in_use and (outer is None or not isinstance(outer[0], Layer)):
-            self._clear_losses()
-        if local.watched is not None:
-            local.watched[id(self)] = self
-        if self._is_users and self._engine_name != engine.name and not engine.abstract:
-            native_code.move_constants(self)
-        outer_cast, pending = local.autocast, local.pending_logits
-        local.frame, local.autocast = (self, training, outer), dtype if self.autocast else None
-        try:
-            if self._remat is None:
-                outputs = self.call(*args, **kwargs)
-            else:
-                outputs = self._remat.wrap(self, self.call, args, kwargs)(*args, **kwargs)
-        except Exception as error:
-            self._explain(error, args, kwargs)
-            local.pending_logits = pending
-            if outer is None and local.variable_scope is None:
-                hide_own_frames(error)
-            raise
-        finally:
-            local.frame, local.autocast = outer, outer_cast
-            if outer is None and local.snapshot is not None:
-                local.snapshot = None
-
-        if self._rounds_last and dtype in dtypes.HALVES and self.autocast:
-            outputs = tree.map_structure(lambda y: as_input(y, dtype), outputs)
-        if self._is_users and type(outputs) not in engine.types:
-            native_code.check_outputs(self, outputs)
-        if self.activity_regularizer is not None:
-            self._penalise(outputs)
-        if mask is not None or (self._makes_masks and self.supports_masking):
-            mask_outputs(self, inputs, mask, outputs)
-        if settings.distribution is not None:
-            outputs = settings.distribution._laid_out(self, outputs)
-        if settings.nan_check:
-            nan_check.check_outputs(self, inputs, outputs)
-        for capture in local.captures:
-            outputs = capture.record(self, outputs)
-        if local.pending_logits is not pending:
-            release_logits(pending, outputs, self if self._is_users else None)
-        return outputs
+        args, kwargs, is_masked, instead = prepare_arguments(self, args, kwargs)
+        if instead is not None:  # the call is symbolic, or belongs on another engine
+            return instead()
+        inputs = args[0] if args else self._plan.first(args, kwargs)
+        build_and_check(self, inputs, args, kwargs)
+        mask = self._plan.pass_masks(args, kwargs) if is_masked else None
+        earlier_logits = local.pending_logits
+        outputs = run_call(self, args, kwargs)
+        return finish_outputs(self, inputs, mask, outputs, earlier_logits)
 
     def _declare_dtypes(self) -> Declarations:
         """Say what the arrays in its first argument are used as. `declarations` keeps this."""
@@ -225,23 +124,6 @@ class Layer(LayerState):
 
     def rematerialized_call(self, layer_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         return super().rematerialized_call(layer_call, *args, **kwargs)  # for the argument's name
-
-    def _explain(self, error: Exception, args: tuple[Any, ...], kwargs: Config) -> None:
-        if hasattr(error, "_cornu_layer") or isinstance(error, BackendError):
-            return
-        if (
-            self._is_users
-            and not local.engine.abstract
-            and (needed := native_code.engine_behind(error))
-        ):
-            raise native_code.wrong_engine(self, needed) from error
-        vars(error)["_cornu_layer"] = self.name
-        given = {name: shapes_of(x) for name, x in self._plan.named(args, kwargs).items()}
-        shapes = [f"{name} of shape {s}" for name, s in given.items() if s is not None]
-        error.add_note(
-            f"In layer '{current_path()}' ({type(self).__name__}), "
-            f"called on {', '.join(shapes) or 'no tensors'}."
-        )
 
     def _penalise(self, outputs: Nest) -> None:
         for y in tree.flatten(outputs):
@@ -382,6 +264,32 @@ class Layer(LayerState):
         ):
             results = self(*args, **kwargs), [variable._uncast() for variable in others]
             return (*results, self.losses) if return_losses else results
+
+    def _adopt_other(self, value: Any) -> Any:
+        if (wrapped := native_modules.as_layer(value)) is not None:
+            return self._adopt(wrapped)
+        return super()._adopt_other(value)
+
+    def parameters(self) -> Iterator[Tensor]:
+        """Yield `weights` as torch `Parameter`s, as for `torch.optim`."""
+        return (parameter for _, parameter in self.named_parameters())
+
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield the path and the torch `Parameter` of each of `weights`."""
+        return native_modules.torch_parameters(self.weights)
+
+    def zero_grad(self) -> None:
+        """Drop the gradients that torch's `backward` has left on the weights."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def as_module(self) -> Any:
+        """Give a `torch.nn.Module` that calls this layer and shares its weights."""
+        return native_modules.adapter("torch").LayerModule(self)
+
+    def as_trackable(self) -> Any:
+        """Give a `tf.Module` that calls this layer and shares its weights."""
+        return native_modules.adapter("tensorflow").LayerTrackable(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"

@@ -9,7 +9,8 @@ import numpy as np
 
 from cornu import dtype_policies, ops
 from cornu.common import dtypes
-from cornu.common.state import local, scoped, settings
+from cornu.common.settings import settings
+from cornu.common.state import local, scoped
 from cornu.common.types import Config, Tensor
 from cornu.core.call_stack import concretely
 from cornu.core.variable import Variable

@@ -1,26 +1,29 @@
-"""The part of `Layer` that holds things: weights, sublayers, metrics and losses."""
+"""The part of `Layer` that holds things: weights, sublayers, losses and its dtype policy."""
 
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 
-from cornu import constraints, initializers, ops, regularizers, tree
+from cornu import constraints, dtype_policies, initializers, ops, regularizers, tree
 from cornu.common import dtypes
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Config, DTypeLike, Tensor, TensorLike
 from cornu.constraints import ConstraintLike
-from cornu.core.call_stack import inside
+from cornu.core.call_stack import current_path, inside
+from cornu.core.conversion import to_tensor
+from cornu.core.operation import Operation
+from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all, read_all
 from cornu.data.data_spec import DataSpec
-from cornu.engines import registry
+from cornu.dtype_policies import DTypePolicy, DTypePolicyMap, QuantizedDTypePolicy
 from cornu.engines.base import Array
 from cornu.initializers.base import InitializerLike
 from cornu.layers.base.keras_rules import KerasRules, follow_rules
-from cornu.layers.base.precision import Precision
 from cornu.metrics import Metric
+from cornu.quantizers.configs import QuantizationConfig, chosen_config
 from cornu.regularizers import RegularizerLike
 from cornu.serialization import serialize
 from cornu.serialization.builtins import is_built_in
@@ -45,7 +48,7 @@ class LayerOptions(CommonOptions, total=False):
     activity_regularizer: RegularizerLike
 
 
-class LayerState(Precision):
+class LayerState(Tracking, Operation):
     """Keeps a layer's weights and sublayers. `Layer` adds building and calling."""
 
     _tracked_as = "layer"
@@ -55,7 +58,9 @@ class LayerState(Precision):
     _prepares_data = False  # it may be called from an input pipeline
     _takes_raw = False  # it gets arrays as they are, also of text
     _keras_rules = KerasRules()  # in a layer from Keras, those of the version that wrote it
-    lora_enabled = False
+    _awaits_policy = False  # it has a `DTypePolicyMap`, but no path to look up yet
+    built = lora_enabled = False
+    path: str | None = None
 
     def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
         if unknown := kwargs.keys() - LayerOptions.__annotations__.keys():
@@ -140,14 +145,6 @@ class LayerState(Precision):
             elif not self._trainable:
                 arrival.trainable = False
         super()._changed(arrival)
-
-    def _adopt_other(self, value: Any) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and isinstance(value, torch.nn.Module):
-            from cornu.interop.torch import TorchModuleWrapper
-
-            return self._adopt(TorchModuleWrapper.around(value))
-        return super()._adopt_other(value)
 
     def _option(self, name: str) -> Any:
         return self._given_policy if name == "dtype" else super()._option(name)
@@ -362,28 +359,104 @@ class LayerState(Precision):
         penalised = [v for v in self.trainable_weights if v.regularizer is not None]
         return [*self._added_losses(), *(v.regularizer(v._uncast()) for v in penalised)]
 
-    def parameters(self) -> Iterator[Tensor]:
-        """Yield `weights` as torch `Parameter`s, as for `torch.optim`."""
-        return (parameter for _, parameter in self.named_parameters())
+    @property
+    def dtype_policy(self) -> DTypePolicy:
+        """The dtypes that it computes in and makes weights in; or its map, to hand down."""
+        return self._given_policy
 
-    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield the path and the torch `Parameter` of each of `weights`."""
-        torch = registry.load("torch")
-        return ((variable.path, variable._hand_out(torch)) for variable in self.weights)
+    @dtype_policy.setter
+    def dtype_policy(self, value: Any) -> None:
+        policy = chosen = dtype_policies.get(value)
+        if isinstance(policy, DTypePolicyMap) and self.path is not None:
+            chosen = policy[self.path]
+        if self._has_codes():
+            if getattr(chosen, "mode", None) != getattr(self._dtype_policy, "mode", None):
+                raise ValueError(
+                    f"Layer '{self.name}' is {self._dtype_policy.name}, and its float weights are "
+                    f"gone. It can only take another policy of that mode, not {chosen.name}."
+                )
+        elif isinstance(chosen, QuantizedDTypePolicy) and self.built:
+            self._follow_policy(chosen)
+        self._take_policy(policy)
+        if self.path is not None:
+            self._choose_policy()
+        settings.revision += 1
 
-    def zero_grad(self) -> None:
-        """Drop the gradients that torch's `backward` has left on the weights."""
-        for parameter in self.parameters():
-            parameter.grad = None
+    def _take_policy(self, value: Any) -> None:
+        self._dtype_policy = self._given_policy = dtype_policies.get(value)
+        self._awaits_policy = isinstance(self._given_policy, DTypePolicyMap)
 
-    def as_module(self) -> Any:
-        """Give a `torch.nn.Module` that calls this layer and shares its weights."""
-        from cornu.interop.torch import LayerModule
+    def _choose_policy(self) -> None:
+        if self._awaits_policy and isinstance(self._given_policy, DTypePolicyMap):
+            with inside(self):
+                self._dtype_policy = self._given_policy[self.path or current_path()]
+            self._awaits_policy = False
 
-        return LayerModule(self)
+    @property
+    def quantization_mode(self) -> str | None:
+        """How its weights are quantised; None if they are not."""
+        return self._dtype_policy.quantization_mode
 
-    def as_trackable(self) -> Any:
-        """Give a `tf.Module` that calls this layer and shares its weights."""
-        from cornu.interop.tensorflow import LayerTrackable
+    @property
+    def variable_serialization_spec(self) -> dict[str | None, list[str]] | None:
+        """For each mode that it can be quantised in, the names of its weights in files' order."""
+        return None
 
-        return LayerTrackable(self)
+    def quantize(
+        self,
+        mode: str | None = None,
+        type_check: bool = True,
+        config: QuantizationConfig | None = None,
+    ) -> None:
+        """Replace this layer's kernel by a form with fewer bits. See `Model.quantize`.
+
+        Args:
+            type_check: Whether to refuse a subclass with its own `call`, which could read codes
+                where it expects floats.
+
+        Raises:
+            NotImplementedError: If the layer has no form in that mode.
+        """
+        self._require_form(chosen_config(mode, config).mode, type_check)
+
+    def _refusal(self, mode: str, type_check: bool = True) -> str | None:
+        return f"has no {mode} form. Leave it in floats"
+
+    def _require_form(self, mode: str, type_check: bool) -> None:
+        if why := self._refusal(mode, type_check):
+            raise NotImplementedError(f"Layer '{self.name}' ({type(self).__name__}) {why}.")
+
+    def _has_codes(self) -> bool:
+        return False
+
+    def _follow_policy(self, policy: QuantizedDTypePolicy) -> None:
+        """Quantise as a policy says. Users' layers, and those without weights, may hand it on."""
+        if is_built_in(type(self)) and self._of_kind("variable"):
+            self._require_form(policy.quantization_mode, type_check=False)
+
+    @property
+    def compute_dtype(self) -> str:
+        """What float inputs and weights are cast to."""
+        return self._dtype_policy.compute_dtype
+
+    @property
+    def _wide_dtype(self) -> str:
+        """`compute_dtype`, or float32 in place of half precision."""
+        dtype = self._dtype_policy.compute_dtype
+        return "float32" if dtype in dtypes.HALVES else dtype
+
+    @property
+    def _statistics_dtype(self) -> str:
+        """What means and variances are stored in. A variance soon leaves float16's range."""
+        return "float32" if self.variable_dtype == "float16" else self.variable_dtype
+
+    def _widened(self, inputs: TensorLike) -> Tensor:
+        """Give inputs as floats of `_wide_dtype`."""
+        return to_tensor(inputs, self._wide_dtype)
+
+    @property
+    def variable_dtype(self) -> str:
+        """What new weights are stored in."""
+        return self._dtype_policy.variable_dtype
+
+    dtype, input_dtype = variable_dtype, compute_dtype

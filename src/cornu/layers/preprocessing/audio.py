@@ -9,7 +9,7 @@ import numpy as np
 
 from cornu import ops
 from cornu.common import errors
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import DTypeLike, Shape, Tensor, TensorLike
 from cornu.core.conversion import to_numpy
 from cornu.initializers import STFT

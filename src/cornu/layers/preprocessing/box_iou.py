@@ -9,7 +9,7 @@ from typing import Any
 from cornu import ops
 from cornu.common import errors
 from cornu.common.errors import ShapeError
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Tensor, TensorLike
 from cornu.engines.base import Tensors
 from cornu.layers.base.pipelines import also_in_pipelines

@@ -12,7 +12,7 @@ import numpy as np
 
 from cornu import ops
 from cornu.common.errors import ShapeError
-from cornu.common.state import settings
+from cornu.common.settings import settings
 from cornu.common.types import Shape, Tensor, TensorLike
 from cornu.core.conversion import static_shape, to_numpy
 from cornu.core.host_values import as_array, is_text

@@ -9,7 +9,8 @@ from typing import Any
 from cornu.common import errors
 from cornu.common.errors import ShapeError
 from cornu.common.registry import OPS
-from cornu.common.state import DATA_FORMATS, local, settings
+from cornu.common.settings import DATA_FORMATS, settings
+from cornu.common.state import local
 from cornu.common.types import Tensor, TensorLike
 from cornu.engines.base import Axes, Pooling
 from cornu.ops import composites

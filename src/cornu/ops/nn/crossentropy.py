@@ -10,7 +10,8 @@ from __future__ import annotations
 import math
 
 from cornu.common.errors import ShapeError
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Selector, Tensor, TensorLike
 from cornu.core.conversion import shapes_differ
 from cornu.ops import composites

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from cornu.common import errors
 from cornu.common.errors import ShapeError
 from cornu.common.registry import OPS
-from cornu.common.state import local, settings
+from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Axis, Tensor, TensorLike
 from cornu.core import replicas
 from cornu.core.conversion import shapes_differ, to_tensor

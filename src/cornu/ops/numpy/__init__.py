@@ -29,7 +29,9 @@ from cornu.ops.numpy.stacking import (
 from cornu.ops.linalg.matrices import slogdet
 from cornu.ops.mapping import vectorize
 from cornu.ops.numpy.padding import pad
-from cornu.ops.numpy.matrix_products import cross, dot, einsum, inner, kron, matmul, outer, tensordot, vdot
+from cornu.ops.numpy.matrix_products import (
+    cross, dot, einsum, inner, kron, matmul, outer, tensordot, vdot,
+)
 from cornu.ops.numpy.ranges import (
     bartlett, blackman, geomspace, hamming, hanning, kaiser, linspace, logspace,
 )
@@ -58,7 +60,9 @@ from cornu.ops.tensors import (
     arange, array, copy, empty, empty_like, full, full_like, ndim, ones, ones_like, size, zeros,
     zeros_like,
 )
-from cornu.ops.numpy.diagonals import diag, diagflat, diagonal, eye, identity, trace, tri, tril, triu
+from cornu.ops.numpy.diagonals import (
+    diag, diagflat, diagonal, eye, identity, trace, tri, tril, triu,
+)
 
 abs = absolute
 amax = max
