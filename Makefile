@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Two test processes with a thread each are faster than one with two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint test-slow gpu bench docs
+.PHONY: demo test test-quick lint test-slow gpu bench docs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -34,6 +34,11 @@ demo: .venv/has-numpy $(BACKEND:%=.venv/has-%)
 # JAX compiles thousands of tiny programs here, and polishing their machine code takes minutes.
 test: lint
 	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST)
+
+test-quick: .venv/has-test
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) --quick
 
 lint: .venv/has-test
 	$(BIN)/ruff format --check .

@@ -1,8 +1,8 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
+import collections
 import gc
 import os
-import zlib
 
 os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
 os.environ.setdefault("CORNU_BACKEND", "jax")
@@ -24,34 +24,63 @@ import pytest
 import cornu
 from cornu.common.settings import settings
 from cornu.random.seeds import set_random_seed
+from tests.helpers import ENGINES, TRAINING_ENGINES
+from tests.sampling import SEED, is_drawn
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None
 )
 hypothesis.settings.load_profile("seeded")
 
-TRAINING_ENGINES = ("jax", "torch", "tensorflow", "numpy")
+_TABLE = 4  # from this many cases on one engine, a test counts as a table
 
 
 def pytest_addoption(parser):
-    """Add `--engines`."""
+    """Add the options that narrow a run down."""
     parser.addoption("--engines", help="keep only the cases for these engines, as in jax,torch")
+    parser.addoption("--quick", action="store_true", help="keep NumPy's cases, and few others")
 
 
-def _runs_on(item, engines):
+def pytest_terminal_summary(terminalreporter):
+    """Say how to draw the same sample again."""
+    terminalreporter.write_line(f"Sample drawn with CORNU_TEST_SEED={SEED}")
+
+
+def _engine_of(item):
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    return any(isinstance(value, str) and value in engines for value in values)
+    return next((value for value in values if isinstance(value, str) and value in ENGINES), None)
+
+
+def _leave_undrawn_cases_for_later(items):
+    """Mark as slow most cases of `one_in` tests, and of tables on engines that compile each op."""
+    tables = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("slow"):
+            continue
+        if sample := item.get_closest_marker("one_in"):
+            if not is_drawn(item.nodeid, sample.args[0]):
+                item.add_marker(pytest.mark.slow)
+        elif (engine := _engine_of(item)) in ("jax", "tensorflow"):
+            tables[item.function, engine].append(item)
+    for cases in tables.values():
+        for item in cases if len(cases) >= _TABLE else ():
+            if not is_drawn(item.nodeid, 3):
+                item.add_marker(pytest.mark.slow)
+
+
+def _is_quick(item):
+    is_cheap = isinstance(item, pytest.DoctestItem) or _engine_of(item) == "numpy"
+    return is_cheap or is_drawn(f"quick/{item.nodeid}", 16)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Leave most cases of a test marked `one_in` to `make test-slow`."""
+    """Draw the sample, and apply `--engines` and `--quick`."""
+    _leave_undrawn_cases_for_later(items)
     if engines := config.getoption("engines"):
-        items[:] = [item for item in items if _runs_on(item, engines.split(","))]
-    for item in items:
-        sample = item.get_closest_marker("one_in")
-        if sample and zlib.crc32(item.name.encode()) // 7 % sample.args[0]:
-            item.add_marker(pytest.mark.slow)
+        items[:] = [item for item in items if _engine_of(item) in engines.split(",")]
+    if config.getoption("quick"):
+        items[:] = filter(_is_quick, items)
 
 
 def pytest_collection_finish():
@@ -62,10 +91,10 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def _fresh_settings(request, doctest_namespace):
-    """Start each test seeded and on NumPy. Only slow tests wait for Inductor."""
+    """Start each test seeded and on NumPy. Only slow tests and marked ones wait for Inductor."""
     doctest_namespace.update(cornu=cornu, np=np, ops=cornu.ops)
     before = {k: v for k, v in vars(settings).items() if k != "revision"}
-    settings.inductor &= request.node.get_closest_marker("slow") is not None
+    settings.inductor &= any(map(request.node.get_closest_marker, ("slow", "inductor")))
     cornu.set_backend("numpy")  # always possible, whatever 64-bit variables linger
     if "grad" in getattr(getattr(request.node, "dtest", None), "name", ""):
         cornu.set_backend("torch")
@@ -85,7 +114,7 @@ def _no_jax_array(request, monkeypatch):
         monkeypatch.setattr(cornu.Variable, "__jax_array__", refuse)
 
 
-@pytest.fixture(params=(*TRAINING_ENGINES, "openvino"))
+@pytest.fixture(params=ENGINES)
 def engine(request):
     """Run the test on every engine."""
     cornu.set_backend(request.param)

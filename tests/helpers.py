@@ -1,9 +1,6 @@
-"""What many test files need: comparisons, finite differences, and sampling of big matrices."""
-
-import zlib
+"""What many test files need: comparisons, test data and finite differences."""
 
 import numpy as np
-import pytest
 
 from cornu import ops, tree
 
@@ -57,9 +54,3 @@ def weighted_sum(outputs):
             y = ops.view_as_real(y)
         total = ops.add(total, ops.sum(ops.multiply(y, floats(*y.shape, seed=100 + seed))))
     return total
-
-
-def sampled(*values, name, one_in, salt=""):
-    """Make a test case that is `slow` unless drawn. Other cases do not shift the draw."""
-    drawn = zlib.crc32(f"{salt}/{name}".encode()) // 7 % one_in == 0
-    return pytest.param(*values, id=name, marks=() if drawn else pytest.mark.slow)

@@ -49,6 +49,7 @@ def test_the_image_classifier(training_engine, tmp_path):
     assert image_folder.train(tmp_path, epochs=6, verbose=0)[1] > 0.93
 
 
+@pytest.mark.one_in(2)
 def test_the_text_classifier_learns_negation(training_engine, tmp_path):
     text.write_reviews(tmp_path)
     model, names, accuracy = text.train(tmp_path, verbose=0)
@@ -56,6 +57,7 @@ def test_the_text_classifier_learns_negation(training_engine, tmp_path):
     assert accuracy > 0.97 and [names[at] for at in verdicts] == ["pleased", "displeased"]
 
 
+@pytest.mark.one_in(2)
 def test_the_tabular_classifier(training_engine):
     assert tabular.train(verbose=0).evaluate(*tabular.parcels(500, seed=1), verbose=0)[1] > 0.93
 

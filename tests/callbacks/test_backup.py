@@ -13,7 +13,8 @@ import cornu
 from cornu import callbacks
 from examples import gan
 from tests.callbacks.resumable import DATA, X, Y, network, train
-from tests.helpers import TRAINING_ENGINES, assert_close, sampled
+from tests.helpers import TRAINING_ENGINES, assert_close
+from tests.sampling import sampled
 
 
 class CrashError(Exception):
@@ -102,6 +103,7 @@ def test_several_steps_at_once(training_engine, tmp_path):
     ("first", "second"),
     list(zip(TRAINING_ENGINES, np.roll(TRAINING_ENGINES, 1).tolist(), strict=True)),
 )
+@pytest.mark.one_in(2)
 def test_it_resumes_on_another_engine(first, second, tmp_path):
     cornu.config.enable_portable_random()
     cornu.set_backend(first)

@@ -13,7 +13,8 @@ import cornu.ops.nn.lstm
 from cornu import ops, tree
 from cornu.common.registry import COMPOSITES
 from cornu.common.state import local
-from tests.helpers import TRAINING_ENGINES, assert_close, floats, integers, sampled, weighted_sum
+from tests.helpers import TRAINING_ENGINES, assert_close, floats, integers, weighted_sum
+from tests.sampling import sampled
 
 X, IMAGE = floats(2, 3, 4), floats(2, 5, 6, 4)
 EDGES = np.float32([-100, -1, 0, 1, 100])

@@ -9,6 +9,7 @@ from torch._dynamo.testing import CompileCounter
 
 import cornu
 from cornu import layers, ops
+from cornu.common.settings import settings
 from cornu.engines.torch import lstm
 from tests.processes import run_python
 
@@ -66,6 +67,7 @@ def batch(model, samples, length):
 
 @with_and_without_inductor
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.one_in(2)
 def test_steps_equal_eager_ones_and_stop_compiling_after_two_sizes(name, compiler):
     results = []
     for jit_compile in (False, True):
@@ -83,8 +85,21 @@ def test_steps_equal_eager_ones_and_stop_compiling_after_two_sizes(name, compile
         np.testing.assert_allclose(compiled, eager, atol=1e-4)
 
 
+@pytest.mark.inductor
+def test_one_small_step_through_inductor():
+    x, y = np.float32([[1, 2], [3, -1]]), np.float32([[1], [0]])
+    model = cornu.Sequential([cornu.Input((2,)), layers.Dense(1, use_bias=False)])
+    model.compile(cornu.optimizers.SGD(0.1), "mse", jit_compile=True)
+    (kernel,) = model.get_weights()
+    model.train_on_batch(x, y)
+    assert settings.inductor, "Inductor is switched off, or has found no C++ compiler"
+    expected = kernel - 0.1 * x.T @ (x @ kernel - y)
+    np.testing.assert_allclose(model.get_weights()[0], expected, rtol=1e-5)
+
+
 @with_and_without_inductor
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.one_in(2)
 def test_a_module_compiles_as_one_graph(name, compiler):
     torch._dynamo.reset()
     layers.Dense(1, activity_regularizer="l2")(np.ones((1, 1)))  # some layer has had losses

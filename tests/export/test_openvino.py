@@ -6,7 +6,8 @@ import pytest
 import cornu
 from cornu import layers, ops
 from tests.export.runtimes import Calling, run_openvino
-from tests.helpers import assert_close, floats, integers, sampled
+from tests.helpers import assert_close, floats, integers
+from tests.sampling import sampled
 
 
 @pytest.mark.parametrize("length", [5, None])

@@ -22,11 +22,11 @@ from tests.helpers import (
     TRAINING_ENGINES,
     assert_close,
     floats,
-    sampled,
     weighted_sum,
 )
 from tests.layers.contract import all_rows, arrays, custom_objects
 from tests.layers.preprocessing.tables import CATEGORICAL, IMAGE_LAYERS
+from tests.sampling import sampled
 
 ROWS = all_rows()
 NOT_CALLED = {

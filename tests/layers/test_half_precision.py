@@ -10,9 +10,10 @@ import pytest
 import cornu
 from cornu import activations, constraints, layers, ops, regularizers
 from cornu.common import dtypes
-from tests.helpers import ENGINES, TRAINING_ENGINES, assert_close, floats, sampled, weighted_sum
+from tests.helpers import ENGINES, TRAINING_ENGINES, assert_close, floats, weighted_sum
 from tests.layers.contract import all_rows, arrays
 from tests.layers.preprocessing.tables import IMAGE_LAYERS
+from tests.sampling import sampled
 
 POLICIES = ("mixed_float16", "float16", "mixed_bfloat16", "bfloat16")
 TOLERANCES = {"float16": 0.01, "bfloat16": 0.05}  # as a share of the largest value

@@ -9,10 +9,11 @@ import pytest
 
 import cornu
 from cornu import losses, metrics, ops
-from tests.helpers import ENGINES, sampled
+from tests.helpers import ENGINES
 from tests.losses.test_contract import ROWS as LOSS_ROWS
 from tests.metrics.test_contract import ROWS as METRIC_ROWS
 from tests.metrics.test_counting import ROWS as COUNTING_ROWS
+from tests.sampling import sampled
 
 HALVES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 

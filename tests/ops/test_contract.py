@@ -23,10 +23,10 @@ from tests.helpers import (
     TRAINING_ENGINES,
     assert_close,
     finite_differences,
-    sampled,
     weighted_sum,
 )
 from tests.ops.contract import OPEN_SIZES, all_invalid, all_kinks, all_rows, function
+from tests.sampling import sampled
 
 ROWS = all_rows()
 WITH_TENSORS = [row for row in ROWS if row.arrays]

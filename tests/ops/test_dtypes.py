@@ -10,8 +10,9 @@ import cornu
 from cornu import ops, tree
 from cornu.common import dtypes
 from cornu.core.shape_inference import is_ours
-from tests.helpers import ENGINES, assert_close, sampled
+from tests.helpers import ENGINES, assert_close
 from tests.ops.contract import all_rows
+from tests.sampling import sampled
 
 DTYPES = "bool int8 uint8 int16 uint16 int32 uint32 float16 bfloat16 complex64".split()
 WIDE = ["int64", "float64"]

@@ -6,8 +6,9 @@ import pytest
 import cornu
 from cornu import tree
 from cornu.ops.nodes import operation_class
-from tests.helpers import assert_close, floats, sampled
+from tests.helpers import assert_close, floats
 from tests.ops.contract import all_rows
+from tests.sampling import sampled
 
 ROWS = [row for row in all_rows() if row.arrays and all(x.ndim for x in row.arrays)]  # batches
 SHARED = [row for row in ROWS if not row.keras_lacks]

@@ -7,7 +7,8 @@ import scipy.sparse
 import cornu
 from cornu import ops
 from cornu.common.state import local
-from tests.helpers import assert_close, floats, integers, sampled
+from tests.helpers import assert_close, floats, integers
+from tests.sampling import sampled
 
 A, B = (floats(4, 3, seed=s) * (floats(4, 3, seed=s + 2) > 0.3) for s in (0, 1))
 DENSE, KERNEL = floats(4, 3, low=0.5), floats(3, 2)

@@ -12,7 +12,8 @@ import scipy.sparse
 import cornu
 from cornu import ops, optimizers
 from cornu.common.errors import ShapeError
-from tests.helpers import TRAINING_ENGINES, assert_close, floats, sampled
+from tests.helpers import TRAINING_ENGINES, assert_close, floats
+from tests.sampling import sampled
 
 SHAPES = {"kernel": (3, 2), "bias": (2,)}
 GRADS = [[floats(*s, seed=i) * 0.5 ** (i % 4) for s in SHAPES.values()] for i in range(20)]

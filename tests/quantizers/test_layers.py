@@ -7,7 +7,8 @@ import pytest
 
 import cornu
 from cornu import layers, ops, quantizers
-from tests.helpers import ENGINES, assert_close, floats, integers, sampled, weighted_sum
+from tests.helpers import ENGINES, assert_close, floats, integers, weighted_sum
+from tests.sampling import sampled
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(quantiz|form,)")
 X, IDS = floats(6, 3, 4, 5), integers(6, 3, high=7)

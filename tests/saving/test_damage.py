@@ -5,8 +5,8 @@ import pytest
 
 import cornu
 from cornu.saving import load_model
-from tests.helpers import sampled
 from tests.processes import run_python
+from tests.sampling import sampled
 from tests.saving.damage import KINDS, written
 from tests.saving.files import save
 

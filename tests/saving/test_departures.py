@@ -12,7 +12,8 @@ import pytest
 import cornu
 from cornu import layers
 from cornu.saving import load_model
-from tests.helpers import ENGINES, assert_close, sampled
+from tests.helpers import ENGINES, assert_close
+from tests.sampling import sampled
 from tests.saving.departures.models import IMAGES, OTHERS, A, inputs_for, stack, subclass_of
 from tests.saving.files import WHOLE, rewrite, save
 

@@ -9,7 +9,8 @@ import pytest
 
 import cornu
 from cornu.saving import load_model
-from tests.helpers import ENGINES, TRAINING_ENGINES, assert_close, sampled
+from tests.helpers import ENGINES, TRAINING_ENGINES, assert_close
+from tests.sampling import sampled
 from tests.saving import zoo
 from tests.saving.files import FORMATS, WHOLE, save
 from tests.saving.released.models import MODELS, RESUMED, step, train

@@ -12,7 +12,8 @@ import pytest
 import cornu
 from cornu import layers
 from cornu.saving import load_model
-from tests.helpers import assert_close, sampled
+from tests.helpers import assert_close
+from tests.sampling import sampled
 from tests.saving import zoo
 from tests.saving.files import (
     save,

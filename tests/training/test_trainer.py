@@ -9,7 +9,8 @@ import cornu
 from cornu import ops
 from cornu.callbacks.base import HOOKS
 from cornu.common.errors import BackendError, ShapeError
-from tests.helpers import TRAINING_ENGINES, assert_close, floats, integers, sampled
+from tests.helpers import TRAINING_ENGINES, assert_close, floats, integers
+from tests.sampling import sampled
 
 X, Y, LABELS, W = floats(10, 3), floats(10, 2, seed=1), integers(10, high=2), floats(10, low=0)
 SPARSE = "sparse_categorical_crossentropy"
