@@ -63,12 +63,12 @@ class Replica:
     def total(self, x: Tensor) -> Tensor:
         """Add a tensor up over the replicas that have rows."""
         with self._waiting():
-            return self.context.total(_times(x, self._is_real))
+            return self.context.all_reduce_with_grad(_times(x, self._is_real))
 
     def mean(self, xs: Tensors) -> Tensors:
         """Average tensors over the replicas, each by its share."""
         with self._waiting():
-            return self.context.summed([_times(x, self.share) for x in xs])
+            return self.context.all_reduce([_times(x, self.share) for x in xs])
 
     def divisor(self, count: Tensor | None) -> Tensor:
         """Give what a replica's sum is divided by, for the mean over the whole batch's `count`.
@@ -116,7 +116,7 @@ class Replica:
         if (term := self._term(variable, local.engine.stop_gradient(value), before)) is None:
             return value
         with self._waiting(), local.engine.no_gradients():
-            (combined,) = self.context.summed([term])
+            (combined,) = self.context.all_reduce([term])
             return combined if before is None else combined + before
 
     def _term(self, variable: Any, value: Tensor, before: Tensor | None) -> Tensor | None:
@@ -140,7 +140,7 @@ class Replica:
         terms = {v: self._term(v, to_tensor(v._uncast()), self._before.get(v)) for v in due}
         terms = {variable: term for variable, term in terms.items() if term is not None}
         with self._waiting(), local.engine.no_gradients():
-            sums = self.context.summed(list(terms.values())) if terms else []
+            sums = self.context.all_reduce(list(terms.values())) if terms else []
             for variable, value in zip(terms, sums, strict=True):
                 if variable.aggregation == "sum" and variable.synchronization != "none":
                     value = value + self._before[variable] if variable in self._before else value

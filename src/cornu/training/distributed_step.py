@@ -169,7 +169,7 @@ class DistributedStep:
         def fed(x: Any) -> Any:
             stays = stays_on_host(x) and (is_text(x) or self._model._data_spec().raw)
             is_rows = isinstance(x, np.ndarray) and x.ndim and not stays
-            return context.fed(supported(x), total) if is_rows else x
+            return context.shard_batch(supported(x), total) if is_rows else x
 
         return call([batch], lambda run, batches: run(tree.map_structure(fed, batches)))[0]
 

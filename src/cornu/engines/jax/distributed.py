@@ -110,7 +110,7 @@ class JaxDistributedContext(DistributedContext):
                 array.shape, sharding, lambda at: np.array(array[at])
             )
 
-    def fed(self, rows: Array, total: int) -> Tensor:
+    def shard_batch(self, rows: Array, total: int) -> Tensor:
         with _keeping_dtype(rows):
             return self._placed(rows, total)
 

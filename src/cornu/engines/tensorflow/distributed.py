@@ -148,6 +148,6 @@ class TensorFlowDistributedContext(DistributedContext):
         self.mesh.run(in_thread, (self._numbers,))
         return [results[number] for number in self.own]
 
-    def summed(self, xs: Tensors) -> Tensors:
+    def all_reduce(self, xs: Tensors) -> Tensors:
         tensors = list(map(tf.convert_to_tensor, xs))
         return list(tf.distribute.get_replica_context().all_reduce("sum", tensors)) if xs else []

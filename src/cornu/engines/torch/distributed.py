@@ -165,11 +165,11 @@ class TorchDistributedContext(DistributedContext):
             finally:
                 self._gathered.clear()
 
-    def summed(self, xs: Tensors) -> Tensors:
+    def all_reduce(self, xs: Tensors) -> Tensors:
         buckets = GradientBuckets(xs)
         return buckets.results(xs)
 
-    def total(self, x: Tensor) -> Tensor:
+    def all_reduce_with_grad(self, x: Tensor) -> Tensor:
         return total(x)
 
     def value_and_grad(
