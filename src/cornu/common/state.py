@@ -27,7 +27,7 @@ class Local(threading.local):
     pending_logits: Any = None  # tensors whose logits go when their layer is done with them
     counted_losses: Any = None  # gathers the terms of a step's loss; see `loss_tracker.Counted`
     undo_log: Any = None  # undoes the writes of the step in progress, if that fails
-    gate: Any = None  # holds signals back
+    signal_gate: Any = None  # holds signals back
     gradient_depth = 0
     portable_random = False
     defer_initialization = False

@@ -14,7 +14,16 @@ Frame: TypeAlias = tuple[Any, bool | None, "Frame | None"]
 
 
 class name_scope:  # noqa: N801
-    """Puts `name` in the paths of the variables that are made inside the `with` block."""
+    """Puts a name in the paths of the variables that are made inside the `with` block.
+
+    Args:
+        name: The part to add to their paths.
+
+    Example:
+        >>> with cornu.name_scope("encoder"):
+        ...     cornu.Variable(0.0, name="gain").path
+        'encoder/gain'
+    """
 
     def __init__(self, name: str) -> None:
         self.name = naming.choose_name(name, "scope")
@@ -54,7 +63,7 @@ def current_path(*more: str) -> str:
 
 @contextmanager
 def concretely() -> Iterator[None]:
-    """Leave all traces and overlays, so that what is made here is real and lasts."""
+    """Leave all traces and variable scopes, so that what is made here is real and lasts."""
     engine = local.engine.concrete
     with (
         scoped(

@@ -14,13 +14,19 @@ from cornu.core.symbolic import KerasTensor
 
 
 class Function(Operation):
-    """Runs the calls that lead from symbolic `inputs` to `outputs`. Both may be nested.
+    """A graph of ops and layers that can be called again, without a model around it.
 
     Unlike a model, it tracks no weights and cannot be trained or saved.
 
-    >>> x = cornu.KerasTensor((None,))
-    >>> Function(x, 2 * x + 1)(np.arange(3.0, dtype="float32")).tolist()
-    [1.0, 3.0, 5.0]
+    Args:
+        inputs: Symbolic tensors: one, or a list or dict of them.
+        outputs: The symbolic tensors that were computed from them, nested in any way.
+        name: By default a numbered one.
+
+    Example:
+        >>> x = cornu.KerasTensor((None,))
+        >>> cornu.Function(x, 2 * x + 1)(np.arange(3.0, dtype="float32")).tolist()
+        [1.0, 3.0, 5.0]
     """
 
     def __init__(self, inputs: Nest, outputs: Nest, name: str | None = None) -> None:

@@ -39,17 +39,17 @@ class _Gate:
 @contextlib.contextmanager
 def watching_signals() -> Iterator[None]:
     """Make `Uninterrupted` take effect inside the block. Only the main thread gets signals."""
-    if local.gate is not None or threading.current_thread() is not threading.main_thread():
+    if local.signal_gate is not None or threading.current_thread() is not threading.main_thread():
         yield
         return
     gate = _Gate()
     try:
-        local.gate = gate
+        local.signal_gate = gate
         for number in gate.handlers:
             signal.signal(number, gate)
         yield
     finally:
-        local.gate = None
+        local.signal_gate = None
         for number, handler in gate.handlers.items():
             if signal.getsignal(number) is gate:  # a callback may have put in its own
                 signal.signal(number, handler)
@@ -63,7 +63,7 @@ class Uninterrupted:
     """
 
     def __init__(self, may_hang: bool = False) -> None:
-        self._level, self._gate = _FIRST_CTRL_C if may_hang else _ALL, local.gate
+        self._level, self._gate = _FIRST_CTRL_C if may_hang else _ALL, local.signal_gate
 
     def __enter__(self) -> None:
         if (gate := self._gate) is not None:

@@ -15,7 +15,21 @@ from cornu.serialization import Configurable
 
 
 class Operation(Configurable):
-    """Computes `call` on tensors, and records a node when called on symbolic ones."""
+    """The base class of all that can be a node in a model's graph: layers, and calls to ops.
+
+    Called on tensors, it computes `call`. Called on symbolic tensors, it records a node and gives
+    symbolic outputs. Subclass it for a step without weights; `Layer` adds those.
+
+    Args:
+        name: By default it comes from the class.
+
+    Example:
+        >>> class Double(cornu.Operation):
+        ...     def call(self, x):
+        ...         return ops.multiply(x, 2)
+        >>> float(Double()(3.0)), Double()(cornu.KerasTensor((None, 4))).shape
+        (6.0, (None, 4))
+    """
 
     _options: ClassVar[tuple[str, ...]] = ("name",)
 

@@ -90,11 +90,11 @@ class VariableStorage(Operators):
     # Reading.
 
     def _stored(self) -> Tensor:
-        """Give the variable's own value for the active engine to read, whatever overlays say."""
+        """Give the variable's own value for the active engine to read, whatever scopes say."""
         engine = local.engine
-        home, storage, trainer = self._storage
+        owner, storage, trainer = self._storage
         is_ours = trainer is None or (trainer == local.thread and self._is_lent)
-        if home is engine and is_ours and engine.reads_storage and local.snapshot is None:
+        if owner is engine and is_ours and engine.reads_storage and local.snapshot is None:
             return storage
         return self._read_on(engine) if engine.concrete is engine else engine.stand_in(self)
 
@@ -104,13 +104,13 @@ class VariableStorage(Operators):
         is_native = not engine.threads_state and (is_captured(engine) or engine.is_taping())
         if is_current and not is_native and self in snapshot.values and _is_open(snapshot.frame):
             return snapshot.values[self]
-        home, storage, trainer = self._storage
-        if home is engine and trainer in (None, local.thread) and engine.reads_storage:
+        owner, storage, trainer = self._storage
+        if owner is engine and trainer in (None, local.thread) and engine.reads_storage:
             if not self._is_lent:
                 self._is_lent = True
                 counts.shares += 1
             return storage
-        if home is engine and trainer is None and not is_native:
+        if owner is engine and trainer is None and not is_native:
             try:
                 return engine.read(storage)
             except Exception:  # it has just been released, and the lock below waits for the move
@@ -136,17 +136,17 @@ class VariableStorage(Operators):
 
     def _is_live(self, engine: Engine) -> bool:
         """Tell whether this thread reads the storage itself, and not a replica."""
-        home, _, trainer = self._storage
-        return home is engine and (trainer in (None, local.thread) or engine in self._handed_out)
+        owner, _, trainer = self._storage
+        return owner is engine and (trainer in (None, local.thread) or engine in self._handed_out)
 
     def _is_due(self, engine: Engine) -> bool:
         """Tell whether the next use on `engine`, even a read, is to move it there."""
-        home, _, trainer = self._storage
-        if home is None or home is engine:
-            return home is None
+        owner, _, trainer = self._storage
+        if owner is None or owner is engine:
+            return owner is None
         if local.in_pipeline or self._detached or not registry.is_default(engine):
             return False
-        is_native = home in self._handed_out
+        is_native = owner in self._handed_out
         if trainer not in (None, local.thread) or (is_native and self._holder != local.thread):
             return False  # it is at work in another thread, and native code cannot be waited for
         # Graphs that were made for the default engine work again once the variable is used there.
@@ -177,13 +177,13 @@ class VariableStorage(Operators):
     def _host(self) -> Array:
         """Give the stored value as an array, perhaps in the storage's own memory."""
         with Access((self,)):
-            home, storage, trainer = self._storage
-            if home is not None:
+            owner, storage, trainer = self._storage
+            if owner is not None:
                 is_others = trainer not in (None, local.thread)
                 if is_others and self._committed is not None:
-                    home, storage = self._committed
-                with home.outside_trace():
-                    array = home.to_numpy(storage)
+                    owner, storage = self._committed
+                with owner.outside_trace():
+                    array = owner.to_numpy(storage)
                 return np.array(array) if is_others else array
         if callable(storage):
             with concretely(), scoped(portable_random=True):
@@ -225,17 +225,17 @@ class VariableStorage(Operators):
         return storage
 
     def _set_trainer(self, thread: int | None) -> None:
-        home, storage, trainer = self._storage
+        owner, storage, trainer = self._storage
         if trainer != thread and not self._is_mirrored:
-            self._storage, self._is_lent = (home, storage, thread), True
+            self._storage, self._is_lent = (owner, storage, thread), True
             counts.shares += 1
 
     # Moving.
 
     def _placed(self, engine: Engine) -> Tensor:
         """Make `engine` the owner, and give its storage."""
-        home, storage, _ = self._storage
-        if home is engine:
+        owner, storage, _ = self._storage
+        if owner is engine:
             return storage
         with Access(writes={self}):
             if self._storage[0] is not engine:
@@ -251,30 +251,30 @@ class VariableStorage(Operators):
         return storage
 
     def _move(self, engine: Engine) -> None:
-        home, storage, _ = self._storage
-        if home is None:
+        owner, storage, _ = self._storage
+        if owner is None:
             self._settle(engine, self._host())
             return
-        with home.outside_trace():
-            self._settle(engine, home.to_numpy(storage))
-            self._release(home, storage)
+        with owner.outside_trace():
+            self._settle(engine, owner.to_numpy(storage))
+            self._release(owner, storage)
 
-    def _release(self, home: Engine, storage: Tensor) -> None:
+    def _release(self, owner: Engine, storage: Tensor) -> None:
         if not self._detached:
-            fetch = functools.partial(_fetch, weakref.ref(self), home)
-            owner = self if home in self._handed_out else None
-            self._released[home] = home.release(storage, fetch, owner)
+            fetch = functools.partial(_fetch, weakref.ref(self), owner)
+            holder = self if owner in self._handed_out else None
+            self._released[owner] = owner.release(storage, fetch, holder)
 
     def _take(self, read: Callable[[], Array], read_into: Callable[[Array], None]) -> None:
         """Let go of the value, and only then read a new one, in either of two ways."""
         engine = local.engine
         with Access(writes={self}):
-            if (home := self._storage[0]) is not None:
-                self._release(home, self._storage[1])
+            if (owner := self._storage[0]) is not None:
+                self._release(owner, self._storage[1])
             self._storage = (None, serialization.resolve("initializers", "zeros"), None)
             self._replicas.clear()
             # Memory that went back to a pool has to be used again, or it would count twice.
-            if home is engine and (pooled := engine.from_pool(self._shape, self.dtype)):
+            if owner is engine and (pooled := engine.from_pool(self._shape, self.dtype)):
                 tensor, array = pooled
                 read_into(array)
                 self._settle(engine, array, lambda _: tensor)

@@ -21,13 +21,24 @@ def backend() -> str:
 
 
 def set_backend(backend: str) -> None:
-    """Switch every thread that is not inside `use_backend`, and this one, to another backend.
+    """Switch to another backend, at any moment: also between the batches of `fit`.
 
-    Models, optimizers, metrics and seed generators follow when they are next used. If the switch
-    is not possible, this raises and changes nothing.
+    Models, optimizers, metrics and seed generators follow when they are next used. Compiled steps
+    are kept for each engine, so coming back compiles nothing. The switch holds for this thread,
+    and for all others that are not inside `use_backend`.
 
     Args:
         backend: "jax", "torch", "tensorflow", "numpy", "openvino", or the name of a plug-in.
+
+    Raises:
+        ImportError: If the engine is not installed.
+        BackendError: Inside a traced, differentiated or stateless call, or if a 64-bit variable is
+            alive and the engine cannot hold it. Nothing has changed then.
+
+    Example:
+        >>> cornu.set_backend("numpy")
+        >>> type(ops.ones(2))
+        <class 'numpy.ndarray'>
     """
     engine = _switchable(backend, list(registry.loaded.values()))
     registry.set_default(engine)
@@ -39,13 +50,18 @@ def set_backend(backend: str) -> None:
 
 @contextmanager
 def use_backend(backend: str) -> Iterator[None]:
-    """Use another backend in this thread, until the `with` block ends.
+    """Use another backend in this thread, until the `with` block ends. Blocks may nest.
 
-    What the block only reads stays with its engine, and is copied.
+    Variables that the block only reads stay with their engine, and are copied. So one thread can
+    serve a model on one engine while another trains it on a second.
 
-    >>> with use_backend("numpy"):
-    ...     print(cornu.config.backend())
-    numpy
+    Args:
+        backend: "jax", "torch", "tensorflow", "numpy", "openvino", or the name of a plug-in.
+
+    Example:
+        >>> with cornu.use_backend("numpy"):
+        ...     print(cornu.config.backend())
+        numpy
     """
     # The target's own trace is fine to be in: that is how a `tf.data` function asks for TensorFlow.
     engine = _switchable(backend, [e for name, e in registry.loaded.items() if name != backend])
@@ -75,10 +91,22 @@ def _switchable(name: str, must_be_idle: list[Engine]) -> Engine:
 
 @contextmanager
 def device(device_name: str) -> Iterator[None]:
-    """Put the tensors that this thread makes inside the block on one device.
+    """Put the tensors that this thread makes inside the `with` block on one device.
+
+    torch does not move tensors between the CPU and a GPU, so cornu does: the inputs of layers, of
+    `cornu.jit` and of ops that cannot combine them come to this device.
 
     Args:
         device_name: "cpu:0", "gpu:1" and the like. Without a number, the first of its kind.
+
+    Raises:
+        ValueError: If the engine has no such device.
+
+    Example:
+        >>> with cornu.device("cpu"):
+        ...     x = ops.zeros(3)
+        >>> tuple(x.shape)
+        (3,)
     """
     found = re.fullmatch(r"/?(?:device:)?([a-z]+)(?::(\d+))?", str(device_name).lower())
     kind = found and {"cuda": "gpu"}.get(found[1], found[1])

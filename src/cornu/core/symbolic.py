@@ -31,8 +31,9 @@ class KerasTensor(Operators):
         record_history: Whether it remembers the call that makes it, which a model needs.
         name: By default a numbered one.
 
-    >>> KerasTensor((None, 3))[:, :2].shape
-    (None, 2)
+    Example:
+        >>> cornu.KerasTensor((None, 3))[:, :2].shape
+        (None, 2)
     """
 
     _keras_history: KerasHistory | None = None

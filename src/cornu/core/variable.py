@@ -48,28 +48,40 @@ class _Setting:
 class Variable(VariableStorage):
     """A tensor that can be assigned to, and that every backend can use.
 
+    Weights, optimizer state and metrics' totals are variables. Ops and Python's operators take one
+    like a tensor. So do `jnp.*`, `torch.*` and `tf.*` on their own backend; where native code needs
+    the engine's own object, pass `value`.
+
+    One engine owns the variable's storage. Reading it from another engine makes a copy, and a write
+    moves it there, so no update is lost when you switch backends or use threads.
+
+    To JAX a variable is a pytree node. What JAX hands back, as from `jax.grad`, are detached copies
+    that refuse `assign`: write their values back to the original.
+
     Args:
-        initializer: The first value, or an initializer (a callable or a name) to make it.
-        shape: Required with an initializer.
+        initializer: The first value, or an initializer (a callable or a name) that makes it.
+        shape: Its shape. An initializer needs this.
         dtype: By default that of the value, or `floatx` with an initializer.
         trainable: Whether optimizers should update it.
-        autocast: Whether a layer reads it in the layer's compute dtype.
-        aggregation: How replicas' updates combine: "none", "mean", "sum" or "only_first_replica".
+        autocast: Whether a layer reads it in the layer's compute dtype under mixed precision.
+        aggregation: How the values that replicas assign to it combine: "none", "mean", "sum" or
+            "only_first_replica".
         synchronization: When they combine: "on_write" at each assignment, "auto" and "on_read" at
             the end of the step. With "none" they never do, and the first replica's value is kept.
         name: The last part of `path`.
-        layout: How it is spread over devices: a `TensorLayout`, or on JAX a `Sharding`. By default
-            the active distribution says.
+        layout: How it is sharded over devices: a `TensorLayout`, or on JAX a `Sharding`. By default
+            the active distribution decides.
 
-    >>> v = Variable([1.0, 2.0])
-    >>> _ = v.assign_add([10.0, 10.0])
-    >>> v.numpy()
-    array([11., 12.], dtype=float32)
+    Example:
+        >>> v = cornu.Variable([1.0, 2.0])
+        >>> _ = v.assign_add([10.0, 10.0])
+        >>> v.numpy()
+        array([11., 12.], dtype=float32)
     """
 
     _tracked_as = "variable"
     overwrite_with_gradient: Any = _Setting()
-    _is_journaled = True  # false for what starts afresh anyway after a failed step
+    _is_undoable = True  # false for what starts afresh anyway after a failed step
     _is_note = False  # it only takes a note out of traces, which a native one may drop
     _follows_path = True  # a `LayoutMap` has a say in how it is spread over devices
     regularizer: Any = _Setting()
@@ -161,8 +173,10 @@ class Variable(VariableStorage):
     def value(self) -> Tensor:
         """The active engine's tensor: on torch a `Parameter`, on TensorFlow a `tf.Variable`.
 
-        Those change with the variable, and an array may. To give them to native code, torch and
-        TensorFlow take the variable over. `ops.copy(variable)` takes a snapshot, and moves nothing.
+        Those two change with the variable, so asking for one moves the variable to that engine. If
+        it later moves away, using the `Parameter` fetches it back, with its `.grad`; the
+        `tf.Variable` raises until it is back. `ops.copy(variable)` takes a snapshot, and moves
+        nothing.
         """
         scope = local.variable_scope
         return self._for_ops(self._handle() if scope is None else scope.handle(self))
@@ -175,9 +189,9 @@ class Variable(VariableStorage):
 
     def _escaping(self, value: Tensor) -> Tensor:
         """Learn that a user gets `value`, which may be the storage, and be changed in place."""
-        home, storage, _ = self._storage
-        if value is storage and home is not None and home.updates_in_place:
-            self._hand_out(home)
+        owner, storage, _ = self._storage
+        if value is storage and owner is not None and owner.updates_in_place:
+            self._hand_out(owner)
         return value
 
     def _as_tensor(self) -> Tensor:
@@ -224,7 +238,20 @@ class Variable(VariableStorage):
             return np.array(self._host())
 
     def assign(self, value: TensorLike) -> Tensor:
-        """Replace the value with one of the same shape, and give it back as a tensor."""
+        """Replace the value. Inside `cornu.jit` and `value_and_grad` this works too.
+
+        Args:
+            value: A tensor, array or number of the variable's shape. It is cast to its dtype.
+
+        Returns:
+            The new value, as a tensor.
+
+        Example:
+            >>> step = cornu.Variable(0, trainable=False)
+            >>> _ = step.assign(5)
+            >>> int(step)
+            5
+        """
         if self._detached:
             raise BackendError(
                 f"This is a copy of '{self.path}' that JAX made, so assigning to it would be "
@@ -263,17 +290,17 @@ class Variable(VariableStorage):
 
     def _write(self, engine: Engine, value: Tensor) -> None:
         # A first value spares the initializer its work, unless a failed step would go back to it.
-        if self._storage[0] is None and (local.undo_log is None or not self._is_journaled):
+        if self._storage[0] is None and (local.undo_log is None or not self._is_undoable):
             self._settle(engine, engine.to_numpy(value))
         else:
-            self._keep(engine, self._journaled(engine), value)
+            self._keep(engine, self._undoable_storage(engine), value)
 
     def _keep(self, engine: Engine, storage: Tensor, value: Tensor) -> None:
         if (stored := engine.assign(storage, value)) is not storage:
             self._storage = (engine, stored, self._storage[2])
 
     def _to_update(self, engine: Engine) -> Tensor:
-        """Give the storage for a write that no overlay holds back."""
+        """Give the storage for a write that no `VariableScope` holds back."""
         if engine.tracing():
             may_move = (
                 self._storage[0] is engine or registry.is_default(engine) or is_captured(engine)
@@ -282,20 +309,20 @@ class Variable(VariableStorage):
                 refuse_traced_write(self)
             if is_captured(engine):  # it will write again unseen; Dynamo replays what follows
                 self._hand_out(engine)
-        return self._journaled(engine)
+        return self._undoable_storage(engine)
 
-    def _journaled(self, engine: Engine) -> Tensor:
+    def _undoable_storage(self, engine: Engine) -> Tensor:
         """Give the storage to write to, once the step in progress can undo that."""
-        if self._is_journaled and local.undo_log is not None:
+        if self._is_undoable and local.undo_log is not None:
             local.undo_log.note(self)
         return self._writable(engine)
 
     def assign_add(self, value: TensorLike) -> Tensor:
-        """Add to the value. Additions from several threads all count."""
+        """Add `value`, and give the sum as a tensor. Additions from several threads all count."""
         return self._combine("add", value)
 
     def assign_sub(self, value: TensorLike) -> Tensor:
-        """Subtract from the value."""
+        """Subtract `value`, and give the difference as a tensor."""
         return self._combine("subtract", value)
 
     def _combine(self, op: str, value: TensorLike) -> Tensor:
@@ -331,8 +358,8 @@ class Variable(VariableStorage):
     # What follows serves users' native code. cornu's own ops unwrap variables explicitly.
 
     def _native(self, engine: Engine, may_write: bool = False) -> Tensor:
-        home, storage, _ = self._storage
-        if self._detached and home is engine:
+        owner, storage, _ = self._storage
+        if self._detached and owner is engine:
             return storage
         if local.engine is not engine:
             return engine.from_numpy(self._host())

@@ -71,11 +71,12 @@ class VariableScope:
 class SymbolicScope(VariableScope):
     """For calls that are only made for their shapes: what they write to variables is dropped.
 
-    >>> v = Variable(1.0)
-    >>> with SymbolicScope():
-    ...     _ = v.assign(2.0)
-    >>> float(v)
-    1.0
+    Example:
+        >>> v = cornu.Variable(1.0)
+        >>> with cornu.SymbolicScope():
+        ...     _ = v.assign(2.0)
+        >>> float(v)
+        1.0
     """
 
 
@@ -88,11 +89,12 @@ class StatelessScope(VariableScope):
         initialize_variables: Whether variables made in the scope get their value at once. If
             not, each waits for its first use, and an `assign` before that saves the work.
 
-    >>> v = Variable(1.0)
-    >>> with StatelessScope([(v, 5.0)]) as scope:
-    ...     _ = v.assign_add(1.0)
-    >>> float(scope.get_current_value(v)), float(v)
-    (6.0, 1.0)
+    Example:
+        >>> v = cornu.Variable(1.0)
+        >>> with cornu.StatelessScope([(v, 5.0)]) as scope:
+        ...     _ = v.assign_add(1.0)
+        >>> float(scope.get_current_value(v)), float(v)
+        (6.0, 1.0)
     """
 
     def __init__(

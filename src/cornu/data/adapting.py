@@ -33,7 +33,7 @@ def batches_of(
 
     Args:
         data: Arrays, lists, a table, a list of batches or a dataset. Targets are left out.
-        intake: What the layer takes.
+        data_spec: What the layer takes.
         batch_size: For data that is no dataset; by default many samples, or with `steps` 32.
         steps: The most batches to give.
     """

@@ -142,8 +142,8 @@ def as_batch(given: Nest, copies: bool, data_spec: DataSpec = NUMBERS) -> Nest:
     if type(given) not in (list, tuple) or (data_spec.raw and is_strings(given)):
         batch = as_arrays(given, convert, data_spec)
     else:
-        intakes = itertools.chain([data_spec], itertools.repeat(data_spec.for_targets()))
-        batch = tuple(map(as_arrays, given, itertools.repeat(convert), intakes))
+        specs = itertools.chain([data_spec], itertools.repeat(data_spec.for_targets()))
+        batch = tuple(map(as_arrays, given, itertools.repeat(convert), specs))
     leaves, spec = tree.flatten_with_spec(batch)
     pairs = zip(leaves, data_spec.declared_for(batch), strict=True)
     return spec.unflatten([_for_a_step(part, declared, copies) for part, declared in pairs])

@@ -28,7 +28,7 @@ class DataSpec(NamedTuple):
     declared: tuple[Declarations, ...] = (Declarations(),) * 3
 
     def for_targets(self) -> DataSpec:
-        """Give the intake for targets and sample weights."""
+        """Give the spec for targets and sample weights."""
         return DataSpec(self.raw and self.raw_targets)
 
     def declared_for(self, batch: Nest) -> list[Declared]:

@@ -84,7 +84,7 @@ class Metric(Tracking, Configurable):
             variable = Variable(
                 initializer, shape, dtype or self.dtype, False, False, aggregation, name=name
             )
-        variable._is_journaled = False
+        variable._is_undoable = False
         self._pin(variable)
         return variable
 

@@ -23,18 +23,24 @@ def clone_model(
     call_function: Callable[..., Nest] | None = None,
     recursive: bool = False,
 ) -> Model:
-    """Make a model with the same structure, and new layers and weights. Shared layers stay shared.
+    """Make a model with the same architecture, and with new layers and weights.
+
+    Shared layers stay shared. Your own classes and lambdas need not be registered for this. With
+    the two functions, you can swap or insert layers on the way.
 
     Args:
-        model: One made from a graph, or a `Sequential`. Another is made from its config.
+        model: A functional model or a `Sequential`. Any other is made anew from its config.
         input_tensors: Symbolic inputs to build on; by default new ones.
-        clone_function: Gives the layer to use in place of each; by default one from its config.
-        call_function: For a graph: `call_function(layer, *args, **kwargs)` calls each new layer.
+        clone_function: Takes each layer, and gives the one to use in its place. By default that is
+            a new one with the same config. Return the layer itself to share its weights.
+        call_function: For a functional model: `call_function(layer, *args, **kwargs)` calls each
+            new layer, and may add others around it.
         recursive: Whether the two functions also reach the layers of models inside this one.
 
-    >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2, name="head")])
-    >>> clone_model(model).get_layer("head") is model.get_layer("head")
-    False
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2, name="head")])
+        >>> cornu.models.clone_model(model).get_layer("head") is model.get_layer("head")
+        False
     """
     if not isinstance(model, Model):
         raise ValueError(f"`clone_model` takes a model, not {model!r}.")

@@ -16,7 +16,17 @@ from cornu.serialization.custom import CustomObjectScope
 
 
 def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None = None) -> Model:
-    """Make a model with new weights from what `to_json` gave, also in Keras 2."""
+    """Make a model from its architecture in JSON. It has new weights, and is not compiled.
+
+    Args:
+        json_string: What `Model.to_json` gave, in cornu, Keras 3 or Keras 2.
+        custom_objects: Your own classes and functions that the text names, by name.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+        >>> cornu.models.model_from_json(model.to_json()).output_shape
+        (None, 2)
+    """
     with blaming("the config"):
         config = limits.parsed(json_string, "its text")
         if is_config(config) and "module" not in config:

@@ -37,16 +37,32 @@ from cornu.transforms.capture import Capture
 
 
 class Model(Trainer):
-    """A layer with `fit`, `evaluate`, `predict` and `save`.
+    """A layer that can be trained, evaluated and saved.
 
-    Give it symbolic `inputs` and the `outputs` computed from them, each perhaps a list or a dict.
-    The inputs may also lie inside another model, whose layers the new one then shares.
-    Or subclass it, make layers in `__init__` and use them in `call`.
+    There are three ways to make one:
 
-    >>> inputs = cornu.Input((4,))
-    >>> model = Model(inputs, cornu.layers.Dense(2)(inputs))
-    >>> model.predict(np.ones((3, 4)), verbose=0).shape
-    (3, 2)
+    - Call layers on the symbolic tensors of `cornu.Input`, and pass the `inputs` and `outputs` of
+      that graph. This is the functional style, which suits branches and shared layers.
+    - Use `Sequential` for a plain stack of layers.
+    - Subclass it, make layers in `__init__` and use them in `call`, as with a torch module.
+
+    Then `compile` it, and use `fit`, `evaluate` and `predict`. A model is not tied to a backend: it
+    follows `cornu.set_backend`. Deep copies and pickles keep weights, optimizer and random state,
+    but use `save` for what has to open in a later version.
+
+    Args:
+        inputs: The symbolic inputs: one, or a list or dict of them. They may lie inside another
+            model's graph; the new model then shares that one's layers.
+        outputs: The symbolic outputs that are computed from them: one, or a list or dict.
+        name: The model's name. By default it comes from the class.
+        **kwargs: The other arguments of `Layer`, such as `trainable` and `dtype`.
+
+    Example:
+        >>> inputs = cornu.Input((4,))
+        >>> hidden = cornu.layers.Dense(8, activation="relu")(inputs)
+        >>> model = cornu.Model(inputs, cornu.layers.Dense(2)(hidden))
+        >>> model.predict(np.ones((3, 4)), verbose=0).shape
+        (3, 2)
     """
 
     _graph: Graph | None = None
@@ -98,7 +114,14 @@ class Model(Trainer):
 
     @hook
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
-        """Compute the outputs. A subclass that is no graph defines this."""
+        """Compute the outputs. Override this in a subclass, and call the model itself to use it.
+
+        Args:
+            inputs: A tensor, or a list or dict of them.
+            training: Whether layers such as `Dropout` behave as in training. The layers inside get
+                this flag without your passing it.
+            mask: The padding mask of the inputs, or None.
+        """
         if self._graph is None:
             raise NotImplementedError(
                 f"Model '{self.name}' needs a `call` method, or `inputs` and `outputs`."
@@ -163,7 +186,17 @@ class Model(Trainer):
         return self._of_kind("layer")
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
-        """Give one of `layers`, by name or by position."""
+        """Give one of the layers directly inside this model.
+
+        Args:
+            name: The layer's name.
+            index: Its position in `layers`, in place of the name.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.layers.ReLU(), cornu.layers.Dense(2, name="head")])
+            >>> model.get_layer("head") is model.get_layer(index=-1)
+            True
+        """
         layers = self.layers
         if (name is None) == (index is None):
             raise ValueError("Give `get_layer` either a `name` or an `index`.")
@@ -181,18 +214,24 @@ class Model(Trainer):
     def capture(self, *names: str | Layer) -> Capture:
         """Collect the outputs of layers at any depth, while the model runs in a `with` block.
 
-        For gradients by those outputs, pass the capture to `value_and_grad` in place of variables.
-        Code that is called in the block runs uncompiled; a block inside `jit` is compiled with it.
+        `seen[name]` is a layer's latest output. `seen.history(name)` lists them all: for each batch
+        of a `predict`, each use of a shared layer, and each step of a recurrent cell.
+
+        For gradients with respect to those outputs, as in Grad-CAM, pass the capture to
+        `value_and_grad` in place of variables. Compiled functions run uncompiled inside the block;
+        for speed, put the block inside `cornu.jit`.
 
         Args:
-            names: Each a layer, its name, or if that occurs twice the end of its path.
+            names: Each a layer, its name or, if that occurs twice, the end of its path, such as
+                "encoder/dense".
 
-        >>> stack = [cornu.layers.Dense(3, name="hidden"), cornu.layers.Dense(1)]
-        >>> model = cornu.Sequential([cornu.Input((4,)), *stack])
-        >>> with model.capture("hidden") as seen:
-        ...     _ = model(np.ones((2, 4)))
-        >>> tuple(seen["hidden"].shape)
-        (2, 3)
+        Example:
+            >>> stack = [cornu.layers.Dense(3, name="hidden"), cornu.layers.Dense(1)]
+            >>> model = cornu.Sequential([cornu.Input((4,)), *stack])
+            >>> with model.capture("hidden") as seen:
+            ...     _ = model(np.ones((2, 4)))
+            >>> tuple(seen["hidden"].shape)
+            (2, 3)
         """
         if not names:
             raise ValueError("Give `capture` the names of the layers to collect from.")
@@ -241,10 +280,20 @@ class Model(Trainer):
         return by_path(self._state_groups())
 
     def get_state_tree(self, value_format: str = "backend_tensor") -> Config:
-        """Copy all variables into dicts that are nested by path, under four keys for their kinds.
+        """Copy all variables into nested dicts, for checkpoint libraries that take such trees.
 
         Args:
-            value_format: "backend_tensor" or "numpy_array".
+            value_format: "backend_tensor" for tensors, or "numpy_array" for arrays.
+
+        Returns:
+            A dict with "trainable_variables", "non_trainable_variables", "optimizer_variables" and
+            "metrics_variables". Each is nested by the parts of the variables' paths.
+
+        Example:
+            >>> dense = cornu.layers.Dense(2, name="d")
+            >>> model = cornu.Sequential([cornu.Input((4,)), dense], name="m")
+            >>> sorted(model.get_state_tree()["trainable_variables"]["m"]["d"])
+            ['bias', 'kernel']
         """
         errors.one_of("value_format", value_format, ("backend_tensor", "numpy_array"))
         read = Variable.numpy if value_format == "numpy_array" else ops.copy
@@ -253,7 +302,11 @@ class Model(Trainer):
             return as_tree(groups, read)
 
     def set_state_tree(self, state_tree: Config) -> None:
-        """Set the variables that a tree like `get_state_tree`'s has; if any does not fit, none."""
+        """Set variables from nested dicts. If any value does not fit, no variable changes.
+
+        Args:
+            state_tree: What `get_state_tree` gives, or a part of it.
+        """
         set_from_tree(self._state_groups(), state_tree, f"Model '{self.name}'")
         if state_tree.get("metrics_variables"):
             for variable in self._metric_refinements():
@@ -268,17 +321,24 @@ class Model(Trainer):
         show_trainable: bool = False,
         layer_range: Sequence[str] | None = None,
     ) -> None:
-        """Print a table of the layers, with their output shapes and numbers of weights.
+        """Print a table of the layers, with their output shapes and numbers of parameters.
 
-        In a notebook it is HTML, which a model at the end of a cell shows too.
+        In a notebook the table is HTML, which a model at the end of a cell shows too.
 
         Args:
-            line_length: The table's width; by default what it needs.
+            line_length: The table's width in characters; by default what it needs.
             positions: Where each column ends, as a share of the width.
-            print_fn: Gets the text instead of the console.
+            print_fn: A function that gets the text, instead of the console.
             expand_nested: Whether to list the layers of models inside this one.
             show_trainable: Whether to add a column that says if a layer is trainable.
-            layer_range: Patterns for the names of the first and the last layer to show.
+            layer_range: Two regular expressions, for the names of the first and last layer to show.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2, name="head")])
+            >>> text = []
+            >>> model.summary(print_fn=text.append)
+            >>> "head" in "".join(text)
+            True
         """
         from cornu.models.summary import Summary  # rich is slow to import
 
@@ -299,21 +359,31 @@ class Model(Trainer):
         *,
         type_check: bool = True,
     ) -> QuantizationReport:
-        """Replace the kernels of dense and embedding layers by forms with fewer bits.
+        """Store the kernels of dense and embedding layers in fewer bits, also those in attention.
 
-        If it fails, the model is as it was. If not, an optimizer that has run starts afresh.
+        The model has to be built. If this fails, it is as it was. Afterwards the quantised kernels
+        are frozen, while biases, other layers and LoRA can train on; an optimizer that has run
+        starts afresh. A layer's `kernel` then gives its integer codes.
 
         Args:
-            mode: "int8", "int4", "float8" or "ternary", with its default config.
-            config: One from `cornu.quantizers`. "gptq" and "awq" need theirs, for the data.
-            filters: Patterns that a layer's name must have one of, or a function of the layer.
+            mode: "int8" for a quarter of the size, with inputs rounded at each call; "int4" or
+                "ternary" for less still; or "float8" to train as in 8-bit floats.
+            config: A config from `cornu.quantizers`, to change a mode's settings. GPTQ and AWQ need
+                theirs, which holds the calibration data.
+            filters: Which layers to quantise: regular expressions of which a layer's name must
+                match one, or a function of the layer. By default all that can be.
             verbose: Whether to print the report.
-            type_check: See `Layer.quantize`.
+            type_check: Whether to skip a subclass with its own `call`, which could read codes where
+                it expects floats.
 
-        >>> model = cornu.Sequential([cornu.Input((64,)), cornu.layers.Dense(8, name="head")])
-        >>> report = model.quantize("int8", verbose=False)
-        >>> report.num_quantized, model.get_layer("head").kernel.dtype
-        (1, 'int8')
+        Returns:
+            A report of the layers that were quantised, and of why others were not.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.Input((64,)), cornu.layers.Dense(8, name="head")])
+            >>> report = model.quantize("int8", verbose=False)
+            >>> report.num_quantized, model.get_layer("head").kernel.dtype
+            (1, 'int8')
         """
         report = quantization.quantize_model(self, chosen_config(mode, config), filters, type_check)
         if verbose:
@@ -331,11 +401,14 @@ class Model(Trainer):
             )
 
     def get_quantization_layer_structure(self, mode: str | None = None) -> Config | None:
-        """Say how "gptq" and "awq" run the model. Subclasses define this.
+        """Say in which order GPTQ and AWQ run the model's layers. Override it in a subclass.
+
+        Args:
+            mode: "gptq" or "awq".
 
         Returns:
-            Lists of layers, each of which takes what the last one gives: "pre_block_layers", such
-            as an embedding, and then the "sequential_blocks" to quantise.
+            None, or a dict of two lists of layers, each of which takes what the last one gives:
+            "pre_block_layers", such as an embedding, and then the "sequential_blocks" to quantise.
         """
         return None
 
@@ -368,7 +441,12 @@ class Model(Trainer):
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
-        """Make a model with new weights from what `get_config` gave."""
+        """Make a model with the same architecture as another, and with new weights.
+
+        Args:
+            config: What `get_config` gave.
+            custom_objects: Your own classes and functions that the config names, by name.
+        """
         with CustomObjectScope(custom_objects):
             if "input_layers" not in config:
                 return super().from_config(config)
@@ -379,7 +457,11 @@ class Model(Trainer):
             return model
 
     def to_json(self, **kwargs: Any) -> str:
-        """Give the architecture, without weights, as text. Keywords go to `json.dumps`."""
+        """Give the architecture, without weights, as JSON text for `models.model_from_json`.
+
+        Args:
+            **kwargs: Options of `json.dumps`, such as `indent`.
+        """
         return json.dumps(serialization.serialize(self), **kwargs)
 
     def save(
@@ -390,7 +472,30 @@ class Model(Trainer):
         *,
         include_optimizer: bool = True,
     ) -> None:
-        """Write the architecture, weights and optimizer state. See `saving.save_model`."""
+        """Write the whole model to a file: its architecture, weights and optimizer state.
+
+        `cornu.saving.load_model` opens the file on any backend, and training can carry on from
+        there. A file that is there already is replaced only once the new one is complete and on
+        disk.
+
+        Args:
+            filepath: A `.keras` file, a `.h5` file in Keras 2's layout, or `hf://owner/name` to
+                upload to the Hugging Face Hub. Other URLs are refused.
+            overwrite: Whether to replace an existing file without asking.
+            zipped: With False, the parts of the archive go into a folder. That is the default for
+                the Hub.
+            include_optimizer: With False, the model is saved as if it had not been compiled, which
+                makes a smaller file.
+
+        Example:
+            >>> import tempfile
+            >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     model.save(f"{folder}/model.keras")
+            ...     loaded = cornu.saving.load_model(f"{folder}/model.keras")
+            >>> np.array_equal(loaded.get_weights()[0], model.get_weights()[0])
+            True
+        """
         from cornu.saving import save_model
 
         save_model(self, filepath, overwrite, zipped, include_optimizer=include_optimizer)
@@ -398,7 +503,24 @@ class Model(Trainer):
     def save_weights(
         self, filepath: FilePath, overwrite: bool = True, max_shard_size: float | None = None
     ) -> None:
-        """Write the weights and optimizer state. See `saving.save_weights`."""
+        """Write the weights without the architecture, for `load_weights`.
+
+        All formats but safetensors also hold the optimizer's state and the random state.
+
+        Args:
+            filepath: A name that ends in `.weights.h5` or `.safetensors`, or in `.weights.json` for
+                the index of several shards.
+            overwrite: Whether to replace an existing file without asking.
+            max_shard_size: The most GiB in one file. With it, the weights are written in shards.
+
+        Example:
+            >>> import os, tempfile
+            >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     model.save_weights(f"{folder}/model.weights.h5")
+            ...     os.listdir(folder)
+            ['model.weights.h5']
+        """
         from cornu.saving import save_weights
 
         save_weights(self, filepath, overwrite, max_shard_size)
@@ -411,7 +533,33 @@ class Model(Trainer):
         by_name: bool = False,
         objects_to_skip: Sequence[Any] = (),
     ) -> None:
-        """Read weights of the same architecture, all or none. See `saving.load_weights`."""
+        """Read weights into this model, which has to be built and have the same architecture.
+
+        The optimizer's state and the random state are restored too, if the file has them.
+
+        Args:
+            filepath: A file of weights or of a whole model, from cornu or Keras, or
+                `hf://owner/name`. A `.safetensors` file from elsewhere needs the ends of variables'
+                paths as its keys, such as "head.kernel".
+            skip_mismatch: Whether to load the other layers, with a warning, if some do not fit.
+                That suits a model with a new head.
+            by_name: For Keras 2's `.h5` files: match layers by name, and leave the others alone.
+            objects_to_skip: Layers and optimizers to leave alone, with all that is inside them.
+
+        Raises:
+            ValueError: If the file is damaged or does not fit. It lists every mismatch, and no
+                weight has changed.
+
+        Example:
+            >>> import tempfile
+            >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+            >>> twin = cornu.models.clone_model(model)
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     model.save_weights(f"{folder}/model.safetensors")
+            ...     twin.load_weights(f"{folder}/model.safetensors")
+            >>> np.array_equal(twin.get_weights()[0], model.get_weights()[0])
+            True
+        """
         from cornu.saving import load_weights
 
         load_weights(
@@ -426,20 +574,32 @@ class Model(Trainer):
         input_signature: Nest = None,
         **kwargs: Any,
     ) -> None:
-        """Write the model's inference for another runtime, whichever backend is active.
+        """Write the model's inference for a runtime that knows nothing of cornu.
+
+        Every format works from every backend. Inputs and outputs are named after the keys of their
+        dict, or else after the `Input`s and the output layers. State, such as a stateful RNN's,
+        carries on between calls only in a SavedModel.
 
         Args:
-            filepath: Where. What is there is replaced only once the new artifact is whole.
+            filepath: Where to write. What is there is replaced only once the new artifact is whole.
             format: "tf_saved_model", "xla_saved_model", "onnx", "openvino", "litert" or "torch".
             verbose: Whether to say what was written.
             input_signature: For each argument of `call`, an `InputSpec`, `KerasTensor`,
                 `tf.TensorSpec` or example, or a structure of them. Sizes that are None stay free.
                 By default the model's own inputs, or those of its first call with any batch size.
-            kwargs: `opset_version` for ONNX; the converter's attributes for LiteRT; the options of
-                `torch.export.export`; those of `ExportArchive.add_endpoint` for a SavedModel.
+            **kwargs: `opset_version` for ONNX; the converter's attributes for LiteRT; the options
+                of `torch.export.export`; those of `ExportArchive.add_endpoint` for a SavedModel.
 
         Raises:
-            ValueError: If the format cannot express an op. It names that, and its layer.
+            ValueError: If the format cannot express an op. It names the op and its layer.
+
+        Example:
+            >>> import os, tempfile
+            >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     model.export(f"{folder}/model.onnx", format="onnx", verbose=False)
+            ...     os.listdir(folder)
+            ['model.onnx']
         """
         from cornu.export.formats import export
 

@@ -23,11 +23,22 @@ from cornu.serialization.custom import CustomObjectScope
 
 
 class Sequential(Model):
-    """Passes each layer's output to the next. If it starts with an `Input`, it is built at once.
+    """A model that is a plain stack of layers: each gets the output of the one before.
 
-    >>> model = Sequential([cornu.Input((4,)), cornu.layers.Dense(8), cornu.layers.Dense(2)])
-    >>> model.output_shape, model.count_params()
-    ((None, 2), 58)
+    If the stack starts with an `Input`, the model is built at once, and checks the shape of its
+    data. Otherwise it makes its weights when it is first called. For branches, or several inputs
+    or outputs, use `Model`.
+
+    Args:
+        layers: The layers, first to last. `add` puts more on top.
+        trainable: Whether training updates the layers' weights.
+        name: The model's name.
+
+    Example:
+        >>> layers = cornu.layers
+        >>> model = cornu.Sequential([cornu.Input((4,)), layers.Dense(8, "relu"), layers.Dense(2)])
+        >>> model.output_shape, model.count_params()
+        ((None, 2), 58)
     """
 
     _stores_layers_first = True
@@ -61,7 +72,19 @@ class Sequential(Model):
         return list(self._sequence)
 
     def add(self, layer: Layer | KerasTensor, rebuild: bool = True) -> None:
-        """Put a layer on top. Without `rebuild`, it is built only when the model is next used."""
+        """Put a layer on top of the stack.
+
+        Args:
+            layer: The layer, or an `Input` if it is the first.
+            rebuild: Whether to build the layer now, if its input's shape is known. If not, that
+                happens when the model is next used.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.Input((4,))])
+            >>> model.add(cornu.layers.Dense(2))
+            >>> model.output_shape
+            (None, 2)
+        """
         if isinstance(layer, KerasTensor) and (node := node_of(layer)) and not node.input_tensors:
             layer = node.operation
         if not isinstance(layer, Layer):
@@ -88,7 +111,12 @@ class Sequential(Model):
                 raise
 
     def pop(self, rebuild: bool = True) -> Layer:
-        """Take the top layer off, and give it."""
+        """Take the top layer off, and give it.
+
+        Args:
+            rebuild: Whether to work out the model's outputs now. If not, that happens when it is
+                next used.
+        """
         if not self._sequence:
             raise ValueError(f"'{self.name}' has no layers to remove.")
         layer = self._sequence.pop()
@@ -125,7 +153,11 @@ class Sequential(Model):
         return vars(self)["_connected"]  # type: ignore[no-any-return]
 
     def build(self, input_shape: Any = None) -> None:
-        """Build the layers for inputs of this shape, which includes the batch axis."""
+        """Make the layers' weights without any data.
+
+        Args:
+            input_shape: The shape of the inputs, with None for the batch axis.
+        """
         if not self._sequence:
             raise ValueError(f"'{self.name}' has no layers. Add some first.")
         is_shape = isinstance(input_shape, (tuple, list)) and not any(
@@ -169,7 +201,13 @@ class Sequential(Model):
         super()._build_for(args, kwargs)
 
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
-        """Run the layers in order."""
+        """Run the layers in order.
+
+        Args:
+            inputs: What the first layer takes.
+            training: Whether layers such as `Dropout` behave as in training.
+            mask: The padding mask of the inputs, or None.
+        """
         if self._is_declared:
             (inputs,) = self._signature.flatten(inputs, self)
         if mask is not None:

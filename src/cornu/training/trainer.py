@@ -43,13 +43,7 @@ def _remembering(compile: Callable[..., None]) -> Callable[..., None]:
 
 
 class Trainer(Layer):
-    """The part of `Model` that trains. `loops.py` runs its steps over data.
-
-    Data is arrays, tensors, tables or sparse matrices, or lists and dicts of them for several
-    inputs or outputs; also text, if the model has a layer for that. Or `x` alone gives whole
-    batches: a generator, a `PyDataset`, or a dataset of cornu, torch, TensorFlow or Grain.
-    `verbose` is 0 for silence, 1 or "auto" for a progress bar, and 2 for one line.
-    """
+    """The part of `Model` that trains. `loops.py` runs its steps over data."""
 
     history: History | None = None
     stop_training = stop_evaluating = stop_predicting = False
@@ -83,24 +77,35 @@ class Trainer(Layer):
         jit_compile: bool | str = "auto",
         auto_scale_loss: bool = True,
     ) -> None:
-        """Say how to train and judge the model.
+        """Choose the optimizer, the loss and the metrics. Call this before `fit` or `evaluate`.
 
-        With several outputs, losses, their weights and metrics are given as a list in the order of
-        the outputs, or as a dict by name.
+        For a model with several outputs, give `loss`, `loss_weights` and the metrics as lists in
+        the order of the outputs, or as dicts by the outputs' names.
 
         Args:
-            optimizer: An optimizer or its name.
-            loss: A `Loss`, a function of `(y_true, y_pred)`, or the name of one.
-            loss_weights: What each output's loss is multiplied by.
-            metrics: A list of `Metric`s, functions or names. "accuracy" and "crossentropy" pick
-                their binary, categorical or sparse form from the shapes.
-            weighted_metrics: Metrics that also get the sample weights.
-            run_eagerly: Whether to run steps op by op, as for debugging.
-            steps_per_execution: How many batches go through one compiled call.
-            jit_compile: Whether to use the engine's compiler. "auto" does on JAX, and on
-                TensorFlow with a GPU.
-            auto_scale_loss: Whether a "mixed_float16" model's optimizer is put in a
-                `LossScaleOptimizer`.
+            optimizer: An optimizer, or the name of one with its default learning rate, such as
+                "adam".
+            loss: A `Loss`, the name of one, or a function `(y_true, y_pred)` that gives a value for
+                each sample. Leave it out if layers call `add_loss`, or you override `compute_loss`.
+            loss_weights: What each output's loss is multiplied by in the total.
+            metrics: A list of `Metric`s, functions or names, to report. "accuracy" and
+                "crossentropy" pick their binary, categorical or sparse form from the shapes of
+                targets and outputs.
+            weighted_metrics: Metrics that also get the sample weights and class weights.
+            run_eagerly: Whether to run each step op by op, so that you can print and debug in it.
+            steps_per_execution: How many batches go through one compiled call. More than one saves
+                Python's overhead on small models; callbacks then hear only of each group.
+            jit_compile: Whether to use the engine's optimising compiler: XLA, or Inductor on torch.
+                "auto" does on JAX and OpenVINO, and on TensorFlow with a GPU.
+            auto_scale_loss: Whether the optimizer of a "mixed_float16" model is wrapped in a
+                `LossScaleOptimizer`, which keeps small gradients from underflowing.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.layers.Dense(3, "softmax")])
+            >>> adam = cornu.optimizers.Adam(learning_rate=0.01)
+            >>> model.compile(adam, "sparse_categorical_crossentropy", metrics=["accuracy"])
+            >>> sorted(model.test_on_batch(np.ones((2, 4)), np.array([0, 2]), return_dict=True))
+            ['accuracy', 'loss']
         """
         errors.one_of("jit_compile", jit_compile, ("auto", True, False))
         errors.whole_number("steps_per_execution", steps_per_execution)
@@ -140,7 +145,11 @@ class Trainer(Layer):
             return None
 
     def compile_from_config(self, config: Config) -> None:
-        """Undo `get_compile_config`."""
+        """Compile a model that is being loaded.
+
+        Args:
+            config: What `get_compile_config` gave when the model was saved.
+        """
         names, takes_any = parameters(type(self).compile)
         if takes_any or config.keys() <= set(names):
             self.compile(**serialization.deserialize(config))
@@ -181,7 +190,30 @@ class Trainer(Layer):
         sample_weight: Nest = None,
         training: bool = True,
     ) -> Tensor:
-        """Give the compiled loss plus the layers' `losses`. Override it for a loss of your own."""
+        """Give the loss of one batch: the compiled loss plus the layers' `losses`.
+
+        Override it for a loss that needs more than targets and outputs. `fit` then differentiates
+        yours, and `evaluate` reports it.
+
+        Args:
+            x: The batch's inputs.
+            y: Its targets.
+            y_pred: The model's outputs for `x`.
+            sample_weight: A weight for each sample, or None.
+            training: True in `fit`, and false in `evaluate`.
+
+        Returns:
+            A scalar tensor.
+
+        Example:
+            >>> class Autoencoder(cornu.Sequential):
+            ...     def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+            ...         return ops.mean(ops.square(x - y_pred))
+            >>> model = Autoencoder([cornu.layers.Dense(2, kernel_initializer="zeros")])
+            >>> model.compile("adam")
+            >>> model.evaluate(np.full((4, 2), 3.0), verbose=0)
+            9.0
+        """
         compiled = self._compile_loss
         terms = [] if compiled is None else compiled(y, y_pred, sample_weight, self.output_names)
         terms += [ops.sum(ops.cast(loss, settings.floatx)) for loss in self.losses]
@@ -195,7 +227,17 @@ class Trainer(Layer):
     def compute_metrics(
         self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest = None
     ) -> dict[str, Any]:
-        """Update the compiled metrics with a batch, and give the results of all metrics."""
+        """Update the compiled metrics with one batch. Override it to update metrics of your own.
+
+        Args:
+            x: The batch's inputs.
+            y: Its targets.
+            y_pred: The model's outputs for `x`.
+            sample_weight: A weight for each sample, or None.
+
+        Returns:
+            The results of all the model's metrics so far, by name.
+        """
         if self._compile_metrics is not None:
             self._compile_metrics.update_state(y, y_pred, sample_weight)
         return self.get_metrics_result()
@@ -229,7 +271,34 @@ class Trainer(Layer):
     @also_threading_state
     @hook
     def train_step(self, data: Nest) -> dict[str, Any]:
-        """Learn from one batch, and give the metrics. Override it to train in your own way."""
+        """Learn from one batch. Override it to train in your own way, and keep the rest of `fit`.
+
+        A step that uses `cornu.value_and_grad` runs on every engine. One that is written for one
+        engine works there: with `tf.GradientTape`, with torch's `backward`, or on JAX with the
+        signature `train_step(self, state, data)`. Under "mixed_float16", take the gradients of
+        `self.optimizer.scale_loss(loss)`. Labels are not checked for a step of your own.
+
+        Args:
+            data: One batch, as the data gives it: `x`, `(x, y)` or `(x, y, sample_weight)`.
+
+        Returns:
+            The values to log, by name.
+
+        Example:
+            >>> class Robust(cornu.Sequential):
+            ...     def train_step(self, data):
+            ...         x, y = data
+            ...         weights = self.trainable_variables
+            ...         error = lambda: ops.mean(ops.abs(self(x, training=True) - y))
+            ...         loss, grads = cornu.value_and_grad(error, weights)()
+            ...         self.optimizer.apply(grads, weights)
+            ...         return {"loss": loss}
+            >>> dense = cornu.layers.Dense(1, kernel_initializer="zeros")
+            >>> model = Robust([cornu.Input((2,)), dense])
+            >>> model.compile("sgd")
+            >>> model.train_on_batch(np.ones((4, 2)), np.ones((4, 1)))
+            1.0
+        """
         x, y, sample_weight = unpack_x_y_sample_weight(data)
         variables = self.trainable_variables
         if not variables and not local.engine.abstract:
@@ -248,13 +317,24 @@ class Trainer(Layer):
     @also_threading_state
     @hook
     def test_step(self, data: Nest) -> dict[str, Any]:
-        """Judge one batch, and give the metrics."""
+        """Evaluate one batch. Override it to change what `evaluate` and validation compute.
+
+        Args:
+            data: One batch: `x`, `(x, y)` or `(x, y, sample_weight)`.
+
+        Returns:
+            The values to log, by name.
+        """
         return self._measure(data, *self._forward(*unpack_x_y_sample_weight(data), training=False))
 
     @also_threading_state
     @hook
     def predict_step(self, data: Nest) -> Nest:
-        """Give the outputs for one batch."""
+        """Give the outputs for one batch. Override it to change what `predict` returns.
+
+        Args:
+            data: One batch. Targets and sample weights in it are ignored.
+        """
         return self(unpack_x_y_sample_weight(data)[0], training=False)
 
     def _overrides(self, *methods: str) -> bool:
@@ -283,7 +363,21 @@ class Trainer(Layer):
         sample_weight: Nest = None,
         training: bool = True,
     ) -> tuple[Tensor, tuple[list[Tensor], ...]]:
-        """Give `compute_loss` for these values of the variables, and their new values."""
+        """Compute `compute_loss` as a pure function of the variables' values, for JAX's transforms.
+
+        Args:
+            trainable_variables: A value for each of `self.trainable_variables`.
+            non_trainable_variables: A value for each of `self.non_trainable_variables`.
+            metrics_variables: A value for each of `self.metrics_variables`.
+            x: The batch's inputs.
+            y: Its targets.
+            y_pred: The model's outputs for `x`.
+            sample_weight: A weight for each sample, or None.
+            training: Passed on to `compute_loss`.
+
+        Returns:
+            The loss, and a tuple of the new values of the three groups of variables.
+        """
         scope, groups = self._stateless(
             trainable_variables, non_trainable_variables, metrics_variables
         )
@@ -301,10 +395,20 @@ class Trainer(Layer):
         sample_weight: Nest,
         training: bool = False,
     ) -> tuple[Tensor, tuple[Any, ...]]:
-        """Run the model and its loss on these values of the variables, as for `jax.value_and_grad`.
+        """Run the model and its loss as a pure function, in the form for `jax.value_and_grad`.
+
+        Args:
+            trainable_variables: A value for each of `self.trainable_variables`.
+            non_trainable_variables: A value for each of `self.non_trainable_variables`.
+            metrics_variables: A value for each of `self.metrics_variables`.
+            x: The batch's inputs.
+            y: Its targets.
+            sample_weight: A weight for each sample, or None.
+            training: Whether layers behave as in training, and the optimizer scales the loss.
 
         Returns:
-            The scaled loss, and (the loss, the outputs, new non-trainable and metrics' values).
+            The loss to differentiate, and a tuple of the unscaled loss, the outputs, and the new
+            values of the non-trainable variables and of the metrics' variables.
         """
         scope, groups = self._stateless(
             trainable_variables, non_trainable_variables, metrics_variables
@@ -345,26 +449,59 @@ class Trainer(Layer):
         validation_batch_size: int | None = None,
         validation_freq: int | Container[int] = 1,
     ) -> History:
-        """Train the model.
+        """Train the model for some epochs. Call `compile` first.
+
+        For each batch, `train_step` computes the loss and its gradients, and the optimizer updates
+        the weights. Reported losses and metrics are averages over the epoch so far, and do not
+        depend on how it is cut into batches.
+
+        A step happens whole or not at all. After an exception or Ctrl-C, the model and its
+        optimizer can be used and trained on. Ctrl-C waits for the step in progress; press it again
+        to leave one that hangs. A label that is no class, or an `Embedding` index out of range,
+        raises an error and changes no weight. Compiled steps run ahead, so that error may come some
+        steps later: at the latest when logs are read, or at the end of the epoch.
 
         Args:
-            x: The inputs.
-            y: The targets.
-            batch_size: The samples in each step; by default 32.
-            epochs: The number of the last epoch.
-            verbose: How much to print.
-            callbacks: Objects to be told of the progress.
-            validation_split: The share of the samples, from the end, to validate on instead.
-            validation_data: `(x, y)` or `(x, y, sample_weight)` to validate on, or a dataset.
-            shuffle: Whether each pass takes the samples in a new order; "batch" within batches.
-                A `PyDataset` has its batches shuffled. Other datasets keep their own order.
-            class_weight: A weight in the loss for each class.
-            sample_weight: A weight in the loss for each sample, or each step of a sequence.
-            initial_epoch: How many epochs are done already.
-            steps_per_epoch: By default one pass. Otherwise each epoch goes on where the last ended.
-            validation_steps: The most batches to validate on.
-            validation_batch_size: By default `batch_size`.
+            x: The inputs, with a sample in each row: an array, a tensor, a pandas table or a SciPy
+                sparse matrix, or a list or dict of those for several inputs. Text works too, if the
+                model has a layer for it. Or a dataset, which gives whole batches as `x`, `(x, y)`
+                or `(x, y, sample_weight)`: a generator, a `PyDataset`, a `utils.Dataset`, a torch
+                `DataLoader`, or a dataset of `tf.data` or Grain. Each works on every backend. A
+                generator runs in another thread after its first batch.
+            y: The targets, as an array or the like; a list or dict for several outputs. Leave it
+                out if `x` is a dataset.
+            batch_size: How many samples each step takes; by default 32. A dataset has its own.
+            epochs: How many passes to make over the data, counting those before `initial_epoch`.
+            verbose: 0 for silence, 1 or "auto" for a progress bar, and 2 for a line for each epoch.
+            callbacks: A list of `Callback`s, which can save the model, stop early and so on.
+            validation_split: The share of the samples to validate on instead of training on them.
+                They are the last ones, before any shuffling. It needs arrays, not a dataset.
+            validation_data: `(x, y)`, `(x, y, sample_weight)` or a dataset, to evaluate on after
+                each epoch. Its results are logged with the prefix "val_".
+            shuffle: Whether each epoch takes the samples in a new order; "batch" shuffles only
+                within batches. A `PyDataset` has its batches shuffled. Other datasets keep their
+                own order.
+            class_weight: A dict from class numbers to their weight in the loss, to make up for rare
+                classes. It also works with a label for each step of a sequence.
+            sample_weight: A weight in the loss for each sample, or for each step of a sequence.
+            initial_epoch: How many epochs are done already, to carry on from an earlier run.
+            steps_per_epoch: How many batches make an epoch; by default one pass over the data.
+                Otherwise each epoch goes on where the last ended, and starts a new pass if need be.
+                When a generator runs out, training stops with a warning.
+            validation_steps: The most batches to validate on; by default all.
+            validation_batch_size: The batch size for validation; by default `batch_size`.
             validation_freq: Validate every so many epochs, or after those listed, counting from 1.
+
+        Returns:
+            A `History`. Its `history` is a dict with each logged value's list, one entry per epoch.
+
+        Example:
+            >>> x = np.random.default_rng(0).normal(size=(64, 3))
+            >>> model = cornu.Sequential([cornu.layers.Dense(1)])
+            >>> model.compile(cornu.optimizers.SGD(learning_rate=0.1), "mse")
+            >>> log = model.fit(x, x.sum(1), epochs=20, validation_split=0.25, verbose=0).history
+            >>> len(log["loss"]), log["val_loss"][-1] < 0.01
+            (20, True)
         """
         fitting = loops.Fit(self, epochs, initial_epoch, validation_freq, verbose, callbacks)
         training, validation = loops.fit_sources(
@@ -390,11 +527,30 @@ class Trainer(Layer):
         callbacks: Callbacks = None,
         return_dict: bool = False,
     ) -> Any:
-        """Give the loss and metrics on the data, or on its first `steps` batches.
+        """Give the loss and the metrics on some data, without training. Call `compile` first.
+
+        Layers such as `Dropout` behave as in inference. Several threads and callbacks may evaluate
+        at once: their steps take turns, and each call keeps its own metrics.
+
+        Args:
+            x: The inputs, or a dataset of whole batches, in any form that `fit` takes.
+            y: The targets. Leave them out if `x` is a dataset.
+            batch_size: How many samples each step takes; by default 32. A dataset has its own.
+            verbose: 0 for silence, 1 or "auto" for a progress bar, and 2 for one line.
+            sample_weight: A weight for each sample, in the loss and in the weighted metrics.
+            steps: How many batches to use; by default all.
+            callbacks: A list of `Callback`s.
+            return_dict: Whether to return a dict by name.
 
         Returns:
-            The loss, or a list of it and the metrics; with `return_dict`, a dict by name. With
-            several outputs, the list has each one's loss next, and the metrics in order of name.
+            The loss, or if there are metrics a list of it and them. With several outputs, the list
+            has each one's loss next, and then the metrics in order of name.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.layers.Dense(1, kernel_initializer="ones")])
+            >>> model.compile(loss="mse", metrics=["mae"])
+            >>> model.evaluate(np.ones((4, 2)), np.zeros(4), verbose=0, return_dict=True)
+            {'loss': 4.0, 'mae': 2.0}
         """
         logs = loops.evaluate(self, (x, y, sample_weight), batch_size, steps, verbose, callbacks)
         return logs if return_dict else self._as_list(logs)
@@ -408,9 +564,27 @@ class Trainer(Layer):
         steps: int | None = None,
         callbacks: Callbacks = None,
     ) -> Any:
-        """Give the outputs for the data, or for its first `steps` batches, as NumPy arrays.
+        """Give the model's outputs for some data, computed batch by batch. It needs no `compile`.
 
-        Where the batches' outputs differ in size, the smaller are padded with zeros at their end.
+        Layers such as `Dropout` behave as in inference. For gradients, or for a few samples inside
+        a loop, call the model itself: `model(x)`. Several threads may predict at once.
+
+        Args:
+            x: The inputs, or a dataset of whole batches, in any form that `fit` takes.
+            batch_size: How many samples each step takes; by default 32. A dataset has its own.
+            verbose: 0 for silence, 1 or "auto" for a progress bar, and 2 for one line.
+            steps: How many batches to use; by default all.
+            callbacks: A list of `Callback`s.
+
+        Returns:
+            A NumPy array with a row for each sample, or a list or dict of them like the outputs. If
+            the batches' outputs differ in length, the shorter ones are padded with zeros at their
+            end.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.layers.Dense(3, "softmax")])
+            >>> model.predict(np.ones((100, 4)), verbose=0).shape
+            (100, 3)
         """
         return loops.predict(self, x, batch_size, steps, verbose, callbacks)
 
@@ -423,7 +597,24 @@ class Trainer(Layer):
         class_weight: Mapping[int, float] | None = None,
         return_dict: bool = False,
     ) -> Any:
-        """Make one update. Gives this batch's loss and metrics, in the form of `evaluate`."""
+        """Make one training step on one batch. Call `compile` first.
+
+        Args:
+            x: The batch's inputs.
+            y: Its targets.
+            sample_weight: A weight in the loss for each sample.
+            class_weight: A dict from class numbers to their weight in the loss.
+            return_dict: Whether to return a dict by name.
+
+        Returns:
+            This batch's loss and metrics before the update, in the form that `evaluate` has.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.layers.Dense(1, kernel_initializer="zeros")])
+            >>> model.compile(cornu.optimizers.SGD(learning_rate=0.125), "mse")
+            >>> [model.train_on_batch(np.ones((4, 1)), np.ones(4)) for _ in range(2)]
+            [1.0, 0.25]
+        """
         logs = loops.on_batch(self, "train", (x, y, sample_weight), class_weight)
         return logs if return_dict else self._as_list(logs)
 
@@ -431,13 +622,35 @@ class Trainer(Layer):
     def test_on_batch(
         self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
     ) -> Any:
-        """Give one batch's loss and metrics, in the form of `evaluate`."""
+        """Evaluate one batch. Call `compile` first.
+
+        Args:
+            x: The batch's inputs.
+            y: Its targets.
+            sample_weight: A weight for each sample, in the loss and in the weighted metrics.
+            return_dict: Whether to return a dict by name.
+
+        Returns:
+            This batch's loss and metrics, in the form that `evaluate` has.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.layers.Dense(1, kernel_initializer="zeros")])
+            >>> model.compile(loss="mse")
+            >>> model.test_on_batch(np.ones((4, 1)), np.full(4, 3.0))
+            9.0
+        """
         logs = loops.on_batch(self, "test", (x, y, sample_weight))
         return logs if return_dict else self._as_list(logs)
 
     @entry_point
     def predict_on_batch(self, x: Nest) -> Any:
-        """Give one batch's outputs as NumPy arrays."""
+        """Give the outputs for the one batch `x`, as NumPy arrays. It costs less than `predict`.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.layers.Dense(3)])
+            >>> model.predict_on_batch(np.ones((2, 4))).shape
+            (2, 3)
+        """
         return loops.predict_on_batch(self, x)
 
     def _as_list(self, logs: dict[str, Any]) -> Any:

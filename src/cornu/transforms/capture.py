@@ -28,7 +28,7 @@ class Capture(Mapping[str, Any]):
         self.nudges: Iterator[Tensor] | None = None  # added to float outputs, for their gradients
 
     def __enter__(self) -> Self:
-        self._outer, self._overlay = local.captures, local.variable_scope
+        self._outer, self._scope = local.captures, local.variable_scope
         local.captures = (*self._outer, self)
         return self
 
@@ -44,7 +44,7 @@ class Capture(Mapping[str, Any]):
         if not self.wants(layer):
             return outputs
         scope = local.variable_scope
-        while scope is not None and scope is not self._overlay:
+        while scope is not None and scope is not self._scope:
             if scope.is_sealed:
                 raise BackendError(
                     f"Layer '{layer.name}' runs inside a traced branch or loop, which its output "

@@ -259,17 +259,33 @@ def _users_line(error: Exception) -> str:
 
 
 def jit(fn: Callable[P, R]) -> Compiled[P, R]:
-    """Compile `fn` with whichever backend is active when it is called.
+    """Compile a function with whichever backend is active when it is called.
 
-    The variables that it reads, writes or makes are found while it is traced. Arrays and tensors
-    among its arguments are traced; for other values, a changed `trainable` or a changed dtype
-    policy, it is traced again. Python side effects happen only while tracing. Code that cannot
-    be traced runs uncompiled, with a warning.
+    The function is traced: it runs on placeholders, and the ops that it calls are compiled. The
+    variables that it reads, writes or makes are found on the way, so a whole training step works.
 
-    >>> total = cornu.Variable(0.0)
-    >>> add = jit(lambda x: total.assign_add(ops.sum(x)))
-    >>> _ = add(np.ones(3)), add(np.ones(3))
-    >>> float(total)
-    6.0
+    - Python code runs only while tracing, which may take several passes. Keep state in variables.
+    - Arrays and tensors are inputs. Any other argument is a constant: a new value is a new trace.
+    - So is a change to an attribute of a layer, loss, metric or optimizer that the trace has read,
+      also inside a list, dict, set, dataclass, namespace or an array of up to 64 KiB. Earlier
+      traces are kept. Other objects and globals are constants.
+    - JAX compiles for each shape. torch and TensorFlow leave an axis open once it has had two
+      sizes, so take sizes from `ops.shape(x)`.
+    - Branch and loop on tensors with `ops.cond`, `ops.scan` and `ops.while_loop`. Code that needs
+      a value, such as `if x > 0`, runs uncompiled, and one warning names its line.
+    - Inside another transform, the function becomes part of that one. Put `jit` outermost.
+
+    Args:
+        fn: A function, a method or a layer.
+
+    Example:
+        >>> total = cornu.Variable(0.0)
+        >>> @cornu.jit
+        ... def add(x):
+        ...     total.assign_add(ops.sum(x))
+        >>> add(np.ones(3))
+        >>> add(np.ones(3))
+        >>> float(total)
+        6.0
     """
     return Compiled(fn, logits=True)

@@ -142,10 +142,13 @@ def _by_outputs(
 def value_and_grad(
     fn: Callable[P, Any], variables: Nest, has_aux: bool = False
 ) -> Callable[P, tuple[Any, Nest]]:
-    """Make a function that gives `fn`'s value and its gradients with respect to `variables`.
+    """Make a function that gives `fn`'s value and its gradients with respect to some variables.
 
-    Calls can be nested, as for a gradient penalty. What `fn` writes to variables takes effect. In a
-    distributed step, the gradients are those of the whole batch.
+    It means the same on every engine that trains. Calls can be nested, as for a gradient penalty.
+    What `fn` writes to variables takes effect when it returns. Read `model.losses` inside `fn`:
+    losses that were added there do not outlive it. In a distributed step, the gradients are those
+    of the whole batch. The gradient of a complex variable is that of its real part plus `i` times
+    that of its imaginary part.
 
     Args:
         fn: Returns a float scalar, or with `has_aux` a pair of that and anything else.
@@ -157,10 +160,11 @@ def value_and_grad(
         A function of `fn`'s arguments that gives `(value, grads)`. `grads` is structured like
         `variables` and holds plain tensors: zeros for a variable that `fn` does not use.
 
-    >>> w = cornu.Variable(3.0)
-    >>> value, slope = value_and_grad(lambda x: w * w * x, w)(2.0)
-    >>> float(value), float(slope)
-    (18.0, 12.0)
+    Example:
+        >>> w = cornu.Variable(3.0)
+        >>> value, grad = cornu.value_and_grad(lambda x: w * w * x, w)(2.0)
+        >>> float(value), float(grad)
+        (18.0, 12.0)
     """
     if isinstance(variables, Capture):
         return functools.partial(_by_outputs, fn, variables, has_aux)
@@ -188,15 +192,18 @@ def value_and_grad(
 
 
 def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Nest]:
-    """Make a function that gives the gradient of the sum of `f`'s output.
+    """Make a function that gives the gradient of `f` with respect to its arguments.
+
+    For gradients with respect to variables, use `cornu.value_and_grad`. Both can be nested.
 
     Args:
-        f: Returns a tensor.
+        f: Returns a tensor. If that is no scalar, its sum is differentiated.
         argnums: Which positional argument to differentiate by, or a tuple of them, which gives a
             tuple of gradients. Each may be a tensor, a variable or a structure of those.
 
-    >>> float(grad(lambda x: x * x)(3.0))
-    6.0
+    Example:
+        >>> float(ops.grad(lambda x: x * x)(3.0))
+        6.0
     """
     positions = (argnums,) if isinstance(argnums, int) else tuple(argnums)
 
@@ -225,12 +232,22 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
 
 
 def jvp(fun: Callable[..., Nest], primals: Nest, tangents: Nest, has_aux: bool = False) -> Nest:
-    """Give `fun(*primals)`, and how it changes as the arguments move along `tangents`.
+    """Compute a Jacobian-vector product: how a function changes as its arguments move a given way.
 
-    With `has_aux`, `fun` returns a pair, whose second part is passed on as a third result.
+    It costs two backward passes.
 
-    >>> [float(y) for y in jvp(lambda x: x * x, (3.0,), (0.5,))]
-    [9.0, 3.0]
+    Args:
+        fun: A function of float tensors.
+        primals: A tuple of its arguments.
+        tangents: The direction: a tuple with the same structure and shapes.
+        has_aux: Whether `fun` returns a pair, whose second part is passed on as a third result.
+
+    Returns:
+        `fun(*primals)`, and its directional derivative.
+
+    Example:
+        >>> [float(y) for y in ops.jvp(lambda x: x * x, (3.0,), (0.5,))]
+        [9.0, 3.0]
     """
     tree.assert_same_structure(tuple(primals), tuple(tangents))
     leaves, spec = tree.flatten_with_spec(tuple(primals))
@@ -255,5 +272,5 @@ def jvp(fun: Callable[..., Nest], primals: Nest, tangents: Nest, has_aux: bool =
     floats = list(filter(is_float, zeros))
     found = iter(pull_back(lambda weights: pull_back(outputs, xs, weights), floats, directions))
     scope.commit()
-    slopes = [next(found) if is_float(zero) else zero for zero in zeros]
-    return value, tree.pack_sequence_as(value, slopes), *extras
+    derivatives = [next(found) if is_float(zero) else zero for zero in zeros]
+    return value, tree.pack_sequence_as(value, derivatives), *extras

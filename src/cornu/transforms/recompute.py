@@ -137,10 +137,19 @@ def _is_plain(args: Any) -> bool:
 
 
 def remat(f: Callable[P, R]) -> Callable[P, R]:
-    """Make a form of `f` that saves memory: the backward pass computes its insides again.
+    """Apply gradient checkpointing to a function: the backward pass computes its insides again.
 
-    `f` may be a layer, and may read and write variables, draw random numbers and add losses. Values
-    and gradients are those of `f`.
+    Only the inputs are kept in between, which saves memory. Values and gradients are those of `f`:
+    the second run has the variables, random state and dtype policy of the first.
+
+    Args:
+        f: A function or a layer. It may read and write variables, draw random numbers and add
+            losses.
+
+    Example:
+        >>> block = cornu.remat(lambda x: ops.square(ops.square(x)))
+        >>> float(ops.grad(block)(2.0))
+        32.0
     """
 
     def recomputed(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -169,17 +178,22 @@ def _call_rule(rule: Callable[..., Nest], args: tuple[Any, ...], upstream: Nest)
 
 
 def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Callable[..., Nest]:
-    """Give a function the gradient that it spells out itself.
+    """Give a function a gradient of your own, as for a straight-through estimator.
 
-    `f(*args)` returns its output and a function `grad(upstream)` or `grad(*args, upstream)`, which
-    gives one gradient, or None, for each tensor in `args`. The backward pass calls `f` again.
-    Variables that `f` reads without getting them as arguments keep their usual gradient.
+    The backward pass calls `f` again. Variables that `f` reads without getting them as arguments
+    keep their usual gradient.
 
-    >>> @custom_gradient
-    ... def straight_through(x):
-    ...     return ops.round(x), lambda upstream: upstream
-    >>> float(ops.grad(straight_through)(0.3))
-    1.0
+    Args:
+        f: Returns its output and a gradient function. That takes `(upstream)` or
+            `(*args, upstream)`, where `upstream` is the gradient of the output, and gives a
+            gradient or None for each tensor in `args`.
+
+    Example:
+        >>> @ops.custom_gradient
+        ... def straight_through(x):
+        ...     return ops.round(x), lambda upstream: upstream
+        >>> float(ops.grad(straight_through)(0.3))
+        1.0
     """
 
     @functools.wraps(f)
@@ -192,7 +206,7 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
         replay = _Replay(lambda *args, **kwargs: f(*args, **kwargs)[0], args, kwargs)
 
         def backward(xs: Tensors, upstream: Tensors) -> Tensors:
-            def slopes(*args: Any, **kwargs: Any) -> Tensors:
+            def input_grads(*args: Any, **kwargs: Any) -> Tensors:
                 output, rule = f(*args, **kwargs)
                 fill = iter(upstream)
                 above = tree.map_structure(
@@ -202,7 +216,7 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
 
             # Copies, because one tensor may have been passed twice.
             xs = [local.engine.copy(x) for x in xs]
-            return replay.again(xs, slopes)
+            return replay.again(xs, input_grads)
 
         return replay.finish(replay.attached(backward, False))
 

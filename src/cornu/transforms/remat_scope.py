@@ -20,13 +20,24 @@ _MODES = ("full", "activations", "larger_than", "list_of_layers", None)
 
 
 class RematScope:
-    """Applies `remat` to the layers that are made, or first called, inside the `with` block.
+    """Turns on gradient checkpointing for the layers that are made in the `with` block.
+
+    Those layers keep only their inputs for the backward pass, and compute the rest again. That
+    saves memory at the price of a second forward pass, and changes no result. Layers that are
+    first called in the block are covered too.
 
     Args:
-        mode: "full" for every layer, "activations" for only their `activation`, "larger_than",
-            "list_of_layers", or None to switch an enclosing scope off.
-        output_size_threshold: For "larger_than": the number of output values to exceed.
-        layer_names: For "list_of_layers".
+        mode: "full" for every layer; "activations" for only their `activation`; "larger_than" or
+            "list_of_layers" to choose by the next two arguments; or None to switch an enclosing
+            scope off.
+        output_size_threshold: For "larger_than": how many values a layer's output must exceed.
+        layer_names: For "list_of_layers": the names of the layers.
+
+    Example:
+        >>> with cornu.RematScope("larger_than", output_size_threshold=64):
+        ...     model = cornu.Sequential([cornu.layers.Dense(128, "gelu"), cornu.layers.Dense(1)])
+        >>> tuple(model(np.ones((2, 4))).shape)
+        (2, 1)
     """
 
     def __init__(

@@ -189,7 +189,7 @@ class Trace:
     def _state(self) -> Tensors:
         engine = self.engine
         return [
-            home[1] if (home := variable._storage)[0] is engine else variable._argument_for(engine)
+            held[1] if (held := variable._storage)[0] is engine else variable._argument_for(engine)
             for variable in self.variables
         ]
 
@@ -214,8 +214,8 @@ class Trace:
             return is_taken or variable._storage[0] is engine or variable._is_due(engine)
 
         def storage_of(variable: Variable) -> Tensor:
-            home, storage, _ = variable._storage
-            return storage if home is engine else variable._released.get(engine)
+            owner, storage, _ = variable._storage
+            return storage if owner is engine else variable._released.get(engine)
 
         return not any(map(belongs_here, self.variables)) and all(
             belongs_here(v) and storage_of(v) is storage for v, storage in self._captured.items()

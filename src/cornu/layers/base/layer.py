@@ -56,27 +56,46 @@ def _building(build: Callable[..., None]) -> Callable[..., None]:
 
 
 class Layer(LayerState):
-    """A function with weights. Subclasses define `call`, and make their weights in `build`.
+    """The base class of all layers: a function of tensors, with weights that it owns.
 
-    Layers, variables and metrics in its attributes, also inside lists and dicts, belong to it.
-    If `call` has a `training` or a `mask` parameter, those are handed down to it.
+    To write a layer, subclass this. Keep settings in `__init__`, make the weights in `build` with
+    `add_weight`, and compute in `call` with `cornu.ops`, which run on every backend. Use it by
+    calling the layer itself, as in `layer(x)`. The first call builds it for that input's shape.
+
+    Layers, variables and metrics in its attributes belong to it, also inside lists and dicts. They
+    are trained and saved with it. A `torch.nn.Module` in an attribute is wrapped as a layer.
+
+    If `call` has a `training` parameter, it gets the flag that was passed to the outermost layer.
+    If it has a `mask` parameter, it gets the padding mask of its first input, or None.
 
     Args:
-        name: By default from the class.
-        trainable: Whether training updates its weights.
-        dtype: A dtype or a `DTypePolicy`; by default the global policy.
-        autocast: Whether float inputs are cast to `compute_dtype`.
-        activity_regularizer: A penalty on its outputs, averaged over the batch.
+        name: Its name in summaries, errors and variables' paths. By default it comes from the
+            class.
+        trainable: Whether training updates its weights. Set it to False to freeze the layer.
+        dtype: A dtype such as "float32", or a policy such as "mixed_bfloat16". By default the
+            global policy applies.
+        autocast: Whether float inputs are cast to `compute_dtype` before `call` gets them.
+        activity_regularizer: A penalty on its outputs, which is added to the loss. It is divided by
+            the batch size.
         input_shape: For the first layer of a `Sequential`: the shape of one sample.
 
-    >>> class Scale(cornu.Layer):
-    ...     def build(self, input_shape):
-    ...         self.factor = self.add_weight(input_shape[-1:], "ones")
-    ...
-    ...     def call(self, x):
-    ...         return ops.multiply(x, self.factor)
-    >>> tuple(Scale()(np.ones((2, 3))).shape)
-    (2, 3)
+    Attributes:
+        built: Whether it has made its weights.
+        input_spec: An `InputSpec`, or several, that each call's inputs are checked against.
+        supports_masking: Whether the mask of its input is also that of its output.
+        supports_jit: If false, the steps of a model that holds it run without the engine's
+            compiler, whatever `jit_compile` says.
+
+    Example:
+        >>> class Scale(cornu.Layer):
+        ...     def build(self, input_shape):
+        ...         self.factor = self.add_weight(input_shape[-1:], "ones", name="factor")
+        ...
+        ...     def call(self, x):
+        ...         return ops.multiply(x, self.factor)
+        >>> layer = Scale()
+        >>> tuple(layer(np.ones((2, 3))).shape), layer.count_params()
+        ((2, 3), 3)
     """
 
     supports_masking = False  # true for a class that defines `compute_mask`
@@ -123,6 +142,16 @@ class Layer(LayerState):
     _in_declared_dtypes = in_declared_dtypes
 
     def rematerialized_call(self, layer_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        """Give a method in the form that the layer's `RematScope` asks for.
+
+        Args:
+            layer_call: A method of this layer, such as `call`.
+            *args: The arguments that it will get. Some modes decide by their sizes.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            `layer_call` with gradient checkpointing, or as it is if no scope covers the layer.
+        """
         return super().rematerialized_call(layer_call, *args, **kwargs)  # for the argument's name
 
     def _penalise(self, outputs: Nest) -> None:
@@ -133,10 +162,21 @@ class Layer(LayerState):
 
     @hook
     def build(self, input_shape: Any) -> None:
-        """Make the weights for inputs of this shape. The first call to the layer does this.
+        """Make the layer's weights. Override this; the first call to the layer runs it, once.
 
-        A layer whose `call` takes several tensors may take `<argument>_shape` for each. Without a
-        `build` of its own, a layer builds those inside it by running `call` on symbolic inputs.
+        A layer whose `call` takes several tensors may take `<argument>_shape` for each, as in
+        `build(self, query_shape, value_shape)`. Without a `build` of its own, a layer builds the
+        layers inside it by running `call` on symbolic inputs.
+
+        Args:
+            input_shape: The shape of the first argument of `call`, with the batch axis. Unknown
+                sizes are None. A list or dict of inputs gives a list or dict of shapes.
+
+        Example:
+            >>> layer = cornu.layers.Dense(2)
+            >>> layer.build((None, 3))
+            >>> layer.kernel.shape
+            (3, 2)
         """
         if not self._is_building:
             vars(self).update(built=True, _build_shapes={"input_shape": input_shape})
@@ -175,7 +215,7 @@ class Layer(LayerState):
         return (tuple(symbols.values()), {}) if len(symbols) == 1 else ((), symbols)
 
     def get_build_config(self) -> Config | None:
-        """Give the shapes that it was built for, which a loaded layer is built for again."""
+        """Give the shapes that it was built for, or None. Files keep them, to build it again."""
         if not self._build_shapes:
             return None
         if len(self._build_shapes) == 1:
@@ -183,7 +223,13 @@ class Layer(LayerState):
         return {"shapes_dict": {k: v for k, v in self._build_shapes.items() if v is not None}}
 
     def build_from_config(self, config: Config) -> None:
-        """Undo `get_build_config`."""
+        """Build a layer that is being loaded, so that its weights have somewhere to go.
+
+        Override this and `get_build_config` if building needs more than shapes.
+
+        Args:
+            config: What `get_build_config` gave when the layer was saved.
+        """
         shapes = config.get("shapes_dict") or {"input_shape": config.get("input_shape")}
         shapes = tree.map_shape_structure(lambda s: None if s is None else tuple(s), shapes)
         wanted, _ = parameters(type(self).build)
@@ -202,11 +248,33 @@ class Layer(LayerState):
 
     @hook
     def compute_mask(self, inputs: Nest, previous_mask: Nest) -> Nest:
-        """Give the outputs' masks. By default a layer that `supports_masking` passes its own on."""
+        """Give the padding mask of the outputs. Override it if the layer makes or changes a mask.
+
+        By default a layer that `supports_masking` passes its input's mask on.
+
+        Args:
+            inputs: The first argument of `call`.
+            previous_mask: Its mask, which is false for padding; None if it has none.
+
+        Returns:
+            A boolean tensor or None for each output.
+
+        Example:
+            >>> layer = cornu.layers.Embedding(10, 4, mask_zero=True)
+            >>> ops.convert_to_numpy(layer.compute_mask(np.array([[7, 3, 0]]), None)).tolist()
+            [[True, True, False]]
+        """
         return previous_mask if self.supports_masking else None
 
     def compute_output_shape(self, *args: Any, **kwargs: Any) -> Nest:
-        """Give the outputs' shapes for the inputs' shapes. By default `call` is run abstractly."""
+        """Give the outputs' shapes for the inputs' shapes, without computing or building anything.
+
+        By default `call` runs on tensors without values, so few layers need to override this.
+
+        Example:
+            >>> cornu.layers.Conv2D(8, 3).compute_output_shape((None, 28, 28, 1))
+            (None, 26, 26, 8)
+        """
         names = [f"{name}_shape" for name in self._plan.positional]
         symbols, named = self._symbols_for(dict(zip(names, args, strict=False)) | kwargs)
         with scoped(defer_initialization=True):
@@ -251,10 +319,27 @@ class Layer(LayerState):
         return_losses: bool = False,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Call the layer with these values for its variables, and change nothing.
+        """Call the layer as a pure function of its variables' values, as JAX's transforms need.
+
+        The layer's own variables are neither read nor changed. It has to be built.
+
+        Args:
+            trainable_variables: A value for each of `self.trainable_variables`.
+            non_trainable_variables: A value for each of `self.non_trainable_variables`.
+            *args: The arguments of the call.
+            return_losses: Whether to return the layer's `losses` too.
+            **kwargs: The call's keyword arguments, such as `training`.
 
         Returns:
-            The outputs, the new non-trainable values and, with `return_losses`, its `losses`.
+            The outputs, the new values of the non-trainable variables and, if asked for, the
+            losses.
+
+        Example:
+            >>> layer = cornu.layers.Dense(1, use_bias=False)
+            >>> layer.build((None, 2))
+            >>> y, _ = layer.stateless_call([ops.ones((2, 1))], [], np.array([[3.0, 4.0]]))
+            >>> float(y[0, 0])
+            7.0
         """
         self._require_built()
         others = self.non_trainable_variables
@@ -271,7 +356,11 @@ class Layer(LayerState):
         return super()._adopt_other(value)
 
     def parameters(self) -> Iterator[Tensor]:
-        """Yield `weights` as torch `Parameter`s, as for `torch.optim`."""
+        """Yield the weights as torch `Parameter`s, for `torch.optim` and other torch code.
+
+        This moves the weights to torch. The parameters keep working after a switch of backend:
+        using one brings its weight back.
+        """
         return (parameter for _, parameter in self.named_parameters())
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
@@ -284,11 +373,23 @@ class Layer(LayerState):
             parameter.grad = None
 
     def as_module(self) -> Any:
-        """Give a `torch.nn.Module` that calls this layer and shares its weights."""
+        """Give a `torch.nn.Module` that calls this layer and shares its weights.
+
+        Use it to put a cornu layer into a torch model, or to train it with a torch library.
+
+        Example:
+            >>> layer = cornu.layers.Dense(2)
+            >>> layer.build((None, 3))
+            >>> [tuple(p.shape) for p in layer.as_module().parameters()]
+            [(3, 2), (2,)]
+        """
         return native_modules.adapter("torch").LayerModule(self)
 
     def as_trackable(self) -> Any:
-        """Give a `tf.Module` that calls this layer and shares its weights."""
+        """Give a `tf.Module` that calls this layer and shares its weights.
+
+        Use it with `tf.train.Checkpoint` and `tf.saved_model`.
+        """
         return native_modules.adapter("tensorflow").LayerTrackable(self)
 
     def __repr__(self) -> str:

@@ -121,6 +121,14 @@ class LayerState(Tracking, Operation):
         vars(self).setdefault("_inbound_nodes", [])
 
     def get_config(self) -> Config:
+        """Give the constructor's arguments as a dict of JSON's types, which `from_config` undoes.
+
+        A layer of your own gets this for free, from the arguments that it was made with.
+
+        Example:
+            >>> cornu.layers.Dense(4, activation="relu").get_config()["units"]
+            4
+        """
         config = super().get_config()
         # Any built-in layer takes one as a keyword.
         is_unsaved = "activity_regularizer" not in config and is_built_in(type(self).__init__)
@@ -130,7 +138,17 @@ class LayerState(Tracking, Operation):
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
-        """Make a layer with new weights from what `get_config` gave."""
+        """Make a layer with the same settings as another, and with new weights.
+
+        Args:
+            config: What `get_config` gave.
+            custom_objects: Your own classes and functions that the config names, by name.
+
+        Example:
+            >>> config = cornu.layers.Dense(4).get_config()
+            >>> cornu.layers.Dense.from_config(config).units
+            4
+        """
         # Keras writes this even when it is off, also for layers that do not take it.
         if not config.get(key := "quantization_config") and key not in parameters(cls.__init__)[0]:
             config = {name: value for name, value in config.items() if name != key}
@@ -249,7 +267,12 @@ class LayerState(Tracking, Operation):
 
     @property
     def trainable(self) -> bool:
-        """Whether training updates this layer. Setting it reaches all the layers inside."""
+        """Whether training updates this layer. Setting it reaches all the layers inside.
+
+        Set it to False to freeze a layer, as for fine-tuning. A compiled model follows at its next
+        step. But an optimizer that has already run refuses weights that it has never seen: after
+        unfreezing those, compile with a new one.
+        """
         return self._trainable
 
     @trainable.setter
@@ -279,21 +302,29 @@ class LayerState(Tracking, Operation):
         aggregation: str = "none",
         overwrite_with_gradient: bool = False,
     ) -> Variable:
-        """Make a weight of this layer.
+        """Make a weight that belongs to this layer. Call it in `build` or `__init__`.
 
         Args:
-            shape: By default a scalar.
-            initializer: By default "glorot_uniform" for floats, and "zeros" otherwise.
-            dtype: By default `variable_dtype`.
-            trainable: Whether optimizers update it.
-            autocast: Whether it is read in `compute_dtype`.
-            regularizer: A penalty on it, for `losses`.
-            constraint: Applied to it after each update.
-            layout: See `Variable`.
-            name: The last part of its path.
-            aggregation: See `Variable`.
-            overwrite_with_gradient: Whether an optimizer replaces it by its gradient, which a
-                custom gradient can use to carry statistics out of the backward pass.
+            shape: Its shape. By default it is a scalar.
+            initializer: An initializer or its name, which gives the first value. By default it is
+                "glorot_uniform" for floats, and "zeros" otherwise.
+            dtype: By default the layer's `variable_dtype`.
+            trainable: Whether optimizers update it. If not, the layer may `assign` to it in `call`.
+            autocast: Whether `call` reads it in the layer's `compute_dtype` under mixed precision.
+            regularizer: A penalty on its value, which is added to `losses`.
+            constraint: A function that the optimizer applies to it after each update.
+            layout: How it is sharded over devices. By default the active distribution decides.
+            name: The last part of its `path`.
+            aggregation: How the values that replicas assign to it combine: "none", "mean", "sum" or
+                "only_first_replica".
+            overwrite_with_gradient: Whether an optimizer replaces it by its gradient. A custom
+                gradient can use that to carry statistics out of the backward pass.
+
+        Example:
+            >>> layer = cornu.Layer()
+            >>> bias = layer.add_weight((3,), "zeros", name="bias")
+            >>> [weight.shape for weight in layer.trainable_weights]
+            [(3,)]
         """
         self._require_init()
         dtype = dtypes.standardize_dtype(dtype or self.variable_dtype)
@@ -313,30 +344,76 @@ class LayerState(Tracking, Operation):
     add_variable = add_weight
 
     def get_weights(self) -> list[Array]:
-        """Copy `weights` into NumPy arrays."""
+        """Copy the values of `weights` into NumPy arrays, in their order.
+
+        While another thread trains the layer, all arrays come from between the same two steps.
+
+        Example:
+            >>> layer = cornu.layers.Dense(2)
+            >>> layer.build((None, 3))
+            >>> [array.shape for array in layer.get_weights()]
+            [(3, 2), (2,)]
+        """
         return read_all(self.weights)
 
     def set_weights(self, weights: Sequence[TensorLike]) -> None:
-        """Set `weights`; if any value does not fit, none is set."""
+        """Give all weights new values. If any value does not fit, no weight changes.
+
+        Args:
+            weights: An array or tensor for each of `self.weights`, as `get_weights` gives them.
+
+        Example:
+            >>> layer = cornu.layers.Dense(1)
+            >>> layer.build((None, 2))
+            >>> layer.set_weights([np.array([[2.0], [3.0]]), np.array([1.0])])
+            >>> float(layer(np.ones((1, 2)))[0, 0])
+            6.0
+        """
         assign_all(self.weights, weights, f"Layer '{self.name}'")
 
     def count_params(self) -> int:
-        """Count the numbers in `weights`."""
+        """Count the numbers in `weights`, trainable or not. The layer has to be built."""
         self._require_built()
         return sum(math.prod(variable.shape) for variable in self.weights)
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        """Put this layer's own weights in a file's store. Override it to save other things."""
+        """Put this layer's own weights, without those of its sublayers, into a file being saved.
+
+        Override this and `load_own_variables` to save other arrays.
+
+        Args:
+            store: A dict to fill with arrays. By default the keys are "0", "1" and so on.
+        """
         for position, variable in enumerate(self._stored_weights()):
             store[str(position)] = variable
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        """Undo `save_own_variables`."""
+        """Set this layer's own weights from a file being loaded.
+
+        Args:
+            store: A dict of the arrays that `save_own_variables` put there.
+        """
         values = [store[str(position)] for position in range(len(store))]
         assign_all(self._stored_weights(), values, f"Layer '{self.name}'")
 
     def add_loss(self, loss: TensorLike) -> None:
-        """From `call`, add a term to the loss that `fit` minimises."""
+        """Add a term to the loss that training minimises. Call this inside `call`.
+
+        The terms are listed in `losses` until the model's next call.
+
+        Args:
+            loss: A scalar tensor, or a list of them.
+
+        Example:
+            >>> class Sparse(cornu.Layer):
+            ...     def call(self, x):
+            ...         self.add_loss(0.5 * ops.sum(ops.abs(x)))
+            ...         return x
+            >>> layer = Sparse()
+            >>> _ = layer(np.array([[1.0, -3.0]]))
+            >>> [float(loss) for loss in layer.losses]
+            [2.0]
+        """
         LayerState.losses_in_use = True
         for term in map(ops.convert_to_tensor, tree.flatten(loss)):
             if local.variable_scope is not None:
@@ -408,11 +485,15 @@ class LayerState(Tracking, Operation):
         type_check: bool = True,
         config: QuantizationConfig | None = None,
     ) -> None:
-        """Replace this layer's kernel by a form with fewer bits. See `Model.quantize`.
+        """Replace this layer's kernel by a form with fewer bits. The layer has to be built.
+
+        `Model.quantize` does this for a whole model, and describes the modes.
 
         Args:
-            type_check: Whether to refuse a subclass with its own `call`, which could read codes
-                where it expects floats.
+            mode: "int8", "int4", "float8" or "ternary", with its default settings.
+            type_check: Whether to refuse a subclass with its own `call`, which could read integer
+                codes where it expects floats.
+            config: A config from `cornu.quantizers`, in place of `mode`.
 
         Raises:
             NotImplementedError: If the layer has no form in that mode.
