@@ -1,4 +1,4 @@
-"""The workloads in `torch.nn`, with fused Adam and channels-last convolutions."""
+"""The workloads in `torch.nn`, with fused Adam and channels-last convolutions, eager or compiled."""
 
 import contextlib
 
@@ -75,19 +75,24 @@ def caller(x):
     return lambda: model(x)
 
 
-def trainer(name, example):
+def trainer(name, example, compiled=False):
     model = MODELS[name]().to(DEVICE)
     mixed = (
         torch.autocast(DEVICE.type, torch.bfloat16) if name == "large" else contextlib.nullcontext()
     )
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
+    def loss_of(x, y):
+        with mixed:
+            return functional.cross_entropy(model(x), y.long())
+
+    forward = torch.compile(loss_of) if compiled else loss_of
+
     def epoch(batches):
         for x, y in batches:
             optimizer.zero_grad()
             x, y = torch.from_numpy(x).to(DEVICE), torch.from_numpy(y).to(DEVICE)
-            with mixed:
-                loss = functional.cross_entropy(model(x), y.long())
+            loss = forward(x, y)
             loss.backward()
             optimizer.step()
         return loss.item()

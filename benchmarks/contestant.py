@@ -24,13 +24,13 @@ def timed(fn, repeats=1):
     return time.perf_counter() - start
 
 
-def by_hand(module, name, x, y):
+def by_hand(module, name, x, y, **options):
     """Give a function that runs some steps, and returns how long they took."""
     batch = WORKLOADS[name].batch
     if name not in TRAINING:
         call = module.caller(x[:batch])
         return lambda steps: timed(call, steps)
-    epoch, rng = module.trainer(name, x[:batch]), np.random.default_rng(0)
+    epoch, rng = module.trainer(name, x[:batch], **options), np.random.default_rng(0)
 
     def batches(steps):
         for rows in rng.permutation(steps * batch).reshape(steps, batch):
@@ -66,13 +66,16 @@ def by_framework(keras, name, x, y, jit_compile):
 
 def load(who, engine):
     os.environ["KERAS_BACKEND"] = os.environ["CORNU_BACKEND"] = engine
-    names = {"hand": f"benchmarks.by_hand_{engine}", "compiled": "cornu"}
-    return importlib.import_module(names.get(who, who))
+    if who.startswith("hand"):
+        return importlib.import_module(f"benchmarks.by_hand_{engine}")
+    return importlib.import_module("cornu" if who == "compiled" else who)
 
 
 def prepare(who, module, name, x, y):
     if who == "hand":
         return by_hand(module, name, x, y)
+    if who == "hand compiled":
+        return by_hand(module, name, x, y, compiled=True)
     return by_framework(module, name, x, y, jit_compile=who == "compiled" or "auto")
 
 

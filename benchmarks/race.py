@@ -63,7 +63,7 @@ def entrants(engine, name):
     return (
         ["hand"] * by_hand
         + ["keras", "cornu"]
-        + ["compiled"] * (engine == "torch" and name in TRAINING)
+        + ["hand compiled", "compiled"] * (engine == "torch" and name in TRAINING)
     )
 
 
@@ -76,9 +76,13 @@ def race(field, rounds):
 
 
 def report(name, engine, field, peak):
+    by_hand = [field[who] for who in field if who.startswith("hand")]
+    best = min(by_hand, key=lambda runner: statistics.median(runner.steps), default=None)
     for who, runner in field.items():
         step = statistics.median(runner.steps)
-        ratios = [f"{runner.ratio(field[r]):.2f}" if r in field else "" for r in ("hand", "keras")]
+        ratios = [
+            f"{runner.ratio(rival):.2f}" if rival else "" for rival in (best, field.get("keras"))
+        ]
         share = f"{WORKLOADS[name].flops / step / peak:.0%}" if name in TRAINING else ""
         cells = [name, engine, who, f"{step * 1e3:.3g}", *ratios, share]
         print(
@@ -89,7 +93,9 @@ def report(name, engine, field, peak):
 def run(engines, workloads, rounds, skipped, at_once):
     gpu, peak = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.machine"]))
     print(f"Matrix-multiply peak on {gpu or 'the CPU'}: {peak / 1e9:.0f} GFLOP/s\n")
-    print("| Workload | Engine | Who | ms | / hand | / Keras | Of peak | First step, s | MiB |")
+    print(
+        "| Workload | Engine | Who | ms | / best by hand | / Keras | Of peak | First step, s | MiB |"
+    )
     print("| --- " * 9 + "|")
     with contextlib.ExitStack() as stack:
         cache = stack.enter_context(tempfile.TemporaryDirectory())  # Inductor starts cold
@@ -97,7 +103,7 @@ def run(engines, workloads, rounds, skipped, at_once):
         def start(name, engine):
             field, steps = {}, max(WORKLOADS[name].steps, GPU_STEPS if gpu else 0)
             for who in entrants(engine, name):
-                if who not in skipped:
+                if not set(who.split()) & set(skipped):
                     own = "torch" if (who, engine) == ("hand", "numpy") else engine
                     field[who] = Contestant(who, own, name, steps, cache)
                     stack.callback(field[who].close)
