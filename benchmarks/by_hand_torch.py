@@ -1,4 +1,4 @@
-"""The workloads in `torch.nn`, with fused Adam and channels-last convolutions, eager or compiled."""
+"""The workloads in `torch.nn`, eager or compiled, with fused Adam and channels-last images."""
 
 import contextlib
 

@@ -94,7 +94,7 @@ def run(engines, workloads, rounds, skipped, at_once):
     gpu, peak = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.machine"]))
     print(f"Matrix-multiply peak on {gpu or 'the CPU'}: {peak / 1e9:.0f} GFLOP/s\n")
     print(
-        "| Workload | Engine | Who | ms | / best by hand | / Keras | Of peak | First step, s | MiB |"
+        "| Workload | Engine | Who | ms | / best hand | / Keras | Of peak | First step, s | MiB |"
     )
     print("| --- " * 9 + "|")
     with contextlib.ExitStack() as stack:
