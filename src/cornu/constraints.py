@@ -9,7 +9,7 @@ from cornu import ops, serialization
 from cornu.common import dtypes, errors
 from cornu.common.settings import settings
 from cornu.common.types import Axis, Config, Tensor, TensorLike
-from cornu.ops.half_precision import widened
+from cornu.ops.half_precision import upcast
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
 
@@ -58,7 +58,7 @@ class MinMaxNorm(Constraint):
 
     def __call__(self, w: TensorLike) -> Tensor:
         w = ops.convert_to_tensor(w)
-        norm = ops.sqrt(ops.sum(ops.square(widened(w)), self.axis, keepdims=True))
+        norm = ops.sqrt(ops.sum(ops.square(upcast(w)), self.axis, keepdims=True))
         wanted = ops.clip(norm, self.min_value, self.max_value) * self.rate + norm * (1 - self.rate)
         scaled = ops.multiply(w, wanted / (norm + settings.epsilon))
         return ops.cast(scaled, dtypes.inexact(ops.dtype(w)))

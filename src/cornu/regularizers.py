@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from cornu import ops, serialization
 from cornu.common import errors
 from cornu.common.types import Config, Tensor, TensorLike
-from cornu.ops.half_precision import widened
+from cornu.ops.half_precision import upcast
 from cornu.serialization import Configurable
 from cornu.serialization.lookup import Lookup
 
@@ -54,7 +54,7 @@ class L1L2(Regularizer):
         self.l1, self.l2 = _factor("l1", l1), _factor("l2", l2)
 
     def __call__(self, x: TensorLike) -> Tensor:
-        x = widened(ops.convert_to_tensor(x))
+        x = upcast(ops.convert_to_tensor(x))
         terms = ((self.l1, ops.absolute), (self.l2, ops.square))
         return sum(
             (ops.sum(f(x)) * factor for factor, f in terms if factor), ops.zeros((), ops.dtype(x))
@@ -87,7 +87,7 @@ class OrthogonalRegularizer(Regularizer):
             raise errors.ShapeError(
                 f"OrthogonalRegularizer takes matrices, not shape {ops.shape(x)}."
             )
-        x = widened(ops.convert_to_tensor(x))
+        x = upcast(ops.convert_to_tensor(x))
         vectors = ops.normalize(x if self.mode == "rows" else ops.transpose(x))
         cosines = ops.triu(ops.matmul(vectors, ops.transpose(vectors)), 1)
         count = ops.shape(vectors)[0]

@@ -90,14 +90,14 @@ def register_stand_in(cls: type, kind: type) -> None:
     """Make a wrapper around a list, tuple or dict count as that `kind`, and rebuild as it."""
 
     def split(wrapper: Any) -> tuple[Any, ...]:
-        children, spec = _one_level(_unwrapped(wrapper, kind))
+        children, spec = _one_level(_unwrap(wrapper, kind))
         return children, spec, spec.entries()
 
     register_container(cls, split, lambda spec, children: spec.unflatten(children))
     _KINDS[cls] = _KINDS.get(kind, kind)
 
 
-def _unwrapped(wrapper: Any, kind: type) -> Any:
+def _unwrap(wrapper: Any, kind: type) -> Any:
     # A proxy may stand for a subclass of `kind`, such as a namedtuple.
     return wrapper.__wrapped__ if wrapper.__class__ is not type(wrapper) else kind(wrapper)
 
@@ -116,7 +116,7 @@ def flatten(structure: Nest) -> list[Any]:
     try:
         return optree.tree_leaves(structure, none_is_leaf=True, namespace=_SPACE)
     except RecursionError:
-        raise _too_deep(structure) from None
+        raise _recursion_error(structure) from None
 
 
 def flatten_with_spec(structure: Nest) -> tuple[list[Any], optree.PyTreeSpec]:
@@ -124,7 +124,7 @@ def flatten_with_spec(structure: Nest) -> tuple[list[Any], optree.PyTreeSpec]:
     try:
         return optree.tree_flatten(structure, none_is_leaf=True, namespace=_SPACE)
     except RecursionError:
-        raise _too_deep(structure) from None
+        raise _recursion_error(structure) from None
 
 
 def flatten_with_path(structure: Nest) -> list[tuple[Path, Any]]:
@@ -146,7 +146,7 @@ def pack_sequence_as(structure: Nest, flat_sequence: Iterable[Any]) -> Nest:
     try:
         spec = optree.tree_structure(structure, none_is_leaf=True, namespace=_SPACE)
     except RecursionError:
-        raise _too_deep(structure) from None
+        raise _recursion_error(structure) from None
     try:
         return spec.unflatten(flat_sequence)
     except ValueError as error:
@@ -172,7 +172,7 @@ def map_structure(func: Callable[..., Any], *structures: Nest, none_is_leaf: boo
     try:
         leaves, spec = optree.tree_flatten(first, none_is_leaf=none_is_leaf, namespace=_SPACE)
     except RecursionError:
-        raise _too_deep(first) from None
+        raise _recursion_error(first) from None
     if len(structures) == 1:
         return spec.unflatten(map(func, leaves))
     columns = [leaves]
@@ -216,7 +216,7 @@ def map_shape_structure(func: Callable[[Any], Any], structure: Nest) -> Nest:
             func, structure, is_leaf=is_shape, none_is_leaf=True, namespace=_SPACE
         )
     except RecursionError:
-        raise _too_deep(structure) from None
+        raise _recursion_error(structure) from None
 
 
 def traverse(func: Callable[[Any], Any], structure: Nest, top_down: bool = True) -> Nest:
@@ -270,7 +270,7 @@ def assert_same_paths(a: Nest, b: Nest) -> None:
     if first != second:
         sides = {"first": first - second, "second": second - first}
         only = [
-            f"only the {side} has a leaf at {', '.join(sorted(map(_spell, paths)))}"
+            f"only the {side} has a leaf at {', '.join(sorted(map(_format_path, paths)))}"
             for side, paths in sides.items()
             if paths
         ]
@@ -299,7 +299,8 @@ def _align(a: Nest, b: Nest, path: Path, prefix: bool = False, none_is_leaf: boo
 
     def differ(first: str, second: str) -> ValueError:
         return ValueError(
-            f"The structures differ at {_spell(path)}: the first has {first}, the second {second}."
+            f"The structures differ at {_format_path(path)}: the first has {first}, "
+            f"the second {second}."
         )
 
     def kind(x: Nest) -> type:
@@ -330,16 +331,18 @@ def _align(a: Nest, b: Nest, path: Path, prefix: bool = False, none_is_leaf: boo
     ]
 
 
-def _spell(path: Path) -> str:
+def _format_path(path: Path) -> str:
     return "".join(f"[{key!r}]" for key in path) or "the top"
 
 
-def _too_deep(structure: Nest) -> ValueError:
+def _recursion_error(structure: Nest) -> ValueError:
     pending: list[tuple[Nest, Path, frozenset[int]]] = [(structure, (), frozenset())]
     while pending:
         part, path, above = pending.pop()
         if id(part) in above:
-            return ValueError(f"The structure contains itself at {_spell(path)}. Break the cycle.")
+            return ValueError(
+                f"The structure contains itself at {_format_path(path)}. Break the cycle."
+            )
         if is_nested(part) and len(path) <= optree.MAX_RECURSION_DEPTH:
             inside = above | {id(part)}
             pending += [(child, (*path, key), inside) for key, child in _children(part).items()]

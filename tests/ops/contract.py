@@ -117,12 +117,12 @@ def invalid(names, error, *calls):
     _numbered(_INVALID, names, error, calls)
 
 
-def kinks(names, slopes, *calls):
+def kinks(names, gradients, *calls):
     """Add calls at kinks and extremes, with the gradient of the sum by the first argument.
 
     With None, the engines only have to agree on a finite one.
     """
-    _numbered(_KINKS, names, slopes, calls)
+    _numbered(_KINKS, names, gradients, calls)
 
 
 def all_invalid():

@@ -295,14 +295,14 @@ def test_invalid_arguments(row, engine):
 
 @matrix(all_kinks(), TRAINING_ENGINES, one_in=3)
 def test_kinks(row, engine):
-    def slopes():
+    def gradients():
         first, *rest = tensors(row)
         return ops.convert_to_numpy(ops.grad(lambda x: tree.flatten(row.run(x, *rest))[0])(first))
 
-    found = slopes()
+    found = gradients()
     assert np.isfinite(found).all()
     if row.oracle is not None:
         assert_close(found, np.float32(row.oracle))
     elif engine != "torch":
         with cornu.use_backend("torch"):
-            assert_close(found, slopes())
+            assert_close(found, gradients())

@@ -55,9 +55,9 @@ def test_cond_writes_in_the_branch_taken_only(engine, run):
 
 def test_cond_gradient(training_engine, run):
     w = cornu.Variable(3.0)
-    slope = run(cornu.value_and_grad(lambda x: ops.cond(x > 0, lambda: w**2 * x, lambda: -w), w))
-    assert_close(slope(ops.array(2.0)), (18.0, 12.0))
-    assert_close(slope(ops.array(-2.0)), (-3.0, -1.0))
+    gradient = run(cornu.value_and_grad(lambda x: ops.cond(x > 0, lambda: w**2 * x, lambda: -w), w))
+    assert_close(gradient(ops.array(2.0)), (18.0, 12.0))
+    assert_close(gradient(ops.array(-2.0)), (-3.0, -1.0))
 
 
 def test_traced_branches_must_agree(compiling_engine):
@@ -198,6 +198,6 @@ def test_a_branch_that_is_not_taken_gives_no_gradient(training_engine):
         shifted = x + 1
         return ops.cond(x > 0, lambda: ops.sqrt(w * shifted), lambda: w * shifted) + shifted
 
-    slopes = cornu.jit(lambda x: [ops.grad(root)(x), cornu.value_and_grad(root, w)(x)[1]])
-    assert_close(slopes(np.float32(-3)), [3.0, -2.0])
-    assert_close(slopes(np.float32(1)), [1.5, 0.5])
+    gradients = cornu.jit(lambda x: [ops.grad(root)(x), cornu.value_and_grad(root, w)(x)[1]])
+    assert_close(gradients(np.float32(-3)), [3.0, -2.0])
+    assert_close(gradients(np.float32(1)), [1.5, 0.5])

@@ -58,8 +58,8 @@ EDGES = {
 
 @pytest.mark.parametrize("name", EDGES)
 def test_edges(training_engine, name):
-    fn, points, slopes = EDGES[name]
-    assert_close(ops.grad(fn)(np.float32(points)), np.float32(slopes))
+    fn, points, gradients = EDGES[name]
+    assert_close(ops.grad(fn)(np.float32(points)), np.float32(gradients))
 
 
 def test_grad_takes_argnums_and_structures(training_engine):
@@ -93,8 +93,8 @@ def _spelled_out(x, y):
 def test_custom_gradient(training_engine, fn, run):
     x, y, product = floats(3), floats(3, seed=1), ops.custom_gradient(fn)
     assert_close(product(x, y), x * y)
-    slopes = run(ops.grad(lambda x, y: 2 * product(x, y), (0, 1)))(x, y)
-    assert_close(slopes, (20 * y, 0 * y))
+    gradients = run(ops.grad(lambda x, y: 2 * product(x, y), (0, 1)))(x, y)
+    assert_close(gradients, (20 * y, 0 * y))
 
 
 def test_custom_gradients_nest_and_take_variables(training_engine):
@@ -104,8 +104,8 @@ def test_custom_gradients_nest_and_take_variables(training_engine):
     def cube(x, count):
         return (ops.multiply(scale, x**3), count + 1), lambda up, _: (up * 5 * x * x, None)
 
-    _, slopes = cornu.value_and_grad(lambda: cube(w, ops.array(1))[0], [w, scale])()
-    assert_close(slopes, (45.0, 27.0))
+    _, gradients = cornu.value_and_grad(lambda: cube(w, ops.array(1))[0], [w, scale])()
+    assert_close(gradients, (45.0, 27.0))
     assert_close(ops.grad(ops.grad(lambda x: cube(x, ops.array(1))[0]))(3.0), 30.0)
 
 
@@ -124,9 +124,9 @@ def test_jvp(training_engine, run):
         calls.assign_add(1)
         return {"a": ops.sin(x) * rest[0], "b": ops.sum(x * x)}, ops.argmax(x)
 
-    value, slope, aux = run(lambda *xs: ops.jvp(fn, *xs, has_aux=True))((x, [y]), (dx, [dy]))
+    value, gradient, aux = run(lambda *xs: ops.jvp(fn, *xs, has_aux=True))((x, [y]), (dx, [dy]))
     assert_close((value, aux, calls), ({"a": np.sin(x) * y, "b": x @ x}, x.argmax(), 1))
-    assert_close(slope, {"a": np.cos(x) * y * dx + np.sin(x) * dy, "b": 2 * x @ dx})
+    assert_close(gradient, {"a": np.cos(x) * y * dx + np.sin(x) * dy, "b": 2 * x @ dx})
     with pytest.raises(ValueError, match="shapes of `primals`"):
         ops.jvp(ops.sin, (x,), (dx[:2],))
 
@@ -139,6 +139,6 @@ def test_complex_gradients_point_uphill(training_engine):
         return z * factor, lambda upstream: upstream * factor.conjugate()
 
     for fn in (lambda z: z * factor, scaled, cornu.remat(lambda z: z * factor)):
-        slopes = ops.grad(lambda z, fn=fn: ops.square(ops.abs(fn(z))))(z)
-        assert_close(slopes, 2 * abs(factor) ** 2 * z)
+        gradients = ops.grad(lambda z, fn=fn: ops.square(ops.abs(fn(z))))(z)
+        assert_close(gradients, 2 * abs(factor) ** 2 * z)
     assert_close(ops.jvp(lambda z: z * z, (z,), (step,))[1], 2 * z * step)

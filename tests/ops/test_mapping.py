@@ -50,9 +50,9 @@ def test_mapped_functions_may_write_to_variables(engine, run, mapper):
 
 def test_gradients_for_each_example_and_through_a_map(training_engine):
     w = cornu.Variable(YS[0])
-    slope = cornu.value_and_grad(lambda x: ops.sum(ops.multiply(w, x) ** 2), w)
+    gradient = cornu.value_and_grad(lambda x: ops.sum(ops.multiply(w, x) ** 2), w)
     each = 2 * YS[0] * XS**2
-    assert_close(ops.vectorized_map(lambda x: slope(x)[1], XS), each)
+    assert_close(ops.vectorized_map(lambda x: gradient(x)[1], XS), each)
 
     def total():
         return ops.sum(ops.vectorized_map(lambda x: ops.multiply(w, x) ** 2, XS))
@@ -104,8 +104,8 @@ def test_unknown_lengths(engine):
 
 
 def test_associative_scan_gradient(training_engine):
-    slopes = [
+    gradients = [
         cornu.jit(ops.grad(lambda x, fn=fn: weighted_sum(fn(x))))(XS)
         for fn in (lambda x: ops.associative_scan(ops.add, x), lambda x: ops.cumsum(x, 0))
     ]
-    assert_close(*slopes)
+    assert_close(*gradients)

@@ -85,8 +85,8 @@ def test_a_model_takes_sparse_inputs_and_learns_from_them(engine, tmp_path):
     cornu.Model(inputs, cornu.layers.Dense(2)(inputs)).save(tmp_path / "m.keras")
     model = cornu.saving.load_model(tmp_path / "m.keras")
     assert model.inputs[0].sparse
-    slopes = cornu.value_and_grad(lambda x: ops.sum(model(x) ** 2), model.weights)
-    assert_close(slopes(sparse(A)), slopes(A))
+    gradients = cornu.value_and_grad(lambda x: ops.sum(model(x) ** 2), model.weights)
+    assert_close(gradients(sparse(A)), gradients(A))
 
 
 def test_sparse_tensors_pass_between_engines():

@@ -167,8 +167,8 @@ def test_dropout_noise_shape_and_ends(engine):
 
 def test_dropout_gradient_is_its_mask(training_engine):
     x = np.ones(32, "float32")
-    slopes = ops.grad(lambda x: random.dropout(x, 0.5, seed=1))(x)
-    assert_close(slopes, random.dropout(x, 0.5, seed=1))
+    gradients = ops.grad(lambda x: random.dropout(x, 0.5, seed=1))(x)
+    assert_close(gradients, random.dropout(x, 0.5, seed=1))
 
 
 @pytest.mark.parametrize(

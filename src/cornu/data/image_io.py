@@ -19,7 +19,7 @@ from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
 from cornu.io.atomic import FilePath, replacing
 from cornu.io.remote import local_path
-from cornu.ops.image.resizing import window_for
+from cornu.ops.image.resizing import aspect_ratio_window
 from cornu.ops.nn.convolution import chosen_format
 
 if TYPE_CHECKING:
@@ -121,7 +121,9 @@ def load_img(
     if target_size is None:
         return image
     size = errors.per_axis("target_size", tuple(target_size[:2]), 2)
-    (top, height), (left, width) = window_for(image.size[::-1], size, keep_aspect_ratio, False)
+    (top, height), (left, width) = aspect_ratio_window(
+        image.size[::-1], size, keep_aspect_ratio, False
+    )
     return image.resize((size[1], size[0]), method, (left, top, left + width, top + height))
 
 

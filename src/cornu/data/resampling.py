@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cornu.engines.base import Array
-from cornu.ops.image.resizing import window_for
+from cornu.ops.image.resizing import aspect_ratio_window
 
 
 def _lanczos(radius: int) -> tuple[float, Callable[[Array], Array]]:
@@ -102,7 +102,9 @@ def resize_into(out: Array, image: Array, method: str, crops: bool, pads: bool) 
         return
     vertical, horizontal = (
         (length, *window, new, method)
-        for length, window, new in zip(old, window_for(old, size, crops, pads), size, strict=True)
+        for length, window, new in zip(
+            old, aspect_ratio_window(old, size, crops, pads), size, strict=True
+        )
     )
     (used, matrix), taps = _down(*vertical), _across(stride, channels, *horizontal)
     rows, result = image.reshape(old[0], -1)[used].astype("float32"), out.reshape(size[0], -1)

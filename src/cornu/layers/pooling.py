@@ -11,7 +11,7 @@ from cornu.common.types import Shape, Tensor
 from cornu.layers.base.input_spec import InputSpec
 from cornu.layers.base.layer import Layer
 from cornu.layers.base.state import LayerOptions
-from cornu.ops.half_precision import widened
+from cornu.ops.half_precision import upcast
 from cornu.ops.nn.convolution import Window, chosen_format
 
 
@@ -140,7 +140,7 @@ class GlobalAveragePooling1D(_GlobalPooling):
             return super().call(inputs)
         steps = 1 if self.data_format == "channels_last" else 2
         counted = ops.expand_dims(ops.cast(mask, "bool"), 3 - steps)
-        total = ops.sum(ops.where(counted, widened(inputs), 0), steps, self.keepdims)
+        total = ops.sum(ops.where(counted, upcast(inputs), 0), steps, self.keepdims)
         mean = ops.divide_no_nan(total, ops.sum(counted, steps, self.keepdims))
         return ops.cast(mean, dtypes.inexact(ops.dtype(inputs)))
 

@@ -16,7 +16,7 @@ from cornu.ops.linalg import (
     cholesky, cholesky_inverse, det, eig, eigh, inv, jvp, lstsq, lu_factor, matrix_power,
     matrix_rank, norm, pinv, qr, solve, solve_triangular, svd,
 )
-from cornu.ops.linalg.matrices import logdet
+from cornu.ops.linalg.decompositions import logdet
 from cornu.ops.mapping import associative_scan, map, vectorized_map
 from cornu.ops.nn import (
     adaptive_average_pool, adaptive_max_pool, average_pool, batch_normalization,

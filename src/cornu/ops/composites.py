@@ -13,7 +13,7 @@ from cornu.common.types import Tensor
 from cornu.core.conversion import to_tensor
 from cornu.engines.base import Axes
 from cornu.ops.fusable import fusable
-from cornu.ops.half_precision import in_float32, widened
+from cornu.ops.half_precision import in_float32, upcast
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 
@@ -92,11 +92,11 @@ def layer_norm(
 ) -> Tensor:
     """Standardise along sorted `axes`, whose sizes are the shape of `gamma` and `beta`."""
     engine = local.engine
-    spread = [size if i in axes else 1 for i, size in enumerate(engine.shape(x))]
+    param_shape = [size if i in axes else 1 for i, size in enumerate(engine.shape(x))]
     centred = x - reductions.mean(x, axes, True)
     y = centred * ew.rsqrt(reductions.mean(centred * centred, axes, True) + epsilon)
-    y = y if gamma is None else y * engine.reshape(gamma, spread)
-    return y if beta is None else y + engine.reshape(beta, spread)
+    y = y if gamma is None else y * engine.reshape(gamma, param_shape)
+    return y if beta is None else y + engine.reshape(beta, param_shape)
 
 
 def softmax_where(
@@ -106,13 +106,13 @@ def softmax_where(
     if mask is None:
         return normalise(scores)
     # In float16 no number lies safely below every score.
-    weights = ew.where(mask, normalise(ew.where(mask, widened(scores), -1e30)), 0)
+    weights = ew.where(mask, normalise(ew.where(mask, upcast(scores), -1e30)), 0)
     return to_tensor(weights, local.engine.dtype(scores))
 
 
-def scorable(x: Tensor) -> Tensor:
+def upcast_float16(x: Tensor) -> Tensor:
     """Give float16 queries or keys in float32, since their products leave its range early."""
-    return widened(x) if local.engine.dtype(x) == "float16" else x
+    return upcast(x) if local.engine.dtype(x) == "float16" else x
 
 
 @fusable
@@ -125,7 +125,9 @@ def attention_weights(
     cap: float | None = None,
 ) -> Tensor:
     """Give weights of shape (batch, heads, queries, keys); zeros for a query that sees no key."""
-    scores = local.engine.einsum("bqhd,bkhd->bhqk", scorable(query) * scale, scorable(key))
+    scores = local.engine.einsum(
+        "bqhd,bkhd->bhqk", upcast_float16(query) * scale, upcast_float16(key)
+    )
     scores = scores if cap is None else ew.multiply(ew.tanh(ew.divide(scores, cap)), cap)
     scores = scores if bias is None else ew.add(scores, bias)
     return to_tensor(

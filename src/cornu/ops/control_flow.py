@@ -60,7 +60,7 @@ class _Writes:
         return [*(scope.values[key] for key in self._variables), *results]
 
 
-def _matching(value: Nest, layout: Layout, like: Tensors, what: str) -> Tensors:
+def _flatten_like(value: Nest, layout: Layout, like: Tensors, what: str) -> Tensors:
     """Flatten `value`, which has to have the structure, shapes and dtypes of an earlier one."""
     engine, earlier = local.engine, layout.unpack(like)
 
@@ -85,7 +85,7 @@ def _matching(value: Nest, layout: Layout, like: Tensors, what: str) -> Tensors:
     return tensors
 
 
-def _truth(x: TensorLike) -> Tensor:
+def _scalar_bool(x: TensorLike) -> Tensor:
     x = to_tensor(x, "bool")
     return local.engine.reshape(x, ()) if len(x.shape) else x
 
@@ -98,7 +98,7 @@ def cond(pred: TensorLike, true_fn: Callable[[], Nest], false_fn: Callable[[], N
     """
     engine = local.engine
     if not isinstance(pred, (bool, int)):
-        pred = _truth(pred)
+        pred = _scalar_bool(pred)
     if isinstance(pred, (bool, int)) or engine.has_value(pred):
         return true_fn() if pred else false_fn()
     writes = _Writes()
@@ -106,7 +106,7 @@ def cond(pred: TensorLike, true_fn: Callable[[], Nest], false_fn: Callable[[], N
 
     def flat(fn: Callable[[], Nest]) -> Tensors:
         if first:
-            return _matching(fn(), first[1], first[0], "The branches of `cond`")
+            return _flatten_like(fn(), first[1], first[0], "The branches of `cond`")
         first[:] = pack(fn(), numbers=True)
         return first[0]  # type: ignore[no-any-return]
 
@@ -152,25 +152,25 @@ def scan(
     known = {n for n in lengths if isinstance(n, int)}
     if not lengths or len(known) > 1 or 0 in known:
         raise ShapeError(f"`scan` needs one positive length from `xs` or `length`, not {lengths}.")
-    turns = known.pop() if known else lengths[0]
-    whole = turns if isinstance(turns, int) else 1
-    at_once = whole if unroll is True else errors.whole_number("unroll", unroll or 1)
+    iterations = known.pop() if known else lengths[0]
+    whole = iterations if isinstance(iterations, int) else 1
+    unroll_count = whole if unroll is True else errors.whole_number("unroll", unroll or 1)
     writes = _Writes(engine.stages_loops())
     output_layout: list[Layout] = []
 
     def body(carry: Tensors, slices: Tensors) -> tuple[Tensors, Tensors]:
         ys: Tensors = []
 
-        def turn(values: Tensors) -> Tensors:
+        def iterate(values: Tensors) -> Tensors:
             new, y = f(carry_layout.unpack(values), input_layout.unpack(slices))
             ys[:], layout = pack(y, numbers=True)
             output_layout[:] = [layout]
-            return _matching(new, carry_layout, values, "The carry of `scan`")
+            return _flatten_like(new, carry_layout, values, "The carry of `scan`")
 
-        return writes.call(turn, carry), ys
+        return writes.call(iterate, carry), ys
 
     def construct(state: Tensors) -> Tensors:
-        carry, ys = engine.scan(body, [*state, *start], inputs, turns, reverse, at_once)
+        carry, ys = engine.scan(body, [*state, *start], inputs, iterations, reverse, unroll_count)
         return [*carry, *ys]
 
     results = writes.around(construct)
@@ -198,20 +198,20 @@ def while_loop(
     def test(carry: Tensors) -> Tensor:
         def holds(values: Tensors) -> Tensors:
             count, current = layout.unpack(values)
-            go = _truth(cond(*current))
+            go = _scalar_bool(cond(*current))
             limit = maximum_iterations
             return [go if limit is None else ew.logical_and(go, ew.less(count, limit))]
 
         return writes.call(holds, carry)[-1]
 
-    def turn(values: Tensors) -> Tensors:
+    def iterate(values: Tensors) -> Tensors:
         count, current = layout.unpack(values)
         new = body(*current)
         new = tuple(new) if several and isinstance(new, (list, tuple)) else (new,)
-        return _matching((count + 1, new), layout, values, "The variables of `while_loop`")
+        return _flatten_like((count + 1, new), layout, values, "The variables of `while_loop`")
 
     def step(carry: Tensors) -> Tensors:
-        return writes.call(turn, carry)
+        return writes.call(iterate, carry)
 
     def counted(carry: Tensors, _: Tensors) -> tuple[Tensors, Tensors]:
         return engine.cond(test(carry), lambda: step(carry), lambda: carry), []

@@ -19,7 +19,7 @@ _OUT_OF_RANGE = re.compile(
 _NO_FACTORS = re.compile(r"singular|not invertible|positive.definite", re.IGNORECASE)
 
 
-def explained(
+def explain_error(
     error: Exception, fn: Callable[..., Any], args: Sequence[Any], kwargs: Config
 ) -> Exception | None:
     """Give the error to raise in place of `error`; None if that is as good as any."""
@@ -58,13 +58,13 @@ def _diagnosis(
         if is_verdict(found):
             return found.with_traceback(None)
     if _NO_FACTORS.search(str(error)):
-        return no_factors()
+        return singular_matrix_error()
     if _OUT_OF_RANGE.search(str(error)):
         return IndexError("An index is out of range. Check it against the size of its axis.")
     return None
 
 
-def no_factors() -> ValueError:
+def singular_matrix_error() -> ValueError:
     """Build the error for a matrix that a factorisation cannot take."""
     return ValueError(
         "The matrix is singular, or not positive definite where it has to be. Add a little to "

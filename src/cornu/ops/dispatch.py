@@ -21,7 +21,7 @@ from cornu.core.conversion import to_tensor
 from cornu.core.devices import fetched
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.ops import sparse
-from cornu.ops.diagnosis import explained
+from cornu.ops.diagnosis import explain_error
 from cornu.ops.nodes import MANY, ONE, ROLES, SELECTOR, operation_class
 from cornu.ops.saved_names import saved_module
 
@@ -120,13 +120,13 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
             return operation_class(name).record(args, kwargs)
         except _SparseError:
             return sparse.apply(name, args, kwargs)
-        dtype = _settle(name, places, kind, promotes, is_real)
+        dtype = _promote(name, places, kind, promotes, is_real)
         try:
             result = fn(*values, **ready)
         except Exception as error:
-            return _failed(error, fn, values, ready)
+            return _handle_error(error, fn, values, ready)
         if kind == "wide" and dtype in dtypes.HALVES:
-            return tree.map_structure(lambda y: _rounded(y, dtype), result)
+            return tree.map_structure(lambda y: _downcast(y, dtype), result)
         return result
 
     # The common calls, with tensors that are fine as they are, skip all of that.
@@ -140,7 +140,7 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
             try:
                 return fn(*args, **kwargs)
             except Exception as error:
-                return _failed(error, fn, args, kwargs)
+                return _handle_error(error, fn, args, kwargs)
         return general(*args, **kwargs)
 
     def binary(*args: Any, **kwargs: Any) -> Any:
@@ -157,7 +157,7 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
                 try:
                     return fn(a, b)
                 except Exception as error:
-                    return _failed(error, fn, (a, b), kwargs)
+                    return _handle_error(error, fn, (a, b), kwargs)
         return general(*args, **kwargs)
 
     def several(*args: Any, **kwargs: Any) -> Any:
@@ -178,7 +178,7 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
         try:
             return fn(*args, **kwargs)
         except Exception as error:
-            return _failed(error, fn, args, kwargs)
+            return _handle_error(error, fn, args, kwargs)
 
     leading = [(i, role) for i, _, role in roles]
     if variadic:
@@ -191,7 +191,9 @@ def _wrap(fn: F, kind: str, promotes: bool = True) -> F:
     return cast(F, register_op(functools.wraps(fn)(wrapper)))
 
 
-def _failed(error: Exception, fn: Callable[..., Any], args: Sequence[Any], kwargs: Config) -> Any:
+def _handle_error(
+    error: Exception, fn: Callable[..., Any], args: Sequence[Any], kwargs: Config
+) -> Any:
     if symbols_in((args, kwargs)):  # in an argument that usually holds plain numbers
         return operation_class(fn.__name__).record(tuple(args), kwargs)
     if local.engine.needs_fetching and (moved := fetched(given := (args, kwargs))) is not given:
@@ -199,7 +201,7 @@ def _failed(error: Exception, fn: Callable[..., Any], args: Sequence[Any], kwarg
             return fn(*moved[0], **moved[1])
         except Exception as again:
             error = again
-    better = explained(error, fn, args, kwargs)
+    better = explain_error(error, fn, args, kwargs)
     if better is None:
         raise error
     raise better from error
@@ -232,7 +234,7 @@ def _convert(args: list[Any], kwargs: Config, roles: Roles, weak: bool) -> list[
     return places
 
 
-def _settle(name: str, places: list[Any], kind: str, promotes: bool, is_real: bool) -> str:
+def _promote(name: str, places: list[Any], kind: str, promotes: bool, is_real: bool) -> str:
     """Bring the tensors to the dtype that the op computes in, and give that of its result."""
     if not places:
         return ""
@@ -259,7 +261,7 @@ def _settle(name: str, places: list[Any], kind: str, promotes: bool, is_real: bo
     return dtype
 
 
-def _rounded(y: Tensor, half: str) -> Tensor:
+def _downcast(y: Tensor, half: str) -> Tensor:
     return local.engine.cast(y, half) if local.engine.dtype(y) == "float32" else y
 
 

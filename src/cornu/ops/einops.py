@@ -57,8 +57,8 @@ def rearrange(tensor: TensorLike, pattern: str, **axes_lengths: Any) -> Tensor:
     engine, lengths = local.engine, dict(axes_lengths)
     before, after = _parse(pattern, len(tensor.shape))
     names = list(itertools.chain(*before))
-    if strays := lengths.keys() - names:
-        raise ValueError(f"The pattern {pattern!r} has no axis named {', '.join(sorted(strays))}.")
+    if unknown := lengths.keys() - names:
+        raise ValueError(f"The pattern {pattern!r} has no axis named {', '.join(sorted(unknown))}.")
     for group, size in zip(before, engine.shape(tensor), strict=True):
         missing = [name for name in group if name not in lengths]
         if len(missing) > 1:

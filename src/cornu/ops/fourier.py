@@ -22,10 +22,10 @@ from cornu.ops.numpy.padding import pad
 from cornu.ops.sizes import broadcast_batch, is_known, max_size, pad_axis, span
 
 Pair = tuple[Tensor, Tensor]
-_RAISED = {"hann": 0.5, "hamming": 0.54}
+_COSINE_WINDOWS = {"hann": 0.5, "hamming": 0.54}
 
 
-def _joined(x: Sequence[Tensor], rank: int = 1) -> Tensor:
+def _to_complex(x: Sequence[Tensor], rank: int = 1) -> Tensor:
     if len(x) != 2 or shapes_differ(tuple(x[0].shape), tuple(x[1].shape)) or len(x[0].shape) < rank:
         raise ShapeError(
             f"Expected a real and an imaginary part of one shape with at least {rank} axes, but "
@@ -38,7 +38,7 @@ def _parts(z: Tensor) -> Pair:
     return local.engine.real(z), local.engine.imag(z)
 
 
-def _fitted(x: Tensor, length: Any) -> Tensor:
+def _fit_length(x: Tensor, length: Any) -> Tensor:
     """Cut the last axis to `length`, or fill it up with zeros."""
     engine, axis = local.engine, one_axis(-1, len(x.shape))
     *batch, size = engine.shape(x)
@@ -49,29 +49,29 @@ def _fitted(x: Tensor, length: Any) -> Tensor:
     )
 
 
-def _twice(transform: Callable[[Tensor], Tensor], x: Sequence[Tensor]) -> Pair:
-    return _parts(swapaxes(transform(swapaxes(transform(_joined(x, 2)), -1, -2)), -1, -2))
+def _along_two_axes(transform: Callable[[Tensor], Tensor], x: Sequence[Tensor]) -> Pair:
+    return _parts(swapaxes(transform(swapaxes(transform(_to_complex(x, 2)), -1, -2)), -1, -2))
 
 
 @wide_op
 @fusable
 def fft(x: Sequence[TensorLike]) -> Pair:
     """Transform along the last axis."""
-    return _parts(local.engine.fft(_joined(x)))
+    return _parts(local.engine.fft(_to_complex(x)))
 
 
 @wide_op
 @fusable
 def fft2(x: Sequence[TensorLike]) -> Pair:
     """Transform along the last two axes."""
-    return _twice(local.engine.fft, x)
+    return _along_two_axes(local.engine.fft, x)
 
 
 @wide_op
 @fusable
 def ifft2(x: Sequence[TensorLike]) -> Pair:
     """Undo `fft2`."""
-    return _twice(local.engine.ifft, x)
+    return _along_two_axes(local.engine.ifft, x)
 
 
 @wide_op
@@ -83,7 +83,7 @@ def rfft(x: TensorLike, fft_length: int | None = None) -> Pair:
     """
     one_axis(-1, len(x.shape))
     if fft_length is not None:
-        x = _fitted(x, errors.whole_number("fft_length", fft_length))
+        x = _fit_length(x, errors.whole_number("fft_length", fft_length))
     return _parts(local.engine.rfft(x))
 
 
@@ -91,11 +91,11 @@ def rfft(x: TensorLike, fft_length: int | None = None) -> Pair:
 @fusable
 def irfft(x: Sequence[TensorLike], fft_length: int | None = None) -> Tensor:
     """Undo `rfft`. Without `fft_length`, the length is taken to have been even."""
-    engine, z = local.engine, _joined(x)
+    engine, z = local.engine, _to_complex(x)
     if fft_length is None and not is_known(z.shape[-1], 1):
         return engine.irfft(z, 2 * engine.shape(z)[-1] - 2)
     length = errors.whole_number("fft_length", fft_length)
-    return engine.irfft(_fitted(z, length // 2 + 1), length)
+    return engine.irfft(_fit_length(z, length // 2 + 1), length)
 
 
 @op
@@ -106,7 +106,7 @@ def extract_sequences(x: TensorLike, sequence_length: int, sequence_stride: int)
     return frames(x, one_axis(-1, len(x.shape)), length, stride, 1)
 
 
-def _taper(window: Any, length: int, fft_length: int, dtype: str) -> Tensor:
+def _padded_window(window: Any, length: int, fft_length: int, dtype: str) -> Tensor:
     """Give the window in the middle of `fft_length` values."""
     if errors.whole_number("fft_length", fft_length) < errors.whole_number(
         "sequence_length", length
@@ -115,7 +115,11 @@ def _taper(window: Any, length: int, fft_length: int, dtype: str) -> Tensor:
             f"`fft_length`, {fft_length}, must be at least `sequence_length`, {length}."
         )
     if window is None or isinstance(window, str):
-        level = 1 if window is None else _RAISED[errors.one_of("window", window, _RAISED)]
+        level = (
+            1
+            if window is None
+            else _COSINE_WINDOWS[errors.one_of("window", window, _COSINE_WINDOWS)]
+        )
         window = level - (1 - level) * np.cos(2 * np.pi * np.arange(length) / length)
     window, spare = to_tensor(window, dtype), fft_length - length
     if tuple(window.shape) != (length,):
@@ -143,7 +147,7 @@ def stft(
         window: "hann", "hamming", a vector, or None for a flat one.
         center: Whether the signal is mirrored at its ends, so that frame 0 is centred on its start.
     """
-    taper = _taper(window, sequence_length, fft_length, local.engine.dtype(x))
+    taper = _padded_window(window, sequence_length, fft_length, local.engine.dtype(x))
     if center:
         x = pad(x, [(0, 0)] * (len(x.shape) - 1) + [(fft_length // 2,) * 2], "reflect")
     return rfft(extract_sequences(x, fft_length, sequence_stride) * taper)
@@ -161,8 +165,8 @@ def istft(
     center: bool = True,
 ) -> Tensor:
     """Undo `stft`, given its arguments. `length` cuts the signal, or fills it up with zeros."""
-    engine, axis = local.engine, len(_joined(x, 2).shape) - 2
-    taper = _taper(window, sequence_length, fft_length, engine.dtype(x[0]))
+    engine, axis = local.engine, len(_to_complex(x, 2).shape) - 2
+    taper = _padded_window(window, sequence_length, fft_length, engine.dtype(x[0]))
     stride, pieces = errors.whole_number("sequence_stride", sequence_stride), irfft(x, fft_length)
     count = engine.shape(pieces)[axis]
     size = (count - 1) * stride + fft_length
@@ -174,4 +178,4 @@ def istft(
     margin = fft_length // 2 if center else 0
     if length is None:
         return span(signal, axis, margin, -margin or None)
-    return _fitted(span(signal, axis, margin), errors.whole_number("length", length))
+    return _fit_length(span(signal, axis, margin), errors.whole_number("length", length))

@@ -13,7 +13,7 @@ from cornu.common.types import Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def widened(x: Tensor | None) -> Tensor:
+def upcast(x: Tensor | None) -> Tensor:
     """Give half-precision `x` in float32, and anything else as it is."""
     if x is None or local.engine.dtype(x) not in dtypes.HALVES:
         return x

@@ -26,7 +26,7 @@ from cornu.ops.fusable import fusable
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 
-RULED_OUT = -1e30  # the logit of a masked class. Unlike minus infinity, it makes no NaN
+MASKED_LOGIT = -1e30  # the logit of a masked class. Unlike minus infinity, it makes no NaN
 # How far probabilities may be from a second computation of them: relatively, and absolutely.
 _TOLERANCES = {
     "bfloat16": (3e-2, 1e-30),
@@ -43,24 +43,26 @@ def log_probabilities(p: Tensor, axis: int) -> Tensor:
     def exact(logits: Logits) -> Tensor:
         logs = _logs(p, logits)
         is_normalized = logits.axes == (axis - len(p.shape),) and _lines_up(p, logits)
-        return _floored(logs if is_normalized else composites.log_softmax(logs, axis))
+        return _floor_masked(logs if is_normalized else composites.log_softmax(logs, axis))
 
-    return _recovered(p, exact, lambda: ew.log(_clipped(p / reductions.sum(p, axis, True))))
+    return _exact_or_clipped(p, exact, lambda: ew.log(_clip(p / reductions.sum(p, axis, True))))
 
 
-def scores_of_classes(p: Tensor) -> Tensor | None:
+def softmax_logits(p: Tensor) -> Tensor | None:
     """Give the logits of `p`, if it surely is just their softmax along the last axis."""
     logits = get_logits(p)
     if logits is None or logits.axes != (-1,) or not is_tracked(p, logits):
         return None
     is_plain = static_shape(logits.scores) == (shape := static_shape(p)) and None not in shape
-    return _widened(p, logits.scores) if is_plain else None
+    return _upcast_scores(p, logits.scores) if is_plain else None
 
 
 def log_probability(p: Tensor, least: float) -> Tensor:
     """Give `log(p)`. Without logits, `p` is clipped to the range from `least` to 1."""
-    return _recovered(
-        p, lambda logits: _floored(_logs(p, logits), least), lambda: ew.log(ew.clip(p, least, 1.0))
+    return _exact_or_clipped(
+        p,
+        lambda logits: _floor_masked(_logs(p, logits), least),
+        lambda: ew.log(ew.clip(p, least, 1.0)),
     )
 
 
@@ -68,14 +70,14 @@ def binary_log_probabilities(p: Tensor) -> tuple[Tensor, Tensor]:
     """Give `log(p)` and `log(1 - p)`."""
 
     def exact(logits: Logits) -> tuple[Tensor, Tensor]:
-        yes, no = log_sigmoids(_log_odds(p, logits))
-        return _floored(yes), _floored(no)
+        log_p, log_not_p = log_sigmoids(_log_odds(p, logits))
+        return _floor_masked(log_p), _floor_masked(log_not_p)
 
     def clipped() -> tuple[Tensor, Tensor]:
-        inside = _clipped(p)
+        inside = _clip(p)
         return ew.log(inside), ew.log1p(-inside)
 
-    return _recovered(p, exact, clipped)  # type: ignore[no-any-return]
+    return _exact_or_clipped(p, exact, clipped)  # type: ignore[no-any-return]
 
 
 def transpose_logits(p: Tensor, y: Tensor, order: Axes) -> Tensor:
@@ -96,13 +98,15 @@ def nudge_logits(p: Tensor, y: Tensor, nudge: Tensor) -> Tensor:
     if (logits := verified_logits(p)) is None:
         return y
     odds = _log_odds(p, logits)
-    slope = local.engine.stop_gradient(ew.exp(ew.add(*log_sigmoids(odds))))  # p * (1 - p)
+    derivative = local.engine.stop_gradient(ew.exp(ew.add(*log_sigmoids(odds))))  # p * (1 - p)
     least = 2e-5 if local.engine.dtype(p) == "float16" else 1e-30  # keeps the gradient in range
-    shift = ew.divide(nudge, ew.maximum(slope, least))
+    shift = ew.divide(nudge, ew.maximum(derivative, least))
     return set_logits(y, odds + shift, None, logits.precision)
 
 
-def _recovered(p: Tensor, exact: Callable[[Logits], Nest], clipped: Callable[[], Nest]) -> Nest:
+def _exact_or_clipped(
+    p: Tensor, exact: Callable[[Logits], Nest], clipped: Callable[[], Nest]
+) -> Nest:
     if (logits := get_logits(p)) is None:
         return clipped()
     agree = is_tracked(p, logits) or agrees_with_logits(p, logits)
@@ -114,11 +118,11 @@ def _recovered(p: Tensor, exact: Callable[[Logits], Nest], clipped: Callable[[],
 @fusable
 def matches_logits(p: Tensor, scores: Tensor, axes: Axes | None, precision: str) -> Tensor:
     """Tell whether `p` is the softmax or sigmoid of `scores`, up to rounding in `precision`."""
-    engine, scores = local.engine, _widened(p, scores)
+    engine, scores = local.engine, _upcast_scores(p, scores)
     if axes is None:
         expected = engine.sigmoid(scores)
     else:
-        expected = ew.where(_is_ruled_out(scores), 0, ew.exp(_log_softmax(scores, axes)))
+        expected = ew.where(_is_masked(scores), 0, ew.exp(_log_softmax(scores, axes)))
     expected = _shaped_like(p, expected)
     relative, absolute = _TOLERANCES[precision]
     distance = ew.absolute(ew.subtract(p, expected))
@@ -132,7 +136,7 @@ def _lines_up(p: Tensor, logits: Logits) -> bool:
     return None not in sizes and sizes == static_shape(logits.scores)[first:]
 
 
-def _widened(p: Tensor, scores: Tensor) -> Tensor:
+def _upcast_scores(p: Tensor, scores: Tensor) -> Tensor:
     dtype = local.engine.dtype
     if dtype(p) == dtype(scores) == "float32":
         return scores
@@ -146,14 +150,14 @@ def _shaped_like(p: Tensor, x: Tensor) -> Tensor:
 
 
 def _logs(p: Tensor, logits: Logits) -> Tensor:
-    scores = _widened(p, logits.scores)
+    scores = _upcast_scores(p, logits.scores)
     logs = log_sigmoids(scores)[0] if logits.axes is None else _log_softmax(scores, logits.axes)
     return _shaped_like(p, logs)
 
 
 def _log_odds(p: Tensor, logits: Logits) -> Tensor:
     """Give `log(p / (1 - p))`: the logits that a sigmoid would turn into `p`."""
-    scores = _widened(p, logits.scores)
+    scores = _upcast_scores(p, logits.scores)
     return _shaped_like(p, scores if logits.axes is None else _softmax_odds(scores, logits.axes))
 
 
@@ -168,7 +172,7 @@ def _softmax_odds(scores: Tensor, axes: Axes) -> Tensor:
     logs = _log_softmax(scores, axes)
     # For the one class that may lead by far, `1 - p` cancels. It is the sum of the others.
     leads = ew.greater(logs, math.log(0.75))
-    others = ew.where(leads, RULED_OUT, logs)
+    others = ew.where(leads, MASKED_LOGIT, logs)
     rest = reductions.logsumexp(others, axes, True)
     return logs - ew.where(leads, rest, ew.log1p(-ew.exp(others)))
 
@@ -183,14 +187,14 @@ def log_sigmoids(x: Tensor) -> tuple[Tensor, Tensor]:
     return ew.where(positive, high, low), ew.where(positive, low, high)
 
 
-def _is_ruled_out(logs: Tensor) -> Tensor:
-    return ew.less(logs, RULED_OUT / 2)
+def _is_masked(logs: Tensor) -> Tensor:
+    return ew.less(logs, MASKED_LOGIT / 2)
 
 
-def _floored(logs: Tensor, least: float | None = None) -> Tensor:
+def _floor_masked(logs: Tensor, least: float | None = None) -> Tensor:
     """A class that was ruled out has nothing to learn, and costs what a clipped zero does."""
-    return ew.where(_is_ruled_out(logs), math.log(least or settings.epsilon), logs)
+    return ew.where(_is_masked(logs), math.log(least or settings.epsilon), logs)
 
 
-def _clipped(p: Tensor) -> Tensor:
+def _clip(p: Tensor) -> Tensor:
     return ew.clip(p, settings.epsilon, 1 - settings.epsilon)

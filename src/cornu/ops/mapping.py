@@ -24,7 +24,7 @@ from cornu.ops.sizes import broadcast_batch, common_sizes, flat, pad_axis, span
 
 
 class _WritesError(Exception):
-    """The function writes to a variable, so the rows have to take turns."""
+    """The function writes to a variable, so the rows have to run one by one."""
 
 
 @raw_op
@@ -134,11 +134,11 @@ def _prefixes(
     if length > 2:
         rest = combine(every(odd, 0, (length - 1) // 2, 1), every(xs, 2, None))
         even = [OPS["concatenate"](pair, axis) for pair in zip(even, rest, strict=True)]
-    woven = [
+    interleaved = [
         OPS["stack"]([a, pad_axis(b, axis, 0, length % 2)], axis + 1)
         for a, b in zip(even, odd, strict=True)
     ]
-    return every([flat(x, axis, axis + 2) for x in woven], 0, length, 1)
+    return every([flat(x, axis, axis + 2) for x in interleaved], 0, length, 1)
 
 
 @raw_op

@@ -1,4 +1,4 @@
-"""Ops that write or combine values by position. Positions out of range are passed over."""
+"""Ops that write or combine values by position. Positions out of range are ignored."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from cornu.ops.sizes import along, flat, max_size, pad_axis, positions, span
 from cornu.ops.sparse import sparse_along_axis
 from cornu.ops.tensors import as_sizes
 
-_COMBINED = {
+_REDUCTIONS = {
     "add": ("sum", ew.add),
     "mul": ("prod", ew.multiply),
     "max": ("max", ew.maximum),
@@ -29,15 +29,19 @@ _COMBINED = {
 
 
 @fusable
-def segment_reduce(values: Tensor, ids: Tensor, count: Any, how: str, in_order: bool) -> Tensor:
+def segment_reduce(
+    values: Tensor, ids: Tensor, count: Any, reducer: str, is_sorted: bool
+) -> Tensor:
     """Reduce the rows of `values` by their id, into `count` rows."""
     engine = local.engine
     if engine.dtype(values) == "bool":
-        how = {"sum": "max", "prod": "min"}.get(how, how)
-        return ew.greater(segment_reduce(to_tensor(values, "uint8"), ids, count, how, in_order), 0)
-    # Strays go to an extra row at either end, which keeps sorted ids sorted.
+        reducer = {"sum": "max", "prod": "min"}.get(reducer, reducer)
+        return ew.greater(
+            segment_reduce(to_tensor(values, "uint8"), ids, count, reducer, is_sorted), 0
+        )
+    # Ids out of range go to an extra row at either end, which keeps sorted ids sorted.
     shifted = to_tensor(ew.clip(ids, -1, count), "int32") + 1
-    rows = span(engine.segment(values, shifted, count + 2, how, in_order), 0, 1, -1)
+    rows = span(engine.segment(values, shifted, count + 2, reducer, is_sorted), 0, 1, -1)
     return engine.reshape(rows, (count, *engine.shape(values)[1:]))
 
 
@@ -45,7 +49,7 @@ def _count_of(ids: Tensor) -> Any:
     return local.engine.as_size(reductions.max(ids, initial=-1) + 1)
 
 
-def _by_segment(data: Tensor, ids: Tensor, count: Any, how: str, in_order: bool) -> Tensor:
+def _by_segment(data: Tensor, ids: Tensor, count: Any, reducer: str, is_sorted: bool) -> Tensor:
     ids, rank = as_indices(ids), len(ids.shape)
     if shapes_differ(tuple(ids.shape), tuple(data.shape)[:rank]):
         raise ShapeError(
@@ -54,7 +58,7 @@ def _by_segment(data: Tensor, ids: Tensor, count: Any, how: str, in_order: bool)
         )
     count = _count_of(ids) if count is None else as_sizes(count)[0]
     count = local.engine.as_size(count) if is_tensor(count) else count
-    return segment_reduce(flat(data, 0, rank), flat(ids), count, how, in_order)
+    return segment_reduce(flat(data, 0, rank), flat(ids), count, reducer, is_sorted)
 
 
 @op
@@ -178,10 +182,10 @@ def scatter_update(
     "mul", "max" or "min".
     """
     engine, sizes = local.engine, local.engine.shape(inputs)
-    errors.one_of("reduction", reduction, (None, *_COMBINED))
+    errors.one_of("reduction", reduction, (None, *_REDUCTIONS))
     ids, rows, count = _as_rows(indices, to_tensor(updates, engine.dtype(inputs)), sizes)
     old = flat(inputs, 0, indices.shape[-1])
     if reduction is None:
         return engine.reshape(scatter_rows(old, ids, rows), sizes)
-    how, merge = _COMBINED[reduction]
-    return engine.reshape(merge(old, segment_reduce(rows, ids, count, how, False)), sizes)
+    reducer, merge = _REDUCTIONS[reduction]
+    return engine.reshape(merge(old, segment_reduce(rows, ids, count, reducer, False)), sizes)

@@ -18,28 +18,30 @@ from cornu.ops.sizes import along, is_known, positions, span
 from cornu.ops.tensors import as_sizes
 
 
-def _clamped(x: Tensor, start_indices: Any, sizes: Sizes) -> list[Any]:
+def _clamp_starts(x: Tensor, start_indices: Any, sizes: Sizes) -> list[Any]:
     """Count negative starts from the end, and move each so that the block lies inside `x`."""
-    starts, room = as_sizes(start_indices), local.engine.shape(x)
+    starts, bounds = as_sizes(start_indices), local.engine.shape(x)
     too_long = any(
         isinstance(a, int) and isinstance(b, int) and a > b
-        for a, b in zip(sizes, room, strict=False)
+        for a, b in zip(sizes, bounds, strict=False)
     )
-    if too_long or not len(starts) == len(sizes) == len(room):
+    if too_long or not len(starts) == len(sizes) == len(bounds):
         raise ShapeError(
             f"A block of shape {tuple(sizes)} with {len(starts)} starts does not fit shape "
             f"{tuple(x.shape)}. Give one start and one size for each axis."
         )
     result = []
-    for start, size, whole in zip(starts, sizes, room, strict=True):
-        spare = 0 if size is whole else whole - size
-        if isinstance(start, (int, np.integer)) and isinstance(spare, int):
+    for start, size, bound in zip(starts, sizes, bounds, strict=True):
+        last_start = 0 if size is bound else bound - size
+        if isinstance(start, (int, np.integer)) and isinstance(last_start, int):
             start = int(start)
-            result.append(0 if not spare else min(max(start + whole * (start < 0), 0), spare))
+            result.append(
+                0 if not last_start else min(max(start + bound * (start < 0), 0), last_start)
+            )
         else:
             start = to_tensor(start, "int32")
             result.append(
-                ew.clip(ew.where(ew.less(start, 0), ew.add(start, whole), start), 0, spare)
+                ew.clip(ew.where(ew.less(start, 0), ew.add(start, bound), start), 0, last_start)
             )
     return result
 
@@ -48,12 +50,14 @@ def _clamped(x: Tensor, start_indices: Any, sizes: Sizes) -> list[Any]:
 def slice(inputs: TensorLike, start_indices: Sizes, shape: Sizes) -> Tensor:
     """Read a block of `shape`, where -1 means the rest. A start too near the end moves back."""
     engine, starts = local.engine, as_sizes(start_indices)
-    sizes, room = list(as_sizes(shape)), engine.shape(inputs)
-    for axis, (start, whole) in enumerate(zip(starts[: len(sizes)], room, strict=False)):
+    sizes, bounds = list(as_sizes(shape)), engine.shape(inputs)
+    for axis, (start, bound) in enumerate(zip(starts[: len(sizes)], bounds, strict=False)):
         if is_known(sizes[axis], -1):
             start = start if isinstance(start, int) else engine.as_size(to_tensor(start))
-            sizes[axis] = -start if isinstance(start, int) and start < 0 else whole - start
-    for axis, (start, size) in enumerate(zip(_clamped(inputs, starts, sizes), sizes, strict=True)):
+            sizes[axis] = -start if isinstance(start, int) and start < 0 else bound - start
+    for axis, (start, size) in enumerate(
+        zip(_clamp_starts(inputs, starts, sizes), sizes, strict=True)
+    ):
         if isinstance(start, int) and isinstance(size, int):
             inputs = span(inputs, axis, start, start + size)
         else:
@@ -65,9 +69,9 @@ def slice(inputs: TensorLike, start_indices: Sizes, shape: Sizes) -> Tensor:
 def dynamic_update_slice(x: Tensor, starts: Sequence[Any], updates: Tensor) -> Tensor:
     """Write a block that lies inside `x`."""
     engine, inside = local.engine, to_tensor(True)
-    for axis, (whole, size) in enumerate(zip(engine.shape(x), engine.shape(updates), strict=True)):
-        if not (isinstance(size, int) and is_known(whole, size)):
-            offsets = ew.subtract(positions(whole), starts[axis])
+    for axis, (bound, size) in enumerate(zip(engine.shape(x), engine.shape(updates), strict=True)):
+        if not (isinstance(size, int) and is_known(bound, size)):
+            offsets = ew.subtract(positions(bound), starts[axis])
             nearest = ew.clip(offsets, 0, size - 1)
             updates = engine.take(updates, nearest, axis)
             inside = ew.logical_and(inside, along(ew.equal(offsets, nearest), axis, len(x.shape)))
@@ -78,7 +82,7 @@ def dynamic_update_slice(x: Tensor, starts: Sequence[Any], updates: Tensor) -> T
 def slice_update(inputs: TensorLike, start_indices: Sizes, updates: TensorLike) -> Tensor:
     """Give `inputs` with `updates` written from these starts. One too near the end moves back."""
     engine = local.engine
-    starts = _clamped(inputs, start_indices, engine.shape(updates))
+    starts = _clamp_starts(inputs, start_indices, engine.shape(updates))
     if 0 in updates.shape:
         return engine.copy(inputs)
     return dynamic_update_slice(inputs, starts, to_tensor(updates, engine.dtype(inputs)))

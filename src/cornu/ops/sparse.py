@@ -34,10 +34,10 @@ def is_sparse(x: Any) -> bool:
     return x.sparse if isinstance(x, KerasTensor) else local.engine.is_sparse(x)
 
 
-def build_sparse(places: Tensor, values: Tensor, sizes: Sizes) -> Any:
+def build_sparse(indices: Tensor, values: Tensor, sizes: Sizes) -> Any:
     """Make a sparse tensor of positions of shape (entries, rank), and their values."""
     engine: Any = local.engine
-    return engine.sparse.build(places, values, sizes)
+    return engine.sparse.build(indices, values, sizes)
 
 
 def _rule(name: str, args: Sequence[Any]) -> Rule | None:
@@ -69,13 +69,13 @@ def as_sparse(x: Any) -> Any:
         return x if engine.sparse else None
     if hasattr(x, "tocoo"):
         entries = x.tocoo()
-        places, values = np.stack([entries.row, entries.col], 1), entries.data
+        indices, values = np.stack([entries.row, entries.col], 1), entries.data
     else:
         source = next((e for e in registry.loaded.values() if e.is_sparse(x)), None)
         if source is None or source.sparse is None:
             return None
-        places, values = source.sparse.entries(x)
-    return build_sparse(to_tensor(places, "int32"), to_tensor(values), tuple(x.shape))
+        indices, values = source.sparse.entries(x)
+    return build_sparse(to_tensor(indices, "int32"), to_tensor(values), tuple(x.shape))
 
 
 def sparse_along_axis(

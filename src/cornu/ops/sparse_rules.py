@@ -31,49 +31,49 @@ _KEEP_ZERO = frozenset(
 _ON_BOTH = frozenset("add maximum minimum multiply subtract".split())
 
 
-def _open(x: Any) -> tuple[Tensor, Tensor, list[Any]]:
+def _unpack(x: Any) -> tuple[Tensor, Tensor, list[Any]]:
     engine: Any = local.engine
-    places, values = engine.sparse.entries(x)
-    return places, values, list(engine.shape(x))
+    indices, values = engine.sparse.entries(x)
+    return indices, values, list(engine.shape(x))
 
 
-def _columns(places: Tensor, axes: Sequence[int | None]) -> Tensor:
+def _columns(indices: Tensor, axes: Sequence[int | None]) -> Tensor:
     """Pick columns of the positions; None gives one of zeros."""
     picks = to_tensor(np.array([-1 if axis is None else axis for axis in axes]) + 1, "int32")
-    return local.engine.take(pad_axis(places, 1, 1, 0), picks, 1)
+    return local.engine.take(pad_axis(indices, 1, 1, 0), picks, 1)
 
 
 def _unary(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
-    places, values, sizes = _open(x)
-    return build_sparse(places, OPS[name](values, *args, **kwargs), sizes)
+    indices, values, sizes = _unpack(x)
+    return build_sparse(indices, OPS[name](values, *args, **kwargs), sizes)
 
 
 def _binary(name: str, x1: Any, x2: Any) -> Any:
     engine = local.engine
     if is_sparse(x1) and is_sparse(x2):
-        (here, ours, sizes), (there, theirs, _) = _open(x1), _open(x2)
-        places = engine.concatenate([here, there], 0)
+        (here, ours, sizes), (there, theirs, _) = _unpack(x1), _unpack(x2)
+        indices = engine.concatenate([here, there], 0)
         ours, theirs = (
             pad_axis(ours, 0, 0, engine.shape(theirs)[0]),
             pad_axis(theirs, 0, engine.shape(ours)[0], 0),
         )
-        (places, ours, _), (_, theirs, _) = (
-            _open(build_sparse(places, v, sizes)) for v in (ours, theirs)
+        (indices, ours, _), (_, theirs, _) = (
+            _unpack(build_sparse(indices, v, sizes)) for v in (ours, theirs)
         )
-        return build_sparse(places, OPS[name](ours, theirs), sizes)
+        return build_sparse(indices, OPS[name](ours, theirs), sizes)
     x, other = (x1, x2) if is_sparse(x1) else (x2, x1)
-    places, values, sizes = _open(x)
+    indices, values, sizes = _unpack(x)
     if type(other) not in engine.scalars:
         other = to_tensor(other)
         own = engine.shape(other)
-        tail = places[:, len(sizes) - len(own) :]
+        tail = indices[:, len(sizes) - len(own) :]
         at = flat_indices(ew.mod(tail, to_tensor(list(own), "int32")), own)
         other = engine.take(flat(other), at, 0)
-    return build_sparse(places, OPS[name](values, other), sizes)
+    return build_sparse(indices, OPS[name](values, other), sizes)
 
 
 def _reduce(name: str, x: Any, axis: Axis = None, keepdims: bool = False) -> Any:
-    places, values, sizes = _open(x)
+    indices, values, sizes = _unpack(x)
     axes = many_axes(axis, len(sizes))
     values = reductions.sum(values[:, None], 1)  # in the dtype that sums have
     if name == "mean":
@@ -82,53 +82,53 @@ def _reduce(name: str, x: Any, axis: Axis = None, keepdims: bool = False) -> Any
     if not kept:
         return reductions.sum(values)
     return build_sparse(
-        _columns(places, kept), values, [1 if i is None else sizes[i] for i in kept]
+        _columns(indices, kept), values, [1 if i is None else sizes[i] for i in kept]
     )
 
 
 def _reshape(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
-    places, values, sizes = _open(x)
+    indices, values, sizes = _unpack(x)
     if name == "reshape":
         new = list(as_sizes((*args, *kwargs.values())[0]))
         given = math.prod(size for size in new if not is_known(size, -1))
         new = [math.prod(sizes) // given if is_known(size, -1) else size for size in new]
         if all(isinstance(size, int) for size in new):
             OPS[name](KerasTensor(static_shape(x)), new)  # checks the shapes
-        places = OPS["stack"](OPS["unravel_index"](flat_indices(places, sizes), new), 1)
-        return build_sparse(places, values, new)
+        indices = OPS["stack"](OPS["unravel_index"](flat_indices(indices, sizes), new), 1)
+        return build_sparse(indices, values, new)
     # Where each axis goes is read off a stand-in in which axis i has the size i + 2, or 1.
     marks = [1 if is_known(size, 1) else i + 2 for i, size in enumerate(sizes)]
     axes = [None if n == 1 else n - 2 for n in OPS[name](KerasTensor(marks), *args, **kwargs).shape]
     return build_sparse(
-        _columns(places, axes), values, [1 if i is None else sizes[i] for i in axes]
+        _columns(indices, axes), values, [1 if i is None else sizes[i] for i in axes]
     )
 
 
 def _concatenate(name: str, xs: Sequence[Any], axis: int = 0) -> Any:
     OPS[name]([KerasTensor(static_shape(x)) for x in xs], axis)  # checks the shapes
-    parts = [_open(x) for x in xs]
+    parts = [_unpack(x) for x in xs]
     sizes, axis = list(parts[0][2]), one_axis(axis, len(xs[0].shape))
     *starts, sizes[axis] = itertools.accumulate([part[2][axis] for part in parts], initial=0)
     on_axis = to_tensor(ew.equal(positions(len(sizes)), axis), "int32")
-    places = [part[0] + ew.multiply(on_axis, n) for part, n in zip(parts, starts, strict=True)]
-    return build_sparse(OPS[name](places), OPS[name]([part[1] for part in parts]), sizes)
+    indices = [part[0] + ew.multiply(on_axis, n) for part, n in zip(parts, starts, strict=True)]
+    return build_sparse(OPS[name](indices), OPS[name]([part[1] for part in parts]), sizes)
 
 
 def _matmul(name: str, x1: Any, x2: Any) -> Tensor:
     engine = local.engine
     if not is_sparse(x1):
         rows = to_tensor(x1)
-        turned = _matmul(
+        transposed = _matmul(
             name, OPS["transpose"](x2), OPS["transpose"](flat(rows, 0, len(rows.shape) - 1))
         )
         return engine.reshape(
-            OPS["transpose"](turned), (*engine.shape(rows)[:-1], engine.shape(x2)[1])
+            OPS["transpose"](transposed), (*engine.shape(rows)[:-1], engine.shape(x2)[1])
         )
-    places, values, (*leading, _) = _open(x1)
+    indices, values, (*leading, _) = _unpack(x1)
     x2 = to_tensor(x2)
     OPS[name](KerasTensor(static_shape(x1)), KerasTensor(static_shape(x2)))  # checks the shapes
-    products = ew.multiply(values[:, None], engine.take(x2, places[:, -1], 0))
-    ids = flat_indices(places[:, :-1], leading)
+    products = ew.multiply(values[:, None], engine.take(x2, indices[:, -1], 0))
+    ids = flat_indices(indices[:, :-1], leading)
     totals = segment_reduce(products, ids, math.prod(leading), "sum", False)
     return engine.reshape(totals, (*leading, engine.shape(x2)[1]))
 

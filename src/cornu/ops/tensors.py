@@ -25,7 +25,7 @@ from cornu.ops.sparse import apply as apply_to_sparse
 from cornu.ops.sparse import as_sparse
 
 
-def asked_dtype(dtype: DTypeLike) -> str:
+def resolve_dtype(dtype: DTypeLike) -> str:
     """Name the dtype to use for a `dtype` argument; None is `floatx`."""
     return usable_dtype(dtypes.standardize_dtype(dtype))
 
@@ -81,7 +81,7 @@ def convert_to_tensor(
             x = source.padded(x)
         elif sparse is not False and (kept := as_sparse(x)) is not None:
             return kept if dtype is None else cast(kept, dtype)
-    y = to_tensor(x, None if dtype is None else asked_dtype(dtype))
+    y = to_tensor(x, None if dtype is None else resolve_dtype(dtype))
     if isinstance(x, Variable):
         x._escaping(y)
     return engine.fetch(y) if engine.needs_fetching else y
@@ -145,7 +145,7 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     if type(x) not in local.engine.types and local.engine.is_sparse(x):
         return apply_to_sparse("cast", (x, dtype), {})
     # Converting first and casting after would send 64-bit host data through 32 bits.
-    return to_tensor(x, asked_dtype(dtype))
+    return to_tensor(x, resolve_dtype(dtype))
 
 
 register_op(cast)
@@ -166,7 +166,7 @@ def stop_gradient(variable: TensorLike) -> Tensor:
 
 def full(shape: Sizes | int, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:
     """Make a tensor filled with `fill_value`, in `floatx` unless `dtype` says otherwise."""
-    engine, sizes, name = local.engine, as_sizes(shape), asked_dtype(dtype)
+    engine, sizes, name = local.engine, as_sizes(shape), resolve_dtype(dtype)
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise ValueError(f"Sizes cannot be negative, but the shape is {sizes}.")
     if isinstance(fill_value, KerasTensor):
@@ -204,7 +204,7 @@ def ones_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
 @op
 def full_like(x: TensorLike, fill_value: Any, dtype: DTypeLike = None) -> Tensor:
     """Fill the shape of `x` with `fill_value`, by default in the dtype of `x`."""
-    name = asked_dtype(dtype or local.engine.dtype(x))
+    name = resolve_dtype(dtype or local.engine.dtype(x))
     return full(shape(x), to_tensor(fill_value, name), name)
 
 
@@ -228,7 +228,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike = No
     own = dtypes.promote(
         [engine.scalars.get(type(b)) or engine.dtype(to_tensor(b)) for b in bounds]
     )
-    name = asked_dtype(own if dtype is None else dtype)
+    name = resolve_dtype(own if dtype is None else dtype)
     first, last, stride = (b._as_tensor() if isinstance(b, Variable) else b for b in bounds)
     if isinstance(stride, (int, float)) and not stride:
         raise ValueError("The `step` of `arange` cannot be zero.")

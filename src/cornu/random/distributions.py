@@ -22,7 +22,7 @@ from cornu.ops.dispatch import one_axis
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 from cornu.ops.numpy.manipulation import broadcast_to
-from cornu.ops.tensors import as_sizes, asked_dtype, zeros_like
+from cornu.ops.tensors import as_sizes, resolve_dtype, zeros_like
 from cornu.random import portable
 from cornu.random.seeds import Seed, draw_seed
 
@@ -33,7 +33,7 @@ def _source() -> Any:
     return portable if settings.portable_random or local.portable_random else local.engine
 
 
-def _wide(kind: str, dtype: str) -> str:
+def _sampling_dtype(kind: str, dtype: str) -> str:
     """Draw in at least 32 bits: half precision has too few values."""
     if dtype not in dtypes.FLOATS:
         raise ValueError(f"A {kind} draw needs a float dtype, not {dtype}. See also `randint`.")
@@ -41,13 +41,13 @@ def _wide(kind: str, dtype: str) -> str:
 
 
 def _standard(kind: str, shape: Sizes, dtype: str, seed: Seed) -> Tensor:
-    wide = _wide(kind, dtype)
+    wide = _sampling_dtype(kind, dtype)
     return getattr(_source(), kind)(draw_seed(seed), as_sizes(shape), wide)
 
 
 def _parameter(name: str, value: TensorLike, shape: Sizes, dtype: str, most: float) -> Tensor:
     """Give one value for each draw. Engines differ on those out of range, so those are refused."""
-    x = to_tensor(value, _wide(name, dtype))
+    x = to_tensor(value, _sampling_dtype(name, dtype))
     if local.engine.has_value(x) and not reductions.all(ew.equal(x, ew.clip(x, 0, most))):
         raise ValueError(f"`{name}` must lie from 0 to {most}, but is {value!r}.")
     return broadcast_to(x, shape)
@@ -61,7 +61,7 @@ def uniform(
     seed: Seed = None,
 ) -> Tensor:
     """Draw evenly from `minval` up to `maxval`."""
-    dtype = asked_dtype(dtype)
+    dtype = resolve_dtype(dtype)
     unit = _standard("uniform", shape, dtype, seed)
     plain = isinstance(minval, (int, float)) and isinstance(maxval, (int, float))
     width = maxval - minval if plain else ew.subtract(maxval, minval)
@@ -80,7 +80,7 @@ def normal(
     seed: Seed = None,
 ) -> Tensor:
     """Draw from a normal distribution."""
-    dtype = asked_dtype(dtype)
+    dtype = resolve_dtype(dtype)
     return to_tensor(
         ew.add(ew.multiply(_standard("normal", shape, dtype, seed), stddev), mean), dtype
     )
@@ -94,7 +94,7 @@ def truncated_normal(
     seed: Seed = None,
 ) -> Tensor:
     """Draw from a normal distribution, within two `stddev` of the mean."""
-    dtype = asked_dtype(dtype)
+    dtype = resolve_dtype(dtype)
     inside = (2 * _standard("uniform", shape, dtype, seed) - 1) * math.erf(math.sqrt(2))
     unit = ew.clip(math.sqrt(2) * ew.erfinv(inside), -2, 2)
     return to_tensor(ew.add(ew.multiply(unit, stddev), mean), dtype)
@@ -108,7 +108,7 @@ def randint(
     seed: Seed = None,
 ) -> Tensor:
     """Draw integers evenly from `minval` up to but not including `maxval`."""
-    dtype = asked_dtype(dtype)
+    dtype = resolve_dtype(dtype)
     if dtype not in dtypes.INTEGERS:
         raise ValueError(f"`randint` needs an integer dtype, not {dtype}.")
     if isinstance(minval, int) and isinstance(maxval, int):
@@ -140,7 +140,7 @@ def randint(
 
 def gamma(shape: Sizes, alpha: TensorLike, dtype: DTypeLike = None, seed: Seed = None) -> Tensor:
     """Draw from a gamma distribution with shape `alpha` and scale 1."""
-    dtype = asked_dtype(dtype)
+    dtype = resolve_dtype(dtype)
     alphas = _parameter("alpha", alpha, shape, dtype, math.inf)
     return to_tensor(_source().gamma(draw_seed(seed), alphas), dtype)
 
@@ -149,11 +149,11 @@ def beta(
     shape: Sizes, alpha: TensorLike, beta: TensorLike, dtype: DTypeLike = None, seed: Seed = None
 ) -> Tensor:
     """Draw from a beta distribution, whose mean is `alpha / (alpha + beta)`."""
-    dtype, given = asked_dtype(dtype), {"alpha": alpha, "beta": beta}
+    dtype, given = resolve_dtype(dtype), {"alpha": alpha, "beta": beta}
     both = local.engine.stack(
         [_parameter(k, v, shape, dtype, math.inf) for k, v in given.items()], 0
     )
-    return to_tensor(portable.shares(_source(), draw_seed(seed), both), dtype)
+    return to_tensor(portable.beta(_source(), draw_seed(seed), both), dtype)
 
 
 def binomial(
@@ -164,10 +164,10 @@ def binomial(
     seed: Seed = None,
 ) -> Tensor:
     """Draw the number of successes in `counts` trials, as floats."""
-    dtype = asked_dtype(dtype)
+    dtype = resolve_dtype(dtype)
     trials = ew.floor(_parameter("counts", counts, shape, dtype, math.inf))
-    chances = _parameter("probabilities", probabilities, shape, dtype, 1)
-    return to_tensor(_source().binomial(draw_seed(seed), trials, chances), dtype)
+    success_rates = _parameter("probabilities", probabilities, shape, dtype, 1)
+    return to_tensor(_source().binomial(draw_seed(seed), trials, success_rates), dtype)
 
 
 def categorical(
@@ -187,7 +187,7 @@ def categorical(
         found = ew.where(
             ew.less(engine.take_along_axis(totals, probe, 1), wanted), probe + 1, found
         )
-    return to_tensor(found, asked_dtype(dtype))
+    return to_tensor(found, resolve_dtype(dtype))
 
 
 def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> Tensor:

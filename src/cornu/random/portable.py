@@ -19,7 +19,7 @@ def _constant(value: int) -> Tensor:
     return local.engine.scalar(value, "int32")
 
 
-def _shifted(x: Tensor, bits: int) -> Tensor:
+def _logical_shift_right(x: Tensor, bits: int) -> Tensor:
     """Shift right, filling with zeros: not every engine has unsigned integers."""
     engine = local.engine
     return engine.bitwise_and(
@@ -30,8 +30,10 @@ def _shifted(x: Tensor, bits: int) -> Tensor:
 def _scramble(x: Tensor) -> Tensor:
     engine = local.engine
     for bits, multiplier in _ROUNDS:
-        x = engine.multiply(engine.bitwise_xor(x, _shifted(x, bits)), _constant(multiplier))
-    return engine.bitwise_xor(x, _shifted(x, 16))
+        x = engine.multiply(
+            engine.bitwise_xor(x, _logical_shift_right(x, bits)), _constant(multiplier)
+        )
+    return engine.bitwise_xor(x, _logical_shift_right(x, 16))
 
 
 def uniform(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
@@ -43,7 +45,9 @@ def uniform(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
     second = _scramble(engine.bitwise_xor(first, key))
     positions = engine.arange(0, math.prod(sizes), 1, "int32")
     bits = _scramble(engine.add(_scramble(engine.bitwise_xor(positions, first)), second))
-    return engine.reshape((engine.cast(_shifted(bits, 9), dtype) + 0.5) * 2.0**-23, sizes)
+    return engine.reshape(
+        (engine.cast(_logical_shift_right(bits, 9), dtype) + 0.5) * 2.0**-23, sizes
+    )
 
 
 def normal(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
@@ -51,9 +55,9 @@ def normal(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
     return math.sqrt(2) * local.engine.erfinv(2 * uniform(seed, sizes, dtype) - 1)
 
 
-def _another(seed: Tensor, turn: Any) -> Tensor:
-    """Give a seed that is independent of `seed`, for each `turn`."""
-    return _scramble(ew.add(_scramble(ew.add(seed, 0x2545F491)), turn))
+def _fold_in(seed: Tensor, step: Any) -> Tensor:
+    """Give a seed that is independent of `seed`, for each `step`."""
+    return _scramble(ew.add(_scramble(ew.add(seed, 0x2545F491)), step))
 
 
 def gamma(seed: Tensor, alpha: Tensor) -> Tensor:
@@ -61,48 +65,52 @@ def gamma(seed: Tensor, alpha: Tensor) -> Tensor:
     engine = local.engine
     sizes, dtype, is_small = engine.shape(alpha), engine.dtype(alpha), ew.less(alpha, 1)
     d = ew.where(is_small, alpha + 1, alpha) - 1 / 3
-    z, u = normal(seed, (6, *sizes), dtype), uniform(_another(seed, 0), (7, *sizes), dtype)
+    z, u = normal(seed, (6, *sizes), dtype), uniform(_fold_in(seed, 0), (7, *sizes), dtype)
     v = ew.power(1 + z * ew.rsqrt(9 * d), 3)
     bound = 0.5 * z * z + d * (1 - v + ew.log(ew.maximum(v, 1e-30)))
     result = d
-    for turn in range(6):
-        result = ew.where(ew.less(ew.log(u[turn]), bound[turn]), d * v[turn], result)
+    for step in range(6):
+        result = ew.where(ew.less(ew.log(u[step]), bound[step]), d * v[step], result)
     return ew.where(is_small, result * ew.power(u[6], ew.divide(1, alpha)), result)
 
 
-def shares(source: Any, seed: Tensor, alphas: Tensor) -> Tensor:
+def beta(source: Any, seed: Tensor, alphas: Tensor) -> Tensor:
     """Draw from beta distributions, whose two parameters lie along the first axis.
 
     The gamma draws are compared as logarithms, since those for a small parameter underflow.
     """
-    unit = source.uniform(_another(seed, 1), local.engine.shape(alphas), local.engine.dtype(alphas))
+    unit = source.uniform(_fold_in(seed, 1), local.engine.shape(alphas), local.engine.dtype(alphas))
     logs = ew.log(source.gamma(seed, alphas + 1)) + ew.divide(ew.log1p(-unit), alphas)
     return local.engine.sigmoid(logs[0] - logs[1])
 
 
-def binomial(seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
-    """Settle half of the trials in each turn, by drawing the median of their uniform numbers."""
+def binomial(seed: Tensor, counts: Tensor, probabilities: Tensor) -> Tensor:
+    """Settle half of the trials in each step, by drawing the median of their uniform numbers."""
     engine = local.engine
 
-    def halve(state: Any, turn: Tensor) -> tuple[Any, None]:
-        total, left, chance = state
+    def halve(state: Any, step: Tensor) -> tuple[Any, None]:
+        total, left, probability = state
         half, is_open = ew.ceil(left / 2), ew.greater(left, 0)
         alphas = ew.maximum(engine.stack([half, left + 1 - half], 0), 1)
-        median = shares(sys.modules[__name__], _another(seed, turn + 2), alphas)
+        median = beta(sys.modules[__name__], _fold_in(seed, step + 2), alphas)
         succeed = ew.logical_and(
-            ew.logical_or(ew.less(median, chance), ew.equal(chance, 1)), is_open
+            ew.logical_or(ew.less(median, probability), ew.equal(probability, 1)), is_open
         )
         rest = ew.where(
-            succeed, ew.divide_no_nan(chance - median, 1 - median), ew.divide_no_nan(chance, median)
+            succeed,
+            ew.divide_no_nan(probability - median, 1 - median),
+            ew.divide_no_nan(probability, median),
         )
         left = ew.where(succeed, left - half, ew.maximum(half - 1, 0))
         return (
             total + ew.where(succeed, half, 0),
             left,
-            ew.where(ew.equal(chance, 1), 1, rest),
+            ew.where(ew.equal(probability, 1), 1, rest),
         ), None
 
-    turns = 32
+    steps = 32
     if engine.has_value(counts):
-        turns = int(engine.to_numpy(counts).max(initial=1)).bit_length()
-    return scan(halve, (counts * 0, counts, chances), engine.arange(0, turns, 1, "int32"))[0][0]
+        steps = int(engine.to_numpy(counts).max(initial=1)).bit_length()
+    return scan(halve, (counts * 0, counts, probabilities), engine.arange(0, steps, 1, "int32"))[0][
+        0
+    ]

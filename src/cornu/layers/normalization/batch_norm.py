@@ -20,7 +20,7 @@ from cornu.layers.base.state import LayerOptions
 from cornu.layers.core.masking import where_unmasked
 from cornu.layers.normalization.layer_norm import Affine
 from cornu.ops.dispatch import one_axis
-from cornu.ops.half_precision import widened
+from cornu.ops.half_precision import upcast
 from cornu.regularizers import RegularizerLike
 
 
@@ -157,5 +157,5 @@ class BatchNormalization(Affine):
 
 def _follow(average: Variable, now: Tensor, kept: float) -> None:
     average.assign(
-        ops.add(widened(average._as_tensor()) * kept, ops.stop_gradient(now) * (1 - kept))
+        ops.add(upcast(average._as_tensor()) * kept, ops.stop_gradient(now) * (1 - kept))
     )

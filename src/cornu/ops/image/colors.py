@@ -13,7 +13,7 @@ from cornu.core.conversion import to_tensor
 from cornu.engines.base import Tensors
 from cornu.ops.dispatch import op
 from cornu.ops.fusable import fusable
-from cornu.ops.image.formats import in_floats, on_images
+from cornu.ops.image.formats import apply_in_float, apply_to_batch
 from cornu.ops.numpy import elementwise as ew
 
 _LUMA = (0.2989, 0.587, 0.114)
@@ -27,7 +27,7 @@ def _channels(x: Tensor, allowed: Sequence[int] = (3,)) -> Tensors:
     return [x[..., i] for i in range(x.shape[-1])]
 
 
-def _fractional(
+def _convert_floats(
     name: str, fn: Callable[..., Tensors], images: Tensor, data_format: str | None
 ) -> Tensor:
     if (dtype := local.engine.dtype(images)) not in dtypes.FLOATS:
@@ -36,7 +36,7 @@ def _fractional(
     def convert(x: Tensor) -> Tensor:
         return local.engine.stack(fn(*_channels(x)), 3)
 
-    return on_images(lambda x: in_floats(convert, x), images, data_format)
+    return apply_to_batch(lambda x: apply_in_float(convert, x), images, data_format)
 
 
 @op
@@ -49,16 +49,16 @@ def rgb_to_grayscale(images: TensorLike, data_format: str | None = None) -> Tens
             return x
         return OPS["matmul"](x, to_tensor([[weight] for weight in _LUMA], local.engine.dtype(x)))
 
-    return on_images(lambda x: in_floats(brightness, x), images, data_format)
+    return apply_to_batch(lambda x: apply_in_float(brightness, x), images, data_format)
 
 
 def _to_hsv(red: Tensor, green: Tensor, blue: Tensor) -> Tensors:
     value = ew.maximum(ew.maximum(red, green), blue)
     chroma = value - ew.minimum(ew.minimum(red, green), blue)
     # A compiler may compute a channel twice and round it differently, so none need equal `value`.
-    turn = ew.where(ew.less(green, blue), red - green + 4 * chroma, blue - red + 2 * chroma)
-    turn = ew.where(ew.less(red, ew.maximum(green, blue)), turn, green - blue)
-    hue = ew.divide_no_nan(turn, 6 * chroma)
+    sector = ew.where(ew.less(green, blue), red - green + 4 * chroma, blue - red + 2 * chroma)
+    sector = ew.where(ew.less(red, ew.maximum(green, blue)), sector, green - blue)
+    hue = ew.divide_no_nan(sector, 6 * chroma)
     return [ew.where(ew.less(hue, 0), hue + 1, hue), ew.divide_no_nan(chroma, value), value]
 
 
@@ -71,11 +71,11 @@ def _to_rgb(hue: Tensor, saturation: Tensor, value: Tensor) -> Tensors:
 @fusable
 def rgb_to_hsv(images: TensorLike, data_format: str | None = None) -> Tensor:
     """Convert red, green and blue from 0 to 1 into hue, saturation and value."""
-    return _fractional("rgb_to_hsv", _to_hsv, images, data_format)
+    return _convert_floats("rgb_to_hsv", _to_hsv, images, data_format)
 
 
 @op
 @fusable
 def hsv_to_rgb(images: TensorLike, data_format: str | None = None) -> Tensor:
     """Undo `rgb_to_hsv`."""
-    return _fractional("hsv_to_rgb", _to_rgb, images, data_format)
+    return _convert_floats("hsv_to_rgb", _to_rgb, images, data_format)

@@ -15,7 +15,7 @@ from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.ops.dispatch import op, wide_op
 from cornu.ops.fusable import fusable
-from cornu.ops.image.formats import in_floats, on_images
+from cornu.ops.image.formats import apply_in_float, apply_to_batch
 from cornu.ops.nn.convolution import depthwise_conv
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
@@ -33,7 +33,7 @@ def _separable(x: Tensor, down: Any, across: Any, padding: str) -> Tensor:
     return x
 
 
-def _bell(width: int, sigma: Any) -> Tensor:
+def _gaussian_kernel(width: int, sigma: Any) -> Tensor:
     offsets = to_tensor(np.arange(width) - (width - 1) / 2, "float32")
     return OPS["softmax"](-0.5 * ew.square(ew.divide(offsets, sigma)))
 
@@ -50,9 +50,11 @@ def gaussian_blur(
     widths = errors.per_axis("kernel_size", given[0] if len(given) == 1 else given, 2)
     if len(sigmas) not in (1, 2) or any(isinstance(s, (int, float)) and s <= 0 for s in sigmas):
         raise ValueError(f"`sigma` must be one or two positive numbers, but is {sigma!r}.")
-    bells = _bell(widths[0], sigmas[0]), _bell(widths[1], sigmas[-1])
-    return on_images(
-        lambda x: in_floats(lambda x: _separable(x, *bells, "same"), x), images, data_format
+    gaussians = _gaussian_kernel(widths[0], sigmas[0]), _gaussian_kernel(widths[1], sigmas[-1])
+    return apply_to_batch(
+        lambda x: apply_in_float(lambda x: _separable(x, *gaussians, "same"), x),
+        images,
+        data_format,
     )
 
 
@@ -62,10 +64,12 @@ def sobel_edges(images: TensorLike, data_format: str | None = None) -> Tensor:
     """Give the slopes down and across, on a new last axis. Outside lie zeros."""
 
     def edges(down: Any, across: Any) -> Tensor:
-        return on_images(lambda x: _separable(x, down, across, "same"), images, data_format)
+        return apply_to_batch(lambda x: _separable(x, down, across, "same"), images, data_format)
 
-    slope, smooth = (-1, 0, 1), (1, 2, 1)
-    return local.engine.stack([edges(slope, smooth), edges(smooth, slope)], len(images.shape))
+    derivative, smooth = (-1, 0, 1), (1, 2, 1)
+    return local.engine.stack(
+        [edges(derivative, smooth), edges(smooth, derivative)], len(images.shape)
+    )
 
 
 @wide_op
@@ -89,9 +93,9 @@ def ssim(
         raise ShapeError(
             f"The images' shapes differ: {tuple(image1.shape)}, {tuple(image2.shape)}."
         )
-    bell = _bell(errors.whole_number("filter_size", filter_size), filter_sigma)
+    gaussian = _gaussian_kernel(errors.whole_number("filter_size", filter_size), filter_sigma)
     mean1, mean2, squares, products = (
-        on_images(lambda x: _separable(x, bell, bell, "valid"), x, data_format)
+        apply_to_batch(lambda x: _separable(x, gaussian, gaussian, "valid"), x, data_format)
         for x in (image1, image2, image1 * image1 + image2 * image2, image1 * image2)
     )
     both, each = 2 * mean1 * mean2, mean1 * mean1 + mean2 * mean2

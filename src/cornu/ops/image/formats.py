@@ -13,7 +13,7 @@ from cornu.ops.nn.convolution import channels_last
 from cornu.ops.numpy.floating_point import round, saturate
 
 
-def on_images(
+def apply_to_batch(
     fn: Callable[[Tensor], Tensor], images: Tensor, data_format: str | None, rank: int = 2
 ) -> Tensor:
     """Apply a function of a channels-last batch with `rank` spatial axes."""
@@ -27,7 +27,7 @@ def on_images(
     return channels_last(fn, images, data_format)
 
 
-def in_floats(fn: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+def apply_in_float(fn: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Apply `fn` in at least float32, and round the result back to the dtype of `x`."""
     dtype = local.engine.dtype(x)
     y = fn(to_tensor(x, dtypes.promote([dtype, "float32"])))

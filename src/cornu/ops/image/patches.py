@@ -16,7 +16,7 @@ from cornu.core.conversion import shapes_differ
 from cornu.engines.base import Axes
 from cornu.ops.dispatch import op
 from cornu.ops.fusable import fusable
-from cornu.ops.image.formats import in_floats, on_images
+from cornu.ops.image.formats import apply_in_float, apply_to_batch
 from cornu.ops.nn.convolution import Window
 from cornu.ops.nn.patches import frames, overlap_add
 from cornu.ops.numpy import elementwise as ew
@@ -37,8 +37,8 @@ def _rank(*sizes: Window | None) -> int:
 def _margins(sizes: Sizes, window: Axes, strides: Axes, dilation: Axes, padding: str) -> list[Any]:
     """Give the padding before and after each axis, also for sizes that are not known."""
     totals = [
-        max_size((width - 1) * gap - (size - 1) % stride, 0) if padding == "same" else 0
-        for size, width, stride, gap in zip(sizes, window, strides, dilation, strict=True)
+        max_size((width - 1) * rate - (size - 1) % stride, 0) if padding == "same" else 0
+        for size, width, stride, rate in zip(sizes, window, strides, dilation, strict=True)
     ]
     return [(total // 2, total - total // 2) for total in totals]
 
@@ -59,24 +59,28 @@ def extract_patches(
     """
     engine, rank = local.engine, _rank(size)
     window, steps = _steps(size, strides, padding, rank)
-    gaps = errors.per_axis("dilation_rate", dilation_rate, rank)
+    dilations = errors.per_axis("dilation_rate", dilation_rate, rank)
 
     def apply(x: Tensor) -> Tensor:
         x = (
             engine.pad(
                 x,
-                [(0, 0), *_margins(engine.shape(x)[1:-1], window, steps, gaps, padding), (0, 0)],
+                [
+                    (0, 0),
+                    *_margins(engine.shape(x)[1:-1], window, steps, dilations, padding),
+                    (0, 0),
+                ],
                 0,
             )
             if padding == "same"
             else x
         )
         for i in reversed(range(rank)):  # each axis in turn joins the channels
-            cut = frames(x, i + 1, window[i], steps[i], gaps[i])
+            cut = frames(x, i + 1, window[i], steps[i], dilations[i])
             x = flat(OPS["moveaxis"](cut, i + 2, -2), rank + 1)
         return x
 
-    return on_images(apply, images, data_format, rank)
+    return apply_to_batch(apply, images, data_format, rank)
 
 
 @op
@@ -114,7 +118,7 @@ def reconstruct_patches(
     if output_size is None and padding == "same":
         raise ValueError("With padding='same', give the original size as `output_size`.")
 
-    def added(x: Tensor) -> Tensor:
+    def sum_patches(x: Tensor) -> Tensor:
         counts = engine.shape(x)[1:-1]
         covered = [(n - 1) * s + w for n, s, w in zip(counts, steps, window, strict=True)]
         sizes = (
@@ -141,11 +145,14 @@ def reconstruct_patches(
             x = span(x, i + 1, before, -after or None)
         return x
 
-    def averaged(x: Tensor) -> Tensor:
+    def average_patches(x: Tensor) -> Tensor:
         ones = full((1, *engine.shape(x)[1:-1], math.prod(window)), 1, engine.dtype(x))
-        return added(x) / ew.maximum(added(ones), 1)
+        return sum_patches(x) / ew.maximum(sum_patches(ones), 1)
 
     overlaps = reduction == "mean" and any(map(operator.lt, steps, window))
-    return on_images(
-        lambda x: in_floats(averaged, x) if overlaps else added(x), patches, data_format, rank
+    return apply_to_batch(
+        lambda x: apply_in_float(average_patches, x) if overlaps else sum_patches(x),
+        patches,
+        data_format,
+        rank,
     )

@@ -12,7 +12,7 @@ from cornu.common.types import Selector, Sizes, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.ops.dispatch import many_axes, op
 from cornu.ops.fusable import fusable
-from cornu.ops.image.formats import in_floats, on_images
+from cornu.ops.image.formats import apply_in_float, apply_to_batch
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 from cornu.ops.numpy.manipulation import moveaxis
@@ -24,17 +24,22 @@ from cornu.ops.tensors import as_sizes
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5")
 
 
-def _triangle(gap: Tensor) -> Tensor:
-    return ew.maximum(1 - gap, 0)
+def _triangle(distance: Tensor) -> Tensor:
+    return ew.maximum(1 - distance, 0)
 
 
-def _cubic(gap: Tensor) -> Tensor:
-    near, far = (1.5 * gap - 2.5) * gap * gap + 1, ((2.5 - 0.5 * gap) * gap - 4) * gap + 2
-    return ew.where(ew.less(gap, 1), near, ew.where(ew.less(gap, 2), far, 0))
+def _cubic(distance: Tensor) -> Tensor:
+    near, far = (
+        (1.5 * distance - 2.5) * distance * distance + 1,
+        ((2.5 - 0.5 * distance) * distance - 4) * distance + 2,
+    )
+    return ew.where(ew.less(distance, 1), near, ew.where(ew.less(distance, 2), far, 0))
 
 
 def _lanczos(radius: int) -> Callable[[Tensor], Tensor]:
-    return lambda gap: ew.where(ew.less(gap, radius), sinc(gap) * sinc(gap / radius), 0)
+    return lambda distance: ew.where(
+        ew.less(distance, radius), sinc(distance) * sinc(distance / radius), 0
+    )
 
 
 _FILTERS = {
@@ -45,14 +50,14 @@ _FILTERS = {
 }
 
 
-def _filtered(
+def _resample_axis(
     x: Tensor, axis: int, count: Any, scale: Tensor, shift: Any, method: str, antialias: bool
 ) -> Tensor:
     """Resample one axis, so that what lay at `p` comes to lie at `p * scale + shift`."""
     size, dtype = local.engine.shape(x)[axis], local.engine.dtype(x)
     sources = (to_tensor(positions(count), dtype) + 0.5 - shift) / scale
-    gaps = ew.absolute(to_tensor(positions(size), dtype)[:, None] + 0.5 - sources)
-    weights = _FILTERS[method](gaps * ew.minimum(scale, 1) if antialias else gaps)
+    distances = ew.absolute(to_tensor(positions(size), dtype)[:, None] + 0.5 - sources)
+    weights = _FILTERS[method](distances * ew.minimum(scale, 1) if antialias else distances)
     weights = ew.divide_no_nan(weights, reductions.sum(weights, 0))
     weights = ew.where(ew.logical_or(ew.less(sources, 0), ew.greater(sources, size)), 0, weights)
     return moveaxis(tensordot(x, weights, (axis, 0)), -1, axis)
@@ -65,7 +70,7 @@ def resample(x: Tensor, sizes: Sizes, method: str, antialias: bool) -> Tensor:
     for axis, count in enumerate(sizes, 1):
         if not (isinstance(count, int) and is_known(x.shape[axis], count)):
             scale = ew.divide(to_tensor(count, engine.dtype(x)), engine.shape(x)[axis])
-            x = _filtered(x, axis, count, scale, 0, method, antialias)
+            x = _resample_axis(x, axis, count, scale, 0, method, antialias)
     return x
 
 
@@ -78,7 +83,9 @@ def nearest(x: Tensor, sizes: Sizes) -> Tensor:
     return x
 
 
-def window_for(size: Sizes, target: Sizes, crops: bool, pads: bool) -> list[tuple[Any, Any]]:
+def aspect_ratio_window(
+    size: Sizes, target: Sizes, crops: bool, pads: bool
+) -> list[tuple[Any, Any]]:
     """Give the start and length, down and across, of what is resized. Padding starts below zero."""
     pairs = zip(
         size, (size[1] * target[0] // target[1], size[0] * target[1] // target[0]), strict=True
@@ -124,7 +131,9 @@ def resize(
         raise ValueError("Choose one of `crop_to_aspect_ratio` and `pad_to_aspect_ratio`.")
 
     def apply(x: Tensor) -> Tensor:
-        window = window_for(engine.shape(x)[1:3], sizes, crop_to_aspect_ratio, pad_to_aspect_ratio)
+        window = aspect_ratio_window(
+            engine.shape(x)[1:3], sizes, crop_to_aspect_ratio, pad_to_aspect_ratio
+        )
         for axis, (start, length) in enumerate(window, 1):
             if crop_to_aspect_ratio:
                 x = span(x, axis, start, start + length)
@@ -132,9 +141,9 @@ def resize(
                 x = pad_axis(x, axis, -start, -start, fill_value)
         if interpolation == "nearest":
             return nearest(x, sizes)
-        return in_floats(lambda x: resample(x, sizes, interpolation, antialias), x)
+        return apply_in_float(lambda x: resample(x, sizes, interpolation, antialias), x)
 
-    return on_images(apply, images, data_format)
+    return apply_to_batch(apply, images, data_format)
 
 
 @op
@@ -166,10 +175,10 @@ def scale_and_translate(
     def apply(x: Tensor) -> Tensor:
         factors, shifts = (to_tensor(v, local.engine.dtype(x)) for v in (scale, translation))
         for i, axis in enumerate(axes):
-            x = _filtered(x, axis, sizes[axis], factors[i], shifts[i], method, antialias)
+            x = _resample_axis(x, axis, sizes[axis], factors[i], shifts[i], method, antialias)
         return x
 
-    return in_floats(apply, images)
+    return apply_in_float(apply, images)
 
 
 def _margins(size: Any, before: Any, after: Any, target: Any, sign: int) -> tuple[Any, Any]:
@@ -187,7 +196,9 @@ def _margins(size: Any, before: Any, after: Any, target: Any, sign: int) -> tupl
     return before, after
 
 
-def _reframed(images: Tensor, data_format: str | None, sign: int, *axes: Sequence[Any]) -> Tensor:
+def _pad_or_crop(
+    images: Tensor, data_format: str | None, sign: int, *axes: Sequence[Any]
+) -> Tensor:
     def apply(x: Tensor) -> Tensor:
         for axis, (before, after, target) in enumerate(axes, 1):
             sizes = list(local.engine.shape(x))
@@ -201,7 +212,7 @@ def _reframed(images: Tensor, data_format: str | None, sign: int, *axes: Sequenc
                 x = local.engine.reshape(x, [*sizes[:axis], target, *sizes[axis + 1 :]])
         return x
 
-    return on_images(apply, images, data_format)
+    return apply_to_batch(apply, images, data_format)
 
 
 @op
@@ -220,7 +231,7 @@ def pad_images(
         (top_padding, bottom_padding, target_height),
         (left_padding, right_padding, target_width),
     )
-    return _reframed(images, data_format, 1, rows, columns)
+    return _pad_or_crop(images, data_format, 1, rows, columns)
 
 
 @op
@@ -239,4 +250,4 @@ def crop_images(
         (top_cropping, bottom_cropping, target_height),
         (left_cropping, right_cropping, target_width),
     )
-    return _reframed(images, data_format, -1, rows, columns)
+    return _pad_or_crop(images, data_format, -1, rows, columns)

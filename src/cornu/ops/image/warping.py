@@ -17,10 +17,10 @@ from cornu.engines.base import Tensors
 from cornu.ops.dispatch import op
 from cornu.ops.fusable import fusable
 from cornu.ops.image.filters import gaussian_blur
-from cornu.ops.image.formats import in_floats, on_images
-from cornu.ops.linalg.matrices import solve
+from cornu.ops.image.formats import apply_in_float, apply_to_batch
+from cornu.ops.linalg.solvers import solve
 from cornu.ops.numpy import elementwise as ew
-from cornu.ops.numpy.padding import folded
+from cornu.ops.numpy.padding import fold_indices
 from cornu.ops.sizes import along, broadcast_batch, common_sizes, flat, pad_axis, positions
 from cornu.random.distributions import normal
 from cornu.random.seeds import Seed
@@ -35,12 +35,21 @@ def sample_pixels(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: 
     engine, dtype = local.engine, local.engine.dtype(x)
     batch, *sizes, _ = engine.shape(x)
     rows, choices = flat(x, 0, len(sizes) + 1), []
-    for place, size in zip(coordinates, sizes, strict=True):
-        place = to_tensor(place, dtypes.promote([engine.dtype(place), "float32"]))
-        low = ew.floor(place) if order else ew.sign(place) * ew.floor(ew.absolute(place) + 0.5)
-        index, share = to_tensor(low, "int32"), to_tensor(place - low, dtype) if order else None
-        taps = [(index, None)] if share is None else [(index, 1 - share), (index + 1, share)]
-        choices.append([(at, folded(at, size, mode), weight, size) for at, weight in taps])
+    for position, size in zip(coordinates, sizes, strict=True):
+        position = to_tensor(position, dtypes.promote([engine.dtype(position), "float32"]))
+        low = (
+            ew.floor(position)
+            if order
+            else ew.sign(position) * ew.floor(ew.absolute(position) + 0.5)
+        )
+        index, fraction = (
+            to_tensor(low, "int32"),
+            to_tensor(position - low, dtype) if order else None,
+        )
+        taps = (
+            [(index, None)] if fraction is None else [(index, 1 - fraction), (index + 1, fraction)]
+        )
+        choices.append([(at, fold_indices(at, size, mode), weight, size) for at, weight in taps])
     terms = []
     for corner in itertools.product(*choices):
         row, inside = along(positions(batch), 0, len(coordinates[0].shape)), to_tensor(True)
@@ -60,11 +69,11 @@ def sample_pixels(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: 
     return functools.reduce(operator.add, terms)
 
 
-def _read(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -> Tensor:
+def _sample(x: Tensor, coordinates: Tensors, order: int, mode: str, fill: Any) -> Tensor:
     errors.one_of("fill_mode", mode, FILL_MODES)
     if not order:
         return sample_pixels(x, coordinates, order, mode, fill)
-    return in_floats(lambda x: sample_pixels(x, coordinates, order, mode, fill), x)
+    return apply_in_float(lambda x: sample_pixels(x, coordinates, order, mode, fill), x)
 
 
 @op
@@ -90,9 +99,9 @@ def map_coordinates(
             f"Inputs with {len(inputs.shape)} axes need coordinates of shape "
             f"({len(inputs.shape)}, ...), not {tuple(coordinates.shape)}."
         )
-    places = [place[None] for place in local.engine.unstack(coordinates)]
+    points = [position[None] for position in local.engine.unstack(coordinates)]
     order = errors.one_of("order", order, (0, 1))
-    return _read(inputs[None, ..., None], places, order, fill_mode, fill_value)[0, ..., 0]
+    return _sample(inputs[None, ..., None], points, order, fill_mode, fill_value)[0, ..., 0]
 
 
 def _grid(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,15 +139,15 @@ def affine_transform(
     a, b, c, d, e, f, g, h = (along(rows[:, i], 0, 3) for i in range(8))
 
     def apply(images: Tensor) -> Tensor:
-        y, x = (to_tensor(place, local.engine.dtype(rows)) for place in _grid(images))
+        y, x = (to_tensor(position, local.engine.dtype(rows)) for position in _grid(images))
         depth = g * x + h * y + 1
         sources = [ew.divide(d * x + e * y + f, depth), ew.divide(a * x + b * y + c, depth)]
-        return _read(images, sources, _order(interpolation), fill_mode, fill_value)
+        return _sample(images, sources, _order(interpolation), fill_mode, fill_value)
 
-    return on_images(apply, images, data_format)
+    return apply_to_batch(apply, images, data_format)
 
 
-def _in_line(points: Tensor) -> Tensor:
+def _collinear(points: Tensor) -> Tensor:
     """Tell for each of four points whether it lies on a line with the two before it."""
     a, b = (ew.subtract(OPS["roll"](points, shift, -2), points) for shift in (1, 2))
     return ew.equal(ew.multiply(a[..., 0], b[..., 1]), ew.multiply(a[..., 1], b[..., 0]))
@@ -167,7 +176,7 @@ def perspective_transform(
     )
     for name, points in (("start_points", old), ("end_points", new)):
         # Whether `solve` would notice depends on how the CPU rounds.
-        if engine.has_value(points) and OPS["any"](_in_line(points)):
+        if engine.has_value(points) and OPS["any"](_collinear(points)):
             raise ValueError(
                 f"Three of the `{name}` lie on one line. Give the corners of a quadrilateral."
             )
@@ -207,7 +216,7 @@ def elastic_transform(
         shifts = ew.multiply(
             gaussian_blur(noise, (width, width), (sigma, sigma), "channels_last"), alpha
         )
-        sources = [ew.add(place, shifts[..., i]) for i, place in enumerate(_grid(images))]
-        return _read(images, sources, _order(interpolation), fill_mode, fill_value)
+        sources = [ew.add(position, shifts[..., i]) for i, position in enumerate(_grid(images))]
+        return _sample(images, sources, _order(interpolation), fill_mode, fill_value)
 
-    return on_images(apply, images, data_format)
+    return apply_to_batch(apply, images, data_format)

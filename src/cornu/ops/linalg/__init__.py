@@ -2,9 +2,10 @@
 
 # ruff: noqa: I001
 # fmt: off
-from cornu.ops.linalg.matrices import (
-    cholesky, cholesky_inverse, det, eig, eigh, inv, lstsq, lu_factor, matrix_power, matrix_rank,
-    norm, pinv, qr, solve, solve_triangular, svd,
+from cornu.ops.linalg.decompositions import cholesky, det, eig, eigh, lu_factor, qr, svd
+from cornu.ops.linalg.norms import norm
+from cornu.ops.linalg.solvers import (
+    cholesky_inverse, inv, lstsq, matrix_power, matrix_rank, pinv, solve, solve_triangular,
 )
 from cornu.transforms import jvp
 

@@ -18,10 +18,8 @@ from cornu.ops.nn.normalization import (
     batch_normalization, layer_normalization, moments, normalize, psnr, rms_normalization,
 )
 from cornu.ops.nn.patches import depth_to_space, fold, space_to_depth, unfold
-from cornu.ops.nn.convolution import (
-    adaptive_average_pool, adaptive_max_pool, average_pool, conv, conv_transpose, depthwise_conv,
-    max_pool, separable_conv,
-)
+from cornu.ops.nn.convolution import conv, conv_transpose, depthwise_conv, separable_conv
+from cornu.ops.nn.pooling import adaptive_average_pool, adaptive_max_pool, average_pool, max_pool
 
 hard_swish = hard_silu
 swish = silu

@@ -11,7 +11,7 @@ from cornu.ops import composites
 from cornu.ops.dispatch import float_op, many_axes, numeric_op, one_axis, wide_op
 from cornu.ops.fusable import fusable
 from cornu.ops.half_precision import in_float32
-from cornu.ops.log_probabilities import RULED_OUT
+from cornu.ops.log_probabilities import MASKED_LOGIT
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 from cornu.ops.numpy.manipulation import split
@@ -106,7 +106,7 @@ def _joint_softmax(x: Tensor, axis: Axis) -> Tensor:
 def masked_softmax(x: Tensor, mask: Tensor, axis: Axis) -> Tensor:
     """Apply `softmax` to the scores that `mask` keeps. The others get zero, even if all do."""
     dtype, rank = dtypes.inexact(local.engine.dtype(x)), len(x.shape)
-    scores = ew.where(mask, to_tensor(x, "float32" if dtype == "float16" else dtype), RULED_OUT)
+    scores = ew.where(mask, to_tensor(x, "float32" if dtype == "float16" else dtype), MASKED_LOGIT)
     y = to_tensor(ew.where(mask, softmax(scores, axis), 0), dtype)
     return set_logits(y, scores, tuple([i - rank for i in many_axes(axis, rank)]))
 
@@ -123,10 +123,10 @@ def log_softmax(x: TensorLike, axis: Axis = -1) -> Tensor:
 @fusable
 def relu6(x: TensorLike) -> Tensor:
     """Limit `x` to the range from 0 to 6. The gradient at both ends is zero."""
-    return _limited(x, 0, 6)
+    return _clamp(x, 0, 6)
 
 
-def _limited(x: Tensor, low: int, high: int) -> Tensor:
+def _clamp(x: Tensor, low: int, high: int) -> Tensor:
     return ew.where(ew.less_equal(x, low), low, ew.where(ew.greater_equal(x, high), high, x))
 
 
@@ -148,7 +148,7 @@ def hard_silu(x: TensorLike) -> Tensor:
 @fusable
 def hard_tanh(x: TensorLike) -> Tensor:
     """Limit `x` to the range from -1 to 1. The gradient at both ends is zero."""
-    return _limited(x, -1, 1)
+    return _clamp(x, -1, 1)
 
 
 @float_op

@@ -42,8 +42,10 @@ def dot_product_attention(
     engine, shapes = local.engine, [tuple(x.shape) for x in (query, key, value)]
     heads, groups = (shape[2] if len(shape) == 4 else 0 for shape in shapes[:2])
     is_grouped = isinstance(heads, int) and isinstance(groups, int) and heads != groups
-    is_odd = any(len(shape) != 4 for shape in shapes) or shapes_differ(shapes[1][:3], shapes[2][:3])
-    if is_odd or (is_grouped and heads % groups):
+    is_malformed = any(len(shape) != 4 for shape in shapes) or shapes_differ(
+        shapes[1][:3], shapes[2][:3]
+    )
+    if is_malformed or (is_grouped and heads % groups):
         raise ShapeError(
             "Query, key and value need the shape (batch, length, heads, depth), with one value for "
             f"each key, and the key's heads dividing the query's. They have {shapes}."
@@ -52,8 +54,8 @@ def dot_product_attention(
         key, value = (repeat(x, heads // groups, 2) for x in (key, value))
     mask = None if mask is None else to_tensor(mask, "bool")
     if is_causal:
-        seen = tri(engine.shape(query)[1], engine.shape(key)[1], dtype="bool")
-        mask = seen if mask is None else ew.logical_and(mask, seen)
+        causal_mask = tri(engine.shape(query)[1], engine.shape(key)[1], dtype="bool")
+        mask = causal_mask if mask is None else ew.logical_and(mask, causal_mask)
     if mask is not None:
         mask = mask[(None,) * (4 - len(mask.shape))] if len(mask.shape) < 4 else mask
     scale = ew.rsqrt(engine.shape(query)[3]) if scale is None and shapes[0][3] is None else scale

@@ -1,8 +1,7 @@
-"""Convolution and pooling over one, two or three spatial axes."""
+"""Convolution over one, two or three spatial axes."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +11,12 @@ from cornu.common.registry import OPS
 from cornu.common.settings import DATA_FORMATS, settings
 from cornu.common.state import local
 from cornu.common.types import Tensor, TensorLike
-from cornu.engines.base import Axes, Pooling
+from cornu.engines.base import Axes
 from cornu.ops import composites
-from cornu.ops.dispatch import float_op, wide_op
+from cornu.ops.dispatch import float_op
 from cornu.ops.fusable import fusable
-from cornu.ops.numpy import elementwise as ew
-from cornu.ops.numpy import reductions
 from cornu.ops.numpy.manipulation import moveaxis
-from cornu.ops.sizes import flat, pad_axis, positions, span
+from cornu.ops.sizes import flat, pad_axis, span
 
 Window = int | Sequence[int]
 _PADDINGS = ("valid", "same")
@@ -37,7 +34,8 @@ def channels_last(fn: Callable[[Tensor], Tensor], x: Tensor, data_format: str | 
     return moveaxis(fn(moveaxis(x, 1, -1)), -1, 1)
 
 
-def _spatial_rank(x: Tensor) -> int:
+def spatial_rank(x: Tensor) -> int:
+    """Count the spatial axes of a batch with channels, which must be 1 to 3."""
     if not 3 <= len(x.shape) <= 5:
         raise ShapeError(
             f"Expected a batch axis, 1 to 3 spatial axes and channels, but got {tuple(x.shape)}."
@@ -45,13 +43,13 @@ def _spatial_rank(x: Tensor) -> int:
     return len(x.shape) - 2
 
 
-def check_fit(sizes: Sequence[Any], reach: Sequence[int], padding: str) -> None:
+def check_fit(sizes: Sequence[Any], extent: Sequence[int], padding: str) -> None:
     """Refuse a window that is larger than what it slides over."""
     if errors.one_of("padding", padding, _PADDINGS) == "valid" and any(
-        isinstance(size, int) and size < width for size, width in zip(sizes, reach, strict=True)
+        isinstance(size, int) and size < width for size, width in zip(sizes, extent, strict=True)
     ):
         raise ShapeError(
-            f"A window of {tuple(reach)} does not fit into spatial sizes {sizes}. Use "
+            f"A window of {tuple(extent)} does not fit into spatial sizes {sizes}. Use "
             "padding='same', a smaller window or a larger input."
         )
 
@@ -96,49 +94,12 @@ def conv(
     dilation_rate: Window = 1,
 ) -> Tensor:
     """Slide a kernel of shape `(*window, channels / groups, filters)` over `inputs`."""
-    rank = _spatial_rank(inputs)
+    rank = spatial_rank(inputs)
     steps = errors.per_axis("strides", strides, rank)
-    gaps = errors.per_axis("dilation_rate", dilation_rate, rank)
+    dilations = errors.per_axis("dilation_rate", dilation_rate, rank)
     return channels_last(
-        lambda x: convolve(x, kernel, steps, padding.lower(), gaps, None), inputs, data_format
+        lambda x: convolve(x, kernel, steps, padding.lower(), dilations, None), inputs, data_format
     )
-
-
-def _pool(
-    pool: Pooling, x: Tensor, size: Window, strides: Window | None, padding: str, layout: str | None
-) -> Tensor:
-    window = errors.per_axis("pool_size", size, _spatial_rank(x))
-    steps = window if strides is None else errors.per_axis("strides", strides, len(window))
-
-    def apply(x: Tensor) -> Tensor:
-        check_fit(tuple(x.shape)[1:-1], window, padding.lower())
-        return pool(x, window, steps, padding.lower())
-
-    return channels_last(apply, x, layout)
-
-
-@float_op
-def max_pool(
-    inputs: TensorLike,
-    pool_size: Window,
-    strides: Window | None = None,
-    padding: str = "valid",
-    data_format: str | None = None,
-) -> Tensor:
-    """Take the maximum of each window. `strides` defaults to `pool_size`."""
-    return _pool(local.engine.max_pool, inputs, pool_size, strides, padding, data_format)
-
-
-@wide_op
-def average_pool(
-    inputs: TensorLike,
-    pool_size: Window,
-    strides: Window | None = None,
-    padding: str = "valid",
-    data_format: str | None = None,
-) -> Tensor:
-    """Average each window, not counting padding. `strides` defaults to `pool_size`."""
-    return _pool(local.engine.average_pool, inputs, pool_size, strides, padding, data_format)
 
 
 @float_op
@@ -152,7 +113,7 @@ def depthwise_conv(
 ) -> Tensor:
     """Convolve each channel alone, with a kernel of shape `(*window, channels, multiplier)`."""
     channels = inputs.shape[-1 if chosen_format(data_format) == "channels_last" else 1]
-    if len(kernel.shape) != _spatial_rank(inputs) + 2 or kernel.shape[-2] != channels:
+    if len(kernel.shape) != spatial_rank(inputs) + 2 or kernel.shape[-2] != channels:
         raise ShapeError(
             f"A kernel of shape {tuple(kernel.shape)} does not suit inputs of shape "
             f"{tuple(inputs.shape)}. It needs the shape (*window, {channels}, multiplier)."
@@ -180,14 +141,14 @@ def separable_conv(
 def conv_transpose_valid(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axes) -> Tensor:
     """Compute the transposed convolution of a channels-last `x`, with nothing cropped."""
     engine, rank = local.engine, len(strides)
-    for axis, (stride, gap) in enumerate(zip(strides, dilation, strict=True), 1):
+    for axis, (stride, rate) in enumerate(zip(strides, dilation, strict=True), 1):
         spaced = flat(
             pad_axis(OPS["expand_dims"](x, axis + 1), axis + 1, 0, stride - 1), axis, axis + 2
         )
-        margin = (kernel.shape[axis - 1] - 1) * gap
+        margin = (kernel.shape[axis - 1] - 1) * rate
         x = pad_axis(span(spaced, axis, None, 1 - stride or None), axis, margin, margin)
-    turned = OPS["swapaxes"](engine.flip(kernel, tuple(range(rank))), -1, -2)
-    return engine.conv(x, turned, (1,) * rank, "valid", dilation)
+    flipped = OPS["swapaxes"](engine.flip(kernel, tuple(range(rank))), -1, -2)
+    return engine.conv(x, flipped, (1,) * rank, "valid", dilation)
 
 
 def check_output_padding(extras: Axes, strides: Axes, dilation: Axes) -> None:
@@ -212,18 +173,18 @@ def conv_transpose(
     the smallest of them the result is; by default "same" gives `size * stride`.
     """
     rank, is_same = (
-        _spatial_rank(inputs),
+        spatial_rank(inputs),
         errors.one_of("padding", padding.lower(), _PADDINGS) == "same",
     )
     steps = errors.per_axis("strides", strides, rank)
-    gaps = errors.per_axis("dilation_rate", dilation_rate, rank)
+    dilations = errors.per_axis("dilation_rate", dilation_rate, rank)
     extras = (
         None
         if output_padding is None
         else errors.per_axis("output_padding", output_padding, rank, 0)
     )
     if extras:
-        check_output_padding(extras, steps, gaps)
+        check_output_padding(extras, steps, dilations)
 
     def apply(x: Tensor) -> Tensor:
         if len(kernel.shape) != rank + 2 or kernel.shape[-1] != x.shape[-1]:
@@ -231,61 +192,16 @@ def conv_transpose(
                 f"A kernel of shape {tuple(kernel.shape)} does not suit inputs of shape "
                 f"{tuple(inputs.shape)}. It needs the shape (*window, filters, {x.shape[-1]})."
             )
-        y = conv_transpose_valid(x, kernel, steps, gaps)
-        for i, (stride, gap) in enumerate(zip(steps, gaps, strict=True)):
-            reach = (kernel.shape[i] - 1) * gap + 1
+        y = conv_transpose_valid(x, kernel, steps, dilations)
+        for i, (stride, rate) in enumerate(zip(steps, dilations, strict=True)):
+            extent = (kernel.shape[i] - 1) * rate + 1
             if extras is None:
-                growth = stride - reach if is_same else max(stride - reach, 0)
+                growth = stride - extent if is_same else max(stride - extent, 0)
             else:
-                growth = extras[i] - is_same * (reach - reach % 2)
+                growth = extras[i] - is_same * (extent - extent % 2)
             if growth < 0:
                 y = span(y, i + 1, -growth // 2, growth // 2)
             y = pad_axis(y, i + 1, 0, max(growth, 0))
         return y
 
     return channels_last(apply, inputs, data_format)
-
-
-@fusable
-def adaptive_pool(x: Tensor, sizes: Axes, is_max: bool) -> Tensor:
-    """Pool a channels-last `x` to these spatial sizes, one axis after the other."""
-    engine = local.engine
-    for axis, count in enumerate(sizes, 1):
-        shape = engine.shape(x)
-        size = shape[axis]
-        if isinstance(size, int) and size % count == 0:
-            bins = engine.reshape(x, (*shape[:axis], count, size // count, *shape[axis + 1 :]))
-            x = (reductions.max if is_max else reductions.mean)(bins, axis + 1)
-            continue
-        starts = ew.floor_divide(ew.multiply(positions(count), size), count)[:, None]
-        stops = -ew.floor_divide(ew.multiply(-1 - positions(count), size), count)[:, None]
-        places = starts + positions(size // count + 2)
-        ones = (None,) * (len(shape) - axis - 1)
-        bins = engine.take(x, ew.minimum(places, stops - 1), axis)
-        bins = ew.where(ew.less(places, stops)[(..., *ones)], bins, -math.inf if is_max else 0)
-        if is_max:
-            x = reductions.max(bins, axis + 1)
-        else:
-            x = ew.divide(reductions.sum(bins, axis + 1), (stops - starts)[(..., 0, *ones)])
-    return x
-
-
-def _adaptive(x: Tensor, output_size: Window, data_format: str | None, is_max: bool) -> Tensor:
-    sizes = errors.per_axis("output_size", output_size, _spatial_rank(x))
-    return channels_last(lambda x: adaptive_pool(x, sizes, is_max), x, data_format)
-
-
-@wide_op
-def adaptive_average_pool(
-    inputs: TensorLike, output_size: Window, data_format: str | None = None
-) -> Tensor:
-    """Average over as many even windows as `output_size` says. They overlap where they must."""
-    return _adaptive(inputs, output_size, data_format, False)
-
-
-@float_op
-def adaptive_max_pool(
-    inputs: TensorLike, output_size: Window, data_format: str | None = None
-) -> Tensor:
-    """Take the maxima of the windows that `adaptive_average_pool` averages."""
-    return _adaptive(inputs, output_size, data_format, True)

@@ -17,11 +17,11 @@ from cornu.core.conversion import shapes_differ
 from cornu.ops import composites
 from cornu.ops.dispatch import one_axis, wide_op
 from cornu.ops.log_probabilities import (
-    RULED_OUT,
+    MASKED_LOGIT,
     binary_log_probabilities,
     log_probabilities,
     log_sigmoids,
-    scores_of_classes,
+    softmax_logits,
 )
 from cornu.ops.nn.activations import log_softmax
 from cornu.ops.numpy import elementwise as ew
@@ -30,7 +30,7 @@ from cornu.ops.numpy.indexing import as_indices, take_along_axis
 from cornu.ops.numpy.manipulation import moveaxis, squeeze
 
 
-def _check_alike(target: Tensor, output: Tensor, advice: str) -> None:
+def _check_same_shape(target: Tensor, output: Tensor, advice: str) -> None:
     if shapes_differ(tuple(target.shape), tuple(output.shape)):
         raise ShapeError(
             f"The targets have shape {tuple(target.shape)}, but the predictions "
@@ -43,9 +43,9 @@ def binary_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False
 ) -> Tensor:
     """Score each probability, or logit, in `output` against a target from 0 to 1."""
-    _check_alike(target, output, "Give one target for each prediction.")
-    yes, no = log_sigmoids(output) if from_logits else binary_log_probabilities(output)
-    return (target - 1) * no - target * yes
+    _check_same_shape(target, output, "Give one target for each prediction.")
+    log_p, log_not_p = log_sigmoids(output) if from_logits else binary_log_probabilities(output)
+    return (target - 1) * log_not_p - target * log_p
 
 
 @wide_op
@@ -53,9 +53,9 @@ def categorical_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
     """Score class probabilities, or logits, against one-hot or soft targets."""
-    _check_alike(target, output, "For integer labels, use sparse_categorical_crossentropy.")
-    logs = log_softmax(output, axis) if from_logits else log_probabilities(output, axis)
-    return -reductions.sum(target * logs, axis)
+    _check_same_shape(target, output, "For integer labels, use sparse_categorical_crossentropy.")
+    log_probs = log_softmax(output, axis) if from_logits else log_probabilities(output, axis)
+    return -reductions.sum(target * log_probs, axis)
 
 
 @wide_op
@@ -76,8 +76,8 @@ def sparse_categorical_crossentropy(
         )
     if from_logits:
         return composites.sparse_crossentropy(as_indices(target), output)
-    if (scores := scores_of_classes(output)) is not None:
+    if (scores := softmax_logits(output)) is not None:
         losses = composites.sparse_crossentropy(as_indices(target), scores)
-        return ew.where(ew.greater(losses, -RULED_OUT / 2), -math.log(settings.epsilon), losses)
+        return ew.where(ew.greater(losses, -MASKED_LOGIT / 2), -math.log(settings.epsilon), losses)
     column = local.engine.reshape(target, (*local.engine.shape(target), 1))
     return -squeeze(take_along_axis(log_probabilities(output, -1), column, -1), -1)

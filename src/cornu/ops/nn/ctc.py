@@ -23,7 +23,7 @@ from cornu.ops.numpy.special import logaddexp
 from cornu.ops.sizes import flat, pad_axis, positions, span
 from cornu.ops.tensors import full
 
-_NEVER = -1e30  # a log-probability that, unlike minus infinity, has finite gradients
+_LOG_ZERO = -1e30  # a log-probability that, unlike minus infinity, has finite gradients
 
 
 def _blank(scores: Tensor, mask_index: int, *lengths: Tensor) -> int:
@@ -38,38 +38,44 @@ def _blank(scores: Tensor, mask_index: int, *lengths: Tensor) -> int:
     return int(mask_index % classes)
 
 
-def _earlier(x: Tensor, steps: int, fill: float) -> Tensor:
+def _shift_right(x: Tensor, steps: int, fill: float) -> Tensor:
     """Give, for each place on the second axis, the value some steps before it."""
     sizes = local.engine.shape(x)
     return local.engine.reshape(span(pad_axis(x, 1, steps, 0, fill), 1, None, -steps), sizes)
 
 
-def _by_step(scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+def _time_major(scores: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """Put the steps first, along with whether each lies within its sequence."""
-    counts = ew.less(positions(local.engine.shape(scores)[1])[:, None], lengths)
-    return swapaxes(scores, 0, 1), counts[..., None]
+    is_valid = ew.less(positions(local.engine.shape(scores)[1])[:, None], lengths)
+    return swapaxes(scores, 0, 1), is_valid[..., None]
 
 
 @fusable
 def ctc(labels: Tensor, logits: Tensor, sizes: Tensor, lengths: Tensor, blank: int) -> Tensor:
     """Sum over all alignments, by the forward algorithm. Where there is none, any value will do."""
-    engine, logs = local.engine, composites.log_softmax(logits, 2)
+    engine, log_probs = local.engine, composites.log_softmax(logits, 2)
     states = pad_axis(flat(pad_axis(labels[..., None], 2, 1, 0, blank), 1), 1, 0, 1, blank)
-    may_skip = ew.not_equal(states, _earlier(states, 2, -1))  # over the blank between two labels
+    may_skip = ew.not_equal(
+        states, _shift_right(states, 2, -1)
+    )  # over the blank between two labels
 
     def step(paths: Tensor, inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, None]:
-        skipping = ew.where(may_skip, _earlier(paths, 2, _NEVER), _NEVER)
-        reached = logaddexp(logaddexp(paths, _earlier(paths, 1, _NEVER)), skipping)
-        return ew.where(inputs[1], ew.maximum(reached + inputs[0], _NEVER), paths), None
+        skipping = ew.where(may_skip, _shift_right(paths, 2, _LOG_ZERO), _LOG_ZERO)
+        reached = logaddexp(logaddexp(paths, _shift_right(paths, 1, _LOG_ZERO)), skipping)
+        return ew.where(inputs[1], ew.maximum(reached + inputs[0], _LOG_ZERO), paths), None
 
     start = to_tensor(
-        ew.where(ew.equal(positions(engine.shape(states)[1]), 0), 0, _NEVER), engine.dtype(logs)
+        ew.where(ew.equal(positions(engine.shape(states)[1]), 0), 0, _LOG_ZERO),
+        engine.dtype(log_probs),
     )
-    scores = take_along_axis(logs, states[:, None], 2)
+    scores = take_along_axis(log_probs, states[:, None], 2)
     paths, _ = scan(
-        step, engine.broadcast_to(start, engine.shape(states)), _by_step(scores, lengths)
+        step, engine.broadcast_to(start, engine.shape(states)), _time_major(scores, lengths)
     )
-    ends = [take_along_axis(x, 2 * sizes[:, None], 1) for x in (paths, _earlier(paths, 1, _NEVER))]
+    ends = [
+        take_along_axis(x, 2 * sizes[:, None], 1)
+        for x in (paths, _shift_right(paths, 1, _LOG_ZERO))
+    ]
     return -logaddexp(*ends)[:, 0]
 
 
@@ -96,9 +102,11 @@ def ctc_loss(
             f"`target` must have the shape (batch, labels), not {tuple(target.shape)}."
         )
     labels, sizes, lengths = (to_tensor(x, "int32") for x in (target, target_length, output_length))
-    counts = ew.less(positions(local.engine.shape(labels)[1]), sizes[:, None])
-    labels = ew.where(counts, labels, blank)
-    repeats = reductions.sum(ew.logical_and(ew.equal(labels, _earlier(labels, 1, -1)), counts), 1)
+    is_valid = ew.less(positions(local.engine.shape(labels)[1]), sizes[:, None])
+    labels = ew.where(is_valid, labels, blank)
+    repeats = reductions.sum(
+        ew.logical_and(ew.equal(labels, _shift_right(labels, 1, -1)), is_valid), 1
+    )
     loss = ctc(labels, output, sizes, lengths, blank)
     return ew.where(ew.less(lengths, sizes + repeats), math.inf, loss)
 
@@ -106,55 +114,57 @@ def ctc_loss(
 @fusable
 def best_path(scores: Tensor, lengths: Tensor, merge: bool, blank: int) -> tuple[Tensor, Tensor]:
     """Decode by the best class of each step."""
-    counts = ew.less(positions(local.engine.shape(scores)[1]), lengths[:, None])
-    best = ew.where(counts, reductions.argmax(scores, 2), blank)
+    is_valid = ew.less(positions(local.engine.shape(scores)[1]), lengths[:, None])
+    best = ew.where(is_valid, reductions.argmax(scores, 2), blank)
     is_dropped = ew.equal(best, blank)
     if merge:
-        is_dropped = ew.logical_or(is_dropped, ew.equal(best, _earlier(best, 1, -1)))
+        is_dropped = ew.logical_or(is_dropped, ew.equal(best, _shift_right(best, 1, -1)))
     labels = take_along_axis(ew.where(is_dropped, -1, best), argsort(is_dropped), 1)
-    return labels[None], -reductions.sum(ew.where(counts, reductions.max(scores, 2), 0), 1, True)
+    return labels[None], -reductions.sum(ew.where(is_valid, reductions.max(scores, 2), 0), 1, True)
 
 
-def _extend(beams: Any, logs: Tensor, merge: bool, blank: int) -> Any:
+def _extend(beams: Any, log_probs: Tensor, merge: bool, blank: int) -> Any:
     """Take one step of the beam search.
 
     A beam is a prefix, padded with -1, and the log-probabilities of ending in a blank or a label.
     """
     prefixes, after_blank, after_label = beams
     _, width, steps = local.engine.shape(prefixes)
-    classes, places = logs.shape[1], positions(steps)
+    classes, indices = log_probs.shape[1], positions(steps)
     sizes = reductions.sum(ew.greater_equal(prefixes, 0), 2, True)
     last = take_along_axis(prefixes, ew.maximum(sizes - 1, 0), 2)
     is_last, total = ew.equal(last, positions(classes)), logaddexp(after_blank, after_label)
-    is_blank, logs = ew.equal(positions(classes), blank), logs[:, None]
+    is_blank, log_probs = ew.equal(positions(classes), blank), log_probs[:, None]
 
     sources = ew.where(ew.logical_and(is_last, merge), after_blank[..., None], total[..., None])
-    longer = sources + logs
+    longer = sources + log_probs
     held = reductions.max(
-        ew.where(ew.logical_and(is_last, merge), after_label[..., None] + logs, _NEVER), 2
+        ew.where(ew.logical_and(is_last, merge), after_label[..., None] + log_probs, _LOG_ZERO), 2
     )
     # A beam that is another with one more label takes over that candidate.
-    parents = ew.where(ew.equal(places, sizes - 1), -1, prefixes)
+    parents = ew.where(ew.equal(indices, sizes - 1), -1, prefixes)
     is_child = reductions.all(ew.equal(prefixes[:, :, None], parents[:, None]), 3)
-    is_alive = ew.greater(total, _NEVER / 2)
+    is_alive = ew.greater(total, _LOG_ZERO / 2)
     is_child = ew.logical_and(
         is_child, ew.logical_and(is_alive, ew.greater(sizes[..., 0], 0))[:, None]
     )
     offered = take_along_axis(longer, swapaxes(ew.maximum(last, 0), 1, 2), 2)
-    held = logaddexp(held, reductions.max(ew.where(is_child, offered, _NEVER), 1))
+    held = logaddexp(held, reductions.max(ew.where(is_child, offered, _LOG_ZERO), 1))
     is_taken = local.engine.matmul(*(to_tensor(x, "float32") for x in (is_child, is_last)))
 
     # The blank's column stands for the beam staying as it is.
     labelled = ew.where(
-        is_blank, held[..., None], ew.where(ew.greater(is_taken, 0), _NEVER, longer)
+        is_blank, held[..., None], ew.where(ew.greater(is_taken, 0), _LOG_ZERO, longer)
     )
-    blanked = ew.where(is_blank, total[..., None] + logs, _NEVER)
+    blanked = ew.where(is_blank, total[..., None] + log_probs, _LOG_ZERO)
     _, best = top_k(flat(logaddexp(blanked, labelled), 1), width)
     origin, label = ew.floor_divide(best, classes)[..., None], ew.mod(best, classes)[..., None]
     is_new = ew.logical_and(
-        ew.equal(places, take_along_axis(sizes, origin, 1)), ew.not_equal(label, blank)
+        ew.equal(indices, take_along_axis(sizes, origin, 1)), ew.not_equal(label, blank)
     )
-    chosen = (ew.maximum(take_along_axis(flat(x, 1), best, 1), _NEVER) for x in (blanked, labelled))
+    chosen = (
+        ew.maximum(take_along_axis(flat(x, 1), best, 1), _LOG_ZERO) for x in (blanked, labelled)
+    )
     return ew.where(is_new, label, take_along_axis(prefixes, origin, 1)), *chosen
 
 
@@ -167,24 +177,26 @@ def beam_search(
     (batch, steps, _), dtype = engine.shape(scores), engine.dtype(scores)
 
     def step(beams: Any, inputs: tuple[Tensor, Tensor]) -> tuple[Any, None]:
-        logs, counts = inputs
+        log_probs, is_valid = inputs
         pairs = zip(
-            (counts[..., None], counts, counts),
-            _extend(beams, logs, merge, blank),
+            (is_valid[..., None], is_valid, is_valid),
+            _extend(beams, log_probs, merge, blank),
             beams,
             strict=True,
         )
         return tuple(ew.where(*choice) for choice in pairs), None
 
-    never = full((batch, width), _NEVER, dtype)
+    never = full((batch, width), _LOG_ZERO, dtype)
     start = (
         full((batch, width, steps), -1, "int32"),
         ew.where(ew.equal(positions(width), 0), 0, never),
         never,
     )
-    (prefixes, *ends), _ = scan(step, start, _by_step(composites.log_softmax(scores, 2), lengths))
+    (prefixes, *ends), _ = scan(
+        step, start, _time_major(composites.log_softmax(scores, 2), lengths)
+    )
     totals = logaddexp(*ends)[:, :count]
-    is_void = ew.less(totals, _NEVER / 2)  # there are fewer sequences than were asked for
+    is_void = ew.less(totals, _LOG_ZERO / 2)  # there are fewer sequences than were asked for
     labels = swapaxes(ew.where(is_void[..., None], -1, prefixes[:, :count]), 0, 1)
     return labels, ew.where(is_void, -math.inf, totals)
 

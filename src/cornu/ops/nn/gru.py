@@ -19,22 +19,28 @@ def gru_step(
     h: Tensor,
     recurrent: Tensor,
     bias: Tensor | None,
-    noise: Tensor | None,
+    dropout_mask: Tensor | None,
     reset_after: bool,
     gate: Activation,
     activation: Activation,
 ) -> Tensor:
     """Give the next state, from the input's scores for update gate, reset gate and candidate."""
     gate, activation = gate or local.engine.sigmoid, activation or local.engine.tanh
-    keep, reset, candidate = split(scores, 3, -1)
-    seen, gates = h if noise is None else h * noise, 2 * h.shape[-1]
-    own = split(
-        linear(seen, recurrent if reset_after else recurrent[:, :gates], bias), 2 + reset_after, -1
+    update, reset, candidate = split(scores, 3, -1)
+    dropped_h, gates = h if dropout_mask is None else h * dropout_mask, 2 * h.shape[-1]
+    hidden_scores = split(
+        linear(dropped_h, recurrent if reset_after else recurrent[:, :gates], bias),
+        2 + reset_after,
+        -1,
     )
-    keep, reset = gate(keep + own[0]), gate(reset + own[1])
-    memory = reset * own[2] if reset_after else linear(reset * seen, recurrent[:, gates:], None)
-    candidate = activation(candidate + memory)
-    return candidate + keep * (h - candidate)
+    update, reset = gate(update + hidden_scores[0]), gate(reset + hidden_scores[1])
+    from_state = (
+        reset * hidden_scores[2]
+        if reset_after
+        else linear(reset * dropped_h, recurrent[:, gates:], None)
+    )
+    candidate = activation(candidate + from_state)
+    return candidate + update * (h - candidate)
 
 
 def split_bias(bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
@@ -50,20 +56,22 @@ def gru(
     recurrent: Tensor,
     bias: Tensor | None,
     mask: Tensor | None,
-    noise: Tensor | None,
+    dropout_mask: Tensor | None,
     reset_after: bool,
     gate: Activation,
     activation: Activation,
 ) -> tuple[Tensor, Tensor]:
-    """Give every step's output, and the last. See `ops.lstm.lstm` for the arguments."""
-    entry, inner = split_bias(bias)
+    """Give every step's output, and the last. The arguments are those of `lstm.lstm`."""
+    input_bias, recurrent_bias = split_bias(bias)
 
     def step(h: Tensor, inputs: Any) -> tuple[Tensor, Tensor]:
-        scores, counts = inputs
-        new = gru_step(scores, h, recurrent, inner, noise, reset_after, gate, activation)
-        new = new if counts is None else ew.where(counts, new, h)
+        scores, step_mask = inputs
+        new = gru_step(
+            scores, h, recurrent, recurrent_bias, dropout_mask, reset_after, gate, activation
+        )
+        new = new if step_mask is None else ew.where(step_mask, new, h)
         return new, new
 
-    counts = None if mask is None else expand_dims(swapaxes(mask, 0, 1), -1)
-    h, outputs = scan(step, h, (linear(swapaxes(x, 0, 1), kernel, entry), counts))
+    step_mask = None if mask is None else expand_dims(swapaxes(mask, 0, 1), -1)
+    h, outputs = scan(step, h, (linear(swapaxes(x, 0, 1), kernel, input_bias), step_mask))
     return swapaxes(outputs, 0, 1), h

@@ -17,13 +17,13 @@ Activation = Callable[[Tensor], Tensor] | None
 
 
 def lstm_step(
-    gates: Tensor, memory: Tensor, gate: Activation, activation: Activation
+    gates: Tensor, cell: Tensor, gate: Activation, activation: Activation
 ) -> tuple[Tensor, Tensor]:
-    """Give the output and the new memory, from the four gates' scores."""
+    """Give the output and the new cell state, from the four gates' scores."""
     gate, activation = gate or local.engine.sigmoid, activation or local.engine.tanh
-    admit, keep, candidate, show = split(gates, 4, -1)
-    memory = gate(keep) * memory + gate(admit) * activation(candidate)
-    return gate(show) * activation(memory), memory
+    input_gate, forget_gate, candidate, output_gate = split(gates, 4, -1)
+    cell = gate(forget_gate) * cell + gate(input_gate) * activation(candidate)
+    return gate(output_gate) * activation(cell), cell
 
 
 @fusable
@@ -35,24 +35,26 @@ def lstm(
     recurrent: Tensor,
     bias: Tensor | None,
     mask: Tensor | None,
-    noise: Tensor | None,
+    dropout_mask: Tensor | None,
     gate: Activation,
     activation: Activation,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Give every step's output, and the last `h` and `c`, for `x` of (batch, steps, features).
 
-    A masked step keeps the states and repeats the output before it. `noise` multiplies `h` on its
-    way into each step. The activations are sigmoid and tanh where they are None.
+    A masked step keeps the states and repeats the output before it. `dropout_mask` multiplies `h`
+    on its way into each step. The activations are sigmoid and tanh where they are None.
     """
 
     def step(carry: Any, inputs: Any) -> tuple[Any, Tensor]:
-        (h, c), (scores, counts) = carry, inputs
-        scores = scores + local.engine.matmul(h if noise is None else h * noise, recurrent)
+        (h, c), (scores, step_mask) = carry, inputs
+        scores = scores + local.engine.matmul(
+            h if dropout_mask is None else h * dropout_mask, recurrent
+        )
         new = lstm_step(scores, c, gate, activation)
-        if counts is not None:
-            new = ew.where(counts, new[0], h), ew.where(counts, new[1], c)
+        if step_mask is not None:
+            new = ew.where(step_mask, new[0], h), ew.where(step_mask, new[1], c)
         return new, new[0]
 
-    counts = None if mask is None else expand_dims(swapaxes(mask, 0, 1), -1)
-    (h, c), outputs = scan(step, (h, c), (linear(swapaxes(x, 0, 1), kernel, bias), counts))
+    step_mask = None if mask is None else expand_dims(swapaxes(mask, 0, 1), -1)
+    (h, c), outputs = scan(step, (h, c), (linear(swapaxes(x, 0, 1), kernel, bias), step_mask))
     return swapaxes(outputs, 0, 1), h, c

@@ -17,8 +17,8 @@ from cornu.engines.base import Axes
 from cornu.ops import composites
 from cornu.ops.dispatch import float_op, many_axes, one_axis, wide_op
 from cornu.ops.fusable import fusable
-from cornu.ops.half_precision import widened
-from cornu.ops.linalg.matrices import vector_norm
+from cornu.ops.half_precision import upcast
+from cornu.ops.linalg.norms import vector_norm
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 
@@ -36,11 +36,13 @@ def batch_normalization(
 ) -> Tensor:
     """Compute `(x - mean) / sqrt(variance + epsilon) * scale + offset`, with vectors on `axis`."""
     engine, rank = local.engine, len(x.shape)
-    spread = [-1 if i == one_axis(axis, rank) else 1 for i in range(rank)]
-    factor = ew.rsqrt(widened(variance) + epsilon)
-    factor = factor if scale is None else factor * widened(scale)
-    y = (widened(x) - engine.reshape(widened(mean), spread)) * engine.reshape(factor, spread)
-    y = y if offset is None else y + engine.reshape(widened(offset), spread)
+    param_shape = [-1 if i == one_axis(axis, rank) else 1 for i in range(rank)]
+    factor = ew.rsqrt(upcast(variance) + epsilon)
+    factor = factor if scale is None else factor * upcast(scale)
+    y = (upcast(x) - engine.reshape(upcast(mean), param_shape)) * engine.reshape(
+        factor, param_shape
+    )
+    y = y if offset is None else y + engine.reshape(upcast(offset), param_shape)
     return to_tensor(y, engine.dtype(x))
 
 
@@ -61,19 +63,19 @@ def layer_normalization(
     axes = tuple(sorted(many_axes(axis, len(x.shape))))
     epsilon = settings.epsilon if epsilon is None else epsilon
     if rms_scaling:
-        y = widened(x) * ew.rsqrt(reductions.var(widened(x), axes, True) + epsilon)
-        y = _scaled(y, axes, widened(gamma))
+        y = upcast(x) * ew.rsqrt(reductions.var(upcast(x), axes, True) + epsilon)
+        y = _apply_scale(y, axes, upcast(gamma))
     else:
-        y = composites.layer_norm(widened(x), axes, widened(gamma), widened(beta), epsilon)
+        y = composites.layer_norm(upcast(x), axes, upcast(gamma), upcast(beta), epsilon)
     return to_tensor(y, local.engine.dtype(x))
 
 
-def _scaled(x: Tensor, axes: Axes, scale: Tensor | None) -> Tensor:
+def _apply_scale(x: Tensor, axes: Axes, scale: Tensor | None) -> Tensor:
     """Multiply by `scale`, whose shape is that of `x` along the sorted `axes`."""
     if scale is None or not len(scale.shape):
         return x if scale is None else x * scale
-    spread = [size if i in axes else 1 for i, size in enumerate(local.engine.shape(x))]
-    return x * local.engine.reshape(scale, spread)
+    param_shape = [size if i in axes else 1 for i, size in enumerate(local.engine.shape(x))]
+    return x * local.engine.reshape(scale, param_shape)
 
 
 @wide_op
@@ -87,7 +89,7 @@ def rms_normalization(
     """Compute `x / sqrt(mean(x * x) + epsilon) * scale`, with the mean along `axis`."""
     axes = tuple(sorted(many_axes(axis, len(x.shape))))
     epsilon = settings.epsilon if epsilon is None else epsilon
-    return _scaled(x * ew.rsqrt(reductions.mean(x * x, axes, True) + epsilon), axes, scale)
+    return _apply_scale(x * ew.rsqrt(reductions.mean(x * x, axes, True) + epsilon), axes, scale)
 
 
 @wide_op

@@ -17,7 +17,7 @@ from cornu.ops.segments import segment_reduce
 from cornu.ops.sizes import flat, pad_axis, positions, span
 
 
-def _places(count: Any, width: int, stride: int, gap: int) -> Tensor:
+def _window_indices(count: Any, width: int, stride: int, gap: int) -> Tensor:
     return positions(count)[:, None] * stride + positions(width) * gap
 
 
@@ -35,7 +35,7 @@ def frame_count(size: Any, width: int, stride: int, gap: int) -> Any:
 def frames(x: Tensor, axis: int, width: int, stride: int, gap: int) -> Tensor:
     """Replace an axis by two: the windows on it, and the places in each, which lie `gap` apart."""
     count = frame_count(local.engine.shape(x)[axis], width, stride, gap)
-    return local.engine.take(x, _places(count, width, stride, gap), axis)
+    return local.engine.take(x, _window_indices(count, width, stride, gap), axis)
 
 
 @fusable
@@ -44,11 +44,15 @@ def overlap_add(x: Tensor, axis: int, size: Any, stride: int, gap: int) -> Tenso
     count, width = local.engine.shape(x)[axis : axis + 2]
     rows = flat(moveaxis(x, (axis, axis + 1), (0, 1)), 0, 2)
     return moveaxis(
-        segment_reduce(rows, flat(_places(count, width, stride, gap)), size, "sum", False), 0, axis
+        segment_reduce(rows, flat(_window_indices(count, width, stride, gap)), size, "sum", False),
+        0,
+        axis,
     )
 
 
-def _sliding(kernel_size: Window, dilation: Window, padding: Window, stride: Window) -> list[Any]:
+def _window_options(
+    kernel_size: Window, dilation: Window, padding: Window, stride: Window
+) -> list[Any]:
     """Give the width, stride, gap and margin for each of two axes."""
     given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
     margins = errors.per_axis("padding", padding, 2, least=0)
@@ -71,7 +75,7 @@ def unfold(
     if len(x.shape) != 4:
         raise ShapeError(f"Expected (batch, channels, height, width), but got {tuple(x.shape)}.")
     for axis, (*window, margin) in zip(
-        (2, 4), _sliding(kernel_size, dilation, padding, stride), strict=True
+        (2, 4), _window_options(kernel_size, dilation, padding, stride), strict=True
     ):
         x = frames(pad_axis(x, axis, margin, margin), axis, *window)
     return rearrange(x, "n c y i x j -> n (c i j) (y x)")
@@ -91,7 +95,7 @@ def fold(
     axes = list(
         zip(
             errors.per_axis("output_size", output_size, 2),
-            _sliding(kernel_size, dilation, padding, stride),
+            _window_options(kernel_size, dilation, padding, stride),
             strict=True,
         )
     )

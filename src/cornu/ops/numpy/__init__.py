@@ -26,7 +26,7 @@ from cornu.ops.numpy.stacking import (
     append, array_split, column_stack, dsplit, dstack, fliplr, flipud, hsplit, hstack, meshgrid,
     ravel, repeat, roll, rot90, vsplit, vstack,
 )
-from cornu.ops.linalg.matrices import slogdet
+from cornu.ops.linalg.decompositions import slogdet
 from cornu.ops.mapping import vectorize
 from cornu.ops.numpy.padding import pad
 from cornu.ops.numpy.matrix_products import (

@@ -16,7 +16,7 @@ from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 from cornu.ops.numpy.manipulation import moveaxis
 from cornu.ops.sizes import flat, max_size, min_size, pad_axis, positions
-from cornu.ops.tensors import as_sizes, asked_dtype
+from cornu.ops.tensors import as_sizes, resolve_dtype
 
 
 def _offsets(rows: Any, columns: Any) -> Tensor:
@@ -30,7 +30,7 @@ def _offsets(rows: Any, columns: Any) -> Tensor:
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None) -> Tensor:  # noqa: N803
     """Make `N` rows of `M` values, by default as many, with ones on a diagonal."""
-    return to_tensor(ew.equal(_offsets(N, M), k), asked_dtype(dtype))
+    return to_tensor(ew.equal(_offsets(N, M), k), resolve_dtype(dtype))
 
 
 def identity(n: int, dtype: DTypeLike = None) -> Tensor:
@@ -40,10 +40,10 @@ def identity(n: int, dtype: DTypeLike = None) -> Tensor:
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None) -> Tensor:  # noqa: N803
     """Make `N` rows of `M` values, by default as many, with ones on and below a diagonal."""
-    return to_tensor(ew.less_equal(_offsets(N, M), k), asked_dtype(dtype))
+    return to_tensor(ew.less_equal(_offsets(N, M), k), resolve_dtype(dtype))
 
 
-def _kept(x: Tensor, test: Callable[..., Tensor], k: int) -> Tensor:
+def _triangle(x: Tensor, test: Callable[..., Tensor], k: int) -> Tensor:
     engine, _ = local.engine, one_axis(0, len(x.shape))
     *_, rows, columns = engine.shape(x) * 2  # a vector stands for each row of a square
     return engine.where(test(_offsets(rows, columns), k), x, engine.number(0, engine.dtype(x)))
@@ -53,14 +53,14 @@ def _kept(x: Tensor, test: Callable[..., Tensor], k: int) -> Tensor:
 @fusable
 def tril(x: TensorLike, k: int = 0) -> Tensor:
     """Zero what lies above a diagonal of the last two axes."""
-    return _kept(x, ew.less_equal, k)
+    return _triangle(x, ew.less_equal, k)
 
 
 @op
 @fusable
 def triu(x: TensorLike, k: int = 0) -> Tensor:
     """Zero what lies below a diagonal of the last two axes."""
-    return _kept(x, ew.greater_equal, k)
+    return _triangle(x, ew.greater_equal, k)
 
 
 @op
@@ -72,8 +72,8 @@ def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
     *_, rows, columns = engine.shape(x)
     down, across = max(-offset, 0), max(offset, 0)
     steps = positions(max_size(min_size(rows - down, columns - across), 0))
-    places = ew.add(ew.multiply(steps, columns + 1), down * columns + across)
-    return engine.take(flat(x, rank - 2), places, rank - 2)
+    indices = ew.add(ew.multiply(steps, columns + 1), down * columns + across)
+    return engine.take(flat(x, rank - 2), indices, rank - 2)
 
 
 @op
@@ -88,8 +88,8 @@ def trace(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Ten
 def diagflat(x: TensorLike, k: int = 0) -> Tensor:
     """Make a square matrix with all values of `x` on a diagonal."""
     engine, row = local.engine, pad_axis(flat(x), 0, max(k, 0), max(-k, 0))
-    on_it = ew.equal(_offsets(engine.shape(row)[0], None), k)
-    return engine.where(on_it, row, engine.number(0, engine.dtype(x)))
+    on_diagonal = ew.equal(_offsets(engine.shape(row)[0], None), k)
+    return engine.where(on_diagonal, row, engine.number(0, engine.dtype(x)))
 
 
 @op

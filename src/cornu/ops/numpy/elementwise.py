@@ -176,8 +176,8 @@ def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
 def power(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute `x1 ** x2`."""
     engine = local.engine
-    is_whole = x1.dtype not in engine.floats and engine.dtype(x1).startswith("int")
-    if is_whole and engine.has_value(x2) and OPS["any"](less(x2, 0)):
+    is_integer = x1.dtype not in engine.floats and engine.dtype(x1).startswith("int")
+    if is_integer and engine.has_value(x2) and OPS["any"](less(x2, 0)):
         raise ValueError("Integers have no negative powers. Use `float_power`.")
     return engine.power(x1, x2)
 
@@ -337,11 +337,11 @@ def fmod(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Compute the remainder of a division that rounds towards zero, which has the sign of `x1`."""
     is_negative = less(x1, 0)
     if local.engine.dtype(x1) in dtypes.INTEGERS:  # the lowest has no opposite
-        rest = mod(x1, x2)
-        is_turned = logical_and(not_equal(rest, 0), logical_xor(is_negative, less(x2, 0)))
-        return where(is_turned, subtract(rest, x2), rest)
-    rest = mod(where(is_negative, negative(x1), x1), absolute(x2))
-    return where(is_negative, negative(rest), rest)
+        remainder = mod(x1, x2)
+        has_wrong_sign = logical_and(not_equal(remainder, 0), logical_xor(is_negative, less(x2, 0)))
+        return where(has_wrong_sign, subtract(remainder, x2), remainder)
+    remainder = mod(where(is_negative, negative(x1), x1), absolute(x2))
+    return where(is_negative, negative(remainder), remainder)
 
 
 @float_op

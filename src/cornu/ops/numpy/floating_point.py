@@ -15,7 +15,7 @@ from cornu.core.conversion import to_tensor
 from cornu.ops.dispatch import float_op, op, wide_op
 from cornu.ops.fusable import fusable
 from cornu.ops.numpy import elementwise as ew
-from cornu.ops.tensors import asked_dtype
+from cornu.ops.tensors import resolve_dtype
 
 
 @op
@@ -42,9 +42,9 @@ def round_decimals(x: Tensor, decimals: int) -> Tensor:
         y = engine.round(wide * unit) / unit if decimals > 0 else engine.round(wide / unit) * unit
         return to_tensor(ew.where(ew.isinf(y), wide, y), dtype)
     wide = to_tensor(x, "int32") if dtypes.bits(dtype) < 32 else x
-    whole, rest = ew.floor_divide(wide, unit), ew.mod(wide, unit)
-    goes_up = ew.greater(ew.add(rest, ew.mod(whole, 2)), unit // 2)
-    return to_tensor(ew.multiply(ew.add(whole, goes_up), unit), dtype)
+    quotient, remainder = ew.floor_divide(wide, unit), ew.mod(wide, unit)
+    goes_up = ew.greater(ew.add(remainder, ew.mod(quotient, 2)), unit // 2)
+    return to_tensor(ew.multiply(ew.add(quotient, goes_up), unit), dtype)
 
 
 @op
@@ -101,10 +101,10 @@ def ldexp(x1: TensorLike, x2: Selector) -> Tensor:
 def scalbn(x: Tensor, exponents: Tensor) -> Tensor:
     """Multiply by a power of two, in three steps, since the power alone may overflow."""
     dtype = local.engine.dtype(x)
-    form = np.finfo(dtype)
+    info = np.finfo(dtype)
     for _ in range(3):
-        part = ew.clip(exponents, form.minexp, form.maxexp - 1)
-        bits = to_tensor(part + (form.maxexp - 1), f"int{form.bits}") * 2**form.nmant
+        part = ew.clip(exponents, info.minexp, info.maxexp - 1)
+        bits = to_tensor(part + (info.maxexp - 1), f"int{info.bits}") * 2**info.nmant
         x, exponents = x * local.engine.bitcast(bits, dtype), exponents - part
     return x
 
@@ -160,7 +160,7 @@ def allclose(
 @op
 def saturate_cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """Cast, with values beyond the range of `dtype` going to its ends. For integers, NaN is 0."""
-    return saturate(x, asked_dtype(dtype))
+    return saturate(x, resolve_dtype(dtype))
 
 
 @fusable
@@ -187,10 +187,12 @@ def view(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
     """Read the bits of `x` as another dtype. If the widths differ, the last axis changes."""
     engine = local.engine
     own = engine.dtype(x)
-    wanted = own if dtype is None else asked_dtype(dtype)
-    ours, theirs = dtypes.bits(own), dtypes.bits(wanted)
+    wanted = own if dtype is None else resolve_dtype(dtype)
+    old_bits, new_bits = dtypes.bits(own), dtypes.bits(wanted)
     last = x.shape[-1] if len(x.shape) else None
-    if ours != theirs and (not len(x.shape) or (isinstance(last, int) and last * ours % theirs)):
+    if old_bits != new_bits and (
+        not len(x.shape) or (isinstance(last, int) and last * old_bits % new_bits)
+    ):
         raise ShapeError(
             f"The last axis of {own}{list(x.shape)} holds no whole number of {wanted}."
         )

@@ -20,7 +20,7 @@ from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy.manipulation import expand_dims, moveaxis
 from cornu.ops.sizes import along, broadcast_batch, common_sizes, flat, max_size, positions
 from cornu.ops.sparse import sparse_along_axis
-from cornu.ops.tensors import as_sizes, asked_dtype, full
+from cornu.ops.tensors import as_sizes, full, resolve_dtype
 
 
 def as_indices(x: Tensor) -> Tensor:
@@ -28,18 +28,18 @@ def as_indices(x: Tensor) -> Tensor:
     return x if local.engine.dtype(x) in ("int32", "int64") else local.engine.cast(x, "int32")
 
 
-def _from_front(indices: Tensor, size: Any) -> Tensor:
+def _wrap_negative(indices: Tensor, size: Any) -> Tensor:
     indices = as_indices(indices)
     return ew.where(ew.less(indices, 0), ew.add(indices, size), indices)
 
 
-def _checked(indices: Tensor, size: Any) -> Tensor:
+def _check_indices(indices: Tensor, size: Any) -> Tensor:
     indices = as_indices(indices)
     if not local.trusts_indices:
         local.engine.check_indices(indices, size)
     elif not local.engine.abstract and local.engine.has_value(indices):
         return indices  # they have been seen, and none is negative
-    return _from_front(indices, size)
+    return _wrap_negative(indices, size)
 
 
 @op
@@ -53,7 +53,7 @@ def take(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
 @fusable
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Do the work of `take`."""
-    return local.engine.take(x, _checked(indices, local.engine.shape(x)[axis]), axis)
+    return local.engine.take(x, _check_indices(indices, local.engine.shape(x)[axis]), axis)
 
 
 @op
@@ -69,19 +69,19 @@ def take_along_axis(x: TensorLike, indices: Selector, axis: int | None = None) -
             f"and {tuple(x.shape)}."
         )
     axis = one_axis(axis, len(x.shape))
-    ours, theirs = list(engine.shape(x)), list(engine.shape(indices))
-    for i in range(len(ours)):
+    x_shape, index_shape = list(engine.shape(x)), list(engine.shape(indices))
+    for i in range(len(x_shape)):
         if i != axis:
-            ours[i] = theirs[i] = theirs[i] if x.shape[i] == 1 else ours[i]
-    indices = engine.broadcast_to(_checked(indices, ours[axis]), theirs)
-    return engine.take_along_axis(engine.broadcast_to(x, ours), indices, axis)
+            x_shape[i] = index_shape[i] = index_shape[i] if x.shape[i] == 1 else x_shape[i]
+    indices = engine.broadcast_to(_check_indices(indices, x_shape[axis]), index_shape)
+    return engine.take_along_axis(engine.broadcast_to(x, x_shape), indices, axis)
 
 
 def flat_indices(indices: Tensor, sizes: Sizes) -> Tensor:
-    """Turn positions on the last axis into flat ones within `sizes`. Strays go past the end."""
+    """Turn positions on the last axis into flat ones within `sizes`. Invalid ones go past it."""
     total, inside = full(local.engine.shape(indices)[:-1], 0, "int32"), to_tensor(True)
     for axis, size in enumerate(sizes):
-        at = _from_front(indices[..., axis], size)
+        at = _wrap_negative(indices[..., axis], size)
         inside = ew.logical_and(inside, ew.equal(at, ew.clip(at, 0, size - 1)))
         total = ew.add(ew.multiply(total, size), at)
     return ew.where(inside, total, math.prod(sizes))
@@ -102,7 +102,7 @@ def one_hot(
     x: Selector, num_classes: int, axis: int = -1, dtype: DTypeLike = None, sparse: bool = False
 ) -> Tensor:
     """Mark each index with a one on a new axis. An index out of range gives only zeros."""
-    engine, axis, name = local.engine, one_axis(axis, len(x.shape) + 1), asked_dtype(dtype)
+    engine, axis, name = local.engine, one_axis(axis, len(x.shape) + 1), resolve_dtype(dtype)
     (num_classes,) = as_sizes(num_classes)
     if isinstance(num_classes, (int, float)) or num_classes is None:
         errors.whole_number("num_classes", num_classes, least=0)
@@ -136,7 +136,7 @@ def multi_hot(
     `num_tokens` is another name for `num_classes`.
     """
     count = num_tokens if num_classes is None else num_classes
-    merged, name = int(len(inputs.shape) > 1), asked_dtype(dtype)
+    merged, name = int(len(inputs.shape) > 1), resolve_dtype(dtype)
     hot = one_hot(inputs, errors.whole_number("num_classes", count, 0), axis, "int32", sparse)
     return OPS["cast"](OPS["sign"](OPS["sum"](hot, merged)), name)
 
@@ -147,7 +147,7 @@ def get_item(x: TensorLike, key: Any) -> Tensor:
     engine = local.engine
     masked: dict[int, Any] = {}
     given = key if isinstance(key, tuple) else (key,)
-    parts = [p for part in given for p in _unmasked(part, masked)]
+    parts = [p for part in given for p in _mask_to_indices(part, masked)]
     used = sum(part is not None and part is not ... for part in parts)
     if used > len(x.shape) or sum(part is ... for part in parts) > 1:
         raise IndexError(f"Too many indices for shape {tuple(x.shape)}: {key!r}.")
@@ -180,9 +180,10 @@ def get_item(x: TensorLike, key: Any) -> Tensor:
     (indices, at), fancy = picks[0], [i for i, p in enumerate(parts) if not _is_slice(p)]
     if len(picks) > 1:  # their axes become one
         axes, sizes = [axis for _, axis in picks], engine.shape(x)
-        spread = common_sizes(*[engine.shape(p) for p, _ in picks])
+        index_sizes = common_sizes(*[engine.shape(p) for p, _ in picks])
         columns = engine.stack(
-            [broadcast_batch(to_tensor(p, "int32"), spread) for p, _ in picks], len(spread)
+            [broadcast_batch(to_tensor(p, "int32"), index_sizes) for p, _ in picks],
+            len(index_sizes),
         )
         indices = flat_indices(columns, [sizes[axis] for axis in axes])
         x = flat(moveaxis(x, axes, range(at, at + len(axes))), at, at + len(axes))
@@ -193,7 +194,7 @@ def get_item(x: TensorLike, key: Any) -> Tensor:
     return picked
 
 
-def _unmasked(part: Any, lengths: dict[int, Any]) -> Sequence[Any]:
+def _mask_to_indices(part: Any, lengths: dict[int, Any]) -> Sequence[Any]:
     """Make an array in a key a tensor, and a mask its true positions. Note the mask's sizes."""
     if _is_slice(part) or part is ... or isinstance(part, (int, np.integer)):
         return [part]

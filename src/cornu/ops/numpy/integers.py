@@ -44,20 +44,20 @@ def bitwise_invert(x: TensorLike) -> Tensor:
     return bitwise_xor(x, -1 if lowest else highest)
 
 
-def _counted(x: Tensor) -> Tensor:
+def _bool_to_int(x: Tensor) -> Tensor:
     return to_tensor(x, "int32") if _is_bool(x) else x
 
 
 @integer_op
 def left_shift(x: TensorLike, y: TensorLike) -> Tensor:
     """Move the bits of `x` up by `y` places."""
-    return local.engine.left_shift(_counted(x), _counted(y))
+    return local.engine.left_shift(_bool_to_int(x), _bool_to_int(y))
 
 
 @integer_op
 def right_shift(x: TensorLike, y: TensorLike) -> Tensor:
     """Move the bits of `x` down by `y` places. The sign is kept."""
-    return local.engine.right_shift(_counted(x), _counted(y))
+    return local.engine.right_shift(_bool_to_int(x), _bool_to_int(y))
 
 
 @integer_op
@@ -71,7 +71,7 @@ def gcd(x1: TensorLike, x2: TensorLike) -> Tensor:
         (a, b), is_done = pair, ew.equal(pair[1], 0)
         return [ew.where(is_done, a, b), ew.mod(a, ew.where(is_done, 1, b))]
 
-    start = [broadcast_batch(ew.absolute(_counted(x)), sizes) for x in (x1, x2)]
+    start = [broadcast_batch(ew.absolute(_bool_to_int(x)), sizes) for x in (x1, x2)]
     return engine.while_loop(lambda pair: OPS["any"](pair[1]), step, start)[0]
 
 

@@ -53,7 +53,7 @@ def squeeze(x: TensorLike, axis: Axis = None) -> Tensor:
     return pass_logits(x, local.engine.reshape(x, sizes))
 
 
-def _transposed(x: Tensor, order: tuple[int, ...]) -> Tensor:
+def _permute(x: Tensor, order: tuple[int, ...]) -> Tensor:
     return transpose_logits(x, local.engine.transpose(x, order), order)
 
 
@@ -64,7 +64,7 @@ def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     order = many_axes(axes, rank)
     if len(order) != rank:
         raise ValueError(f"`axes` must name each of the {rank} axes once, but is {axes}.")
-    return _transposed(x, order[::-1] if axes is None else order)
+    return _permute(x, order[::-1] if axes is None else order)
 
 
 @op
@@ -73,7 +73,7 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
     order = list(range(len(x.shape)))
     first, second = one_axis(axis1, len(order)), one_axis(axis2, len(order))
     order[first], order[second] = second, first
-    return _transposed(x, tuple(order))
+    return _permute(x, tuple(order))
 
 
 @op
@@ -87,7 +87,7 @@ def moveaxis(
         raise ValueError(f"Cannot move axes {source} to {destination}: their numbers differ.")
     moved = dict(zip(targets, sources, strict=True))
     others = iter([i for i in range(rank) if i not in sources])
-    return _transposed(x, tuple([moved[i] if i in moved else next(others) for i in range(rank)]))
+    return _permute(x, tuple([moved[i] if i in moved else next(others) for i in range(rank)]))
 
 
 @op
@@ -160,5 +160,5 @@ def tile_axes(x: Tensor, counts: tuple[Any, ...]) -> Tensor:
     sizes, counts = ((1,) * (rank - len(s)) + s for s in (engine.shape(x), counts))
     pairs = list(zip(counts, sizes, strict=True))
     spaced = engine.reshape(x, [s for size in sizes for s in (1, size)])
-    spread = engine.broadcast_to(spaced, [s for pair in pairs for s in pair])
-    return engine.reshape(spread, [count * size for count, size in pairs])
+    tiled = engine.broadcast_to(spaced, [s for pair in pairs for s in pair])
+    return engine.reshape(tiled, [count * size for count, size in pairs])

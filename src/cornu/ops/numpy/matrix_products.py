@@ -21,7 +21,7 @@ from cornu.ops.sizes import flat, pad_axis
 _EQUATION = re.compile(r"(?:[a-zA-Z,]|\.\.\.)*->(?:[a-zA-Z]|\.\.\.)*")
 
 
-def _summable(x: Tensor) -> Tensor:
+def _upcast_int8(x: Tensor) -> Tensor:
     return to_tensor(x, "int32") if local.engine.dtype(x) == "int8" else x
 
 
@@ -32,7 +32,7 @@ def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
     Products of int8 are summed in int32, and stay so.
     """
     if x1.dtype not in local.engine.floats:
-        x1, x2 = _summable(x1), _summable(x2)
+        x1, x2 = _upcast_int8(x1), _upcast_int8(x2)
     left, right = len(x1.shape), len(x2.shape)
     if left >= 2 and right >= 2:
         return local.engine.matmul(x1, x2)
@@ -62,7 +62,7 @@ def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
         raise ValueError(
             f"Cannot read {subscripts!r}. The output names letters of the inputs, once."
         )
-    return local.engine.einsum(equation, *map(_summable, operands))
+    return local.engine.einsum(equation, *map(_upcast_int8, operands))
 
 
 @promoted_op
@@ -118,8 +118,8 @@ def kron(x1: TensorLike, x2: TensorLike) -> Tensor:
     engine, rank = local.engine, max(len(x1.shape), len(x2.shape))
     outside, inside = ((1,) * (rank - len(x.shape)) + engine.shape(x) for x in (x1, x2))
     blocks = engine.reshape(outer(x1, x2), (*outside, *inside))
-    woven = engine.transpose(blocks, tuple(i + rank * j for i in range(rank) for j in (0, 1)))
-    return engine.reshape(woven, [a * b for a, b in zip(outside, inside, strict=True)])
+    interleaved = engine.transpose(blocks, tuple(i + rank * j for i in range(rank) for j in (0, 1)))
+    return engine.reshape(interleaved, [a * b for a, b in zip(outside, inside, strict=True)])
 
 
 @numeric_op
@@ -154,5 +154,5 @@ def cdist(x: TensorLike, y: TensorLike) -> Tensor:
         raise ShapeError(
             f"Shapes {tuple(x.shape)} and {tuple(y.shape)} hold no rows of one length."
         )
-    gaps = ew.subtract(x[..., :, None, :], y[..., None, :, :])
-    return reductions.root(reductions.sum(reductions.squared_size(gaps), -1))
+    differences = ew.subtract(x[..., :, None, :], y[..., None, :, :])
+    return reductions.safe_root(reductions.sum(reductions.abs_squared(differences), -1))

@@ -25,7 +25,7 @@ _STATISTICS = {
     "median": median,
     "minimum": reductions.min,
 }
-_FOLDS = {
+_BOUNDARY_MODES = {
     "edge": "nearest",
     "reflect": "mirror",
     "symmetric": "reflect",
@@ -34,22 +34,22 @@ _FOLDS = {
 }
 
 
-def folded(places: Tensor, size: Any, mode: str) -> Tensor:
+def fold_indices(indices: Tensor, size: Any, mode: str) -> Tensor:
     """Bring positions beyond the ends of an axis inside it.
 
     Args:
-        places: Integers.
+        indices: Integers.
         size: That of the axis.
         mode: "nearest" or "constant" stops at the end, "wrap" starts over, "reflect" turns round
             after the last value, and "mirror" on it.
     """
     if mode in ("nearest", "constant"):
-        return ew.clip(places, 0, size - 1)
+        return ew.clip(indices, 0, size - 1)
     if mode == "wrap":
-        return ew.mod(places, size)
+        return ew.mod(indices, size)
     period = 2 * size if mode == "reflect" else max_size(2 * size - 2, 1)
-    places = ew.mod(places, period)
-    return ew.minimum(places, ew.subtract(period - (mode == "reflect"), places))
+    indices = ew.mod(indices, period)
+    return ew.minimum(indices, ew.subtract(period - (mode == "reflect"), indices))
 
 
 def _widths(pad_width: Any, rank: int) -> list[tuple[Any, Any]]:
@@ -68,15 +68,15 @@ def _widths(pad_width: Any, rank: int) -> list[tuple[Any, Any]]:
 def _margin(x: Tensor, axis: int, width: Any, is_after: bool, mode: str) -> Tensor:
     engine, sizes = local.engine, list(local.engine.shape(x))
     size, sizes[axis], dtype = sizes[axis], width, engine.dtype(x)
-    places = ew.add(positions(width), size if is_after else -width)
-    if mode in _FOLDS:
-        return engine.take(x, folded(places, size, _FOLDS[mode]), axis)
+    indices = ew.add(positions(width), size if is_after else -width)
+    if mode in _BOUNDARY_MODES:
+        return engine.take(x, fold_indices(indices, size, _BOUNDARY_MODES[mode]), axis)
     if mode in _STATISTICS:
         value = _STATISTICS[mode](x, axis, True)
         value = value if dtype in dtypes.INEXACT else OPS["round"](value)
         return engine.broadcast_to(to_tensor(value, dtype), sizes)
     steps = engine.flip(positions(width), (0,)) if is_after else positions(width)
-    edge = engine.take(x, folded(places, size, "nearest"), axis)
+    edge = engine.take(x, fold_indices(indices, size, "nearest"), axis)
     ramp = ew.divide(ew.multiply(edge, along(steps, axis, len(sizes))), width)
     return to_tensor(ramp if dtype in dtypes.INEXACT else ew.floor(ramp), dtype)
 
@@ -107,7 +107,9 @@ def pad(
         constant_values: The scalar for "constant"; by default zero.
     """
     engine, widths = local.engine, _widths(pad_width, len(x.shape))
-    errors.one_of("mode", mode, ("constant", "empty", "linear_ramp", *_FOLDS, *_STATISTICS))
+    errors.one_of(
+        "mode", mode, ("constant", "empty", "linear_ramp", *_BOUNDARY_MODES, *_STATISTICS)
+    )
     if mode != "constant" and constant_values is not None:
         raise ValueError(f"`constant_values` goes with mode 'constant', not {mode!r}.")
     if not widths:

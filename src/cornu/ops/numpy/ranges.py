@@ -19,19 +19,19 @@ from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy.manipulation import moveaxis
 from cornu.ops.numpy.special import i0
 from cornu.ops.sizes import along, max_size, positions
-from cornu.ops.tensors import as_sizes, asked_dtype
+from cornu.ops.tensors import as_sizes, resolve_dtype
 
 
 def _ends(start: Any, stop: Any, dtype: DTypeLike) -> tuple[Tensor, Tensor, str]:
     """Give both ends in the float dtype to compute in, and the dtype of the result."""
     engine = local.engine
     found = [engine.scalars.get(type(end)) or engine.dtype(to_tensor(end)) for end in (start, stop)]
-    name = dtypes.inexact(dtypes.promote(found)) if dtype is None else asked_dtype(dtype)
+    name = dtypes.inexact(dtypes.promote(found)) if dtype is None else resolve_dtype(dtype)
     work = dtypes.promote([*found, dtypes.inexact(name), "float32"])
     return to_tensor(start, work), to_tensor(stop, work), name
 
 
-def _finished(values: Tensor, axis: int, dtype: str) -> Tensor:
+def _cast_and_move(values: Tensor, axis: int, dtype: str) -> Tensor:
     return to_tensor(
         moveaxis(ew.floor(values) if dtype in dtypes.INTEGERS else values, 0, axis), dtype
     )
@@ -40,10 +40,10 @@ def _finished(values: Tensor, axis: int, dtype: str) -> Tensor:
 @fusable
 def linspace_steps(start: Tensor, stop: Tensor, num: Any, endpoint: bool) -> tuple[Tensor, Tensor]:
     """Give `num` even steps along a new first axis, and their length."""
-    gaps = max_size(num - bool(endpoint), 1)
-    step = ew.divide(stop - start, gaps)
-    turns = along(positions(num), 0, len(step.shape) + 1)
-    return ew.where(ew.equal(turns, gaps), stop, ew.multiply(turns, step) + start), step
+    intervals = max_size(num - bool(endpoint), 1)
+    step = ew.divide(stop - start, intervals)
+    indices = along(positions(num), 0, len(step.shape) + 1)
+    return ew.where(ew.equal(indices, intervals), stop, ew.multiply(indices, step) + start), step
 
 
 def _count(num: Any) -> Any:
@@ -68,7 +68,7 @@ def linspace(
     """
     start, stop, name = _ends(start, stop, dtype)
     values, step = linspace_steps(start, stop, _count(num), endpoint)
-    values = _finished(values, axis, name)
+    values = _cast_and_move(values, axis, name)
     return (values, to_tensor(step, dtypes.inexact(name))) if retstep else values
 
 
@@ -84,7 +84,7 @@ def logspace(
 ) -> Tensor:
     """Raise `base` to the powers that `linspace` gives."""
     start, stop, name = _ends(start, stop, dtype)
-    return _finished(
+    return _cast_and_move(
         ew.power(base, linspace_steps(start, stop, _count(num), endpoint)[0]), axis, name
     )
 
@@ -101,19 +101,19 @@ def geomspace(
     """Like `linspace`, with equal ratios in place of equal steps. The ends must have one sign."""
     start, stop, name = _ends(start, stop, dtype)
     ratio = ew.divide(stop, start)
-    shares, _ = linspace_steps(
+    fractions, _ = linspace_steps(
         OPS["zeros_like"](ratio), OPS["ones_like"](ratio), _count(num), endpoint
     )
-    values = ew.where(ew.equal(shares, 1), stop, start * ew.power(ratio, shares))
-    return _finished(values, axis, name)
+    values = ew.where(ew.equal(fractions, 1), stop, start * ew.power(ratio, fractions))
+    return _cast_and_move(values, axis, name)
 
 
 def _window(length: Any, shape: Callable[[Tensor], Tensor]) -> Tensor:
     """Sample a function of the place from -1 to 1."""
     count = _count(as_sizes(length)[0])
     doubled = ew.subtract(positions(count) * 2, count - 1)
-    wide = to_tensor(doubled, dtypes.promote([asked_dtype(None), "float32"]))
-    return to_tensor(shape(ew.divide(wide, max_size(count - 1, 1))), asked_dtype(None))
+    wide = to_tensor(doubled, dtypes.promote([resolve_dtype(None), "float32"]))
+    return to_tensor(shape(ew.divide(wide, max_size(count - 1, 1))), resolve_dtype(None))
 
 
 def bartlett(x: int) -> Tensor:

@@ -16,7 +16,7 @@ from cornu.ops.dispatch import float_op, many_axes, numeric_op, one_axis, op, wi
 from cornu.ops.fusable import fusable
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.sizes import flat
-from cornu.ops.tensors import asked_dtype, full
+from cornu.ops.tensors import full, resolve_dtype
 
 # Sums of small integers would overflow at once.
 _SUMMED_AS = {"bool": "int32", "int8": "int32", "int16": "int32"}
@@ -86,15 +86,15 @@ def all(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     return _reduce(local.engine.all, to_tensor(x, "bool"), axis, keepdims)
 
 
-def squared_size(x: Tensor) -> Tensor:
+def abs_squared(x: Tensor) -> Tensor:
     """Compute `|x| ** 2`, which is real also for complex `x`."""
     engine = local.engine
     if engine.dtype(x) not in dtypes.COMPLEXES:
         return x * x
-    return squared_size(engine.real(x)) + squared_size(engine.imag(x))
+    return abs_squared(engine.real(x)) + abs_squared(engine.imag(x))
 
 
-def root(x: Tensor, power: float = 0.5) -> Tensor:
+def safe_root(x: Tensor, power: float = 0.5) -> Tensor:
     """Take a root of `x`, with a gradient of zero at zero in place of infinity."""
     is_zero = ew.equal(x, 0)
     safe = ew.where(is_zero, 1, x)
@@ -106,14 +106,14 @@ def root(x: Tensor, power: float = 0.5) -> Tensor:
 @fusable
 def var(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Average the squared distances from the mean."""
-    return mean(squared_size(x - mean(x, axis, True)), axis, keepdims)
+    return mean(abs_squared(x - mean(x, axis, True)), axis, keepdims)
 
 
 @wide_op
 @fusable
 def std(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """Take the square root of `var`. Where all values are equal, the gradient is zero."""
-    return root(var(x, axis, keepdims))
+    return safe_root(var(x, axis, keepdims))
 
 
 @wide_op
@@ -127,7 +127,7 @@ def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tenso
     return total + engine.reshape(peak, engine.shape(total))
 
 
-def _position(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+def _arg_reduce(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     engine, rank = local.engine, len(x.shape)
     axes = many_axes(axis, rank)
     if 0 in [x.shape[i] for i in axes]:
@@ -142,17 +142,19 @@ def _position(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
 @op
 def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Find the position of the first largest value, as int32."""
-    return _position("argmax", x, axis, keepdims)
+    return _arg_reduce("argmax", x, axis, keepdims)
 
 
 @op
 def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Find the position of the first smallest value, as int32."""
-    return _position("argmin", x, axis, keepdims)
+    return _arg_reduce("argmin", x, axis, keepdims)
 
 
-def _running(primitive: Callable[..., Tensor], x: Tensor, axis: int | None, dtype: Any) -> Tensor:
-    name = local.engine.dtype(x) if dtype is None else asked_dtype(dtype)
+def _cumulative(
+    primitive: Callable[..., Tensor], x: Tensor, axis: int | None, dtype: Any
+) -> Tensor:
+    name = local.engine.dtype(x) if dtype is None else resolve_dtype(dtype)
     x = to_tensor(x, "int32" if name == "bool" else name)
     return primitive(flat(x), 0) if axis is None else primitive(x, one_axis(axis, len(x.shape)))
 
@@ -160,13 +162,13 @@ def _running(primitive: Callable[..., Tensor], x: Tensor, axis: int | None, dtyp
 @op
 def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
     """Give running totals along `axis`, or along the flattened tensor."""
-    return _running(local.engine.cumsum, x, axis, dtype)
+    return _cumulative(local.engine.cumsum, x, axis, dtype)
 
 
 @op
 def cumprod(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
     """Give running products along `axis`, or along the flattened tensor."""
-    return _running(local.engine.cumprod, x, axis, dtype)
+    return _cumulative(local.engine.cumprod, x, axis, dtype)
 
 
 @op
@@ -174,7 +176,7 @@ def prod(
     x: TensorLike, axis: Axis = None, keepdims: bool = False, dtype: DTypeLike = None
 ) -> Tensor:
     """Multiply. Without a `dtype`, booleans and small integers are multiplied in 32 bits."""
-    name = _SUMMED_AS.get(local.engine.dtype(x)) if dtype is None else asked_dtype(dtype)
+    name = _SUMMED_AS.get(local.engine.dtype(x)) if dtype is None else resolve_dtype(dtype)
     if name == "bool":
         return all(x, axis, keepdims)
     return _reduce(local.engine.prod, to_tensor(x, name), axis, keepdims)

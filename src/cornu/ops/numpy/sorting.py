@@ -136,9 +136,9 @@ def isin(
     x1: TensorLike, x2: TensorLike, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
     """Tell which values of `x1` occur in `x2`. `assume_unique` promises that none repeats."""
-    engine, among = local.engine, sort_last(flat(x2))
-    found, count = searchsorted(among, x1), engine.shape(among)[0]
-    nearest = engine.take(pad_axis(among, 0, 0, 1), found, 0)
+    engine, candidates = local.engine, sort_last(flat(x2))
+    found, count = searchsorted(candidates, x1), engine.shape(candidates)[0]
+    nearest = engine.take(pad_axis(candidates, 0, 0, 1), found, 0)
     is_in = ew.logical_and(ew.equal(nearest, x1), ew.less(found, count))
     return ew.logical_not(is_in) if invert else is_in
 

@@ -37,7 +37,7 @@ def append(x1: TensorLike, x2: TensorLike, axis: int | None = None) -> Tensor:
     return concatenate([flat(x1), flat(x2)]) if axis is None else concatenate([x1, x2], axis)
 
 
-def _grown(xs: Tensors, *new_axes: Axes) -> Tensors:
+def _expand_low_ranks(xs: Tensors, *new_axes: Axes) -> Tensors:
     """Give tensors of low rank these new axes: the first for scalars, the next for vectors, ..."""
     return [
         expand_dims(x, new_axes[len(x.shape)]) if len(x.shape) < len(new_axes) else x for x in xs
@@ -47,26 +47,26 @@ def _grown(xs: Tensors, *new_axes: Axes) -> Tensors:
 @promoted_op
 def hstack(xs: Sequence[TensorLike]) -> Tensor:
     """Join tensors along their second axis, or vectors end to end."""
-    parts = _grown(list(xs), (0,))
+    parts = _expand_low_ranks(list(xs), (0,))
     return concatenate(parts, int(bool(parts) and len(parts[0].shape) > 1))
 
 
 @promoted_op
 def vstack(xs: Sequence[TensorLike]) -> Tensor:
     """Join tensors along their first axis, with vectors as rows."""
-    return concatenate(_grown(list(xs), (0, 1), (0,)), 0)
+    return concatenate(_expand_low_ranks(list(xs), (0, 1), (0,)), 0)
 
 
 @promoted_op
 def column_stack(xs: Sequence[TensorLike]) -> Tensor:
     """Join tensors along their second axis, with vectors as columns."""
-    return concatenate(_grown(list(xs), (0, 1), (1,)), 1)
+    return concatenate(_expand_low_ranks(list(xs), (0, 1), (1,)), 1)
 
 
 @promoted_op
 def dstack(xs: Sequence[TensorLike]) -> Tensor:
     """Join tensors along their third axis, with matrices as layers and vectors as rows of those."""
-    return concatenate(_grown(list(xs), (0, 1, 2), (0, 2), (2,)), 2)
+    return concatenate(_expand_low_ranks(list(xs), (0, 1, 2), (0, 2), (2,)), 2)
 
 
 @op
@@ -118,8 +118,8 @@ def rot90(array: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor
     if len(axes) != 2:
         raise ValueError(f"`axes` must name the two axes of a plane, but is {axes!r}.")
     first, second = many_axes(axes, len(array.shape))
-    turned = flip(array, ((), (second,), (first, second), (first,))[k % 4])
-    return swapaxes(turned, first, second) if k % 2 else turned
+    flipped = flip(array, ((), (second,), (first, second), (first,))[k % 4])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
 @fusable
@@ -157,8 +157,8 @@ def repeat(x: TensorLike, repeats: Any, axis: int | None = None) -> Tensor:
     sizes = engine.shape(x)
     if is_tensor(repeats) and not engine.has_value(repeats) and len(repeats.shape):
         ends = OPS["cumsum"](broadcast_batch(as_indices(repeats), sizes[axis : axis + 1]))
-        places = positions(engine.as_size(OPS["max"](ends, initial=0)))
-        return engine.take(x, OPS["searchsorted"](ends, places, "right"), axis)
+        indices = positions(engine.as_size(OPS["max"](ends, initial=0)))
+        return engine.take(x, OPS["searchsorted"](ends, indices, "right"), axis)
     counts = as_sizes(repeats)
     if any(isinstance(count, int) and count < 0 for count in counts):
         raise ValueError(f"`repeats` cannot be negative, but is {repeats!r}.")

@@ -57,21 +57,25 @@ def quantiles(
         rows = pad_axis(rows, len(kept), 0, 1, math.nan)
     rows = sort_last(rows)
     count = reductions.sum(ew.logical_not(ew.isnan(rows)), -1, True)
-    place = ew.multiply(flat(to_tensor(q, dtype)), ew.maximum(count - 1, 0))
+    position = ew.multiply(flat(to_tensor(q, dtype)), ew.maximum(count - 1, 0))
     if method in ("lower", "higher", "nearest"):
-        place = {"lower": engine.floor, "higher": engine.ceil, "nearest": engine.round}[method](
-            place
+        position = {"lower": engine.floor, "higher": engine.ceil, "nearest": engine.round}[method](
+            position
         )
     low, high = (
         engine.take_along_axis(
-            rows, ew.minimum(to_tensor(end(place), "int32"), engine.shape(rows)[-1] - 1), len(kept)
+            rows,
+            ew.minimum(to_tensor(end(position), "int32"), engine.shape(rows)[-1] - 1),
+            len(kept),
         )
         for end in (engine.floor, engine.ceil)
     )
-    share = 0.5 if method == "midpoint" else place - engine.floor(place)
+    fraction = 0.5 if method == "midpoint" else position - engine.floor(position)
     is_tie = ew.equal(low, high)  # also of infinities, whose difference would be NaN
     y = ew.where(
-        is_tie, low, ew.where(is_tie, 0, low) * (1 - share) + ew.where(is_tie, 0, high) * share
+        is_tie,
+        low,
+        ew.where(is_tie, 0, low) * (1 - fraction) + ew.where(is_tie, 0, high) * fraction,
     )
     if not skip_nan:
         y = ew.where(ew.less(count, engine.shape(rows)[-1]), math.nan, y)
@@ -79,7 +83,7 @@ def quantiles(
     return engine.reshape(moveaxis(y, -1, 0), (*engine.shape(q), *left))
 
 
-def _checked(q: Tensor, most: int, method: str) -> Tensor:
+def _check_q(q: Tensor, most: int, method: str) -> Tensor:
     errors.one_of("method", method, _METHODS)
     if (
         local.engine.has_value(q)
@@ -97,7 +101,7 @@ def quantile(
 
     Between two values, `method` is "linear", "lower", "higher", "midpoint" or "nearest".
     """
-    return quantiles(x, _checked(q, 1, method), axis, method, keepdims, False)
+    return quantiles(x, _check_q(q, 1, method), axis, method, keepdims, False)
 
 
 @wide_op
@@ -105,7 +109,7 @@ def percentile(
     x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """Like `quantile`, with `q` from 0 to 100."""
-    return quantiles(x, _checked(q, 100, method), axis, method, keepdims, False)
+    return quantiles(x, _check_q(q, 100, method), axis, method, keepdims, False)
 
 
 @wide_op
@@ -113,7 +117,7 @@ def nanquantile(
     x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """Like `quantile`, passing over NaN."""
-    return quantiles(x, _checked(q, 1, method), axis, method, keepdims, True)
+    return quantiles(x, _check_q(q, 1, method), axis, method, keepdims, True)
 
 
 @wide_op
@@ -121,7 +125,7 @@ def nanpercentile(
     x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """Like `percentile`, passing over NaN."""
-    return quantiles(x, _checked(q, 100, method), axis, method, keepdims, True)
+    return quantiles(x, _check_q(q, 100, method), axis, method, keepdims, True)
 
 
 @wide_op
@@ -158,8 +162,8 @@ def corrcoef(x: TensorLike) -> Tensor:
     joint = cov(x)
     if not len(joint.shape):
         return ew.divide(joint, joint)
-    spreads = ew.sqrt(OPS["diagonal"](joint))
-    return ew.clip(ew.divide(joint, spreads[:, None] * spreads), -1, 1)
+    stddevs = ew.sqrt(OPS["diagonal"](joint))
+    return ew.clip(ew.divide(joint, stddevs[:, None] * stddevs), -1, 1)
 
 
 @wide_op

@@ -13,7 +13,7 @@ from cornu.common.types import Tensor
 from cornu.core.conversion import to_tensor
 from cornu.layers.preprocessing.encoding import encoded
 from cornu.layers.preprocessing.images.base import each
-from cornu.ops.numpy.padding import folded
+from cornu.ops.numpy.padding import fold_indices
 from cornu.ops.sizes import along, flat, positions, span
 
 _LEVELS = 255
@@ -54,7 +54,7 @@ def saturated(x: Tensor, amount: Tensor) -> Tensor:
 def _filtered(x: Tensor, weights: Sequence[Any], axis: int) -> Tensor:
     """Give weighted sums of neighbours. The edge is repeated, or it would darken."""
     size, reach = ops.shape(x)[axis], len(weights) // 2
-    padded = ops.take(x, folded(positions(size + 2 * reach) - reach, size, "nearest"), axis)
+    padded = ops.take(x, fold_indices(positions(size + 2 * reach) - reach, size, "nearest"), axis)
     return sum(span(padded, axis, at, at + size) * weight for at, weight in enumerate(weights))
 
 
@@ -113,7 +113,7 @@ def equalized_locally(x: Tensor, limit: float, grid: Sequence[int]) -> Tensor:
     padded = levels = _levels(x, bins)
     for at in (0, 1):
         padded = ops.take(
-            padded, folded(positions(sides[at] * grid[at]), size[at], "reflect"), at + 1
+            padded, fold_indices(positions(sides[at] * grid[at]), size[at], "reflect"), at + 1
         )
     tiles = ops.reshape(padded, (count, grid[0], sides[0], grid[1], sides[1], channels))
     counts = encoded(flat(ops.transpose(tiles, (0, 1, 3, 5, 2, 4)), 4), "count", bins, "float32")

@@ -20,7 +20,7 @@ from cornu.layers.preprocessing.images.base import (
     Transformation,
 )
 from cornu.layers.preprocessing.images.sampling import Draws
-from cornu.ops.image.resizing import INTERPOLATIONS, window_for
+from cornu.ops.image.resizing import INTERPOLATIONS, aspect_ratio_window
 from cornu.ops.sizes import is_known, min_size, pad_axis, positions
 
 
@@ -43,7 +43,7 @@ class _Framing(ImageLayer):
         fits = min_size(min_size(size[0] // target[0], size[1] // target[1]), 1)
         fits = fits * chosen.get("keeps_scale", 1)
         shares, window = chosen.get("shares"), []
-        for at, (_, widest) in enumerate(window_for(size, target, crops=True, pads=False)):
+        for at, (_, widest) in enumerate(aspect_ratio_window(size, target, crops=True, pads=False)):
             length = widest + fits * (target[at] - widest)
             start = (room := size[at] - length) // 2
             if shares is not None:
@@ -147,7 +147,7 @@ class Resizing(_Framing):
 
     def _window(self, chosen: Transformation) -> list[tuple[Any, Any]]:
         fit = self.crop_to_aspect_ratio, self.pad_to_aspect_ratio
-        return window_for(chosen["size"], self._new_size(chosen), *fit)
+        return aspect_ratio_window(chosen["size"], self._new_size(chosen), *fit)
 
     def _resized(self, x: Tensor, interpolation: str, fill: float) -> Tensor:
         fit = self.crop_to_aspect_ratio, self.pad_to_aspect_ratio
