@@ -64,7 +64,14 @@ getattr(optree.registry, "_NODETYPE_REGISTRY", {})[_SPACE, dict] = dataclasses.r
 
 
 class MAP_TO_NONE:  # noqa: N801
-    """Return this from the function given to `traverse` to put None in the result."""
+    """A marker that the function given to `traverse` returns to replace a part with None.
+
+    Returning None itself would keep the part.
+
+    Example:
+        >>> cornu.tree.traverse(lambda x: cornu.tree.MAP_TO_NONE if x == 2 else None, [1, 2])
+        [1, None]
+    """
 
 
 def register_container(
@@ -72,13 +79,27 @@ def register_container(
     flatten: Callable[[Any], tuple[Any, ...]],
     unflatten: Callable[[Any, Any], Any],
 ) -> None:
-    """Make instances of `cls` nested. Registering a class again replaces its functions.
+    """Make instances of your own class nested, so that cornu looks inside them for leaves.
+
+    Registering a class again replaces its functions. Other libraries that use optree are not
+    affected.
 
     Args:
-        cls: The container's class.
-        flatten: Takes a container and gives `(children, metadata)`, or
-            `(children, metadata, keys)` to name the children in paths. Metadata is hashable.
-        unflatten: Takes the metadata and the children, and gives a container.
+        cls: The class of the container.
+        flatten: Takes a container and returns `(children, metadata)`, or
+            `(children, metadata, keys)` to name the children in paths. The metadata must be
+            hashable.
+        unflatten: Takes the metadata and the children, and returns a container.
+
+    Example:
+        >>> class Box:
+        ...     def __init__(self, item):
+        ...         self.item = item
+        >>> cornu.tree.register_container(
+        ...     Box, lambda box: ([box.item], None), lambda _, children: Box(*children)
+        ... )
+        >>> cornu.tree.flatten([Box(1), Box((2, 3))])
+        [1, 2, 3]
     """
     known = optree.register_pytree_node.get(cls, namespace=_SPACE)
     if known is not None and known.namespace == _SPACE:
@@ -103,15 +124,28 @@ def _unwrap(wrapper: Any, kind: type) -> Any:
 
 
 def is_nested(structure: Nest) -> bool:
-    """Tell a container from a leaf."""
+    """Return whether `structure` is a container, and not a leaf.
+
+    Lists, tuples, namedtuples, deques, dicts and registered classes are containers, even when
+    empty. Tensors, variables, strings, sets and None are leaves.
+
+    Example:
+        >>> cornu.tree.is_nested([1, 2]), cornu.tree.is_nested(ops.ones(2))
+        (True, False)
+    """
     return not optree.tree_is_leaf(structure, none_is_leaf=True, namespace=_SPACE)
 
 
 def flatten(structure: Nest) -> list[Any]:
-    """List the leaves.
+    """List the leaves of a nested structure, depth first.
 
-    >>> flatten({"b": [2, None], "a": 1})
-    [1, 2, None]
+    Args:
+        structure: Nested containers, or a single leaf. None is a leaf. Dicts are visited in the
+            order of their sorted keys, and an `OrderedDict` in its own order.
+
+    Example:
+        >>> cornu.tree.flatten({"b": [2, None], "a": 1})
+        [1, 2, None]
     """
     try:
         return optree.tree_leaves(structure, none_is_leaf=True, namespace=_SPACE)
@@ -128,20 +162,37 @@ def flatten_with_spec(structure: Nest) -> tuple[list[Any], optree.PyTreeSpec]:
 
 
 def flatten_with_path(structure: Nest) -> list[tuple[Path, Any]]:
-    """List each leaf after the keys and indices that lead to it.
+    """List the leaves of a nested structure, each with the path that leads to it.
 
-    >>> flatten_with_path({"a": [7]})
-    [(('a', 0), 7)]
+    Args:
+        structure: Nested containers, or a single leaf.
+
+    Returns:
+        Pairs `(path, leaf)` in the order of `flatten`. A path is a tuple of keys and indices.
+
+    Example:
+        >>> cornu.tree.flatten_with_path({"a": [7, 8]})
+        [(('a', 0), 7), (('a', 1), 8)]
     """
     leaves, spec = flatten_with_spec(structure)
     return list(zip(spec.paths(), leaves, strict=True))
 
 
 def pack_sequence_as(structure: Nest, flat_sequence: Iterable[Any]) -> Nest:
-    """Undo `flatten`: arrange `flat_sequence` like `structure`.
+    """Arrange a flat sequence into a nested structure. `unflatten_as` is the same function.
 
-    >>> pack_sequence_as({"b": 0, "a": (0, 0)}, [1, 2, 3])
-    {'b': 3, 'a': (1, 2)}
+    This is the inverse of `flatten`.
+
+    Args:
+        structure: The template, whose leaves are ignored.
+        flat_sequence: One value for each leaf, in the order of `flatten`.
+
+    Raises:
+        ValueError: If the numbers of values and leaves differ.
+
+    Example:
+        >>> cornu.tree.pack_sequence_as({"b": 0, "a": (0, 0)}, [1, 2, 3])
+        {'b': 3, 'a': (1, 2)}
     """
     try:
         spec = optree.tree_structure(structure, none_is_leaf=True, namespace=_SPACE)
@@ -159,12 +210,21 @@ unflatten_as = pack_sequence_as
 
 
 def map_structure(func: Callable[..., Any], *structures: Nest, none_is_leaf: bool = True) -> Nest:
-    """Call `func` on corresponding leaves, and arrange the results like the first structure.
+    """Apply a function to every leaf, and return the results in the same structure.
 
-    With `none_is_leaf=False`, None stays None and `func` does not see it.
+    Args:
+        func: Takes the corresponding leaf of each structure, as positional arguments.
+        *structures: One or more structures that are nested alike. The result has the container
+            types of the first.
+        none_is_leaf: Whether `func` is called on None. Otherwise None stays None, and must be in
+            the same places in all structures.
 
-    >>> map_structure(lambda a, b: a + b, [1, {"k": 2}], [10, {"k": 20}])
-    [11, {'k': 22}]
+    Raises:
+        ValueError: If the structures differ. The message names the path.
+
+    Example:
+        >>> cornu.tree.map_structure(lambda a, b: a + b, [1, {"k": 2}], [10, {"k": 20}])
+        [11, {'k': 22}]
     """
     if not structures or not callable(func):
         raise TypeError("`map_structure` takes a function and then at least one structure.")
@@ -187,10 +247,17 @@ def map_structure(func: Callable[..., Any], *structures: Nest, none_is_leaf: boo
 def map_structure_up_to(
     shallow_structure: Nest, func: Callable[..., Any], *structures: Nest
 ) -> Nest:
-    """Like `map_structure`, but go no deeper than `shallow_structure`, whose leaves are None.
+    """Apply a function to the parts of nested structures, down to a given depth.
 
-    >>> map_structure_up_to([None, None], sum, [(1, 2), (3, 4)])
-    [3, 7]
+    Args:
+        shallow_structure: The outer levels that all structures share, with None wherever `func` is
+            to be called. The result is nested like it.
+        func: Takes what each structure has at such a place, which may itself be nested.
+        *structures: One or more structures.
+
+    Example:
+        >>> cornu.tree.map_structure_up_to([None, None], sum, [(1, 2), (3, 4)])
+        [3, 7]
     """
     if not structures or not callable(func):
         raise TypeError("`map_structure_up_to` takes a structure, a function and more structures.")
@@ -202,10 +269,15 @@ def map_structure_up_to(
 
 
 def map_shape_structure(func: Callable[[Any], Any], structure: Nest) -> Nest:
-    """Like `map_structure`, with lists and tuples of sizes as the leaves.
+    """Apply a function to every shape in a nested structure of shapes.
 
-    >>> map_shape_structure(len, {"image": (None, 8, 8), "label": (None,)})
-    {'image': 3, 'label': 1}
+    Args:
+        func: Takes one shape.
+        structure: Nested containers, in which a list or tuple of only integers and None is a leaf.
+
+    Example:
+        >>> cornu.tree.map_shape_structure(len, {"image": (None, 8, 8), "label": (None,)})
+        {'image': 3, 'label': 1}
     """
 
     def is_shape(x: Any) -> bool:
@@ -220,13 +292,18 @@ def map_shape_structure(func: Callable[[Any], Any], structure: Nest) -> Nest:
 
 
 def traverse(func: Callable[[Any], Any], structure: Nest, top_down: bool = True) -> Nest:
-    """Call `func` on every container and leaf, depth first, and rebuild from its answers.
+    """Visit every container and leaf, depth first, and rebuild the structure with replacements.
 
-    An answer of None keeps the part. Any other replaces it, and from the top down also stops
-    the descent into it.
+    Args:
+        func: Takes a container or a leaf. It returns None to keep it, `MAP_TO_NONE` to replace it
+            with None, or any other replacement.
+        structure: The structure to visit. It is not changed.
+        top_down: Whether a container is visited before its children, which are then skipped if it
+            is replaced. Otherwise it is visited after them, with their replacements in it.
 
-    >>> traverse(lambda x: sum(x) if isinstance(x, tuple) else None, [(1, 2), [3]])
-    [3, [3]]
+    Example:
+        >>> cornu.tree.traverse(lambda x: sum(x) if isinstance(x, tuple) else None, [(1, 2), [3]])
+        [3, [3]]
     """
     if not callable(func):
         raise TypeError(f"`traverse` takes a function first, but got {func!r}.")
@@ -247,15 +324,32 @@ def traverse(func: Callable[[Any], Any], structure: Nest, top_down: bool = True)
 
 
 def lists_to_tuples(structure: Nest) -> Nest:
-    """Turn every list in `structure` into a tuple."""
+    """Return a copy of `structure` in which every list, at any depth, is a tuple.
+
+    Example:
+        >>> cornu.tree.lists_to_tuples({"shape": [[1, 2], 3]})
+        {'shape': ((1, 2), 3)}
+    """
     return traverse(lambda x: tuple(x) if isinstance(x, list) else None, structure, top_down=False)
 
 
 def assert_same_structure(a: Nest, b: Nest, check_types: bool | None = None) -> None:
-    """Raise a `ValueError` naming the first place where `a` and `b` are nested differently.
+    """Check that two structures are nested alike, whatever their leaves are.
 
-    All kinds of dict count as one. Lists, tuples, deques and each namedtuple class do not.
-    As in Keras, `check_types` only gives a warning.
+    All kinds of dict count as one type. Lists, tuples, deques and each namedtuple class are
+    different types.
+
+    Args:
+        a: One structure.
+        b: The other.
+        check_types: Deprecated, as in Keras. Types are always checked, and a value only gives a
+            warning. To ignore types, use `assert_same_paths`.
+
+    Raises:
+        ValueError: If they differ. The message names the first place where they do.
+
+    Example:
+        >>> cornu.tree.assert_same_structure({"x": [1, 2]}, {"x": ["a", "b"]})
     """
     if check_types is not None:
         advice = "Types are always checked. Leave out `check_types`, or use `assert_same_paths`."
@@ -265,7 +359,20 @@ def assert_same_structure(a: Nest, b: Nest, check_types: bool | None = None) -> 
 
 
 def assert_same_paths(a: Nest, b: Nest) -> None:
-    """Raise a `ValueError` unless the same keys and indices lead to the leaves of `a` and `b`."""
+    """Check that the same keys and indices lead to the leaves of two structures.
+
+    The types of the containers do not matter, so a list matches a tuple.
+
+    Args:
+        a: One structure.
+        b: The other.
+
+    Raises:
+        ValueError: If the paths differ. The message lists those that only one side has.
+
+    Example:
+        >>> cornu.tree.assert_same_paths({"x": [1, 2]}, {"x": (3, 4)})
+    """
     first, second = (set(flatten_with_spec(x)[1].paths()) for x in (a, b))
     if first != second:
         sides = {"first": first - second, "second": second - first}

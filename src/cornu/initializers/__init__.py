@@ -1,5 +1,9 @@
-"""First values for weights."""
+"""Initializers, which create the starting values of weights.
 
+Layers take them as objects or by name, as in `Dense(64, kernel_initializer="he_normal")`.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 from cornu import serialization
@@ -39,13 +43,50 @@ random_uniform = RandomUniform
 truncated_normal = TruncatedNormal
 variance_scaling = VarianceScaling
 zeros = Zeros
-get, _, deserialize = Lookup(
+_LOOKUP = Lookup(
     "initializers", zero="Zeros", one="Ones", uniform="RandomUniform", normal="RandomNormal"
-).functions()
+)
+
+
+def get(identifier: Any) -> Any:
+    """Look up an initializer, as layers do with arguments such as `kernel_initializer`.
+
+    Args:
+        identifier: A name such as "he_normal", a config from `serialize`, a class, or a callable,
+            which is returned as it is. None stays None.
+
+    Example:
+        >>> type(cornu.initializers.get("he_normal")).__name__
+        'HeNormal'
+    """
+    return _LOOKUP.get(identifier)
+
+
+def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Rebuild an initializer from its config.
+
+    Args:
+        config: A dict from `serialize`, or a name.
+        custom_objects: Your own classes and functions that the config names, by name.
+
+    Example:
+        >>> config = cornu.initializers.serialize(cornu.initializers.Constant(3.0))
+        >>> cornu.initializers.deserialize(config).value
+        3.0
+    """
+    return _LOOKUP.deserialize(config, custom_objects)
 
 
 def serialize(initializer: Any) -> Any:
-    """Describe the initializer in JSON's types."""
+    """Describe an initializer as a dict that can be saved as JSON, and that `deserialize` reads.
+
+    Args:
+        initializer: The initializer to describe.
+
+    Example:
+        >>> cornu.initializers.serialize(cornu.initializers.Constant(3.0))["config"]
+        {'value': 3.0}
+    """
     return serialization.serialize(initializer)
 
 

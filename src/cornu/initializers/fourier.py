@@ -14,13 +14,23 @@ from cornu.initializers.base import Initializer
 
 
 class STFT(Initializer):
-    """Fill a `Conv1D` kernel of shape (frame length, 1, frequencies) with windowed waves.
+    """Initialise a `Conv1D` kernel so that it computes a short-time Fourier transform.
+
+    The kernel has the shape `(frame_length, 1, frequencies)`. Its filters are windowed waves, with
+    evenly spaced frequencies from zero to the Nyquist frequency.
 
     Args:
         side: Whether the convolution gives the "real" or the "imag" part of the transform.
-        window: A name from `scipy.signal.windows`, the window's values, or None.
-        scaling: "density" divides the window by its L2 norm, "spectrum" by its L1 norm.
-        periodic: Whether a named window is periodic, and not symmetric.
+        window: The name of a window in `scipy.signal.windows`, a vector of `frame_length` weights,
+            or None for no window and no scaling.
+        scaling: "density" divides the window by its L2 norm, and "spectrum" by its L1 norm. None
+            leaves it as it is.
+        periodic: Whether a named window is periodic, instead of symmetric.
+
+    Example:
+        >>> kernel = cornu.initializers.STFT(window=None)((4, 1, 3))
+        >>> kernel[:, 0, 2].tolist()
+        [1.0, -1.0, 1.0, -1.0]
     """
 
     def __init__(

@@ -39,7 +39,20 @@ class _Random(Initializer):
 
 
 class RandomUniform(_Random):
-    """Draw evenly from `minval` up to `maxval`."""
+    """Initialise with values drawn uniformly from a fixed range.
+
+    Args:
+        minval: The lower bound.
+        maxval: The upper bound.
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+
+    Example:
+        >>> values = cornu.initializers.RandomUniform(-0.1, 0.1, seed=0)((100, 100))
+        >>> round(float(ops.min(values)), 2), round(float(ops.max(values)), 2)
+        (-0.1, 0.1)
+    """
 
     def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: Seed = None) -> None:
         super().__init__(seed)
@@ -50,7 +63,20 @@ class RandomUniform(_Random):
 
 
 class RandomNormal(_Random):
-    """Draw from a normal distribution."""
+    """Initialise with values drawn from a normal distribution.
+
+    Args:
+        mean: The mean of the distribution.
+        stddev: Its standard deviation.
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+
+    Example:
+        >>> values = cornu.initializers.RandomNormal(stddev=0.02, seed=0)((100, 100))
+        >>> round(float(ops.std(values)), 2)
+        0.02
+    """
 
     _sampler = staticmethod(host.normal)
 
@@ -63,22 +89,47 @@ class RandomNormal(_Random):
 
 
 class TruncatedNormal(RandomNormal):
-    """Draw from a normal distribution, within two `stddev` of the mean."""
+    """Initialise from a normal distribution, redrawing values beyond two standard deviations.
+
+    Args:
+        mean: The mean of the distribution.
+        stddev: Its standard deviation before truncation. That of the values is about 0.88 times it.
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+
+    Example:
+        >>> values = cornu.initializers.TruncatedNormal(stddev=0.02, seed=0)((100, 100))
+        >>> round(float(ops.max(values)), 2)
+        0.04
+    """
 
     _sampler = staticmethod(host.truncated_normal)
 
 
 class VarianceScaling(_Random):
-    """Draw with zero mean and variance `scale / n`, where `n` counts a unit's connections.
+    """Initialise with zero mean and variance `scale / n`, where `n` depends on the weight's shape.
+
+    This keeps activations or gradients at a similar size from layer to layer. `fan_in` is the
+    number of inputs to each unit, and `fan_out` the number of outputs that each input feeds. For a
+    vector, both are its length. The Glorot, He and LeCun initializers are special cases.
 
     Args:
-        scale: A positive factor.
-        mode: Which connections count: "fan_in", "fan_out", or their mean, "fan_avg".
-        distribution: "truncated_normal", "untruncated_normal" or "uniform".
-        seed: See the module.
-        input_axes: The weight's axes that face the input.
-        output_axes: Those that face the output. With neither, the weight is read as
-            (*window, inputs, outputs).
+        scale: A positive factor on the variance.
+        mode: What `n` is: "fan_in", "fan_out", or "fan_avg" for their mean.
+        distribution: "truncated_normal" (also called "normal"), "untruncated_normal" or "uniform".
+            The truncated one is widened so that the variance holds after truncation.
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+        input_axes: The axes of the weight whose sizes multiply to `fan_in`.
+        output_axes: The axes whose sizes multiply to `fan_out`. If both are None, the weight is
+            read as `(*window, inputs, outputs)`, and the window counts towards both.
+
+    Example:
+        >>> kernel = cornu.initializers.VarianceScaling(scale=4.0, seed=0)((100, 50))
+        >>> round(float(ops.var(kernel)), 2)
+        0.04
     """
 
     def __init__(
@@ -135,43 +186,161 @@ class _Preset(VarianceScaling):
 
 
 class GlorotUniform(_Preset):
-    """Draw evenly, with variance `2 / (fan_in + fan_out)`."""
+    """Initialise uniformly within `sqrt(6 / (fan_in + fan_out))` of zero: Xavier initialisation.
+
+    `fan_in` and `fan_out` count the weight's inputs and outputs. It balances the sizes of
+    activations and gradients (Glorot and Bengio, 2010), and is the default for most kernels.
+
+    Args:
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+        input_axes: The axes of the weight whose sizes multiply to `fan_in`.
+        output_axes: The axes whose sizes multiply to `fan_out`. If both are None, the weight is
+            read as `(*window, inputs, outputs)`, and the window counts towards both.
+
+    Example:
+        >>> kernel = cornu.initializers.GlorotUniform(seed=0)((100, 50))
+        >>> round(float(ops.max(kernel)), 2)
+        0.2
+    """
 
     _preset = (1.0, "fan_avg", "uniform")
 
 
 class GlorotNormal(_Preset):
-    """Draw from a truncated normal distribution with variance `2 / (fan_in + fan_out)`."""
+    """Initialise from a truncated normal distribution with variance `2 / (fan_in + fan_out)`.
+
+    `fan_in` and `fan_out` count the weight's inputs and outputs. It is also known as Xavier
+    initialisation, and balances the sizes of activations and gradients (Glorot and Bengio, 2010).
+
+    Args:
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+        input_axes: The axes of the weight whose sizes multiply to `fan_in`.
+        output_axes: The axes whose sizes multiply to `fan_out`. If both are None, the weight is
+            read as `(*window, inputs, outputs)`, and the window counts towards both.
+
+    Example:
+        >>> kernel = cornu.initializers.GlorotNormal(seed=0)((100, 100))
+        >>> round(float(ops.var(kernel)), 2)
+        0.01
+    """
 
     _preset = (1.0, "fan_avg", "truncated_normal")
 
 
 class HeUniform(_Preset):
-    """Draw evenly, with variance `2 / fan_in`."""
+    """Initialise uniformly within `sqrt(6 / fan_in)` of zero: Kaiming initialisation.
+
+    `fan_in` is the number of inputs to each unit. Use it with ReLU, which halves the mean square of
+    the signal (He et al., 2015).
+
+    Args:
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+        input_axes: The axes of the weight whose sizes multiply to `fan_in`.
+        output_axes: The axes whose sizes multiply to `fan_out`. If both are None, the weight is
+            read as `(*window, inputs, outputs)`, and the window counts towards both.
+
+    Example:
+        >>> kernel = cornu.initializers.HeUniform(seed=0)((24, 100))
+        >>> round(float(ops.max(kernel)), 2)
+        0.5
+    """
 
     _preset = (2.0, "fan_in", "uniform")
 
 
 class HeNormal(_Preset):
-    """Draw from a truncated normal distribution with variance `2 / fan_in`."""
+    """Initialise from a truncated normal distribution with variance `2 / fan_in`.
+
+    `fan_in` is the number of inputs to each unit. It is also known as Kaiming initialisation. Use
+    it with ReLU, which halves the mean square of the signal (He et al., 2015).
+
+    Args:
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+        input_axes: The axes of the weight whose sizes multiply to `fan_in`.
+        output_axes: The axes whose sizes multiply to `fan_out`. If both are None, the weight is
+            read as `(*window, inputs, outputs)`, and the window counts towards both.
+
+    Example:
+        >>> kernel = cornu.initializers.HeNormal(seed=0)((100, 50))
+        >>> round(float(ops.var(kernel)), 2)
+        0.02
+    """
 
     _preset = (2.0, "fan_in", "truncated_normal")
 
 
 class LecunUniform(_Preset):
-    """Draw evenly, with variance `1 / fan_in`."""
+    """Initialise uniformly within `sqrt(3 / fan_in)` of zero.
+
+    `fan_in` is the number of inputs to each unit. A linear layer then keeps the variance of its
+    input (LeCun et al., 1998).
+
+    Args:
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+        input_axes: The axes of the weight whose sizes multiply to `fan_in`.
+        output_axes: The axes whose sizes multiply to `fan_out`. If both are None, the weight is
+            read as `(*window, inputs, outputs)`, and the window counts towards both.
+
+    Example:
+        >>> kernel = cornu.initializers.LecunUniform(seed=0)((12, 100))
+        >>> round(float(ops.max(kernel)), 2)
+        0.5
+    """
 
     _preset = (1.0, "fan_in", "uniform")
 
 
 class LecunNormal(_Preset):
-    """Draw from a truncated normal distribution with variance `1 / fan_in`."""
+    """Initialise from a truncated normal distribution with variance `1 / fan_in`.
+
+    `fan_in` is the number of inputs to each unit. A linear layer then keeps the variance of its
+    input (LeCun et al., 1998). Use it with the "selu" activation.
+
+    Args:
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+        input_axes: The axes of the weight whose sizes multiply to `fan_in`.
+        output_axes: The axes whose sizes multiply to `fan_out`. If both are None, the weight is
+            read as `(*window, inputs, outputs)`, and the window counts towards both.
+
+    Example:
+        >>> kernel = cornu.initializers.LecunNormal(seed=0)((100, 50))
+        >>> round(float(ops.var(kernel)), 2)
+        0.01
+    """
 
     _preset = (1.0, "fan_in", "truncated_normal")
 
 
 class Orthogonal(_Random):
-    """Draw a matrix with orthonormal rows or columns, times `gain`. Leading axes form the rows."""
+    """Initialise with a random orthogonal matrix (Saxe et al., 2014).
+
+    Such a matrix preserves norms, which suits recurrent kernels. The columns are orthonormal, or
+    the rows if there are fewer of those. In a weight with more than two axes, all but the last form
+    the rows.
+
+    Args:
+        gain: A factor on the matrix.
+        seed: With an integer or None, an instance returns the same values on every call; None picks
+            its seed at random. With a `random.SeedGenerator`, each call returns new values. A seed
+            gives the same values on every backend.
+
+    Example:
+        >>> kernel = cornu.initializers.Orthogonal(seed=0)((4, 2))
+        >>> bool(ops.allclose(ops.transpose(kernel) @ kernel, ops.eye(2), atol=1e-5))
+        True
+    """
 
     def __init__(self, gain: float = 1.0, seed: Seed = None) -> None:
         super().__init__(seed)

@@ -1,4 +1,17 @@
-"""Operations on tensors, variables and symbolic tensors, with one meaning on every backend."""
+"""Operations on tensors, with the same meaning on every backend.
+
+An op takes tensors of any backend, variables, NumPy arrays, lists and numbers, and returns tensors
+of the active backend. It never changes its arguments. Given the symbolic tensors that come from
+`cornu.Input`, it becomes a node of the model instead.
+
+Dtypes are promoted by JAX's rules on every backend. A Python number takes the dtype of the tensor
+that it meets, and a result has 64 bits only if an operand does. Fractional results of integers have
+the dtype `config.floatx()`, and indices and counts are int32. Arithmetic, sums, products, linear
+algebra and the ops that only move values also take complex numbers.
+
+Shapes, axes or options that do not fit raise a `ValueError`, and a dtype that an op does not take
+raises a `TypeError`.
+"""
 
 # ruff: noqa: I001
 # fmt: off

@@ -92,9 +92,21 @@ def _scalar_bool(x: TensorLike) -> Tensor:
 
 @raw_op
 def cond(pred: TensorLike, true_fn: Callable[[], Nest], false_fn: Callable[[], Nest]) -> Nest:
-    """Give `true_fn()` if `pred` holds, else `false_fn()`. Both must return alike.
+    """Run one of two functions, depending on a condition: an `if` that can be compiled.
 
-    Compiled on torch, both branches run and the results of one are kept.
+    The branches may assign to variables. Compiled on torch, both run and the results of one are
+    kept.
+
+    Args:
+        pred: A boolean scalar.
+        true_fn: A function without arguments, for when `pred` is true.
+        false_fn: One for when it is false. When compiled, both must return the same structure,
+            shapes and dtypes.
+
+    Example:
+        >>> x = ops.array(-3.0)
+        >>> float(ops.cond(x > 0, lambda: x, lambda: x * 10))
+        -30.0
     """
     engine = local.engine
     if not isinstance(pred, (bool, int)):
@@ -131,19 +143,27 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
 ) -> tuple[Nest, Nest]:
-    """Run `carry, y = f(carry, x)` along the first axis of `xs`; give the last carry and all `y`.
+    """Loop over the first axis of `xs` while carrying a state, as a recurrent network does.
+
+    Each step computes `carry, y = f(carry, x)`, and may assign to variables. Unlike a Python loop,
+    the body is compiled once and not for each step, except on torch, which unrolls it.
 
     Args:
-        f: The body.
-        init: The first carry.
-        xs: Nested tensors of one length, or None.
-        length: The number of turns, needed if `xs` is None.
-        reverse: Whether to go from the end. The outputs still line up with `xs`.
-        unroll: How many turns to put into one turn of a compiled loop; True for all.
+        f: The body. The new carry must have the structure, shapes and dtypes of the old one.
+        init: The first carry: a tensor, or a nested structure of them.
+        xs: A tensor or nested tensors with the same first size, or None.
+        length: The number of steps, at least 1. It is needed if `xs` is None.
+        reverse: Whether to start from the end. The outputs still line up with `xs`.
+        unroll: How many steps go into one iteration of the compiled loop; True for all. More can
+            run faster, and takes longer to compile.
 
-    >>> total, totals = scan(lambda c, x: (c + x, c + x), 0, np.array([1, 2, 3], "int32"))
-    >>> int(total), ops.convert_to_numpy(totals).tolist()
-    (6, [1, 3, 6])
+    Returns:
+        A pair of the last carry, and every `y` stacked along a new first axis.
+
+    Example:
+        >>> total, totals = ops.scan(lambda c, x: (c + x, c + x), 0, ops.array([1, 2, 3]))
+        >>> int(total), totals.tolist()
+        (6, [1, 3, 6])
     """
     engine = local.engine
     start, carry_layout = pack(init, numbers=True)
@@ -186,9 +206,25 @@ def while_loop(
     loop_vars: Nest,
     maximum_iterations: int | None = None,
 ) -> Nest:
-    """Replace `loop_vars` by `body(*loop_vars)` for as long as `cond(*loop_vars)` holds.
+    """Repeat a function for as long as a condition holds: a `while` that can be compiled.
 
-    For gradients through a compiled loop, JAX needs `maximum_iterations`.
+    The body may assign to variables. torch cannot trace the loop, so there `cornu.jit` runs the
+    function uncompiled, with a warning.
+
+    Args:
+        cond: Takes the loop variables as arguments, and returns a boolean scalar.
+        body: Takes the loop variables, and returns new ones with the same shapes and dtypes.
+        loop_vars: Their first values: a tuple or list of arguments, or a single one.
+        maximum_iterations: A limit on the number of iterations. JAX needs it for gradients through
+            a compiled loop.
+
+    Returns:
+        The final loop variables.
+
+    Example:
+        >>> n, x = ops.while_loop(lambda n, x: x < 100, lambda n, x: (n + 1, x * 2), (0, 1))
+        >>> int(n), int(x)
+        (7, 128)
     """
     engine = local.engine
     several = isinstance(loop_vars, (list, tuple))
@@ -233,7 +269,19 @@ def while_loop(
 def fori_loop(
     lower: Any, upper: Any, body_fun: Callable[[Tensor, Nest], Nest], init_val: Nest
 ) -> Nest:
-    """Replace the value by `body_fun(i, value)` for each `i` from `lower` up to `upper`."""
+    """Update a value once for each `i` in `range(lower, upper)`: a `for` that can be compiled.
+
+    Args:
+        lower: The first index.
+        upper: The end, which is left out. If either bound is a tensor, the loop has the limits of
+            `while_loop`.
+        body_fun: Takes `(i, value)`, and returns a new value with the same shapes and dtypes.
+        init_val: The first value: a tensor, or a nested structure of them.
+
+    Example:
+        >>> int(ops.fori_loop(1, 5, lambda i, product: product * i, 1))
+        24
+    """
     if isinstance(lower, int) and isinstance(upper, int):
         if upper <= lower:
             return init_val
@@ -248,7 +296,18 @@ def fori_loop(
 
 @raw_op
 def switch(index: TensorLike, branches: Sequence[Callable[..., Nest]], *operands: Any) -> Nest:
-    """Give `branches[index](*operands)`. An index out of range picks the nearest branch."""
+    """Run one of several functions, chosen by an index that may be a tensor.
+
+    Args:
+        index: An integer scalar. One that is out of range picks the first or the last branch.
+        branches: The functions. When compiled, all must return the same structure, shapes and
+            dtypes.
+        *operands: The arguments for the chosen function.
+
+    Example:
+        >>> int(ops.switch(1, [ops.add, ops.multiply], 3, 4))
+        12
+    """
     if not branches:
         raise ValueError("`switch` needs at least one branch.")
     if len(branches) == 1:

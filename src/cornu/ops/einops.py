@@ -46,13 +46,18 @@ def _parse(pattern: str, rank: int) -> tuple[Groups, Groups]:
 
 @op
 def rearrange(tensor: TensorLike, pattern: str, **axes_lengths: Any) -> Tensor:
-    """Split, reorder and merge axes, as in "b (h w) c -> b c h w" with `h=4`.
+    """Reshape and transpose a tensor by naming its axes, in the notation of einops.
 
-    Brackets merge names into one axis, `...` stands for any others, and `1` or `()` for an axis of
-    size 1. Keywords give the sizes that the shape leaves open.
+    Args:
+        tensor: The tensor to rearrange.
+        pattern: The axes before and after, as in "b h w c -> b (h w) c". Parentheses group several
+            names into one axis, "..." stands for any other axes, and "1" or "()" for an axis of
+            size 1. Both sides must have the same names.
+        **axes_lengths: Sizes by name. To split an axis, give all but one of the sizes in its group.
 
-    >>> rearrange(np.zeros((2, 6, 3)), "b (h w) c -> b c h w", h=2).shape
-    (2, 3, 2, 3)
+    Example:
+        >>> tuple(ops.rearrange(ops.zeros((8, 10, 64)), "b t (h d) -> b h t d", h=4).shape)
+        (8, 4, 10, 16)
     """
     engine, lengths = local.engine, dict(axes_lengths)
     before, after = _parse(pattern, len(tensor.shape))

@@ -56,30 +56,77 @@ def _along_two_axes(transform: Callable[[Tensor], Tensor], x: Sequence[Tensor]) 
 @wide_op
 @fusable
 def fft(x: Sequence[TensorLike]) -> Pair:
-    """Transform along the last axis."""
+    """Compute the discrete Fourier transform along the last axis.
+
+    Args:
+        x: A pair `(real, imaginary)` of tensors with the same shape.
+
+    Returns:
+        The pair `(real, imaginary)` of the spectrum, with the shape of the input.
+
+    Example:
+        >>> real, imaginary = ops.fft((ops.ones(4), ops.zeros(4)))
+        >>> real.tolist()
+        [4.0, 0.0, 0.0, 0.0]
+    """
     return _parts(local.engine.fft(_to_complex(x)))
 
 
 @wide_op
 @fusable
 def fft2(x: Sequence[TensorLike]) -> Pair:
-    """Transform along the last two axes."""
+    """Compute the two-dimensional discrete Fourier transform over the last two axes.
+
+    Args:
+        x: A pair `(real, imaginary)` of tensors with the same shape.
+
+    Returns:
+        The pair `(real, imaginary)` of the spectrum, with the shape of the input.
+
+    Example:
+        >>> real, imaginary = ops.fft2((ops.ones((2, 2)), ops.zeros((2, 2))))
+        >>> real.tolist()
+        [[4.0, 0.0], [0.0, 0.0]]
+    """
     return _along_two_axes(local.engine.fft, x)
 
 
 @wide_op
 @fusable
 def ifft2(x: Sequence[TensorLike]) -> Pair:
-    """Undo `fft2`."""
+    """Compute the inverse of `fft2`, over the last two axes.
+
+    Args:
+        x: A pair `(real, imaginary)` of tensors with the same shape.
+
+    Returns:
+        The pair `(real, imaginary)` of the signal, with the shape of the input.
+
+    Example:
+        >>> spectrum = ops.fft2((ops.eye(2), ops.zeros((2, 2))))
+        >>> ops.ifft2(spectrum)[0].tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+    """
     return _along_two_axes(local.engine.ifft, x)
 
 
 @wide_op
 @fusable
 def rfft(x: TensorLike, fft_length: int | None = None) -> Pair:
-    """Transform `fft_length` real values on the last axis, giving `fft_length // 2 + 1` terms.
+    """Compute the Fourier transform of a real signal along the last axis.
 
-    The axis is cut, or filled up with zeros, to that length; by default it is taken as it is.
+    The negative frequencies mirror the positive ones, and are left out.
+
+    Args:
+        fft_length: The signal is cropped, or padded with zeros, to this length. None keeps its own.
+
+    Returns:
+        A pair `(real, imaginary)`, each of shape `(..., fft_length // 2 + 1)`.
+
+    Example:
+        >>> real, imaginary = ops.rfft([1.0, 0.0, -1.0, 0.0])
+        >>> real.tolist()
+        [0.0, 2.0, 0.0]
     """
     one_axis(-1, len(x.shape))
     if fft_length is not None:
@@ -90,7 +137,18 @@ def rfft(x: TensorLike, fft_length: int | None = None) -> Pair:
 @wide_op
 @fusable
 def irfft(x: Sequence[TensorLike], fft_length: int | None = None) -> Tensor:
-    """Undo `rfft`. Without `fft_length`, the length is taken to have been even."""
+    """Compute the inverse of `rfft`, giving a real signal along the last axis.
+
+    Args:
+        x: A pair `(real, imaginary)` of tensors with the same shape.
+        fft_length: The length of the signal. None means `2 * (frequencies - 1)`, so pass it to
+            recover a signal of odd length.
+
+    Example:
+        >>> y = ops.irfft(ops.rfft([1.0, 2.0, 3.0]), fft_length=3)
+        >>> ops.convert_to_numpy(y).round(2)
+        array([1., 2., 3.], dtype=float32)
+    """
     engine, z = local.engine, _to_complex(x)
     if fft_length is None and not is_known(z.shape[-1], 1):
         return engine.irfft(z, 2 * engine.shape(z)[-1] - 2)
@@ -100,7 +158,19 @@ def irfft(x: Sequence[TensorLike], fft_length: int | None = None) -> Tensor:
 
 @op
 def extract_sequences(x: TensorLike, sequence_length: int, sequence_stride: int) -> Tensor:
-    """Cut the last axis into frames that may overlap, giving (..., frames, sequence_length)."""
+    """Slide a window along the last axis, and collect the frames that it covers.
+
+    Args:
+        sequence_length: The length of each frame.
+        sequence_stride: The step between frames. An incomplete last frame is dropped.
+
+    Returns:
+        A tensor of shape `(..., frames, sequence_length)`.
+
+    Example:
+        >>> ops.extract_sequences([1, 2, 3, 4, 5, 6], 3, 2).tolist()
+        [[1, 2, 3], [3, 4, 5]]
+    """
     length = errors.whole_number("sequence_length", sequence_length)
     stride = errors.whole_number("sequence_stride", sequence_stride)
     return frames(x, one_axis(-1, len(x.shape)), length, stride, 1)
@@ -137,15 +207,25 @@ def stft(
     window: Any = "hann",
     center: bool = True,
 ) -> Pair:
-    """Apply `rfft` to frames of the last axis, giving (..., frames, fft_length // 2 + 1).
+    """Compute the short-time Fourier transform: the spectra of windowed frames of a signal.
 
     Args:
-        x: The signal.
+        x: A real signal, with time on the last axis.
         sequence_length: The length of the window.
-        sequence_stride: The distance from one frame to the next.
-        fft_length: The length of a frame, in whose middle the window lies.
-        window: "hann", "hamming", a vector, or None for a flat one.
-        center: Whether the signal is mirrored at its ends, so that frame 0 is centred on its start.
+        sequence_stride: The hop from one frame to the next.
+        fft_length: The length of a frame, at least `sequence_length`. The window is centred in it.
+        window: "hann" or "hamming", both periodic; a vector of `sequence_length` weights; or None
+            for a rectangular window.
+        center: Whether to pad both ends of the signal by reflection, so that frame `t` is centred
+            on sample `t * sequence_stride`.
+
+    Returns:
+        A pair `(real, imaginary)`, each of shape `(..., frames, fft_length // 2 + 1)`.
+
+    Example:
+        >>> real, imaginary = ops.stft(ops.ones(64), 16, 8, 16)
+        >>> tuple(real.shape)
+        (9, 9)
     """
     taper = _padded_window(window, sequence_length, fft_length, local.engine.dtype(x))
     if center:
@@ -164,7 +244,27 @@ def istft(
     window: Any = "hann",
     center: bool = True,
 ) -> Tensor:
-    """Undo `stft`, given its arguments. `length` cuts the signal, or fills it up with zeros."""
+    """Rebuild a signal from its short-time Fourier transform, by overlap-add.
+
+    It divides by the actual overlap of the windows, so unlike Keras it also recovers the ends of
+    the signal, wherever a window gave them any weight.
+
+    Args:
+        x: A pair `(real, imaginary)`, each of shape `(..., frames, fft_length // 2 + 1)`.
+        sequence_length: The length of the window that `stft` used.
+        sequence_stride: The hop from one frame to the next.
+        fft_length: The length of a frame.
+        length: The signal is cropped, or padded with zeros, to this length. None keeps what the
+            frames cover.
+        window: "hann", "hamming", a vector of weights, or None, as given to `stft`.
+        center: Whether `stft` padded the signal, in which case the padding is removed.
+
+    Example:
+        >>> spectrum = ops.stft([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], 4, 2, 4)
+        >>> y = ops.istft(spectrum, 4, 2, 4)
+        >>> ops.convert_to_numpy(y).round(2)
+        array([1., 2., 3., 4., 5., 6.], dtype=float32)
+    """
     engine, axis = local.engine, len(_to_complex(x, 2).shape) - 2
     taper = _padded_window(window, sequence_length, fft_length, engine.dtype(x[0]))
     stride, pieces = errors.whole_number("sequence_stride", sequence_stride), irfft(x, fft_length)

@@ -29,15 +29,37 @@ class _WritesError(Exception):
 
 @raw_op
 def map(f: Callable[[Nest], Nest], xs: Nest) -> Nest:
-    """Apply `f` to the rows of nested tensors, one after the other, and stack the results."""
+    """Apply a function to each slice along the first axis, in a loop, and stack the results.
+
+    It needs less memory than `vectorized_map`, and is usually slower.
+
+    Args:
+        f: Takes one slice, and returns a tensor or a nested structure of them.
+        xs: A tensor, or nested tensors with the same first size.
+
+    Example:
+        >>> ops.map(ops.sum, ops.array([[1, 2], [3, 4]])).tolist()
+        [3, 7]
+    """
     return scan(lambda _, x: (None, f(x)), None, xs)[1]
 
 
 @raw_op
 def vectorized_map(function: Callable[[Nest], Nest], elements: Nest) -> Nest:
-    """Like `map`, but all rows at once where the backend can, which takes more memory.
+    """Apply a function to all slices along the first axis at once, like JAX's `vmap`.
 
-    If `function` writes to variables or draws from a seed generator, the rows take turns.
+    Write the function for one sample, and the backend batches it. It falls back to a loop on NumPy,
+    if the function assigns to variables or draws from a seed generator, and on torch if it takes
+    gradients.
+
+    Args:
+        function: Takes one slice, and returns a tensor or a nested structure of them.
+        elements: A tensor, or nested tensors with the same first size.
+
+    Example:
+        >>> a, b = ops.array([[1, 2], [3, 4]]), ops.array([[1, 1], [2, 2]])
+        >>> ops.vectorized_map(lambda pair: ops.dot(*pair), (a, b)).tolist()
+        [3, 14]
     """
     engine = local.engine
     tensors, layout = pack(elements)
@@ -79,15 +101,18 @@ def vectorize(
     excluded: Collection[int | str] | None = None,
     signature: str | None = None,
 ) -> Callable[..., Nest]:
-    """Make a function of scalars broadcast over tensors.
+    """Wrap a function of scalars, or of small tensors, so that it broadcasts over batches.
 
     Args:
-        pyfunc: The function.
-        excluded: The positions or names of arguments that are passed on as they are.
-        signature: For a function of more than scalars, the axes it takes, as in "(m,n),(n)->(m)".
+        pyfunc: The function, written with ops.
+        excluded: The positions or names of arguments that are passed on unchanged.
+        signature: The trailing axes that the function itself takes and returns, as in
+            "(m,n),(n)->(m)". None means scalars.
 
-    >>> vectorize(ops.dot, signature="(n),(n)->()")(np.ones((4, 1, 3)), np.ones((2, 3))).shape
-    (4, 2)
+    Example:
+        >>> batched_dot = ops.vectorize(ops.dot, signature="(n),(n)->()")
+        >>> tuple(batched_dot(ops.ones((4, 1, 3)), ops.ones((2, 3))).shape)
+        (4, 2)
     """
 
     @functools.wraps(pyfunc)
@@ -145,12 +170,20 @@ def _prefixes(
 def associative_scan(
     f: Callable[[Nest, Nest], Nest], elems: Nest, reverse: bool = False, axis: int = 0
 ) -> Nest:
-    """Give `[a, f(a, b), f(f(a, b), c), ...]` along `axis`, in logarithmically many steps.
+    """Compute the running results `[a, f(a, b), f(f(a, b), c), ...]` with a parallel scan.
 
-    `f` has to be associative, and to work on many pairs along `axis` at once.
+    It takes about `2 * log2(n)` sequential steps for `n` elements, where `scan` takes `n`.
 
-    >>> associative_scan(ops.add, np.arange(5)).tolist()
-    [0, 1, 3, 6, 10]
+    Args:
+        f: An associative function of two arguments, each structured like `elems`. It is given many
+            pairs at once, stacked along `axis`.
+        elems: A tensor, or nested tensors with the same size along `axis`.
+        reverse: Whether to accumulate from the end.
+        axis: The axis to scan along.
+
+    Example:
+        >>> ops.associative_scan(ops.maximum, ops.array([1, 3, 2, 5, 4])).tolist()
+        [1, 3, 3, 5, 5]
     """
     leaves, spec = tree.flatten_with_spec(elems)
     xs = [to_tensor(x) for x in leaves]

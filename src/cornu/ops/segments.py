@@ -65,10 +65,18 @@ def _by_segment(data: Tensor, ids: Tensor, count: Any, reducer: str, is_sorted: 
 def segment_sum(
     data: TensorLike, segment_ids: Selector, num_segments: int | None = None, sorted: bool = False
 ) -> Tensor:
-    """Add up the slices of `data` that have the same id, giving one row for each id.
+    """Sum the slices of `data` that have the same segment id. An empty segment gives zero.
 
-    A compiler needs `num_segments`, which by default follows the largest id. `sorted` promises that
-    the ids rise.
+    Args:
+        data: The values, with the shape of `segment_ids` as their leading axes.
+        segment_ids: The integer segment of each slice. Ids out of range are ignored.
+        num_segments: The number of rows in the result; by default the largest id plus one. JAX and
+            torch need it to compile the op.
+        sorted: A promise that the ids are in ascending order, which can be faster.
+
+    Example:
+        >>> ops.segment_sum([1, 2, 3, 4], [0, 0, 2, 2]).tolist()
+        [3, 0, 7]
     """
     return _by_segment(data, segment_ids, num_segments, "sum", sorted)
 
@@ -77,7 +85,19 @@ def segment_sum(
 def segment_prod(
     data: TensorLike, segment_ids: Selector, num_segments: int | None = None, sorted: bool = False
 ) -> Tensor:
-    """Like `segment_sum`, with products. An empty segment gives one."""
+    """Multiply the slices of `data` that have the same segment id. An empty segment gives one.
+
+    Args:
+        data: The values, with the shape of `segment_ids` as their leading axes.
+        segment_ids: The integer segment of each slice. Ids out of range are ignored.
+        num_segments: The number of rows in the result; by default the largest id plus one. JAX and
+            torch need it to compile the op.
+        sorted: A promise that the ids are in ascending order, which can be faster.
+
+    Example:
+        >>> ops.segment_prod([1, 2, 3, 4], [0, 0, 2, 2]).tolist()
+        [2, 1, 12]
+    """
     return _by_segment(data, segment_ids, num_segments, "prod", sorted)
 
 
@@ -85,7 +105,21 @@ def segment_prod(
 def segment_max(
     data: TensorLike, segment_ids: Selector, num_segments: int | None = None, sorted: bool = False
 ) -> Tensor:
-    """Like `segment_sum`, with maxima. An empty segment gives the lowest value there is."""
+    """Take the maximum of the slices of `data` that have the same segment id.
+
+    An empty segment gives minus infinity, or the lowest value of an integer dtype.
+
+    Args:
+        data: The values, with the shape of `segment_ids` as their leading axes.
+        segment_ids: The integer segment of each slice. Ids out of range are ignored.
+        num_segments: The number of rows in the result; by default the largest id plus one. JAX and
+            torch need it to compile the op.
+        sorted: A promise that the ids are in ascending order, which can be faster.
+
+    Example:
+        >>> ops.segment_max([1, 2, 3, 4], [0, 0, 1, 1]).tolist()
+        [2, 4]
+    """
     return _by_segment(data, segment_ids, num_segments, "max", sorted)
 
 
@@ -93,7 +127,21 @@ def segment_max(
 def segment_min(
     data: TensorLike, segment_ids: Selector, num_segments: int | None = None, sorted: bool = False
 ) -> Tensor:
-    """Like `segment_sum`, with minima. An empty segment gives the highest value there is."""
+    """Take the minimum of the slices of `data` that have the same segment id.
+
+    An empty segment gives infinity, or the highest value of an integer dtype.
+
+    Args:
+        data: The values, with the shape of `segment_ids` as their leading axes.
+        segment_ids: The integer segment of each slice. Ids out of range are ignored.
+        num_segments: The number of rows in the result; by default the largest id plus one. JAX and
+            torch need it to compile the op.
+        sorted: A promise that the ids are in ascending order, which can be faster.
+
+    Example:
+        >>> ops.segment_min([1, 2, 3, 4], [0, 0, 1, 1]).tolist()
+        [1, 3]
+    """
     return _by_segment(data, segment_ids, num_segments, "min", sorted)
 
 
@@ -107,7 +155,21 @@ def bincount_1d(ids: Tensor, count: Any) -> Tensor:
 def bincount(
     x: Selector, weights: TensorLike | None = None, minlength: int = 0, sparse: bool = False
 ) -> Tensor:
-    """Count, or add up the `weights` of, each integer from zero along the last axis of `x`."""
+    """Count how often each integer from zero upwards occurs along the last axis.
+
+    The size of the result depends on the values, so on JAX and torch `cornu.jit` runs a function
+    that uses it uncompiled, with a warning.
+
+    Args:
+        x: Integers that are not negative. Leading axes are a batch.
+        weights: A tensor with the shape of `x`, whose values are summed instead of counting.
+        minlength: The least number of bins. There are always at least `max(x) + 1`.
+        sparse: Whether to return a sparse tensor. Only JAX and TensorFlow have them.
+
+    Example:
+        >>> ops.bincount([0, 1, 1, 3]).tolist()
+        [1, 2, 0, 1]
+    """
     engine = local.engine
     check_kind(sparse, False)
     if engine.dtype(x) in dtypes.INEXACT:
@@ -152,9 +214,19 @@ def _as_rows(indices: Tensor, updates: Tensor, sizes: Sizes) -> tuple[Tensor, Te
 
 @op
 def scatter(indices: Selector, values: TensorLike, shape: Sizes) -> Tensor:
-    """Put `values` into zeros of `shape`, at the positions on the last axis of `indices`.
+    """Create a tensor of zeros with `values` at the given indices.
 
-    Values for the same position add up.
+    Values for the same index add up, and indices out of range are ignored.
+
+    Args:
+        indices: Integers of shape `(..., depth)`. Each row indexes the first `depth` axes of the
+            result.
+        values: One element or slice for each row of `indices`.
+        shape: The shape of the result.
+
+    Example:
+        >>> ops.scatter([[0, 1], [1, 0]], [5, 7], (2, 2)).tolist()
+        [[0, 5], [7, 0]]
     """
     sizes = as_sizes(shape)
     ids, rows, count = _as_rows(indices, values, sizes)
@@ -176,10 +248,19 @@ def scatter_rows(x: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
 def scatter_update(
     inputs: TensorLike, indices: Selector, updates: TensorLike, reduction: str | None = None
 ) -> Tensor:
-    """Give `inputs` with `updates` at the positions on the last axis of `indices`.
+    """Return a copy of `inputs` that is updated at the given indices.
 
-    They replace what is there, the last one winning, or `reduction` combines them with it: "add",
-    "mul", "max" or "min".
+    Args:
+        inputs: The tensor to start from. It is not changed.
+        indices: Integers of shape `(..., depth)`. Each row indexes the first `depth` axes of
+            `inputs`. Indices out of range are ignored.
+        updates: One element or slice for each row of `indices`.
+        reduction: None replaces the old values, and the last update to an index wins. "add", "mul",
+            "max" and "min" combine all updates with the old value.
+
+    Example:
+        >>> ops.scatter_update([1, 2, 3, 4], [[0], [2]], [10, 30]).tolist()
+        [10, 2, 30, 4]
     """
     engine, sizes = local.engine, local.engine.shape(inputs)
     errors.one_of("reduction", reduction, (None, *_REDUCTIONS))

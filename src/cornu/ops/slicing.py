@@ -48,7 +48,18 @@ def _clamp_starts(x: Tensor, start_indices: Any, sizes: Sizes) -> list[Any]:
 
 @op
 def slice(inputs: TensorLike, start_indices: Sizes, shape: Sizes) -> Tensor:
-    """Read a block of `shape`, where -1 means the rest. A start too near the end moves back."""
+    """Extract a block of fixed shape, from a start that may be a tensor.
+
+    Args:
+        inputs: The tensor to read.
+        start_indices: The start on each axis. A negative one counts from the end, and one too near
+            the end is moved back so that the block fits.
+        shape: The size on each axis. -1 means all the rest.
+
+    Example:
+        >>> ops.slice([[1, 2, 3], [4, 5, 6]], (0, 1), (2, 2)).tolist()
+        [[2, 3], [5, 6]]
+    """
     engine, starts = local.engine, as_sizes(start_indices)
     sizes, bounds = list(as_sizes(shape)), engine.shape(inputs)
     for axis, (start, bound) in enumerate(zip(starts[: len(sizes)], bounds, strict=False)):
@@ -80,7 +91,18 @@ def dynamic_update_slice(x: Tensor, starts: Sequence[Any], updates: Tensor) -> T
 
 @op
 def slice_update(inputs: TensorLike, start_indices: Sizes, updates: TensorLike) -> Tensor:
-    """Give `inputs` with `updates` written from these starts. One too near the end moves back."""
+    """Return a copy of `inputs` with a block overwritten, as when writing to a KV cache.
+
+    Args:
+        inputs: The tensor to start from. It is not changed.
+        start_indices: The start on each axis, which may be a tensor. A negative one counts from the
+            end, and one too near the end is moved back so that the block fits.
+        updates: The block, with as many axes as `inputs`.
+
+    Example:
+        >>> ops.slice_update([0, 0, 0, 0], [1], [7, 8]).tolist()
+        [0, 7, 8, 0]
+    """
     engine = local.engine
     starts = _clamp_starts(inputs, start_indices, engine.shape(updates))
     if 0 in updates.shape:

@@ -61,13 +61,26 @@ def _as_size(size: Any) -> Any:
 def convert_to_tensor(
     x: TensorLike, dtype: DTypeLike = None, sparse: bool | None = None, ragged: bool | None = None
 ) -> Tensor:
-    """Give `x` as a tensor of the active backend.
+    """Convert `x` to a tensor of the active backend.
+
+    Ops do this to their arguments themselves. The result may share memory with `x`; `array` always
+    copies.
 
     Args:
-        x: A tensor of any backend, a variable, an array, a SciPy sparse matrix or numbers.
-        dtype: Without one, Python floats become `floatx`, and NumPy's 64-bit types 32-bit ones.
-        sparse: Whether a sparse `x` stays so; by default, if the backend has sparse tensors.
-        ragged: False pads a ragged `x` with zeros. True needs a backend that has ragged tensors.
+        x: A tensor of any backend, a variable, a NumPy array, a SciPy sparse matrix, a number or
+            nested lists of numbers.
+        dtype: The dtype of the result. Without one, Python floats become `config.floatx()` and
+            Python integers int32. NumPy's 64-bit arrays are narrowed to 32 bits, except on the
+            NumPy and OpenVINO backends.
+        sparse: Whether a sparse `x` stays sparse. By default it does on JAX and TensorFlow, which
+            have sparse tensors, and becomes dense elsewhere.
+        ragged: False pads a ragged `x` with zeros. True needs TensorFlow, the only backend with
+            ragged tensors.
+
+    Example:
+        >>> x = ops.convert_to_tensor([[1.0, 2.0]])
+        >>> tuple(x.shape), ops.dtype(x)
+        ((1, 2), 'float32')
     """
     engine = local.engine
     if sparse or ragged:
@@ -92,23 +105,54 @@ register_op(convert_to_tensor)
 
 @raw_op
 def array(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
-    """Like `convert_to_tensor`, but the result never shares memory with `x`."""
+    """Create a tensor from `x` that shares no memory with it.
+
+    Args:
+        x: A number, nested lists, a NumPy array, a variable or a tensor of any backend.
+        dtype: The dtype of the result. Without one, Python floats become `config.floatx()` and
+            Python integers int32.
+
+    Example:
+        >>> ops.array([1, 2], dtype="float32").tolist()
+        [1.0, 2.0]
+    """
     tensor = convert_to_tensor(x, dtype)
     return copy(tensor) if tensor is x or isinstance(x, Variable) else tensor
 
 
 def convert_to_numpy(x: TensorLike) -> Array:
-    """Copy the values of a tensor of any backend, or of a variable, into a NumPy array."""
+    """Copy a tensor of any backend, or a variable, into a NumPy array.
+
+    It needs actual values, so call it outside compiled functions.
+
+    Example:
+        >>> ops.convert_to_numpy(ops.ones(2))
+        array([1., 1.], dtype=float32)
+    """
     return np.array(conversion.to_numpy(x))
 
 
 def is_tensor(x: Any) -> bool:
-    """Tell whether `x` is a tensor of the active backend."""
+    """Return whether `x` is a tensor of the active backend.
+
+    Example:
+        >>> ops.is_tensor(ops.ones(2)), ops.is_tensor([1.0, 1.0])
+        (True, False)
+    """
     return conversion.is_tensor(x)
 
 
 def shape(x: TensorLike) -> tuple[Any, ...]:
-    """Give the sizes of `x`. In a trace, an unknown one is a value that ops take as a size."""
+    """Return the shape of `x` as a tuple.
+
+    Prefer it to `x.shape` in code that is compiled. There a size may be unknown, such as the batch
+    size, and this returns a placeholder for it that other ops accept. For the symbolic tensors of a
+    functional model, an unknown size is None.
+
+    Example:
+        >>> ops.shape(ops.ones((2, 3)))
+        (2, 3)
+    """
     if type(x) in (engine := local.engine).types:
         return engine.shape(x)
     if isinstance(x, (KerasTensor, Variable, np.ndarray, HostValue)):
@@ -117,12 +161,22 @@ def shape(x: TensorLike) -> tuple[Any, ...]:
 
 
 def ndim(x: TensorLike) -> int:
-    """Count the axes of `x`."""
+    """Return the rank of `x`, its number of axes, as a Python integer.
+
+    Example:
+        >>> ops.ndim(ops.ones((2, 3)))
+        2
+    """
     return len(x.shape if hasattr(x, "shape") else shape(x))
 
 
 def dtype(x: TensorLike) -> str:
-    """Name the dtype of `x`."""
+    """Return the dtype of `x` as a string, which is spelled the same on every backend.
+
+    Example:
+        >>> ops.dtype(ops.arange(3))
+        'int32'
+    """
     if type(x) in (engine := local.engine).types and type(x) is not np.ndarray:  # which may be text
         return engine.dtype(x)
     if isinstance(x, (KerasTensor, Variable)):
@@ -134,12 +188,28 @@ def dtype(x: TensorLike) -> str:
 
 @raw_op
 def size(x: TensorLike) -> Tensor:
-    """Count the values in `x`, as an int32 scalar."""
+    """Return the number of elements in `x`, as an int32 scalar tensor.
+
+    Example:
+        >>> int(ops.size(ops.ones((2, 3))))
+        6
+    """
     return to_tensor(math.prod(shape(x)), "int32")
 
 
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
-    """Convert `x` to another dtype."""
+    """Convert `x` to another dtype.
+
+    Floats are truncated towards zero on their way to integers. Values out of range overflow;
+    `saturate_cast` clamps them.
+
+    Args:
+        dtype: The dtype to convert to, such as "float16".
+
+    Example:
+        >>> ops.cast([1.7, -1.7], "int32").tolist()
+        [1, -1]
+    """
     if isinstance(x, KerasTensor):
         return operation_class("cast")(dtype=dtypes.standardize_dtype(dtype))(x)
     if type(x) not in local.engine.types and local.engine.is_sparse(x):
@@ -153,19 +223,45 @@ register_op(cast)
 
 @op
 def copy(x: TensorLike) -> Tensor:
-    """Give the values that `x` has now, in memory of their own."""
+    """Copy `x`. For a variable this is a snapshot, which later assignments do not change.
+
+    Example:
+        >>> weight = cornu.Variable([1.0, 2.0])
+        >>> before = ops.copy(weight)
+        >>> _ = weight.assign([0.0, 0.0])
+        >>> before.tolist()
+        [1.0, 2.0]
+    """
     return pass_logits(x, local.engine.copy(x))
 
 
 @op
 def stop_gradient(variable: TensorLike) -> Tensor:
-    """Give the same values, as a constant for gradients."""
+    """Return the same values, but block gradients from flowing back through them.
+
+    Args:
+        variable: The tensor or variable to treat as a constant.
+
+    Example:
+        >>> float(ops.grad(lambda x: x * ops.stop_gradient(x))(3.0))
+        3.0
+    """
     stop = local.engine.stop_gradient
     return map_logits(variable, stop(variable), stop)
 
 
 def full(shape: Sizes | int, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:
-    """Make a tensor filled with `fill_value`, in `floatx` unless `dtype` says otherwise."""
+    """Create a tensor filled with one value.
+
+    Args:
+        shape: The shape of the result.
+        fill_value: A number, or a tensor that broadcasts to `shape`.
+        dtype: The dtype of the result. None means `config.floatx()`, whatever `fill_value` is.
+
+    Example:
+        >>> ops.full((2, 2), 7).tolist()
+        [[7.0, 7.0], [7.0, 7.0]]
+    """
     engine, sizes, name = local.engine, as_sizes(shape), resolve_dtype(dtype)
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise ValueError(f"Sizes cannot be negative, but the shape is {sizes}.")
@@ -180,48 +276,121 @@ register_op(full)
 
 
 def zeros(shape: Sizes | int, dtype: DTypeLike = None) -> Tensor:
-    """Make a tensor of zeros."""
+    """Create a tensor of zeros.
+
+    Args:
+        shape: The shape of the result.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+
+    Example:
+        >>> ops.zeros((2, 2)).tolist()
+        [[0.0, 0.0], [0.0, 0.0]]
+    """
     return full(shape, 0, dtype)
 
 
 def ones(shape: Sizes | int, dtype: DTypeLike = None) -> Tensor:
-    """Make a tensor of ones."""
+    """Create a tensor of ones.
+
+    Args:
+        shape: The shape of the result.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+
+    Example:
+        >>> ops.ones((2, 2)).tolist()
+        [[1.0, 1.0], [1.0, 1.0]]
+    """
     return full(shape, 1, dtype)
 
 
 @op
 def zeros_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
-    """Make zeros with the shape of `x`, and by default its dtype."""
+    """Create a tensor of zeros with the shape of `x`.
+
+    Args:
+        dtype: The dtype of the result. None keeps that of `x`.
+
+    Example:
+        >>> ops.zeros_like([4, 5]).tolist()
+        [0, 0]
+    """
     return full(shape(x), 0, dtype or local.engine.dtype(x))
 
 
 @op
 def ones_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
-    """Make ones with the shape of `x`, and by default its dtype."""
+    """Create a tensor of ones with the shape of `x`.
+
+    Args:
+        dtype: The dtype of the result. None keeps that of `x`.
+
+    Example:
+        >>> ops.ones_like([4, 5]).tolist()
+        [1, 1]
+    """
     return full(shape(x), 1, dtype or local.engine.dtype(x))
 
 
 @op
 def full_like(x: TensorLike, fill_value: Any, dtype: DTypeLike = None) -> Tensor:
-    """Fill the shape of `x` with `fill_value`, by default in the dtype of `x`."""
+    """Create a tensor with the shape of `x`, filled with one value.
+
+    Args:
+        fill_value: A number, or a tensor that broadcasts to that shape.
+        dtype: The dtype of the result. None keeps that of `x`.
+
+    Example:
+        >>> ops.full_like([4, 5], 7).tolist()
+        [7, 7]
+    """
     name = resolve_dtype(dtype or local.engine.dtype(x))
     return full(shape(x), to_tensor(fill_value, name), name)
 
 
 def empty(shape: Sizes | int, dtype: DTypeLike = None) -> Tensor:
-    """Make a tensor whose values do not matter. They are zeros."""
+    """Create a tensor whose values you will not read. In cornu it is filled with zeros.
+
+    Args:
+        shape: The shape of the result.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+
+    Example:
+        >>> tuple(ops.empty((2, 3)).shape)
+        (2, 3)
+    """
     return full(shape, 0, dtype)
 
 
 @op
 def empty_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
-    """Like `zeros_like`, for when the values do not matter."""
+    """Create a tensor with the shape of `x`, whose values you will not read. They are zeros.
+
+    Args:
+        dtype: The dtype of the result. None keeps that of `x`.
+
+    Example:
+        >>> tuple(ops.empty_like(ops.ones((2, 3))).shape)
+        (2, 3)
+    """
     return zeros_like(x, dtype)
 
 
 @raw_op
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: DTypeLike = None) -> Tensor:
-    """Count from `start` up to but not including `stop`; with one argument, from zero."""
+    """Create a vector that counts from `start` up to, but not including, `stop`.
+
+    Args:
+        start: The first value. If `stop` is None, this is the end, and counting starts at zero.
+        stop: The end of the range.
+        step: The spacing, which may be negative. None means 1. For a fractional one, rounding can
+            change the length, so prefer `linspace`.
+        dtype: The dtype of the result. By default Python integers give int32, and floats give
+            `config.floatx()`.
+
+    Example:
+        >>> ops.arange(2, 10, 3).tolist()
+        [2, 5, 8]
+    """
     engine = local.engine
     ends = (0, start) if stop is None else (start, stop)
     bounds = (*ends, 1 if step is None else step)

@@ -1,8 +1,4 @@
-"""Distributions.
-
-An integer seed gives the same numbers each time, a `SeedGenerator` new ones, and None those of the
-global generator.
-"""
+"""Sampling from probability distributions, shuffling and dropout."""
 
 from __future__ import annotations
 
@@ -60,7 +56,21 @@ def uniform(
     dtype: DTypeLike = None,
     seed: Seed = None,
 ) -> Tensor:
-    """Draw evenly from `minval` up to `maxval`."""
+    """Draw floats uniformly from `minval` up to `maxval`. For integers, use `randint`.
+
+    Args:
+        shape: The shape of the result.
+        minval: The lower bound: a number, or a tensor that broadcasts to `shape`.
+        maxval: The upper bound, in the same form.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> x = cornu.random.uniform((2, 3), minval=-1, maxval=1, seed=0)
+        >>> tuple(x.shape), bool(ops.all(ops.abs(x) <= 1))
+        ((2, 3), True)
+    """
     dtype = resolve_dtype(dtype)
     unit = _standard("uniform", shape, dtype, seed)
     plain = isinstance(minval, (int, float)) and isinstance(maxval, (int, float))
@@ -79,7 +89,21 @@ def normal(
     dtype: DTypeLike = None,
     seed: Seed = None,
 ) -> Tensor:
-    """Draw from a normal distribution."""
+    """Draw from a normal (Gaussian) distribution.
+
+    Args:
+        shape: The shape of the result.
+        mean: The mean: a number, or a tensor that broadcasts to `shape`.
+        stddev: The standard deviation, in the same form.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> x = cornu.random.normal((1000,), mean=5.0, stddev=2.0, seed=0)
+        >>> round(float(ops.mean(x))), round(float(ops.std(x)))
+        (5, 2)
+    """
     dtype = resolve_dtype(dtype)
     return to_tensor(
         ew.add(ew.multiply(_standard("normal", shape, dtype, seed), stddev), mean), dtype
@@ -93,7 +117,21 @@ def truncated_normal(
     dtype: DTypeLike = None,
     seed: Seed = None,
 ) -> Tensor:
-    """Draw from a normal distribution, within two `stddev` of the mean."""
+    """Draw from a normal distribution that is cut off two standard deviations from its mean.
+
+    Args:
+        shape: The shape of the result.
+        mean: The mean: a number, or a tensor that broadcasts to `shape`.
+        stddev: The standard deviation before truncation. That of the result is about 0.88 times it.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> x = cornu.random.truncated_normal((1000,), seed=0)
+        >>> bool(ops.max(ops.abs(x)) <= 2)
+        True
+    """
     dtype = resolve_dtype(dtype)
     inside = (2 * _standard("uniform", shape, dtype, seed) - 1) * math.erf(math.sqrt(2))
     unit = ew.clip(math.sqrt(2) * ew.erfinv(inside), -2, 2)
@@ -107,7 +145,21 @@ def randint(
     dtype: DTypeLike = "int32",
     seed: Seed = None,
 ) -> Tensor:
-    """Draw integers evenly from `minval` up to but not including `maxval`."""
+    """Draw integers uniformly from `minval` up to, but not including, `maxval`.
+
+    Args:
+        shape: The shape of the result.
+        minval: The lowest value: an integer, or a tensor that broadcasts to `shape`.
+        maxval: One more than the highest value, in the same form.
+        dtype: An integer dtype that holds the range.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> dice = cornu.random.randint((100,), 1, 7, seed=0)
+        >>> ops.unique(dice).tolist()
+        [1, 2, 3, 4, 5, 6]
+    """
     dtype = resolve_dtype(dtype)
     if dtype not in dtypes.INTEGERS:
         raise ValueError(f"`randint` needs an integer dtype, not {dtype}.")
@@ -139,7 +191,21 @@ def randint(
 
 
 def gamma(shape: Sizes, alpha: TensorLike, dtype: DTypeLike = None, seed: Seed = None) -> Tensor:
-    """Draw from a gamma distribution with shape `alpha` and scale 1."""
+    """Draw from a gamma distribution with scale 1. Multiply the result for another scale.
+
+    It cannot be exported to ONNX or OpenVINO.
+
+    Args:
+        shape: The shape of the result.
+        alpha: The positive shape parameter, which is also the mean. It broadcasts to `shape`.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> round(float(ops.mean(cornu.random.gamma((1000,), alpha=3.0, seed=0))))
+        3
+    """
     dtype = resolve_dtype(dtype)
     alphas = _parameter("alpha", alpha, shape, dtype, math.inf)
     return to_tensor(_source().gamma(draw_seed(seed), alphas), dtype)
@@ -148,7 +214,22 @@ def gamma(shape: Sizes, alpha: TensorLike, dtype: DTypeLike = None, seed: Seed =
 def beta(
     shape: Sizes, alpha: TensorLike, beta: TensorLike, dtype: DTypeLike = None, seed: Seed = None
 ) -> Tensor:
-    """Draw from a beta distribution, whose mean is `alpha / (alpha + beta)`."""
+    """Draw from a beta distribution, on [0, 1], whose mean is `alpha / (alpha + beta)`.
+
+    It cannot be exported to ONNX or OpenVINO.
+
+    Args:
+        shape: The shape of the result.
+        alpha: A positive parameter that pulls the draws towards 1. It broadcasts to `shape`.
+        beta: One that pulls them towards 0.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> round(float(ops.mean(cornu.random.beta((1000,), alpha=8.0, beta=2.0, seed=0))), 1)
+        0.8
+    """
     dtype, given = resolve_dtype(dtype), {"alpha": alpha, "beta": beta}
     both = local.engine.stack(
         [_parameter(k, v, shape, dtype, math.inf) for k, v in given.items()], 0
@@ -163,7 +244,22 @@ def binomial(
     dtype: DTypeLike = None,
     seed: Seed = None,
 ) -> Tensor:
-    """Draw the number of successes in `counts` trials, as floats."""
+    """Draw the number of successes in independent trials, as floats.
+
+    It cannot be exported to ONNX or OpenVINO.
+
+    Args:
+        shape: The shape of the result.
+        counts: The number of trials. It broadcasts to `shape`.
+        probabilities: The probability that one trial succeeds. It broadcasts too.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> round(float(ops.mean(cornu.random.binomial((1000,), 10, 0.3, seed=0))))
+        3
+    """
     dtype = resolve_dtype(dtype)
     trials = ew.floor(_parameter("counts", counts, shape, dtype, math.inf))
     success_rates = _parameter("probabilities", probabilities, shape, dtype, 1)
@@ -173,7 +269,23 @@ def binomial(
 def categorical(
     logits: TensorLike, num_samples: int, dtype: DTypeLike = "int32", seed: Seed = None
 ) -> Tensor:
-    """Draw `num_samples` classes for each row of logits, giving (batch, num_samples)."""
+    """Draw class indices with the probabilities `softmax(logits)`, as when sampling tokens.
+
+    Args:
+        logits: Unnormalised log-probabilities, of shape `(batch, classes)`. A class with minus
+            infinity is never drawn.
+        num_samples: How many classes to draw for each row, with replacement.
+        dtype: The dtype of the indices.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Returns:
+        Indices of shape `(batch, num_samples)`.
+
+    Example:
+        >>> cornu.random.categorical([[-np.inf, 0.0], [0.0, -np.inf]], 3, seed=0).tolist()
+        [[1, 1, 1], [0, 0, 0]]
+    """
     engine, x = local.engine, ew.multiply(logits, to_tensor(1, "float32"))
     if len(x.shape) != 2:
         raise ShapeError(f"`logits` must have the shape (batch, classes), not {tuple(x.shape)}.")
@@ -191,7 +303,18 @@ def categorical(
 
 
 def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> Tensor:
-    """Put the slices along `axis` in a random order."""
+    """Return `x` with its slices along one axis in random order.
+
+    Args:
+        axis: The axis to shuffle. Each slice moves as a whole.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> shuffled = cornu.random.shuffle(ops.arange(5), seed=0)
+        >>> ops.sort(shuffled).tolist()
+        [0, 1, 2, 3, 4]
+    """
     engine, x = local.engine, to_tensor(x)
     axis = one_axis(axis, len(x.shape))
     # One float has too few bits to tell many slices apart, so a second breaks the ties.
@@ -208,10 +331,21 @@ def dropout(
     noise_shape: Sequence[int | None] | None = None,
     seed: Seed = None,
 ) -> Tensor:
-    """Zero a share `rate` of the values, and scale the others up to keep the expected sum.
+    """Set random elements to zero, and scale the rest by `1 / (1 - rate)` to keep the mean.
 
-    `noise_shape` is the shape of the random choice, which is broadcast; None in it stands for the
-    size of that axis of `inputs`.
+    It always does so. `layers.Dropout` does it only during training (Srivastava et al., 2014).
+
+    Args:
+        inputs: The tensor to drop elements from.
+        rate: The probability that an element is dropped, from 0 to 1.
+        noise_shape: The shape of the random mask, which is broadcast to `inputs`. A size of 1
+            shares the decision along that axis, and None stands for the size in `inputs`.
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+
+    Example:
+        >>> ops.unique(cornu.random.dropout(ops.ones(100), 0.5, seed=0)).tolist()
+        [0.0, 2.0]
     """
     x = to_tensor(inputs)
     if errors.fraction("rate", rate) in (0, 1):

@@ -49,11 +49,24 @@ def _start(seed: int) -> Array:
 
 
 class SeedGenerator(Configurable):
-    """Gives a different seed each time it is used. Its state is a variable, so it can be compiled.
+    """A source of seeds that gives new random numbers every time it is used.
 
-    >>> seeds = SeedGenerator(7)
-    >>> float(cornu.random.normal((), seed=seeds)) == float(cornu.random.normal((), seed=seeds))
-    False
+    Pass it as the `seed` of a function in `cornu.random`. Its state is a variable, so it also
+    advances in compiled code. In a custom layer, create one in `__init__` and keep it as an
+    attribute, so that its state is tracked and saved with the layer.
+
+    Args:
+        seed: The integer that determines the sequence. None picks one at random, which
+            `utils.set_random_seed` makes repeatable.
+        name: The name of the generator.
+
+    Example:
+        >>> seeds = cornu.random.SeedGenerator(7)
+        >>> first, second = (cornu.random.normal((), seed=seeds) for _ in range(2))
+        >>> bool(first == second)
+        False
+        >>> bool(first == cornu.random.normal((), seed=cornu.random.SeedGenerator(7)))
+        True
     """
 
     _tracked_as = "seed"
@@ -66,7 +79,11 @@ class SeedGenerator(Configurable):
             self.state = Variable(start, trainable=False, name="seed_generator_state")
 
     def next(self, ordered: bool = True) -> Tensor:
-        """Give a pair of int32 to draw with, and move on: by one, or if not `ordered` by a leap."""
+        """Return the next seed, a tensor of two int32 values, and advance the state.
+
+        Args:
+            ordered: Whether the state advances by counting up. Otherwise it jumps to a distant one.
+        """
         engine, state = local.engine, self.state._as_tensor()
         seed = engine.copy(engine.fetch(state))
         step = engine.arange(0, 2, 1, "int32")
@@ -150,9 +167,24 @@ def keeping_random_state() -> Iterator[None]:
 
 
 def set_random_seed(seed: int) -> None:
-    """Seed cornu, Python, NumPy and the engines.
+    """Seed all random number generators, to make a program repeatable.
 
-    After it, initial weights and the order of shuffled data are the same on every backend.
+    It seeds cornu, Python's `random`, NumPy's global generator and those of the backends. Call it
+    before you build a model.
+
+    Initial weights and the order of shuffled data are then the same on every backend. Dropout and
+    `cornu.random` repeat on one backend, and differ between backends unless you call
+    `config.enable_portable_random()`.
+
+    Args:
+        seed: An integer that is not negative.
+
+    Example:
+        >>> cornu.utils.set_random_seed(42)
+        >>> first = float(cornu.random.normal(()))
+        >>> cornu.utils.set_random_seed(42)
+        >>> first == float(cornu.random.normal(()))
+        True
     """
     seed = errors.whole_number("seed", seed, least=0) % 2**32
     _source.seed(seed)

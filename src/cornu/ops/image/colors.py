@@ -42,7 +42,19 @@ def _convert_floats(
 @op
 @fusable
 def rgb_to_grayscale(images: TensorLike, data_format: str | None = None) -> Tensor:
-    """Give the brightness, as one channel. Images that have only one stay as they are."""
+    """Convert RGB images to one channel of luma: `0.2989 * R + 0.587 * G + 0.114 * B`.
+
+    Images with one channel stay as they are. The dtype is kept, so integers are rounded.
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> ops.image.rgb_to_grayscale(np.array([[[255, 0, 0]]], "uint8")).tolist()
+        [[[76]]]
+    """
 
     def brightness(x: Tensor) -> Tensor:
         if len(_channels(x, (1, 3))) == 1:
@@ -70,12 +82,32 @@ def _to_rgb(hue: Tensor, saturation: Tensor, value: Tensor) -> Tensors:
 @op
 @fusable
 def rgb_to_hsv(images: TensorLike, data_format: str | None = None) -> Tensor:
-    """Convert red, green and blue from 0 to 1 into hue, saturation and value."""
+    """Convert RGB images to hue, saturation and value. All are floats from 0 to 1.
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> ops.image.rgb_to_hsv([[[0.0, 1.0, 1.0]]]).tolist()
+        [[[0.5, 1.0, 1.0]]]
+    """
     return _convert_floats("rgb_to_hsv", _to_hsv, images, data_format)
 
 
 @op
 @fusable
 def hsv_to_rgb(images: TensorLike, data_format: str | None = None) -> Tensor:
-    """Undo `rgb_to_hsv`."""
+    """Convert images of hue, saturation and value to RGB. All are floats from 0 to 1.
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> ops.image.hsv_to_rgb([[[0.5, 1.0, 1.0]]]).tolist()
+        [[[0.0, 1.0, 1.0]]]
+    """
     return _convert_floats("hsv_to_rgb", _to_rgb, images, data_format)

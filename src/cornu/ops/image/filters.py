@@ -45,7 +45,25 @@ def gaussian_blur(
     sigma: Sequence[float] = (1.0, 1.0),
     data_format: str | None = None,
 ) -> Tensor:
-    """Blur with a Gaussian of that size and deviation down and across. Outside lie zeros."""
+    """Blur images with a Gaussian kernel, keeping their shape and dtype.
+
+    The images are padded with zeros, which darkens their edges.
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        kernel_size: The height and width of the kernel.
+        sigma: The vertical and horizontal standard deviations, in pixels.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> dot = ops.pad(ops.ones((1, 1, 1)), [(1, 1), (1, 1), (0, 0)])
+        >>> y = ops.image.gaussian_blur(dot)[..., 0]
+        >>> ops.convert_to_numpy(y).round(2)
+        array([[0.08, 0.12, 0.08],
+               [0.12, 0.2 , 0.12],
+               [0.08, 0.12, 0.08]], dtype=float32)
+    """
     given, sigmas = as_sizes(kernel_size), as_sizes(sigma)
     widths = errors.per_axis("kernel_size", given[0] if len(given) == 1 else given, 2)
     if len(sigmas) not in (1, 2) or any(isinstance(s, (int, float)) and s <= 0 for s in sigmas):
@@ -61,7 +79,23 @@ def gaussian_blur(
 @wide_op
 @fusable
 def sobel_edges(images: TensorLike, data_format: str | None = None) -> Tensor:
-    """Give the slopes down and across, on a new last axis. Outside lie zeros."""
+    """Estimate the gradients of images with 3x3 Sobel filters, for each channel.
+
+    The images are padded with zeros.
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Returns:
+        Floats with the shape of `images` and a new last axis of size 2, which holds the vertical
+        gradient and then the horizontal one.
+
+    Example:
+        >>> tuple(ops.image.sobel_edges(ops.ones((1, 8, 8, 3))).shape)
+        (1, 8, 8, 3, 2)
+    """
 
     def edges(down: Any, across: Any) -> Tensor:
         return apply_to_batch(lambda x: _separable(x, down, across, "same"), images, data_format)
@@ -84,10 +118,28 @@ def ssim(
     k2: float = 0.03,
     data_format: str | None = None,
 ) -> Tensor:
-    """Give the structural similarity of each pair of images: 1 if they are equal.
+    """Compute the structural similarity index (SSIM) of images, which is 1 for equal ones.
 
-    Means, variances and covariances come from a Gaussian window, of `filter_size` and
-    `filter_sigma`. `k1` and `k2`, as shares of the largest value `max_val`, keep ratios finite.
+    It compares local means, variances and covariances, and follows perceived quality better than
+    the squared error does (Wang et al., 2004).
+
+    Args:
+        image1: One image or a batch, at least `filter_size` high and wide.
+        image2: The images to compare with, of the same shape.
+        max_val: The range of the pixel values, such as 1 or 255.
+        filter_size: The size of the Gaussian window for the local statistics.
+        filter_sigma: Its standard deviation.
+        k1: Stabilises the comparison of means, by adding `(k1 * max_val) ** 2`.
+        k2: Stabilises that of variances, by adding `(k2 * max_val) ** 2`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Returns:
+        One score for each pair of images, averaged over pixels and channels.
+
+    Example:
+        >>> image = cornu.random.uniform((16, 16, 3))
+        >>> round(float(ops.image.ssim(image, image)), 3)
+        1.0
     """
     if shapes_differ(tuple(image1.shape), tuple(image2.shape)):
         raise ShapeError(

@@ -53,9 +53,26 @@ def extract_patches(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """Give each window of `size` as one pixel, with its values in the order (*window, channels).
+    """Cut images into patches and flatten each, as a vision transformer does.
 
-    Three sizes take volumes. `strides` defaults to `size`; the rest is as in `ops.conv`.
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        size: The patch size: one integer, or a height and a width. Three sizes take volumes.
+        strides: The step between patches. None means `size`, so that they do not overlap.
+        dilation_rate: The spacing of the window's elements. A rate above 1 covers a wider area with
+            the same number of them.
+        padding: "valid" adds no padding. "same" pads the input so that each spatial size becomes
+            `ceil(size / stride)`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Returns:
+        A grid with one pixel for each patch, whose channels hold the patch in the order
+        `(row, column, channel)`.
+
+    Example:
+        >>> tuple(ops.image.extract_patches(ops.ones((1, 32, 32, 3)), 8).shape)
+        (1, 4, 4, 192)
     """
     engine, rank = local.engine, _rank(size)
     window, steps = _steps(size, strides, padding, rank)
@@ -92,7 +109,27 @@ def extract_patches_3d(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """Apply `extract_patches` to volumes, also if `size` is one number."""
+    """Cut volumes into three-dimensional patches, and flatten each.
+
+    Args:
+        volumes: One volume, `(depth, height, width, channels)`, or a batch of them. With
+            "channels_first", the channels come before the depth.
+        size: The patch size: one integer, or three.
+        strides: The step between patches. None means `size`, so that they do not overlap.
+        dilation_rate: The spacing of the window's elements. A rate above 1 covers a wider area with
+            the same number of them.
+        padding: "valid" adds no padding. "same" pads the input so that each spatial size becomes
+            `ceil(size / stride)`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Returns:
+        A grid with one voxel for each patch, whose channels hold the patch in the order
+        `(depth, row, column, channel)`.
+
+    Example:
+        >>> tuple(ops.image.extract_patches_3d(ops.ones((1, 8, 8, 8, 3)), 4).shape)
+        (1, 2, 2, 2, 192)
+    """
     window = errors.per_axis("size", size, 3)
     return extract_patches(volumes, window, strides, dilation_rate, padding, data_format)
 
@@ -108,9 +145,24 @@ def reconstruct_patches(
     data_format: str | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Undo `extract_patches`, given its arguments. Pixels that no patch holds are zero.
+    """Reassemble images or volumes from the result of `extract_patches`.
 
-    "same" padding needs the original `output_size`. Overlaps are averaged, or with "sum" added.
+    Pixels that no patch covers are zero.
+
+    Args:
+        patches: A grid of flattened patches, or a batch of such grids.
+        size: The patch size. Three sizes, here or in `output_size`, mean volumes.
+        output_size: The spatial size of the result. "same" padding needs the original size. With
+            "valid" it is the area that the patches cover, and may be left out.
+        strides: The step between patches. None means `size`.
+        padding: "valid" or "same", as given to `extract_patches`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+        reduction: How overlapping patches are combined: "mean" or "sum".
+
+    Example:
+        >>> patches = ops.image.extract_patches(ops.ones((1, 32, 32, 3)), 8)
+        >>> tuple(ops.image.reconstruct_patches(patches, 8).shape)
+        (1, 32, 32, 3)
     """
     engine, rank = local.engine, _rank(size, output_size)
     window, steps = _steps(size, strides, padding, rank)

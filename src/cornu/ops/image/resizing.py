@@ -109,18 +109,28 @@ def resize(
     fill_value: float = 0.0,
     data_format: str | None = None,
 ) -> Tensor:
-    """Bring an image, or a batch, to `size`: (height, width). The dtype is kept.
+    """Resize images, keeping their dtype. Integers are rounded and clipped.
+
+    Pixel centres lie at half-integers, as with `align_corners=False` in PyTorch.
 
     Args:
-        images: The images.
-        size: The new height and width.
-        interpolation: "nearest", "bilinear", "bicubic", "lanczos3" or "lanczos5".
-        antialias: Whether shrinking averages over all the pixels that merge.
-        crop_to_aspect_ratio: Whether to cut off the margins that would distort the image.
-        pad_to_aspect_ratio: Whether to add margins instead.
-        fill_mode: For those margins; only "constant".
-        fill_value: Their value.
-        data_format: Where the channels are; by default `config.image_data_format()`.
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        size: The new `(height, width)`.
+        interpolation: "nearest", "bilinear", "bicubic", "lanczos3" or "lanczos5". Use "nearest" for
+            segmentation masks.
+        antialias: Whether to smooth when shrinking, which avoids aliasing. It has no effect with
+            "nearest".
+        crop_to_aspect_ratio: Whether to crop the centre to the new aspect ratio first, so that
+            nothing is distorted.
+        pad_to_aspect_ratio: Whether to pad to the new aspect ratio instead.
+        fill_mode: How to fill that padding. Only "constant" is supported.
+        fill_value: The value of that padding.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> tuple(ops.image.resize(ops.ones((2, 8, 8, 3)), (4, 6)).shape)
+        (2, 4, 6, 3)
     """
     engine, sizes = local.engine, as_sizes(size)
     errors.one_of("interpolation", interpolation, INTERPOLATIONS)
@@ -157,10 +167,23 @@ def scale_and_translate(
     method: str,
     antialias: bool = True,
 ) -> Tensor:
-    """Move what lies at `p` to `p * scale + translation`, in a tensor of `output_shape`.
+    """Resample a tensor so that position `p` moves to `p * scale + translation`.
 
-    `scale` and `translation` have one value for each of `spatial_dims`. `method` is "linear",
-    "cubic", "lanczos3" or "lanczos5". Places that nothing moves to are zero.
+    Pixel `i` has its centre at `i + 0.5`. Outputs that come from outside the input are zero.
+
+    Args:
+        images: A tensor of any rank.
+        output_shape: The shape of the result, including the axes that do not change.
+        scale: One zoom factor for each of `spatial_dims`.
+        translation: One shift for each of `spatial_dims`, in output pixels.
+        spatial_dims: The axes to resample.
+        method: The interpolation: "linear", "cubic", "lanczos3" or "lanczos5".
+        antialias: Whether to smooth when shrinking, which avoids aliasing.
+
+    Example:
+        >>> y = ops.image.scale_and_translate([1.0, 2.0, 3.0], (4,), [1.0], [1.0], (0,), "linear")
+        >>> y.tolist()
+        [0.0, 1.0, 2.0, 3.0]
     """
     sizes, axes = as_sizes(output_shape), many_axes(spatial_dims, len(images.shape))
     errors.one_of("method", method, _FILTERS)
@@ -226,7 +249,27 @@ def pad_images(
     target_width: int | None = None,
     data_format: str | None = None,
 ) -> Tensor:
-    """Add margins of zeros. For each direction, give two of both margins and the target size."""
+    """Pad images with zeros.
+
+    Give exactly two of `top_padding`, `bottom_padding` and `target_height`, and exactly two of
+    `left_padding`, `right_padding` and `target_width`.
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        top_padding: The number of rows to add above.
+        left_padding: The number of columns to add on the left.
+        bottom_padding: The number of rows to add below.
+        right_padding: The number of columns to add on the right.
+        target_height: The height of the result.
+        target_width: The width of the result.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> image = ops.ones((4, 4, 3))
+        >>> tuple(ops.image.pad_images(image, 1, 1, target_height=6, target_width=8).shape)
+        (6, 8, 3)
+    """
     rows, columns = (
         (top_padding, bottom_padding, target_height),
         (left_padding, right_padding, target_width),
@@ -245,7 +288,27 @@ def crop_images(
     target_width: int | None = None,
     data_format: str | None = None,
 ) -> Tensor:
-    """Cut margins off. For each direction, give two of both margins and the target size."""
+    """Crop a rectangle out of images.
+
+    Give exactly two of `top_cropping`, `bottom_cropping` and `target_height`, and exactly two of
+    `left_cropping`, `right_cropping` and `target_width`.
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        top_cropping: The number of rows to remove above.
+        left_cropping: The number of columns to remove on the left.
+        bottom_cropping: The number of rows to remove below.
+        right_cropping: The number of columns to remove on the right.
+        target_height: The height of the result.
+        target_width: The width of the result.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> image = ops.ones((8, 8, 3))
+        >>> tuple(ops.image.crop_images(image, 1, 1, target_height=4, target_width=6).shape)
+        (4, 6, 3)
+    """
     rows, columns = (
         (top_cropping, bottom_cropping, target_height),
         (left_cropping, right_cropping, target_width),

@@ -84,15 +84,20 @@ def map_coordinates(
     fill_mode: str = "constant",
     fill_value: float = 0,
 ) -> Tensor:
-    """Read `inputs` at coordinates, whose first axis has one entry for each axis of `inputs`.
+    """Sample a tensor at fractional coordinates, by interpolation.
 
     Args:
-        inputs: The values.
-        coordinates: Where to read them.
-        order: 0 takes the nearest value, and 1 interpolates linearly.
-        fill_mode: What lies outside: "constant", the "nearest" value, the other side ("wrap"), or
-            the image turned round after its last value ("reflect") or on it ("mirror").
-        fill_value: The constant.
+        inputs: A tensor of any rank. Element `i` lies at coordinate `i`.
+        coordinates: Of shape `(rank, ...)`, with one slice for each axis of `inputs`. The other
+            axes give the shape of the result.
+        order: 0 takes the nearest element, and 1 interpolates linearly.
+        fill_mode: What lies outside the input `a b c d`: "constant" (`fill_value`), "nearest"
+            (`d d d`), "wrap" (`a b c`), "reflect" (`d c b`) or "mirror" (`c b a`).
+        fill_value: The value outside the input, for "constant".
+
+    Example:
+        >>> ops.image.map_coordinates([10.0, 20.0, 40.0], [[0.5, 1.5]], order=1).tolist()
+        [15.0, 30.0]
     """
     if len(coordinates.shape) < 2 or coordinates.shape[0] != len(inputs.shape):
         raise ShapeError(
@@ -125,10 +130,26 @@ def affine_transform(
     fill_value: float = 0,
     data_format: str | None = None,
 ) -> Tensor:
-    """Warp images by eight numbers `a, b, c, d, e, f, g, h`, or by a row of them for each image.
+    """Warp images with an affine or projective transform, keeping their shape and dtype.
 
-    The new pixel `(x, y)` is read at `(a x + b y + c, d x + e y + f) / (g x + h y + 1)`, with
-    "nearest" or "bilinear" interpolation. The fill is as in `map_coordinates`.
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        transform: Eight numbers `a, b, c, d, e, f, g, h`, or a row of them for each image. They map
+            outputs to inputs: the pixel in column `x` and row `y` is read from
+            `((a * x + b * y + c) / k, (d * x + e * y + f) / k)`, where `k = g * x + h * y + 1`. All
+            eight count and get gradients, on every backend.
+        interpolation: "bilinear" or "nearest".
+        fill_mode: What lies outside the input `a b c d`: "constant" (`fill_value`), "nearest"
+            (`d d d`), "wrap" (`a b c`), "reflect" (`d c b`) or "mirror" (`c b a`).
+        fill_value: The value outside the input, for "constant".
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> image = ops.reshape([1.0, 2.0, 3.0], (1, 3, 1))
+        >>> shift_left = [1, 0, 1, 0, 1, 0, 0, 0]
+        >>> ops.image.affine_transform(image, shift_left)[0, :, 0].tolist()
+        [2.0, 3.0, 0.0]
     """
     if len(transform.shape) not in (1, 2) or transform.shape[-1] != 8:
         raise ShapeError(
@@ -162,7 +183,28 @@ def perspective_transform(
     fill_value: float = 0,
     data_format: str | None = None,
 ) -> Tensor:
-    """Warp images so that four points `(x, y)` move to four others, alike or for each image."""
+    """Warp images so that four given points move to four others.
+
+    The shape and dtype are kept. It cannot be exported to ONNX or OpenVINO.
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        start_points: Four points `(x, y)` in pixels, of shape `(4, 2)` or `(batch, 4, 2)`. No three
+            may lie on a line.
+        end_points: Where they move to, in the same form.
+        interpolation: "bilinear" or "nearest".
+        fill_value: The value of pixels that come from outside the image.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> image = ops.reshape([1.0, 2.0, 3.0], (1, 3, 1))
+        >>> square = ops.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+        >>> shifted = ops.add(square, [1, 0])
+        >>> y = ops.image.perspective_transform(image, square, shifted)[0, :, 0]
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0., 1., 2.], dtype=float32)
+    """
     engine = local.engine
     for points in (start_points, end_points):
         if len(points.shape) not in (2, 3) or tuple(points.shape)[-2:] != (4, 2):
@@ -205,9 +247,26 @@ def elastic_transform(
     seed: Seed = None,
     data_format: str | None = None,
 ) -> Tensor:
-    """Shift pixels by smooth noise, about `0.28 * alpha` far and alike within about `sigma`.
+    """Distort images with a smooth random displacement field, for data augmentation.
 
-    The other arguments are as in `affine_transform`.
+    The field is Gaussian noise, blurred and scaled (Simard et al., 2003).
+
+    Args:
+        images: One image, `(height, width, channels)`, or a batch of them. With "channels_first",
+            the channels come before the height.
+        alpha: The strength. Pixels move by about `0.28 * alpha` along each axis.
+        sigma: The smoothness. Pixels within about this distance move together.
+        interpolation: "bilinear" or "nearest".
+        fill_mode: What lies outside the input `a b c d`: "constant" (`fill_value`), "nearest"
+            (`d d d`), "wrap" (`a b c`), "reflect" (`d c b`) or "mirror" (`c b a`).
+        fill_value: The value outside the input, for "constant".
+        seed: An integer gives the same result on every call, and a `SeedGenerator` a new one each
+            time. None uses the global generator, which `utils.set_random_seed` seeds.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> tuple(ops.image.elastic_transform(ops.ones((8, 8, 3)), 2.0, 1.0, seed=0).shape)
+        (8, 8, 3)
     """
 
     def apply(images: Tensor) -> Tensor:

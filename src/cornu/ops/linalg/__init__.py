@@ -1,4 +1,8 @@
-"""The ops of linear algebra."""
+"""Linear algebra. Matrices are on the last two axes, and any others are a batch.
+
+ONNX and OpenVINO have no decompositions, so the ops that need one cannot be exported. The OpenVINO
+backend runs them on NumPy, with a warning.
+"""
 
 # ruff: noqa: I001
 # fmt: off

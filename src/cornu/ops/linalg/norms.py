@@ -34,10 +34,24 @@ def vector_norm(x: Tensor, order: float, axes: Axes, keepdims: bool) -> Tensor:
 def norm(
     x: TensorLike, ord: float | str | None = None, axis: Axis = None, keepdims: bool = False
 ) -> Tensor:
-    """Give a norm of vectors along one axis, or of matrices on two. The gradient at zero is zero.
+    """Compute a vector norm or a matrix norm. The gradient of a zero norm is zero.
 
-    By default it is the Euclidean one, of all values. For vectors, `ord` is any number; for
-    matrices "fro", "nuc", or plus or minus 1, 2 or infinity, as in `numpy.linalg.norm`.
+    Args:
+        ord: Which norm. None is the Euclidean one, or for matrices the Frobenius norm. For vectors,
+            a number `p` gives `sum(|x| ** p) ** (1 / p)`, 0 counts the elements that are not zero,
+            and `inf` and `-inf` give the largest and smallest `|x|`. For matrices, "fro" is the
+            Frobenius norm, "nuc" the sum of the singular values, and 2 the largest of them; 1 is
+            the largest column sum of `|x|`, and `inf` the largest row sum. -2, -1 and `-inf` take
+            the smallest instead.
+        axis: One axis for vector norms, or two for matrix norms. None means all axes, of which
+            there must then be one or two unless `ord` is None.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.norm([[3.0, 4.0], [0.0, 1.0]], axis=1).tolist()
+        [5.0, 1.0]
+        >>> float(ops.norm([3.0, -4.0], ord=1))
+        7.0
     """
     axes = many_axes(axis, len(x.shape))
     if ord is None and (axis is None or len(axes) in (1, 2)):

@@ -36,13 +36,38 @@ def _solve_with(solver: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor
 
 @wide_op
 def solve(a: TensorLike, b: TensorLike) -> Tensor:
-    """Give the `x` with `a @ x == b`. A `b` with one axis fewer than `a` holds vectors."""
+    """Solve the linear system `a @ x = b` for `x`. It is more accurate than using `inv(a)`.
+
+    Args:
+        a: Square matrices, of shape `(..., n, n)`.
+        b: Right-hand sides, of shape `(..., n, k)`. If `b` has one axis, or one fewer than `a`, it
+            holds vectors, `(..., n)`.
+
+    Raises:
+        ValueError: If a matrix is singular. Compiled JAX returns NaN or infinity instead.
+
+    Example:
+        >>> y = ops.solve([[2.0, 1.0], [1.0, 3.0]], [4.0, 7.0])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([1., 2.], dtype=float32)
+    """
     return _solve_with(local.engine.solve, a, b)
 
 
 @wide_op
 def solve_triangular(a: TensorLike, b: TensorLike, lower: bool = False) -> Tensor:
-    """Like `solve`, reading only the upper triangle of `a`, or the lower."""
+    """Solve `a @ x = b` for a triangular `a`, by substitution, which is faster than `solve`.
+
+    Args:
+        a: Square matrices, of shape `(..., n, n)`. Only one triangle is read.
+        b: Right-hand sides, of shape `(..., n, k)`. If `b` has one axis, or one fewer than `a`, it
+            holds vectors, `(..., n)`.
+        lower: Whether to read the lower triangle of `a`, instead of the upper.
+
+    Example:
+        >>> ops.solve_triangular([[2.0, 1.0], [0.0, 4.0]], [4.0, 8.0]).tolist()
+        [1.0, 2.0]
+    """
     return _solve_with(lambda a, b: local.engine.solve_triangular(a, b, lower), a, b)
 
 
@@ -54,13 +79,33 @@ def inverse(x: Tensor) -> Tensor:
 
 @wide_op
 def inv(x: TensorLike) -> Tensor:
-    """Give the inverse."""
+    """Invert square matrices. To multiply by an inverse, prefer `solve`.
+
+    Args:
+        x: Square matrices, of shape `(..., n, n)`.
+
+    Raises:
+        ValueError: If a matrix is singular. Compiled JAX returns NaN or infinity instead.
+
+    Example:
+        >>> ops.inv([[2.0, 0.0], [0.0, 4.0]]).tolist()
+        [[0.5, 0.0], [0.0, 0.25]]
+    """
     return check_solved(inverse(check_matrices(x, square=True)), x)
 
 
 @wide_op
 def cholesky_inverse(x: TensorLike, upper: bool = False) -> Tensor:
-    """Invert a matrix, given the factor that `cholesky` made of it."""
+    """Invert a positive definite matrix, given its Cholesky factor.
+
+    Args:
+        x: The triangular factor from `cholesky`, of shape `(..., n, n)`.
+        upper: Whether it is the upper factor, instead of the lower.
+
+    Example:
+        >>> ops.cholesky_inverse(ops.cholesky([[4.0, 0.0], [0.0, 1.0]])).tolist()
+        [[0.25, 0.0], [0.0, 1.0]]
+    """
     lower = adjoint(check_matrices(x, square=True)) if upper else check_matrices(x, square=True)
     inverted = solve_triangular(lower, identity_like(x), lower=True)
     return local.engine.matmul(adjoint(inverted), inverted)
@@ -68,7 +113,16 @@ def cholesky_inverse(x: TensorLike, upper: bool = False) -> Tensor:
 
 @numeric_op
 def matrix_power(x: TensorLike, n: int) -> Tensor:
-    """Multiply `n` copies of a square matrix, or of its inverse if `n` is negative."""
+    """Raise square matrices to an integer power, by repeated matrix products.
+
+    Args:
+        x: Square matrices, of shape `(..., n, n)`.
+        n: The exponent. Zero gives the identity, and a negative one powers of the inverse.
+
+    Example:
+        >>> ops.matrix_power([[1, 1], [1, 0]], 5).tolist()
+        [[8, 5], [5, 3]]
+    """
     engine, count = local.engine, abs(operator.index(n))
     factor, result = inv(x) if n < 0 else check_matrices(x, square=True), None
     while count:
@@ -90,7 +144,21 @@ def _longer_side(x: Tensor) -> Any:
 @wide_op
 @fusable
 def pinv(x: TensorLike, rcond: float | None = None) -> Tensor:
-    """Give the pseudoinverse. Singular values up to `rcond` times the largest count as zero."""
+    """Compute the Moore-Penrose pseudoinverse, which singular and non-square matrices also have.
+
+    Args:
+        x: Matrices, of shape `(..., m, n)`.
+        rcond: Singular values up to `rcond` times the largest count as zero. None means
+            `10 * max(m, n)` times the machine epsilon of the dtype.
+
+    Returns:
+        Matrices of shape `(..., n, m)`.
+
+    Example:
+        >>> y = ops.pinv([[1.0], [1.0]])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([[0.5, 0.5]], dtype=float32)
+    """
     engine = local.engine
     u, values, vh = engine.svd(check_matrices(x), False)
     cutoff = ew.multiply(10 * _machine_epsilon(x), _longer_side(x)) if rcond is None else rcond
@@ -102,7 +170,24 @@ def pinv(x: TensorLike, rcond: float | None = None) -> Tensor:
 @wide_op
 @fusable
 def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> Tensor:
-    """Give the shortest `x` that brings `a @ x` closest to `b`. `rcond` is as in `pinv`."""
+    """Find the `x` that minimises `norm(a @ x - b)`: the least-squares solution.
+
+    If there are several, it is the one with the smallest norm.
+
+    Args:
+        a: A matrix of shape `(m, n)`. Batches are not supported.
+        b: The targets, of shape `(m,)` or `(m, k)`.
+        rcond: Singular values of `a` up to `rcond` times the largest count as zero. None means
+            `max(m, n)` times the machine epsilon, and a negative number the epsilon itself.
+
+    Returns:
+        Only the solution, of shape `(n,)` or `(n, k)`.
+
+    Example:
+        >>> y = ops.lstsq([[0.0, 1.0], [1.0, 1.0], [2.0, 1.0]], [1.0, 3.0, 5.0])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([2., 1.], dtype=float32)
+    """
     if len(a.shape) != 2 or len(b.shape) not in (1, 2):
         raise ShapeError(
             f"Expected (m, n) and (m,) or (m, k), not {tuple(a.shape)}, {tuple(b.shape)}."
@@ -115,7 +200,17 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> Tensor:
 @wide_op
 @fusable
 def matrix_rank(x: TensorLike, tol: float | None = None) -> Tensor:
-    """Count, as int32, the singular values above `tol`; by default, above rounding errors."""
+    """Compute the rank of matrices, as int32, by counting their singular values above `tol`.
+
+    Args:
+        x: Matrices, of shape `(..., m, n)`.
+        tol: The threshold. None means the largest singular value times `max(m, n)` times the
+            machine epsilon of the dtype.
+
+    Example:
+        >>> int(ops.matrix_rank([[1.0, 2.0], [2.0, 4.0]]))
+        1
+    """
     values = local.engine.singular_values(check_matrices(x))
     if tol is None:
         tol = ew.multiply(values[..., :1], ew.multiply(_machine_epsilon(x), _longer_side(x)))

@@ -26,18 +26,34 @@ def dot_product_attention(
     flash_attention: bool | None = None,
     attn_logits_soft_cap: float | None = None,
 ) -> Tensor:
-    """Average the values for each query, weighted by the softmax of its products with the keys.
+    """Compute scaled dot-product attention: `softmax(query @ key.T * scale + bias) @ value`.
+
+    This is the core of a transformer (Vaswani et al., 2017), without the learned projections that
+    `layers.MultiHeadAttention` adds.
 
     Args:
-        query: Of shape (batch, queries, heads, depth).
-        key: Of shape (batch, keys, groups, depth). Neighbouring heads share a group.
-        value: Like `key`, with any depth.
-        bias: Added to the scores. It broadcasts to (batch, heads, queries, keys).
-        mask: Which pairs count, shaped like `bias`. A query that sees no key gives zeros.
-        scale: For the products; by default `depth ** -0.5`.
-        is_causal: Whether a query sees only the keys up to its own position.
-        flash_attention: False rules out the backend's fused kernel, which is used where it can be.
-        attn_logits_soft_cap: Squashes the scaled products to within this of zero, with `tanh`.
+        query: Of shape `(batch, queries, heads, depth)`.
+        key: Of shape `(batch, keys, key_heads, depth)`. With fewer heads than the query, this is
+            grouped-query attention: `key_heads` must divide `heads`, and consecutive query heads
+            share a key head.
+        value: Of shape `(batch, keys, key_heads, value_depth)`.
+        bias: Added to the logits. It broadcasts to `(batch, heads, queries, keys)`.
+        mask: True where a query may attend to a key. It broadcasts like `bias`. A query with every
+            key masked gives zeros.
+        scale: The factor on the dot products. None means `1 / sqrt(depth)`.
+        is_causal: Whether query `i` attends only to the keys up to `i`, counted from the start.
+        flash_attention: Whether to use the backend's fused kernel where it can be used. True never
+            raises an error, unlike in Keras. None follows the global setting.
+        attn_logits_soft_cap: If given, the scaled products become `cap * tanh(products / cap)`,
+            before `bias` is added.
+
+    Returns:
+        A tensor of shape `(batch, queries, heads, value_depth)`.
+
+    Example:
+        >>> query, key = ops.ones((2, 5, 4, 8)), ops.ones((2, 7, 4, 8))
+        >>> tuple(ops.dot_product_attention(query, key, key).shape)
+        (2, 5, 4, 8)
     """
     engine, shapes = local.engine, [tuple(x.shape) for x in (query, key, value)]
     heads, groups = (shape[2] if len(shape) == 4 else 0 for shape in shapes[:2])

@@ -93,7 +93,30 @@ def conv(
     data_format: str | None = None,
     dilation_rate: Window = 1,
 ) -> Tensor:
-    """Slide a kernel of shape `(*window, channels / groups, filters)` over `inputs`."""
+    """Apply a 1D, 2D or 3D convolution. As usual in deep learning, the kernel is not flipped.
+
+    Args:
+        inputs: A batch of shape `(batch, *spatial, channels)`, with 1 to 3 spatial axes. With
+            "channels_first" it is `(batch, channels, *spatial)`.
+        kernel: Of shape `(*window, channels, filters)` in either data format. One with
+            `channels / groups` input channels gives a grouped convolution.
+        strides: The step between windows: one integer, or one per spatial axis.
+        padding: "valid" adds no padding. "same" pads the input so that each spatial size becomes
+            `ceil(size / stride)`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+        dilation_rate: The spacing of the window's elements. A rate above 1 covers a wider area with
+            the same number of them.
+
+    Returns:
+        A batch in the same data format, with `filters` channels.
+
+    Example:
+        >>> images, kernel = ops.ones((1, 8, 8, 3)), ops.ones((3, 3, 3, 16))
+        >>> tuple(ops.conv(images, kernel).shape)
+        (1, 6, 6, 16)
+        >>> tuple(ops.conv(images, kernel, strides=2, padding="same").shape)
+        (1, 4, 4, 16)
+    """
     rank = spatial_rank(inputs)
     steps = errors.per_axis("strides", strides, rank)
     dilations = errors.per_axis("dilation_rate", dilation_rate, rank)
@@ -111,7 +134,26 @@ def depthwise_conv(
     data_format: str | None = None,
     dilation_rate: Window = 1,
 ) -> Tensor:
-    """Convolve each channel alone, with a kernel of shape `(*window, channels, multiplier)`."""
+    """Convolve each channel separately with its own filters, in 1D, 2D or 3D.
+
+    Args:
+        inputs: A batch of shape `(batch, *spatial, channels)`, with 1 to 3 spatial axes. With
+            "channels_first" it is `(batch, channels, *spatial)`.
+        kernel: Of shape `(*window, channels, multiplier)`, for `multiplier` filters per channel.
+        strides: The step between windows: one integer, or one per spatial axis.
+        padding: "valid" adds no padding. "same" pads the input so that each spatial size becomes
+            `ceil(size / stride)`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+        dilation_rate: The spacing of the window's elements. A rate above 1 covers a wider area with
+            the same number of them.
+
+    Returns:
+        A batch in the same data format, with `channels * multiplier` channels.
+
+    Example:
+        >>> tuple(ops.depthwise_conv(ops.ones((1, 8, 8, 3)), ops.ones((3, 3, 3, 2))).shape)
+        (1, 6, 6, 6)
+    """
     channels = inputs.shape[-1 if chosen_format(data_format) == "channels_last" else 1]
     if len(kernel.shape) != spatial_rank(inputs) + 2 or kernel.shape[-2] != channels:
         raise ShapeError(
@@ -132,7 +174,27 @@ def separable_conv(
     data_format: str | None = None,
     dilation_rate: Window = 1,
 ) -> Tensor:
-    """Apply `depthwise_conv`, and then mix the channels with a kernel whose window is 1."""
+    """Apply a depthwise convolution, and then a pointwise one that mixes the channels.
+
+    It needs far fewer weights and operations than a full convolution with the same window.
+
+    Args:
+        inputs: A batch of shape `(batch, *spatial, channels)`, with 1 to 3 spatial axes. With
+            "channels_first" it is `(batch, channels, *spatial)`.
+        depthwise_kernel: Of shape `(*window, channels, multiplier)`.
+        pointwise_kernel: Of shape `(1, ..., 1, channels * multiplier, filters)`.
+        strides: The step between windows: one integer, or one per spatial axis.
+        padding: "valid" adds no padding. "same" pads the input so that each spatial size becomes
+            `ceil(size / stride)`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+        dilation_rate: The spacing of the window's elements. A rate above 1 covers a wider area with
+            the same number of them.
+
+    Example:
+        >>> depthwise, pointwise = ops.ones((3, 3, 3, 2)), ops.ones((1, 1, 6, 16))
+        >>> tuple(ops.separable_conv(ops.ones((1, 8, 8, 3)), depthwise, pointwise).shape)
+        (1, 6, 6, 16)
+    """
     x = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
     return conv(x, pointwise_kernel, data_format=data_format)
 
@@ -167,10 +229,31 @@ def conv_transpose(
     data_format: str | None = None,
     dilation_rate: Window = 1,
 ) -> Tensor:
-    """Run `conv` backwards, with a kernel of shape `(*window, filters, channels)`.
+    """Apply a transposed convolution in 1D, 2D or 3D, usually to upsample.
 
-    Several sizes lead to the same one under a strided `conv`. `output_padding` says how far above
-    the smallest of them the result is; by default "same" gives `size * stride`.
+    Each input position adds a scaled copy of the kernel to the output. This is the gradient of
+    `conv` with respect to its input, and not its inverse.
+
+    Args:
+        inputs: A batch of shape `(batch, *spatial, channels)`, with 1 to 3 spatial axes. With
+            "channels_first" it is `(batch, channels, *spatial)`.
+        kernel: Of shape `(*window, filters, channels)`. The last two axes are in the opposite order
+            to those of `conv`.
+        strides: The upsampling factor: one integer, or one per spatial axis.
+        padding: With "same", each size becomes `size * stride`. With "valid", it becomes
+            `size * stride + max(window - stride, 0)`, where the window includes its dilation.
+        output_padding: A strided convolution maps several sizes to the same one. This picks one:
+            the size becomes `(size - 1) * stride + window + output_padding`, less
+            `2 * (window // 2)` for "same". It must be less than the larger of the stride and the
+            dilation rate. None gives the sizes above.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+        dilation_rate: The spacing of the window's elements. A rate above 1 covers a wider area with
+            the same number of them.
+
+    Example:
+        >>> images, kernel = ops.ones((1, 4, 4, 3)), ops.ones((3, 3, 16, 3))
+        >>> tuple(ops.conv_transpose(images, kernel, strides=2, padding="same").shape)
+        (1, 8, 8, 16)
     """
     rank, is_same = (
         spatial_rank(inputs),

@@ -42,7 +42,25 @@ def _check_same_shape(target: Tensor, output: Tensor, advice: str) -> None:
 def binary_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False
 ) -> Tensor:
-    """Score each probability, or logit, in `output` against a target from 0 to 1."""
+    """Compute `-(target * log(p) + (1 - target) * log(1 - p))` for each probability `p`.
+
+    Probabilities that come straight from a sigmoid or softmax are scored from its logits, so a
+    confident mistake still has a gradient. Others are clipped to stay `config.epsilon()` away from
+    0 and 1.
+
+    Args:
+        target: Labels from 0 to 1, with the shape of `output`.
+        output: The predictions.
+        from_logits: Whether `output` holds logits instead of probabilities.
+
+    Returns:
+        The loss of each element, with nothing reduced.
+
+    Example:
+        >>> y = ops.binary_crossentropy([1.0, 0.0], [0.9, 0.9])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.11, 2.3 ], dtype=float32)
+    """
     _check_same_shape(target, output, "Give one target for each prediction.")
     log_p, log_not_p = log_sigmoids(output) if from_logits else binary_log_probabilities(output)
     return (target - 1) * log_not_p - target * log_p
@@ -52,7 +70,23 @@ def binary_crossentropy(
 def categorical_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
-    """Score class probabilities, or logits, against one-hot or soft targets."""
+    """Compute the cross-entropy `-sum(target * log(p))` for one-hot or soft labels.
+
+    Probabilities are first scaled to sum to one. Those that come straight from a softmax or sigmoid
+    are scored from its logits, so a confident mistake still has a gradient. Others are clipped to
+    stay `config.epsilon()` away from 0 and 1.
+
+    Args:
+        target: The true distributions, with the shape of `output`.
+        output: The predictions.
+        from_logits: Whether `output` holds logits instead of probabilities.
+        axis: The axis of the classes, which the result does not have.
+
+    Example:
+        >>> y = ops.categorical_crossentropy([[0.0, 1.0], [1.0, 0.0]], [[0.1, 0.9], [0.1, 0.9]])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.11, 2.3 ], dtype=float32)
+    """
     _check_same_shape(target, output, "For integer labels, use sparse_categorical_crossentropy.")
     log_probs = log_softmax(output, axis) if from_logits else log_probabilities(output, axis)
     return -reductions.sum(target * log_probs, axis)
@@ -62,7 +96,24 @@ def categorical_crossentropy(
 def sparse_categorical_crossentropy(
     target: Selector, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
-    """Score class probabilities, or logits, against integer labels."""
+    """Compute the cross-entropy `-log(p[target])` for integer labels.
+
+    Probabilities are first scaled to sum to one. Those that come straight from a softmax or sigmoid
+    are scored from its logits, so a confident mistake still has a gradient. Others are clipped to
+    stay `config.epsilon()` away from 0 and 1.
+
+    Args:
+        target: Class indices, with the shape of `output` without the class axis, or with size 1
+            there.
+        output: The predictions.
+        from_logits: Whether `output` holds logits instead of probabilities.
+        axis: The axis of the classes, which the result does not have.
+
+    Example:
+        >>> y = ops.sparse_categorical_crossentropy([1, 0], [[0.1, 0.9], [0.1, 0.9]])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.11, 2.3 ], dtype=float32)
+    """
     rank = len(output.shape)
     if len(target.shape) == rank and target.shape[one_axis(axis, rank)] == 1:
         target = squeeze(target, axis)

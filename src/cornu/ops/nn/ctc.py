@@ -87,14 +87,28 @@ def ctc_loss(
     output_length: Selector,
     mask_index: int = 0,
 ) -> Tensor:
-    """Give minus the log-probability of each label sequence; infinity if it cannot fit its steps.
+    """Compute the connectionist temporal classification (CTC) loss of each sequence.
+
+    Use it where the labels are not aligned with the time steps, as in speech or handwriting
+    recognition. The loss is minus the log-probability of the labels, summed over all alignments
+    (Graves et al., 2006).
 
     Args:
-        target: Padded labels, of shape (batch, labels).
-        output: Logits, of shape (batch, steps, classes).
-        target_length: How many labels each sequence has.
-        output_length: How many steps.
-        mask_index: The class that stands for no label.
+        target: Padded integer labels, of shape `(batch, labels)`.
+        output: Logits, of shape `(batch, steps, classes)`.
+        target_length: The number of labels in each sequence, of shape `(batch,)`.
+        output_length: The number of steps in each sequence, of shape `(batch,)`.
+        mask_index: The blank class, which stands for no label.
+
+    Returns:
+        Losses of shape `(batch,)`. Labels that cannot fit into their steps give infinity, with no
+        gradient.
+
+    Example:
+        >>> logits = ops.zeros((1, 2, 2))  # 3 of the 4 equally likely paths spell the label
+        >>> y = ops.ctc_loss([[1]], logits, target_length=[1], output_length=[2])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.29], dtype=float32)
     """
     blank = _blank(output, mask_index, target_length, output_length)
     if len(target.shape) != 2:
@@ -211,20 +225,28 @@ def ctc_decode(
     merge_repeated: bool = True,
     mask_index: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """Find the likeliest label sequences.
+    """Decode the output of a model trained with the CTC loss into label sequences.
 
     Args:
-        inputs: Logits, of shape (batch, steps, classes).
-        sequence_lengths: How many steps each sequence has.
-        strategy: "greedy" takes the best class of each step; "beam_search" sums over alignments.
-        beam_width: How many candidates the search keeps.
-        top_paths: How many of them it gives.
-        merge_repeated: Whether a class that lasts several steps gives one label.
-        mask_index: The class that stands for no label.
+        inputs: Logits, of shape `(batch, steps, classes)`.
+        sequence_lengths: The number of steps in each sequence, of shape `(batch,)`.
+        strategy: "greedy" takes the best class at each step. "beam_search" is slower, and finds
+            likelier sequences by summing over alignments.
+        beam_width: How many candidates the beam search keeps.
+        top_paths: How many of them it returns. The greedy strategy returns one.
+        merge_repeated: Whether a class that lasts several steps gives a single label.
+        mask_index: The blank class, which is dropped from the results.
 
     Returns:
-        Labels of shape (paths, batch, steps), padded with -1, and scores of shape (batch, paths):
-        log-probabilities, or for "greedy" minus the sum of the chosen logits.
+        A pair of labels and scores. The labels have the shape `(paths, batch, steps)`, and are
+        padded with -1. The scores have the shape `(batch, paths)`. They are log-probabilities, or
+        for "greedy" minus the sum of the chosen logits.
+
+    Example:
+        >>> logits = ops.one_hot([[1, 1, 0, 1, 2]], 3)
+        >>> labels, scores = ops.ctc_decode(logits, [5])
+        >>> labels.tolist()
+        [[[1, 1, 2, -1, -1]]]
     """
     blank, lengths = _blank(inputs, mask_index, sequence_lengths), as_indices(sequence_lengths)
     if errors.one_of("strategy", strategy, ("greedy", "beam_search")) == "greedy":

@@ -34,7 +34,24 @@ def batch_normalization(
     scale: TensorLike | None = None,
     epsilon: float = 1e-3,
 ) -> Tensor:
-    """Compute `(x - mean) / sqrt(variance + epsilon) * scale + offset`, with vectors on `axis`."""
+    """Normalise with given statistics: `(x - mean) / sqrt(variance + epsilon) * scale + offset`.
+
+    It computes no statistics itself. `moments` does, and `layers.BatchNormalization` also keeps
+    moving averages.
+
+    Args:
+        mean: A vector with the mean of each channel.
+        variance: A vector with the variance of each channel.
+        axis: The channel axis of `x`.
+        offset: A vector to add, often called beta. None means zeros.
+        scale: A vector to multiply by, often called gamma. None means ones.
+        epsilon: Added to the variance to avoid division by zero.
+
+    Example:
+        >>> y = ops.batch_normalization([[3.0, 4.0]], mean=[1.0, 1.0], variance=[4.0, 1.0], axis=-1)
+        >>> ops.convert_to_numpy(y).round(2)
+        array([[1., 3.]], dtype=float32)
+    """
     engine, rank = local.engine, len(x.shape)
     param_shape = [-1 if i == one_axis(axis, rank) else 1 for i in range(rank)]
     factor = ew.rsqrt(upcast(variance) + epsilon)
@@ -56,9 +73,23 @@ def layer_normalization(
     *,
     rms_scaling: bool = False,
 ) -> Tensor:
-    """Standardise `x` along `axis`, then scale by `gamma` and shift by `beta`.
+    """Normalise each sample: `(x - mean(x)) / sqrt(var(x) + epsilon) * gamma + beta`.
 
-    With `rms_scaling` it is only divided by its deviation and scaled; see `rms_normalization`.
+    The statistics come from the sample's own features, so they do not depend on the batch (Ba et
+    al., 2016).
+
+    Args:
+        gamma: The scale, with the sizes of `x` along `axis`. None means ones.
+        beta: The offset, with the same shape. None means zeros.
+        axis: The axis or axes to take the statistics over.
+        epsilon: Added to avoid division by zero. None means `config.epsilon()`.
+        rms_scaling: Whether to compute `x / sqrt(var(x) + epsilon) * gamma` instead, without
+            centring or `beta`. This is not RMSNorm, for which there is `rms_normalization`.
+
+    Example:
+        >>> y = ops.layer_normalization([1.0, 2.0, 3.0])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([-1.22,  0.  ,  1.22], dtype=float32)
     """
     axes = tuple(sorted(many_axes(axis, len(x.shape))))
     epsilon = settings.epsilon if epsilon is None else epsilon
@@ -86,7 +117,20 @@ def rms_normalization(
     axis: int | Sequence[int] = -1,
     epsilon: float | None = None,
 ) -> Tensor:
-    """Compute `x / sqrt(mean(x * x) + epsilon) * scale`, with the mean along `axis`."""
+    """Apply RMSNorm: `x / sqrt(mean(x * x) + epsilon) * scale`.
+
+    It is a cheaper layer normalisation that does not subtract the mean (Zhang and Sennrich, 2019).
+
+    Args:
+        scale: A scalar, or a tensor with the sizes of `x` along `axis`. None means ones.
+        axis: The axis or axes to take the mean over.
+        epsilon: Added to avoid division by zero. None means `config.epsilon()`.
+
+    Example:
+        >>> y = ops.rms_normalization([3.0, 4.0])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.85, 1.13], dtype=float32)
+    """
     axes = tuple(sorted(many_axes(axis, len(x.shape))))
     epsilon = settings.epsilon if epsilon is None else epsilon
     return _apply_scale(x * ew.rsqrt(reductions.mean(x * x, axes, True) + epsilon), axes, scale)
@@ -97,7 +141,19 @@ def rms_normalization(
 def normalize(
     x: TensorLike, axis: Axis = -1, order: int = 2, epsilon: float | None = None
 ) -> Tensor:
-    """Divide `x` by its norm of that `order` along `axis`, but by no less than `epsilon`."""
+    """Scale vectors to unit norm: `x / max(norm(x), epsilon)`.
+
+    Args:
+        axis: The axis or axes that each norm is taken over.
+        order: Which norm, as a positive integer: 2 is the Euclidean one, and 1 the sum of absolute
+            values.
+        epsilon: The smallest divisor, which keeps zero vectors zero. None means `config.epsilon()`.
+
+    Example:
+        >>> y = ops.normalize([3.0, 4.0])
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.6, 0.8], dtype=float32)
+    """
     size = vector_norm(x, errors.whole_number("order", order), many_axes(axis, len(x.shape)), True)
     return ew.divide(x, ew.maximum(size, settings.epsilon if epsilon is None else epsilon))
 
@@ -106,7 +162,19 @@ def normalize(
 def moments(
     x: TensorLike, axes: Axis, keepdims: bool = False, synchronized: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Give the mean and the variance along `axes`; if `synchronized`, over all replicas."""
+    """Compute the mean and the population variance, and return them as a pair.
+
+    Args:
+        axes: The axis or axes to reduce.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+        synchronized: Whether the statistics span all replicas in data-parallel training, instead of
+            only this replica's part of the batch.
+
+    Example:
+        >>> mean, variance = ops.moments([1.0, 5.0], axes=[0])
+        >>> float(mean), float(variance)
+        (3.0, 4.0)
+    """
     if not synchronized:
         return reductions.mean(x, axes, keepdims), reductions.var(x, axes, keepdims)
     engine, sizes = local.engine, local.engine.shape(x)
@@ -120,7 +188,18 @@ def moments(
 @wide_op
 @fusable
 def psnr(x1: TensorLike, x2: TensorLike, max_val: float) -> Tensor:
-    """Give the peak signal-to-noise ratio, in decibels, of signals that reach up to `max_val`."""
+    """Compute the peak signal-to-noise ratio: `10 * log10(max_val ** 2 / mean((x1 - x2) ** 2))`.
+
+    The result is one scalar in decibels, for the whole batch. Higher means more alike, and equal
+    signals give infinity. `x1` and `x2` must have the same shape.
+
+    Args:
+        max_val: The largest value that the signals can have, such as 1 or 255.
+
+    Example:
+        >>> round(float(ops.psnr([0.0, 1.0], [0.1, 0.9], max_val=1.0)), 3)
+        20.0
+    """
     if shapes_differ(tuple(x1.shape), tuple(x2.shape)):
         raise ShapeError(f"The signals' shapes differ: {tuple(x1.shape)} and {tuple(x2.shape)}.")
     noise = reductions.mean(ew.square(x1 - x2))

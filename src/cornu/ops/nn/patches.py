@@ -68,9 +68,22 @@ def unfold(
     padding: Window = 0,
     stride: Window = 1,
 ) -> Tensor:
-    """Lay the windows of images (batch, channels, height, width) out as columns.
+    """Extract sliding windows from images as columns, which is also known as im2col.
 
-    The result is (batch, channels * window size, windows). `padding` adds zeros on every side.
+    Args:
+        x: Images of shape `(batch, channels, height, width)`, always with channels first.
+        kernel_size: The window size. Like the arguments below, it is one integer or a pair for
+            height and width.
+        dilation: The spacing of the elements in a window.
+        padding: How many zeros to add on each side.
+        stride: The step between windows.
+
+    Returns:
+        A tensor of shape `(batch, channels * window_height * window_width, windows)`.
+
+    Example:
+        >>> tuple(ops.unfold(ops.ones((1, 3, 4, 4)), kernel_size=2).shape)
+        (1, 12, 9)
     """
     if len(x.shape) != 4:
         raise ShapeError(f"Expected (batch, channels, height, width), but got {tuple(x.shape)}.")
@@ -91,7 +104,26 @@ def fold(
     padding: Window = 0,
     stride: Window = 1,
 ) -> Tensor:
-    """Put the columns that `unfold` made back into images, adding where windows overlap."""
+    """Assemble images from columns of sliding windows, which is also known as col2im.
+
+    Overlapping values are summed, so this undoes `unfold` only if the windows tile the image.
+
+    Args:
+        x: Columns of shape `(batch, channels * window_height * window_width, windows)`.
+        output_size: The size of the images. Like the arguments below, it is one integer or a pair
+            for height and width.
+        kernel_size: The window size.
+        dilation: The spacing of the elements in a window.
+        padding: The padding that `unfold` added on each side, which is removed.
+        stride: The step between windows.
+
+    Returns:
+        Images of shape `(batch, channels, height, width)`.
+
+    Example:
+        >>> ops.fold(ops.ones((1, 4, 2)), output_size=(2, 3), kernel_size=2).tolist()
+        [[[[1.0, 2.0, 1.0], [1.0, 2.0, 1.0]]]]
+    """
     axes = list(
         zip(
             errors.per_axis("output_size", output_size, 2),
@@ -116,13 +148,34 @@ def _layouts(data_format: str) -> tuple[str, str]:
 
 @op
 def depth_to_space(x: TensorLike, block_size: int, data_format: str = "channels_last") -> Tensor:
-    """Spread each pixel's channels over a square of `block_size`, giving a larger image."""
+    """Upsample images by moving channels into blocks of pixels, also known as pixel shuffle.
+
+    Args:
+        x: A batch of images, whose number of channels is a multiple of `block_size ** 2`.
+        block_size: The factor by which the height and the width grow.
+        data_format: "channels_last" or "channels_first". The channels are read in the order
+            `(row, column, channel)` for the former, and `(channel, row, column)` for the latter.
+
+    Example:
+        >>> tuple(ops.depth_to_space(ops.ones((1, 4, 4, 12)), 2).shape)
+        (1, 8, 8, 3)
+    """
     size = errors.whole_number("block_size", block_size)
     return rearrange(x, "->".join(_layouts(data_format)), i=size, j=size)
 
 
 @op
 def space_to_depth(x: TensorLike, block_size: int, data_format: str = "channels_last") -> Tensor:
-    """Undo `depth_to_space`."""
+    """Downsample images by moving blocks of pixels into the channels, undoing `depth_to_space`.
+
+    Args:
+        x: A batch of images, whose height and width are multiples of `block_size`.
+        block_size: The factor by which the height and the width shrink.
+        data_format: "channels_last" or "channels_first".
+
+    Example:
+        >>> tuple(ops.space_to_depth(ops.ones((1, 8, 8, 3)), 2).shape)
+        (1, 4, 4, 12)
+    """
     size = errors.whole_number("block_size", block_size)
     return rearrange(x, "->".join(_layouts(data_format)[::-1]), i=size, j=size)

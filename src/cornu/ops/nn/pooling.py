@@ -37,7 +37,22 @@ def max_pool(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """Take the maximum of each window. `strides` defaults to `pool_size`."""
+    """Downsample by taking the maximum of each window, for each channel.
+
+    Args:
+        inputs: A batch of shape `(batch, *spatial, channels)`, with 1 to 3 spatial axes. With
+            "channels_first" it is `(batch, channels, *spatial)`.
+        pool_size: The window size: one integer, or one per spatial axis.
+        strides: The step between windows. None means `pool_size`.
+        padding: "valid" adds no padding. "same" pads the input so that each spatial size becomes
+            `ceil(size / stride)`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> x = ops.reshape([1.0, 3.0, 2.0, 8.0], (1, 4, 1))
+        >>> ops.max_pool(x, 2).tolist()
+        [[[3.0], [8.0]]]
+    """
     return _pool(local.engine.max_pool, inputs, pool_size, strides, padding, data_format)
 
 
@@ -49,7 +64,24 @@ def average_pool(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """Average each window, not counting padding. `strides` defaults to `pool_size`."""
+    """Downsample by taking the mean of each window, for each channel.
+
+    Padding does not count towards the mean.
+
+    Args:
+        inputs: A batch of shape `(batch, *spatial, channels)`, with 1 to 3 spatial axes. With
+            "channels_first" it is `(batch, channels, *spatial)`.
+        pool_size: The window size: one integer, or one per spatial axis.
+        strides: The step between windows. None means `pool_size`.
+        padding: "valid" adds no padding. "same" pads the input so that each spatial size becomes
+            `ceil(size / stride)`.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> x = ops.reshape([1.0, 3.0, 2.0, 8.0], (1, 4, 1))
+        >>> ops.average_pool(x, 2).tolist()
+        [[[2.0], [5.0]]]
+    """
     return _pool(local.engine.average_pool, inputs, pool_size, strides, padding, data_format)
 
 
@@ -86,7 +118,21 @@ def _adaptive(x: Tensor, output_size: Window, data_format: str | None, is_max: b
 def adaptive_average_pool(
     inputs: TensorLike, output_size: Window, data_format: str | None = None
 ) -> Tensor:
-    """Average over as many even windows as `output_size` says. They overlap where they must."""
+    """Average-pool to a given output size, whatever the size of the input.
+
+    Output `i` of `n` covers the inputs from `floor(i * size / n)` up to `ceil((i + 1) * size / n)`,
+    so windows overlap if `n` does not divide the size.
+
+    Args:
+        inputs: A batch of shape `(batch, *spatial, channels)`, with 1 to 3 spatial axes. With
+            "channels_first" it is `(batch, channels, *spatial)`.
+        output_size: The spatial size of the result: one integer, or one per spatial axis.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> tuple(ops.adaptive_average_pool(ops.ones((1, 7, 10, 3)), 2).shape)
+        (1, 2, 2, 3)
+    """
     return _adaptive(inputs, output_size, data_format, False)
 
 
@@ -94,5 +140,19 @@ def adaptive_average_pool(
 def adaptive_max_pool(
     inputs: TensorLike, output_size: Window, data_format: str | None = None
 ) -> Tensor:
-    """Take the maxima of the windows that `adaptive_average_pool` averages."""
+    """Max-pool to a given output size, whatever the size of the input.
+
+    Output `i` of `n` covers the inputs from `floor(i * size / n)` up to `ceil((i + 1) * size / n)`,
+    so windows overlap if `n` does not divide the size.
+
+    Args:
+        inputs: A batch of shape `(batch, *spatial, channels)`, with 1 to 3 spatial axes. With
+            "channels_first" it is `(batch, channels, *spatial)`.
+        output_size: The spatial size of the result: one integer, or one per spatial axis.
+        data_format: "channels_last" or "channels_first". None means `config.image_data_format()`.
+
+    Example:
+        >>> tuple(ops.adaptive_max_pool(ops.ones((1, 7, 10, 3)), (2, 4)).shape)
+        (1, 2, 4, 3)
+    """
     return _adaptive(inputs, output_size, data_format, True)

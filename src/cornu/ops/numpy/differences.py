@@ -17,7 +17,17 @@ from cornu.ops.sizes import along, flat, min_size, pad_axis, positions, span
 @op
 @fusable
 def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
-    """Subtract from each value the one before it, `n` times over. Booleans give changes."""
+    """Compute the differences between neighbours: `a[i + 1] - a[i]`.
+
+    Args:
+        a: The tensor. For booleans, the result is True where the value changes.
+        n: How many times to take differences. Each time shortens the axis by one.
+        axis: The axis to work along.
+
+    Example:
+        >>> ops.diff([1, 4, 9, 16]).tolist()
+        [3, 5, 7]
+    """
     axis = one_axis(axis, len(a.shape))
     step = ew.not_equal if local.engine.dtype(a) == "bool" else ew.subtract
     for _ in range(errors.whole_number("n", n, least=0)):
@@ -30,7 +40,18 @@ def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
 def trapezoid(
     y: TensorLike, x: TensorLike | None = None, dx: float = 1.0, axis: int = -1
 ) -> Tensor:
-    """Integrate samples by the trapezoidal rule. They lie at `x`, or else `dx` apart."""
+    """Integrate sampled values with the trapezoidal rule.
+
+    Args:
+        y: The values of the function.
+        x: Where they were sampled: a vector, or a tensor that broadcasts against `y`.
+        dx: The spacing of the samples, used if `x` is None.
+        axis: The axis to integrate over.
+
+    Example:
+        >>> float(ops.trapezoid([0.0, 1.0, 2.0], dx=0.5))
+        1.0
+    """
     rank = len(y.shape)
     axis = one_axis(axis, rank)
     ends = span(y, axis, 1), span(y, axis, None, -1)
@@ -44,10 +65,17 @@ def trapezoid(
 @wide_op
 @fusable
 def correlate(x1: TensorLike, x2: TensorLike, mode: str = "valid") -> Tensor:
-    """Slide the vector `x2` along the vector `x1`, and sum the products at each offset.
+    """Cross-correlate two vectors: slide `x2` along `x1`, and sum the products at each offset.
 
-    `mode` keeps the offsets at which one lies within the other ("valid"), as many as the longer
-    has values ("same"), or all at which they overlap ("full").
+    The result is floating point, and a complex `x2` is conjugated.
+
+    Args:
+        mode: Which offsets to keep. "valid" keeps those at which one vector lies within the other,
+            "same" as many as the longer vector has elements, and "full" all with any overlap.
+
+    Example:
+        >>> ops.correlate([1, 2, 3, 4], [1, 1]).tolist()
+        [3.0, 5.0, 7.0]
     """
     engine = local.engine
     errors.one_of("mode", mode, ("valid", "same", "full"))
@@ -70,7 +98,16 @@ def correlate(x1: TensorLike, x2: TensorLike, mode: str = "valid") -> Tensor:
 @numeric_op
 @fusable
 def vander(x: TensorLike, N: int | None = None, increasing: bool = False) -> Tensor:  # noqa: N803
-    """Give the first `N` powers of each value in a row, by default the highest first."""
+    """Build a Vandermonde matrix, whose rows hold the powers of each element of a vector.
+
+    Args:
+        N: The number of columns, for the powers 0 to `N - 1`. None means `len(x)`.
+        increasing: Whether the powers go up from left to right, instead of down.
+
+    Example:
+        >>> ops.vander([2, 3], N=3).tolist()
+        [[4, 2, 1], [9, 3, 1]]
+    """
     if len(x.shape) != 1:
         raise ShapeError(f"Expected a vector, but got shape {tuple(x.shape)}.")
     engine = local.engine

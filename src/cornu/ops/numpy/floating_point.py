@@ -20,7 +20,17 @@ from cornu.ops.tensors import resolve_dtype
 
 @op
 def round(x: TensorLike, decimals: int = 0) -> Tensor:
-    """Round to `decimals` digits after the point. Halves go to the even neighbour."""
+    """Round each element to the nearest value. Halves go to the even neighbour.
+
+    Args:
+        decimals: How many decimal places to keep. -1 rounds to tens, and -2 to hundreds.
+
+    Example:
+        >>> ops.round([0.5, 1.5, 2.6]).tolist()
+        [0.0, 2.0, 3.0]
+        >>> ops.round([14, 26], decimals=-1).tolist()
+        [10, 30]
+    """
     engine = local.engine
     dtype = engine.dtype(x)
     if dtype in dtypes.FLOATS and not decimals:
@@ -50,7 +60,12 @@ def round_decimals(x: Tensor, decimals: int) -> Tensor:
 @op
 @fusable
 def trunc(x: TensorLike) -> Tensor:
-    """Round towards zero."""
+    """Round each element towards zero. The dtype is kept.
+
+    Example:
+        >>> ops.trunc([-1.7, 1.7]).tolist()
+        [-1.0, 1.0]
+    """
     engine = local.engine
     if engine.dtype(x) not in dtypes.FLOATS:
         return engine.copy(x)
@@ -65,21 +80,38 @@ def _bits_of(x: Tensor) -> Tensor:
 @op
 @fusable
 def signbit(x: TensorLike) -> Tensor:
-    """Tell where `x` has a minus sign, which -0.0 has too."""
+    """Return True where the sign bit is set: for negative numbers, and for -0.0.
+
+    Example:
+        >>> ops.signbit([-1.0, -0.0, 0.0]).tolist()
+        [True, True, False]
+    """
     return ew.less(_bits_of(x) if local.engine.dtype(x) in dtypes.FLOATS else x, 0)
 
 
 @float_op
 @fusable
 def copysign(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Give `x1` with the sign of `x2`."""
+    """Combine the magnitude of `x1` with the sign of `x2`, elementwise.
+
+    Example:
+        >>> ops.copysign([1.0, -2.0], [-5.0, 5.0]).tolist()
+        [-1.0, 2.0]
+    """
     return ew.where(ew.not_equal(signbit(x1), signbit(x2)), -x1, x1)
 
 
 @float_op
 @fusable
 def nextafter(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Give the float next to `x1` in the direction of `x2`. It has no gradient."""
+    """Return the next representable float after `x1` in the direction of `x2`.
+
+    It has no gradient, and cannot be exported to ONNX or OpenVINO.
+
+    Example:
+        >>> float(ops.nextafter(1.0, 2.0))
+        1.0000001192092896
+    """
     engine, bits = local.engine, _bits_of(x1)
     moved = ew.where(ew.equal(ew.less(x1, x2), signbit(x1)), ew.subtract(bits, 1), ew.add(bits, 1))
     lowest = dtypes.limits(engine.dtype(bits))[0]
@@ -91,7 +123,14 @@ def nextafter(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 @wide_op
 def ldexp(x1: TensorLike, x2: Selector) -> Tensor:
-    """Compute `x1 * 2 ** x2`, for integers `x2`."""
+    """Compute `x1 * 2 ** x2` elementwise, for integer exponents `x2`.
+
+    It cannot be exported to ONNX or OpenVINO.
+
+    Example:
+        >>> ops.ldexp([3.0, 3.0], [2, -1]).tolist()
+        [12.0, 1.5]
+    """
     if local.engine.dtype(x2) in dtypes.INEXACT:
         raise TypeError("The exponents of `ldexp` must be integers. Cast them, or use `exp2`.")
     return scalbn(x1, to_tensor(x2, "int32"))
@@ -114,7 +153,17 @@ def scalbn(x: Tensor, exponents: Tensor) -> Tensor:
 def nan_to_num(
     x: TensorLike, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    """Replace NaN and the infinities, those by default with the dtype's last finite values."""
+    """Replace NaN and infinities with finite numbers.
+
+    Args:
+        nan: The replacement for NaN.
+        posinf: The replacement for plus infinity. None means the dtype's largest finite value.
+        neginf: The replacement for minus infinity. None means its most negative finite value.
+
+    Example:
+        >>> ops.nan_to_num([1.0, np.nan, np.inf], posinf=99.0).tolist()
+        [1.0, 0.0, 99.0]
+    """
     if (dtype := local.engine.dtype(x)) not in dtypes.FLOATS:
         return local.engine.copy(x)
     lowest, highest = dtypes.limits(dtype)
@@ -125,14 +174,24 @@ def nan_to_num(
 @float_op
 @fusable
 def isposinf(x: TensorLike) -> Tensor:
-    """Tell where `x` is plus infinity."""
+    """Return True where `x` is plus infinity.
+
+    Example:
+        >>> ops.isposinf([-np.inf, 0.0, np.inf]).tolist()
+        [False, False, True]
+    """
     return ew.equal(x, math.inf)
 
 
 @float_op
 @fusable
 def isneginf(x: TensorLike) -> Tensor:
-    """Tell where `x` is minus infinity."""
+    """Return True where `x` is minus infinity.
+
+    Example:
+        >>> ops.isneginf([-np.inf, 0.0, np.inf]).tolist()
+        [True, False, False]
+    """
     return ew.equal(x, -math.inf)
 
 
@@ -141,7 +200,19 @@ def isneginf(x: TensorLike) -> Tensor:
 def isclose(
     x1: TensorLike, x2: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Tell where `|x1 - x2| <= atol + rtol * |x2|`. An infinity is close only to itself."""
+    """Compare elementwise within a tolerance: `|x1 - x2| <= atol + rtol * |x2|`.
+
+    An infinity is close only to itself.
+
+    Args:
+        rtol: The tolerance relative to `|x2|`.
+        atol: The absolute tolerance.
+        equal_nan: Whether NaN counts as close to NaN.
+
+    Example:
+        >>> ops.isclose([1.0, 1.0], [1.000001, 1.1]).tolist()
+        [True, False]
+    """
     allowed = ew.add(ew.multiply(ew.absolute(x2), rtol), atol)
     gap = ew.absolute(ew.subtract(x1, x2))
     close = ew.logical_and(ew.less_equal(gap, allowed), ew.isfinite(gap))
@@ -153,13 +224,31 @@ def isclose(
 def allclose(
     x1: TensorLike, x2: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Tell whether `isclose` holds everywhere."""
+    """Return a boolean scalar: whether `|x1 - x2| <= atol + rtol * |x2|` holds everywhere.
+
+    Args:
+        rtol: The tolerance relative to `|x2|`.
+        atol: The absolute tolerance.
+        equal_nan: Whether NaN counts as close to NaN.
+
+    Example:
+        >>> bool(ops.allclose([1.0, 2.0], [1.000001, 2.0]))
+        True
+    """
     return OPS["all"](isclose(x1, x2, rtol, atol, equal_nan))
 
 
 @op
 def saturate_cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
-    """Cast, with values beyond the range of `dtype` going to its ends. For integers, NaN is 0."""
+    """Cast `x`, clamping values that are out of range instead of letting them overflow.
+
+    Args:
+        dtype: The dtype to cast to. For an integer dtype, fractions are dropped and NaN becomes 0.
+
+    Example:
+        >>> ops.saturate_cast([-20.0, 7.9, 300.0], "uint8").tolist()
+        [0, 7, 255]
+    """
     return saturate(x, resolve_dtype(dtype))
 
 
@@ -184,7 +273,18 @@ def saturate(x: Tensor, dtype: str) -> Tensor:
 
 @op
 def view(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
-    """Read the bits of `x` as another dtype. If the widths differ, the last axis changes."""
+    """Reinterpret the bits of `x` as another dtype, without converting the values.
+
+    It cannot be exported to ONNX or OpenVINO. To convert values, use `cast`.
+
+    Args:
+        dtype: The dtype to read the bits as; None keeps that of `x`. If it has another width, the
+            last axis grows or shrinks to hold the same bytes.
+
+    Example:
+        >>> hex(int(ops.view(ops.array(1.0), "int32")))
+        '0x3f800000'
+    """
     engine = local.engine
     own = engine.dtype(x)
     wanted = own if dtype is None else resolve_dtype(dtype)

@@ -44,7 +44,19 @@ def _check_indices(indices: Tensor, size: Any) -> Tensor:
 
 @op
 def take(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
-    """Pick slices along `axis`, or values of the flattened tensor. Negative indices count back."""
+    """Gather slices of `x` by index along one axis, as an embedding lookup does.
+
+    An index out of range raises an `IndexError` in uncompiled code, except on JAX, which returns
+    NaN or the lowest integer. Compiled OpenVINO returns zeros.
+
+    Args:
+        indices: Integers of any shape. Negative ones count from the end.
+        axis: The axis to index, which the axes of `indices` replace. None flattens `x` first.
+
+    Example:
+        >>> ops.take([[1, 2], [3, 4], [5, 6]], [2, 0], axis=0).tolist()
+        [[5, 6], [1, 2]]
+    """
     if axis is None:
         x, axis = flat(x), 0
     return gather(x, indices, one_axis(axis, len(x.shape)))
@@ -59,7 +71,20 @@ def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 @op
 @fusable
 def take_along_axis(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
-    """Pick values along `axis`, with other indices for each position on the remaining axes."""
+    """Gather elements along one axis, with separate indices for each position on the others.
+
+    It pairs with `argsort` and `argmax(keepdims=True)`. An index out of range raises an
+    `IndexError` in uncompiled code, except on JAX, which returns NaN or the lowest integer.
+    Compiled OpenVINO returns zeros.
+
+    Args:
+        indices: Integers with as many axes as `x`. The axes other than `axis` broadcast.
+        axis: The axis to index. None flattens `x` first.
+
+    Example:
+        >>> ops.take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1).tolist()
+        [[2], [3]]
+    """
     engine = local.engine
     if axis is None:
         x, axis = engine.reshape(x, (-1,)), 0
@@ -89,7 +114,20 @@ def flat_indices(indices: Tensor, sizes: Sizes) -> Tensor:
 
 @op
 def unravel_index(indices: Selector, shape: Sizes) -> tuple[Tensor, ...]:
-    """Turn flat positions within `shape` into one tensor of positions for each axis."""
+    """Convert indices into a flattened tensor to coordinates in its original shape.
+
+    Args:
+        indices: Flat indices, in row-major order.
+        shape: The shape that they index.
+
+    Returns:
+        A tuple with one tensor of coordinates for each axis.
+
+    Example:
+        >>> rows, columns = ops.unravel_index([1, 5], (2, 3))
+        >>> rows.tolist(), columns.tolist()
+        ([0, 1], [1, 2])
+    """
     rest, result = as_indices(indices), []
     for size in as_sizes(shape)[::-1]:
         result.append(ew.mod(rest, max_size(size, 1)))
@@ -101,7 +139,19 @@ def unravel_index(indices: Selector, shape: Sizes) -> tuple[Tensor, ...]:
 def one_hot(
     x: Selector, num_classes: int, axis: int = -1, dtype: DTypeLike = None, sparse: bool = False
 ) -> Tensor:
-    """Mark each index with a one on a new axis. An index out of range gives only zeros."""
+    """Encode integer labels as vectors with a single one.
+
+    Args:
+        x: The labels. One that is out of range, such as -1, gives all zeros.
+        num_classes: The size of the new axis.
+        axis: Where the new axis goes in the result.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+        sparse: Whether to return a sparse tensor. Only JAX and TensorFlow have them.
+
+    Example:
+        >>> ops.one_hot([2, 0], 3).tolist()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
     engine, axis, name = local.engine, one_axis(axis, len(x.shape) + 1), resolve_dtype(dtype)
     (num_classes,) = as_sizes(num_classes)
     if isinstance(num_classes, (int, float)) or num_classes is None:
@@ -131,9 +181,20 @@ def multi_hot(
     *,
     num_tokens: int | None = None,
 ) -> Tensor:
-    """Mark the classes that occur in a vector, or in each sample: `one_hot`, merged along axis 1.
+    """Encode a set of integer labels as a vector with a one for each label that occurs.
 
-    `num_tokens` is another name for `num_classes`.
+    Args:
+        inputs: A vector of labels, or a batch of shape `(batch, labels)`. Labels out of range are
+            ignored, so -1 can serve as padding.
+        num_classes: The number of classes.
+        axis: Where the class axis goes in the one-hot encoding, before the labels are merged.
+        dtype: The dtype of the result. None means `config.floatx()`, usually float32.
+        sparse: Whether to return a sparse tensor. Only JAX and TensorFlow have them.
+        num_tokens: Another name for `num_classes`.
+
+    Example:
+        >>> ops.multi_hot([[0, 2], [1, 1]], 3).tolist()
+        [[1.0, 0.0, 1.0], [0.0, 1.0, 0.0]]
     """
     count = num_tokens if num_classes is None else num_classes
     merged, name = int(len(inputs.shape) > 1), resolve_dtype(dtype)
@@ -143,7 +204,16 @@ def multi_hot(
 
 @op
 def get_item(x: TensorLike, key: Any) -> Tensor:
-    """Compute `x[key]`, as NumPy does, with integers, slices, `...`, None, arrays and masks."""
+    """Compute `x[key]` with NumPy's indexing rules, on every backend.
+
+    Args:
+        key: An integer, a slice, `...`, None, an integer tensor, a boolean mask, or a tuple of
+            these.
+
+    Example:
+        >>> ops.get_item([[1, 2, 3], [4, 5, 6]], (1, [2, 0])).tolist()
+        [6, 4]
+    """
     engine = local.engine
     masked: dict[int, Any] = {}
     given = key if isinstance(key, tuple) else (key,)

@@ -20,26 +20,46 @@ def _is_bool(x: Tensor) -> bool:
 
 @integer_op
 def bitwise_and(x: TensorLike, y: TensorLike) -> Tensor:
-    """Keep the bits that both have."""
+    """Compute `x & y` elementwise, for integers or booleans.
+
+    Example:
+        >>> bin(int(ops.bitwise_and(0b1100, 0b1010)))
+        '0b1000'
+    """
     return ew.logical_and(x, y) if _is_bool(x) else local.engine.bitwise_and(x, y)
 
 
 @integer_op
 def bitwise_or(x: TensorLike, y: TensorLike) -> Tensor:
-    """Keep the bits that at least one has."""
+    """Compute `x | y` elementwise, for integers or booleans.
+
+    Example:
+        >>> bin(int(ops.bitwise_or(0b1100, 0b1010)))
+        '0b1110'
+    """
     return ew.logical_or(x, y) if _is_bool(x) else local.engine.bitwise_or(x, y)
 
 
 @integer_op
 def bitwise_xor(x: TensorLike, y: TensorLike) -> Tensor:
-    """Keep the bits that exactly one has."""
+    """Compute the exclusive or `x ^ y` elementwise, for integers or booleans.
+
+    Example:
+        >>> bin(int(ops.bitwise_xor(0b1100, 0b1010)))
+        '0b110'
+    """
     return ew.logical_xor(x, y) if _is_bool(x) else local.engine.bitwise_xor(x, y)
 
 
 @integer_op
 @fusable
 def bitwise_invert(x: TensorLike) -> Tensor:
-    """Flip every bit."""
+    """Flip every bit of each integer or boolean: `~x`. `bitwise_not` is the same op.
+
+    Example:
+        >>> ops.bitwise_invert(np.array([0, 15], "uint8")).tolist()
+        [255, 240]
+    """
     lowest, highest = dtypes.limits(local.engine.dtype(x))
     return bitwise_xor(x, -1 if lowest else highest)
 
@@ -50,20 +70,37 @@ def _bool_to_int(x: Tensor) -> Tensor:
 
 @integer_op
 def left_shift(x: TensorLike, y: TensorLike) -> Tensor:
-    """Move the bits of `x` up by `y` places."""
+    """Shift the integers `x` left by `y` bits. `bitwise_left_shift` is the same op.
+
+    Example:
+        >>> ops.left_shift([1, 3], 2).tolist()
+        [4, 12]
+    """
     return local.engine.left_shift(_bool_to_int(x), _bool_to_int(y))
 
 
 @integer_op
 def right_shift(x: TensorLike, y: TensorLike) -> Tensor:
-    """Move the bits of `x` down by `y` places. The sign is kept."""
+    """Shift the integers `x` right by `y` bits. `bitwise_right_shift` is the same op.
+
+    The shift is arithmetic, so negative numbers stay negative.
+
+    Example:
+        >>> ops.right_shift([12, -12], 2).tolist()
+        [3, -3]
+    """
     return local.engine.right_shift(_bool_to_int(x), _bool_to_int(y))
 
 
 @integer_op
 @fusable
 def gcd(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Give the greatest common divisor."""
+    """Compute the greatest common divisor of integers, elementwise.
+
+    Example:
+        >>> ops.gcd([12, 7], 18).tolist()
+        [6, 1]
+    """
     engine = local.engine
     sizes = common_sizes(engine.shape(x1), engine.shape(x2))
 
@@ -78,5 +115,10 @@ def gcd(x1: TensorLike, x2: TensorLike) -> Tensor:
 @integer_op
 @fusable
 def lcm(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Give the least common multiple."""
+    """Compute the least common multiple of integers, elementwise.
+
+    Example:
+        >>> ops.lcm([4, 5], 6).tolist()
+        [12, 30]
+    """
     return ew.absolute(ew.multiply(ew.floor_divide(x1, ew.maximum(gcd(x1, x2), 1)), x2))

@@ -27,9 +27,17 @@ def _upcast_int8(x: Tensor) -> Tensor:
 
 @promoted_op
 def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Multiply matrices on the last two axes, broadcasting the others. Vectors work as in NumPy.
+    """Compute the matrix product `x1 @ x2`.
 
-    Products of int8 are summed in int32, and stay so.
+    Shapes `(..., m, k)` and `(..., k, n)` give `(..., m, n)`, and the leading axes broadcast. A
+    vector counts as a row on the left and as a column on the right, and that axis is dropped from
+    the result.
+
+    int8 operands give int32. The product of sparse tensors is dense.
+
+    Example:
+        >>> ops.matmul([[1, 2], [3, 4]], [1, 10]).tolist()
+        [21, 43]
     """
     if x1.dtype not in local.engine.floats:
         x1, x2 = _upcast_int8(x1), _upcast_int8(x2)
@@ -45,7 +53,20 @@ def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 @promoted_op
 def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
-    """Sum products over the axes that `subscripts` leaves out of the output, as in "ij,jk->ik"."""
+    """Multiply and sum tensors as an equation in Einstein notation describes.
+
+    int8 operands give int32.
+
+    Args:
+        subscripts: An equation such as "bij,bjk->bik", with a letter for each axis of each operand,
+            and "..." for any further axes. Letters missing from the output are summed over. Without
+            "->", the output has the letters that occur once, in alphabetical order.
+        *operands: One tensor for each term on the left.
+
+    Example:
+        >>> ops.einsum("ij,ij->i", [[1, 2], [3, 4]], [[1, 1], [2, 2]]).tolist()
+        [3, 14]
+    """
     equation = subscripts.replace(" ", "")
     if "->" not in equation:
         once = sorted(c for c in equation if c.isalpha() and equation.count(c) == 1)
@@ -68,7 +89,19 @@ def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
 @promoted_op
 @fusable
 def tensordot(x1: TensorLike, x2: TensorLike, axes: Any = 2) -> Tensor:
-    """Sum products over the last `axes` axes of `x1` and the first of `x2`, or over two lists."""
+    """Contract two tensors: multiply them and sum over pairs of axes.
+
+    Args:
+        axes: A number `n`, to pair the last `n` axes of `x1` with the first `n` of `x2`; or two
+            lists that name the paired axes of each.
+
+    Returns:
+        A tensor with the remaining axes of `x1`, followed by those of `x2`.
+
+    Example:
+        >>> tuple(ops.tensordot(ops.ones((2, 3, 4)), ops.ones((3, 4, 5))).shape)
+        (2, 5)
+    """
     engine = local.engine
     pair = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     left, right = (many_axes(side, len(x.shape)) for side, x in zip(pair, (x1, x2), strict=True))
@@ -85,7 +118,15 @@ def tensordot(x1: TensorLike, x2: TensorLike, axes: Any = 2) -> Tensor:
 @promoted_op
 @fusable
 def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Sum products over the last axis of `x1` and the last but one, or only, axis of `x2`."""
+    """Compute the dot product of vectors, or the product of matrices.
+
+    In general it sums over the last axis of `x1` and the second-to-last of `x2`, or its only one. A
+    scalar just multiplies. For batches of matrices, use `matmul`.
+
+    Example:
+        >>> int(ops.dot([1, 2, 3], [4, 5, 6]))
+        32
+    """
     if not (len(x1.shape) and len(x2.shape)):
         return ew.multiply(x1, x2)
     return tensordot(x1, x2, (-1, max(len(x2.shape) - 2, 0)))
@@ -93,28 +134,50 @@ def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 @promoted_op
 def inner(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Sum products over the last axis of each."""
+    """Compute inner products over the last axis of `x1` and the last axis of `x2`.
+
+    The result has the other axes of `x1`, followed by those of `x2`.
+
+    Example:
+        >>> ops.inner([[1, 2], [3, 4]], [1, 10]).tolist()
+        [21, 43]
+    """
     return tensordot(x1, x2, (-1, -1)) if len(x1.shape) and len(x2.shape) else ew.multiply(x1, x2)
 
 
 @promoted_op
 @fusable
 def vdot(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Sum the products of all values, with those of `x1` conjugated."""
+    """Flatten both tensors and compute their dot product. A complex `x1` is conjugated.
+
+    Example:
+        >>> int(ops.vdot([[1, 2], [3, 4]], [[1, 0], [0, 1]]))
+        5
+    """
     return tensordot(conj(flat(x1)), flat(x2), 1)
 
 
 @promoted_op
 @fusable
 def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Multiply every value of `x1` by every value of `x2`, giving a matrix."""
+    """Flatten both tensors and compute their outer product: `y[i, j] = x1[i] * x2[j]`.
+
+    Example:
+        >>> ops.outer([1, 2], [10, 20, 30]).tolist()
+        [[10, 20, 30], [20, 40, 60]]
+    """
     return ew.multiply(flat(x1)[:, None], flat(x2))
 
 
 @promoted_op
 @fusable
 def kron(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Give the Kronecker product: a copy of `x2` for each value of `x1`, scaled by it."""
+    """Compute the Kronecker product: a block tensor with `x2` scaled by each element of `x1`.
+
+    Example:
+        >>> ops.kron([1, 10], [1, 2, 3]).tolist()
+        [1, 2, 3, 10, 20, 30]
+    """
     engine, rank = local.engine, max(len(x1.shape), len(x2.shape))
     outside, inside = ((1,) * (rank - len(x.shape)) + engine.shape(x) for x in (x1, x2))
     blocks = engine.reshape(outer(x1, x2), (*outside, *inside))
@@ -132,9 +195,20 @@ def cross(
     axisc: int = -1,
     axis: int | None = None,
 ) -> Tensor:
-    """Give the cross products of vectors in space; of two in the plane, only the third component.
+    """Compute the cross product of vectors with 2 or 3 components.
 
-    The vectors lie along `axisa`, `axisb` and, in the result, `axisc`; or all along `axis`.
+    A missing third component is zero. If both have only two, the result is just the third component
+    of the product.
+
+    Args:
+        axisa: The axis of `x1` that holds the components.
+        axisb: The same for `x2`.
+        axisc: The same for the result.
+        axis: If given, it sets all three.
+
+    Example:
+        >>> ops.cross([1, 0, 0], [0, 1, 0]).tolist()
+        [0, 0, 1]
     """
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     a, b = moveaxis(x1, axisa, 0), moveaxis(x2, axisb, 0)
@@ -149,7 +223,19 @@ def cross(
 @wide_op
 @fusable
 def cdist(x: TensorLike, y: TensorLike) -> Tensor:
-    """Give the distances between the rows of `x`, (..., m, d), and of `y`, (..., n, d)."""
+    """Compute the Euclidean distance between every row of `x` and every row of `y`.
+
+    Args:
+        x: Points, of shape `(..., m, d)`.
+        y: Points, of shape `(..., n, d)`.
+
+    Returns:
+        Distances of shape `(..., m, n)`. The gradient of a zero distance is zero.
+
+    Example:
+        >>> ops.cdist([[0.0, 0.0]], [[3.0, 4.0], [0.0, 1.0]]).tolist()
+        [[5.0, 1.0]]
+    """
     if min(len(x.shape), len(y.shape)) < 2 or shapes_differ((x.shape[-1],), (y.shape[-1],)):
         raise ShapeError(
             f"Shapes {tuple(x.shape)} and {tuple(y.shape)} hold no rows of one length."

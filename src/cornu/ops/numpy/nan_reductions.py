@@ -39,33 +39,78 @@ def _arg_reduce(
 @op
 @fusable
 def nansum(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Add up, counting NaN as zero."""
+    """Sum the elements, treating NaN as zero.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nansum([1.0, np.nan, 3.0]))
+        4.0
+    """
     return reductions.sum(_replace_nan(x, 0), axis, keepdims)
 
 
 @op
 @fusable
 def nanprod(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Multiply, counting NaN as one."""
+    """Multiply the elements, treating NaN as one.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanprod([2.0, np.nan, 3.0]))
+        6.0
+    """
     return reductions.prod(_replace_nan(x, 1), axis, keepdims)
 
 
 @op
 def nancumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
-    """Give running totals, counting NaN as zero."""
+    """Compute the cumulative sum, treating NaN as zero.
+
+    Args:
+        axis: The axis to accumulate along. None flattens `x` first.
+        dtype: The dtype to accumulate in. By default it is that of `x`, or int32 for booleans.
+
+    Example:
+        >>> ops.nancumsum([1.0, np.nan, 3.0]).tolist()
+        [1.0, 1.0, 4.0]
+    """
     return reductions.cumsum(_replace_nan(x, 0), axis, dtype)
 
 
 @op
 def nancumprod(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
-    """Give running products, counting NaN as one."""
+    """Compute the cumulative product, treating NaN as one.
+
+    Args:
+        axis: The axis to accumulate along. None flattens `x` first.
+        dtype: The dtype to accumulate in. By default it is that of `x`, or int32 for booleans.
+
+    Example:
+        >>> ops.nancumprod([2.0, np.nan, 3.0]).tolist()
+        [2.0, 2.0, 6.0]
+    """
     return reductions.cumprod(_replace_nan(x, 1), axis, dtype)
 
 
 @op
 @fusable
 def nanmax(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Find the largest number; NaN if there is none."""
+    """Return the maximum, ignoring NaN. If all elements are NaN, so is the result.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanmax([1.0, np.nan, 3.0]))
+        3.0
+    """
     found = reductions.max(_replace_nan(x, -math.inf), axis, keepdims)
     return _unless_all_nan(found, math.nan, x, axis, keepdims)
 
@@ -73,14 +118,32 @@ def nanmax(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 @op
 @fusable
 def nanargmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Find the position of the first largest number, as int32; -1 if there is none."""
+    """Return the int32 index of the first maximum, ignoring NaN; -1 if all elements are NaN.
+
+    Args:
+        axis: The axis to search. None searches the flattened tensor.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> int(ops.nanargmax([1.0, np.nan, 3.0]))
+        2
+    """
     return _arg_reduce(reductions.argmax, -math.inf, x, axis, keepdims)
 
 
 @op
 @fusable
 def nanmin(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Find the smallest number; NaN if there is none."""
+    """Return the minimum, ignoring NaN. If all elements are NaN, so is the result.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanmin([1.0, np.nan, 3.0]))
+        1.0
+    """
     found = reductions.min(_replace_nan(x, math.inf), axis, keepdims)
     return _unless_all_nan(found, math.nan, x, axis, keepdims)
 
@@ -88,14 +151,32 @@ def nanmin(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 @op
 @fusable
 def nanargmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Find the position of the first smallest number, as int32; -1 if there is none."""
+    """Return the int32 index of the first minimum, ignoring NaN; -1 if all elements are NaN.
+
+    Args:
+        axis: The axis to search. None searches the flattened tensor.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> int(ops.nanargmin([np.nan, 1.0, 3.0]))
+        1
+    """
     return _arg_reduce(reductions.argmin, math.inf, x, axis, keepdims)
 
 
 @wide_op
 @fusable
 def nanmean(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Average the numbers; NaN if there are none."""
+    """Compute the mean, ignoring NaN. If all elements are NaN, so is the result.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanmean([1.0, np.nan, 3.0]))
+        2.0
+    """
     count = reductions.sum(ew.logical_not(ew.isnan(x)), axis, keepdims)
     return ew.divide(nansum(x, axis, keepdims), count)
 
@@ -103,7 +184,16 @@ def nanmean(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 @wide_op
 @fusable
 def nanvar(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Compute `var` of the numbers; NaN if there are none."""
+    """Compute the population variance, ignoring NaN. If all elements are NaN, so is the result.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanvar([1.0, np.nan, 5.0]))
+        4.0
+    """
     is_nan = ew.isnan(x)
     deviations = ew.where(is_nan, 0, ew.subtract(x, nanmean(x, axis, True)))
     count = reductions.sum(ew.logical_not(is_nan), axis, keepdims)
@@ -113,5 +203,14 @@ def nanvar(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 @wide_op
 @fusable
 def nanstd(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Take the square root of `nanvar`."""
+    """Compute the population standard deviation, ignoring NaN: the square root of `nanvar`.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanstd([1.0, np.nan, 5.0]))
+        2.0
+    """
     return reductions.safe_root(nanvar(x, axis, keepdims))

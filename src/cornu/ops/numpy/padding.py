@@ -97,14 +97,22 @@ def pad_by_mode(x: Tensor, widths: Sequence[Sizes], mode: str) -> Tensor:
 def pad(
     x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: Any = None
 ) -> Tensor:
-    """Add values before and after those on each axis.
+    """Pad `x` at the start and end of each axis.
 
     Args:
-        x: The tensor.
-        pad_width: One width, a pair (before, after), or such a pair for each axis.
-        mode: As in `numpy.pad`: "constant", "edge", "reflect", "symmetric", "wrap" (or "circular"),
-            "linear_ramp" (down to zero), "maximum", "mean", "median", "minimum" or "empty" (zeros).
-        constant_values: The scalar for "constant"; by default zero.
+        pad_width: How many elements to add: one number, a pair `(before, after)`, or a pair for
+            each axis.
+        mode: What to add. After `a b c`, "edge" adds `c c`, "reflect" `b a`, "symmetric" `c b`, and
+            "wrap" or "circular" `a b`. "constant" adds `constant_values`, and "empty" zeros.
+            "linear_ramp" falls from the edge value to zero. "maximum", "minimum", "mean" and
+            "median" add that statistic of the axis.
+        constant_values: The scalar for "constant". None means zero.
+
+    Example:
+        >>> ops.pad([1, 2, 3], (1, 2)).tolist()
+        [0, 1, 2, 3, 0, 0]
+        >>> ops.pad([1, 2, 3], (1, 2), mode="reflect").tolist()
+        [2, 1, 2, 3, 2, 1]
     """
     engine, widths = local.engine, _widths(pad_width, len(x.shape))
     errors.one_of(

@@ -62,9 +62,20 @@ def linspace(
     dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Any:
-    """Go from `start` to `stop`, which may be tensors, in `num` evenly spaced values along `axis`.
+    """Create evenly spaced values over an interval.
 
-    Without `endpoint`, `stop` is left out. With `retstep`, the spacing is a second result.
+    Args:
+        start: The first value. It may be a tensor, which gives a sequence for each element.
+        stop: The end of the interval. It broadcasts against `start`.
+        num: The number of values.
+        endpoint: Whether the last value is included.
+        retstep: Whether to return `(values, spacing)` instead of only the values.
+        dtype: The dtype of the result; a float by default. Integers are rounded down.
+        axis: The axis of the result that the values run along, if the ends are tensors.
+
+    Example:
+        >>> ops.linspace(0, 1, 5).tolist()
+        [0.0, 0.25, 0.5, 0.75, 1.0]
     """
     start, stop, name = _ends(start, stop, dtype)
     values, step = linspace_steps(start, stop, _count(num), endpoint)
@@ -82,7 +93,21 @@ def logspace(
     dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Tensor:
-    """Raise `base` to the powers that `linspace` gives."""
+    """Create values from `base ** start` to `base ** stop`, evenly spaced on a log scale.
+
+    Args:
+        start: The first exponent. It may be a tensor, which gives a sequence for each element.
+        stop: The last exponent.
+        num: The number of values.
+        endpoint: Whether the last value is included.
+        base: The number that is raised to the exponents.
+        dtype: The dtype of the result; a float by default. Integers are rounded down.
+        axis: The axis of the result that the values run along, if the ends are tensors.
+
+    Example:
+        >>> ops.logspace(0, 3, 4, base=2).tolist()
+        [1.0, 2.0, 4.0, 8.0]
+    """
     start, stop, name = _ends(start, stop, dtype)
     return _cast_and_move(
         ew.power(base, linspace_steps(start, stop, _count(num), endpoint)[0]), axis, name
@@ -98,7 +123,21 @@ def geomspace(
     dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Tensor:
-    """Like `linspace`, with equal ratios in place of equal steps. The ends must have one sign."""
+    """Create a geometric progression, in which neighbours have a constant ratio.
+
+    Args:
+        start: The first value, which is not zero. It may be a tensor.
+        stop: The end of the progression, with the same sign as `start`.
+        num: The number of values.
+        endpoint: Whether the last value is included.
+        dtype: The dtype of the result; a float by default. Integers are rounded down.
+        axis: The axis of the result that the values run along, if the ends are tensors.
+
+    Example:
+        >>> y = ops.geomspace(1, 100, 3)
+        >>> ops.convert_to_numpy(y).round(2)
+        array([  1.,  10., 100.], dtype=float32)
+    """
     start, stop, name = _ends(start, stop, dtype)
     ratio = ew.divide(stop, start)
     fractions, _ = linspace_steps(
@@ -117,25 +156,72 @@ def _window(length: Any, shape: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def bartlett(x: int) -> Tensor:
-    """Make a triangular window of length `x`."""
+    """Create a symmetric Bartlett window: a triangle that is zero at both ends.
+
+    Args:
+        x: The length of the window.
+
+    Example:
+        >>> ops.bartlett(5).tolist()
+        [0.0, 0.5, 1.0, 0.5, 0.0]
+    """
     return _window(x, lambda t: 1 - ew.absolute(t))
 
 
 def blackman(x: int) -> Tensor:
-    """Make a Blackman window of length `x`."""
+    """Create a symmetric Blackman window: `0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t)`.
+
+    `t` runs from 0 to `2 * pi`.
+
+    Args:
+        x: The length of the window.
+
+    Example:
+        >>> y = ops.blackman(5)[1:4]
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.34, 1.  , 0.34], dtype=float32)
+    """
     return _window(x, lambda t: 0.42 + 0.5 * ew.cos(math.pi * t) + 0.08 * ew.cos(2 * math.pi * t))
 
 
 def hamming(x: int) -> Tensor:
-    """Make a Hamming window of length `x`."""
+    """Create a symmetric Hamming window: `0.54 - 0.46 * cos(t)`, for `t` from 0 to `2 * pi`.
+
+    Args:
+        x: The length of the window.
+
+    Example:
+        >>> y = ops.hamming(5)
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.08, 0.54, 1.  , 0.54, 0.08], dtype=float32)
+    """
     return _window(x, lambda t: 0.54 + 0.46 * ew.cos(math.pi * t))
 
 
 def hanning(x: int) -> Tensor:
-    """Make a Hann window of length `x`."""
+    """Create a symmetric Hann window: `0.5 - 0.5 * cos(t)`, for `t` from 0 to `2 * pi`.
+
+    Args:
+        x: The length of the window.
+
+    Example:
+        >>> y = ops.hanning(5)
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0. , 0.5, 1. , 0.5, 0. ], dtype=float32)
+    """
     return _window(x, lambda t: 0.5 + 0.5 * ew.cos(math.pi * t))
 
 
 def kaiser(x: int, beta: float) -> Tensor:
-    """Make a Kaiser window of length `x`, which a larger `beta` makes narrower."""
+    """Create a Kaiser window: `i0(beta * sqrt(1 - t * t)) / i0(beta)`, for `t` from -1 to 1.
+
+    Args:
+        x: The length of the window.
+        beta: The shape. Zero gives a flat window, and larger values a narrower one.
+
+    Example:
+        >>> y = ops.kaiser(5, beta=4.0)
+        >>> ops.convert_to_numpy(y).round(2)
+        array([0.09, 0.63, 1.  , 0.63, 0.09], dtype=float32)
+    """
     return _window(x, lambda t: ew.divide(i0(ew.multiply(ew.sqrt(1 - t * t), beta)), i0(beta)))

@@ -33,7 +33,16 @@ def _reduce(primitive: Reduction, x: Tensor, axis: Axis, keepdims: bool) -> Tens
 
 @op
 def sum(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Add up. Booleans and small integers are summed in 32 bits."""
+    """Sum the elements. Booleans and integers of 8 or 16 bits are summed in 32 bits.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.sum([[1, 2], [3, 4]], axis=0).tolist()
+        [4, 6]
+    """
     engine = local.engine
     if x.dtype not in engine.floats:
         x = to_tensor(x, _SUMMED_AS.get(engine.dtype(x)))
@@ -42,7 +51,16 @@ def sum(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
 
 @float_op
 def mean(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Average."""
+    """Compute the arithmetic mean. Integers and booleans give floats.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.mean([[1, 2], [3, 4]], axis=1).tolist()
+        [1.5, 3.5]
+    """
     return _reduce(local.engine.mean, x, axis, keepdims)
 
 
@@ -62,7 +80,19 @@ def _extreme(
 def max(
     x: TensorLike, axis: Axis = None, keepdims: bool = False, initial: float | None = None
 ) -> Tensor:
-    """Find the largest value, counting `initial` as one. Ties share the gradient."""
+    """Return the maximum of the elements. `amax` is the same op.
+
+    Tied maxima share the gradient equally. To compare two tensors, use `maximum`.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+        initial: An extra candidate, and so a lower bound on the result. An empty axis needs it.
+
+    Example:
+        >>> ops.max([[1, 5], [3, 4]], axis=1).tolist()
+        [5, 4]
+    """
     return _extreme(local.engine.max, ew.maximum, x, axis, keepdims, initial)
 
 
@@ -70,19 +100,49 @@ def max(
 def min(
     x: TensorLike, axis: Axis = None, keepdims: bool = False, initial: float | None = None
 ) -> Tensor:
-    """Find the smallest value, counting `initial` as one. Ties share the gradient."""
+    """Return the minimum of the elements. `amin` is the same op.
+
+    Tied minima share the gradient equally. To compare two tensors, use `minimum`.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+        initial: An extra candidate, and so an upper bound on the result. An empty axis needs it.
+
+    Example:
+        >>> ops.min([[1, 5], [3, 4]], axis=1).tolist()
+        [1, 3]
+    """
     return _extreme(local.engine.min, ew.minimum, x, axis, keepdims, initial)
 
 
 @op
 def any(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Tell whether at least one value is true."""
+    """Test whether at least one element is true, or not zero.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.any([[True, False], [False, False]], axis=1).tolist()
+        [True, False]
+    """
     return _reduce(local.engine.any, to_tensor(x, "bool"), axis, keepdims)
 
 
 @op
 def all(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Tell whether every value is true."""
+    """Test whether every element is true, or not zero.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.all([[True, False], [True, True]], axis=1).tolist()
+        [False, True]
+    """
     return _reduce(local.engine.all, to_tensor(x, "bool"), axis, keepdims)
 
 
@@ -105,21 +165,50 @@ def safe_root(x: Tensor, power: float = 0.5) -> Tensor:
 @wide_op
 @fusable
 def var(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Average the squared distances from the mean."""
+    """Compute the population variance, `mean(|x - mean(x)| ** 2)`, which divides by `n`.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.var([1.0, 5.0]))
+        4.0
+    """
     return mean(abs_squared(x - mean(x, axis, True)), axis, keepdims)
 
 
 @wide_op
 @fusable
 def std(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Take the square root of `var`. Where all values are equal, the gradient is zero."""
+    """Compute the population standard deviation: the square root of `var`.
+
+    Where all elements are equal, the gradient is zero and not NaN.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.std([1.0, 5.0]))
+        2.0
+    """
     return safe_root(var(x, axis, keepdims))
 
 
 @wide_op
 @fusable
 def logsumexp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Compute `log(sum(exp(x)))` without overflow."""
+    """Compute `log(sum(exp(x)))` without overflow, as for the normaliser of a softmax.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> round(float(ops.logsumexp([1000.0, 1000.0])), 3)
+        1000.693
+    """
     engine = local.engine
     peak = engine.stop_gradient(max(x, axis, True, -math.inf if 0 in x.shape else None))
     peak = ew.where(ew.isfinite(peak), peak, 0)
@@ -141,13 +230,31 @@ def _arg_reduce(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tenso
 
 @op
 def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Find the position of the first largest value, as int32."""
+    """Return the int32 index of the maximum. Of tied maxima, the first wins.
+
+    Args:
+        axis: The axis to search. None searches the flattened tensor.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.argmax([[0.1, 0.7, 0.2], [0.5, 0.2, 0.3]], axis=-1).tolist()
+        [1, 0]
+    """
     return _arg_reduce("argmax", x, axis, keepdims)
 
 
 @op
 def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """Find the position of the first smallest value, as int32."""
+    """Return the int32 index of the minimum. Of tied minima, the first wins.
+
+    Args:
+        axis: The axis to search. None searches the flattened tensor.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.argmin([[0.1, 0.7, 0.2], [0.5, 0.2, 0.3]], axis=-1).tolist()
+        [0, 1]
+    """
     return _arg_reduce("argmin", x, axis, keepdims)
 
 
@@ -161,13 +268,31 @@ def _cumulative(
 
 @op
 def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
-    """Give running totals along `axis`, or along the flattened tensor."""
+    """Compute the cumulative sum, in which each element is the total up to and including it.
+
+    Args:
+        axis: The axis to accumulate along. None flattens `x` first.
+        dtype: The dtype to accumulate in. By default it is that of `x`, or int32 for booleans.
+
+    Example:
+        >>> ops.cumsum([1, 2, 3, 4]).tolist()
+        [1, 3, 6, 10]
+    """
     return _cumulative(local.engine.cumsum, x, axis, dtype)
 
 
 @op
 def cumprod(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
-    """Give running products along `axis`, or along the flattened tensor."""
+    """Compute the cumulative product, in which each element includes all those before it.
+
+    Args:
+        axis: The axis to accumulate along. None flattens `x` first.
+        dtype: The dtype to accumulate in. By default it is that of `x`, or int32 for booleans.
+
+    Example:
+        >>> ops.cumprod([1, 2, 3, 4]).tolist()
+        [1, 2, 6, 24]
+    """
     return _cumulative(local.engine.cumprod, x, axis, dtype)
 
 
@@ -175,7 +300,18 @@ def cumprod(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> 
 def prod(
     x: TensorLike, axis: Axis = None, keepdims: bool = False, dtype: DTypeLike = None
 ) -> Tensor:
-    """Multiply. Without a `dtype`, booleans and small integers are multiplied in 32 bits."""
+    """Multiply the elements together.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+        dtype: The dtype to multiply in. By default it is that of `x`, widened to 32 bits for
+            booleans and small integers.
+
+    Example:
+        >>> ops.prod([[1, 2], [3, 4]], axis=1).tolist()
+        [2, 12]
+    """
     name = _SUMMED_AS.get(local.engine.dtype(x)) if dtype is None else resolve_dtype(dtype)
     if name == "bool":
         return all(x, axis, keepdims)
@@ -185,12 +321,29 @@ def prod(
 @numeric_op
 @fusable
 def ptp(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Give the distance from the smallest value to the largest."""
+    """Compute the peak-to-peak range: the maximum minus the minimum.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> int(ops.ptp([4, 9, 2]))
+        7
+    """
     return ew.subtract(max(x, axis, keepdims), min(x, axis, keepdims))
 
 
 @op
 @fusable
 def count_nonzero(x: TensorLike, axis: Axis = None) -> Tensor:
-    """Count the values that are not zero, as int32."""
+    """Count the elements that are not zero, as int32.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+
+    Example:
+        >>> ops.count_nonzero([[0, 7], [3, 4]], axis=1).tolist()
+        [1, 2]
+    """
     return sum(ew.not_equal(x, 0), axis)

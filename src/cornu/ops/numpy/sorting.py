@@ -41,13 +41,31 @@ def sort_last(x: Tensor) -> Tensor:
 
 @op
 def sort(x: TensorLike, axis: int | None = -1) -> Tensor:
-    """Put the values in rising order along `axis`, or flattened."""
+    """Sort in ascending order, with NaN last.
+
+    Args:
+        axis: The axis to sort along. None flattens `x` first.
+
+    Example:
+        >>> ops.sort([3, 1, 2]).tolist()
+        [1, 2, 3]
+    """
     return on_last_axis(sort_last, x, axis)
 
 
 @op
 def argsort(x: TensorLike, axis: int | None = -1) -> Tensor:
-    """Give the int32 positions that would sort `x`. Equal values keep their order."""
+    """Return the int32 indices that sort `x` in ascending order, with NaN last.
+
+    The sort is stable: equal elements keep their order.
+
+    Args:
+        axis: The axis to sort along. None flattens `x` first.
+
+    Example:
+        >>> ops.argsort([30, 10, 20]).tolist()
+        [1, 2, 0]
+    """
     return on_last_axis(local.engine.argsort, x, axis if len(x.shape) else None)
 
 
@@ -59,9 +77,17 @@ def partition_last(x: Tensor, kth: int | Sequence[int]) -> Tensor:
 
 @op
 def argpartition(x: TensorLike, kth: int | Sequence[int], axis: int | None = -1) -> Tensor:
-    """Give int32 positions that put the `kth` value in its sorted place, with none larger before.
+    """Return int32 indices that partially sort `x` around one position.
 
-    The order on either side of it is left open.
+    Args:
+        kth: The position, or positions, to get the element that a full sort would put there. No
+            larger element comes before it, and no smaller one after it. The order on each side
+            depends on the backend.
+        axis: The axis to partition along. None flattens `x` first.
+
+    Example:
+        >>> ops.argpartition([40, 10, 30, 20], 1)[:2].tolist()
+        [1, 3]
     """
 
     def partition(x: Tensor) -> Tensor:
@@ -85,10 +111,20 @@ def top_k_indices(x: Tensor, k: int, is_stable: bool) -> Tensor:
 def top_k(
     x: TensorLike, k: int, sorted: bool = True, is_stable: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """Give the `k` largest values on the last axis, and their int32 positions.
+    """Find the `k` largest elements along the last axis.
 
-    They come in falling order, or if not `sorted` in the order of their positions. Among equal
-    values the earlier ones win; without `is_stable` any may, which is faster on some backends.
+    Args:
+        k: How many to return.
+        sorted: Whether they come in descending order. Otherwise they keep their order in `x`.
+        is_stable: Whether the earlier of equal elements wins. False is faster on some backends.
+
+    Returns:
+        A pair `(values, indices)`, each of shape `(..., k)`. The indices are int32.
+
+    Example:
+        >>> values, indices = ops.top_k([1, 9, 4, 7], k=2)
+        >>> values.tolist(), indices.tolist()
+        ([9, 7], [1, 3])
     """
     engine, axis = local.engine, one_axis(-1, len(x.shape))
     k = (
@@ -106,7 +142,20 @@ def top_k(
 @op
 @fusable
 def in_top_k(targets: Selector, predictions: TensorLike, k: int) -> Tensor:
-    """Tell where fewer than `k` classes score higher than the target, whose score is not NaN."""
+    """Test whether each target class is among the `k` highest predictions.
+
+    A target counts if fewer than `k` classes score strictly higher, so ties are in its favour. It
+    never counts if its score is NaN.
+
+    Args:
+        targets: Integer labels, of shape `(batch,)`.
+        predictions: Probabilities or logits, of shape `(batch, classes)`.
+        k: How many of the best classes count.
+
+    Example:
+        >>> ops.in_top_k([2, 0], [[0.1, 0.6, 0.3], [0.1, 0.6, 0.3]], k=2).tolist()
+        [True, False]
+    """
     own = take_along_axis(predictions, targets[..., None], -1)
     is_ahead = ew.less(reductions.sum(ew.greater(predictions, own), -1), k)
     return ew.logical_and(is_ahead, ew.logical_not(ew.isnan(own[..., 0])))
@@ -114,7 +163,17 @@ def in_top_k(targets: Selector, predictions: TensorLike, k: int) -> Tensor:
 
 @promoted_op
 def searchsorted(sorted_sequence: TensorLike, values: TensorLike, side: str = "left") -> Tensor:
-    """Give the int32 place for each value in a rising vector, "left" or "right" of equal ones."""
+    """Find the int32 indices at which inserting `values` would keep a vector sorted.
+
+    Args:
+        sorted_sequence: A vector in ascending order.
+        values: The values to look up, of any shape.
+        side: Whether a value goes to the "left" or the "right" of elements equal to it.
+
+    Example:
+        >>> ops.searchsorted([10, 20, 30], [5, 20, 35]).tolist()
+        [0, 1, 3]
+    """
     engine = local.engine
     if len(sorted_sequence.shape) != 1:
         raise ShapeError(f"Can only search a vector, not shape {tuple(sorted_sequence.shape)}.")
@@ -126,7 +185,16 @@ def searchsorted(sorted_sequence: TensorLike, values: TensorLike, side: str = "l
 
 @promoted_op
 def digitize(x: TensorLike, bins: TensorLike) -> Tensor:
-    """Count for each value the edges in the rising vector `bins` that it has reached."""
+    """Return the int32 bin of each element: the `i` with `bins[i - 1] <= x < bins[i]`.
+
+    Args:
+        bins: The bin edges, in ascending order. Elements below the first get 0, and those from the
+            last upwards get `len(bins)`.
+
+    Example:
+        >>> ops.digitize([-1.0, 0.0, 0.5, 2.0], [0.0, 1.0]).tolist()
+        [0, 1, 1, 2]
+    """
     return searchsorted(bins, x, "right")
 
 
@@ -135,7 +203,16 @@ def digitize(x: TensorLike, bins: TensorLike) -> Tensor:
 def isin(
     x1: TensorLike, x2: TensorLike, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
-    """Tell which values of `x1` occur in `x2`. `assume_unique` promises that none repeats."""
+    """Test whether each element of `x1` occurs anywhere in `x2`.
+
+    Args:
+        assume_unique: A promise that neither tensor has duplicates. It does not change the result.
+        invert: Whether to return True for the elements that do not occur.
+
+    Example:
+        >>> ops.isin([1, 2, 3], [2, 9]).tolist()
+        [False, True, False]
+    """
     engine, candidates = local.engine, sort_last(flat(x2))
     found, count = searchsorted(candidates, x1), engine.shape(candidates)[0]
     nearest = engine.take(pad_axis(candidates, 0, 0, 1), found, 0)
@@ -145,7 +222,19 @@ def isin(
 
 @op
 def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
-    """Give the int32 positions of the values that are not zero, as one vector for each axis."""
+    """Find the indices of the elements that are not zero.
+
+    The size of the result depends on the values, so on JAX and torch `cornu.jit` runs a function
+    that uses it uncompiled, with a warning.
+
+    Returns:
+        A tuple with one int32 vector of indices for each axis of `x`.
+
+    Example:
+        >>> rows, columns = ops.nonzero([[0, 5], [7, 0]])
+        >>> rows.tolist(), columns.tolist()
+        ([0, 1], [1, 0])
+    """
     engine = local.engine
     found = engine.nonzero(flat(ew.not_equal(x, 0)))
     return (found,) if len(x.shape) <= 1 else unravel_index(found, engine.shape(x))
@@ -190,17 +279,27 @@ def unique(
     size: int | None = None,
     fill_value: Any = None,
 ) -> Any:
-    """Give the distinct values, or slices along `axis`. With extras, give a tuple.
+    """Find the distinct elements of `x`, or its distinct slices along an axis.
 
     Args:
-        x: The values. All NaN count as one.
-        sorted: Whether they come in rising order, and not in that of their first occurrence.
-        return_index: Whether to add where each first occurs.
-        return_inverse: Whether to add which of them each value of `x` is.
-        return_counts: Whether to add how often each occurs.
-        axis: By default `x` is flattened.
-        size: A fixed number of results, which a compiler needs. Further ones are cut off.
-        fill_value: Makes up for missing ones; by default zero.
+        x: The tensor. All NaNs count as one value.
+        sorted: Whether the results are in ascending order. Otherwise they are in the order in which
+            they first occur.
+        return_index: Whether to also return where each result first occurs in `x`.
+        return_inverse: Whether to also return, for each element of `x`, its index in the results.
+        return_counts: Whether to also return how often each result occurs.
+        axis: The axis whose slices are compared. None flattens `x` first.
+        size: A fixed number of results, reached by truncating or padding. JAX and torch need it to
+            compile the op.
+        fill_value: The padding for `size`. None means zero.
+
+    Returns:
+        The distinct values; or a tuple of them and the extras asked for, in the order above.
+
+    Example:
+        >>> values, counts = ops.unique([3, 1, 3, 3], return_counts=True)
+        >>> values.tolist(), counts.tolist()
+        ([1, 3], [1, 3])
     """
     engine = local.engine
     is_plain = sorted and not (return_index or return_inverse or return_counts)

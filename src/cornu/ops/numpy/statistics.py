@@ -27,7 +27,17 @@ _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
 @wide_op
 @fusable
 def average(x: TensorLike, axis: Axis = None, weights: TensorLike | None = None) -> Tensor:
-    """Average, with `weights` that have the shape of `x`, or its sizes along `axis`."""
+    """Compute the weighted mean, `sum(x * weights) / sum(weights)`.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        weights: A tensor with the shape of `x`, or with just its sizes along `axis`. None gives the
+            plain mean.
+
+    Example:
+        >>> float(ops.average([1.0, 5.0], weights=[3.0, 1.0]))
+        2.0
+    """
     if weights is None:
         return reductions.mean(x, axis)
     engine, rank = local.engine, len(x.shape)
@@ -97,9 +107,19 @@ def _check_q(q: Tensor, most: int, method: str) -> Tensor:
 def quantile(
     x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
-    """Give the values below which the shares `q`, from 0 to 1, of `x` lie. The axes of `q` lead.
+    """Compute quantiles: the values below which given fractions of the data lie.
 
-    Between two values, `method` is "linear", "lower", "higher", "midpoint" or "nearest".
+    Args:
+        x: The data. NaN in it gives NaN; `nanquantile` ignores it.
+        q: A fraction from 0 to 1, or a tensor of them, whose axes come first in the result.
+        axis: The axis or axes to reduce. None reduces all of them.
+        method: What to return for a position between two values: "linear" interpolates, and
+            "lower", "higher", "nearest" and "midpoint" pick that value or their mean.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.quantile([1, 2, 3, 4, 5], [0.25, 0.5]).tolist()
+        [2.0, 3.0]
     """
     return quantiles(x, _check_q(q, 1, method), axis, method, keepdims, False)
 
@@ -108,7 +128,20 @@ def quantile(
 def percentile(
     x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
-    """Like `quantile`, with `q` from 0 to 100."""
+    """Compute percentiles: the values below which given percentages of the data lie.
+
+    Args:
+        x: The data. NaN in it gives NaN; `nanpercentile` ignores it.
+        q: A percentage from 0 to 100, or a tensor of them, whose axes come first in the result.
+        axis: The axis or axes to reduce. None reduces all of them.
+        method: What to return for a position between two values: "linear" interpolates, and
+            "lower", "higher", "nearest" and "midpoint" pick that value or their mean.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> ops.percentile([1, 2, 3, 4, 5], [25, 50]).tolist()
+        [2.0, 3.0]
+    """
     return quantiles(x, _check_q(q, 100, method), axis, method, keepdims, False)
 
 
@@ -116,7 +149,19 @@ def percentile(
 def nanquantile(
     x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
-    """Like `quantile`, passing over NaN."""
+    """Compute quantiles, ignoring NaN.
+
+    Args:
+        q: A fraction from 0 to 1, or a tensor of them, whose axes come first in the result.
+        axis: The axis or axes to reduce. None reduces all of them.
+        method: What to return for a position between two values: "linear" interpolates, and
+            "lower", "higher", "nearest" and "midpoint" pick that value or their mean.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanquantile([1.0, np.nan, 5.0], 0.25))
+        2.0
+    """
     return quantiles(x, _check_q(q, 1, method), axis, method, keepdims, True)
 
 
@@ -124,28 +169,66 @@ def nanquantile(
 def nanpercentile(
     x: TensorLike, q: Selector, axis: Axis = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
-    """Like `percentile`, passing over NaN."""
+    """Compute percentiles, ignoring NaN.
+
+    Args:
+        q: A percentage from 0 to 100, or a tensor of them, whose axes come first in the result.
+        axis: The axis or axes to reduce. None reduces all of them.
+        method: What to return for a position between two values: "linear" interpolates, and
+            "lower", "higher", "nearest" and "midpoint" pick that value or their mean.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanpercentile([1.0, np.nan, 5.0], 25))
+        2.0
+    """
     return quantiles(x, _check_q(q, 100, method), axis, method, keepdims, True)
 
 
 @wide_op
 @fusable
 def median(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Give the middle value, or the mean of the two middle ones."""
+    """Compute the median: the middle value, or the mean of the two middle ones.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.median([9, 1, 2, 3]))
+        2.5
+    """
     return quantiles(x, to_tensor(0.5), axis, "midpoint", keepdims, False)
 
 
 @wide_op
 @fusable
 def nanmedian(x: TensorLike, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """Like `median`, passing over NaN."""
+    """Compute the median, ignoring NaN.
+
+    Args:
+        axis: The axis or axes to reduce. None reduces all of them.
+        keepdims: Whether reduced axes stay in the result, with size 1.
+
+    Example:
+        >>> float(ops.nanmedian([1.0, np.nan, 5.0]))
+        3.0
+    """
     return quantiles(x, to_tensor(0.5), axis, "midpoint", keepdims, True)
 
 
 @wide_op
 @fusable
 def cov(x: TensorLike) -> Tensor:
-    """Estimate the covariances between the rows of `x`. One row gives a scalar."""
+    """Estimate the covariance matrix, dividing by the number of observations minus one.
+
+    Args:
+        x: A matrix of shape `(variables, observations)`. A vector, or one row, gives a scalar.
+
+    Example:
+        >>> ops.cov([[1.0, 2.0, 3.0], [6.0, 4.0, 2.0]]).tolist()
+        [[1.0, -2.0], [-2.0, 4.0]]
+    """
     engine = local.engine
     if len(x.shape) not in (1, 2):
         raise ShapeError(f"Expected one row for each variable, but got shape {tuple(x.shape)}.")
@@ -158,7 +241,15 @@ def cov(x: TensorLike) -> Tensor:
 @wide_op
 @fusable
 def corrcoef(x: TensorLike) -> Tensor:
-    """Give Pearson's correlations between the rows of `x`. One row gives a scalar."""
+    """Compute the matrix of Pearson correlation coefficients, each from -1 to 1.
+
+    Args:
+        x: A matrix of shape `(variables, observations)`. A vector, or one row, gives a scalar.
+
+    Example:
+        >>> ops.corrcoef([[1.0, 2.0, 3.0], [6.0, 4.0, 2.0]]).tolist()
+        [[1.0, -1.0], [-1.0, 1.0]]
+    """
     joint = cov(x)
     if not len(joint.shape):
         return ew.divide(joint, joint)
@@ -170,9 +261,22 @@ def corrcoef(x: TensorLike) -> Tensor:
 def histogram(
     x: TensorLike, bins: int = 10, range: Sequence[float] | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Count the values in equal bins, which by default span them all; give int32 counts and edges.
+    """Count the elements of `x` in bins of equal width.
 
-    Each bin includes its lower edge, and the last also its upper one.
+    Each bin includes its lower edge, and the last one also its upper edge.
+
+    Args:
+        bins: The number of bins.
+        range: The lowest and the highest edge. Elements outside are not counted. None means the
+            minimum and maximum of `x`.
+
+    Returns:
+        A pair of the int32 counts, of shape `(bins,)`, and the edges, of shape `(bins + 1,)`.
+
+    Example:
+        >>> counts, edges = ops.histogram([0.0, 1.0, 1.5, 4.0], bins=2)
+        >>> counts.tolist(), edges.tolist()
+        ([3, 1], [0.0, 2.0, 4.0])
     """
     if range is not None and (len(range) != 2 or not range[0] <= range[1]):
         raise ValueError(f"`range` must be a lower and an upper end, but is {range!r}.")
