@@ -174,3 +174,5 @@ def test_splitting(kind):
     if kind in ("ours", "tf"):
         left, right = split_dataset(make().batch(4).prefetch(1), 0.7)
         assert [[len(y) for _, y in part] for part in (left, right)] == [[4, 3], [3]]
+        left, right = split_dataset(make().batch(4).unbatch().prefetch(1), 0.7)
+        assert [[int(y) for _, y in part] for part in (left, right)] == labels(0.7)

@@ -46,12 +46,18 @@ def _samples_of(dataset: Any) -> tuple[Any, int | None]:
         return list(Dataset.from_tensor_slices(parts).as_numpy_iterator()), None
     if hasattr(dataset, "cardinality") and int(dataset.cardinality()) == ENDLESS:
         raise ValueError("The dataset never ends. `take` a part of it first.")
-    source = dataset
-    while not hasattr(source, "_batch_size") and hasattr(source, "_input_dataset"):  # `tf.data`'s
-        source = source._input_dataset
-    size = getattr(source, "_batch_size", None)
-    size = None if size is None or is_a(source, "tensorflow.", "_UnbatchDataset") else int(size)
+    size = _batch_size_of(dataset)
     return list(map(as_element, dataset if size is None else dataset.unbatch())), size
+
+
+def _batch_size_of(dataset: Any) -> int | None:
+    if isinstance(dataset, Dataset):
+        return dataset._batch_size
+    if not is_a(dataset, "tensorflow.", "DatasetV2"):
+        return None
+    from cornu.engines.tensorflow._compat import batch_size  # which imports TensorFlow
+
+    return batch_size(dataset)
 
 
 def split_dataset(

@@ -136,7 +136,10 @@ class TorchStream(Stream):
     _copies = False
 
     def __init__(self, data: Any) -> None:
+        from cornu.engines.torch._compat import shut_down_workers  # which imports torch
+
         super().__init__(data)
+        self._shut_down_workers = shut_down_workers
         torch = sys.modules["torch"]
         own = [getattr(part, "generator", None) for part in (data.sampler, data)]
         self._generators = [g for g in (*own, torch.default_generator) if g is not None]
@@ -163,5 +166,5 @@ class TorchStream(Stream):
     def close(self) -> None:
         # A traceback may keep the iterator alive, and its processes with it.
         if not self._data.persistent_workers:
-            getattr(self._iterator, "_shutdown_workers", tuple)()
+            self._shut_down_workers(self._iterator)
         super().close()

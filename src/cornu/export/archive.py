@@ -46,9 +46,11 @@ class ExportArchive:
 
     def __init__(self, format: str = "saved_model") -> None:
         self._tf = optional("tensorflow", "tensorflow", "A SavedModel")
+        from cornu.engines.tensorflow import _compat  # which imports TensorFlow
+
         formats = ("saved_model", "tf_saved_model", "xla_saved_model")
         self._uses_xla = errors.one_of("format", format, formats) == "xla_saved_model"
-        self._root = self._tf.__internal__.tracking.AutoTrackable()
+        self._root = _compat.AutoTrackable()
         self._endpoints: dict[str, Any] = {}
         self._collections: dict[str, list[Any]] = {}
         self._layers: list[Layer] = []
@@ -72,10 +74,12 @@ class ExportArchive:
 
     def track(self, resource: Any) -> None:
         """Keep a layer's variables under `variables`, or keep one of TensorFlow's own resources."""
+        from cornu.engines.tensorflow import _compat  # which imports TensorFlow
+
         if isinstance(resource, Layer):
             resource._require_built()
             self._layers.append(resource)
-        elif isinstance(resource, self._tf.__internal__.tracking.Trackable):
+        elif isinstance(resource, _compat.Trackable):
             self._root._resources.append(resource)
         else:
             raise ValueError(f"`track` takes a layer or a TensorFlow trackable, not {resource!r}.")
@@ -113,11 +117,12 @@ class ExportArchive:
         Returns:
             The `tf.function`.
         """
-        from cornu.export.endpoints import Endpoint  # which imports TensorFlow
+        from cornu.engines.tensorflow import _compat  # these import TensorFlow
+        from cornu.export.endpoints import Endpoint
 
         self._claim(name)
         if input_signature is None:
-            traces: Any = getattr(fn, "_list_all_concrete_functions_for_serialization", list)()
+            traces = _compat.concrete_functions(fn)
             if not traces:
                 raise ValueError("Pass `input_signature`, or a `tf.function` that has been called.")
             input_signature = traces[0].structured_input_signature[0]

@@ -17,6 +17,7 @@ from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
 from cornu.engines import registry
 from cornu.engines.base import Tensors
+from cornu.engines.tensorflow import _compat
 from cornu.export.signatures import Signature, example_shape
 from cornu.ir.recorder import UnsupportedOpError, place_of
 from cornu.transforms.tracing import CapturingScope
@@ -104,19 +105,14 @@ class Endpoint:
 
     def refusal(self, target: str, kinds: Sequence[str]) -> UnsupportedOpError:
         """Build the error for TensorFlow ops that a converter lacks. Tracing again shows whose."""
-        from tensorflow.python.framework import op_callbacks
-
         places: dict[str, None] = {}
 
         def note(kind: str, *details: Any, **more: Any) -> None:
             if kind in kinds:
                 places[f"{place_of(kind)}, which needs TensorFlow's {kind}"] = None
 
-        op_callbacks.add_op_callback(note)
-        try:
+        with _compat.watching_ops(note):
             self.on_tensorflow()
-        finally:
-            op_callbacks.remove_op_callback(note)
         return UnsupportedOpError(
             f"{target} cannot compute {'; '.join(list(places or kinds)[:5])}."
         )

@@ -14,7 +14,7 @@ from cornu.common.state import local, scoped
 from cornu.core.conversion import to_tensor
 from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Tensors
-from cornu.engines.openvino import runtime
+from cornu.engines.openvino import _compat, runtime
 from cornu.export.signatures import Signature, named_outputs
 from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
 from cornu.io.atomic import FilePath, replacing, replacing_together
@@ -108,4 +108,4 @@ def to_openvino(model: Any, filepath: FilePath, signature: Signature) -> None:
         replacing_together(path, path.with_suffix(".bin")) as folder,
         runtime.read(lowered) as converted,
     ):
-        runtime.library().save_model(converted, folder / path.name, False)
+        _compat.library().save_model(converted, folder / path.name, False)

@@ -45,6 +45,8 @@ def _module(torch: Any, model: Any) -> Any:
 def to_torch(model: Any, filepath: FilePath, signature: Signature, **options: Any) -> None:
     """Write an `ExportedProgram` for the CPU. `options` go to `torch.export.export`."""
     torch = optional("torch", "torch", "Exporting to torch")
+    from cornu.engines.torch import _compat  # which imports torch
+
     with replacing(filepath) as file, use_backend("torch"), device("cpu:0"):
         examples = [local.engine.full(example_shape(x.shape), 0, x.dtype) for x in signature.specs]
         sizes = torch.export.ShapesCollection()
@@ -63,10 +65,7 @@ def to_torch(model: Any, filepath: FilePath, signature: Signature, **options: An
                 program = torch.export.export(
                     _module(torch, model), arguments, dynamic_shapes=sizes, **options
                 )
-        except (
-            torch._dynamo.exc.UserError,
-            torch.fx.experimental.symbolic_shapes.ConstraintViolationError,
-        ) as error:
+        except _compat.dynamic_shape_errors() as error:
             raise UnsupportedOpError(
                 f"torch.export cannot leave all sizes of '{model.name}' free. Fix some in "
                 f"`input_signature`. It says: {error}"

@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from cornu.core.switching import use_backend
 from cornu.engines import registry
+from cornu.engines.tensorflow._compat import RebindingModule
 
 
-class LayerTrackable(tf.Module):  # type: ignore[misc]
+class LayerTrackable(RebindingModule):
     """What `Layer.as_trackable` gives: for `tf.train.Checkpoint` and `tf.saved_model.save`.
 
     Its variables are the layer's own storage on TensorFlow. It runs on TensorFlow whatever the
@@ -33,14 +34,3 @@ class LayerTrackable(tf.Module):  # type: ignore[misc]
         self._bind()
         with use_backend("tensorflow"):
             return self.layer(*args, **kwargs)
-
-    def _flatten(self, *args: Any, **kwargs: Any) -> Any:
-        self._bind()
-        return super()._flatten(*args, **kwargs)
-
-    def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        ours = {f"variable_{at}": variable for at, variable in enumerate(self._bind())}
-        return {**super()._trackable_children(*args, **kwargs), **ours}
-
-    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
-        return self._trackable_children().get(name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -17,12 +17,13 @@ from cornu.core.switching import use_backend
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.engines import registry
+from cornu.engines.torch._compat import RebindingModule
 from cornu.interop.base import require_engine
 from cornu.layers.base.layer import Layer
 from cornu.serialization.custom import require_trust, trusting
 
 
-class LayerModule(torch.nn.Module):  # type: ignore[misc]
+class LayerModule(RebindingModule):
     """What `Layer.as_module` gives. Its parameters are the layer's own storage on torch.
 
     It runs on torch whatever the backend is, and fetches the weights back when it is used after a
@@ -36,12 +37,13 @@ class LayerModule(torch.nn.Module):  # type: ignore[misc]
         self._bind()
 
     def _bind(self) -> None:
-        self._parameters.clear()
+        parameters: dict[str, Any] = {}
         for variable in self.layer.weights:
             stem, count = variable.path.replace(".", "_"), 0
-            while naming.numbered(stem, count) in self._parameters:
+            while naming.numbered(stem, count) in parameters:
                 count += 1
-            self._parameters[naming.numbered(stem, count)] = variable._hand_out(self._engine)
+            parameters[naming.numbered(stem, count)] = variable._hand_out(self._engine)
+        self._set_parameters(parameters)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the layer."""
@@ -49,25 +51,6 @@ class LayerModule(torch.nn.Module):  # type: ignore[misc]
             with use_backend("torch"):
                 return self.forward(*args, **kwargs)
         return self.layer(*args, **{"training": self.training, **kwargs})
-
-    # Everything that torch does with a module's parameters goes through one of these.
-
-    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        if not torch.compiler.is_compiling():
-            self._bind()
-        return super().named_modules(*args, **kwargs)  # type: ignore[no-any-return]
-
-    def _save_to_state_dict(self, *args: Any) -> None:
-        self._bind()
-        super()._save_to_state_dict(*args)
-
-    def _load_from_state_dict(self, *args: Any) -> None:
-        self._bind()
-        super()._load_from_state_dict(*args)
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._bind()
-        return super()._apply(*args, **kwargs)
 
 
 class TorchModuleWrapper(Layer):

@@ -9,28 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from cornu.engines.base import GO_AHEAD, Step, Tensors
-
-
-def _calls_back(jaxpr: Any) -> bool:
-    for equation in jaxpr.eqns:
-        inner = [
-            p
-            for v in equation.params.values()
-            for p in (v if type(v) is tuple else (v,))
-            if hasattr(p, "eqns")
-        ]
-        if "callback" in equation.primitive.name or any(map(_calls_back, inner)):
-            return True
-    return False
-
-
-def _evaluate(traced: Any, arguments: Sequence[jax.Array]) -> Tensors:
-    return list(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments))
+from cornu.engines.jax._compat import eval_jaxpr, has_callbacks
 
 
 def _unless_skipped(traced: Any, arguments: Sequence[jax.Array], written: list[int]) -> Tensors:
     """Evaluate a step whose first result says if the `written` arguments may take new values."""
-    go_ahead, *results, reason = _evaluate(traced, arguments)
+    go_ahead, *results, reason = eval_jaxpr(traced, arguments)
     old, outputs = [arguments[at] for at in written], results[len(written) :]
     if traced.effects or jax.default_backend() != "cpu":  # where a branch waits for the host
         chosen = [jnp.where(go_ahead, *pair) for pair in zip(results, old, strict=False)]
@@ -38,7 +22,7 @@ def _unless_skipped(traced: Any, arguments: Sequence[jax.Array], written: list[i
     # Selecting would have XLA copy the optimizer's state, which can triple a step's time.
     # Of the first evaluation, it keeps only what the verdict needs.
     skipped = [*old, *map(jnp.zeros_like, outputs)]
-    chosen = jax.lax.cond(go_ahead, lambda: _evaluate(traced, arguments)[1:-1], lambda: skipped)
+    chosen = jax.lax.cond(go_ahead, lambda: eval_jaxpr(traced, arguments)[1:-1], lambda: skipped)
     return [*chosen, reason]
 
 
@@ -54,11 +38,11 @@ class JaxProgram:
             if GO_AHEAD in updates:
                 results = _unless_skipped(traced, arguments, written)
             else:
-                results = _evaluate(traced, arguments)
+                results = eval_jaxpr(traced, arguments)
             return results[: len(written)], results[len(written) :]
 
         # If Python code in the program raised, donated values would be gone and no new ones there.
-        self._may_fail = _calls_back(traced.jaxpr)
+        self._may_fail = has_callbacks(traced.jaxpr)
         donated = tuple(written) if donate and not self._may_fail else ()
         self._run = jax.jit(replay, donate_argnums=donated)
 

@@ -17,6 +17,7 @@ from cornu.common.errors import BackendError
 from cornu.common.types import Tensor
 from cornu.engines.base import Array, Engine
 from cornu.engines.base.distributed import Cluster, DistributedContext, ShardingSpec, T
+from cornu.engines.jax import _compat
 
 
 def join(cluster: Cluster) -> None:
@@ -125,5 +126,5 @@ class JaxDistributedContext(DistributedContext):
         return jax.make_array_from_callback(rows.shape, sharding, rows.__getitem__)
 
     def by_rows(self, x: Tensor) -> Tensor:
-        is_uneven = isinstance(x, jax.core.Tracer) and x.ndim and x.shape[0] % self.replicas
+        is_uneven = isinstance(x, _compat.Tracer) and x.ndim and x.shape[0] % self.replicas
         return self.lay_out(x, (self._batch_axis,)) if is_uneven else x

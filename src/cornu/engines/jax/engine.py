@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import find_top_trace
 
 from cornu.common import dtypes
 from cornu.common.settings import settings
@@ -30,7 +29,7 @@ from cornu.engines.base import (
     Tensors,
 )
 from cornu.engines.base.distributed import DistributedContext
-from cornu.engines.jax import distributed, kernels, segments, sparse
+from cornu.engines.jax import _compat, distributed, kernels, segments, sparse
 from cornu.engines.jax.compiler import JaxProgram
 from cornu.engines.jax.composites import jitted
 
@@ -110,8 +109,8 @@ class JaxEngine(Engine):
         self.max, self.min = _extreme(jnp.max, lax.reduce_max), _extreme(jnp.min, lax.reduce_min)
         self.fused = kernels.KERNELS
         self._on_cpu = jax.default_backend() == "cpu"
-        with jax.core.eval_context():
-            self._no_trace = find_top_trace(())
+        with _compat.eval_context():
+            self._no_trace = _compat.find_top_trace(())
 
     def from_numpy(self, array: Array) -> Tensor:
         if self.tracing() or (array.dtype.itemsize > 4 and array.dtype != np.complex64):
@@ -149,8 +148,7 @@ class JaxEngine(Engine):
     def supports(self, dtype: str) -> bool:
         return dtype not in dtypes.NARROW or settings.x64_mode != "off" or jax.config.jax_enable_x64
 
-    def allow_64_bits(self, allowed: bool) -> None:
-        jax.config.update("jax_explicit_x64_dtypes", "allow" if allowed else "warn")
+    allow_64_bits = staticmethod(_compat.allow_explicit_64_bits)
 
     def on_device(self, kind: str, number: int) -> contextlib.AbstractContextManager[Any] | None:
         try:
@@ -309,17 +307,16 @@ class JaxEngine(Engine):
             cls._jax_node = True
 
     def tracing(self) -> bool:
-        return find_top_trace(()) is not self._no_trace
+        return _compat.find_top_trace(()) is not self._no_trace
 
     def outside_trace(self) -> contextlib.AbstractContextManager[Any]:
-        return jax.core.eval_context()  # type: ignore[no-any-return]
+        return _compat.eval_context()  # type: ignore[no-any-return]
 
     def trace_id(self) -> object:
-        trace = find_top_trace(())
+        trace = _compat.find_top_trace(())
         return None if trace is self._no_trace else trace
 
-    def trace_of(self, x: Tensor = None) -> object:
-        return find_top_trace(()) if x is None else getattr(x, "_trace", None)
+    trace_of = staticmethod(_compat.trace_of)
 
     def needs_values(self, error: Exception) -> bool:
         return isinstance(error, _NEEDS_VALUES)
@@ -368,7 +365,7 @@ class JaxEngine(Engine):
         return self.has_value(x) and x.is_deleted()  # as a donated buffer is
 
     def has_value(self, x: Tensor) -> bool:
-        return not isinstance(x, jax.core.Tracer)
+        return not isinstance(x, _compat.Tracer)
 
     def stages_loops(self) -> bool:
         return True

@@ -12,7 +12,7 @@ import numpy as np
 from cornu.common import dtypes
 from cornu.common.state import scoped
 from cornu.engines.base import Array, Axes, Engine, Step, Tensors
-from cornu.engines.openvino import runtime
+from cornu.engines.openvino import _compat, runtime
 from cornu.engines.openvino.builder import fits_32_bits, is_finite
 from cornu.engines.openvino.lowering import OpenVinoLowering
 from cornu.ir.dims import Dim
@@ -20,8 +20,6 @@ from cornu.ir.recorder import Recorder, UnsupportedOpError
 from cornu.ir.tracer import Tracer
 from cornu.onnx import serialize
 
-# With this fusing off, a softmax needs no guard against it: see `OpenVinoBuilder`.
-_OPTIONS = {"SNIPPETS_MODE": "DISABLE"}
 _PRODUCTS = ("conv", "einsum", "matmul")
 
 
@@ -126,11 +124,11 @@ class OpenVinoProgram:
 
 
 def _compiled(model: serialize.Model, nodes: Sequence[Any]) -> Any:
-    options = _OPTIONS | {"INFERENCE_PRECISION_HINT": _precision(nodes)}
+    options = _compat.NO_SNIPPETS | {"INFERENCE_PRECISION_HINT": _precision(nodes)}
     try:
         with runtime.read(model) as converted:
             return runtime.core().compile_model(converted, "CPU", options)
-    except (RuntimeError, runtime.library().frontend.OpConversionFailure) as error:
+    except (RuntimeError, _compat.library().frontend.OpConversionFailure) as error:
         reason = str(error).strip().splitlines()[-1]
         raise UnsupportedOpError(f"OpenVINO cannot compile it: {reason}") from error
 

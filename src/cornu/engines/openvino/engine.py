@@ -7,7 +7,7 @@ import numpy as np
 from cornu.common.lazy import optional
 from cornu.engines.base import Array, Axes, Engine, Program, Step, Tensors
 from cornu.engines.numpy import NumpyEngine
-from cornu.engines.openvino import runtime
+from cornu.engines.openvino import _compat
 from cornu.ir.recorder import UnsupportedOpError
 
 
@@ -24,7 +24,7 @@ class OpenVinoEngine(NumpyEngine):
     def __init__(self) -> None:
         super().__init__()
         optional("onnx", "openvino", "The openvino backend")
-        runtime.library()
+        _compat.library()
 
     def store(self, value: Array, trainable: bool, released: object = None) -> Array:
         """Programs have the weights baked in, and would not notice a change in place."""

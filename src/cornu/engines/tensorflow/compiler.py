@@ -7,6 +7,7 @@ import functools
 import tensorflow as tf
 
 from cornu.engines.base import Axes, Step, Tensors
+from cornu.engines.tensorflow import _compat
 
 
 class TensorFlowProgram:
@@ -31,7 +32,7 @@ class TensorFlowProgram:
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         # The public call binds and checks the signature again, which `jit` has just done.
         tensors = [tf.convert_to_tensor(x) for x in (*state, *inputs)]
-        return [], self._run._call_flat(tensors, self._run.captured_inputs) or []
+        return [], _compat.call_flat(self._run, tensors, self._run.captured_inputs) or []
 
     def calls_python(self) -> bool:
         """Tell whether it has a `tf.py_function` or a `tf.numpy_function`."""

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops import control_flow_util
-from tensorflow.python.util import _pywrap_util_port
 
 from cornu.common import dtypes
 from cornu.common.state import local
@@ -32,9 +30,9 @@ from cornu.engines.base.distributed import DistributedContext
 from cornu.engines.dtype_fallbacks import add_dtype_fallbacks
 from cornu.engines.memory import ALIGNMENT
 from cornu.engines.tensorflow import (
+    _compat,
     control_flow,
     distributed,
-    integration,
     kernels,
     linalg,
     nonfinite,
@@ -100,7 +98,8 @@ class TensorFlowEngine(Engine):
         add_dtype_fallbacks(self, _NATIVE, workarounds.DTYPES)
         self.fused, self.sparse = kernels.KERNELS, sparse
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
-        integration.install()
+        _compat.exclude_from_autograph()
+        _compat.register_container_wrappers()
 
     def from_numpy(self, array: Array) -> Tensor:
         return self.feed(np.array(array))  # TensorFlow aliases suitably aligned arrays
@@ -114,11 +113,11 @@ class TensorFlowEngine(Engine):
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
     def from_pool(self, shape: Sizes, dtype: str) -> tuple[Tensor, Array] | None:
-        # Only oneDNN brings its own allocator. A scalar's `_numpy` is no view.
-        if self._has_gpu or not shape or not _pywrap_util_port.IsMklEnabled():
+        # Only oneDNN brings its own allocator. A scalar has no view.
+        if self._has_gpu or not shape or not _compat.uses_onednn():
             return None
         x = self.full(shape, 0, dtype)
-        return x, x._numpy()  # `numpy` would copy
+        return x, _compat.numpy_view(x)
 
     def is_on_host(self, x: Tensor) -> bool:
         return not isinstance(x, tf.Tensor) or "CPU" in x.device
@@ -151,7 +150,7 @@ class TensorFlowEngine(Engine):
         rank = len(x.shape)
         return tf.RaggedTensor.from_tensor(x, padding=0, ragged_rank=rank - 1) if rank > 1 else x
 
-    call_host, in_dataset = staticmethod(pipelines.call_host), staticmethod(pipelines.in_dataset)
+    call_host, in_dataset = staticmethod(pipelines.call_host), staticmethod(_compat.in_dataset)
     as_dataset = staticmethod(pipelines.as_dataset)
 
     def take_apart(self, x: Any) -> tuple[Tensors, Recipe] | None:
@@ -326,12 +325,10 @@ class TensorFlowEngine(Engine):
             )
         return True
 
-    def set_trainable(self, storage: Tensor, trainable: bool) -> None:
-        for copy in (storage, *getattr(storage, "values", ())):  # a strategy keeps several
-            copy._trainable = trainable and storage.dtype.is_floating  # it has no setter
+    set_trainable = staticmethod(_compat.set_trainable)
 
     def register_variable_class(self, cls: type) -> None:
-        integration.teach_tapes(cls, self)
+        _compat.act_as_variable(cls, lambda variable: variable._hand_out(self))
 
     def version(self, x: Tensor) -> object:
         return None if isinstance(x, tf.Variable) else 0
@@ -346,7 +343,7 @@ class TensorFlowEngine(Engine):
         return tf.compat.v1.get_default_graph()
 
     def asserting(self, x: Tensor, stray: Tensor, label: str) -> Tensor | None:
-        if control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()):
+        if _compat.is_in_xla(tf.compat.v1.get_default_graph()):
             return None  # XLA drops assertions
         with tf.control_dependencies(
             [tf.raw_ops.Assert(condition=stray == 0, data=[label, stray])]

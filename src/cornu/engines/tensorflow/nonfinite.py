@@ -11,6 +11,7 @@ import tensorflow as tf
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
 from cornu.engines.tensorflow import raw_ops, sorting, workarounds
+from cornu.engines.tensorflow._compat import num_elements, numpy_view
 from cornu.engines.tensorflow.modes import target
 
 
@@ -19,10 +20,9 @@ def _if_finite(x: Tensor, usual: Callable[[], Tensor], otherwise: Callable[[], T
     if not tf.executing_eagerly():
         return tf.cond(tf.math.is_finite(tf.reduce_sum(tf.stop_gradient(x))), usual, otherwise)
     x = tf.convert_to_tensor(x)
-    is_small = (
-        "CPU" in x.device and x._num_elements() < 1 << 14
-    )  # NumPy is done before an op starts
-    is_finite = np.isfinite(x._numpy()).all() if is_small else math.isfinite(tf.reduce_sum(x))
+    # NumPy is done with a small tensor before an op would start.
+    is_small = "CPU" in x.device and num_elements(x) < 1 << 14
+    is_finite = np.isfinite(numpy_view(x)).all() if is_small else math.isfinite(tf.reduce_sum(x))
     return usual() if is_finite else otherwise()
 
 

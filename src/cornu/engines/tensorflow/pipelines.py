@@ -12,6 +12,7 @@ from cornu import tree
 from cornu.common import dtypes
 from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import Array, Tensors
+from cornu.engines.tensorflow import _compat
 
 
 def call_host(fn: Callable[..., Array], xs: Tensors, sizes: Sizes, dtype: str) -> Tensor:
@@ -28,18 +29,10 @@ def call_host(fn: Callable[..., Array], xs: Tensors, sizes: Sizes, dtype: str) -
     return tf.ensure_shape(tf.numpy_function(call, xs, tf.as_dtype(dtype)), sizes)
 
 
-def in_dataset() -> bool:
-    """See `Engine.in_dataset`."""
-    graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
-    while graph is not None and not getattr(graph, "name", "").startswith("Dataset_"):
-        graph = getattr(graph, "outer_graph", None)
-    return graph is not None
-
-
 def as_dataset(elements: Any, specs: Any) -> Any:
     """See `Engine.as_dataset`."""
     signature = tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), specs)
     dataset = tf.data.Dataset.from_generator(elements.as_numpy_iterator, output_signature=signature)
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(elements)))
-    dataset._batch_size = elements._batch_size  # `split_dataset` looks for it
+    _compat.set_batch_size(dataset, elements._batch_size)  # `split_dataset` looks for it
     return dataset

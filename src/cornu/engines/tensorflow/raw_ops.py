@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops import gen_array_ops, gen_math_ops, gen_nn_ops
 
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
+from cornu.engines.tensorflow._compat import REDUCTIONS, array_ops, math_ops, nn_ops
 from cornu.engines.tensorflow.workarounds import loses_nan
 
 Primitive = Callable[..., Tensor]
@@ -32,8 +32,7 @@ def _joining(kernel: Primitive, public: Primitive) -> Primitive:
 
 
 def _reduction(name: str) -> Primitive:
-    kernel = getattr(gen_math_ops, name if name in ("mean", "prod") else f"_{name}")
-    reduce = _either(kernel, getattr(tf.math, f"reduce_{name}"))
+    reduce = _either(REDUCTIONS[name], getattr(tf.math, f"reduce_{name}"))
     # A number is made into a tensor many times faster than a tuple.
     return lambda x, axes, keep: reduce(x, axes[0] if len(axes) == 1 else axes, bool(keep))
 
@@ -50,25 +49,25 @@ def _extreme(name: str) -> Primitive:
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
-    return (gen_math_ops.mat_mul if len(a.shape) == len(b.shape) == 2 else tf.matmul)(a, b)
+    return (math_ops.mat_mul if len(a.shape) == len(b.shape) == 2 else tf.matmul)(a, b)
 
 
 def _transpose(x: Tensor, axes: Axes) -> Tensor:
-    return gen_array_ops.transpose(x, axes) if axes else tf.identity(x)
+    return array_ops.transpose(x, axes) if axes else tf.identity(x)
 
 
 _KERNELS = {name: name for name in "exp log maximum minimum sigmoid sqrt tanh".split()}
 _KERNELS |= {"add": "add_v2", "divide": "real_div", "multiply": "mul", "subtract": "sub"}
 PRIMITIVES: dict[str, Any] = {
-    **{n: _either(getattr(gen_math_ops, k), getattr(tf.math, n)) for n, k in _KERNELS.items()},
+    **{n: _either(getattr(math_ops, k), getattr(tf.math, n)) for n, k in _KERNELS.items()},
     **{name: _reduction(name) for name in ("all", "any", "mean", "prod", "sum")},
     **{name: _extreme(name) for name in ("max", "min")},
-    "concatenate": _joining(gen_array_ops.concat_v2, tf.concat),
+    "concatenate": _joining(array_ops.concat_v2, tf.concat),
     "matmul": _either(_matmul, tf.matmul),
-    "stack": _joining(gen_array_ops.pack, tf.stack),
+    "stack": _joining(array_ops.pack, tf.stack),
     "transpose": _either(_transpose, tf.transpose),
-    "where": _either(gen_math_ops.select_v2, tf.where),
+    "where": _either(math_ops.select_v2, tf.where),
 }
-bias_add = _either(gen_nn_ops.bias_add, tf.nn.bias_add)
-negative = _either(gen_math_ops.neg, tf.negative)
-relu = _either(gen_nn_ops.relu, tf.nn.relu)
+bias_add = _either(nn_ops.bias_add, tf.nn.bias_add)
+negative = _either(math_ops.neg, tf.negative)
+relu = _either(nn_ops.relu, tf.nn.relu)

@@ -11,12 +11,10 @@ import itertools
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import record
-from tensorflow.python.ops import gen_resource_variable_ops as kernels
-from tensorflow.python.ops import resource_variable_ops as resources
 
 from cornu.common.types import Tensor
 from cornu.engines.base import Fetch
+from cornu.engines.tensorflow import _compat
 
 if "_numbers" not in globals():
     _numbers = itertools.count()
@@ -29,38 +27,30 @@ def holding(value: Tensor, released: Any) -> Tensor:
         return released
     if tf.distribute.has_strategy():
         return tf.Variable(value, trainable=False)
-    storage = resources.ResourceVariable(value, trainable=False)  # `tf.function` has no say in it
-    name = f"cornu_variable_{next(_numbers)}"
-    with tf.device(storage.device):
-        handle, twin = (kernels.var_handle_op(value.dtype, value.shape, "", name) for _ in range(2))
-        kernels.assign_variable_op(handle, value)
-    handle._handle_data = storage.handle._handle_data
-    handle._deleter = resources.EagerResourceDeleter(twin, storage.device)
-    storage._handle = handle
-    return storage
+    return _compat.named_variable(value, f"cornu_variable_{next(_numbers)}")
 
 
 def release(storage: Tensor, fetch: Fetch, owner: object) -> Tensor | None:
     """See `Engine.release`."""
     copies = getattr(storage, "values", None)  # those of a strategy, which makes its own anew
     for copy in copies or (storage,):
-        _replace(copy, tf.zeros(0, tf.string if hasattr(copy.handle, "_deleter") else copy.dtype))
+        _replace(copy, tf.zeros(0, tf.string if _compat.is_named(copy) else copy.dtype))
     return None if copies else storage
 
 
 def _replace(storage: Tensor, value: Tensor) -> None:
-    if hasattr(storage.handle, "_deleter"):
-        kernels.destroy_resource_op(storage.handle)
-    kernels.assign_variable_op(storage.handle, value)
+    if _compat.is_named(storage):
+        _compat.variable_ops.destroy_resource_op(storage.handle)
+    _compat.variable_ops.assign_variable_op(storage.handle, value)
 
 
 def read(storage: Tensor) -> Tensor:
     """See `Engine.read`."""
-    if type(storage) is not resources.ResourceVariable or not tf.executing_eagerly():
+    if type(storage) is not _compat.ResourceVariable or not tf.executing_eagerly():
         return storage
-    return kernels.read_variable_op(storage.handle, storage.dtype)
+    return _compat.variable_ops.read_variable_op(storage.handle, storage.dtype)
 
 
 def is_taping() -> bool:
     """See `Engine.is_taping`."""
-    return bool(record.could_possibly_record())
+    return bool(_compat.could_possibly_record())

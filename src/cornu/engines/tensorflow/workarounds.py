@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import tensorflow as tf
-from tensorflow.python.eager import record
-from tensorflow.python.ops import control_flow_util
 
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes, Binary
+from cornu.engines.tensorflow import _compat
 
 # Kernels that are missing, or in half precision round too early.
 DTYPES = {
@@ -23,7 +22,7 @@ DTYPES = {
 
 def may_differentiate() -> bool:
     """Tell whether a tape is open or a graph is being built."""
-    return record.could_possibly_record() or not tf.executing_eagerly()
+    return _compat.could_possibly_record() or not tf.executing_eagerly()
 
 
 def layout(x: Tensor) -> str:
@@ -34,7 +33,7 @@ def layout(x: Tensor) -> str:
 def loses_nan(y: Tensor) -> bool:
     """Tell whether `y` is for XLA, whose maximum and minimum may pass over NaN in TensorFlow."""
     is_traced = tf.is_symbolic_tensor(y) and y.dtype.is_floating
-    return bool(is_traced and control_flow_util.GraphOrParentsInXlaContext(y.graph))
+    return bool(is_traced and _compat.is_in_xla(y.graph))
 
 
 def sharing_ties(pick: Binary) -> Binary:

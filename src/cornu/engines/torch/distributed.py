@@ -23,6 +23,7 @@ from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.engines.base import Array, Tensors
 from cornu.engines.base.distributed import Cluster, DistributedContext, ShardingSpec, T
+from cornu.engines.torch import _compat
 from cornu.engines.torch.gradient_buckets import GradientBuckets
 
 
@@ -106,8 +107,9 @@ class TorchDistributedContext(DistributedContext):
         self.replicas, self.own = self.processes, (self.process,)
         ranks = np.vectorize(lambda name: int(name.partition(":")[2]))(names)
         self.mesh = DeviceMesh(engine.device.type, ranks.tolist(), mesh_dim_names=tuple(axis_names))
-        for group in self.mesh.get_all_groups() if self.timeout else ():
-            dist.distributed_c10d._set_pg_timeout(self.timeout, group)
+        if self.timeout:
+            for group in self.mesh.get_all_groups():
+                _compat.set_group_timeout(group, self.timeout)
         engine.types.add(DTensor)
         self._gathered: dict[int, tuple[Any, Tensor]] = {}  # by the address of their memory
 

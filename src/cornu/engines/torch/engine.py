@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.nn import functional
-from torch.utils._python_dispatch import _disable_current_modes
 
 from cornu.common import dtypes
 from cornu.common.state import local
@@ -23,6 +21,7 @@ from cornu.engines.base.distributed import Cluster, DistributedContext
 from cornu.engines.dtype_fallbacks import add_dtype_fallbacks
 from cornu.engines.memory import aligned_copy
 from cornu.engines.torch import (
+    _compat,
     convolution,
     inference_kernels,
     integer_matmul,
@@ -83,7 +82,7 @@ class TorchEngine(Engine):
         best = "cuda" if torch.cuda.is_available() else "cpu"
         self._place = _Place(torch.device(os.environ.get("CORNU_TORCH_DEVICE", best)))
         self.needs_fetching = best != "cpu" or not self._place.is_host
-        self.types = {torch.Tensor, torch.nn.Parameter, FakeTensor}
+        self.types = {torch.Tensor, torch.nn.Parameter, _compat.FakeTensor}
         self.use_dtypes(_NATIVE)
         self.scalars.update({torch.SymInt: "int", torch.SymFloat: "float"})
         self.adopt(
@@ -168,10 +167,7 @@ class TorchEngine(Engine):
     def fetch(self, x: Tensor) -> Tensor:
         return x if x.is_cpu is self._place.is_host else x.to(self.device)
 
-    def version(self, x: Tensor) -> object:
-        if torch.compiler.is_dynamo_compiling() or x.is_inference():
-            return None
-        return x._version, x.requires_grad, x.retains_grad
+    version = staticmethod(_compat.tensor_version)
 
     def check_indices(self, indices: Tensor, size: Any) -> None:
         # A GPU kernel would assert, after which the process cannot use the GPU again.
@@ -384,7 +380,7 @@ class TorchEngine(Engine):
         rate, step = (rate.item(), done.item() + 1) if rate.is_cpu else (rate, done + 1)
         # torch adds epsilon after correcting the bias, and Keras before. So the correction goes
         # into the rate, and the kernel is told of so many steps that it makes none.
-        torch._fused_adam_(
+        _compat.fused_adam(
             storage[0],
             [grad.contiguous() for grad in grads],
             *storage[1:],
@@ -421,13 +417,13 @@ class TorchEngine(Engine):
         return x.item() if x.is_cpu and self.has_value(x) else None
 
     def has_value(self, x: Tensor) -> bool:
-        return not (tracing() or torch._C._functorch.is_batchedtensor(x))
+        return not (tracing() or _compat.is_batched(x))
 
     def outside_trace(self) -> contextlib.AbstractContextManager[Any]:
-        return _disable_current_modes()  # type: ignore[no-any-return]
+        return _compat.disable_dispatch_modes()  # type: ignore[no-any-return]
 
     def trace_of(self, x: Tensor = None) -> object:
-        return torch._C._functorch.maybe_current_level()
+        return _compat.functorch_level()
 
     def needs_values(self, error: Exception) -> bool:
         return True  # the ways in which torch's tracing fails share no exception type
@@ -437,7 +433,7 @@ class TorchEngine(Engine):
 
     def evaluate_shapes(self, fn: Callable[[Tensors], Tensors], specs: list[Spec]) -> list[Spec]:
         with torch.no_grad():
-            with contextlib.suppress(Exception), FakeTensorMode(allow_non_fake_inputs=True):
+            with contextlib.suppress(Exception), _compat.FakeTensorMode(allow_non_fake_inputs=True):
                 return super().evaluate_shapes(fn, specs)
             return super().evaluate_shapes(fn, specs)  # for code that reads values
 

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch._higher_order_ops.scan import scan_op
-from torch.utils import _pytree
 
 from cornu.common.types import Tensor
 from cornu.engines.base import ScanBody, Tensors
+from cornu.engines.torch import _compat
 
 
 class _Closure(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -27,9 +26,9 @@ class _Closure(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return self._stand_ins.get(id(x), x)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = _pytree.tree_map_only(torch.Tensor, self._seen, (args, kwargs or {}))
+        args, kwargs = _compat.tree_map_only(torch.Tensor, self._seen, (args, kwargs or {}))
         result = func(*args, **kwargs)
-        self._own.update({id(y): y for y in _pytree.tree_leaves(result) if id(y) not in self.outer})
+        self._own.update({id(y): y for y in _compat.tree_leaves(result) if id(y) not in self.outer})
         return result
 
 
@@ -49,5 +48,5 @@ def scan(body: ScanBody, carry: Tensors, xs: Tensors, reverse: bool) -> tuple[Te
             new, ys = body(list(values[:count]), list(values[count:own]))
             return list(map(_dense, (*new, *ys)))
 
-    results = scan_op(turn, list(map(_dense, carry)), xs, tuple(closure.outer.values()))
+    results = _compat.scan_op(turn, list(map(_dense, carry)), xs, tuple(closure.outer.values()))
     return list(results[:count]), [y.flip(0) if reverse else y for y in results[count:]]

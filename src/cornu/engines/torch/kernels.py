@@ -11,7 +11,7 @@ from cornu.common.registry import KernelTable
 from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
-from cornu.engines.torch import convolution
+from cornu.engines.torch import _compat, convolution
 from cornu.engines.torch.inference_kernels import UNSIGNED, is_float
 from cornu.engines.torch.lstm import has_lstm_kernel, lstm
 from cornu.engines.torch.modes import tracing
@@ -19,7 +19,7 @@ from cornu.engines.torch.rnn import has_kernel, run_layer
 
 _NO_LABEL = -(2**62)  # torch would pass over the label -100 in silence
 # Without these instructions, torch multiplies bytes in a plain loop.
-_HAS_VNNI = torch.cpu._is_vnni_supported()
+_HAS_VNNI = _compat.has_vnni()
 
 KERNELS = KernelTable()
 KERNELS.add("conv_bias", convolution.conv)
@@ -57,7 +57,7 @@ def _can_multiply_bytes(x: Tensor, codes: Tensor) -> bool:
 
 @KERNELS.register("integer_linear", when=_can_multiply_bytes)
 def _integer_linear(x: Tensor, codes: Tensor) -> Tensor:
-    return torch._int_mm(x.to(torch.int8), codes).to(x.dtype)
+    return _compat.int8_matmul(x.to(torch.int8), codes).to(x.dtype)
 
 
 @KERNELS.register("gelu")

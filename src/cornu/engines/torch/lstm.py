@@ -18,12 +18,12 @@ from cornu.common.registry import COMPOSITES
 from cornu.common.state import local, scoped
 from cornu.common.types import Tensor
 from cornu.engines import registry
+from cornu.engines.torch import _compat
 from cornu.engines.torch.modes import tracing
 from cornu.engines.torch.rnn import has_kernel, run_layer
 
 _records: dict[int, tuple[list[Tensor], Sequence[Tensor]]] = {}
 _tickets = itertools.count()
-_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 
 def has_lstm_kernel(x: Tensor, *args: Any) -> bool:
@@ -60,11 +60,6 @@ def _function(name: str) -> Any:
     return getattr(sys.modules[module], attribute) if attribute else None
 
 
-def _with_autograd() -> Any:
-    """Custom ops run below autograd; this brings it back."""
-    return torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD, False)
-
-
 def _fresh(x: Tensor) -> Tensor:
     return x.detach().clone(memory_format=torch.contiguous_format)
 
@@ -85,7 +80,7 @@ def _forward(
     tensors = (x, h, c, kernel, recurrent, bias, mask, noise)
     with (
         scoped(engine=registry.load("torch")),
-        _with_autograd(),
+        _compat.enable_autograd(),
         torch.set_grad_enabled(any(wanted)),
     ):
         # Copies, because a compiled graph reuses its buffers once it has no more need of them.
@@ -113,7 +108,7 @@ def _backward(
     ticket: torch.Tensor, slopes: list[torch.Tensor], like: list[torch.Tensor]
 ) -> list[torch.Tensor]:
     inputs, outputs = _records[int(ticket)]
-    with _with_autograd():
+    with _compat.enable_autograd():
         grads = torch.autograd.grad(
             outputs, inputs, slopes, retain_graph=True, materialize_grads=True
         )

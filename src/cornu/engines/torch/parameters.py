@@ -10,11 +10,11 @@ import weakref
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from cornu.common.errors import BackendError
 from cornu.common.types import Tensor
 from cornu.engines.base import Fetch
+from cornu.engines.torch import _compat
 
 _WAY_BACK = "_cornu_way_back"
 
@@ -28,7 +28,7 @@ def holding(value: Tensor, released: Any) -> Tensor:
         return storage
     if hook is not None:
         hook.remove()
-    with torch._C.DisableTorchFunctionSubclass():
+    with _compat.disable_subclass_dispatch():
         storage.data.copy_(value)
     _wake(storage)
     return storage
@@ -58,7 +58,7 @@ def forward_gradients(stand_in: Tensor, fetch: Fetch) -> Any:
 
 def _wake(storage: Tensor) -> None:
     storage.__dict__.pop(_WAY_BACK, None)
-    storage.__class__ = getattr(type(storage), "_awake", type(storage))
+    storage.__class__ = getattr(type(storage), "_cornu_awake", type(storage))
 
 
 def _bring_back(storage: Tensor) -> None:
@@ -77,10 +77,14 @@ def _outdated(awake: type) -> type:
     """Make the subclass whose instances fetch their variable before torch does anything to them."""
 
     def torch_function(cls: type, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for x in tree_leaves((args, kwargs)):
-            if hasattr(type(x), "_awake"):
+        for x in _compat.tree_leaves((args, kwargs)):
+            if hasattr(type(x), "_cornu_awake"):
                 _bring_back(x)
         return func(*args, **(kwargs or {}))
 
-    members = {"__slots__": (), "_awake": awake, "__torch_function__": classmethod(torch_function)}
+    members = {
+        "__slots__": (),
+        "_cornu_awake": awake,
+        "__torch_function__": classmethod(torch_function),
+    }
     return type(awake)(awake.__name__, (awake,), members)

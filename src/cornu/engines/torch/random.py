@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from cornu.engines.torch import _compat
 from cornu.engines.torch.modes import tracing
 
 
@@ -23,12 +24,12 @@ def _draw(seed: torch.Tensor, sizes: list[int], dtype: torch.dtype, normal: bool
 
 def _draw_given(seed: torch.Tensor, x: torch.Tensor, chances: torch.Tensor | None) -> torch.Tensor:
     if chances is None:
-        return torch._standard_gamma(x.contiguous(), _generator(seed))
+        return _compat.standard_gamma(x.contiguous(), _generator(seed))
     return torch.binomial(x.contiguous(), chances.contiguous(), _generator(seed))
 
 
 def _gamma_slope(context: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
-    return None, upstream * torch._standard_gamma_grad(*context.saved_tensors), None
+    return None, upstream * _compat.standard_gamma_grad(*context.saved_tensors), None
 
 
 # A tracer cannot read the seed, so the draw enters the graph as one opaque op.

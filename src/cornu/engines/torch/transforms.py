@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from cornu.common.state import local, scoped
 from cornu.common.types import Tensor
 from cornu.engines.base import Backward, Tensors
+from cornu.engines.torch import _compat
 from cornu.engines.torch.modes import tracing
 
 
@@ -50,9 +51,9 @@ def cond(pred: Tensor, yes: Callable[[], Tensors], no: Callable[[], Tensors]) ->
 
 def _branch(fn: Callable[[], Tensors], is_taken: Tensor) -> Tensors:
     """Let no gradient out of a branch that is not taken, where zero times infinity is NaN."""
-    first = torch.autograd._get_sequence_nr()
+    first = _compat.next_node_number()
     ys = fn()
-    inside, seen = range(first, torch.autograd._get_sequence_nr()), set()
+    inside, seen = range(first, _compat.next_node_number()), set()
 
     def gate(grads: Tensors, _: Tensors) -> tuple[Tensor, ...]:
         return tuple(g if g is None else torch.where(is_taken, g, 0) for g in grads)
@@ -60,10 +61,10 @@ def _branch(fn: Callable[[], Tensors], is_taken: Tensor) -> Tensors:
     pending = [y.grad_fn for y in ys]
     while pending:
         node = pending.pop()
-        if node is not None and node not in seen and node._sequence_nr() in inside:
+        if node is not None and node not in seen and _compat.node_number(node) in inside:
             seen.add(node)
             pending += (sources := [x for x, _ in node.next_functions if x is not None])
-            if any(source._sequence_nr() not in inside for source in sources):
+            if any(_compat.node_number(source) not in inside for source in sources):
                 node.register_hook(gate)
     return ys
 

@@ -1,0 +1,49 @@
+"""All that cornu uses of JAX beyond its stable API: `jax.core`, `jax.extend` and private names.
+
+Look here first when a new JAX breaks something. `tests/engines/test_compat.py` checks each entry.
+Those on hot paths are plain aliases, which cost no extra call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.extend.core
+
+from cornu.common.types import Tensor
+from cornu.engines.base import Tensors
+
+Tracer = jax.core.Tracer
+eval_context = jax.core.eval_context  # suspends all traces
+find_top_trace = jax.extend.core.find_top_trace  # given `()`, it gives the innermost trace
+
+
+def trace_of(x: Tensor = None) -> object:
+    """Implement `Engine.trace_of`."""
+    return find_top_trace(()) if x is None else getattr(x, "_trace", None)
+
+
+def eval_jaxpr(traced: Any, arguments: Sequence[Tensor]) -> Tensors:
+    """Evaluate what `jax.make_jaxpr` gave, on flat arguments."""
+    return list(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments))
+
+
+def has_callbacks(jaxpr: Any) -> bool:
+    """Tell whether a jaxpr, or one nested in it, calls back into Python."""
+    for equation in jaxpr.eqns:
+        inner = [
+            p
+            for v in equation.params.values()
+            for p in (v if type(v) is tuple else (v,))
+            if hasattr(p, "eqns")
+        ]
+        if "callback" in equation.primitive.name or any(map(has_callbacks, inner)):
+            return True
+    return False
+
+
+def allow_explicit_64_bits(allowed: bool) -> None:
+    """Let arrays have a 64-bit dtype that is asked for by name, while the defaults stay at 32."""
+    jax.config.update("jax_explicit_x64_dtypes", "allow" if allowed else "warn")

@@ -1,0 +1,186 @@
+"""All that cornu uses of torch beyond its public API: private names and temporary patches.
+
+Look here first when a new torch breaks something. `tests/engines/test_compat.py` checks each
+entry. Most are plain aliases, which cost no extra call and which `torch.compile` recognises.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._subclasses import fake_tensor
+from torch.utils import _python_dispatch, _pytree
+
+from cornu.common.types import Tensor
+from cornu.engines.base import Tensors
+
+# Tracing.
+FakeTensor = fake_tensor.FakeTensor
+FakeTensorMode = fake_tensor.FakeTensorMode
+FAKE_MODE_KEY = torch._C._TorchDispatchModeKey.FAKE
+get_dispatch_mode = torch._C._get_dispatch_mode
+disable_dispatch_modes = _python_dispatch._disable_current_modes
+is_batched = torch._C._functorch.is_batchedtensor
+functorch_level = torch._C._functorch.maybe_current_level
+
+# Tensor subclasses and modes.
+disable_subclass_dispatch = torch._C.DisableTorchFunctionSubclass
+tree_leaves = _pytree.tree_leaves
+tree_map_only = _pytree.tree_map_only
+
+# Kernels.
+fused_adam = torch._fused_adam_
+int8_matmul = torch._int_mm
+has_vnni = torch.cpu._is_vnni_supported
+standard_gamma = torch._standard_gamma
+standard_gamma_grad = torch._standard_gamma_grad
+
+# Autograd numbers its nodes in the order in which they are made.
+next_node_number = torch.autograd._get_sequence_nr
+
+_AUTOGRAD_KEY = torch._C.DispatchKey.AutogradFunctionality
+_patching = threading.RLock()
+
+
+def node_number(node: Any) -> Any:
+    """Give the number of an autograd node. See `next_node_number`."""
+    return node._sequence_nr()
+
+
+def enable_autograd() -> Any:
+    """Give a context manager that brings autograd back inside a custom op, which runs below it."""
+    return torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD_KEY, False)
+
+
+def tensor_version(x: Tensor) -> object:
+    """Implement `Engine.version`, with the counter of a tensor's in-place writes."""
+    if torch.compiler.is_dynamo_compiling() or x.is_inference():
+        return None
+    return x._version, x.requires_grad, x.retains_grad
+
+
+# Compiling and exporting. Dynamo and Inductor are slow to import, so each function does that.
+
+
+@contextlib.contextmanager
+def _unguarded(
+    shapes: Any, owner: Any, name: str, when: Callable[..., bool] | None = None
+) -> Iterator[None]:
+    """Patch a function of torch's so that the sizes that it looks at add no guards to `shapes`.
+
+    That is safe for a function that chooses between alternatives which each suit any size.
+    """
+    with _patching:
+        choose = getattr(owner, name, None)
+        if choose is None:  # another version of torch: at worst, a graph is compiled once more
+            yield
+            return
+
+        def unguarded(*args: Any, **kwargs: Any) -> Any:
+            is_free = when is None or when(*args[:2])
+            with shapes.suppress_guards() if is_free else contextlib.nullcontext():
+                return choose(*args, **kwargs)
+
+        setattr(owner, name, unguarded)
+        try:
+            yield
+        finally:
+            setattr(owner, name, choose)
+
+
+def _conv_kernels_agree(x: Tensor, weight: Tensor) -> bool:
+    """Tell whether all kernels for this convolution give results with the same memory layout.
+
+    On the CPU they do, unless it is pointwise in 3D or oneDNN is missing.
+    """
+    alike = weight.fake_device.type == "cpu" and (weight.ndim < 5 or weight.shape[-1] > 1)
+    return bool(alike and torch.backends.mkldnn.is_available())
+
+
+def unguarded_convolutions(shapes: Any) -> contextlib.AbstractContextManager[None]:
+    """Keep the choice of a convolution's kernel from tying a graph to some batch sizes."""
+    return _unguarded(shapes, torch._C, "_select_conv_backend", _conv_kernels_agree)
+
+
+def compile_with_inductor(graph: Any, fakes: Tensors, mode: Any) -> Any:
+    """Compile an FX graph for the fake tensors of `mode`. Give None without a C++ compiler."""
+    from torch._inductor.codegen.cpp import CppKernel
+    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.exc import InvalidCxxCompiler
+
+    try:
+        with (
+            torch.no_grad(),
+            torch._guards.tracing(torch._guards.TracingContext(mode)),
+            _unguarded(mode.shape_env, CppKernel, "need_use_acc_helper"),  # how to sum many values
+        ):
+            return compile_fx(graph, fakes)
+    except Exception as error:
+        if not isinstance(getattr(error, "inner_exception", error), InvalidCxxCompiler):
+            raise
+    return None
+
+
+def scan_op(body: Callable[..., Tensors], carry: Tensors, xs: Tensors, outer: Any) -> Any:
+    """Run the loop operator that `torch.export` keeps. `body` takes all tensors, one by one."""
+    from torch._higher_order_ops.scan import scan_op as operator
+
+    return operator(body, carry, xs, outer)
+
+
+def dynamic_shape_errors() -> tuple[type[Exception], ...]:
+    """Give the errors of `torch.export` for a size that cannot stay dynamic."""
+    from torch._dynamo.exc import UserError
+    from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
+
+    return UserError, ConstraintViolationError
+
+
+# Processes.
+
+
+def set_group_timeout(group: Any, timeout: datetime.timedelta) -> None:
+    """Set the timeout of a process group that a `DeviceMesh` has made with the default one."""
+    torch.distributed.distributed_c10d._set_pg_timeout(timeout, group)
+
+
+def shut_down_workers(iterator: Any) -> None:
+    """End the worker processes of a `DataLoader`'s iterator, if it has any."""
+    getattr(iterator, "_shutdown_workers", tuple)()
+
+
+# Modules.
+
+
+class RebindingModule(torch.nn.Module):  # type: ignore[misc]
+    """A module that calls `_bind` before torch does anything with its parameters."""
+
+    def _bind(self) -> None:
+        """Bring the parameters up to date, with `_set_parameters`."""
+        raise NotImplementedError
+
+    def _set_parameters(self, parameters: dict[str, Tensor]) -> None:
+        self._parameters.clear()
+        self._parameters.update(parameters)
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        if not torch.compiler.is_compiling():
+            self._bind()
+        return super().named_modules(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        self._bind()
+        super()._save_to_state_dict(*args)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self._bind()
+        super()._load_from_state_dict(*args)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._bind()
+        return super()._apply(*args, **kwargs)
