@@ -11,7 +11,6 @@ def require_engine(layer: Layer, name: str) -> None:
     """Go on only if the tensors at hand are that engine's."""
     if local.engine.concrete.name != name:
         raise wrong_engine(layer, name)
-    if (
-        local.engine.concrete is not local.engine
-    ):  # shape inference then tries again, with the engine's own tensors
+    # Shape inference then tries again, with the engine's own tensors.
+    if local.engine.concrete is not local.engine:
         raise TypeError(f"Layer '{layer.name}' needs {name} tensors.")

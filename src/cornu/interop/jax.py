@@ -28,18 +28,31 @@ def _parameters(fn: Callable[..., Any], what: str, known: tuple[str, ...]) -> tu
 
 
 class JaxLayer(Layer):
-    """A pure JAX function as a layer, for the JAX backend.
+    """Wrap a pure JAX function as a layer.
+
+    Its parameters become the layer's weights, so it is trained and saved with the rest of a model.
+    It runs only on the JAX backend, and raises a `BackendError` on any other.
 
     Args:
-        call_fn: Takes `inputs` and any of `params`, `state`, `rng` and `training`, by those names.
-            It returns the outputs, or `(outputs, new_state)` if it takes `state`.
-        init_fn: Takes `inputs` and any of `rng` and `training`. It returns `params`, or
-            `(params, state)` if `call_fn` takes `state`.
+        call_fn: The forward pass. It takes `inputs` and any of `params`, `state`, `rng` and
+            `training`, by those names. It returns the outputs, or `(outputs, new_state)` if it
+            takes `state`. `rng` is None outside training.
+        init_fn: Makes the weights when the layer is built. It takes `inputs` and any of `rng` and
+            `training`. It returns `params`, or `(params, state)` if `call_fn` takes `state`.
         params: A pytree of trainable values to start from, instead of calling `init_fn`.
-        state: The same for the values that `call_fn` updates itself.
-        seed: Where the sequence of `rng` keys starts.
-        native_serialization_platforms: Those that an exported SavedModel runs on, such as
+        state: A pytree of the non-trainable values that `call_fn` updates itself, such as batch
+            statistics.
+        seed: Makes the sequence of `rng` keys repeatable.
+        native_serialization_platforms: The platforms that an exported SavedModel runs on, such as
             `("cpu", "cuda")`; by default this machine's.
+
+    Example:
+        >>> def scale(params, inputs):
+        ...     return inputs * params["factor"]
+        >>> with cornu.use_backend("jax"):
+        ...     layer = cornu.layers.JaxLayer(scale, params={"factor": np.float32(3)})
+        ...     layer(np.array([1.0, 2.0])).tolist()
+        [3.0, 6.0]
     """
 
     _unsaved: ClassVar[tuple[str, ...]] = ("params", "state")
@@ -75,7 +88,11 @@ class JaxLayer(Layer):
             names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in named]
             return [
                 self.add_weight(
-                    jax.numpy.shape(x), _giving(x), _dtype(x, self), trainable, name=name or None
+                    jax.numpy.shape(x),
+                    _constant_initializer(x),
+                    _dtype(x, self),
+                    trainable,
+                    name=name or None,
                 )
                 for name, (_, x) in zip(names, named, strict=True)
             ], structure
@@ -102,34 +119,34 @@ class JaxLayer(Layer):
                 inputs = tree.map_shape_structure(
                     lambda shape: jax.numpy.ones([size or 1 for size in shape]), input_shape
                 )
-                offered = {"rng": self._key(), "inputs": inputs, "training": True}
+                arguments = {"rng": self._key(), "inputs": inputs, "training": True}
                 made = self.init_fn(
-                    **{n: offered[n] for n in inspect.signature(self.init_fn).parameters}
+                    **{n: arguments[n] for n in inspect.signature(self.init_fn).parameters}
                 )
             self._make_weights(*(made if "state" in self._takes else (made, None)))
 
     def call(self, inputs: Nest, training: bool | None = False) -> Nest:
         require_engine(self, "jax")
-        offered = {
+        arguments = {
             "params": self._params_structure.unflatten([v._as_tensor() for v in self._params]),
             "state": self._state_structure.unflatten([v._as_tensor() for v in self._state]),
             "rng": self._key() if training and "rng" in self._takes else None,
             "inputs": inputs,
             "training": bool(training),
         }
-        outputs = self.call_fn(**{name: offered[name] for name in self._takes})
+        outputs = self.call_fn(**{name: arguments[name] for name in self._takes})
         if "state" in self._takes:
             outputs, state = outputs
             new = self._state_structure.flatten_up_to(state)
             for variable, was, value in zip(
-                self._state, jax.tree.leaves(offered["state"]), new, strict=True
+                self._state, jax.tree.leaves(arguments["state"]), new, strict=True
             ):
                 if value is not was:
                     variable.assign(value)
         return outputs
 
 
-def _giving(value: Any) -> Callable[..., Any]:
+def _constant_initializer(value: Any) -> Callable[..., Any]:
     return lambda shape, dtype=None: value
 
 
@@ -139,13 +156,24 @@ def _dtype(value: Any, layer: Layer) -> Any:
 
 
 class FlaxLayer(JaxLayer):
-    """A `flax.linen.Module` as a layer, for the JAX backend.
+    """Wrap a `flax.linen.Module` as a layer.
+
+    The module's "params" become trainable weights, and its other collections, such as
+    "batch_stats", non-trainable ones. In training it gets a random key named "dropout". The layer
+    runs only on the JAX backend.
 
     Args:
         module: The module. To be saved in a `.keras` file, it needs `get_config` and `from_config`.
-        method: Which of its methods to call, or that method's name; by default `__call__`. It
-            takes the inputs, and perhaps `training`.
-        variables: What `module.init` gave, to start from.
+        method: The method to call, or its name; by default `__call__`. It takes the inputs, and may
+            take `training`.
+        variables: The result of `module.init`, or pretrained values in that form. By default the
+            module is initialised when the layer is built.
+
+    Example:
+        >>> import flax.linen as nn
+        >>> with cornu.use_backend("jax"):
+        ...     cornu.layers.FlaxLayer(nn.Dense(4))(np.ones((2, 3))).shape
+        (2, 4)
     """
 
     _options = (*JaxLayer._options, "seed")

@@ -22,12 +22,29 @@ from cornu.serialization.custom import require_trust, trusting
 
 
 class TFSMLayer(Layer):
-    """Calls an endpoint of a SavedModel, on the TensorFlow backend. Its weights can be trained.
+    """Load a TensorFlow SavedModel as a layer.
+
+    Use it to run or fine-tune a model that exists only in that format, such as one written by
+    `model.export`. The SavedModel's variables become the layer's weights. The layer runs only on
+    the TensorFlow backend.
+
+    A saved model with this layer refers to the SavedModel by its path, and loads only with
+    `safe_mode=False`.
 
     Args:
-        filepath: The SavedModel's folder. A file of a model with this layer has only that path.
-        call_endpoint: A method or a signature that takes one tensor, or one structure of them.
-        call_training_endpoint: The one to use in training, if that is another.
+        filepath: The SavedModel's folder.
+        call_endpoint: The name of a method or signature that takes one tensor, or one structure of
+            them. `model.export` writes "serve"; other tools often write "serving_default".
+        call_training_endpoint: The endpoint to use in training, if that is another one.
+        trainable: Whether training updates the SavedModel's trainable variables.
+
+    Example:
+        >>> import tempfile
+        >>> model = cornu.Sequential([cornu.Input((3,)), cornu.layers.Dense(4)])
+        >>> with tempfile.TemporaryDirectory() as folder, cornu.use_backend("tensorflow"):
+        ...     _ = model.export(folder)
+        ...     tuple(cornu.layers.TFSMLayer(folder)(np.ones((2, 3), "float32")).shape)
+        (2, 4)
     """
 
     def __init__(

@@ -54,14 +54,32 @@ class LayerModule(RebindingModule):
 
 
 class TorchModuleWrapper(Layer):
-    """A `torch.nn.Module` as a layer, for the torch backend. Its parameters become weights.
+    """Wrap a `torch.nn.Module` as a layer.
 
-    A module that is assigned to an attribute of a layer is wrapped like this by itself.
+    The module's parameters and floating-point buffers become the layer's weights, without a copy. A
+    module that you assign to an attribute of a layer is wrapped automatically. The wrapper runs
+    only on the torch backend, and raises a `BackendError` on any other.
+
+    In a functional or sequential model, the module is saved as a pickle, which loads only with
+    `safe_mode=False`.
 
     Args:
-        module: The module.
-        name: By default from this class.
-        output_shape: The output's shape, with the batch axis, if it should not be inferred.
+        module: The module. It is moved to the backend's device.
+        output_shape: The output's shape, with the batch axis. By default it is inferred.
+
+    Call arguments:
+        *args: Passed to the module, as are keyword arguments.
+        training: Whether the module runs in `train()` or `eval()` mode. A frozen module that has
+            floating-point buffers, such as batch normalisation, stays in `eval()` mode.
+
+    Example:
+        >>> import torch
+        >>> with cornu.use_backend("torch"):
+        ...     layer = cornu.layers.TorchModuleWrapper(torch.nn.Linear(3, 4))
+        ...     tuple(layer(np.ones((2, 3))).shape)
+        (2, 4)
+        >>> [weight.shape for weight in layer.weights]
+        [(4, 3), (4,)]
     """
 
     def __init__(
@@ -95,9 +113,9 @@ class TorchModuleWrapper(Layer):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "module" not in vars(self):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-        return getattr(self._whole_module(), name)
+        return getattr(self._module_with_weights(), name)
 
-    def _whole_module(self) -> Any:
+    def _module_with_weights(self) -> Any:
         for variable in self._variables.values():
             variable._hand_out(self._engine)
         return self.module
@@ -123,16 +141,16 @@ class TorchModuleWrapper(Layer):
         return KerasTensor(self.output_shape, self.compute_dtype)
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        store.update(self._whole_module().state_dict())
+        store.update(self._module_with_weights().state_dict())
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         values = {key: self._engine.from_numpy(store[key]) for key in store}
-        self._whole_module().load_state_dict(values)
+        self._module_with_weights().load_state_dict(values)
 
     def _option(self, name: str) -> Any:
         if name != "module":
             return super()._option(name)
-        torch.save(self._whole_module(), pickled := io.BytesIO())
+        torch.save(self._module_with_weights(), pickled := io.BytesIO())
         return base64.b64encode(pickled.getvalue()).decode()
 
     @classmethod

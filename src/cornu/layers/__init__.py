@@ -1,5 +1,6 @@
 """Layers: the building blocks of models."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from cornu import serialization
@@ -53,22 +54,26 @@ from cornu.layers.normalization.layer_norm import (
     RMSNormalization,
     UnitNormalization,
 )
-from cornu.layers.pooling import (
+from cornu.layers.pooling.adaptive import (
     AdaptiveAveragePooling1D,
     AdaptiveAveragePooling2D,
     AdaptiveAveragePooling3D,
     AdaptiveMaxPooling1D,
     AdaptiveMaxPooling2D,
     AdaptiveMaxPooling3D,
-    AveragePooling1D,
-    AveragePooling2D,
-    AveragePooling3D,
+)
+from cornu.layers.pooling.global_pooling import (
     GlobalAveragePooling1D,
     GlobalAveragePooling2D,
     GlobalAveragePooling3D,
     GlobalMaxPooling1D,
     GlobalMaxPooling2D,
     GlobalMaxPooling3D,
+)
+from cornu.layers.pooling.windowed import (
+    AveragePooling1D,
+    AveragePooling2D,
+    AveragePooling3D,
     MaxPooling1D,
     MaxPooling2D,
     MaxPooling3D,
@@ -124,12 +129,39 @@ Convolution2DTranspose = Conv2DTranspose
 Convolution3DTranspose = Conv3DTranspose
 SeparableConvolution1D = SeparableConv1D
 SeparableConvolution2D = SeparableConv2D
-deserialize = Lookup("layers", Layer).deserialize
+_lookup = Lookup("layers", Layer)
 
 
 def serialize(layer: Any) -> Any:
-    """Describe the layer in JSON's types."""
+    """Describe a layer's class and arguments, without its weights, in JSON's types.
+
+    Args:
+        layer: The layer or model.
+
+    Returns:
+        A dict from which `deserialize` makes a new layer.
+
+    Example:
+        >>> config = cornu.layers.serialize(cornu.layers.Dense(4))
+        >>> config["class_name"], config["config"]["units"]
+        ('Dense', 4)
+    """
     return serialization.serialize(layer)
+
+
+def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Make a new layer, with fresh weights, from the result of `serialize`.
+
+    Args:
+        config: The layer's description.
+        custom_objects: Your own classes and functions that it names, by name. Registered ones need
+            not be listed.
+
+    Example:
+        >>> cornu.layers.deserialize(cornu.layers.serialize(cornu.layers.Dense(4))).units
+        4
+    """
+    return _lookup.deserialize(config, custom_objects)
 
 
 # Loaded on first use, as they need the data pipeline, which is slow to import.

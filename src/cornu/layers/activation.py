@@ -20,14 +20,25 @@ from cornu.layers.base.input_spec import InputSpec
 from cornu.layers.base.layer import Layer
 from cornu.layers.base.state import LayerOptions
 from cornu.layers.base.weighted import WeightedLayer
-from cornu.layers.core.masking import even_where_blind
+from cornu.layers.core.masking import uniform_where_fully_masked
 from cornu.ops.dispatch import many_axes
 from cornu.ops.nn.activations import masked_softmax
 from cornu.regularizers import RegularizerLike
 
 
 class Activation(Layer):
-    """Apply an activation function, given by name or as a callable."""
+    """Apply an activation function to the input.
+
+    Use it where something comes between a layer and its activation, such as batch normalisation.
+    The output has the input's shape.
+
+    Args:
+        activation: The name of a function in `cornu.activations`, such as "gelu", or a callable.
+
+    Example:
+        >>> cornu.layers.Activation("relu")(np.array([-1.0, 2.0])).tolist()
+        [0.0, 2.0]
+    """
 
     supports_masking = _rounds_last = True
 
@@ -40,7 +51,20 @@ class Activation(Layer):
 
 
 class ReLU(Layer):
-    """Keep values above `threshold`, up to `max_value`; give the rest a slope, by default none."""
+    """The rectified linear unit, which by default is `max(x, 0)`.
+
+    In general, values above `threshold` are kept, up to `max_value`, and the others become
+    `negative_slope * (x - threshold)`. The output has the input's shape.
+
+    Args:
+        max_value: The largest output; 6 gives ReLU6. By default there is no limit.
+        negative_slope: The slope below `threshold`. It must not be negative.
+        threshold: The value above which inputs are kept. It must not be negative.
+
+    Example:
+        >>> cornu.layers.ReLU(max_value=6)(np.array([-1.0, 2.0, 9.0])).tolist()
+        [0.0, 2.0, 6.0]
+    """
 
     supports_masking = _rounds_last = True
 
@@ -61,7 +85,19 @@ class ReLU(Layer):
 
 
 class LeakyReLU(Layer):
-    """Scale negative values by `negative_slope`, whose old name is `alpha`."""
+    """A ReLU that scales negative values down instead of zeroing them.
+
+    It gives `x` where that is positive, and `negative_slope * x` elsewhere, so a unit always has a
+    gradient (Maas et al., 2013). The output has the input's shape.
+
+    Args:
+        negative_slope: The factor for negative values. It must not be negative.
+        alpha: Another name for `negative_slope`, from Keras 2.
+
+    Example:
+        >>> cornu.layers.LeakyReLU(0.25)(np.array([-4.0, 2.0])).tolist()
+        [-1.0, 2.0]
+    """
 
     supports_masking = _rounds_last = True
     _unsaved = ("alpha",)
@@ -82,7 +118,18 @@ class LeakyReLU(Layer):
 
 
 class ELU(Layer):
-    """Keep positive values, and give the others `alpha * (exp(x) - 1)`."""
+    """The exponential linear unit: `x` if that is positive, else `alpha * (exp(x) - 1)`.
+
+    Its negative outputs keep the mean activation near zero (Clevert et al., 2016). The output has
+    the input's shape.
+
+    Args:
+        alpha: Very negative inputs tend to `-alpha`.
+
+    Example:
+        >>> cornu.layers.ELU()(np.array([-100.0, 2.0])).tolist()
+        [-1.0, 2.0]
+    """
 
     supports_masking = _rounds_last = True
 
@@ -95,10 +142,27 @@ class ELU(Layer):
 
 
 class PReLU(WeightedLayer):
-    """Scale negative values by a learned slope, `alpha`: one for each value of a sample.
+    """A leaky ReLU whose slope for negative values is learned (He et al., 2015).
+
+    It gives `x` where that is positive, and `alpha * x` elsewhere. By default each value of a
+    sample has its own slope.
 
     Args:
-        shared_axes: Those along which the slope is the same, such as `[1, 2]` for images.
+        alpha_initializer: How the slopes' first values are drawn: an initializer or its name.
+        alpha_regularizer: A penalty on the slopes that is added to the loss, such as "l2".
+        alpha_constraint: A function applied to the slopes after each update.
+        shared_axes: The axes along which the slope is shared. For channels-last images, `[1, 2]`
+            gives one slope for each channel.
+
+    Shapes:
+        The output has the input's shape. The weight `alpha` has the shape of one sample, with size
+        1 on the shared axes.
+
+    Example:
+        >>> layer = cornu.layers.PReLU(shared_axes=[1, 2])
+        >>> y = layer(np.ones((1, 4, 4, 3)))
+        >>> layer.alpha.shape
+        (1, 1, 3)
     """
 
     supports_masking = _rounds_last = True
@@ -112,7 +176,7 @@ class PReLU(WeightedLayer):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
         self.shared_axes = None if shared_axes is None else np.ravel(shared_axes).tolist()
 
     def build(self, input_shape: Shape) -> None:
@@ -125,11 +189,26 @@ class PReLU(WeightedLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         x = inputs if ops.dtype(inputs) == self.compute_dtype else self._widened(inputs)
-        return self._floats(ops.relu(x) - ops.multiply(self.alpha, ops.relu(-x)))
+        return self._to_compute_dtype(ops.relu(x) - ops.multiply(self.alpha, ops.relu(-x)))
 
 
 class Softmax(Layer):
-    """Turn scores into probabilities along `axis`, with none for where `mask` is false."""
+    """Turn logits into probabilities: `exp(x) / sum(exp(x))` along `axis`.
+
+    Args:
+        axis: The axis, or axes, over which the outputs sum to one.
+
+    Call arguments:
+        inputs: The logits. The output has their shape.
+        mask: Booleans that broadcast to the inputs. Positions where it is False get probability
+            zero, even if that is all of them. A padding mask that comes with the inputs counts only
+            if it covers `axis`.
+
+    Example:
+        >>> mask = np.array([[True, True, False]])
+        >>> cornu.layers.Softmax()(np.zeros((1, 3)), mask=mask).tolist()
+        [[0.5, 0.5, 0.0]]
+    """
 
     supports_masking = _rounds_last = True
 
@@ -155,5 +234,5 @@ class Softmax(Layer):
             )
         mask = ops.cast(mask, "bool")
         if self._keras_rules.even_softmax:
-            inputs, mask = even_where_blind(inputs, mask, self.axis)
+            inputs, mask = uniform_where_fully_masked(inputs, mask, self.axis)
         return masked_softmax(inputs, mask, self.axis)

@@ -15,16 +15,33 @@ from cornu.layers.base.state import CommonOptions, LayerOptions
 from cornu.ops.nn.convolution import chosen_format
 from cornu.random import SeedGenerator, dropout
 
-_SELU_FLOOR = -1.7580993408473766  # what `selu` tends to for very negative inputs
+_SELU_SATURATION = -1.7580993408473766  # what `selu` tends to for very negative inputs
 
 
 class Dropout(Layer):
-    """While training, zero a share `rate` of the inputs, and scale the others up to make up for it.
+    """Set a random fraction of the inputs to zero while training, to reduce overfitting.
+
+    The other values are multiplied by `1 / (1 - rate)`, so the expected value does not change
+    (Srivastava et al., 2014). Freezing the layer does not switch it off.
 
     Args:
-        noise_shape: The shape of the random choice, which is broadcast. `(None, 1, None)` drops
-            the same features at every step of a sequence.
-        seed: Where its own sequence of random choices starts.
+        rate: The probability, from 0 to 1, that a value is dropped.
+        noise_shape: The shape of the dropout mask, which is broadcast to the input. None stands for
+            the input's size, so `(None, 1, None)` drops the same features at every step of a
+            sequence.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        inputs: A tensor of floats. The output has its shape.
+        training: Whether to add the noise; otherwise the inputs are returned as they are. `fit`
+            sets it.
+
+    Example:
+        >>> layer, x = cornu.layers.Dropout(0.5), np.ones((1, 100))
+        >>> sorted(set(layer(x, training=True)[0].tolist()))
+        [0.0, 2.0]
+        >>> set(layer(x)[0].tolist())
+        {1.0}
     """
 
     supports_masking = True
@@ -50,14 +67,33 @@ class Dropout(Layer):
 class _SpatialDropout(Dropout):
     _options = ("name", "dtype")  # all that Keras' takes
 
-    def _span(self, rank: int, data_format: str | None) -> None:
+    def _set_noise_shape(self, rank: int, data_format: str | None) -> None:
         self.data_format, self.input_spec = chosen_format(data_format), InputSpec(ndim=rank + 2)
         is_last = self.data_format == "channels_last"
         self.noise_shape = (None, *[1] * rank, None) if is_last else (None, None, *[1] * rank)
 
 
 class SpatialDropout1D(_SpatialDropout):
-    """`Dropout` of whole channels of a sequence."""
+    """Drop whole channels of a sequence while training.
+
+    Neighbouring positions of a feature map are strongly correlated, so dropping single values
+    regularises little (Tompson et al., 2015). The channels that are kept are multiplied by
+    `1 / (1 - rate)`.
+
+    Args:
+        rate: The probability, from 0 to 1, that a channel of a sample is dropped.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        inputs: A tensor `(batch, steps, channels)`. The output has its shape.
+        training: Whether to drop channels; otherwise the inputs are returned as they are.
+
+    Example:
+        >>> x = np.ones((1, 3, 100))
+        >>> y = cornu.layers.SpatialDropout1D(0.5)(x, training=True)
+        >>> sorted(set(ops.mean(y, axis=(0, 1)).tolist()))  # all of a channel, or none
+        [0.0, 2.0]
+    """
 
     def __init__(
         self,
@@ -68,11 +104,32 @@ class SpatialDropout1D(_SpatialDropout):
         **kwargs: Any,
     ) -> None:
         super().__init__(rate, None, seed, name=name, dtype=dtype, **kwargs)
-        self._span(1, "channels_last")
+        self._set_noise_shape(1, "channels_last")
 
 
 class SpatialDropout2D(_SpatialDropout):
-    """`Dropout` of whole channels of an image."""
+    """Drop whole channels of an image while training.
+
+    Neighbouring positions of a feature map are strongly correlated, so dropping single values
+    regularises little (Tompson et al., 2015). The channels that are kept are multiplied by
+    `1 / (1 - rate)`.
+
+    Args:
+        rate: The probability, from 0 to 1, that a channel of a sample is dropped.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        inputs: A tensor `(batch, height, width, channels)`. The output has its shape.
+        training: Whether to drop channels; otherwise the inputs are returned as they are.
+
+    Example:
+        >>> x = np.ones((1, 3, 3, 100))
+        >>> y = cornu.layers.SpatialDropout2D(0.5)(x, training=True)
+        >>> sorted(set(ops.mean(y, axis=(0, 1, 2)).tolist()))  # all of a channel, or none
+        [0.0, 2.0]
+    """
 
     def __init__(
         self,
@@ -84,11 +141,32 @@ class SpatialDropout2D(_SpatialDropout):
         **kwargs: Any,
     ) -> None:
         super().__init__(rate, None, seed, name=name, dtype=dtype, **kwargs)
-        self._span(2, data_format)
+        self._set_noise_shape(2, data_format)
 
 
 class SpatialDropout3D(_SpatialDropout):
-    """`Dropout` of whole channels of a volume."""
+    """Drop whole channels of a volume while training.
+
+    Neighbouring positions of a feature map are strongly correlated, so dropping single values
+    regularises little (Tompson et al., 2015). The channels that are kept are multiplied by
+    `1 / (1 - rate)`.
+
+    Args:
+        rate: The probability, from 0 to 1, that a channel of a sample is dropped.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        inputs: A tensor `(batch, depth, height, width, channels)`. The output has its shape.
+        training: Whether to drop channels; otherwise the inputs are returned as they are.
+
+    Example:
+        >>> x = np.ones((1, 3, 3, 3, 100))
+        >>> y = cornu.layers.SpatialDropout3D(0.5)(x, training=True)
+        >>> sorted(set(ops.mean(y, axis=(0, 1, 2, 3)).tolist()))  # all of a channel, or none
+        [0.0, 2.0]
+    """
 
     def __init__(
         self,
@@ -100,11 +178,31 @@ class SpatialDropout3D(_SpatialDropout):
         **kwargs: Any,
     ) -> None:
         super().__init__(rate, None, seed, name=name, dtype=dtype, **kwargs)
-        self._span(3, data_format)
+        self._set_noise_shape(3, data_format)
 
 
 class AlphaDropout(Dropout):
-    """`Dropout` for networks with `selu`, which keeps a mean of zero and a variance of one."""
+    """Dropout for self-normalising networks, which use the "selu" activation.
+
+    Dropped values are set to SELU's negative limit instead of zero. The result is then scaled and
+    shifted, so that inputs with mean 0 and variance 1 keep both (Klambauer et al., 2017).
+
+    Args:
+        rate: The probability, from 0 to 1, that a value is dropped.
+        noise_shape: The shape of the dropout mask, which is broadcast to the input. None stands for
+            the input's size.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        inputs: A tensor of floats. The output has its shape.
+        training: Whether to add the noise; otherwise the inputs are returned as they are. `fit`
+            sets it.
+
+    Example:
+        >>> x = cornu.random.normal((100, 100))
+        >>> round(float(ops.std(cornu.layers.AlphaDropout(0.2)(x, training=True))), 1)
+        1.0
+    """
 
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         if not (training and self.rate):
@@ -112,8 +210,8 @@ class AlphaDropout(Dropout):
         if self.rate == 1:
             return ops.zeros_like(inputs)
         kept = super().call(ops.ones_like(inputs), training) > 0
-        scale = ((1 - self.rate) * (1 + self.rate * _SELU_FLOOR**2)) ** -0.5
-        return (ops.where(kept, inputs, _SELU_FLOOR) - _SELU_FLOOR * self.rate) * scale
+        scale = ((1 - self.rate) * (1 + self.rate * _SELU_SATURATION**2)) ** -0.5
+        return (ops.where(kept, inputs, _SELU_SATURATION) - _SELU_SATURATION * self.rate) * scale
 
 
 class _Gaussian(Layer):
@@ -130,7 +228,24 @@ class _Gaussian(Layer):
 
 
 class GaussianNoise(_Gaussian):
-    """While training, add normal noise with mean zero."""
+    """Add normally distributed noise with mean zero while training.
+
+    It is a simple data augmentation for real-valued inputs.
+
+    Args:
+        stddev: The standard deviation of the noise.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        inputs: A tensor of floats. The output has its shape.
+        training: Whether to add the noise; otherwise the inputs are returned as they are. `fit`
+            sets it.
+
+    Example:
+        >>> y = cornu.layers.GaussianNoise(0.5)(np.zeros((100, 100)), training=True)
+        >>> round(float(ops.std(y)), 1)
+        0.5
+    """
 
     def __init__(
         self, stddev: float, seed: int | None = None, **kwargs: Unpack[LayerOptions]
@@ -147,7 +262,25 @@ class GaussianNoise(_Gaussian):
 
 
 class GaussianDropout(_Gaussian):
-    """While training, multiply by normal noise with the mean and variance of `Dropout`'s."""
+    """Multiply by normally distributed noise with mean one while training.
+
+    The noise has the standard deviation `sqrt(rate / (1 - rate))`, which is that of dropout at the
+    same rate (Srivastava et al., 2014).
+
+    Args:
+        rate: The equivalent dropout rate, from 0 up to but not including 1.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        inputs: A tensor of floats. The output has its shape.
+        training: Whether to add the noise; otherwise the inputs are returned as they are. `fit`
+            sets it.
+
+    Example:
+        >>> y = cornu.layers.GaussianDropout(0.2)(np.ones((100, 100)), training=True)
+        >>> round(float(ops.mean(y)), 1), round(float(ops.std(y)), 1)
+        (1.0, 0.5)
+    """
 
     def __init__(
         self, rate: float, seed: int | None = None, **kwargs: Unpack[LayerOptions]
@@ -166,7 +299,20 @@ class GaussianDropout(_Gaussian):
 
 
 class ActivityRegularization(Layer):
-    """Add an L1 and an L2 penalty on the inputs, averaged over the batch, to the loss."""
+    """Add a penalty on the inputs to the loss, and return them unchanged.
+
+    The penalty is `l1 * sum(abs(x)) + l2 * sum(x**2)`, divided by the batch size.
+
+    Args:
+        l1: The weight of the L1 term, which favours sparse activations.
+        l2: The weight of the L2 term, which favours small activations.
+
+    Example:
+        >>> layer = cornu.layers.ActivityRegularization(l1=0.5)
+        >>> y = layer(np.array([[1.0, -3.0]]))
+        >>> float(layer.losses[0])
+        2.0
+    """
 
     supports_masking = True
 

@@ -75,7 +75,7 @@ def _run(layer: Any, batch: Array) -> Array:
 
 
 def _observed(layer: Quantizable, moments: Moments) -> Callable[..., Any]:
-    call, geometry = layer.call, layer._geometries()["kernel"]
+    call, geometry = layer.call, layer._contractions()["kernel"]
 
     def observe(inputs: Any, *args: Any, **kwargs: Any) -> Any:
         x = ops.convert_to_numpy(inputs).astype("float32")
@@ -97,7 +97,7 @@ def calibrate(
         batches = [_run(layer, batch) for batch in batches]
     for at, block in enumerate(blocks):
         inside = [x for x in block._all_layers() if x in chosen and not x._has_codes()]
-        seen = {x: Moments(x._geometries()["kernel"].by_input[0]) for x in inside}
+        seen = {x: Moments(x._contractions()["kernel"].by_input[0]) for x in inside}
         try:
             for layer, moments in seen.items():
                 vars(layer)["call"] = _observed(layer, moments)

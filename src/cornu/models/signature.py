@@ -20,7 +20,7 @@ from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, Node
 from cornu.layers import InputLayer, InputSpec, Layer
 from cornu.layers.base.call_plan import shapes_of
-from cornu.layers.base.host_calls import derived, with_last_axis
+from cornu.layers.base.host_calls import replayable, with_last_axis
 from cornu.layers.base.input_dtypes import by_policy, declarations, rounds_float64
 
 
@@ -151,7 +151,9 @@ class Signature:
             given = supported(declared.convert(given))
         wanted = dtype if engine.supports(dtype) else None
         return (
-            to_tensor(given, wanted) if local.visit is None else derived(to_tensor, given, wanted)
+            to_tensor(given, wanted)
+            if local.visit is None
+            else replayable(to_tensor, given, wanted)
         )
 
     def _raw(self, given: Any, layer: InputLayer, model: Any) -> Any:

@@ -12,7 +12,7 @@ from cornu.common.types import Nest
 from cornu.core.host_values import TEXT, HostExpr, HostValue, is_text, narrowed_if_possible
 from cornu.core.retracing import Retrace, until_complete
 from cornu.data.data_spec import DataSpec
-from cornu.layers.base.host_calls import Visit, stand_in
+from cornu.layers.base.host_calls import BatchTrace, stand_in
 
 _MANY_SHAPES = 8
 
@@ -31,7 +31,7 @@ class HostPreprocessor:
     def __init__(self, data_spec: Callable[[], DataSpec]) -> None:
         self._data_spec = data_spec
         self._wanted: dict[object, list[HostExpr]] = {}
-        self._now: list[tuple[Nest, Visit, list[HostExpr]]] = []
+        self._now: list[tuple[Nest, BatchTrace, list[HostExpr]]] = []
         self._shapes: set[object] = set()
 
     def run(self, compiled: Callable[..., list[Nest]], batches: list[Nest], *more: Any) -> Any:
@@ -40,7 +40,7 @@ class HostPreprocessor:
         for batch in batches:
             leaves, spec = tree.flatten_with_spec(batch)
             form = spec, *[None if x is None else (x.ndim, x.dtype.kind in "OSTU") for x in leaves]
-            self._now.append((batch, Visit(leaves), self._wanted.setdefault(form, [])))
+            self._now.append((batch, BatchTrace(leaves), self._wanted.setdefault(form, [])))
 
         def attempt() -> list[Nest]:
             staged = [self._staged(at) for at in range(len(batches))]

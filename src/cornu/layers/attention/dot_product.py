@@ -13,22 +13,48 @@ from cornu.common.types import Tensor
 from cornu.core.conversion import shapes_differ
 from cornu.layers.base.state import LayerOptions
 from cornu.layers.base.weighted import WeightedLayer
-from cornu.layers.core.masking import even_where_blind, where_unmasked
+from cornu.layers.core.masking import uniform_where_fully_masked, where_unmasked
 from cornu.ops import composites
 from cornu.random import SeedGenerator
 
 
 class Attention(WeightedLayer):
-    """Lets each query average the values, weighted by the softmax of how it scores their keys.
+    """Dot-product attention with one head and no projections (Luong et al., 2015).
 
-    Call it on `[query, value]` or `[query, value, key]`, each (batch, positions, features). `mask`
-    is a list likewise: masked queries give zeros, and masked values are not seen.
+    It computes `softmax(query @ key.T) @ value`: each query gets an average of the values, weighted
+    by how well it matches their keys. The scores are not divided by the square root of the size.
+    For a transformer, use `MultiHeadAttention`.
 
     Args:
-        use_scale: Whether the scores are multiplied by a learned number.
-        score_mode: "dot" for the dot product, "concat" for the sum of `tanh(query + key)`.
-        dropout: The share of the weights that is dropped while training.
-        seed: For dropout.
+        use_scale: Whether to learn a scalar, `scale`, that multiplies the dot products, or with
+            "concat" the sums inside the `tanh`.
+        score_mode: "dot" scores by the dot product, and "concat" by a learned multiple of
+            `sum(tanh(query + key))`.
+        dropout: The fraction of the attention weights that is dropped while training.
+        seed: Makes the dropout repeatable.
+
+    Call arguments:
+        inputs: A list `[query, value]` or `[query, value, key]`. By default the values are also the
+            keys.
+        mask: A list of padding masks in the same order, each `(batch, positions)` or None. By
+            default they come with the inputs. Masked keys and values get no weight. A masked query
+            gives zeros, as does one that has no key left.
+        training: Whether to apply dropout.
+        return_attention_scores: Whether to return `(output, weights)`.
+        use_causal_mask: Whether a query attends only to its own and earlier positions.
+
+    Shapes:
+        The query is `(batch, queries, features)`, the key `(batch, keys, features)` and the value
+        `(batch, keys, value_features)`. The output is `(batch, queries, value_features)`, and the
+        attention weights are `(batch, queries, keys)`.
+
+    Example:
+
+        A query that matches all keys equally gets the mean of the values:
+
+        >>> query, value = np.zeros((1, 1, 2)), np.array([[[1.0, 2.0], [3.0, 4.0]]])
+        >>> cornu.layers.Attention()([query, value]).tolist()
+        [[[2.0, 3.0]]]
     """
 
     _makes_masks, _rounds_last = False, True
@@ -49,7 +75,7 @@ class Attention(WeightedLayer):
         self.dropout, self.seed = errors.fraction("dropout", dropout), seed
         self.seed_generator = SeedGenerator(seed) if dropout else None
 
-    def _features(self, shapes: Any) -> int | None:
+    def _check_shapes(self, shapes: Any) -> int | None:
         """Check the inputs' shapes, and give the size of a query."""
         if len(shapes) not in (2, 3) or not all(
             isinstance(s, Sequence) and len(s) > 2 for s in shapes
@@ -66,7 +92,7 @@ class Attention(WeightedLayer):
         return key[-1] or query[-1]  # type: ignore[no-any-return]
 
     def build(self, input_shape: Any) -> None:
-        self._features(input_shape)
+        self._check_shapes(input_shape)
         self.scale = self._weight("scale", (), initializer="ones") if self.use_scale else None
         if self.score_mode == "concat":
             self.concat_score_weight = self._weight("concat_score_weight", (), initializer="ones")
@@ -94,20 +120,20 @@ class Attention(WeightedLayer):
             raise ValueError(
                 f"Layer '{self.name}' takes `mask` as a list: the query's, the value's."
             )
-        asking, *others = (m if m is None else ops.cast(m, "bool") for m in mask or [None])
-        others = others[:1] if self._keras_rules.ignores_key_mask else others
-        limits = [ops.expand_dims(m, -2) for m in others if m is not None]
+        query_mask, *key_masks = (m if m is None else ops.cast(m, "bool") for m in mask or [None])
+        key_masks = key_masks[:1] if self._keras_rules.ignores_key_mask else key_masks
+        masks = [ops.expand_dims(m, -2) for m in key_masks if m is not None]
         if use_causal_mask:
-            limits.append(ops.tri(ops.shape(query)[-2], ops.shape(key)[-2], dtype="bool"))
-        seen = functools.reduce(ops.logical_and, limits) if limits else None
+            masks.append(ops.tri(ops.shape(query)[-2], ops.shape(key)[-2], dtype="bool"))
+        attention_mask = functools.reduce(ops.logical_and, masks) if masks else None
         scores = self._scores(query, key)
-        if seen is not None and self._keras_rules.even_attention:
-            scores, seen = even_where_blind(scores, seen, -1)
-        weights = composites.softmax_where(seen, scores, ops.softmax)
+        if attention_mask is not None and self._keras_rules.even_attention:
+            scores, attention_mask = uniform_where_fully_masked(scores, attention_mask, -1)
+        weights = composites.softmax_where(attention_mask, scores, ops.softmax)
         if training and self.dropout:
             weights = random.dropout(weights, self.dropout, seed=self.seed_generator)
-        y = self._floats(where_unmasked(ops.matmul(weights, value), asking, 0))
-        return (y, self._floats(weights)) if return_attention_scores else y
+        y = self._to_compute_dtype(where_unmasked(ops.matmul(weights, value), query_mask, 0))
+        return (y, self._to_compute_dtype(weights)) if return_attention_scores else y
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor | None:
         return None if mask is None or mask[0] is None else ops.cast(mask[0], "bool")
@@ -118,9 +144,36 @@ def _pair_sums(query: Tensor, key: Tensor) -> Tensor:
 
 
 class AdditiveAttention(Attention):
-    """`Attention` that scores by the sum of `tanh(query + key)`, as Bahdanau et al. do.
+    """Additive attention with one head and no projections (Bahdanau et al., 2015).
 
-    With `use_scale`, each feature has a learned weight in that sum.
+    A query scores each key by `sum(scale * tanh(query + key))`, and gets the average of the values
+    under the softmax of those scores. It needs memory for `queries * keys * features` numbers in
+    each sample.
+
+    Args:
+        use_scale: Whether to learn `scale`, which has one weight for each feature.
+        dropout: The fraction of the attention weights that is dropped while training.
+        seed: Makes the dropout repeatable.
+
+    Call arguments:
+        inputs: A list `[query, value]` or `[query, value, key]`. By default the values are also the
+            keys.
+        mask: A list of padding masks in the same order, each `(batch, positions)` or None. By
+            default they come with the inputs. Masked keys and values get no weight. A masked query
+            gives zeros, as does one that has no key left.
+        training: Whether to apply dropout.
+        return_attention_scores: Whether to return `(output, weights)`.
+        use_causal_mask: Whether a query attends only to its own and earlier positions.
+
+    Shapes:
+        The query is `(batch, queries, features)`, the key `(batch, keys, features)` and the value
+        `(batch, keys, value_features)`. The output is `(batch, queries, value_features)`, and the
+        attention weights are `(batch, queries, keys)`.
+
+    Example:
+        >>> query, value = cornu.Input((4, 8)), cornu.Input((10, 8))
+        >>> cornu.layers.AdditiveAttention()([query, value]).shape
+        (None, 4, 8)
     """
 
     def __init__(
@@ -134,7 +187,7 @@ class AdditiveAttention(Attention):
         super().__init__(use_scale, dropout=dropout, seed=seed, **kwargs)
 
     def build(self, input_shape: Any) -> None:
-        features = self._features(input_shape)
+        features = self._check_shapes(input_shape)
         self.scale = self._weight("scale", (features,)) if self.use_scale else None
 
     def _scores(self, query: Tensor, key: Tensor) -> Tensor:

@@ -52,8 +52,8 @@ class BaseAttention(WeightedLayer):
     output_shape: Any = None
     _heads_per_key = 1
 
-    def _keep(self, arguments: Config) -> None:
-        super()._keep(arguments)
+    def _store_arguments(self, arguments: Config) -> None:
+        super()._store_arguments(arguments)
         errors.fraction("dropout", self.dropout)
         if self.sliding_window is not None:
             errors.whole_number("sliding_window", self.sliding_window)
@@ -106,9 +106,9 @@ class BaseAttention(WeightedLayer):
             self._gate_dense = self._projection("gate", query_shape, 1, sizes, activation="sigmoid")
         self._value_dense = self._projection("value", value_shape, 1, (groups, self.value_dim))
         self._build_attention(len(query_shape) + 1)
-        gathered = (*query_shape[:-1], heads, self.value_dim)
+        context_shape = (*query_shape[:-1], heads, self.value_dim)
         features = self.output_shape or query_shape[-1:]
-        self._output_dense = self._projection("attention_output", gathered, 2, features)
+        self._output_dense = self._projection("attention_output", context_shape, 2, features)
 
     # Subclasses written for Keras call and override this and `_compute_attention`.
     def _build_attention(self, rank: int) -> None:
@@ -150,7 +150,7 @@ class BaseAttention(WeightedLayer):
         batch_rank = len(query.shape) - 1 - len(self._axes)
         masks = self._masks(query_mask, (value_mask, key_mask), attention_mask, batch_rank)
         if use_causal_mask or self.sliding_window:
-            band = self._band(
+            band = self._causal_window_mask(
                 ops.shape(q)[self._axes[0]], ops.shape(k)[self._axes[0]], use_causal_mask
             )
             masks.append(self._per_head(band, batch_rank))
@@ -188,9 +188,9 @@ class BaseAttention(WeightedLayer):
             is_keras_fused = is_plain and not (self.dropout or return_attention_scores)
             rules = self._keras_rules
             if rules.even_fused_attention if is_keras_fused else rules.even_softmax:
-                sees = ops.any(mask, -1, keepdims=True)  # a query of zeros scores all keys alike
-                q = ops.where(ops.swapaxes(sees, 1, 2), q, 0)
-                mask = ops.logical_or(mask, ops.logical_not(sees))
+                has_keys = ops.any(mask, -1, keepdims=True)  # a zero query scores keys equally
+                q = ops.where(ops.swapaxes(has_keys, 1, 2), q, 0)
+                mask = ops.logical_or(mask, ops.logical_not(has_keys))
         scale, weights = 1 / math.sqrt(self.key_dim), None
         if return_attention_scores and self.flash_attention:
             raise ValueError(f"Layer '{self.name}' has `flash_attention`, which makes no scores.")
@@ -226,12 +226,14 @@ class BaseAttention(WeightedLayer):
             mask = ops.expand_dims(mask, -2 * count - 1)
         return mask
 
-    def _band(self, queries: Any, keys: Any, causal: bool) -> Tensor:
+    def _causal_window_mask(self, queries: Any, keys: Any, causal: bool) -> Tensor:
         if len(self._axes) > 1:
             raise ValueError("A causal mask needs a single attention axis.")
-        behind = ops.expand_dims(ops.arange(queries), 1) - ops.arange(keys)
-        near = ops.less(ops.absolute(behind), self.sliding_window) if self.sliding_window else True
-        return ops.logical_and(near, ops.greater_equal(behind, 0)) if causal else near
+        distance = ops.expand_dims(ops.arange(queries), 1) - ops.arange(keys)
+        near = (
+            ops.less(ops.absolute(distance), self.sliding_window) if self.sliding_window else True
+        )
+        return ops.logical_and(near, ops.greater_equal(distance, 0)) if causal else near
 
     def _fold(
         self, mask: Tensor, batch: Sequence[Any], queries: Sequence[Any], keys: Sequence[Any]
@@ -248,28 +250,79 @@ class BaseAttention(WeightedLayer):
 
 
 class MultiHeadAttention(BaseAttention):
-    """Lets each query position gather from the value positions whose keys match it.
+    """Multi-head scaled dot-product attention, as in the transformer (Vaswani et al., 2017).
 
-    Call it as `layer(query, value, key=None)`, on shapes (batch, *positions, features). The masks
-    of the inputs, `attention_mask` (batch, queries, keys) and `use_causal_mask` all limit what a
-    query sees. With `return_attention_scores` it also gives weights (batch, heads, queries, keys).
+    Queries, keys and values are projected for each head. Each head then computes
+    `softmax(q @ k.T / sqrt(key_dim)) @ v`, and the results of all heads are projected together to
+    the output. The layer adds no positional encoding, residual connection or normalisation.
 
     Args:
-        num_heads: How many attentions run side by side.
-        key_dim: The size of each head's queries and keys.
-        value_dim: The size of each head's values; by default `key_dim`.
-        dropout: The share of attention weights that is dropped while training.
-        output_shape: The output's feature sizes; by default the query's.
-        attention_axes: The position axes to attend over; by default all.
-        sliding_window: A query sees only keys less than this many positions away.
-        flash_attention: True insists on the backend's fused kernel, and False rules it out. By
-            default it is used unless weights are dropped or asked for, or `config` says no.
-        use_gate: Whether a sigmoid of the query scales each head's result.
-        seed: For dropout.
+        num_heads: The number of attention heads.
+        key_dim: The size of the queries and keys of one head, usually the model's width divided by
+            `num_heads`.
+        value_dim: The size of the values of one head; by default `key_dim`.
+        dropout: The fraction of the attention weights that is dropped while training.
+        use_bias: Whether the projections have biases.
+        output_shape: The size, or sizes, of the output's features; by default the query's.
+        attention_axes: For inputs with several position axes, such as images, those to attend over.
+            By default all are used. Causal masks and sliding windows need a single one.
+        sliding_window: If given, a query attends only to keys fewer than this many positions away.
+        flash_attention: Whether to use the backend's fused kernel where it has one, which saves
+            memory. By default `cornu.config` decides, and it is passed over whenever weights are
+            dropped or returned. True raises an error in those two cases. This is not saved with the
+            model.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output of each projection that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+        use_gate: Whether each head's result is multiplied by a sigmoid gate, which is computed from
+            the query by another projection.
+        seed: Makes the dropout repeatable.
 
-    >>> x = cornu.Input((10, 32))
-    >>> MultiHeadAttention(4, 8)(x, x, use_causal_mask=True).shape
-    (None, 10, 32)
+    Call arguments:
+        query: The sequence that attends.
+        value: The sequence that is attended to. For self-attention, pass the query again.
+        key: What the queries are matched against; by default `value`.
+        query_mask: A padding mask `(batch, queries)`. By default it comes with `query`, and the
+            output carries it on.
+        value_mask: A padding mask `(batch, keys)`. By default it comes with `value`.
+        key_mask: A padding mask `(batch, keys)`. By default it comes with `key`.
+        attention_mask: Booleans that are True where a query may attend to a key, of the shape
+            `(batch, queries, keys)` or `(batch, heads, queries, keys)`. Axes of size 1 are
+            broadcast. All masks apply together, and a query that has no key left gets zeros before
+            the output projection.
+        return_attention_scores: Whether to return `(output, weights)`.
+        training: Whether to apply dropout.
+        use_causal_mask: Whether a query attends only to its own and earlier positions, as in a
+            decoder.
+
+    Shapes:
+        The query is `(batch, queries, features)`; key and value are `(batch, keys, features)`, and
+        may have other numbers of features. By default the output has the query's shape. The
+        attention weights are `(batch, num_heads, queries, keys)`.
+        The weights belong to the sublayers `query_dense` and `key_dense`, with kernels
+        `(features, num_heads, key_dim)`; `value_dense`, `(features, num_heads, value_dim)`; and
+        `output_dense`, `(num_heads, value_dim, features)`.
+
+    Example:
+
+        Causal self-attention:
+
+        >>> x = cornu.Input((10, 32))
+        >>> layer = cornu.layers.MultiHeadAttention(num_heads=4, key_dim=8)
+        >>> layer(x, x, use_causal_mask=True).shape
+        (None, 10, 32)
+
+        Cross-attention to another sequence, with the attention weights:
+
+        >>> context = cornu.Input((6, 16))
+        >>> layer = cornu.layers.MultiHeadAttention(num_heads=4, key_dim=8)
+        >>> y, weights = layer(x, context, return_attention_scores=True)
+        >>> y.shape, weights.shape
+        ((None, 10, 32), (None, 4, 10, 6))
     """
 
     def __init__(
@@ -295,7 +348,7 @@ class MultiHeadAttention(BaseAttention):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
         self.num_heads = errors.whole_number("num_heads", num_heads)
         self.key_dim = errors.whole_number("key_dim", key_dim)
         self.value_dim = errors.whole_number(
@@ -311,16 +364,66 @@ class MultiHeadAttention(BaseAttention):
 
 
 class GroupedQueryAttention(BaseAttention):
-    """`MultiHeadAttention` in which neighbouring heads share keys and values, to save memory.
+    """Multi-head attention in which groups of query heads share their keys and values.
+
+    Each head computes `softmax(q @ k.T / sqrt(head_dim)) @ v`. With fewer key and value heads,
+    their projections are smaller (Ainslie et al., 2023). One such head is multi-query attention,
+    and as many as there are query heads is ordinary multi-head attention.
 
     Args:
         head_dim: The size of each head.
-        num_query_heads: How many attentions run side by side.
-        num_key_value_heads: Into how many groups they fall.
+        num_query_heads: The number of query heads.
+        num_key_value_heads: The number of key and value heads, which must divide `num_query_heads`.
+            Neighbouring query heads share one.
+        dropout: The fraction of the attention weights that is dropped while training.
+        use_bias: Whether the projections have biases.
+        sliding_window: If given, a query attends only to keys fewer than this many positions away.
+        flash_attention: Whether to use the backend's fused kernel where it has one, which saves
+            memory. By default `cornu.config` decides, and it is passed over whenever weights are
+            dropped or returned. True raises an error in those two cases. This is not saved with the
+            model.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output of each projection that is added to the loss.
+            The layer's own output counts once.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+        use_gate: Whether each head's result is multiplied by a sigmoid gate, which is computed from
+            the query by another projection.
+        seed: Makes the dropout repeatable.
 
-    >>> x = cornu.Input((10, 32))
-    >>> GroupedQueryAttention(8, num_query_heads=4, num_key_value_heads=2)(x, x).shape
-    (None, 10, 32)
+    Call arguments:
+        query: The sequence that attends.
+        value: The sequence that is attended to. For self-attention, pass the query again.
+        key: What the queries are matched against; by default `value`.
+        query_mask: A padding mask `(batch, queries)`. By default it comes with `query`, and the
+            output carries it on.
+        value_mask: A padding mask `(batch, keys)`. By default it comes with `value`.
+        key_mask: A padding mask `(batch, keys)`. By default it comes with `key`.
+        attention_mask: Booleans that are True where a query may attend to a key, of the shape
+            `(batch, queries, keys)` or `(batch, heads, queries, keys)`. Axes of size 1 are
+            broadcast. All masks apply together, and a query that has no key left gets zeros before
+            the output projection.
+        return_attention_scores: Whether to return `(output, weights)`.
+        training: Whether to apply dropout.
+        use_causal_mask: Whether a query attends only to its own and earlier positions, as in a
+            decoder.
+
+    Shapes:
+        The query and the output are `(batch, queries, features)`; key and value are
+        `(batch, keys, features)`. The attention weights are
+        `(batch, num_query_heads, queries, keys)`. The query's kernel is
+        `(features, num_query_heads, head_dim)`, the key's and value's are
+        `(features, num_key_value_heads, head_dim)`, and the output's is
+        `(num_query_heads, head_dim, features)`.
+
+    Example:
+        >>> x = cornu.Input((10, 32))
+        >>> layer = cornu.layers.GroupedQueryAttention(8, num_query_heads=4, num_key_value_heads=2)
+        >>> layer(x, x, use_causal_mask=True).shape
+        (None, 10, 32)
     """
 
     def __init__(
@@ -344,7 +447,7 @@ class GroupedQueryAttention(BaseAttention):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
         self.key_dim = self.value_dim = errors.whole_number("head_dim", head_dim)
         self.num_heads = errors.whole_number("num_query_heads", num_query_heads)
         groups = errors.whole_number("num_key_value_heads", num_key_value_heads)

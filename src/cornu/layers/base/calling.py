@@ -20,7 +20,7 @@ from cornu.core.symbolic import KerasTensor
 from cornu.core.tracebacks import hide_own_frames
 from cornu.layers.base import native_code, pipelines
 from cornu.layers.base.call_plan import as_input, mask_outputs
-from cornu.layers.base.error_context import note_the_call
+from cornu.layers.base.error_context import add_call_note
 from cornu.layers.base.input_dtypes import needs_declared_dtype
 from cornu.layers.base.input_spec import check_inputs
 from cornu.layers.base.state import LayerState
@@ -60,9 +60,9 @@ def _prepare_nested(layer: Any, args: Args, kwargs: Config, floats: str | None) 
     if layer._convert_input_args:
         stays_raw = None
         if layer.preprocessing_in_use:
-            if (instead := pipelines.detour(layer, args, kwargs, leaves)) is not None:
+            if (instead := pipelines.redirected_call(layer, args, kwargs, leaves)) is not None:
                 return args, kwargs, False, instead
-            stays_raw = pipelines.left_alone(layer, leaves)
+            stays_raw = pipelines.raw_argument_test(layer, leaves)
         if not layer._takes_raw and any(map(needs_declared_dtype, leaves)):
             leaves, spec = tree.flatten_with_spec(layer._in_declared_dtypes(args, kwargs))
         leaves = [
@@ -84,7 +84,7 @@ def build_and_check(layer: Any, inputs: Nest, args: Args, kwargs: Config) -> Non
             check_inputs(layer, inputs)
     except Exception as error:
         with inside(layer):
-            note_the_call(error, layer, args, kwargs)
+            add_call_note(error, layer, args, kwargs)
         raise
 
 
@@ -115,7 +115,7 @@ def run_call(layer: Any, args: Args, kwargs: Config) -> Nest:
             return layer.call(*args, **kwargs)
         return layer._remat.wrap(layer, layer.call, args, kwargs)(*args, **kwargs)
     except Exception as error:
-        note_the_call(error, layer, args, kwargs)
+        add_call_note(error, layer, args, kwargs)
         local.pending_logits = pending
         if outer is None and local.variable_scope is None:
             hide_own_frames(error)

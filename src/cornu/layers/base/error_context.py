@@ -15,7 +15,7 @@ from cornu.layers.base.call_plan import shapes_of
 from cornu.layers.base.native_code import engine_behind, wrong_engine
 
 
-def name_the_layer(error: Exception, layer: Any, name: str | None) -> None:
+def prefix_layer_name(error: Exception, layer: Any, name: str | None) -> None:
     """Make the message of one of cornu's own errors start with the layer, unless it names that."""
     is_model = hasattr(type(layer), "layers")  # whose layers speak for themselves
     if is_model or not isinstance(error, (ValueError, TypeError)) or not is_ours(error):
@@ -27,7 +27,7 @@ def name_the_layer(error: Exception, layer: Any, name: str | None) -> None:
         error.args = (f"Layer '{name}' ({kind}): {reason}" if name else f"{kind}: {reason}",)
 
 
-def naming_the_layer(init: Callable[..., None]) -> Callable[..., None]:
+def with_layer_name_in_errors(init: Callable[..., None]) -> Callable[..., None]:
     """Wrap a layer's constructor."""
 
     @functools.wraps(init)
@@ -35,13 +35,13 @@ def naming_the_layer(init: Callable[..., None]) -> Callable[..., None]:
         try:
             init(self, *args, **kwargs)
         except Exception as error:
-            name_the_layer(error, self, vars(self).get("name") or kwargs.get("name"))
+            prefix_layer_name(error, self, vars(self).get("name") or kwargs.get("name"))
             raise
 
     return wrapper
 
 
-def note_the_call(error: Exception, layer: Any, args: tuple[Any, ...], kwargs: Config) -> None:
+def add_call_note(error: Exception, layer: Any, args: tuple[Any, ...], kwargs: Config) -> None:
     """Say in which layer an error arose, and on what shapes, unless an inner layer has done so."""
     if hasattr(error, "_cornu_layer") or isinstance(error, BackendError):
         return

@@ -23,7 +23,7 @@ from cornu.engines.base import Array
 from cornu.ir import Dim
 
 
-def computed(fn: Callable[..., Any], *args: Any) -> Any:
+def run_on_numpy(fn: Callable[..., Any], *args: Any) -> Any:
     """Call a function with NumPy as the engine, outside any trace."""
     with concretely(), scoped(engine=registry.load("numpy")):
         return fn(*args)
@@ -36,7 +36,7 @@ def stand_in(array: Array, origin: HostExpr) -> Any:
     return HostValue(array.shape, dtypes.standardize_dtype(array.dtype), origin)
 
 
-class Visit:
+class BatchTrace:
     """One batch on its way through a trace: its values, and which tensors came from which."""
 
     def __init__(self, leaves: Sequence[Any]) -> None:
@@ -54,7 +54,7 @@ class Visit:
         if origin not in self._values:
             assert origin.fn is not None
             sources = map(self.value, origin.sources)
-            self._values[origin] = computed(origin.fn, *sources, *origin.options)
+            self._values[origin] = run_on_numpy(origin.fn, *sources, *origin.options)
         return self._values[origin]
 
     def origin_of(self, x: Any) -> HostExpr | None:
@@ -84,7 +84,7 @@ def origin_for(fn: Callable[..., Any], inputs: Sequence[Any], *options: Any) -> 
     return HostExpr(fn, sources, options) if all(sources) else None
 
 
-def derived(fn: Callable[..., Tensor], x: Any, *options: Any) -> Any:
+def replayable(fn: Callable[..., Tensor], x: Any, *options: Any) -> Any:
     """Give `fn(x, *options)`, and note that the host can repeat it for a later layer."""
     result = fn(x, *options)
     origin = None if result is x else origin_for(fn, [x], *options)
@@ -99,10 +99,10 @@ def with_last_axis(x: Any, change: int) -> Any:
     """Add a last axis of size one, or with a negative `change` drop it. This works on text too."""
     if isinstance(x, HostValue):
         return _reshaped(x, change)
-    return derived(_reshaped, x, change)
+    return replayable(_reshaped, x, change)
 
 
-def blank(sizes: Sizes, dtype: str) -> Any:
+def placeholder(sizes: Sizes, dtype: str) -> Any:
     """Give a result for shape inference. None is a size that depends on the values."""
     free = Dim if local.engine.abstract else lambda: sizes[0] or 1
     shape = tuple(free() if size is None else size for size in sizes)
@@ -114,13 +114,13 @@ def sizes_of(x: Any) -> tuple[Any, ...]:
     return tuple(x.shape) if local.shapes_only else static_shape(x)
 
 
-def calls_back() -> bool:
+def can_call_host() -> bool:
     """Tell whether this is the user's own trace, as in `tf.data`, and it can call Python."""
     engine = local.engine
     return engine.can_call_host and local.variable_scope is None and engine.tracing()
 
 
-def delivered(array: Array) -> Any:
+def to_engine_tensor(array: Array) -> Any:
     """Make a result of the host's a tensor, if the engine can hold it."""
     if not stays_on_host(array):
         return to_tensor(array)
@@ -138,9 +138,11 @@ def on_host(fn: Callable[..., Array], inputs: Sequence[Any], sizes: Sizes, dtype
         dtype: The result's.
     """
     if local.shapes_only:
-        return blank(sizes, dtype)
+        return placeholder(sizes, dtype)
     if origin := origin_for(fn, inputs):
         return local.visit.result(origin)
-    if calls_back() and not all(isinstance(x, np.ndarray) for x in inputs):
-        return local.engine.call_host(functools.partial(computed, fn), list(inputs), sizes, dtype)
-    return delivered(computed(fn, *map(as_array, inputs)))
+    if can_call_host() and not all(isinstance(x, np.ndarray) for x in inputs):
+        return local.engine.call_host(
+            functools.partial(run_on_numpy, fn), list(inputs), sizes, dtype
+        )
+    return to_engine_tensor(run_on_numpy(fn, *map(as_array, inputs)))

@@ -14,18 +14,31 @@ from cornu.serialization import Configurable
 
 
 class InputSpec(Configurable):
-    """Set one, or a structure of them, as a layer's `input_spec` to have inputs checked.
+    """A description of the inputs that a layer accepts.
+
+    Set one as a layer's `input_spec`, or a list with one for each input. Every call then checks the
+    first argument, and raises an error that names the layer if it does not match. Whatever is left
+    as None is not checked.
 
     Args:
         dtype: The required dtype.
-        shape: The required shape, with None for any size.
+        shape: The required shape, with the batch axis. None allows any size on an axis.
         ndim: The required number of axes.
         max_ndim: The most axes allowed.
         min_ndim: The fewest axes allowed.
-        axes: The required size of single axes.
+        axes: The required sizes of single axes, such as `{-1: 64}`.
         allow_last_axis_squeeze: Whether a last axis of size 1 may be extra, or missing.
         name: The input's key, if the inputs come as a dict.
         optional: Whether the input may be None.
+
+    Example:
+        >>> layer = cornu.layers.Identity()
+        >>> layer.input_spec = cornu.layers.InputSpec(ndim=2, axes={-1: 3})
+        >>> try:
+        ...     layer(np.ones((2, 4)))
+        ... except ValueError as error:
+        ...     print("expects size 3 on axis -1" in str(error))
+        True
     """
 
     _checked_only = ("axes",)

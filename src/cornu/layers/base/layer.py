@@ -19,7 +19,7 @@ from cornu.dtype_policies import QuantizedDTypePolicy
 from cornu.layers.base import native_modules
 from cornu.layers.base.call_plan import CallPlan, mask_outputs, shapes_of
 from cornu.layers.base.calling import build_and_check, finish_outputs, prepare_arguments, run_call
-from cornu.layers.base.error_context import name_the_layer, naming_the_layer
+from cornu.layers.base.error_context import prefix_layer_name, with_layer_name_in_errors
 from cornu.layers.base.input_dtypes import by_policy, in_declared_dtypes
 from cornu.layers.base.input_spec import check_inputs
 from cornu.layers.base.state import LayerState
@@ -44,7 +44,7 @@ def _building(build: Callable[..., None]) -> Callable[..., None]:
                     build(self, *args, **kwargs)
                     self._finish_build()
             except Exception as error:  # the next try must not find this one's weights
-                name_the_layer(error, self, self.name)
+                prefix_layer_name(error, self, self.name)
                 self._pinned.intersection_update(pinned)
                 self._prune()
                 raise
@@ -119,7 +119,7 @@ class Layer(LayerState):
         if "build" in vars(cls):
             cls.build = _building(cls.build)  # type: ignore[method-assign]
         if "__init__" in vars(cls) and is_built_in(cls):
-            cls.__init__ = naming_the_layer(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = with_layer_name_in_errors(cls.__init__)  # type: ignore[method-assign]
         if "compute_mask" in vars(cls):
             cls.supports_masking = vars(cls).get("supports_masking", True)
             cls._makes_masks = vars(cls).get("_makes_masks", True)

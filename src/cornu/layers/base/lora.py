@@ -16,40 +16,40 @@ from cornu.initializers.base import InitializerLike
 from cornu.layers.base.weighted import WeightedLayer
 
 
-class Derived:
+class ComputedWeight:
     """Stands in for a weight's attribute, once something that wraps it has taken that away."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __get__(self, layer: Any, owner: type) -> Any:
-        return self if layer is None else layer._derived(self._name)
+        return self if layer is None else layer._computed_weight(self._name)
 
 
 class LoRAMixin(WeightedLayer):
-    """A layer that offers `enable_lora` for the weight in the attribute named `_adapted`."""
+    """A layer that offers `enable_lora` for the weight in the attribute named `_lora_target`."""
 
-    _adapted = "kernel"
-    kernel: Any = Derived()
-    embeddings: Any = Derived()
+    _lora_target = "kernel"
+    kernel: Any = ComputedWeight()
+    embeddings: Any = ComputedWeight()
     lora_rank: int | None = None
     lora_alpha: float | None = None
 
-    def _keep(self, arguments: Config) -> None:
-        super()._keep(arguments)
+    def _store_arguments(self, arguments: Config) -> None:
+        super()._store_arguments(arguments)
         if self.lora_rank is not None:
             self._check_lora(self.lora_rank)
 
     def _check_lora(self, rank: int) -> None:
         errors.whole_number("lora_rank", rank)
-        if getattr(self, f"{self._adapted}_constraint", None) is not None:
+        if getattr(self, f"{self._lora_target}_constraint", None) is not None:
             raise ValueError(
-                f"LoRA cannot keep to the `{self._adapted}_constraint` of '{self.name}'. Use one "
-                "or the other."
+                f"LoRA cannot keep to the `{self._lora_target}_constraint` of '{self.name}'. "
+                "Use one or the other."
             )
 
-    def _derived(self, name: str) -> Tensor:
-        if not self.lora_enabled or name != self._adapted:
+    def _computed_weight(self, name: str) -> Tensor:
+        if not self.lora_enabled or name != self._lora_target:
             raise AttributeError(f"Layer '{self.name}' has no `{name}`. Is it built?")
         return self._merged(lambda variable: variable._as_tensor())
 
@@ -59,7 +59,7 @@ class LoRAMixin(WeightedLayer):
 
     def _kernel_parts(self) -> list[Variable]:
         """List the variables that hold the kernel, without LoRA's factors."""
-        return [v for v in [self._held(self._adapted)] if v is not None]
+        return [v for v in [self._held(self._lora_target)] if v is not None]
 
     def _kernel_shape(self) -> tuple[int, ...]:
         return self._kernel_parts()[0].shape
@@ -79,13 +79,36 @@ class LoRAMixin(WeightedLayer):
         a_initializer: InitializerLike = "he_uniform",
         b_initializer: InitializerLike = "zeros",
     ) -> None:
-        """Freeze the kernel, and train `a @ b * lora_alpha / rank` on top of it.
+        """Freeze the kernel, and train a low-rank update to it instead (LoRA; Hu et al., 2021).
 
-        The kernel's attribute then gives the sum, which is also what files hold. `lora_alpha`
-        defaults to `rank`.
+        The layer then computes with `kernel + a @ b * lora_alpha / rank`. The factors `a` and `b`
+        are small, so fine-tuning needs much less memory for gradients and optimizer state. The bias
+        stays trainable. If the model has been trained already, compile it again with a new
+        optimizer.
+
+        The attribute `kernel` (or `embeddings`) gives the sum. Files hold the sum, so they also
+        load into a layer without LoRA, and they hold the factors for a layer with the same LoRA. A
+        layer with another LoRA takes the sum as its frozen kernel, and starts its update from zero.
+
+        Args:
+            rank: The inner size of the two factors, typically 4 to 64.
+            lora_alpha: Scales the update. By default it equals `rank`, which gives a scale of 1.
+            a_initializer: How the first values of `a` are drawn.
+            b_initializer: How those of `b` are drawn. Zeros leave the outputs unchanged at first.
+
+        Raises:
+            ValueError: If the layer is not built, has LoRA already, or has a constraint on its
+                kernel.
+
+        Example:
+            >>> layer = cornu.layers.Dense(64, use_bias=False)
+            >>> layer.build((None, 32))
+            >>> layer.enable_lora(rank=2)
+            >>> [weight.shape for weight in layer.trainable_weights]
+            [(32, 2), (2, 64)]
         """
         self._check_lora(rank)
-        name = self._adapted
+        name = self._lora_target
         if self.lora_enabled or not self._kernel_parts():
             state = "has LoRA already" if self.lora_enabled else "has to be built before LoRA"
             raise ValueError(f"Layer '{self.name}' {state}.")
@@ -105,7 +128,7 @@ class LoRAMixin(WeightedLayer):
 
     def _lora_parts(self) -> tuple[Variable, Variable, Variable, float]:
         """Give the frozen kernel, the two factors, and what their product is multiplied by."""
-        name, own = self._adapted, vars(self)
+        name, own = self._lora_target, vars(self)
         scale = own["lora_alpha"] / own["lora_rank"]
         return self._kernel_parts()[0], own[f"lora_{name}_a"], own[f"lora_{name}_b"], scale
 
@@ -113,13 +136,13 @@ class LoRAMixin(WeightedLayer):
         _, a, b, scale = self._lora_parts()
         return self._frozen_kernel(read) + ops.matmul(read(a), read(b)) * scale
 
-    def _through_kernel(self, apply: Callable[[Variable], Tensor]) -> Tensor:
+    def _apply_kernel(self, apply: Callable[[Variable], Tensor]) -> Tensor:
         """Give `apply(kernel)` for a map that is linear in it, without computing the sum."""
         if not self.lora_enabled:
-            return apply(getattr(self, self._adapted))
-        return apply(self._kernel_parts()[0]) + self._through_factors(apply)
+            return apply(getattr(self, self._lora_target))
+        return apply(self._kernel_parts()[0]) + self._apply_lora_factors(apply)
 
-    def _through_factors(self, apply: Callable[[Variable], Tensor]) -> Tensor:
+    def _apply_lora_factors(self, apply: Callable[[Variable], Tensor]) -> Tensor:
         _, a, b, scale = self._lora_parts()
         return ops.matmul(apply(a), b) * scale
 

@@ -25,7 +25,7 @@ from cornu.layers.base import host_calls
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def detour(
+def redirected_call(
     layer: Any, args: tuple[Any, ...], kwargs: Config, leaves: list[Any]
 ) -> Callable[[], Nest] | None:
     """Give what to do in place of calling the layer as usual, if anything."""
@@ -35,14 +35,14 @@ def detour(
             first = arranged(args[0], data_spec._replace(raw=True))
             return functools.partial(layer, first, *args[1:], **kwargs)
     if not local.in_pipeline and (engine := _engine_of_pipeline(layer, leaves)) is not None:
-        return functools.partial(_beside, engine, layer, args, kwargs)
+        return functools.partial(_call_in_pipeline, engine, layer, args, kwargs)
     has_text = any(isinstance(x, HostValue) and is_text(x) for x in leaves)
     if has_text and not (layer._prepares_data or layer._of_kind("layer") or layer.weights):
-        return _whole_on_host(layer, *tree.flatten_with_spec((args, kwargs)))
+        return _as_host_call(layer, *tree.flatten_with_spec((args, kwargs)))
     return None
 
 
-def left_alone(layer: Any, leaves: list[Any]) -> Callable[[Any], bool] | None:
+def raw_argument_test(layer: Any, leaves: list[Any]) -> Callable[[Any], bool] | None:
     """Give the test for arguments that reach the layer as they are, and not as tensors."""
     if layer._takes_raw:
         return lambda x: not isinstance(x, Variable)
@@ -79,24 +79,26 @@ def also_in_pipelines(fn: F) -> F:
             return fn(*args, **kwargs)
         engine = _tracing_owner(tree.flatten((args, kwargs)))
         engine = engine or (registry.load("numpy") if is_worker() else None)
-        return fn(*args, **kwargs) if engine is None else _beside(engine, fn, args, kwargs)
+        return (
+            fn(*args, **kwargs) if engine is None else _call_in_pipeline(engine, fn, args, kwargs)
+        )
 
     return cast(F, wrapper)
 
 
-def _beside(engine: Engine, layer: Any, args: tuple[Any, ...], kwargs: Config) -> Nest:
+def _call_in_pipeline(engine: Engine, layer: Any, args: tuple[Any, ...], kwargs: Config) -> Nest:
     with scoped(engine=engine, in_pipeline=True):
         return layer(*args, **kwargs)
 
 
-def _whole_on_host(layer: Any, leaves: list[Any], spec: Any) -> Callable[[], Nest] | None:
+def _as_host_call(layer: Any, leaves: list[Any], spec: Any) -> Callable[[], Nest] | None:
     """A layer without weights that is given text, such as a `Lambda`, runs on the host."""
     slots = tuple(None if hasattr(x, "shape") else (x,) for x in leaves)
     tensors = [x for x in leaves if hasattr(x, "shape")]
     options = (layer, spec, slots, local.engine.concrete, local.frame and local.frame[1])
     if local.shapes_only:
-        return functools.partial(_probed, tensors, options)
-    if (origin := host_calls.origin_for(_called, tensors, options)) is None:
+        return functools.partial(_probe_output_shapes, tensors, options)
+    if (origin := host_calls.origin_for(_call_on_host, tensors, options)) is None:
         return None
 
     def results() -> Nest:
@@ -107,7 +109,7 @@ def _whole_on_host(layer: Any, leaves: list[Any], spec: Any) -> Callable[[], Nes
     return results
 
 
-def _called(*arguments: Any) -> Nest:
+def _call_on_host(*arguments: Any) -> Nest:
     *arrays, (layer, spec, slots, engine, training) = arguments
     args, kwargs = spec.unflatten([arrays.pop(0) if s is None else s[0] for s in slots])
     with scoped(engine=engine, frame=(layer, training, None)), concretely():
@@ -118,21 +120,21 @@ def _part(nest: Nest, at: int) -> Array:
     return tree.flatten(nest)[at]  # type: ignore[no-any-return]
 
 
-def _probed(tensors: list[Any], options: tuple[Any, ...]) -> Nest:
+def _probe_output_shapes(tensors: list[Any], options: tuple[Any, ...]) -> Nest:
     """Find the outputs' shapes on made-up values. A size that differs between two tries is free."""
 
-    def made_up(x: Any, count: int) -> Array:
+    def dummy(x: Any, count: int) -> Array:
         sizes = [count if size is None else size for size in static_shape(x)]
         if is_text(x):
             return np.full(sizes, " ".join("1" * count), object)
         return np.zeros(sizes, dtypes.to_numpy(dtypes.standardize_dtype(x.dtype)))
 
-    def blank(a: Array, b: Array) -> Any:
+    def placeholder(a: Array, b: Array) -> Any:
         sizes = [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)]
         if sizes[:1] == [None] and tensors[0].shape:
             sizes[0] = tensors[0].shape[0]
         dtype = dtypes.standardize_dtype(a.dtype)
-        return host_calls.blank(sizes, TEXT if is_text(a) else dtypes.for_host_data(dtype))
+        return host_calls.placeholder(sizes, TEXT if is_text(a) else dtypes.for_host_data(dtype))
 
-    tries = [_called(*[made_up(x, count) for x in tensors], options) for count in (2, 3)]
-    return tree.map_structure(blank, *tries)
+    tries = [_call_on_host(*[dummy(x, count) for x in tensors], options) for count in (2, 3)]
+    return tree.map_structure(placeholder, *tries)

@@ -15,7 +15,7 @@ from cornu.common.types import Config, Tensor
 from cornu.core.call_stack import concretely
 from cornu.core.variable import Variable
 from cornu.dtype_policies import QuantizedDTypePolicy
-from cornu.layers.base.lora import Derived, LoRAMixin
+from cornu.layers.base.lora import ComputedWeight, LoRAMixin
 from cornu.quantizers.configs import CalibratedConfig, QuantizationConfig, chosen_config, config_of
 from cornu.quantizers.contraction import ContractionSpec
 from cornu.quantizers.rounding import on_host, widened
@@ -26,10 +26,10 @@ _STATISTICS = " ".join(f"{x}_scale {x}_amax_history" for x in Float8._ROUNDED)
 
 
 class Quantizable(LoRAMixin):
-    """A layer that offers `quantize` for the weights that `_geometries` names."""
+    """A layer that offers `quantize` for the weights that `_contractions` names."""
 
     # For each mode that it has, the order of its weights in files.
-    _orders: ClassVar[dict[str | None, str]] = {
+    _weight_orders: ClassVar[dict[str | None, str]] = {
         None: "kernel bias",
         "int8": "kernel bias kernel_scale",
         "int4": "kernel bias kernel_scale kernel_zero g_idx",
@@ -41,17 +41,17 @@ class Quantizable(LoRAMixin):
     # For each quantised weight, its scheme and the names of its parts by role.
     _schemes: Mapping[str, tuple[Scheme, dict[str, str]]] = {}
     quantization_config: QuantizationConfig | None = None
-    reverse_embeddings: Any = Derived()
+    reverse_embeddings: Any = ComputedWeight()
 
-    def _geometries(self) -> dict[str, ContractionSpec]:
+    def _contractions(self) -> dict[str, ContractionSpec]:
         raise NotImplementedError
 
     @property
     def variable_serialization_spec(self) -> dict[str | None, list[str]]:
-        return {mode: names.split() for mode, names in self._orders.items()}
+        return {mode: names.split() for mode, names in self._weight_orders.items()}
 
     def _refusal(self, mode: str, type_check: bool = True) -> str | None:
-        if mode not in self._orders:
+        if mode not in self._weight_orders:
             return super()._refusal(mode)
         if type_check and self._is_users:
             return "has its own `call`. If that leaves the kernel alone, pass type_check=False"
@@ -63,6 +63,28 @@ class Quantizable(LoRAMixin):
         type_check: bool = True,
         config: QuantizationConfig | None = None,
     ) -> None:
+        """Replace the kernel of this built layer by a form with fewer bits.
+
+        The quantised kernel is frozen, except under "float8"; the bias and LoRA can still be
+        trained. `kernel` then gives the integer codes. Scales stay in float32 under half precision.
+        If quantising fails, the layer is left as it was.
+
+        Args:
+            mode: "int8" or "int4"; "float8" for `Dense` and `EinsumDense`; or "ternary" for `Dense`
+                and `TernaryDense`, which has no other. "gptq" and "awq" need calibration data, and
+                so `Model.quantize`.
+            type_check: Whether to refuse a subclass that has its own `call`, since that might read
+                the codes as floats.
+            config: A config from `cornu.quantizers` with the mode's settings. It makes `mode`
+                unnecessary. By default it is the layer's `quantization_config`.
+
+        Example:
+            >>> layer = cornu.layers.Dense(4)
+            >>> layer.build((None, 8))
+            >>> layer.quantize("int8")
+            >>> ops.dtype(layer.kernel)
+            'int8'
+        """
         if config is None and mode in (None, getattr(self.quantization_config, "mode", None)):
             config = self.quantization_config
         config = chosen_config(mode, config)
@@ -84,7 +106,7 @@ class Quantizable(LoRAMixin):
         policy = policy or dtype_policies.quantized(config.dtype_policy_string(), source)
         schemes, made = {}, dict[str, Variable]()
         with concretely():
-            for name, geometry in self._geometries().items():
+            for name, geometry in self._contractions().items():
                 scheme = self._scheme(geometry, config, policy)
                 names = {
                     role: scheme.names.get(role, role).format(name) for role in scheme.layout()
@@ -163,48 +185,48 @@ class Quantizable(LoRAMixin):
         """Multiply by a quantised weight, and by what LoRA adds to it."""
         scheme = self._schemes[name][0]
         y, multiply = scheme.product(x, self._values(name)), scheme.geometry.multiply
-        if not self.lora_enabled or name != self._adapted:
+        if not self.lora_enabled or name != self._lora_target:
             return y
         if scheme.geometry.ends_outputs:
-            return y + self._through_factors(lambda a: multiply(x, ops.cast(a, ops.dtype(x))))
-        return y + multiply(x, ops.cast(self._through_factors(lambda a: a), ops.dtype(x)))
+            return y + self._apply_lora_factors(lambda a: multiply(x, ops.cast(a, ops.dtype(x))))
+        return y + multiply(x, ops.cast(self._apply_lora_factors(lambda a: a), ops.dtype(x)))
 
-    def _derived(self, name: str) -> Tensor:
-        if name not in self._schemes or (self.lora_enabled and name == self._adapted):
-            return super()._derived(name)
+    def _computed_weight(self, name: str) -> Tensor:
+        if name not in self._schemes or (self.lora_enabled and name == self._lora_target):
+            return super()._computed_weight(name)
         return self._schemes[name][0].codes(self._parts(name))
 
     def _kernel_parts(self) -> list[Variable]:
-        if not self._schemes or self._schemes[self._adapted][0].trains:
+        if not self._schemes or self._schemes[self._lora_target][0].trains:
             return super()._kernel_parts()
-        return list(self._parts(self._adapted).values())
+        return list(self._parts(self._lora_target).values())
 
     def _kernel_shape(self) -> tuple[int, ...]:
         if not self._schemes:
             return super()._kernel_shape()
-        return self._schemes[self._adapted][0].geometry.shape
+        return self._schemes[self._lora_target][0].geometry.shape
 
     def _frozen_kernel(self, read: Callable[[Variable], Tensor]) -> Tensor:
         if not self._schemes:
             return super()._frozen_kernel(read)
-        parts = {role: read(part) for role, part in self._parts(self._adapted).items()}
-        return self._schemes[self._adapted][0].decode(parts)
+        parts = {role: read(part) for role, part in self._parts(self._lora_target).items()}
+        return self._schemes[self._lora_target][0].decode(parts)
 
     def _merged_parts(self) -> Mapping[Variable, Tensor]:
         if not self._schemes:
             return super()._merged_parts()
         if not self._lora_parts()[2].numpy().any():  # rounding again could only add errors
             return {}
-        parts, merged = self._parts(self._adapted), widened(self._merged(Variable._uncast))
+        parts, merged = self._parts(self._lora_target), widened(self._merged(Variable._uncast))
         arrays = ops.convert_to_numpy(merged), {role: v.numpy() for role, v in parts.items()}
         with on_host():
-            fitted = self._schemes[self._adapted][0].refit(*arrays)
+            fitted = self._schemes[self._lora_target][0].refit(*arrays)
         return {parts[k]: np.asarray(x, dtypes.to_numpy(parts[k].dtype)) for k, x in fitted.items()}
 
     def _in_files_order(self, weights: list[Variable]) -> list[Variable]:
         if not self._schemes:
             return weights
-        mode = self._schemes[self._adapted][0].config.mode
+        mode = self._schemes[self._lora_target][0].config.mode
         listed = map(self._held, self.variable_serialization_spec[mode])
         return list(dict.fromkeys([*(v for v in listed if v is not None), *weights]))
 

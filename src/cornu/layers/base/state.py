@@ -54,7 +54,7 @@ class LayerState(Tracking, Operation):
     _tracked_as = "layer"
     _options: ClassVar[tuple[str, ...]] = ("name", "trainable", "dtype")
     losses_in_use: ClassVar[bool] = False  # until a layer adds a loss, no call has to clear any
-    preprocessing_in_use: ClassVar[bool] = False  # likewise, no call has to look for a detour
+    preprocessing_in_use: ClassVar[bool] = False  # likewise, no call has to look for raw data
     _prepares_data = False  # it may be called from an input pipeline
     _takes_raw = False  # it gets arrays as they are, also of text
     _keras_rules = KerasRules()  # in a layer from Keras, those of the version that wrote it

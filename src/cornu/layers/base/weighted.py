@@ -26,7 +26,7 @@ class WeightedLayer(Layer):
 
     _takes_floats = True
 
-    def _keep(self, arguments: Config) -> None:
+    def _store_arguments(self, arguments: Config) -> None:
         """Store a constructor's `locals()` as attributes, with names turned into objects."""
         for name, value in without_self(arguments).items():
             getter = _GETTERS.get(name.rpartition("_")[2])
@@ -43,6 +43,6 @@ class WeightedLayer(Layer):
             options.setdefault(kind, getattr(self, f"{role or name}_{kind}", None))
         return self.add_weight(shape, name=name, **options)
 
-    def _floats(self, inputs: TensorLike) -> Tensor:
+    def _to_compute_dtype(self, inputs: TensorLike) -> Tensor:
         """Give inputs in the dtype that the weights are read in."""
         return to_tensor(inputs, self._dtype_policy.compute_dtype)

@@ -27,8 +27,8 @@ class BaseConv(WeightedLayer):
     padding: str
     data_format: str
 
-    def _keep(self, arguments: Config) -> None:
-        super()._keep(arguments)
+    def _store_arguments(self, arguments: Config) -> None:
+        super()._store_arguments(arguments)
         for name in ("kernel_size", "strides", "dilation_rate"):
             setattr(self, name, errors.per_axis(name, getattr(self, name), self.rank))
         for name in arguments.keys() & {"filters", "groups", "depth_multiplier"}:
@@ -38,7 +38,7 @@ class BaseConv(WeightedLayer):
         self.data_format = chosen_format(self.data_format)
 
     @property
-    def _reach(self) -> list[int]:
+    def _dilated_kernel_size(self) -> list[int]:
         return [
             (k - 1) * gap + 1 for k, gap in zip(self.kernel_size, self.dilation_rate, strict=True)
         ]
@@ -49,14 +49,18 @@ class BaseConv(WeightedLayer):
         check_inputs(self, KerasTensor(input_shape))
         axis = -1 if self.data_format == "channels_last" else 1
         if must_fit and self.padding == "valid":
-            check_fit(input_shape[1:-1] if axis < 0 else input_shape[2:], self._reach, "valid")
+            check_fit(
+                input_shape[1:-1] if axis < 0 else input_shape[2:],
+                self._dilated_kernel_size,
+                "valid",
+            )
         self.input_spec = InputSpec(ndim=self.rank + 2, axes={axis: input_shape[axis]})
         return input_shape[axis]
 
     def _add_bias(self, size: int) -> None:
         self.bias = self._weight("bias", (size,)) if self.use_bias else None
 
-    def _finished(self, y: Tensor) -> Tensor:
+    def _bias_and_activate(self, y: Tensor) -> Tensor:
         """Add the bias, and activate."""
         if self.bias is not None:
             trailing = self.rank * (self.data_format == "channels_first")

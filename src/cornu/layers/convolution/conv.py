@@ -20,8 +20,8 @@ from cornu.regularizers import RegularizerLike
 class _Conv(BaseConv, LoRAMixin):
     groups: int
 
-    def _keep(self, arguments: Config) -> None:
-        super()._keep(arguments)
+    def _store_arguments(self, arguments: Config) -> None:
+        super()._store_arguments(arguments)
         if self.filters % self.groups:
             raise ValueError(f"`groups` ({self.groups}) must divide `filters` ({self.filters}).")
 
@@ -37,31 +37,80 @@ class _Conv(BaseConv, LoRAMixin):
         self._add_bias(self.filters)
 
     def convolution_op(self, inputs: Tensor, kernel: TensorLike) -> Tensor:
-        """Convolve with `kernel`. A subclass may override this to change the kernel first."""
+        """Convolve `inputs` with `kernel`, using the layer's strides, padding and dilation.
+
+        It adds no bias and applies no activation. A subclass may override it to change the kernel
+        first, as weight standardisation does.
+
+        Args:
+            inputs: A batch in the layer's data format.
+            kernel: A tensor with the shape of the layer's kernel.
+        """
         return self._convolve(inputs, kernel, None)
 
     def _convolve(self, inputs: Tensor, kernel: TensorLike, bias: Tensor | None) -> Tensor:
         def apply(x: Tensor) -> Tensor:
             padding = self.padding
             if padding == "causal":
-                x, padding = pad_axis(x, 1, self._reach[0] - 1, 0), "valid"
+                x, padding = pad_axis(x, 1, self._dilated_kernel_size[0] - 1, 0), "valid"
             return convolve(
-                x, self._floats(kernel), self.strides, padding, self.dilation_rate, bias
+                x, self._to_compute_dtype(kernel), self.strides, padding, self.dilation_rate, bias
             )
 
-        return channels_last(apply, self._floats(inputs), self.data_format)
+        return channels_last(apply, self._to_compute_dtype(inputs), self.data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
         if type(self).convolution_op is not _Conv.convolution_op:
-            return self._finished(self.convolution_op(inputs, self.kernel))
+            return self._bias_and_activate(self.convolution_op(inputs, self.kernel))
         bias = None if self.bias is None else self.bias._as_tensor()
         return self.activation(self._convolve(inputs, self.kernel, bias))
 
 
 class Conv1D(_Conv):
-    """`Conv2D` for sequences (batch, steps, channels).
+    """Slide learned filters over a sequence, such as audio or a time series.
 
-    With `padding="causal"`, a step sees only itself and earlier ones.
+    It computes `activation(conv(inputs, kernel) + bias)`. Each filter sees one small window at a
+    time, with the same weights at every position. As is usual in deep learning, the kernel is not
+    flipped.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The size of the window.
+        strides: How far the window moves each time. A stride of 2 halves the size.
+        padding: "valid" keeps the window inside the input. "same" pads with zeros, so that a stride
+            of 1 keeps the size. "causal" pads only the start, so that no step sees a later one.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        dilation_rate: The spacing between the window's positions, which widens it without more
+            weights. It and `strides` cannot both be above 1.
+        groups: The number of groups that the input channels and the filters are split into. A
+            filter sees only the channels of its group. It must divide both numbers.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+        lora_rank: If given, the weight matrix is frozen and a low-rank update (LoRA) of this rank
+            is trained instead, as after `enable_lora`.
+        lora_alpha: The LoRA update is scaled by `lora_alpha / lora_rank`. By default that is 1.
+
+    Shapes:
+        `(batch, steps, channels)` to `(batch, steps, filters)`. Without dilation, a size becomes
+        `(size - kernel_size) // strides + 1` with "valid", and `ceil(size / strides)` with "same".
+        The weights are `kernel`, `(*kernel_size, channels // groups, filters)`, and `bias`,
+        `(filters,)`.
+
+    Example:
+        >>> layer = cornu.layers.Conv1D(16, 3, strides=2, padding="same", activation="relu")
+        >>> layer(cornu.Input((28, 3))).shape
+        (None, 14, 16)
+        >>> layer.kernel.shape
+        (3, 3, 16)
     """
 
     rank, _paddings = 1, ("valid", "same", "causal")
@@ -90,23 +139,54 @@ class Conv1D(_Conv):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
 class Conv2D(_Conv):
-    """Slide `filters` kernels over images of shape (batch, height, width, channels).
+    """Slide learned filters over an image.
+
+    It computes `activation(conv(inputs, kernel) + bias)`. Each filter sees one small window at a
+    time, with the same weights at every position. As is usual in deep learning, the kernel is not
+    flipped.
 
     Args:
-        kernel_size: The window: one size, or height and width.
-        strides: How far the window moves each time.
-        padding: "valid" keeps the window inside; "same" pads with zeros to keep the size.
-        data_format: "channels_last" or "channels_first"; by default from `config`.
-        dilation_rate: The spacing of the positions in the window.
-        groups: Into how many independent parts the channels and filters are split.
-        lora_rank: See `enable_lora`, also for `lora_alpha`.
+        filters: The number of output channels.
+        kernel_size: The size of the window, as one integer or one for each axis.
+        strides: How far the window moves each time. A stride of 2 halves the size.
+        padding: "valid" keeps the window inside the input. "same" pads with zeros, so that a stride
+            of 1 keeps the size.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        dilation_rate: The spacing between the window's positions, which widens it without more
+            weights. It and `strides` cannot both be above 1.
+        groups: The number of groups that the input channels and the filters are split into. A
+            filter sees only the channels of its group. It must divide both numbers.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+        lora_rank: If given, the weight matrix is frozen and a low-rank update (LoRA) of this rank
+            is trained instead, as after `enable_lora`.
+        lora_alpha: The LoRA update is scaled by `lora_alpha / lora_rank`. By default that is 1.
 
-    >>> Conv2D(16, 3, strides=2, padding="same")(cornu.Input((28, 28, 1))).shape
-    (None, 14, 14, 16)
+    Shapes:
+        `(batch, height, width, channels)` to `(batch, height, width, filters)`. Without dilation, a
+        size becomes `(size - kernel_size) // strides + 1` with "valid", and `ceil(size / strides)`
+        with "same". The weights are `kernel`, `(*kernel_size, channels // groups, filters)`, and
+        `bias`, `(filters,)`.
+
+    Example:
+        >>> layer = cornu.layers.Conv2D(16, 3, strides=2, padding="same", activation="relu")
+        >>> layer(cornu.Input((28, 28, 3))).shape
+        (None, 14, 14, 16)
+        >>> layer.kernel.shape
+        (3, 3, 3, 16)
     """
 
     rank = 2
@@ -135,11 +215,55 @@ class Conv2D(_Conv):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
 class Conv3D(_Conv):
-    """`Conv2D` for volumes (batch, depth, height, width, channels)."""
+    """Slide learned filters over a volume, such as a scan or a video.
+
+    It computes `activation(conv(inputs, kernel) + bias)`. Each filter sees one small window at a
+    time, with the same weights at every position. As is usual in deep learning, the kernel is not
+    flipped.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The size of the window, as one integer or one for each axis.
+        strides: How far the window moves each time. A stride of 2 halves the size.
+        padding: "valid" keeps the window inside the input. "same" pads with zeros, so that a stride
+            of 1 keeps the size.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        dilation_rate: The spacing between the window's positions, which widens it without more
+            weights. It and `strides` cannot both be above 1.
+        groups: The number of groups that the input channels and the filters are split into. A
+            filter sees only the channels of its group. It must divide both numbers.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+        lora_rank: If given, the weight matrix is frozen and a low-rank update (LoRA) of this rank
+            is trained instead, as after `enable_lora`.
+        lora_alpha: The LoRA update is scaled by `lora_alpha / lora_rank`. By default that is 1.
+
+    Shapes:
+        `(batch, depth, height, width, channels)` to `(batch, depth, height, width, filters)`.
+        Without dilation, a size becomes `(size - kernel_size) // strides + 1` with "valid", and
+        `ceil(size / strides)` with "same". The weights are `kernel`,
+        `(*kernel_size, channels // groups, filters)`, and `bias`, `(filters,)`.
+
+    Example:
+        >>> layer = cornu.layers.Conv3D(16, 3, strides=2, padding="same", activation="relu")
+        >>> layer(cornu.Input((28, 28, 28, 3))).shape
+        (None, 14, 14, 14, 16)
+        >>> layer.kernel.shape
+        (3, 3, 3, 3, 16)
+    """
 
     rank = 3
 
@@ -167,4 +291,4 @@ class Conv3D(_Conv):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())

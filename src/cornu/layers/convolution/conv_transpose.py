@@ -19,8 +19,8 @@ from cornu.regularizers import RegularizerLike
 class _Transposed(BaseConv):
     output_padding: tuple[int, ...] | None
 
-    def _keep(self, arguments: Config) -> None:
-        super()._keep(arguments)
+    def _store_arguments(self, arguments: Config) -> None:
+        super()._store_arguments(arguments)
         if self.output_padding is not None:
             self.output_padding = errors.per_axis(
                 "output_padding", self.output_padding, self.rank, 0
@@ -40,11 +40,51 @@ class _Transposed(BaseConv):
             self.data_format,
             self.dilation_rate,
         )
-        return self._finished(ops.conv_transpose(self._floats(inputs), self.kernel, *window))
+        return self._bias_and_activate(
+            ops.conv_transpose(self._to_compute_dtype(inputs), self.kernel, *window)
+        )
 
 
 class Conv1DTranspose(_Transposed):
-    """`Conv2DTranspose` for sequences (batch, steps, channels)."""
+    """Upsample a sequence with learned filters, by a transposed convolution.
+
+    Each input position adds a weighted copy of the kernel to the output. That reverses the change
+    of shape of a `Conv1D` with the same arguments, though not its values. Decoders and generators
+    use it.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The size of the window.
+        strides: How far apart the copies are placed. A stride of 2 doubles the size.
+        padding: "same" gives the size `size * strides`. "valid" crops nothing, which without
+            dilation adds `max(kernel_size - strides, 0)` to that.
+        output_padding: A strided convolution maps several sizes to the same one. If given, this
+            picks among them: it is how far the output's size lies above the smallest. It must be
+            less than the stride, or than the dilation rate.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        dilation_rate: The spacing between the window's positions, which widens it without more
+            weights. It and `strides` cannot both be above 1.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+
+    Shapes:
+        `(batch, steps, channels)` to `(batch, steps, filters)`, with larger sizes. The weights are
+        `kernel`, `(*kernel_size, filters, channels)`, and `bias`, `(filters,)`.
+
+    Example:
+        >>> layer = cornu.layers.Conv1DTranspose(8, 3, strides=2, padding="same")
+        >>> layer(cornu.Input((7, 1))).shape
+        (None, 14, 8)
+    """
 
     rank = 1
 
@@ -69,18 +109,48 @@ class Conv1DTranspose(_Transposed):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
 class Conv2DTranspose(_Transposed):
-    """Run a `Conv2D` backwards: `strides` enlarge the image. See there for the arguments.
+    """Upsample an image with learned filters, by a transposed convolution.
+
+    Each input position adds a weighted copy of the kernel to the output. That reverses the change
+    of shape of a `Conv2D` with the same arguments, though not its values. Decoders and generators
+    use it.
 
     Args:
-        output_padding: How far the size is above the smallest that such a `Conv2D` would shrink
-            to the input's. By default "same" gives `size * stride`.
+        filters: The number of output channels.
+        kernel_size: The size of the window, as one integer or one for each axis.
+        strides: How far apart the copies are placed. A stride of 2 doubles the size.
+        padding: "same" gives the size `size * strides`. "valid" crops nothing, which without
+            dilation adds `max(kernel_size - strides, 0)` to that.
+        output_padding: A strided convolution maps several sizes to the same one. If given, this
+            picks among them: it is how far the output's size lies above the smallest. It must be
+            less than the stride, or than the dilation rate.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        dilation_rate: The spacing between the window's positions, which widens it without more
+            weights. It and `strides` cannot both be above 1.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
 
-    >>> Conv2DTranspose(8, 3, strides=2, padding="same")(cornu.Input((7, 7, 1))).shape
-    (None, 14, 14, 8)
+    Shapes:
+        `(batch, height, width, channels)` to `(batch, height, width, filters)`, with larger sizes.
+        The weights are `kernel`, `(*kernel_size, filters, channels)`, and `bias`, `(filters,)`.
+
+    Example:
+        >>> layer = cornu.layers.Conv2DTranspose(8, 3, strides=2, padding="same")
+        >>> layer(cornu.Input((7, 7, 1))).shape
+        (None, 14, 14, 8)
     """
 
     rank = 2
@@ -106,11 +176,50 @@ class Conv2DTranspose(_Transposed):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
 class Conv3DTranspose(_Transposed):
-    """`Conv2DTranspose` for volumes (batch, depth, height, width, channels)."""
+    """Upsample a volume with learned filters, by a transposed convolution.
+
+    Each input position adds a weighted copy of the kernel to the output. That reverses the change
+    of shape of a `Conv3D` with the same arguments, though not its values. Decoders and generators
+    use it.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The size of the window, as one integer or one for each axis.
+        strides: How far apart the copies are placed. A stride of 2 doubles the size.
+        padding: "same" gives the size `size * strides`. "valid" crops nothing, which without
+            dilation adds `max(kernel_size - strides, 0)` to that.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        output_padding: A strided convolution maps several sizes to the same one. If given, this
+            picks among them: it is how far the output's size lies above the smallest. It must be
+            less than the stride, or than the dilation rate.
+        dilation_rate: The spacing between the window's positions, which widens it without more
+            weights. It and `strides` cannot both be above 1.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+
+    Shapes:
+        `(batch, depth, height, width, channels)` to `(batch, depth, height, width, filters)`, with
+        larger sizes. The weights are `kernel`, `(*kernel_size, filters, channels)`, and `bias`,
+        `(filters,)`.
+
+    Example:
+        >>> layer = cornu.layers.Conv3DTranspose(8, 3, strides=2, padding="same")
+        >>> layer(cornu.Input((7, 7, 7, 1))).shape
+        (None, 14, 14, 14, 8)
+    """
 
     rank = 3
 
@@ -135,4 +244,4 @@ class Conv3DTranspose(_Transposed):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())

@@ -26,13 +26,40 @@ from cornu.regularizers import RegularizerLike
 
 
 class Dense(Quantizable):
-    """Compute `activation(inputs @ kernel + bias)` on the last axis, giving `units` features.
+    """A fully connected layer: `activation(inputs @ kernel + bias)`.
 
-    For `lora_rank` and `lora_alpha`, see `enable_lora`. `quantization_config` is what a quantised
-    `dtype` goes by, and the default for `quantize`.
+    It acts on the last axis, so each step of a sequence or pixel of an image is transformed with
+    the same weights. The number of input features is taken from the first call. Inputs may be
+    sparse.
 
-    >>> Dense(4, activation="relu")(cornu.Input((10, 3))).shape
-    (None, 10, 4)
+    Args:
+        units: The number of output features.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+        lora_rank: If given, the weight matrix is frozen and a low-rank update (LoRA) of this rank
+            is trained instead, as after `enable_lora`.
+        lora_alpha: The LoRA update is scaled by `lora_alpha / lora_rank`. By default that is 1.
+        quantization_config: The settings that `quantize` uses by default, and that a quantised
+            `dtype` such as "int8_from_float32" follows.
+
+    Shapes:
+        `(batch, ..., features)` to `(batch, ..., units)`. The weights are `kernel`,
+        `(features, units)`, and `bias`, `(units,)`.
+
+    Example:
+        >>> layer = cornu.layers.Dense(4, activation="relu")
+        >>> tuple(layer(np.ones((2, 3))).shape)
+        (2, 4)
+        >>> layer.kernel.shape, layer.bias.shape
+        ((3, 4), (4,))
     """
 
     supports_masking = True
@@ -57,7 +84,7 @@ class Dense(Quantizable):
         **kwargs: Unpack[CommonOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
         self.units = errors.whole_number("units", units)
 
     def build(self, input_shape: Shape) -> None:
@@ -72,38 +99,67 @@ class Dense(Quantizable):
         is_sparse = type(inputs) not in local.engine.types and local.engine.is_sparse(inputs)
         if self._schemes:
             x = ops.convert_to_tensor(inputs, sparse=False) if is_sparse else inputs
-            y = self._quantized_product(self._floats(x))
+            y = self._quantized_product(self._to_compute_dtype(x))
         elif is_sparse or self.lora_enabled:
-            x = inputs if is_sparse else self._floats(inputs)
-            y = self._through_kernel(lambda kernel: ops.matmul(x, kernel))
+            x = inputs if is_sparse else self._to_compute_dtype(inputs)
+            y = self._apply_kernel(lambda kernel: ops.matmul(x, kernel))
         else:
             return self.activation(
-                composites.linear(self._floats(inputs), self.kernel._as_tensor(), bias)
+                composites.linear(self._to_compute_dtype(inputs), self.kernel._as_tensor(), bias)
             )
         return self.activation(y if bias is None else y + bias)
 
-    def _geometries(self) -> dict[str, ContractionSpec]:
+    def _contractions(self) -> dict[str, ContractionSpec]:
         return {"kernel": ContractionSpec("...a,ab->...b", self._kernel_shape())}
 
 
 class EinsumDense(Quantizable):
     """A dense layer over any axes, described by an `einsum` equation.
 
-    Args:
-        equation: "inputs,kernel->outputs". Inputs and outputs may both start or end with "...".
-        output_shape: The sizes of the output's letters, without the batch axis; None for those
-            that the input gives.
-        bias_axes: The output's letters that get a bias; by default there is none.
+    It computes `activation(einsum(equation, inputs, kernel) + bias)`. Use it to project onto
+    several axes at once, as attention does for its heads, without reshaping.
 
-    >>> EinsumDense("btf,fhd->bthd", (None, 4, 8), bias_axes="hd")(cornu.Input((10, 3))).shape
-    (None, 10, 4, 8)
+    Args:
+        equation: "inputs,kernel->outputs", with a letter for each axis. Inputs and outputs may both
+            start, or both end, with "...".
+        output_shape: The size of each of the output's letters, leaving out the batch axis and
+            whatever "..." stands for. Use None for a size that the input gives.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        bias_axes: The output's letters along which the bias varies. By default there is no bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
+        lora_rank: If given, the weight matrix is frozen and a low-rank update (LoRA) of this rank
+            is trained instead, as after `enable_lora`.
+        lora_alpha: The LoRA update is scaled by `lora_alpha / lora_rank`. By default that is 1.
+        quantization_config: The settings that `quantize` uses by default, and that a quantised
+            `dtype` such as "int8_from_float32" follows.
+
+    Shapes:
+        They follow the equation. `kernel` has an axis for each of its letters.
+
+    Example:
+
+        Project 3 features onto 4 heads of size 8:
+
+        >>> layer = cornu.layers.EinsumDense("btf,fhd->bthd", (None, 4, 8), bias_axes="hd")
+        >>> layer(cornu.Input((10, 3))).shape
+        (None, 10, 4, 8)
+        >>> layer.kernel.shape
+        (3, 4, 8)
     """
 
     activation: activations.Activation
     bias_axes: str | None
     equation: str
     kernel_initializer: Any
-    _orders: ClassVar = {k: v for k, v in Quantizable._orders.items() if k != "ternary"}
+    _weight_orders: ClassVar = {
+        k: v for k, v in Quantizable._weight_orders.items() if k != "ternary"
+    }
 
     def __init__(
         self,
@@ -123,7 +179,7 @@ class EinsumDense(Quantizable):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
         self.output_shape = (
             (output_shape,) if isinstance(output_shape, int) else tuple(output_shape)
         )
@@ -183,16 +239,21 @@ class EinsumDense(Quantizable):
                 if k in axes
             },
         )
-        self._geometry = ContractionSpec(
+        self._contraction = ContractionSpec(
             self.equation, self.kernel.shape, len(input_shape) - len(source)
         )
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, bias = self._floats(inputs), None if self.bias is None else self.bias._as_tensor()
+        x, bias = (
+            self._to_compute_dtype(inputs),
+            None if self.bias is None else self.bias._as_tensor(),
+        )
         if not self._schemes:
-            return self.activation(self._geometry.multiply(x, self._floats(self.kernel), bias))
+            return self.activation(
+                self._contraction.multiply(x, self._to_compute_dtype(self.kernel), bias)
+            )
         y = self._quantized_product(x)
         return self.activation(y if bias is None else y + bias)
 
-    def _geometries(self) -> dict[str, ContractionSpec]:
-        return {"kernel": self._geometry}
+    def _contractions(self) -> dict[str, ContractionSpec]:
+        return {"kernel": self._contraction}

@@ -20,24 +20,43 @@ from cornu.transforms.index_checks import checked_indices
 
 
 class Embedding(Quantizable):
-    """Replace each index below `input_dim` by a learned vector of size `output_dim`.
+    """Look up a learned vector for each integer index.
 
-    Any other index, negative ones too, raises an `IndexError` and changes no weight. `fit` does
-    not wait for a compiled step, so it skips that step and raises a little later.
+    This is the usual first layer for tokens or categories. It equals a `Dense` layer without bias
+    on one-hot inputs, but only reads the rows that it needs.
 
     Args:
-        mask_zero: Whether index 0 is padding, which later layers are told to skip.
-        weights: The table to start from.
-        lora_rank: See `enable_lora`, also for `lora_alpha`.
-        quantization_config: See `Dense`.
+        input_dim: The size of the vocabulary, which is the largest index plus one.
+        output_dim: The size of each vector.
+        embeddings_initializer: How the table's first values are drawn: an initializer or its name.
+        embeddings_regularizer: A penalty on the table that is added to the loss, such as "l2".
+        embeddings_constraint: A function applied to the table after each update.
+        mask_zero: Whether index 0 is padding. The output then carries a padding mask, and recurrent
+            layers, attention, losses and metrics skip those steps. Index 0 can then not be a word.
+        weights: A table to start from, such as pretrained word vectors.
+        lora_rank: If given, the weight matrix is frozen and a low-rank update (LoRA) of this rank
+            is trained instead, as after `enable_lora`.
+        lora_alpha: The LoRA update is scaled by `lora_alpha / lora_rank`. By default that is 1.
+        quantization_config: The settings that `quantize` uses by default, and that a quantised
+            `dtype` such as "int8_from_float32" follows.
 
-    >>> Embedding(1000, 16)(cornu.Input((None,), dtype="int32")).shape
-    (None, None, 16)
+    Shapes:
+        Indices `(batch, ...)` to `(batch, ..., output_dim)`. The weight `embeddings` has the shape
+        `(input_dim, output_dim)`.
+
+    Raises:
+        IndexError: If an index is negative or not below `input_dim`. That step changes no weight.
+            `fit` does not wait for a compiled step, so there the error comes a little later.
+
+    Example:
+        >>> table = np.array([[0.0, 0.0], [1.0, 2.0], [3.0, 4.0]])
+        >>> cornu.layers.Embedding(3, 2, weights=table)(np.array([[2, 1]])).tolist()
+        [[[3.0, 4.0], [1.0, 2.0]]]
     """
 
     _unsaved = ("weights",)
-    _adapted = "embeddings"
-    _orders: ClassVar = {
+    _lora_target = "embeddings"
+    _weight_orders: ClassVar = {
         None: "embeddings",
         "int8": "embeddings embeddings_scale",
         "int4": "embeddings embeddings_scale embeddings_zero g_idx",
@@ -59,7 +78,9 @@ class Embedding(Quantizable):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep({name: value for name, value in locals().items() if name != "weights"})
+        self._store_arguments(
+            {name: value for name, value in locals().items() if name != "weights"}
+        )
         self.input_dim = errors.whole_number("input_dim", input_dim)
         self.output_dim = errors.whole_number("output_dim", output_dim)
         self.autocast = False  # half precision would round indices that come as floats
@@ -88,11 +109,13 @@ class Embedding(Quantizable):
             return ops.take(to_tensor(table), inputs, 0)
 
         if not self._schemes:
-            return self._floats(self._through_kernel(rows))
+            return self._to_compute_dtype(self._apply_kernel(rows))
         y = self._schemes["embeddings"][0].rows(self._values("embeddings"), inputs)
-        return self._floats(y + self._through_factors(rows) if self.lora_enabled else y)
+        return self._to_compute_dtype(
+            y + self._apply_lora_factors(rows) if self.lora_enabled else y
+        )
 
-    def _geometries(self) -> dict[str, ContractionSpec]:
+    def _contractions(self) -> dict[str, ContractionSpec]:
         return {"embeddings": ContractionSpec("...d,vd->...v", self._kernel_shape(), group_axis=1)}
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
@@ -100,16 +123,40 @@ class Embedding(Quantizable):
 
 
 class ReversibleEmbedding(Embedding):
-    """An `Embedding` that, called with `reverse=True`, scores vectors against all its indices.
+    """An embedding that can also project vectors back to logits over its vocabulary.
+
+    A language model calls it on token indices at the start, and with `reverse=True` on hidden
+    states at the end. By default both directions share one table (weight tying; Press and Wolf,
+    2017).
 
     Args:
-        tie_weights: Whether the scores come from the same table, or from one of their own.
-        reverse_dtype: What the scores are computed in; by default `compute_dtype`.
-        logit_soft_cap: Squashes the scores to within this of zero, with `tanh`.
+        input_dim: The size of the vocabulary, which is the largest index plus one.
+        output_dim: The size of each vector.
+        tie_weights: Whether the logits use the transposed embedding table, or a table of their own.
+        embeddings_initializer: How the table's first values are drawn: an initializer or its name.
+        embeddings_regularizer: A penalty on the table that is added to the loss, such as "l2".
+        embeddings_constraint: A function applied to the table after each update.
+        mask_zero: Whether index 0 is padding. The output then carries a padding mask, and recurrent
+            layers, attention, losses and metrics skip those steps. Index 0 can then not be a word.
+        reverse_dtype: The dtype in which the logits are computed; by default `compute_dtype`.
+        logit_soft_cap: If given, the logits become `cap * tanh(logits / cap)`, which bounds them.
+        **kwargs: Also `weights`, `lora_rank`, `lora_alpha` and `quantization_config`, which give a
+            starting table, LoRA and quantisation settings.
 
-    >>> layer = ReversibleEmbedding(1000, 16)
-    >>> layer(layer(cornu.Input((5,), dtype="int32")), reverse=True).shape
-    (None, 5, 1000)
+    Call arguments:
+        inputs: Indices, or vectors if `reverse` is set.
+        reverse: Whether to compute logits.
+
+    Shapes:
+        `(batch, ...)` to `(batch, ..., output_dim)`; in reverse, that to `(batch, ..., input_dim)`.
+        The weights are `embeddings`, `(input_dim, output_dim)`, and if they are not tied
+        `reverse_embeddings`, `(output_dim, input_dim)`.
+
+    Example:
+        >>> layer = cornu.layers.ReversibleEmbedding(1000, 16)
+        >>> hidden = layer(cornu.Input((5,), dtype="int32"))
+        >>> layer(hidden, reverse=True).shape
+        (None, 5, 1000)
     """
 
     _options = (*Embedding._options, "lora_rank", "lora_alpha", "quantization_config")
@@ -159,9 +206,11 @@ class ReversibleEmbedding(Embedding):
             scores = ops.matmul(x, ops.cast(table, dtype))
         return scores if cap is None else ops.tanh(scores / cap) * cap
 
-    def _geometries(self) -> dict[str, ContractionSpec]:
+    def _contractions(self) -> dict[str, ContractionSpec]:
         reverse = ContractionSpec("...d,dv->...v", (self.output_dim, self.input_dim), pack_axis=0)
-        return super()._geometries() | ({} if self.tie_weights else {"reverse_embeddings": reverse})
+        return super()._contractions() | (
+            {} if self.tie_weights else {"reverse_embeddings": reverse}
+        )
 
     @property
     def variable_serialization_spec(self) -> dict[str | None, list[str]]:

@@ -30,7 +30,28 @@ def _check_agreement(
 
 
 class InputLayer(Layer):
-    """The layer behind `Input`."""
+    """The layer at which a model's graph starts.
+
+    You rarely make one yourself: `cornu.Input` makes it and returns its `output`. It shows up in
+    `model.layers` and in summaries.
+
+    Args:
+        shape: The shape of one sample, without the batch axis. Use None for a size that may vary.
+        batch_size: A fixed number of samples in each batch, as stateful recurrent layers need. By
+            default any number is allowed.
+        dtype: The input's dtype; by default `cornu.config.floatx()`. Use "string" for text.
+        sparse: Whether the input is a sparse tensor, on a backend that has those.
+        ragged: Whether the input is a ragged tensor, on a backend that has those.
+        batch_shape: The whole shape with the batch axis, instead of `shape` and `batch_size`.
+        input_tensor: An existing symbolic tensor to use as the output.
+        optional: Whether the model may be given None for this input.
+        name: The input's key when data comes as a dict.
+        input_shape: Another name for `shape`.
+
+    Example:
+        >>> cornu.layers.InputLayer((4,), batch_size=2).output.shape
+        (2, 4)
+    """
 
     _options = ("name",)
     _unsaved = ("shape", "batch_size", "input_shape", "input_tensor")
@@ -89,21 +110,35 @@ def Input(  # noqa: N802
     tensor: KerasTensor | None = None,
     optional: bool = False,
 ) -> Any:
-    """Make a symbolic tensor to build a model from.
+    """Declare an input of a model.
+
+    Call layers on the result, and pass the first and last tensors to `cornu.Model`. Or put it first
+    in a `Sequential`, which then builds its weights at once.
 
     Args:
-        shape: The shape of one sample, with None for sizes that may vary.
-        batch_size: A fixed number of samples; by default any.
-        dtype: By default `floatx`; "string" for text.
-        sparse: Whether it is a sparse tensor, on a backend that has those.
-        ragged: Whether it is a ragged one, likewise.
-        batch_shape: Instead of `shape` and `batch_size`, the whole shape.
-        name: The input's key when data comes as a dict.
-        tensor: A symbolic tensor to use, instead of a new one.
-        optional: Whether the model may be given None for it.
+        shape: The shape of one sample, without the batch axis. Use None for a size that may vary.
+        batch_size: A fixed number of samples in each batch, as stateful recurrent layers need. By
+            default any number is allowed.
+        dtype: The dtype that data is converted to; by default `cornu.config.floatx()`. Use "string"
+            for text. Data of 64 bits keeps its precision only if this has 64 bits, and integers
+            that do not fit are refused.
+        sparse: Whether the input is a sparse tensor, on a backend that has those.
+        ragged: Whether the input is a ragged tensor, on a backend that has those.
+        batch_shape: The whole shape with the batch axis, instead of `shape` and `batch_size`.
+        name: The input's key when data comes as a dict, and its name in exported models.
+        tensor: An existing symbolic tensor to use instead of a new one.
+        optional: Whether the model may be given None for this input.
 
-    >>> Input((28, 28)).shape
-    (None, 28, 28)
+    Returns:
+        A symbolic tensor (`KerasTensor`), which has a shape and a dtype but no values.
+
+    Example:
+        >>> inputs = cornu.Input((28, 28))
+        >>> inputs.shape
+        (None, 28, 28)
+        >>> model = cornu.Model(inputs, cornu.layers.Flatten()(inputs))
+        >>> model.output_shape
+        (None, 784)
     """
     return InputLayer(
         shape, batch_size, dtype, sparse, ragged, batch_shape, tensor, optional, name

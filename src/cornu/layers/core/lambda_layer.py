@@ -18,7 +18,15 @@ from cornu.serialization.custom import trusting
 
 
 class Identity(Layer):
-    """Give the inputs as they are, as for naming a point in a model."""
+    """Return the inputs unchanged.
+
+    Use it to name a point in a model, or in place of a layer that is switched off. It takes any
+    nested structure of tensors, and keeps their masks.
+
+    Example:
+        >>> cornu.layers.Identity(name="features")(np.array([1.0, 2.0])).tolist()
+        [1.0, 2.0]
+    """
 
     supports_masking = True
 
@@ -34,18 +42,26 @@ def _code(value: Any) -> Any:
 
 
 class Lambda(Layer):
-    """Apply `function(inputs, **arguments)`, which also gets `mask` and `training` if it has those.
+    """Wrap a function as a layer.
 
-    A lambda is saved as bytecode, which loads only with `safe_mode=False` and on the same version
-    of Python. A registered function has neither limit. Weights belong in a `Layer` subclass.
+    Use it for a quick computation that has no weights; weights belong in a `Layer` subclass. Write
+    the function with `cornu.ops`, so that it runs on every backend.
+
+    A Python `lambda` is saved as bytecode, which loads only with `safe_mode=False` and on the same
+    version of Python. A function that is registered with `cornu.saving.register_keras_serializable`
+    has neither limit.
 
     Args:
-        output_shape: That of one sample, or a function of the whole input shape. By default it is
-            found by running `function` abstractly.
-        mask: The output's mask, or a function of the inputs and their mask that gives it.
+        function: Called as `function(inputs, **arguments)`. It also gets `mask` and `training` if
+            it has parameters of those names.
+        output_shape: The shape of one output sample, or a function from the whole input shape to
+            the whole output shape. By default it is inferred by tracing `function`.
+        mask: The output's mask, or a function `(inputs, mask)` that computes it.
+        arguments: Further keyword arguments for `function`.
 
-    >>> Lambda(lambda x: x[:, :2] ** 2)(cornu.Input((5,))).shape
-    (None, 2)
+    Example:
+        >>> cornu.layers.Lambda(lambda x: x**2)(np.array([[2.0, 3.0]])).tolist()
+        [[4.0, 9.0]]
     """
 
     _unsaved = ("function", "output_shape", "mask")
@@ -102,6 +118,13 @@ class Lambda(Layer):
     def from_config(
         cls, config: Config, custom_objects: Config | None = None, safe_mode: bool | None = None
     ) -> Self:
-        """Make a layer from what `get_config` gave. A lambda needs `safe_mode=False`."""
+        """Make a layer from the result of `get_config`.
+
+        Args:
+            config: The layer's config.
+            custom_objects: Your own functions that the config names, by name.
+            safe_mode: Pass False to load a Python `lambda`. That runs code from the config, so do
+                it only if you trust its source.
+        """
         with trusting(safe_mode is False):
             return super().from_config(config, custom_objects)

@@ -19,15 +19,32 @@ def where_unmasked(x: Tensor, mask: Tensor | None, other: TensorLike) -> Tensor:
     return ops.where(ops.expand_dims(mask, tuple(range(len(mask.shape), len(x.shape)))), x, other)
 
 
-def even_where_blind(scores: Tensor, mask: Tensor, axis: Axis) -> tuple[Tensor, Tensor]:
+def uniform_where_fully_masked(scores: Tensor, mask: Tensor, axis: Axis) -> tuple[Tensor, Tensor]:
     """Give scores and a mask under which a softmax that keeps no position weighs all evenly."""
     mask = ops.broadcast_to(mask, ops.shape(scores))
-    is_blind = ops.logical_not(ops.any(mask, axis, keepdims=True))
-    return ops.where(is_blind, 0, scores), ops.logical_or(mask, is_blind)
+    is_fully_masked = ops.logical_not(ops.any(mask, axis, keepdims=True))
+    return ops.where(is_fully_masked, 0, scores), ops.logical_or(mask, is_fully_masked)
 
 
 class Masking(Layer):
-    """Mask out, and zero, the steps whose features all equal `mask_value`, which may be NaN."""
+    """Mark the time steps that are padding, so that later layers skip them.
+
+    A step is padding if all its features equal `mask_value`. It is set to zero, and the output
+    carries a mask. Recurrent and attention layers, `BatchNormalization`, `GlobalAveragePooling1D`,
+    losses and metrics leave masked steps out, so a padded batch gives what its samples give alone.
+    A layer that cannot pass the mask on, such as a convolution, warns.
+
+    Args:
+        mask_value: The value that sequences are padded with. It may be NaN.
+
+    Shapes:
+        `(batch, steps, features)` in and out. The mask has the shape `(batch, steps)`.
+
+    Example:
+        >>> padded = np.array([[[2.0], [4.0], [-1.0]]])
+        >>> cornu.layers.GlobalAveragePooling1D()(cornu.layers.Masking(-1.0)(padded)).tolist()
+        [[3.0]]
+    """
 
     _rounds_last = True
 

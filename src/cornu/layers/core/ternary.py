@@ -21,22 +21,41 @@ from cornu.serialization.configurable import without_self
 
 
 class TernaryDense(Dense):
-    """A `Dense` that uses only the signs of its kernel, and trains the floats behind them.
+    """A dense layer that is trained to have weights of only -1, 0 and 1.
 
-    Afterwards `quantize("ternary")` packs the signs, and leaves the outputs as they are.
+    The forward pass rounds the kernel to those three values. Gradients pass straight through the
+    rounding and update the floats behind it, as in BitNet b1.58 (Ma et al., 2024). After training,
+    `quantize("ternary")` packs five weights into a byte and leaves the outputs as they are. LoRA
+    can be enabled only after that.
 
     Args:
-        threshold: Weights up to this size count as zero. By default it is half of their mean size,
-            and the signs are multiplied by that mean (as in BitNet b1.58).
+        units: The number of output features.
+        threshold: Weights up to this magnitude are rounded to zero. By default it is half of their
+            mean magnitude, and the rounded kernel is multiplied by that mean.
+        activation: The function applied to the output, by name (such as "relu") or as a callable.
+            None applies nothing.
+        use_bias: Whether to add a learned bias.
+        kernel_initializer: How the kernel's first values are drawn: an initializer or its name.
+        bias_initializer: How the bias's first values are drawn.
+        kernel_regularizer: A penalty on the kernel that is added to the loss, such as "l2".
+        bias_regularizer: A penalty on the bias that is added to the loss.
+        activity_regularizer: A penalty on the output that is added to the loss.
+        kernel_constraint: A function applied to the kernel after each update, such as "max_norm".
+        bias_constraint: A function applied to the bias after each update.
 
-    >>> layer = TernaryDense(10)
-    >>> layer.build((None, 4))
-    >>> layer.quantize("ternary")
-    >>> layer.kernel.shape, layer.count_params()
-    ((4, 10), 19)
+    Shapes:
+        `(batch, ..., features)` to `(batch, ..., units)`. The weights are `kernel`,
+        `(features, units)`, and `bias`, `(units,)`.
+
+    Example:
+        >>> layer = cornu.layers.TernaryDense(10)
+        >>> layer.build((None, 4))
+        >>> layer.quantize("ternary")
+        >>> layer.kernel.shape, layer.count_params()
+        ((4, 10), 19)
     """
 
-    _orders: ClassVar = {mode: Dense._orders[mode] for mode in (None, "ternary")}
+    _weight_orders: ClassVar = {mode: Dense._weight_orders[mode] for mode in (None, "ternary")}
 
     def __init__(
         self,
@@ -62,7 +81,7 @@ class TernaryDense(Dense):
             return super().call(inputs)
         kernel = self.kernel._as_tensor()
         signs, scale = ternarize(kernel, self.threshold)
-        y = ops.matmul(self._floats(inputs), straight_through(kernel, signs) * scale)
+        y = ops.matmul(self._to_compute_dtype(inputs), straight_through(kernel, signs) * scale)
         return self.activation(y if self.bias is None else y + self.bias._as_tensor())
 
     def _scheme(self, geometry: ContractionSpec, config: QuantizationConfig, policy: Any) -> Scheme:

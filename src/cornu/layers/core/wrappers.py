@@ -18,7 +18,21 @@ from cornu.ops.sizes import flat
 
 
 class Wrapper(Layer):
-    """The base of layers that change how their `layer` is applied. Subclasses define `call`."""
+    """The base class of layers that change how another layer is applied.
+
+    It builds the wrapped layer for the input's shape and saves it in its config. A subclass only
+    has to define `call`.
+
+    Args:
+        layer: The layer to wrap. It is kept as `self.layer`.
+
+    Example:
+        >>> class Residual(cornu.layers.Wrapper):
+        ...     def call(self, x):
+        ...         return x + self.layer(x)
+        >>> Residual(cornu.layers.ReLU())(np.array([[-1.0, 2.0]])).tolist()
+        [[-1.0, 4.0]]
+    """
 
     def __init__(self, layer: Layer, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -33,10 +47,28 @@ class Wrapper(Layer):
 
 
 class TimeDistributed(Wrapper):
-    """Apply `layer` to each step of inputs (batch, steps, ...), as if the steps were samples.
+    """Apply one layer, with the same weights, to every step of a sequence.
 
-    >>> TimeDistributed(cornu.layers.Conv2D(8, 3))(cornu.Input((10, 32, 32, 3))).shape
-    (None, 10, 30, 30, 8)
+    A typical use is an image model on each frame of a video. The steps are folded into the batch
+    axis, so batch statistics span all of them. The input's mask is passed on. `Dense` needs no such
+    wrapper, since it acts on the last axis anyway.
+
+    Args:
+        layer: The layer or model to apply to each step.
+
+    Call arguments:
+        inputs: A tensor, or a structure of tensors with the same batch size and steps.
+        training: Whether the wrapped layer runs in training mode.
+        mask: Booleans `(batch, steps, ...)` that are False at padding.
+
+    Shapes:
+        `(batch, steps, ...)` to `(batch, steps, ...)`, with the wrapped layer's output shape after
+        the steps.
+
+    Example:
+        >>> video = cornu.Input((10, 32, 32, 3))
+        >>> cornu.layers.TimeDistributed(cornu.layers.Conv2D(8, 3))(video).shape
+        (None, 10, 30, 30, 8)
     """
 
     supports_masking = True
@@ -90,9 +122,30 @@ class TimeDistributed(Wrapper):
 
 
 class SpectralNormalization(Wrapper):
-    """While training, divide the layer's `kernel` or `embeddings` by their largest singular value.
+    """Keep the largest singular value of a layer's kernel at one.
 
-    That is estimated with `power_iterations` more steps at each call (Miyato et al., 2018).
+    This bounds how much the layer can stretch its input, which stabilises the discriminator of a
+    GAN (Miyato et al., 2018). Each call in training refines an estimate of the singular value by
+    power iteration, and overwrites the kernel with the normalised one. At inference, or if the
+    wrapper is frozen, the kernel is used as it is.
+
+    Args:
+        layer: A layer with a `kernel` or `embeddings` weight, and without LoRA.
+        power_iterations: The number of refinement steps in each call.
+
+    Call arguments:
+        inputs: The wrapped layer's input.
+        training: Whether to normalise the kernel first.
+
+    Shapes:
+        Those of the wrapped layer. The estimate is kept in the non-trainable weight `vector_u`,
+        `(1, kernel.shape[-1])`.
+
+    Example:
+        >>> dense = cornu.layers.Dense(2, kernel_initializer="ones")
+        >>> y = cornu.layers.SpectralNormalization(dense)(np.ones((1, 2)), training=True)
+        >>> round(float(np.linalg.norm(dense.kernel.numpy(), 2)), 3)
+        1.0
     """
 
     def __init__(
@@ -121,7 +174,7 @@ class SpectralNormalization(Wrapper):
         )
 
     def normalized_weights(self) -> tuple[Tensor, Tensor]:
-        """Give the next estimate of the first singular vector, and the normalised kernel."""
+        """Return the next estimate of the first singular vector, and the normalised kernel."""
         kernel, u = self.kernel._uncast(), self.vector_u._as_tensor()
         matrix = ops.reshape(kernel, (-1, self.kernel.shape[-1]))
         fixed = ops.stop_gradient(matrix)

@@ -18,28 +18,64 @@ from cornu.initializers.base import InitializerLike
 from cornu.layers.base.input_spec import InputSpec
 from cornu.layers.base.state import LayerOptions
 from cornu.layers.core.masking import where_unmasked
-from cornu.layers.normalization.layer_norm import Affine
+from cornu.layers.normalization.layer_norm import AffineNormalization
 from cornu.ops.dispatch import one_axis
 from cornu.ops.half_precision import upcast
 from cornu.regularizers import RegularizerLike
 
 
-class BatchNormalization(Affine):
-    """Standardise each feature: by the batch's statistics while training, else by moving averages.
+class BatchNormalization(AffineNormalization):
+    """Standardise each feature with the mean and variance of the batch.
 
-    A frozen layer always uses the moving averages. Masked positions do not count.
+    It computes `gamma * (x - mean) / sqrt(variance + epsilon) + beta`, which lets deep networks
+    train with higher learning rates (Ioffe and Szegedy, 2015).
+
+    In training, the statistics are the batch's, and they update moving averages:
+    `moving = momentum * moving + (1 - momentum) * batch`. At inference the moving averages are
+    used. A frozen layer (`trainable=False`) always uses them and never updates them, which is what
+    fine-tuning needs.
 
     Args:
-        axis: The feature axis.
-        momentum: The share of the moving averages that each batch keeps.
-        epsilon: Added to the variance.
+        axis: The feature axis; the statistics are taken over all others. Use 1 for channels-first
+            images.
+        momentum: The share of the moving averages that is kept at each step. Lower it if training
+            has few steps. PyTorch's `momentum` is one minus this.
+        epsilon: A small number added to the variance, to avoid dividing by zero.
         center: Whether to add a learned offset, `beta`.
         scale: Whether to multiply by a learned factor, `gamma`.
-        renorm: Whether training corrects a batch's statistics towards averages, by a factor `r`
-            and an offset `d`, which helps small batches (Ioffe, 2017).
-        renorm_clipping: Limits for those, under the keys "rmin", "rmax" and "dmax".
-        renorm_momentum: The share of those averages that each batch keeps.
-        synchronized: Whether the statistics are those of all replicas' batches together.
+        beta_initializer: How the first values of `beta` are drawn: an initializer or its name.
+        gamma_initializer: How the first values of `gamma` are drawn.
+        moving_mean_initializer: Where the moving mean starts.
+        moving_variance_initializer: Where the moving variance starts.
+        beta_regularizer: A penalty on `beta` that is added to the loss, such as "l2".
+        gamma_regularizer: A penalty on `gamma` that is added to the loss.
+        beta_constraint: A function applied to `beta` after each update.
+        gamma_constraint: A function applied to `gamma` after each update.
+        renorm: Whether to use batch renormalisation (Ioffe, 2017), which helps with small batches.
+            Training then corrects the batch's statistics towards running averages, by a factor `r`
+            and an offset `d`.
+        renorm_clipping: A dict of limits: `r` stays between "rmin" and "rmax", and `d` within
+            "dmax" of zero. By default there are none.
+        renorm_momentum: The momentum of those running averages.
+        synchronized: Whether distributed training takes the statistics over the batches of all
+            replicas together. It is accepted on every backend.
+
+    Call arguments:
+        inputs: A tensor of floats.
+        training: Whether to use the batch's statistics. `fit` sets it.
+        mask: Booleans for the leading axes. Positions where it is False do not count in the
+            statistics.
+
+    Shapes:
+        The output has the input's shape. `gamma`, `beta` and the non-trainable `moving_mean` and
+        `moving_variance` have the shape `(features,)`.
+
+    Example:
+        >>> layer = cornu.layers.BatchNormalization(momentum=0.5, epsilon=0)
+        >>> layer(np.array([[2.0], [6.0]]), training=True).tolist()
+        [[-1.0], [1.0]]
+        >>> layer.moving_mean.numpy().tolist()
+        [2.0]
     """
 
     axis: int
@@ -70,7 +106,7 @@ class BatchNormalization(Affine):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
         errors.fraction("momentum", momentum)
         errors.fraction("renorm_momentum", renorm_momentum)
         limits = {"rmin": 0.0, "rmax": math.inf, "dmax": math.inf}
@@ -113,27 +149,30 @@ class BatchNormalization(Affine):
         mean, variance = self.moving_mean, self.moving_variance
         if training and self.trainable:
             mean, variance = self._moments(x, mask)
-            _follow(self.moving_mean, mean, self.momentum)
+            _update_moving_average(self.moving_mean, mean, self.momentum)
             if self.renorm:
-                gamma, beta = self._renormalised(mean, ops.sqrt(variance + self.epsilon))
+                gamma, beta = self._renormalize(mean, ops.sqrt(variance + self.epsilon))
             else:
-                _follow(self.moving_variance, variance, self.momentum)
-        return self._floats(
+                _update_moving_average(self.moving_variance, variance, self.momentum)
+        return self._to_compute_dtype(
             ops.batch_normalization(x, mean, variance, self.axis, beta, gamma, self.epsilon)
         )
 
-    def _renormalised(self, mean: Tensor, stddev: Tensor) -> tuple[Tensor, Tensor]:
+    def _renormalize(self, mean: Tensor, stddev: Tensor) -> tuple[Tensor, Tensor]:
         """Update the averages, and give a factor and an offset that include the correction."""
-        usual, limits = ops.maximum(self.renorm_stddev, math.sqrt(self.epsilon)), self._limits
-        r = ops.clip(ops.stop_gradient(stddev) / usual, limits["rmin"], limits["rmax"])
+        running_stddev, limits = (
+            ops.maximum(self.renorm_stddev, math.sqrt(self.epsilon)),
+            self._limits,
+        )
+        r = ops.clip(ops.stop_gradient(stddev) / running_stddev, limits["rmin"], limits["rmax"])
         d = ops.clip(
-            ops.stop_gradient(mean - self.renorm_mean._as_tensor()) / usual,
+            ops.stop_gradient(mean - self.renorm_mean._as_tensor()) / running_stddev,
             -limits["dmax"],
             limits["dmax"],
         )
-        _follow(self.renorm_mean, mean, self.renorm_momentum)
-        _follow(self.renorm_stddev, stddev, self.renorm_momentum)
-        _follow(self.moving_stddev, stddev, self.momentum)
+        _update_moving_average(self.renorm_mean, mean, self.renorm_momentum)
+        _update_moving_average(self.renorm_stddev, stddev, self.renorm_momentum)
+        _update_moving_average(self.moving_stddev, stddev, self.momentum)
         self.moving_variance.assign(ops.relu(ops.square(self.moving_stddev) - self.epsilon))
         if self.gamma is not None:
             r, d = ops.multiply(self.gamma, r), ops.multiply(self.gamma, d)
@@ -155,7 +194,7 @@ class BatchNormalization(Affine):
         return ops.reshape(mean, (-1,)), ops.reshape(variance, (-1,))
 
 
-def _follow(average: Variable, now: Tensor, kept: float) -> None:
+def _update_moving_average(average: Variable, value: Tensor, momentum: float) -> None:
     average.assign(
-        ops.add(upcast(average._as_tensor()) * kept, ops.stop_gradient(now) * (1 - kept))
+        ops.add(upcast(average._as_tensor()) * momentum, ops.stop_gradient(value) * (1 - momentum))
     )

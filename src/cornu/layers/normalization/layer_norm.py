@@ -20,7 +20,7 @@ from cornu.ops.dispatch import many_axes
 from cornu.regularizers import RegularizerLike
 
 
-class Affine(WeightedLayer):
+class AffineNormalization(WeightedLayer):
     """The base of normalisations that end with a learned factor and offset."""
 
     supports_masking = _rounds_last = True
@@ -28,8 +28,8 @@ class Affine(WeightedLayer):
     scale: bool
     epsilon: float
 
-    def _keep(self, arguments: Config) -> None:
-        super()._keep(arguments)
+    def _store_arguments(self, arguments: Config) -> None:
+        super()._store_arguments(arguments)
         errors.positive("epsilon", self.epsilon, or_zero=True)
 
     def _build_scale_and_offset(self, input_shape: Shape, axes: Sequence[int]) -> list[int | None]:
@@ -39,14 +39,34 @@ class Affine(WeightedLayer):
         return sizes
 
 
-class LayerNormalization(Affine):
-    """Standardise each sample along `axis`, which may be several axes.
+class LayerNormalization(AffineNormalization):
+    """Standardise each sample with its own mean and variance over `axis`.
+
+    It computes `gamma * (x - mean) / sqrt(variance + epsilon) + beta` (Ba et al., 2016). It does
+    not depend on the rest of the batch, and acts alike in training and inference. It is the usual
+    choice in transformers.
 
     Args:
-        epsilon: Added to the variance.
+        axis: The axis, or axes, over which the statistics are taken.
+        epsilon: A small number added to the variance, to avoid dividing by zero. Match it when you
+            port weights: PyTorch's default is 1e-5.
         center: Whether to add a learned offset, `beta`.
         scale: Whether to multiply by a learned factor, `gamma`.
-        rms_scaling: Whether to leave the mean in. For new models, use `RMSNormalization`.
+        beta_initializer: How the first values of `beta` are drawn: an initializer or its name.
+        gamma_initializer: How the first values of `gamma` are drawn.
+        beta_regularizer: A penalty on `beta` that is added to the loss, such as "l2".
+        gamma_regularizer: A penalty on `gamma` that is added to the loss.
+        beta_constraint: A function applied to `beta` after each update.
+        gamma_constraint: A function applied to `gamma` after each update.
+        rms_scaling: Whether to compute `gamma * x / sqrt(variance + epsilon)`, whatever `center`
+            and `scale` are. This is not RMS normalisation; for that, use `RMSNormalization`.
+
+    Shapes:
+        The output has the input's shape. `gamma` and `beta` have the sizes of `axis`.
+
+    Example:
+        >>> cornu.layers.LayerNormalization(epsilon=0)(np.array([[2.0, 6.0]])).tolist()
+        [[-1.0, 1.0]]
     """
 
     axis: int | Sequence[int]
@@ -69,7 +89,7 @@ class LayerNormalization(Affine):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
         if rms_scaling:
             self.scale, self.center = True, False
 
@@ -82,22 +102,41 @@ class LayerNormalization(Affine):
 
     def call(self, inputs: Tensor) -> Tensor:
         x = self._widened(inputs)
-        return self._floats(
+        return self._to_compute_dtype(
             ops.layer_normalization(
                 x, self.gamma, self.beta, self.axis, self.epsilon, rms_scaling=self.rms_scaling
             )
         )
 
 
-class GroupNormalization(Affine):
-    """Standardise each group of a sample's channels, over all positions.
+class GroupNormalization(AffineNormalization):
+    """Standardise each group of a sample's channels, over all its positions.
+
+    It computes `gamma * (x - mean) / sqrt(variance + epsilon) + beta`. It does not depend on the
+    rest of the batch, so it replaces batch normalisation where batches are small (Wu and He, 2018).
+    It does not use a padding mask, but passes it on.
 
     Args:
-        groups: Into how many the channels are split; -1 for one each.
-        axis: That of the channels, or several whose positions together are the channels.
-        epsilon: Added to the variance.
+        groups: The number of groups, which must divide the channels. With -1, each channel is its
+            own group, which is instance normalisation.
+        axis: The channel axis, or several axes that together count as the channels.
+        epsilon: A small number added to the variance, to avoid dividing by zero.
         center: Whether to add a learned offset, `beta`.
         scale: Whether to multiply by a learned factor, `gamma`.
+        beta_initializer: How the first values of `beta` are drawn: an initializer or its name.
+        gamma_initializer: How the first values of `gamma` are drawn.
+        beta_regularizer: A penalty on `beta` that is added to the loss, such as "l2".
+        gamma_regularizer: A penalty on `gamma` that is added to the loss.
+        beta_constraint: A function applied to `beta` after each update.
+        gamma_constraint: A function applied to `gamma` after each update.
+
+    Shapes:
+        The output has the input's shape. `gamma` and `beta` have the shape `(channels,)`.
+
+    Example:
+        >>> x = np.array([[2.0, 6.0, 10.0, 30.0]])
+        >>> cornu.layers.GroupNormalization(groups=2, epsilon=0)(x).tolist()
+        [[-1.0, 1.0, -1.0, 1.0]]
     """
 
     axis: int | Sequence[int]
@@ -118,7 +157,7 @@ class GroupNormalization(Affine):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self._keep(locals())
+        self._store_arguments(locals())
         self.groups = -1 if groups == -1 else errors.whole_number("groups", groups)
 
     def build(self, input_shape: Shape) -> None:
@@ -145,13 +184,26 @@ class GroupNormalization(Affine):
         y = ops.reshape(composites.layer_norm(grouped, (1, 3), None, None, self.epsilon), sizes)
         y = y if self.gamma is None else ops.multiply(y, self.gamma)
         y = y if self.beta is None else ops.add(y, self.beta)
-        return self._floats(ops.moveaxis(y, last, axes))
+        return self._to_compute_dtype(ops.moveaxis(y, last, axes))
 
 
 class RMSNormalization(WeightedLayer):
-    """Divide by the root mean square along `axis`, and multiply by a learned `scale`.
+    """Divide each sample by its root mean square, and multiply by a learned scale.
 
-    `epsilon` is added to the mean square.
+    It computes `scale * x / sqrt(mean(x**2) + epsilon)`: a cheaper layer normalisation that leaves
+    the mean in (Zhang and Sennrich, 2019). A padding mask is passed on.
+
+    Args:
+        axis: The axis, or axes, over which the mean is taken.
+        epsilon: A small number added to the mean square, to avoid dividing by zero.
+
+    Shapes:
+        The output has the input's shape. The weight `scale` has the sizes of `axis`, and starts at
+        one.
+
+    Example:
+        >>> cornu.layers.RMSNormalization(epsilon=0)(np.array([[4.0, 0.0, 0.0, 0.0]])).tolist()
+        [[2.0, 0.0, 0.0, 0.0]]
     """
 
     supports_masking = _rounds_last = True
@@ -170,11 +222,22 @@ class RMSNormalization(WeightedLayer):
 
     def call(self, x: Tensor) -> Tensor:
         x = self._widened(x)
-        return self._floats(ops.rms_normalization(x, self.scale, self.axis, self.epsilon))
+        return self._to_compute_dtype(ops.rms_normalization(x, self.scale, self.axis, self.epsilon))
 
 
 class UnitNormalization(WeightedLayer):
-    """Give the vectors along `axis` a length of one."""
+    """Scale each vector to an L2 norm of one.
+
+    The dot product of two results is their cosine similarity. A vector of zeros stays zero. The
+    output has the input's shape.
+
+    Args:
+        axis: The axis, or axes, over which the norm is taken.
+
+    Example:
+        >>> cornu.layers.UnitNormalization()(np.array([[0.0, -4.0]])).tolist()
+        [[0.0, -1.0]]
+    """
 
     supports_masking = _rounds_last = True
 
@@ -183,4 +246,6 @@ class UnitNormalization(WeightedLayer):
         self.axis = axis
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._floats(ops.normalize(self._widened(inputs), self.axis, epsilon=1e-12))
+        return self._to_compute_dtype(
+            ops.normalize(self._widened(inputs), self.axis, epsilon=1e-12)
+        )

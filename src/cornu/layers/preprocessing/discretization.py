@@ -128,4 +128,4 @@ class Discretization(Encoding, Adaptable):
         return encoded(indices, self.output_mode, depth, self.output_dtype)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._packed(host_calls.derived(self._binned, inputs))  # it may be crossed next
+        return self._packed(host_calls.replayable(self._binned, inputs))  # it may be crossed next

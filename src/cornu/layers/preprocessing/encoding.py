@@ -92,7 +92,9 @@ class Encoding(Preprocessing):
 
 def is_free_standing(y: Tensor) -> bool:
     """Tell whether `y` was computed outside all of cornu's transforms."""
-    return local.variable_scope is None and (local.engine.has_value(y) or host_calls.calls_back())
+    return local.variable_scope is None and (
+        local.engine.has_value(y) or host_calls.can_call_host()
+    )
 
 
 class OnHost(Encoding):

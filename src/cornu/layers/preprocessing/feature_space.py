@@ -306,7 +306,7 @@ class FeatureSpace(Preprocessing):
         for key, feature in sorted(self.features.items()):
             x = columns[key]
             if feature.dtype in dtypes.FLOATS and not is_text(x):
-                x = host_calls.derived(to_tensor, x, feature.dtype)
+                x = host_calls.replayable(to_tensor, x, feature.dtype)
             elif is_text(x) != (feature.dtype == TEXT) and not local.shapes_only:
                 raise TypeError(f"The feature {key!r} is {feature.dtype}, but got {ops.dtype(x)}.")
             found[key] = feature.preprocessor(x)

@@ -155,7 +155,7 @@ class IntegerLookup(Lookup):
         engine = local.engine
         is_traced = is_array(inputs) and not isinstance(inputs, np.ndarray) and engine.tracing()
         on_host = (
-            local.shapes_only or host_calls.calls_back() or host_calls.origin_for(int, [inputs])
+            local.shapes_only or host_calls.can_call_host() or host_calls.origin_for(int, [inputs])
         )
         if not is_traced or on_host or self._needs_python():
             return super().call(inputs)

@@ -18,7 +18,20 @@ from cornu.ops.nn.convolution import chosen_format
 
 
 class Flatten(Layer):
-    """Make each sample a vector. Channels-first inputs are put in channels-last order first."""
+    """Flatten each sample into a vector.
+
+    Args:
+        data_format: With "channels_first", the channel axis is moved last before flattening, so
+            that the layers after it can use the same weights in both formats. By default it is
+            `cornu.config.image_data_format()`.
+
+    Shapes:
+        `(batch, ...)` to `(batch, values)`. An input `(batch,)` becomes `(batch, 1)`.
+
+    Example:
+        >>> cornu.layers.Flatten()(cornu.Input((4, 4, 3))).shape
+        (None, 48)
+    """
 
     def __init__(self, data_format: str | None = None, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -33,7 +46,16 @@ class Flatten(Layer):
 
 
 class Reshape(Layer):
-    """Give each sample the shape `target_shape`, in which one size may be -1."""
+    """Give each sample a new shape, with its values in the same order.
+
+    Args:
+        target_shape: The new shape, without the batch axis. One size may be -1, and is then worked
+            out from the others.
+
+    Example:
+        >>> cornu.layers.Reshape((3, -1))(cornu.Input((12,))).shape
+        (None, 3, 4)
+    """
 
     def __init__(self, target_shape: Sequence[int], **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -56,7 +78,16 @@ class Reshape(Layer):
 
 
 class Permute(Layer):
-    """Reorder the axes of each sample. `dims` counts them from 1, so `(2, 1)` swaps two."""
+    """Reorder the axes of each sample. The batch axis stays first.
+
+    Args:
+        dims: For each axis of the output, the input axis that it comes from, counted from 1.
+            `(2, 1)` swaps the two axes after the batch.
+
+    Example:
+        >>> cornu.layers.Permute((2, 1))(cornu.Input((10, 64))).shape
+        (None, 64, 10)
+    """
 
     def __init__(self, dims: Sequence[int], **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -70,7 +101,18 @@ class Permute(Layer):
 
 
 class RepeatVector(Layer):
-    """Make a sequence of `n` equal steps from each vector."""
+    """Repeat each vector `n` times to make a sequence, as the input of a decoder.
+
+    Args:
+        n: The number of steps.
+
+    Shapes:
+        `(batch, features)` to `(batch, n, features)`.
+
+    Example:
+        >>> cornu.layers.RepeatVector(3)(np.array([[1.0, 2.0]])).tolist()
+        [[[1.0, 2.0], [1.0, 2.0], [1.0, 2.0]]]
+    """
 
     def __init__(self, n: int, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)

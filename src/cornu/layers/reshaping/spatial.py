@@ -76,7 +76,19 @@ class _UpSampling(_Spatial):
 
 
 class Cropping1D(_Cropping):
-    """Cut steps off a sequence: as many at both ends, or a pair (start, end)."""
+    """Cut steps off the ends of a sequence.
+
+    Args:
+        cropping: How much to remove: one integer for both ends, or a pair `(start, end)`. Something
+            has to be left.
+
+    Shapes:
+        `(batch, steps, channels)` in and out, smaller by what is cut off.
+
+    Example:
+        >>> cornu.layers.Cropping1D((1, 2))(cornu.Input((8, 3))).shape
+        (None, 5, 3)
+    """
 
     rank = 1
 
@@ -86,9 +98,20 @@ class Cropping1D(_Cropping):
 
 
 class Cropping2D(_Cropping):
-    """Cut the edges off an image.
+    """Cut rows and columns off the edges of an image.
 
-    `cropping` is one number, one for each axis, or a pair (before, after) for each.
+    Args:
+        cropping: How much to remove: one integer for all sides, a pair `(height, width)` for both
+            sides of each axis, or `((top, bottom), (left, right))`. Something has to be left.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Shapes:
+        `(batch, height, width, channels)` in and out, smaller by what is cut off.
+
+    Example:
+        >>> cornu.layers.Cropping2D(((1, 2), (0, 4)))(cornu.Input((8, 8, 3))).shape
+        (None, 5, 4, 3)
     """
 
     rank = 2
@@ -104,7 +127,21 @@ class Cropping2D(_Cropping):
 
 
 class Cropping3D(_Cropping):
-    """`Cropping2D` for a volume."""
+    """Cut slices off the sides of a volume.
+
+    Args:
+        cropping: How much to remove: one integer for all sides, three for both sides of each axis,
+            or three pairs `(before, after)`. Something has to be left.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Shapes:
+        `(batch, depth, height, width, channels)` in and out, smaller by what is cut off.
+
+    Example:
+        >>> cornu.layers.Cropping3D((1, 2, 3))(cornu.Input((8, 8, 8, 3))).shape
+        (None, 6, 4, 2, 3)
+    """
 
     rank = 3
 
@@ -119,7 +156,20 @@ class Cropping3D(_Cropping):
 
 
 class ZeroPadding1D(_ZeroPadding):
-    """Add steps of zeros to a sequence: as many at both ends, or a pair (start, end)."""
+    """Pad the ends of a sequence with zeros.
+
+    Args:
+        padding: How much to add: one integer for both ends, or a pair `(start, end)`.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Shapes:
+        `(batch, steps, channels)` in and out, larger by the padding.
+
+    Example:
+        >>> cornu.layers.ZeroPadding1D((1, 2))(cornu.Input((8, 3))).shape
+        (None, 11, 3)
+    """
 
     rank = 1
 
@@ -131,9 +181,20 @@ class ZeroPadding1D(_ZeroPadding):
 
 
 class ZeroPadding2D(_ZeroPadding):
-    """Put zeros around an image.
+    """Pad the edges of an image with zeros.
 
-    `padding` is one number, one for each axis, or a pair (before, after) for each.
+    Args:
+        padding: How much to add: one integer for all sides, a pair `(height, width)` for both sides
+            of each axis, or `((top, bottom), (left, right))`.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Shapes:
+        `(batch, height, width, channels)` in and out, larger by the padding.
+
+    Example:
+        >>> cornu.layers.ZeroPadding2D(((1, 2), (0, 4)))(cornu.Input((8, 8, 3))).shape
+        (None, 11, 12, 3)
     """
 
     rank = 2
@@ -149,7 +210,21 @@ class ZeroPadding2D(_ZeroPadding):
 
 
 class ZeroPadding3D(_ZeroPadding):
-    """`ZeroPadding2D` for a volume."""
+    """Pad the sides of a volume with zeros.
+
+    Args:
+        padding: How much to add: one integer for all sides, three for both sides of each axis, or
+            three pairs `(before, after)`.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Shapes:
+        `(batch, depth, height, width, channels)` in and out, larger by the padding.
+
+    Example:
+        >>> cornu.layers.ZeroPadding3D((1, 2, 3))(cornu.Input((8, 8, 8, 3))).shape
+        (None, 10, 12, 14, 3)
+    """
 
     rank = 3
 
@@ -164,7 +239,18 @@ class ZeroPadding3D(_ZeroPadding):
 
 
 class UpSampling1D(_UpSampling):
-    """Repeat each step of a sequence `size` times."""
+    """Lengthen a sequence by repeating each step.
+
+    Args:
+        size: How many times each step is repeated.
+
+    Shapes:
+        `(batch, steps, channels)` in and out, with the steps multiplied by `size`.
+
+    Example:
+        >>> cornu.layers.UpSampling1D(2)(np.array([[[1.0], [2.0]]])).tolist()
+        [[[1.0], [1.0], [2.0], [2.0]]]
+    """
 
     rank = 1
 
@@ -174,7 +260,24 @@ class UpSampling1D(_UpSampling):
 
 
 class UpSampling2D(_UpSampling):
-    """Make an image `size` times as large. See `ops.image.resize` for `interpolation`."""
+    """Enlarge an image by a whole factor, without learned weights.
+
+    Args:
+        size: The factor, as one integer or one for the height and one for the width.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        interpolation: "nearest" repeats each pixel. "bilinear", "bicubic", "lanczos3" and
+            "lanczos5" interpolate smoothly.
+
+    Shapes:
+        `(batch, height, width, channels)` in and out, with the height and width multiplied by
+        `size`.
+
+    Example:
+        >>> x = np.array([1.0, 2.0]).reshape(1, 1, 2, 1)
+        >>> cornu.layers.UpSampling2D(2)(x)[0, :, :, 0].tolist()
+        [[1.0, 1.0, 2.0, 2.0], [1.0, 1.0, 2.0, 2.0]]
+    """
 
     rank, _rounds_last = 2, True
 
@@ -199,7 +302,21 @@ class UpSampling2D(_UpSampling):
 
 
 class UpSampling3D(_UpSampling):
-    """Repeat each position of a volume `size` times along each axis."""
+    """Enlarge a volume by repeating each position along each axis.
+
+    Args:
+        size: How many times each position is repeated, as one integer or one for each axis.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Shapes:
+        `(batch, depth, height, width, channels)` in and out, with each spatial size multiplied by
+        `size`.
+
+    Example:
+        >>> cornu.layers.UpSampling3D((1, 2, 2))(cornu.Input((4, 4, 4, 3))).shape
+        (None, 4, 8, 8, 3)
+    """
 
     rank = 3
 

@@ -23,7 +23,7 @@ from cornu.layers.rnn.cells import (
     StackedRNNCells,
     build_cell,
     check_cell,
-    first_states,
+    initial_states,
     output_size,
 )
 from cornu.serialization import limits
@@ -31,20 +31,50 @@ from cornu.serialization.configurable import parameters, without_self
 
 
 class RNN(Layer):
-    """Applies `output, states = cell(step, states)` along inputs (batch, steps, features).
+    """Run a recurrent cell along a sequence.
 
-    Masked steps leave the states as they are. Call it with `initial_state` to start from other
-    states than zeros.
+    At each step it computes `output, states = cell(step, states)`. Use it for a cell of your own,
+    or a stack of cells; `LSTM`, `GRU` and `SimpleRNN` come with theirs. With `return_sequences`,
+    the padding mask is passed on. The states of a stateful layer are among its `variables`, but not
+    its `weights`.
 
     Args:
-        cell: A layer with a `state_size`: an int, or a list with one for each state. A list of
-            cells is stacked.
-        return_sequences: Whether to give the output of every step, or only of the last.
-        return_state: Whether to give the last states too, after the output.
-        go_backwards: Whether to read from the end. Outputs come in the order of reading.
-        stateful: Whether each batch starts from the states that the one before ended with.
-        unroll: Whether the loop is written out step by step, which needs a fixed length.
-        zero_output_for_mask: Whether a masked step gives zeros, or repeats the output before it.
+        cell: A layer with `call(inputs, states)` and a `state_size`, which is an integer or a list
+            with one for each state. It may also have `get_initial_state(batch_size)`, and needs an
+            `output_size` if that is not the first state's size. A list of cells is stacked.
+        return_sequences: Whether to return the output of every step, as another recurrent layer
+            needs, or only that of the last.
+        return_state: Whether to return the final states too, after the output.
+        go_backwards: Whether to read the sequence from its end. The outputs, and their mask, come
+            in the order of reading.
+        stateful: Whether each sample starts from the state that the same row of the previous batch
+            ended with. It needs a fixed batch size and unshuffled data; `reset_state` starts
+            afresh.
+        unroll: Whether to write the loop out step by step, which can be faster for short sequences.
+            It needs a fixed length.
+        zero_output_for_mask: Whether a masked step gives zeros instead of the previous output.
+
+    Call arguments:
+        sequences: The inputs.
+        initial_state: A tensor, or a list with one for each state. By default the cell chooses, or
+            they are zeros.
+        mask: Booleans `(batch, steps)` that are False at padding; by default the input's own mask.
+            A masked step keeps the state and repeats the previous output.
+        training: Whether to apply dropout.
+
+    Shapes:
+        `(batch, steps, features)` to `(batch, output_size)`, or with `return_sequences` to
+        `(batch, steps, output_size)`. Each state is `(batch, state_size)`.
+
+    Example:
+        >>> class RunningSum(cornu.Layer):
+        ...     state_size = 1
+        ...
+        ...     def call(self, inputs, states):
+        ...         total = states[0] + inputs
+        ...         return total, [total]
+        >>> cornu.layers.RNN(RunningSum(), return_sequences=True)(np.ones((1, 3, 1))).tolist()
+        [[[1.0], [2.0], [3.0]]]
     """
 
     _makes_masks = False
@@ -107,14 +137,18 @@ class RNN(Layer):
         return [*super()._own_state(), *(self.states or ())]
 
     def get_initial_state(self, batch_size: Any) -> list[Tensor]:
-        """Give the states that a sequence starts from: the cell's own choice, or zeros."""
-        return first_states(self.cell, batch_size, self.compute_dtype)
+        """Return the states that `batch_size` sequences start from: the cell's choice, or zeros.
 
-    def _first_states(self, sequences: Tensor) -> list[Tensor]:
+        Args:
+            batch_size: The number of sequences.
+        """
+        return initial_states(self.cell, batch_size, self.compute_dtype)
+
+    def _initial_states(self, sequences: Tensor) -> list[Tensor]:
         return self.get_initial_state(ops.shape(sequences)[0])
 
     def reset_state(self) -> None:
-        """Make a stateful layer forget the batches so far."""
+        """Set the states of a stateful layer to zero, before a new set of sequences."""
         for state in self.states or ():
             state.assign(ops.zeros_like(state))
 
@@ -128,22 +162,25 @@ class RNN(Layer):
         training: bool | None = False,
     ) -> Any:
         given = self.states if initial_state is None else initial_state
-        start = self._first_states(sequences) if given is None else tree.flatten(given)
+        start = self._initial_states(sequences) if given is None else tree.flatten(given)
         if len(start) != len(self.state_size):
             raise ValueError(f"The cell has {len(self.state_size)} states, but got {len(start)}.")
         start = [ops.array(state, self.compute_dtype) for state in start]
-        sequences, mask = ops.cast(sequences, self.compute_dtype), _by_step(mask)
+        sequences, mask = ops.cast(sequences, self.compute_dtype), _timestep_mask(mask)
         if self.go_backwards:
             sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
-        with self._one_sequence():
+        with self._fresh_dropout_masks():
             outputs, last, states = self._run(sequences, start, mask, training)
         for variable, state in zip(self.states or (), states, strict=False):
             variable.assign(state)
         if mask is not None and self.zero_output_for_mask:
             outputs, last = where_unmasked(outputs, mask, 0), where_unmasked(last, mask[:, -1], 0)
         elif mask is not None and given is not None and self._keras_rules.starts_with_zeros:
-            begun = ops.greater(ops.cumsum(ops.cast(mask, "int32"), 1), 0)
-            outputs, last = where_unmasked(outputs, begun, 0), where_unmasked(last, begun[:, -1], 0)
+            has_started = ops.greater(ops.cumsum(ops.cast(mask, "int32"), 1), 0)
+            outputs, last = (
+                where_unmasked(outputs, has_started, 0),
+                where_unmasked(last, has_started[:, -1], 0),
+            )
         result = outputs if self.return_sequences else last
         if isinstance(self.cell, StackedRNNCells):
             states = self.cell._by_cell(states)
@@ -153,7 +190,7 @@ class RNN(Layer):
         return [layer for layer in self.cell._walk() if isinstance(layer, Cell)]
 
     @contextlib.contextmanager
-    def _one_sequence(self) -> Iterator[None]:
+    def _fresh_dropout_masks(self) -> Iterator[None]:
         """Keep the cells' dropout from reaching into, or out of, the block."""
 
         def reset() -> None:
@@ -179,28 +216,38 @@ class RNN(Layer):
             for layer in inner
         )
         if hasattr(cell, "_whole_sequence") and not (is_unrolled or cell._is_users):
-            dropped, noise = (
-                cell._noise(sequences[:, 0], states[0], training) if training else (None, None)
+            input_mask, recurrent_mask = (
+                cell._dropout_masks(sequences[:, 0], states[0], training)
+                if training
+                else (None, None)
             )
-            x = sequences if dropped is None else sequences * ops.expand_dims(dropped, 1)
-            outputs, *states = cell._whole_sequence(x, states, mask, noise, bool(self.use_cudnn))
+            x = sequences if input_mask is None else sequences * ops.expand_dims(input_mask, 1)
+            outputs, *states = cell._whole_sequence(
+                x, states, mask, recurrent_mask, bool(self.use_cudnn)
+            )
             return outputs, states[0], states
 
         def step(carry: Any, x: Any) -> tuple[Any, Tensor]:
-            (before, old), (features, counts) = carry, x
+            (before, old), (features, step_mask) = carry, x
             output, new = cell(features, old)
-            if counts is None:
+            if step_mask is None:
                 return (None, tree.flatten(new)), output
-            output = where_unmasked(output, counts, before)
+            output = where_unmasked(output, step_mask, before)
             return (
                 output,
-                [where_unmasked(a, counts, b) for a, b in zip(tree.flatten(new), old, strict=True)],
+                [
+                    where_unmasked(a, step_mask, b)
+                    for a, b in zip(tree.flatten(new), old, strict=True)
+                ],
             ), output
 
-        blank = None if mask is None else states[0]  # what masked steps at the start repeat
+        # Masked steps at the start repeat this.
+        initial_output = None if mask is None else states[0]
         if mask is not None and output_size(cell) != self.state_size[0]:
-            blank = ops.zeros((ops.shape(sequences)[0], output_size(cell)), self.compute_dtype)
-        carry = (blank, states)
+            initial_output = ops.zeros(
+                (ops.shape(sequences)[0], output_size(cell)), self.compute_dtype
+            )
+        carry = (initial_output, states)
         if is_unrolled and steps:
             each = []
             for at in range(steps):
@@ -225,17 +272,17 @@ class RNN(Layer):
         )
         for part, own in parts:
             if isinstance(part, Cell):
-                part._noise(x, own[0], True)
+                part._dropout_masks(x, own[0], True)
             x = ops.zeros((ops.shape(x)[0], output_size(part)), self.compute_dtype)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None) -> Nest:
-        mask = _by_step(mask) if self.return_sequences else None
+        mask = _timestep_mask(mask) if self.return_sequences else None
         if mask is not None and self.go_backwards and not self._keras_rules.keeps_order:
             mask = ops.flip(mask, 1)
         return [mask, *[None] * len(self.state_size)] if self.return_state else mask
 
 
-def _by_step(mask: Nest) -> Tensor | None:
+def _timestep_mask(mask: Nest) -> Tensor | None:
     """Give a mask of shape (batch, steps): a step counts if any part of it does."""
     mask = mask[0] if isinstance(mask, (list, tuple)) and hasattr(mask[0], "shape") else mask
     if mask is None:
@@ -250,7 +297,7 @@ class CellRNN(RNN):
     _options = (*RNN._options, "zero_output_for_mask")
     _unsaved = ("use_cudnn",)  # it is about the machine, not the model
 
-    def _around(self, kind: type[Cell], name: str, arguments: Config, **more: Any) -> None:
+    def _init_with_cell(self, kind: type[Cell], name: str, arguments: Config, **more: Any) -> None:
         """Set up from a constructor's `locals()`."""
         kwargs, arguments = arguments["kwargs"], without_self(arguments)
         own = {key: arguments.pop(key) for key in parameters(kind.__init__)[0] if key in arguments}

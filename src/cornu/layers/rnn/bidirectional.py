@@ -24,18 +24,34 @@ _SHARED = ("return_sequences", "return_state", "stateful")
 
 
 class Bidirectional(Layer):
-    """Runs a fresh copy of a recurrent `layer` forwards, and another backwards.
+    """Run a recurrent layer over a sequence in both directions, and merge the outputs.
 
-    States, also `initial_state`, are those of the forward layer followed by the other's. In a
-    returned sequence, masked steps are zeros.
+    Each step's output then depends on what comes before it and after it (Schuster and Paliwal,
+    1997). The backward outputs are reversed again, so the two line up. In a returned sequence,
+    masked steps are zeros, and the mask is passed on.
 
     Args:
-        merge_mode: How the two outputs combine: "concat", "sum", "mul", "ave", or None for a pair.
-        weights: Values to start from.
-        backward_layer: A layer to use instead of the second copy, with `go_backwards` reversed.
+        layer: A recurrent layer, such as `LSTM(8)`. Each direction gets a fresh copy with its own
+            weights; those of `layer` itself are not used.
+        merge_mode: "concat" joins the two outputs' features. "sum", "mul" and "ave" combine them
+            element by element, and None returns both.
+        weights: Values to start from: the forward layer's, then the backward layer's.
+        backward_layer: A layer to use instead of the second copy. It must have the opposite
+            `go_backwards`, and the same `return_sequences`, `return_state` and `stateful`.
 
-    >>> Bidirectional(cornu.layers.LSTM(8))(cornu.Input((None, 3))).shape
-    (None, 16)
+    Call arguments:
+        sequences: The inputs.
+        initial_state: A list of the forward layer's states, followed by the backward layer's. With
+            `return_state`, the final states come in the same order.
+        mask: Booleans `(batch, steps)` that are False at padding; by default the input's own mask.
+        training: Whether to apply dropout.
+
+    Shapes:
+        Those of `layer`, with twice the output features under "concat".
+
+    Example:
+        >>> cornu.layers.Bidirectional(cornu.layers.LSTM(8))(cornu.Input((None, 3))).shape
+        (None, 16)
     """
 
     _makes_masks = False
@@ -68,7 +84,7 @@ class Bidirectional(Layer):
             )
         self.forward_layer, self.backward_layer = forward, backward
         self.return_sequences, self.return_state = forward.return_sequences, forward.return_state
-        self.stateful, self._first_weights = getattr(forward, "stateful", False), weights
+        self.stateful, self._initial_weights = getattr(forward, "stateful", False), weights
         if self.return_sequences:
             forward.zero_output_for_mask = backward.zero_output_for_mask = True
 
@@ -79,9 +95,9 @@ class Bidirectional(Layer):
         for layer in (self.forward_layer, self.backward_layer):
             if not layer.built:
                 layer._build_for((KerasTensor(sequences_shape),), {})
-        if self._first_weights is not None:
-            self.set_weights(self._first_weights)
-            self._first_weights = None
+        if self._initial_weights is not None:
+            self.set_weights(self._initial_weights)
+            self._initial_weights = None
 
     @property
     def states(self) -> tuple[Variable, ...] | None:
@@ -93,7 +109,7 @@ class Bidirectional(Layer):
         )
 
     def reset_state(self) -> None:
-        """Make a stateful layer forget the batches so far."""
+        """Set the states of a stateful layer to zero, in both directions."""
         self.forward_layer.reset_state()
         self.backward_layer.reset_state()
 

@@ -22,7 +22,7 @@ def check_cell(cell: Any) -> None:
         raise ValueError(f"A cell is a layer with a `state_size` attribute, which {cell!r} is not.")
 
 
-def first_states(cell: Any, batch_size: Any, dtype: str) -> list[Tensor]:
+def initial_states(cell: Any, batch_size: Any, dtype: str) -> list[Tensor]:
     """Give the states that a sequence starts from: the cell's own choice, or zeros."""
     if hasattr(cell, "get_initial_state"):
         return tree.flatten(cell.get_initial_state(batch_size=batch_size))
@@ -52,8 +52,8 @@ class Cell(WeightedLayer):
     dropout: float
     recurrent_dropout: float
 
-    def _keep(self, arguments: Config) -> None:
-        super()._keep(arguments)
+    def _store_arguments(self, arguments: Config) -> None:
+        super()._store_arguments(arguments)
         if "units" in arguments:
             self.units = self.output_size = self.state_size = errors.whole_number(
                 "units", self.units
@@ -62,17 +62,21 @@ class Cell(WeightedLayer):
         errors.fraction("recurrent_dropout", self.recurrent_dropout)
         self.seed_generator = SeedGenerator(arguments["seed"])
 
-    def _add_weights(self, entry: Shape, inner: Shape, bias: Shape, **bias_options: Any) -> None:
+    def _add_weights(
+        self, kernel: Shape, recurrent: Shape, bias: Shape, **bias_options: Any
+    ) -> None:
         """Make the weights. The kernels' shapes lack their last size, which is the bias's."""
-        self.kernel = self._weight("kernel", (*entry, bias[-1]))
-        self.recurrent_kernel = self._weight("recurrent_kernel", (*inner, bias[-1]), "recurrent")
+        self.kernel = self._weight("kernel", (*kernel, bias[-1]))
+        self.recurrent_kernel = self._weight(
+            "recurrent_kernel", (*recurrent, bias[-1]), "recurrent"
+        )
         self.bias = self._weight("bias", bias, **bias_options) if self.use_bias else None
 
     def _weights(self) -> list[Tensor | None]:
         if local.watched is not None:  # a kernel for the whole sequence does not call the cell
             local.watched[id(self)] = self
         return [
-            w if w is None else self._floats(w)
+            w if w is None else self._to_compute_dtype(w)
             for w in (self.kernel, self.recurrent_kernel, self.bias)
         ]
 
@@ -85,7 +89,11 @@ class Cell(WeightedLayer):
         )
 
     def get_initial_state(self, batch_size: Any = None) -> list[Tensor]:
-        """Give zeros for each state."""
+        """Return a list with zeros for each state.
+
+        Args:
+            batch_size: The number of sequences.
+        """
         return [
             ops.zeros((batch_size, size), self.compute_dtype)
             for size in tree.flatten(self.state_size)
@@ -114,14 +122,23 @@ class Cell(WeightedLayer):
         return mask
 
     def get_dropout_mask(self, step_input: Tensor) -> Tensor | None:
-        """Give what inputs are multiplied by while training, or None without `dropout`.
+        """Return what inputs are multiplied by while training, or None without `dropout`.
 
-        It stays the same until it is reset, or the outermost layer's call ends.
+        The mask stays the same until it is reset, or the outermost layer's call ends.
+
+        Args:
+            step_input: One step's inputs, whose shape the mask has.
         """
         return self._mask("dropout", step_input)
 
     def get_recurrent_dropout_mask(self, step_input: Tensor) -> Tensor | None:
-        """Like `get_dropout_mask`, for the state that is passed in."""
+        """Return what the state is multiplied by in training, or None without such dropout.
+
+        The mask stays the same until it is reset, or the outermost layer's call ends.
+
+        Args:
+            step_input: The state, whose shape the mask has.
+        """
         return self._mask("recurrent_dropout", step_input)
 
     def reset_dropout_mask(self) -> None:
@@ -132,7 +149,7 @@ class Cell(WeightedLayer):
         """Have the next `get_recurrent_dropout_mask` draw anew."""
         self._cache.pop("recurrent_dropout", None)
 
-    def _noise(
+    def _dropout_masks(
         self, x: Tensor, h: Tensor, training: bool | None
     ) -> tuple[Tensor | None, Tensor | None]:
         return (
@@ -141,17 +158,39 @@ class Cell(WeightedLayer):
             else (None, None)
         )
 
-    def _dropped(self, inputs: Tensor, h: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
-        pair = self._floats(inputs), self._floats(h)
+    def _apply_dropout(
+        self, inputs: Tensor, h: Tensor, training: bool | None
+    ) -> tuple[Tensor, Tensor]:
+        pair = self._to_compute_dtype(inputs), self._to_compute_dtype(h)
         x, h = (
             a if b is None else a * b
-            for a, b in zip(pair, self._noise(*pair, training), strict=True)
+            for a, b in zip(pair, self._dropout_masks(*pair, training), strict=True)
         )
         return x, h
 
 
 class StackedRNNCells(Layer):
-    """Makes one cell of several: at each step, each gets the output of the one before."""
+    """Combine several recurrent cells into one.
+
+    At each step, each cell gets the output of the one before. `RNN` does this for you when it is
+    given a list of cells.
+
+    Args:
+        cells: The cells, from the input to the output.
+
+    Call arguments:
+        inputs: One step, `(batch, features)`.
+        states: For each cell, the list of its states.
+        training: Whether the cells apply dropout.
+
+    Returns:
+        A call gives the last cell's output, and the new states of each cell.
+
+    Example:
+        >>> cell = cornu.layers.StackedRNNCells([cornu.layers.GRUCell(8), cornu.layers.GRUCell(4)])
+        >>> cornu.layers.RNN(cell)(cornu.Input((None, 3))).shape
+        (None, 4)
+    """
 
     def __init__(self, cells: Sequence[Layer], **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -172,8 +211,12 @@ class StackedRNNCells(Layer):
         return output_size(self.cells[-1])
 
     def get_initial_state(self, batch_size: Any = None) -> list[list[Tensor]]:
-        """Give the list of states that each cell starts from."""
-        return [first_states(cell, batch_size, self.compute_dtype) for cell in self.cells]
+        """Return, for each cell, the list of states that it starts from.
+
+        Args:
+            batch_size: The number of sequences.
+        """
+        return [initial_states(cell, batch_size, self.compute_dtype) for cell in self.cells]
 
     def _by_cell(self, states: Nest) -> list[list[Tensor]]:
         remaining = iter(tree.flatten(states))

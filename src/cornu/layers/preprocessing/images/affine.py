@@ -38,12 +38,12 @@ def inverse(m: Matrix) -> Matrix:
     return [x / determinant for x in cofactors]
 
 
-def _floats(size: Sizes) -> tuple[Tensor, Tensor]:
+def _float_size(size: Sizes) -> tuple[Tensor, Tensor]:
     return ops.cast(size[0], "float32"), ops.cast(size[1], "float32")
 
 
 def _about_the_middle(a: Any, b: Any, c: Any, d: Any, size: Sizes) -> Matrix:
-    y, x = ((length - 1) / 2 for length in _floats(size))
+    y, x = ((length - 1) / 2 for length in _float_size(size))
     return [a, b, x - a * x - b * y, c, d, y - c * x - d * y, 0, 0, 1]
 
 
@@ -60,7 +60,7 @@ def zooming(down: Tensor, across: Tensor, size: Sizes) -> Matrix:
 
 def shifting(down: Tensor, across: Tensor, size: Sizes) -> Matrix:
     """Shift by shares of the size."""
-    height, width = _floats(size)
+    height, width = _float_size(size)
     return [1, 0, -across * width, 0, 1, -down * height, 0, 0, 1]
 
 
@@ -76,7 +76,7 @@ def onto_corners(xs: Tensors, ys: Tensors, size: Sizes) -> Matrix:
     )
     g, h = (sx * y2 - x2 * sy) / (x1 * y2 - x2 * y1), (x1 * sy - sx * y1) / (x1 * y2 - x2 * y1)
     rows = [[p[1] * (1 + g) - p[0], p[3] * (1 + h) - p[0], p[0]] for p in (xs, ys)]
-    height, width = (ops.maximum(length - 1, 1) for length in _floats(size))
+    height, width = (ops.maximum(length - 1, 1) for length in _float_size(size))
     unit = product([*rows[0], *rows[1], g, h, 1], [1 / width, 0, 0, 0, 1 / height, 0, 0, 0, 1])
     return product([width, 0, 0, 0, height, 0, 0, 0, 1], unit)
 
