@@ -172,9 +172,9 @@ _PREPROCESSING = {
     "encoding": "CategoryEncoding",
     "hashing": "HashedCrossing Hashing",
     "images.colors": "RandomBrightness RandomColorDegeneration RandomColorJitter "
-    "RandomContrast RandomGaussianBlur RandomGrayscale RandomHue "
-    "RandomInvert RandomPosterization RandomSaturation RandomSharpness "
-    "Solarization",
+    "RandomContrast RandomGrayscale RandomHue RandomSaturation",
+    "images.filters": "RandomGaussianBlur RandomSharpness",
+    "images.tones": "RandomInvert RandomPosterization Solarization",
     "images.geometry": "RandomElasticTransform RandomFlip RandomPerspective RandomRotation "
     "RandomShear RandomTranslation RandomZoom",
     "images.histograms": "AutoContrast ContrastLimitedAdaptiveHistogramEqualization Equalization",
@@ -200,15 +200,11 @@ if TYPE_CHECKING:
         RandomColorDegeneration,
         RandomColorJitter,
         RandomContrast,
-        RandomGaussianBlur,
         RandomGrayscale,
         RandomHue,
-        RandomInvert,
-        RandomPosterization,
         RandomSaturation,
-        RandomSharpness,
-        Solarization,
     )
+    from cornu.layers.preprocessing.images.filters import RandomGaussianBlur, RandomSharpness
     from cornu.layers.preprocessing.images.geometry import (
         RandomElasticTransform,
         RandomFlip,
@@ -229,6 +225,11 @@ if TYPE_CHECKING:
         MaxNumBoundingBoxes,
         RandomCrop,
         Resizing,
+    )
+    from cornu.layers.preprocessing.images.tones import (
+        RandomInvert,
+        RandomPosterization,
+        Solarization,
     )
     from cornu.layers.preprocessing.lookup import IntegerLookup, StringLookup
     from cornu.layers.preprocessing.numeric import Normalization, Rescaling

@@ -37,7 +37,7 @@ def stand_in(array: Array, origin: HostExpr) -> Any:
 
 
 class BatchTrace:
-    """One batch on its way through a trace: its values, and which tensors came from which."""
+    """One batch while a step is traced: its host values, and the origin of each tensor."""
 
     def __init__(self, leaves: Sequence[Any]) -> None:
         self.leaves = [HostExpr(None, (), (at,)) for at in range(len(leaves))]

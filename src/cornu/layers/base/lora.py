@@ -17,7 +17,7 @@ from cornu.layers.base.weighted import WeightedLayer
 
 
 class ComputedWeight:
-    """Stands in for a weight's attribute, once something that wraps it has taken that away."""
+    """Computes an attribute such as `kernel`, once LoRA or quantisation has replaced it."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name

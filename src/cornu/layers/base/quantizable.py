@@ -1,4 +1,4 @@
-"""Puts a quantised form in the place of a layer's kernel."""
+"""Quantisation of a layer's kernel."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Marking steps as padding, and blanking them."""
+"""Padding masks."""
 
 from __future__ import annotations
 

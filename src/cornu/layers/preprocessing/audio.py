@@ -21,31 +21,44 @@ from cornu.ops.sizes import flat
 from cornu.serialization.limits import require_count
 
 
-def _mels(hertz: Any) -> Any:
+def _hertz_to_mel(hertz: Any) -> Any:
     return 1127 * np.log1p(np.asarray(hertz) / 700)
 
 
-def _kept_window(window: Any) -> Any:
+def _storable_window(window: Any) -> Any:
     return window if window is None or isinstance(window, str) else to_numpy(window).tolist()
 
 
 class MelSpectrogram(Preprocessing):
-    """Turn signals of shape (..., samples) into (..., num_mel_bins, frames).
+    """Turn audio into a mel spectrogram, the usual input of speech and sound models.
+
+    It takes the short-time Fourier transform, sums the power in triangular bands that are evenly
+    spaced on the mel scale (HTK's), and converts that to decibels. It has no weights.
 
     Args:
-        fft_length: The length of a frame.
-        sequence_stride: The distance from one frame to the next.
-        sequence_length: The length of the window in a frame; by default `fft_length`.
-        window: "hann", "hamming", its values, or None.
-        sampling_rate: In hertz.
-        num_mel_bins: How many bands there are, from `min_freq` to `max_freq`.
-        max_freq: By default half of `sampling_rate`.
-        power_to_db: Whether to give decibels relative to `ref_power`, of at least `min_power`.
-        top_db: How far below its signal's peak a value may lie.
-        mag_exp: The exponent of the magnitudes: 2 for power.
+        fft_length: The number of samples in each Fourier transform.
+        sequence_stride: The number of samples from one frame to the next (the hop length).
+        sequence_length: The length of the window within a frame; by default `fft_length`.
+        window: "hann", "hamming", the window's values, or None for a rectangular one.
+        sampling_rate: The number of samples in a second of the audio.
+        num_mel_bins: The number of bands.
+        min_freq: The lower edge of the lowest band, in hertz.
+        max_freq: The upper edge of the highest band; by default half of `sampling_rate`.
+        power_to_db: Whether to return `10 * log10(power / ref_power)` instead of the power.
+        top_db: Values more than this many decibels below the peak are raised to that level. The
+            peak is each signal's own; in a model from a file of Keras, it is the batch's.
+        mag_exp: The exponent of the magnitudes: 2 for power, 1 for amplitude.
+        min_power: The least power that the logarithm is taken of.
+        ref_power: The power that counts as 0 dB.
 
-    >>> tuple(MelSpectrogram(64, 32, num_mel_bins=8)(np.zeros((2, 320))).shape)
-    (2, 8, 11)
+    Shapes:
+        `(..., samples)` to `(..., num_mel_bins, frames)`, where `frames` is about
+        `samples / sequence_stride`.
+
+    Example:
+        >>> layer = cornu.layers.MelSpectrogram(fft_length=64, sequence_stride=32, num_mel_bins=8)
+        >>> tuple(layer(np.zeros((2, 320))).shape)
+        (2, 8, 11)
     """
 
     def __init__(
@@ -71,7 +84,7 @@ class MelSpectrogram(Preprocessing):
         self.sequence_length = errors.whole_number("sequence_length", sequence_length or fft_length)
         self.num_mel_bins = errors.whole_number("num_mel_bins", num_mel_bins)
         require_count(fft_length * num_mel_bins, "weights of bands", 100_000_000)
-        self.window, self.sampling_rate = _kept_window(window), sampling_rate
+        self.window, self.sampling_rate = _storable_window(window), sampling_rate
         if isinstance(window, str):
             errors.one_of("window", window, ("hann", "hamming"))
         self.min_freq, self.max_freq = min_freq, max_freq or sampling_rate // 2
@@ -90,9 +103,22 @@ class MelSpectrogram(Preprocessing):
         upper_edge_hertz: float = 3800.0,
         dtype: DTypeLike = "float32",
     ) -> Tensor:
-        """Give each frequency's weight in each band: triangles, spaced by HTK's mel scale."""
-        places = _mels(np.linspace(0, sampling_rate / 2, num_spectrogram_bins))[:, None]
-        edges = np.linspace(_mels(lower_edge_hertz), _mels(upper_edge_hertz), num_mel_bins + 2)
+        """Return the matrix that sums the bins of a spectrogram into triangular mel bands.
+
+        Args:
+            num_mel_bins: The number of bands.
+            num_spectrogram_bins: The number of frequencies, which is `fft_length // 2 + 1`.
+            sampling_rate: The number of samples in a second of the audio.
+            lower_edge_hertz: The lower edge of the lowest band.
+            upper_edge_hertz: The upper edge of the highest band.
+
+        Returns:
+            A tensor of the shape `(num_spectrogram_bins, num_mel_bins)`.
+        """
+        places = _hertz_to_mel(np.linspace(0, sampling_rate / 2, num_spectrogram_bins))[:, None]
+        edges = np.linspace(
+            _hertz_to_mel(lower_edge_hertz), _hertz_to_mel(upper_edge_hertz), num_mel_bins + 2
+        )
         weights = 1 - np.abs(places - edges[1:-1]) / (edges[1] - edges[0])
         return ops.cast(np.maximum(weights, 0), dtype)
 
@@ -116,20 +142,40 @@ class MelSpectrogram(Preprocessing):
 
 
 class STFTSpectrogram(Preprocessing):
-    """Apply the short-time Fourier transform to each channel, as a convolution that can be trained.
+    """Compute the short-time Fourier transform of each channel of a signal.
 
-    It takes (batch, samples, channels), and gives (batch, frames, channels * frequencies).
+    It is a convolution whose kernels start as the Fourier basis. They are trained with the model,
+    unless you pass `trainable=False`.
 
     Args:
-        mode: "log" for the magnitude's logarithm, "magnitude", "psd", "real", "imag", "angle", or
-            "stft" for each channel's real and then its imaginary parts.
-        frame_length: The length of the window.
-        frame_step: The distance between frames; by default half of that.
-        fft_length: By default the next power of two. There are `fft_length // 2 + 1` frequencies.
-        window: See `initializers.STFT`, also for `periodic` and `scaling`.
-        padding: "valid" or "same".
-        expand_dims: Whether to give images: (batch, frames, frequencies, channels).
-        data_format: With "channels_first", channels come before the other axes.
+        mode: What to return: "log" for the logarithm of the magnitude, "magnitude", "psd" for the
+            power spectral density, "real", "imag", "angle", or "stft" for each channel's real and
+            then its imaginary parts.
+        frame_length: The number of samples in a window.
+        frame_step: The number of samples from one frame to the next; by default half of
+            `frame_length`.
+        fft_length: The size of the transform, at least `frame_length`; by default the next power of
+            two.
+        window: A name from `scipy.signal.windows`, the window's values, or None for a rectangular
+            one.
+        periodic: Whether a named window is periodic instead of symmetric.
+        scaling: "density" divides the window by its L2 norm, "spectrum" by its L1 norm, and None
+            leaves it.
+        padding: "valid" keeps the frames inside the signal, and "same" pads it with zeros.
+        expand_dims: Whether to keep the channels on an axis of their own, as `Conv2D` needs.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Shapes:
+        `(batch, samples, channels)` to `(batch, frames, channels * frequencies)`, or with
+        `expand_dims` to `(batch, frames, frequencies, channels)`. There are `fft_length // 2 + 1`
+        frequencies, and "stft" doubles that axis. The weights `real_kernel` and `imag_kernel` are
+        `(frame_length, 1, frequencies)`.
+
+    Example:
+        >>> layer = cornu.layers.STFTSpectrogram(frame_length=16, expand_dims=True)
+        >>> tuple(layer(np.zeros((2, 64, 1))).shape)
+        (2, 7, 9, 1)
     """
 
     _rounds_last = True
@@ -155,7 +201,7 @@ class STFTSpectrogram(Preprocessing):
         self.frame_step = errors.whole_number("frame_step", frame_step or length // 2)
         fft_length = fft_length or 1 << (length - 1).bit_length()
         self.fft_length = errors.whole_number("fft_length", fft_length, least=length)
-        self.window, self.periodic, self.scaling = _kept_window(window), periodic, scaling
+        self.window, self.periodic, self.scaling = _storable_window(window), periodic, scaling
         STFT("real", self.window, scaling, periodic)  # refuses bad ones now
         self.padding = errors.one_of("padding", padding, ("valid", "same"))
         self.expand_dims, self.data_format = expand_dims, chosen_format(data_format)

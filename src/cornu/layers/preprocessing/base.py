@@ -14,7 +14,13 @@ from cornu.layers.base.state import LayerState
 
 
 class Preprocessing(Layer):
-    """A layer that also runs in `tf.data`, Grain and DataLoader workers, whatever the backend."""
+    """The base class of layers that prepare data.
+
+    They run inside a model, and also in input pipelines, where they leave the model's variables
+    where they are. Under `tf.data` they compute with TensorFlow, whatever the backend is; text then
+    goes through Python, so the dataset cannot be serialised. In `Dataset.map`, and in the workers
+    of Grain, a `DataLoader` or a `PyDataset`, they compute with NumPy.
+    """
 
     _prepares_data = True
 
@@ -31,15 +37,19 @@ class Adaptable(Preprocessing):
     """A layer that learns from data before training: batch by batch, and then all at once."""
 
     def reset_state(self) -> None:
-        """Forget what `update_state` has seen."""
+        """Forget the batches that `update_state` has seen, but not what has been learned."""
         raise NotImplementedError
 
     def update_state(self, data: TensorLike) -> None:
-        """Take in one batch."""
+        """Add one batch to the statistics. `adapt` does this for each batch of its data.
+
+        Args:
+            data: A batch of the layer's inputs.
+        """
         raise NotImplementedError
 
     def finalize_state(self) -> None:
-        """Start to use what `update_state` has seen."""
+        """Start to use the statistics that `update_state` has gathered."""
         raise NotImplementedError
 
     def _adapt(self, data: Any, batch_size: int | None, steps: int | None) -> None:
@@ -58,11 +68,24 @@ class Adaptable(Preprocessing):
 
 
 class Pipeline(Preprocessing):
-    """Apply layers one after the other, as for augmenting images. Unlike `Sequential`, no model.
+    """Apply a list of preprocessing layers one after the other.
 
-    >>> pipeline = Pipeline([cornu.layers.CenterCrop(4, 4), cornu.layers.RandomFlip()])
-    >>> tuple(pipeline(np.ones((2, 6, 6, 3))).shape)
-    (2, 4, 4, 3)
+    Use it to bundle augmentations, inside a model or in an input pipeline. Unlike `Sequential` it
+    is not a model, and so has no `fit`. Called on its own, it is in training mode unless you pass
+    `training=False`.
+
+    In `tf.data` it computes with TensorFlow, whatever the backend is. In `Dataset.map`, and in the
+    workers of Grain, a `DataLoader` or a `PyDataset`, it computes with NumPy. Worker processes draw
+    different random numbers from each other, and in each pass.
+
+    Args:
+        layers: The layers, in order.
+
+    Example:
+        >>> steps = [cornu.layers.CenterCrop(4, 4), cornu.layers.RandomFlip()]
+        >>> pipeline = cornu.layers.Pipeline(steps)
+        >>> tuple(pipeline(np.ones((2, 6, 6, 3))).shape)
+        (2, 4, 4, 3)
     """
 
     _options = ("name",)

@@ -23,7 +23,7 @@ from cornu.io.atomic import FilePath
 from cornu.io.text import read_text
 from cornu.layers.base import host_calls
 from cornu.layers.preprocessing.base import Adaptable
-from cornu.layers.preprocessing.encoding import MODES, OnHost, encoded
+from cornu.layers.preprocessing.encoding import MODES, HostEncoding, encode_indices
 from cornu.layers.preprocessing.hashing import as_bytes, checked_salt, fingerprints
 from cornu.layers.preprocessing.vocabulary import FILE, Vocabulary
 from cornu.serialization.configurable import parameters
@@ -43,7 +43,7 @@ def without_stored_size(config: Config) -> tuple[Config, int | None]:
     return options, size if size is None else errors.whole_number("vocabulary_size", size, 0)
 
 
-class Lookup(OnHost, Adaptable):
+class Lookup(HostEncoding, Adaptable):
     """The base of `StringLookup` and `IntegerLookup`."""
 
     _unsaved = ("vocabulary", "idf_weights")
@@ -57,7 +57,7 @@ class Lookup(OnHost, Adaptable):
     pad_to_max_tokens: bool
     salt: list[int] | None
 
-    def _start(self, given: Config) -> None:
+    def _configure(self, given: Config) -> None:
         """Keep the arguments that both kinds of lookup have."""
         self._choose_output(given["output_mode"], given["sparse"], (*MODES, "tf_idf"))
         is_plain, limit = self.output_mode == "int", given["max_tokens"]
@@ -90,7 +90,7 @@ class Lookup(OnHost, Adaptable):
         """Give the values as Python's, and refuse those of the wrong kind."""
         raise NotImplementedError
 
-    def _parsed(self, lines: list[str]) -> list[Any]:
+    def _parse_lines(self, lines: list[str]) -> list[Any]:
         return lines
 
     def _buckets(self, unknown: list[Any]) -> Array:
@@ -100,9 +100,11 @@ class Lookup(OnHost, Adaptable):
         """Replace the vocabulary.
 
         Args:
-            vocabulary: The tokens, or a text file with one on each line. The special ones may
-                come first, as `get_vocabulary` gives them.
-            idf_weights: For "tf_idf", a weight for each. Unknown tokens get the mean by default.
+            vocabulary: The tokens, without repeats, or the path of a text file with one on each
+                line. The special tokens may come first, as `get_vocabulary` lists them. A
+                byte-order mark, CRLF and a last newline make no difference.
+            idf_weights: For "tf_idf", and only then, a weight for each token. Unless it is listed,
+                the out-of-vocabulary token gets their mean.
         """
         if (idf_weights is None) == (self.output_mode == "tf_idf"):
             raise ValueError('Give `idf_weights` if, and only if, `output_mode` is "tf_idf".')
@@ -111,7 +113,7 @@ class Lookup(OnHost, Adaptable):
             values = vocabulary if hasattr(vocabulary, "shape") else list(vocabulary)
             if (array := as_array(values)).ndim != 1:
                 raise ShapeError(f"A vocabulary is a list of tokens, not of shape {array.shape}.")
-            self._take(self._tokens(array), idf)
+            self._set_tokens(self._tokens(array), idf)
             return
         lines = read_text(vocabulary, self.encoding).rstrip("\n").split("\n")
         padded = [line for line in lines if len(line) > 1 and line != line.strip(" \t")]
@@ -122,21 +124,26 @@ class Lookup(OnHost, Adaptable):
                 stacklevel=2,
             )
         try:
-            self._take(self._parsed(lines if any(lines) else []), idf)
+            self._set_tokens(self._parse_lines(lines if any(lines) else []), idf)
         except ValueError as error:
             raise ValueError(f"In {os.fspath(vocabulary)}: {error}") from None
 
-    def _take(self, tokens: list[Any], idf: Array | None) -> None:
+    def _set_tokens(self, tokens: list[Any], idf: Array | None) -> None:
         self._vocabulary.set(tokens, idf, [self.mask_token, *[self.oov_token] * self.invert])
         self._changed(None)  # a compiled step may hold the old one
 
     def get_vocabulary(self, include_special_tokens: bool = True) -> list[Any]:
-        """List the tokens in the order of their indices."""
+        """Return the tokens in the order of their indices.
+
+        Args:
+            include_special_tokens: Whether the list starts with the mask and out-of-vocabulary
+                tokens.
+        """
         words = self._vocabulary
         return [*words.specials * include_special_tokens, *(words.tokens or ())]
 
     def vocabulary_size(self) -> int:
-        """Count the indices, those of the special tokens included."""
+        """Return the number of indices, with the special ones: an `Embedding`'s `input_dim`."""
         return len(self._vocabulary)
 
     @property
@@ -145,10 +152,20 @@ class Lookup(OnHost, Adaptable):
         return self._vocabulary.idf
 
     def adapt(self, data: Any, steps: int | None = None) -> None:
-        """Learn the vocabulary from arrays, lists or a dataset, or from its first `steps` batches.
+        """Learn the vocabulary from data, with the most frequent tokens first.
 
-        For "tf_idf", each sample is a document, and a token's weight is
-        `log(1 + documents / (1 + documents that have it))`.
+        If that fails, nothing changes. For "tf_idf", each sample is a document, and a token's
+        weight is `log(1 + documents / (1 + documents with the token))`.
+
+        Args:
+            data: $ADAPT_DATA
+            steps: The most batches to read. By default all are read.
+
+        Example:
+            >>> lookup = cornu.layers.StringLookup()
+            >>> lookup.adapt(["red", "green", "green"])
+            >>> lookup.get_vocabulary()
+            ['[UNK]', 'green', 'red']
         """
         self._adapt(data, None, steps)
 
@@ -180,9 +197,9 @@ class Lookup(OnHost, Adaptable):
         return len(self._vocabulary)
 
     def _indices(self, values: Array) -> Array:
-        return self._looked_up(self._tokens(values)).reshape(values.shape)
+        return self._look_up(self._tokens(values)).reshape(values.shape)
 
-    def _looked_up(self, tokens: list[Any]) -> Array:
+    def _look_up(self, tokens: list[Any]) -> Array:
         self._require_vocabulary()
         words = self._vocabulary
         found = np.fromiter(
@@ -201,11 +218,11 @@ class Lookup(OnHost, Adaptable):
             found[unknown] += self._buckets([tokens[at] for at in unknown]).astype("int32")
         return found
 
-    def _encoded(self, indices: Tensor) -> Tensor:
+    def _encode(self, indices: Tensor) -> Tensor:
         if self.output_mode != "tf_idf":
-            return super()._encoded(indices)
+            return super()._encode(indices)
         self._require_vocabulary()
-        counts = encoded(indices, "count", self._depth(), "float32")
+        counts = encode_indices(indices, "count", self._depth(), "float32")
         return ops.cast(ops.multiply(counts, self._padded_idf()), self.output_dtype)
 
     def _padded_idf(self) -> Array:
@@ -214,7 +231,7 @@ class Lookup(OnHost, Adaptable):
             raise ValueError(f"Layer '{self.name}' lacks the `idf_weights` of its vocabulary.")
         return np.pad(idf, (0, depth - len(idf)))
 
-    def _inverted(self, indices: Array) -> Array:
+    def _invert(self, indices: Array) -> Array:
         self._require_vocabulary()
         if indices.dtype.kind not in "iu" and indices.size:
             raise TypeError(f"Layer '{self.name}' inverts integers, not {indices.dtype}.")
@@ -231,13 +248,13 @@ class Lookup(OnHost, Adaptable):
         dtype = TEXT if self._token_type is str else "int32"
         if (owner := registry.owner(inputs)) is not None and owner.is_ragged(inputs):
             return inputs.with_flat_values(self.call(inputs.flat_values))
-        return host_calls.on_host(self._inverted, [inputs], host_calls.sizes_of(inputs), dtype)
+        return host_calls.on_host(self._invert, [inputs], host_calls.sizes_of(inputs), dtype)
 
     def _in_config(self) -> bool:
         words = self._vocabulary
         return words.tokens is not None and (self._was_given or not words.fits_a_file())
 
-    def _stored(self) -> Config:
+    def _vocabulary_config(self) -> Config:
         """Give what a config says about the vocabulary."""
         idf, is_there = self.idf_weights, self._in_config()
         return {
@@ -247,7 +264,7 @@ class Lookup(OnHost, Adaptable):
         }
 
     def get_config(self) -> Config:
-        return super().get_config() | self._stored()
+        return super().get_config() | self._vocabulary_config()
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
@@ -266,7 +283,7 @@ class Lookup(OnHost, Adaptable):
     def load_assets(self, dir_path: str) -> None:
         """Undo `save_assets`."""
         if Path(dir_path, FILE).is_file():
-            self._take(self._parsed(self._vocabulary.lines_in(dir_path)), None)
+            self._set_tokens(self._parse_lines(self._vocabulary.lines_in(dir_path)), None)
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         if self.idf_weights is not None:

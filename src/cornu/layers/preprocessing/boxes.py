@@ -1,4 +1,4 @@
-"""Bounding boxes: their formats and movements. The last axis holds four numbers."""
+"""Bounding boxes: their formats and transforms. The last axis holds four numbers."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _scales(name: str, height: Any, width: Any, dtype: DTypeLike) -> tuple[Any, 
     return ops.cast(width, dtype), ops.cast(height, dtype)
 
 
-def corners_of(
+def to_corners(
     boxes: TensorLike,
     name: str,
     height: Any = None,
@@ -58,8 +58,8 @@ def corners_of(
     return [a * across, b * down, c * across, d * down]
 
 
-def boxes_of(corners: Tensors, name: str, height: Any = None, width: Any = None) -> Tensor:
-    """Undo `corners_of`."""
+def from_corners(corners: Tensors, name: str, height: Any = None, width: Any = None) -> Tensor:
+    """Undo `to_corners`."""
     name = checked_format(name)
     across, down = _scales(name, height, width, ops.dtype(corners[0]))
     a, b, c, d = corners
@@ -72,13 +72,13 @@ def boxes_of(corners: Tensors, name: str, height: Any = None, width: Any = None)
     return ops.stack([b, a, d, c] if "yx" in name.replace("xyxy", "") else [a, b, c, d], -1)
 
 
-def clipped(corners: Tensors, height: Any, width: Any) -> Tensors:
+def clip_corners(corners: Tensors, height: Any, width: Any) -> Tensors:
     """Cut off what lies outside an image."""
     limits = [ops.cast(size, ops.dtype(corners[0])) for size in (width, height)] * 2
     return [ops.minimum(ops.maximum(x, 0), end) for x, end in zip(corners, limits, strict=True)]
 
 
-def labels_of(corners: Tensors, labels: Tensor) -> Tensor:
+def mark_empty_boxes(corners: Tensors, labels: Tensor) -> Tensor:
     """Give boxes that have no area the label -1."""
     labels = ops.convert_to_tensor(labels)
     labels = ops.cast(labels, "int32") if ops.dtype(labels).startswith("u") else labels
@@ -87,12 +87,12 @@ def labels_of(corners: Tensors, labels: Tensor) -> Tensor:
     return ops.where(is_there, labels, -1)
 
 
-def around(xs: Tensor, ys: Tensor) -> Tensors:
+def enclosing_boxes(xs: Tensor, ys: Tensor) -> Tensors:
     """Give the corners of the boxes that just hold the points along the last axis."""
     return [ops.min(xs, -1), ops.min(ys, -1), ops.max(xs, -1), ops.max(ys, -1)]
 
 
-def outline(corners: Tensors) -> tuple[Tensor, Tensor]:
+def corner_points(corners: Tensors) -> tuple[Tensor, Tensor]:
     """Give the four corner points of each box, along a new last axis."""
     left, top, right, bottom = corners
     return ops.stack([left, right, right, left], -1), ops.stack([top, top, bottom, bottom], -1)
@@ -107,13 +107,31 @@ def convert_format(
     width: Any = None,
     dtype: DTypeLike = "float32",
 ) -> Any:
-    """Write boxes, or a dict with "boxes", in another format.
+    """Convert bounding boxes from one format to another.
 
-    A format names its four numbers: "xyxy", "yxyx", "xywh", "center_xywh" or "center_yxhw". All but
-    the last have a form with "rel_", in shares of the image's `height` and `width`.
+    A format names the four numbers of a box, in pixels from the top left of the image:
 
-    >>> ops.convert_to_numpy(convert_format([[1, 2, 5, 8]], "xyxy", "center_xywh"))
-    array([[3., 5., 4., 6.]], dtype=float32)
+    - "xyxy": left, top, right, bottom.
+    - "yxyx": top, left, bottom, right.
+    - "xywh": left, top, width, height.
+    - "center_xywh": the centre's x and y, width, height.
+    - "center_yxhw": the centre's y and x, height, width.
+
+    All but the last also have a relative form, such as "rel_xyxy", in fractions of the image's
+    size.
+
+    Args:
+        boxes: Boxes of the shape `(..., 4)`, or a dict with those under "boxes".
+        source: Their format.
+        target: The format to return.
+        height: The image's height in pixels. It is needed if just one format is relative.
+        width: The image's width in pixels, likewise.
+        dtype: The dtype of the result.
+
+    Example:
+        >>> convert = cornu.utils.bounding_boxes.convert_format
+        >>> convert([[1, 2, 5, 8]], "xyxy", "center_xywh").tolist()
+        [[3.0, 5.0, 4.0, 6.0]]
     """
     if isinstance(boxes, Mapping):
         return {
@@ -123,8 +141,8 @@ def convert_format(
     if all(checked_format(name).startswith("rel_") for name in (source, target)):
         height = width = 1
     wide = dtypes.promote([dtypes.standardize_dtype(dtype), "float32"])
-    corners = corners_of(boxes, source, height, width, wide)
-    return ops.cast(boxes_of(corners, target, height, width), dtype)
+    corners = to_corners(boxes, source, height, width, wide)
+    return ops.cast(from_corners(corners, target, height, width), dtype)
 
 
 @also_in_pipelines
@@ -134,16 +152,35 @@ def clip_to_image_size(
     width: Any = None,
     bounding_box_format: str = "xyxy",
 ) -> dict[str, Any]:
-    """Cut a dict's "boxes" to the image. Those that are left with no area get -1 in "labels"."""
+    """Cut off the parts of boxes that lie outside the image.
+
+    Args:
+        bounding_boxes: A dict with "boxes", `(..., 4)`, and perhaps their "labels".
+        height: The image's height in pixels. Relative formats do not need it.
+        width: The image's width in pixels, likewise.
+        bounding_box_format: The boxes' format, such as "xyxy" or "center_xywh". `convert_format`
+            lists them.
+
+    Returns:
+        A new dict. Boxes that are left with no area have the label -1.
+
+    Example:
+        >>> found = {"boxes": [[2, 2, 12, 6], [11, 0, 15, 5]], "labels": [3, 4]}
+        >>> clipped = cornu.utils.bounding_boxes.clip_to_image_size(found, 10, 10)
+        >>> clipped["boxes"][0].tolist(), clipped["labels"].tolist()
+        ([2.0, 2.0, 10.0, 6.0], [3, -1])
+    """
     if checked_format(bounding_box_format).startswith("rel_"):
         height = width = 1
     elif height is None or width is None:
         raise ValueError("Clipping needs the image's `height` and `width`.")
-    corners = corners_of(bounding_boxes["boxes"], bounding_box_format, height, width)
-    corners = clipped(corners, height, width)
-    result = {**bounding_boxes, "boxes": boxes_of(corners, bounding_box_format, height, width)}
+    corners = to_corners(bounding_boxes["boxes"], bounding_box_format, height, width)
+    corners = clip_corners(corners, height, width)
+    result = {**bounding_boxes, "boxes": from_corners(corners, bounding_box_format, height, width)}
     return (
-        result | {"labels": labels_of(corners, result["labels"])} if "labels" in result else result
+        result | {"labels": mark_empty_boxes(corners, result["labels"])}
+        if "labels" in result
+        else result
     )
 
 
@@ -167,10 +204,24 @@ def crop(
     width: Any,
     bounding_box_format: str = "xyxy",
 ) -> Tensor:
-    """Give the boxes for a window of their image, cut to it."""
-    corners = corners_of(boxes, _absolute(bounding_box_format))
+    """Move boxes into the coordinates of a crop of their image, and clip them to it.
+
+    Args:
+        boxes: Boxes of the shape `(..., 4)`.
+        top: The crop's first row.
+        left: The crop's first column.
+        height: The crop's height.
+        width: The crop's width.
+        bounding_box_format: The boxes' format, such as "xyxy". It cannot be a relative one.
+
+    Example:
+        >>> crop = cornu.utils.bounding_boxes.crop
+        >>> crop([[2, 2, 9, 9]], top=1, left=2, height=5, width=5).tolist()
+        [[0.0, 1.0, 5.0, 5.0]]
+    """
+    corners = to_corners(boxes, _absolute(bounding_box_format))
     corners = _shifted(corners, ops.negative(top), ops.negative(left))
-    return boxes_of(clipped(corners, height, width), bounding_box_format)
+    return from_corners(clip_corners(corners, height, width), bounding_box_format)
 
 
 @also_in_pipelines
@@ -182,9 +233,24 @@ def pad(
     width: Any = None,
     bounding_box_format: str = "xyxy",
 ) -> Tensor:
-    """Give the boxes for their image with margins added. A relative format needs the sizes."""
-    corners = _shifted(corners_of(boxes, bounding_box_format, height, width), top, left)
-    return boxes_of(corners, bounding_box_format, height, width)
+    """Move boxes to match an image that has been padded.
+
+    Args:
+        boxes: Boxes of the shape `(..., 4)`.
+        top: The number of rows added above the image.
+        left: The number of columns added to its left.
+        height: The height in pixels that a relative format refers to, for both the given boxes and
+            the result.
+        width: The width, likewise.
+        bounding_box_format: The boxes' format, such as "xyxy" or "center_xywh". `convert_format`
+            lists them.
+
+    Example:
+        >>> cornu.utils.bounding_boxes.pad([[2, 2, 4, 4]], top=1, left=10).tolist()
+        [[12.0, 3.0, 14.0, 5.0]]
+    """
+    corners = _shifted(to_corners(boxes, bounding_box_format, height, width), top, left)
+    return from_corners(corners, bounding_box_format, height, width)
 
 
 @also_in_pipelines
@@ -202,12 +268,33 @@ def affine_transform(
     center_y: TensorLike | None = None,
     bounding_box_format: str = "xyxy",
 ) -> Tensor:
-    """Shift, turn, scale and shear boxes, and give the upright boxes around the results.
+    """Translate, rotate, scale and shear boxes, and return the upright boxes around the results.
 
-    Angles are in degrees; shifts and the centre, by default 0.5, in shares of the image's size.
-    Each is one number, or one for each image.
+    Each of the transform's arguments is one number, or one for each image. The results are not
+    clipped to the image.
+
+    Args:
+        boxes: Boxes of the shape `(batch, boxes, 4)`.
+        angle: The anticlockwise rotation, in degrees.
+        translate_x: The shift to the right, as a fraction of `width - 1`. It is applied first.
+        translate_y: The shift downwards, as a fraction of `height - 1`.
+        scale: The factor by which distances from the centre grow.
+        shear_x: The horizontal shear, in degrees.
+        shear_y: The vertical shear, in degrees.
+        height: The image's height in pixels.
+        width: The image's width in pixels.
+        center_x: The point that stays fixed under rotation, scaling and shear, as a fraction of the
+            width; by default 0.5.
+        center_y: The same as a fraction of the height.
+        bounding_box_format: The boxes' format, such as "xyxy" or "center_xywh". `convert_format`
+            lists them.
+
+    Example:
+        >>> transform = cornu.utils.bounding_boxes.affine_transform
+        >>> transform([[[4, 4, 6, 6]]], 0, 0, 0, 2, 0, 0, height=11, width=11).tolist()
+        [[[3.0, 3.0, 7.0, 7.0]]]
     """
-    xs, ys = outline(corners_of(boxes, bounding_box_format, height, width))
+    xs, ys = corner_points(to_corners(boxes, bounding_box_format, height, width))
 
     def each(value: Any) -> Tensor:
         x = ops.cast(0.5 if value is None else value, "float32")
@@ -220,4 +307,4 @@ def affine_transform(
     x, y = cos * x + sin * y, cos * y - sin * x
     y = y + ops.tan(ops.deg2rad(each(shear_y))) * x
     xs, ys = x + ops.tan(ops.deg2rad(each(shear_x))) * y + middle[0], y + middle[1]
-    return boxes_of(around(xs, ys), bounding_box_format, height, width)
+    return from_corners(enclosing_boxes(xs, ys), bounding_box_format, height, width)

@@ -25,14 +25,16 @@ MODES = ("int", "one_hot", "multi_hot", "count")
 
 
 def encoded_sizes(sizes: Sizes, mode: str, depth: int | None) -> tuple[Any, ...]:
-    """Give the sizes of `encoded`'s result."""
+    """Give the sizes of `encode_indices`'s result."""
     if mode == "int":
         return tuple(sizes)
     keeps_last = mode == "one_hot" and not (len(sizes) > 1 and is_known(sizes[-1], 1))
     return (*(sizes if keeps_last else sizes[:-1]), depth)
 
 
-def encoded(indices: Tensor, mode: str, depth: int, dtype: str, weights: Any = None) -> Tensor:
+def encode_indices(
+    indices: Tensor, mode: str, depth: int, dtype: str, weights: Any = None
+) -> Tensor:
     """Mark each index with a one, or count those along the last axis. Others are dropped."""
     if mode == "int":
         return indices
@@ -63,7 +65,7 @@ class Encoding(Preprocessing):
 
     @property
     def output_dtype(self) -> str:
-        """That of the outputs."""
+        """The dtype of the outputs."""
         if self.output_mode == "int":
             return "int32"
         return self.compute_dtype if local.engine.supports(self.compute_dtype) else "int32"
@@ -76,7 +78,7 @@ class Encoding(Preprocessing):
         """Put the axis to count along last."""
         return ops.swapaxes(x, 1, 2) if self._counts_second(ops.ndim(x)) else x
 
-    def _packed(self, y: Tensor) -> Tensor:
+    def _maybe_sparse(self, y: Tensor) -> Tensor:
         """Make the outputs sparse, if they should be. A traced step needs them dense."""
         engine = local.engine
         if not self.sparse or engine.sparse is None or not is_free_standing(y):
@@ -97,7 +99,7 @@ def is_free_standing(y: Tensor) -> bool:
     )
 
 
-class OnHost(Encoding):
+class HostEncoding(Encoding):
     """A layer that finds an index for each of its inputs' values, in Python."""
 
     _takes_raw = True
@@ -110,11 +112,11 @@ class OnHost(Encoding):
         """Give an index for each value, or -1 for one to be dropped."""
         raise NotImplementedError
 
-    def _encoded(self, indices: Tensor) -> Tensor:
-        return encoded(indices, self.output_mode, self._depth(), self.output_dtype)
+    def _encode(self, indices: Tensor) -> Tensor:
+        return encode_indices(indices, self.output_mode, self._depth(), self.output_dtype)
 
-    def _computed(self, values: Array) -> Array:
-        return self._encoded(self._counted_last(self._indices(values)))  # type: ignore[no-any-return]
+    def _compute_on_host(self, values: Array) -> Array:
+        return self._encode(self._counted_last(self._indices(values)))  # type: ignore[no-any-return]
 
     def call(self, inputs: Any) -> Tensor:
         if (owner := registry.owner(inputs)) is not None and owner.is_ragged(inputs):
@@ -124,24 +126,44 @@ class OnHost(Encoding):
             )
             found = inputs.with_flat_values(found)
             is_plain = self.output_mode == "int"
-            return found if is_plain else self._packed(self._encoded(owner.padded(found + 1) - 1))
+            return (
+                found if is_plain else self._maybe_sparse(self._encode(owner.padded(found + 1) - 1))
+            )
         given = host_calls.sizes_of(inputs)
         given = (given[0], given[2], given[1]) if self._counts_second(len(given)) else given
         sizes = encoded_sizes(given, self.output_mode, self._depth())
-        return self._packed(host_calls.on_host(self._computed, [inputs], sizes, self.output_dtype))
+        return self._maybe_sparse(
+            host_calls.on_host(self._compute_on_host, [inputs], sizes, self.output_dtype)
+        )
 
 
 class CategoryEncoding(Encoding):
-    """Encode indices from 0 up to `num_tokens`. An index of -1 stands for none.
+    """Encode integer categories as one-hot, multi-hot or count vectors.
+
+    The categories must already be indices from 0 to `num_tokens - 1`; for arbitrary values, use
+    `IntegerLookup` or `StringLookup`. An index of -1 stands for none. Any other index out of range
+    raises a `ValueError`, or in compiled code is dropped.
 
     Args:
-        output_mode: "one_hot" gives a vector for each index, in place of a last axis of size one.
-            "multi_hot" marks the indices that occur along the last axis, and "count" counts them,
-            each with its weight in the call's `count_weights`.
-        sparse: Whether to give a sparse tensor.
+        num_tokens: The number of categories.
+        output_mode: "one_hot" gives a vector for each index. "multi_hot" marks the indices that
+            occur along the last axis, and "count" counts them.
+        sparse: Whether encoded outputs are a sparse tensor, on a backend that has those. Inside a
+            training step they stay dense.
 
-    >>> ops.convert_to_numpy(CategoryEncoding(3, "count")([[0, 2, 2]]))
-    array([[1., 0., 2.]], dtype=float32)
+    Call arguments:
+        inputs: The indices.
+        count_weights: For "count", what each index adds instead of 1, in the shape of `inputs`.
+
+    Shapes:
+        The output has a last axis of size `num_tokens`. That replaces the input's last axis, except
+        under "one_hot", where it is added unless the input is a column `(batch, ..., 1)`.
+
+    Example:
+        >>> cornu.layers.CategoryEncoding(3, "count")([[0, 2, 2]]).tolist()
+        [[1.0, 0.0, 2.0]]
+        >>> cornu.layers.CategoryEncoding(3, "one_hot")([0, 2]).tolist()
+        [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
     """
 
     def __init__(
@@ -169,6 +191,6 @@ class CategoryEncoding(Encoding):
             )
         dtype, inputs = self.output_dtype, self._counted_last(inputs)
         count_weights = None if count_weights is None else self._counted_last(count_weights)
-        return self._packed(
-            encoded(inputs, self.output_mode, self.num_tokens, dtype, count_weights)
+        return self._maybe_sparse(
+            encode_indices(inputs, self.output_mode, self.num_tokens, dtype, count_weights)
         )

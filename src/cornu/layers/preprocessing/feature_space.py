@@ -28,7 +28,7 @@ from cornu.layers.core.inputs import Input
 from cornu.layers.core.lambda_layer import Identity
 from cornu.layers.preprocessing.base import Adaptable, Preprocessing
 from cornu.layers.preprocessing.discretization import Discretization
-from cornu.layers.preprocessing.encoding import encoded
+from cornu.layers.preprocessing.encoding import encode_indices
 from cornu.layers.preprocessing.hashing import HashedCrossing, Hashing
 from cornu.layers.preprocessing.lookup import IntegerLookup, StringLookup
 from cornu.layers.preprocessing.numeric import Normalization, Rescaling
@@ -72,7 +72,7 @@ class Cross:
         return "_X_".join(self.feature_names)
 
 
-def _described(part: Feature | Cross) -> Config:
+def _serialize_part(part: Feature | Cross) -> Config:
     kind, config = type(part).__name__, serialization.serialize(dict(vars(part)))
     if isinstance(part, Cross):
         config["feature_names"] = list(part.feature_names)
@@ -93,26 +93,37 @@ def _as_column(x: Any) -> Any:
     return x
 
 
-def _named(name: str | None, kind: str) -> str:
+def _preprocessor_name(name: str | None, kind: str) -> str:
     return f"{name or naming.choose_name(None, kind)}_preprocessor"
 
 
 class FeatureSpace(Preprocessing):
-    """Encode a dict of columns, or a DataFrame, as one vector for each row.
+    """Encode the columns of a table as one vector for each row.
+
+    Say how each column is to be treated, call `adapt` on the training data, and use the layer at
+    the start of a model or in an input pipeline. It takes a dict of columns, a DataFrame, or a dict
+    with the values of a single row. Other columns are ignored. Missing values are refused by
+    `adapt` and by categorical features.
 
     Args:
-        features: For each column, what one of the class methods gives, or such a method's name.
+        features: A dict from each column's name to its kind: "float", "float_normalized",
+            "float_rescaled", "float_discretized", "integer_categorical", "string_categorical",
+            "integer_hashed" or "string_hashed". To set options, pass the result of the class method
+            of that name instead.
         output_mode: "concat" joins the features in the order of their names, and then the crosses.
-            "dict" keeps them apart.
-        crosses: Tuples of names of categorical features to combine, or what `cross` gives.
-        crossing_dim: The buckets of a cross that is given as a tuple.
-        hashing_dim: Those of a hashed feature that is given by name.
-        num_discretization_bins: Those of a discretised one, likewise.
+            "dict" returns them separately.
+        crosses: Combinations of categorical features to add: tuples of names, or results of
+            `cross`.
+        crossing_dim: The number of buckets of a cross that is given as a tuple.
+        hashing_dim: The number of buckets of a hashed feature that is given by its kind's name.
+        num_discretization_bins: The number of bins of a discretised feature that is given so.
 
-    >>> space = FeatureSpace({"age": "float_normalized", "town": "string_categorical"})
-    >>> space.adapt({"age": [20.0, 40.0], "town": ["Ur", "Uruk"]}, verbose=0)
-    >>> ops.convert_to_numpy(space({"age": 40.0, "town": "Ur"}))
-    array([1., 0., 0., 1.], dtype=float32)
+    Example:
+        >>> kinds = {"age": "float_normalized", "town": "string_categorical"}
+        >>> space = cornu.utils.FeatureSpace(kinds)
+        >>> space.adapt({"age": [20.0, 40.0], "town": ["Ur", "Uruk"]}, verbose=0)
+        >>> space({"age": 40.0, "town": "Ur"}).tolist()  # age; unknown town, Uruk, Ur
+        [1.0, 0.0, 0.0, 1.0]
     """
 
     _takes_raw = True
@@ -121,33 +132,54 @@ class FeatureSpace(Preprocessing):
 
     @classmethod
     def feature(cls, dtype: str, preprocessor: Layer, output_mode: str) -> Feature:
-        """Encode with your own layer, which gives "float" values, or indices ("int", "one_hot")."""
+        """Describe a column that a layer of your own encodes.
+
+        Args:
+            dtype: The column's dtype, such as "float32" or "string".
+            preprocessor: The layer. It gets the column in the shape `(batch, 1)`, and is adapted
+                with the others if it has `adapt`.
+            output_mode: "float" if the layer gives the final values. If it gives indices, "int"
+                keeps them and "one_hot" encodes them.
+        """
         return Feature(dtype, preprocessor, output_mode)
 
     @classmethod
     def cross(
         cls, feature_names: Sequence[str], crossing_dim: int, output_mode: str = "one_hot"
     ) -> Cross:
-        """Hash the combination of some categorical features into `crossing_dim` buckets."""
+        """Describe a feature cross, which hashes a combination of categorical features.
+
+        Args:
+            feature_names: The names of the features to combine.
+            crossing_dim: The number of buckets.
+            output_mode: "one_hot" gives a vector, and "int" the index.
+        """
         return Cross(tuple(feature_names), crossing_dim, output_mode)
 
     @classmethod
     def float(cls, name: str | None = None) -> Feature:
-        """Take numbers as they are."""
-        return Feature("float32", Identity(name=_named(name, "float")), "float")
+        """Describe a numeric column that is used as it is."""
+        return Feature("float32", Identity(name=_preprocessor_name(name, "float")), "float")
 
     @classmethod
     def float_rescaled(
         cls, scale: builtins.float = 1.0, offset: builtins.float = 0.0, name: str | None = None
     ) -> Feature:
-        """Put numbers through a `Rescaling`."""
-        layer = Rescaling(scale, offset, name=_named(name, "float_rescaled"))
+        """Describe a numeric column that becomes `x * scale + offset`.
+
+        Args:
+            scale: The factor.
+            offset: What is added afterwards.
+        """
+        layer = Rescaling(scale, offset, name=_preprocessor_name(name, "float_rescaled"))
         return Feature("float32", layer, "float")
 
     @classmethod
     def float_normalized(cls, name: str | None = None) -> Feature:
-        """Put numbers through a `Normalization`."""
-        return Feature("float32", Normalization(name=_named(name, "float_normalized")), "float")
+        """Describe a numeric column that is standardised to mean 0 and variance 1."""
+        return Feature(
+            "float32", Normalization(name=_preprocessor_name(name, "float_normalized")), "float"
+        )
 
     @classmethod
     def float_discretized(
@@ -157,8 +189,16 @@ class FeatureSpace(Preprocessing):
         output_mode: str = "one_hot",
         name: str | None = None,
     ) -> Feature:
-        """Put numbers through a `Discretization`."""
-        layer = Discretization(bin_boundaries, num_bins, name=_named(name, "float_discretized"))
+        """Describe a numeric column that is sorted into bins.
+
+        Args:
+            num_bins: The number of equally full bins that `adapt` finds, or None.
+            bin_boundaries: If `num_bins` is None, the boundaries in rising order.
+            output_mode: "one_hot" gives a vector, and "int" the index.
+        """
+        layer = Discretization(
+            bin_boundaries, num_bins, name=_preprocessor_name(name, "float_discretized")
+        )
         return Feature("float32", layer, output_mode)
 
     @classmethod
@@ -169,8 +209,18 @@ class FeatureSpace(Preprocessing):
         output_mode: str = "one_hot",
         name: str | None = None,
     ) -> Feature:
-        """Put integers through an `IntegerLookup`."""
-        layer = IntegerLookup(max_tokens, num_oov_indices, name=_named(name, "integer_categorical"))
+        """Describe a column of integers whose categories `adapt` learns.
+
+        Args:
+            max_tokens: The largest number of categories, with the unknown ones. The most frequent
+                are kept. By default there is no limit.
+            num_oov_indices: The number of categories for values that `adapt` has not seen. With 0,
+                such a value raises an error.
+            output_mode: "one_hot" gives a vector, and "int" the index.
+        """
+        layer = IntegerLookup(
+            max_tokens, num_oov_indices, name=_preprocessor_name(name, "integer_categorical")
+        )
         return Feature("int32", layer, output_mode)
 
     @classmethod
@@ -181,23 +231,47 @@ class FeatureSpace(Preprocessing):
         output_mode: str = "one_hot",
         name: str | None = None,
     ) -> Feature:
-        """Put strings through a `StringLookup`."""
-        layer = StringLookup(max_tokens, num_oov_indices, name=_named(name, "string_categorical"))
+        """Describe a column of strings whose categories `adapt` learns.
+
+        Args:
+            max_tokens: The largest number of categories, with the unknown ones. The most frequent
+                are kept. By default there is no limit.
+            num_oov_indices: The number of categories for values that `adapt` has not seen. With 0,
+                such a value raises an error.
+            output_mode: "one_hot" gives a vector, and "int" the index.
+        """
+        layer = StringLookup(
+            max_tokens, num_oov_indices, name=_preprocessor_name(name, "string_categorical")
+        )
         return Feature(TEXT, layer, output_mode)
 
     @classmethod
     def integer_hashed(
         cls, num_bins: int, output_mode: str = "one_hot", name: str | None = None
     ) -> Feature:
-        """Put integers through a `Hashing`."""
-        return Feature("int32", Hashing(num_bins, name=_named(name, "integer_hashed")), output_mode)
+        """Describe a column of integers that are hashed into buckets, without a vocabulary.
+
+        Args:
+            num_bins: The number of buckets.
+            output_mode: "one_hot" gives a vector, and "int" the index.
+        """
+        return Feature(
+            "int32", Hashing(num_bins, name=_preprocessor_name(name, "integer_hashed")), output_mode
+        )
 
     @classmethod
     def string_hashed(
         cls, num_bins: int, output_mode: str = "one_hot", name: str | None = None
     ) -> Feature:
-        """Put strings through a `Hashing`."""
-        return Feature(TEXT, Hashing(num_bins, name=_named(name, "string_hashed")), output_mode)
+        """Describe a column of strings that are hashed into buckets, without a vocabulary.
+
+        Args:
+            num_bins: The number of buckets.
+            output_mode: "one_hot" gives a vector, and "int" the index.
+        """
+        return Feature(
+            TEXT, Hashing(num_bins, name=_preprocessor_name(name, "string_hashed")), output_mode
+        )
 
     def __init__(
         self,
@@ -264,11 +338,14 @@ class FeatureSpace(Preprocessing):
         return {key: _as_column(data[key]) for key in self.features}
 
     def adapt(self, dataset: Any, verbose: int = 1) -> None:
-        """Adapt all the features in one pass over a DataFrame, a dict of columns or a dataset.
+        """Learn the statistics and vocabularies of all features, in one pass over the data.
 
-        With `verbose`, it says how many rows it has seen.
+        Args:
+            dataset: A DataFrame, a dict of columns, or a dataset of such dicts. Targets are left
+                out.
+            verbose: Whether to print how many rows were seen.
         """
-        layers = {key: x for key, x in self.preprocessors.items() if _has_to_learn(x)}
+        layers = {key: x for key, x in self.preprocessors.items() if _needs_adapt(x)}
         foreign = {key: list[Array]() for key, x in layers.items() if not isinstance(x, Adaptable)}
         own, rows = {key: x for key, x in layers.items() if key not in foreign}, 0
         with contextlib.ExitStack() as stack:
@@ -299,7 +376,7 @@ class FeatureSpace(Preprocessing):
                 f"The preprocessor of {key!r} does not say how many categories it gives. Give it "
                 'a `num_bins` attribute, or use output_mode="float".'
             )
-        return encoded(indices, "one_hot", depth, self.compute_dtype)
+        return encode_indices(indices, "one_hot", depth, self.compute_dtype)
 
     def call(self, data: Nest) -> Nest:
         columns, found = self._columns(data), {}
@@ -322,7 +399,7 @@ class FeatureSpace(Preprocessing):
         return tree.map_structure(lambda y: y[0], result) if is_one_row else result
 
     def get_inputs(self) -> dict[str, Any]:
-        """Give a symbolic input for each column, for a model that takes raw data."""
+        """Return a dict with a symbolic input for each column, for a model that takes raw data."""
         if self._symbols[0] is None:
             made = {k: Input((1,), dtype=x.dtype, name=k) for k, x in self.features.items()}
             self._symbols = made, None
@@ -331,9 +408,10 @@ class FeatureSpace(Preprocessing):
     inputs = property(get_inputs)
 
     def get_encoded_features(self) -> Nest:
-        """Give the symbolic outputs for `get_inputs`.
+        """Return the layer's symbolic outputs for `get_inputs`.
 
-        A model may start from these instead, to be trained on data that is encoded already.
+        Build the rest of a model on them. A model that starts from `get_inputs` then takes raw
+        columns, and one that starts from these outputs takes data that is already encoded.
         """
         if self._symbols[1] is None:
             self._symbols = self.get_inputs(), self(self.get_inputs())
@@ -344,8 +422,8 @@ class FeatureSpace(Preprocessing):
 
     def get_config(self) -> Config:
         return super().get_config() | {
-            "features": {key: _described(x) for key, x in self.features.items()},
-            "crosses": list(map(_described, self.crosses)) or None,
+            "features": {key: _serialize_part(x) for key, x in self.features.items()},
+            "crosses": list(map(_serialize_part, self.crosses)) or None,
         }
 
     @classmethod
@@ -368,13 +446,17 @@ class FeatureSpace(Preprocessing):
         self.built = True
 
     def save(self, filepath: FilePath) -> None:
-        """Write it to a `.keras` file, which `load_model` reads."""
+        """Save the layer, with what it has learned, for `cornu.saving.load_model`.
+
+        Args:
+            filepath: The path of a `.keras` file.
+        """
         from cornu.saving import save_model
 
         save_model(self, filepath)
 
 
-def _has_to_learn(layer: Any) -> bool:
+def _needs_adapt(layer: Any) -> bool:
     if isinstance(layer, Discretization):
         return layer.num_bins is not None
     is_given = getattr(getattr(layer, "_lookup_layer", layer), "_was_given", False)

@@ -19,7 +19,7 @@ from cornu.data.data_spec import DataSpec
 from cornu.engines.base import Array
 from cornu.layers.base import host_calls
 from cornu.layers.base.state import LayerOptions
-from cornu.layers.preprocessing.encoding import OnHost, encoded_sizes
+from cornu.layers.preprocessing.encoding import HostEncoding, encoded_sizes
 
 Salt = int | Sequence[int] | None
 _CROSSING_KEY, _MULTIPLIER = 0xDECAFCAFFE, np.uint64(0xC6A4A7935BD1E995)
@@ -52,23 +52,23 @@ def fingerprints(values: Iterable[bytes], salt: Sequence[int] | None = None) -> 
     )
 
 
-def _folded(x: Array) -> Array:
+def _shift_mix(x: Array) -> Array:
     return x ^ (x >> np.uint64(47))  # type: ignore[no-any-return]
 
 
-def _joined(first: Array, second: Array) -> Array:
+def _combine_fingerprints(first: Array, second: Array) -> Array:
     """Combine two fingerprints, as `tf.sparse.cross_hashed` does."""
-    mixed = (first ^ _MULTIPLIER ^ (_folded(second * _MULTIPLIER) * _MULTIPLIER)) * _MULTIPLIER
-    return _folded(_folded(mixed) * _MULTIPLIER)
+    mixed = (first ^ _MULTIPLIER ^ (_shift_mix(second * _MULTIPLIER) * _MULTIPLIER)) * _MULTIPLIER
+    return _shift_mix(_shift_mix(mixed) * _MULTIPLIER)
 
 
-class _Buckets(OnHost):
+class _Buckets(HostEncoding):
     num_bins: int
 
     def _depth(self) -> int:
         return self.num_bins
 
-    def _bucketed(self, hashes: Array, count: int, shape: Sizes) -> Array:
+    def _to_buckets(self, hashes: Array, count: int, shape: Sizes) -> Array:
         wide = "int32" if self.num_bins <= 2**31 else "int64"
         return (hashes % np.uint64(count)).astype(wide).reshape(shape)
 
@@ -80,17 +80,29 @@ def _with_dtype(mode: str, options: Any) -> LayerOptions:
 
 
 class Hashing(_Buckets):
-    """Put each string or integer in one of `num_bins` buckets, with no vocabulary.
+    """Map strings or integers to a fixed number of buckets, without a vocabulary.
+
+    This hashing trick suits features with very many or ever new values. Different values may share
+    a bucket. The buckets are the same on every machine, and equal those of Keras.
+
+    The layer runs in Python on the host, on every backend, and a compiled step takes its results.
+    Put it at the start of a model: if it is given values that the backend has computed, the step
+    runs uncompiled. It cannot be exported.
 
     Args:
-        mask_value: A value that gets bucket 0 for itself.
-        salt: One or two integers that key SipHash, so that collisions cannot be foreseen. Without
-            one, FarmHash is used.
-        output_mode: "int" for the buckets, or one of `CategoryEncoding`'s.
-        sparse: Whether to give a sparse tensor.
+        num_bins: The number of buckets.
+        mask_value: A padding value that gets bucket 0 to itself.
+        salt: One or two integers. With them the hash is SipHash with that key, so that collisions
+            cannot be predicted; without, it is FarmHash.
+        output_mode: "int" gives the buckets, in the input's shape. "one_hot" gives a vector for
+            each value. "multi_hot" marks the buckets that occur along the last axis, and "count"
+            counts them.
+        sparse: Whether encoded outputs are a sparse tensor, on a backend that has those. Inside a
+            training step they stay dense.
 
-    >>> ops.convert_to_numpy(Hashing(100)(["cat", "dog", "cat"])).tolist()
-    [96, 12, 96]
+    Example:
+        >>> cornu.layers.Hashing(100)(["cat", "dog", "cat"]).tolist()
+        [96, 12, 96]
     """
 
     def __init__(
@@ -111,23 +123,37 @@ class Hashing(_Buckets):
         data = list(map(as_bytes, values.ravel().tolist()))
         hashes = fingerprints(data, self.salt)
         if self.mask_value is None or self.num_bins == 1:
-            return self._bucketed(hashes, self.num_bins, values.shape)
+            return self._to_buckets(hashes, self.num_bins, values.shape)
         is_kept = np.array(list(map(as_bytes(self.mask_value).__ne__, data)), bool)
-        buckets = self._bucketed(hashes, self.num_bins - 1, [-1])
+        buckets = self._to_buckets(hashes, self.num_bins - 1, [-1])
         return np.where(is_kept, buckets + 1, 0).reshape(values.shape)
 
 
 class HashedCrossing(_Buckets):
-    """Put each combination of several features' strings or integers in one of `num_bins` buckets.
+    """Hash each combination of several categorical features into a bucket.
 
-    It takes a list of inputs with one value for each sample.
+    Such a feature cross lets a linear model learn an effect of a pair, such as a town and an hour.
+    Call it on a list of at least two inputs of strings or integers; put floats through
+    `Discretization` first.
+
+    The layer runs in Python on the host, on every backend, and a compiled step takes its results.
+    Put it at the start of a model: if it is given values that the backend has computed, the step
+    runs uncompiled. It cannot be exported.
 
     Args:
-        output_mode: "int" or "one_hot".
-        sparse: Whether to give a sparse tensor.
+        num_bins: The number of buckets.
+        output_mode: "int" gives the buckets, and "one_hot" a vector for each.
+        sparse: Whether encoded outputs are a sparse tensor, on a backend that has those. Inside a
+            training step they stay dense.
 
-    >>> tuple(HashedCrossing(8, "one_hot")([["red", "blue"], [1, 2]]).shape)
-    (2, 8)
+    Shapes:
+        All inputs are `(batch,)`, or all are `(batch, 1)`. The output has that shape too, or under
+        "one_hot" `(batch, num_bins)`.
+
+    Example:
+        >>> cross = cornu.layers.HashedCrossing(8, "one_hot")
+        >>> tuple(cross([["red", "blue"], [1, 2]]).shape)
+        (2, 8)
     """
 
     def __init__(
@@ -146,7 +172,7 @@ class HashedCrossing(_Buckets):
     def _data_spec(self) -> DataSpec:
         return DataSpec(raw=True, names=(0, 1))
 
-    def _crossed(self, *features: Array) -> Array:
+    def _cross(self, *features: Array) -> Array:
         if len(shapes := {x.shape for x in features}) > 1:
             raise ShapeError(f"Layer '{self.name}' crosses inputs of one shape, not {shapes}.")
         hashes = np.full(features[0].size, _CROSSING_KEY, np.uint64)
@@ -158,8 +184,8 @@ class HashedCrossing(_Buckets):
                 )
             values = x.ravel()
             own = fingerprints(map(as_bytes, values.tolist())) if is_text(x) else values
-            hashes = _joined(hashes, own.astype(np.uint64))
-        return self._encoded(self._bucketed(hashes, self.num_bins, features[0].shape))  # type: ignore[no-any-return]
+            hashes = _combine_fingerprints(hashes, own.astype(np.uint64))
+        return self._encode(self._to_buckets(hashes, self.num_bins, features[0].shape))  # type: ignore[no-any-return]
 
     def call(self, inputs: Sequence[Any]) -> Tensor:
         if not isinstance(inputs, (list, tuple)) or len(inputs) < 2:
@@ -170,4 +196,4 @@ class HashedCrossing(_Buckets):
                 f"{list(map(static_shape, inputs))}."
             )
         sizes = encoded_sizes(host_calls.sizes_of(inputs[0]), self.output_mode, self.num_bins)
-        return self._packed(host_calls.on_host(self._crossed, inputs, sizes, self.output_dtype))
+        return self._maybe_sparse(host_calls.on_host(self._cross, inputs, sizes, self.output_dtype))

@@ -20,25 +20,46 @@ from cornu.layers.preprocessing.hashing import Salt
 
 
 class StringLookup(Lookup):
-    """Give each string its index in a vocabulary: after the mask's, and those of unknown strings.
+    """Map strings to their indices in a vocabulary.
+
+    Use it for categorical features, or for text that is already split into tokens. The mask token
+    comes first, if there is one, then the out-of-vocabulary indices, and then the vocabulary.
+    Missing values are refused. The vocabulary is saved in a `.keras` file, but not in a file of
+    weights.
+
+    The layer runs in Python on the host, on every backend, and a compiled step takes its results.
+    Put it at the start of a model: if it is given values that the backend has computed, the step
+    runs uncompiled. It cannot be exported.
 
     Args:
-        max_tokens: The most indices, the special ones included.
-        num_oov_indices: How many buckets unknown strings are hashed into. With 0 they are errors.
-        mask_token: A string that gets index 0, or is dropped if `output_mode` is not "int".
-        oov_token: What stands for the unknown buckets in the vocabulary.
-        vocabulary: See `set_vocabulary`. Without one, call `adapt`.
-        idf_weights: Likewise.
-        invert: Whether to go from indices to strings, which come as a NumPy array.
-        output_mode: "int", one of `CategoryEncoding`'s, or "tf_idf" for weighted counts.
-        pad_to_max_tokens: Whether encoded outputs have `max_tokens` features in any case.
-        sparse: Whether to give a sparse tensor.
-        encoding: That of inputs that are bytes, and of a vocabulary file.
-        salt: For the unknown buckets; see `Hashing`.
+        max_tokens: The largest size of the vocabulary, with its special tokens. `adapt` keeps the
+            most frequent tokens. By default there is no limit.
+        num_oov_indices: The number of indices that out-of-vocabulary (OOV) tokens are spread over.
+            With 0, such a token raises an error.
+        mask_token: A padding token. It gets index 0, or is dropped if `output_mode` is not "int".
+        oov_token: What stands for the OOV indices in the vocabulary, and what `invert` gives for
+            them.
+        vocabulary: A list of tokens, or the path of a text file with one on each line. Without it,
+            call `adapt`.
+        idf_weights: For "tf_idf", the inverse document frequency of each token in `vocabulary`.
+        invert: Whether to map indices back to strings, which come as a NumPy array.
+        output_mode: "int" gives int32 indices in the input's shape. "one_hot" gives a vector for
+            each token. "multi_hot" marks the tokens that occur along the last axis, "count" counts
+            them, and "tf_idf" weights those counts by `idf_weights`.
+        pad_to_max_tokens: Whether encoded vectors have the size `max_tokens` even if the vocabulary
+            is smaller.
+        sparse: Whether encoded outputs are a sparse tensor, on a backend that has those. Inside a
+            training step they stay dense.
+        encoding: The text encoding of inputs that are bytes, and of a vocabulary file.
+        salt: One or two integers that key the hash by which OOV tokens are spread.
 
-    >>> lookup = StringLookup(vocabulary=["red", "green"])
-    >>> ops.convert_to_numpy(lookup(["green", "pink", "red"])).tolist()
-    [2, 0, 1]
+    Example:
+        >>> lookup = cornu.layers.StringLookup(vocabulary=["red", "green"])
+        >>> lookup(["green", "pink", "red"]).tolist()
+        [2, 0, 1]
+        >>> inverse = cornu.layers.StringLookup(vocabulary=["red", "green"], invert=True)
+        >>> inverse([2, 0, 1]).tolist()
+        ['green', '[UNK]', 'red']
     """
 
     _token_type = str
@@ -66,7 +87,7 @@ class StringLookup(Lookup):
             b"a".decode(self.encoding, "ignore")
         except LookupError:
             raise ValueError(f"`encoding` names no text encoding: {encoding!r}.") from None
-        self._start(locals())
+        self._configure(locals())
 
     def _tokens(self, values: Array) -> list[Any]:
         return [x if type(x) is str else self._text(x) for x in values.ravel().tolist()]
@@ -87,17 +108,46 @@ class StringLookup(Lookup):
 
 
 class IntegerLookup(Lookup):
-    """Like `StringLookup`, for integers of up to 64 bits on every backend.
+    """Map arbitrary integers, such as product IDs, to their indices in a vocabulary.
+
+    The indices are contiguous, as an `Embedding` needs. The mask token comes first, if there is
+    one, then the out-of-vocabulary indices, and then the vocabulary. Inputs may have 64 bits on
+    every backend. The vocabulary is saved in a `.keras` file, but not in a file of weights.
+
+    At the start of a model, the layer runs on the host. It can also be compiled and exported,
+    unless it hashes unknown values, has no OOV index, or has tokens that need 64 bits.
 
     Args:
-        vocabulary_dtype: Only "int64".
-        oov_method: How unknown integers find their bucket: by their remainder ("floormod"), or by
-            their hash ("farmhash"), which a `salt` keys.
+        max_tokens: The largest size of the vocabulary, with its special tokens. `adapt` keeps the
+            most frequent tokens. By default there is no limit.
+        num_oov_indices: The number of indices that out-of-vocabulary (OOV) tokens are spread over.
+            With 0, such a token raises an error.
+        mask_token: A padding token. It gets index 0, or is dropped if `output_mode` is not "int".
+        oov_token: What stands for the OOV indices in the vocabulary, and what `invert` gives for
+            them.
+        vocabulary: A list of tokens, or the path of a text file with one on each line. Without it,
+            call `adapt`.
+        vocabulary_dtype: The dtype of the tokens. Only "int64" is accepted.
+        idf_weights: For "tf_idf", the inverse document frequency of each token in `vocabulary`.
+        invert: Whether to map indices back to the integers of the vocabulary.
+        output_mode: "int" gives int32 indices in the input's shape. "one_hot" gives a vector for
+            each token. "multi_hot" marks the tokens that occur along the last axis, "count" counts
+            them, and "tf_idf" weights those counts by `idf_weights`.
+        sparse: Whether encoded outputs are a sparse tensor, on a backend that has those. Inside a
+            training step they stay dense.
+        pad_to_max_tokens: Whether encoded vectors have the size `max_tokens` even if the vocabulary
+            is smaller.
+        oov_method: How an unknown integer picks among several OOV indices: by its remainder
+            ("floormod") or by its hash ("farmhash").
+        salt: One or two integers that key that hash.
 
-    >>> lookup = IntegerLookup()
-    >>> lookup.adapt([7, 10**12, 10**12])
-    >>> lookup.get_vocabulary()
-    [-1, 1000000000000, 7]
+    Example:
+        >>> lookup = cornu.layers.IntegerLookup()
+        >>> lookup.adapt([7, 10**12, 10**12])
+        >>> lookup.get_vocabulary()
+        [-1, 1000000000000, 7]
+        >>> lookup([7, 8]).tolist()
+        [2, 0]
     """
 
     _token_type = int
@@ -125,7 +175,7 @@ class IntegerLookup(Lookup):
         self.oov_method = errors.one_of("oov_method", oov_method, ("floormod", "farmhash"))
         if salt is not None and oov_method != "farmhash":
             raise ValueError('`salt` needs oov_method="farmhash".')
-        self._start(locals())
+        self._configure(locals())
 
     def _tokens(self, values: Array) -> list[Any]:
         if values.dtype == object and not any(isinstance(x, (str, bytes)) for x in values.flat):
@@ -140,7 +190,7 @@ class IntegerLookup(Lookup):
             )
         return values.astype("int64").ravel().tolist()  # type: ignore[no-any-return]
 
-    def _parsed(self, lines: list[str]) -> list[Any]:
+    def _parse_lines(self, lines: list[str]) -> list[Any]:
         for number, line in enumerate(lines, 1):
             if not re.fullmatch(r"\s*[-+]?\d+\s*", line):
                 raise ValueError(f"line {number} is {line!r}, which is no integer.")
@@ -159,7 +209,7 @@ class IntegerLookup(Lookup):
         )
         if not is_traced or on_host or self._needs_python():
             return super().call(inputs)
-        return self._traced(ops.cast(inputs, "int32"))
+        return self._look_up_with_ops(ops.cast(inputs, "int32"))
 
     def _needs_python(self) -> bool:
         """Without an unknown bucket, the host has to refuse unknown values."""
@@ -168,7 +218,7 @@ class IntegerLookup(Lookup):
         is_narrow = not stays_on_host(np.array(self.get_vocabulary(), "int64"))
         return not (is_narrow and (self.invert or (self.num_oov_indices > 0 and by_remainder)))
 
-    def _traced(self, x: Tensor) -> Tensor:
+    def _look_up_with_ops(self, x: Tensor) -> Tensor:
         """Compute with ops, for inputs that do not come straight from a batch, and for exports."""
         table, start = np.array(self.get_vocabulary(), "int32"), len(self._vocabulary.specials)
         if self.invert:
@@ -180,4 +230,4 @@ class IntegerLookup(Lookup):
             found = ops.where(ops.equal(ops.take(table, at), x), at, found)
         if self.mask_token is not None:
             found = ops.where(ops.equal(x, self.mask_token), -(self.output_mode != "int"), found)
-        return self._encoded(found)
+        return self._encode(found)

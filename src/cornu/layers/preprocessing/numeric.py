@@ -24,10 +24,18 @@ from cornu.ops.dispatch import many_axes
 
 
 class Rescaling(Preprocessing):
-    """Compute `inputs * scale + offset`, each a number or one for each channel.
+    """Compute `inputs * scale + offset`, in training and at inference alike.
 
-    >>> ops.convert_to_numpy(Rescaling(0.5, -1.0)(np.array([0, 5], "uint8")))
-    array([-1. ,  1.5], dtype=float32)
+    `Rescaling(1 / 255)` takes pixels from [0, 255] to [0, 1], and `Rescaling(1 / 127.5, -1)` to
+    [-1, 1]. The output has the input's shape, and is made of floats even for integer inputs.
+
+    Args:
+        scale: The factor: a number, or one for each channel.
+        offset: What is added afterwards: a number, or one for each channel.
+
+    Example:
+        >>> cornu.layers.Rescaling(0.5, -1.0)(np.array([0, 5], "uint8")).tolist()
+        [-1.0, 1.5]
     """
 
     supports_masking = _rounds_last = _takes_floats = True
@@ -51,7 +59,7 @@ class Rescaling(Preprocessing):
         return ops.cast(y, self.compute_dtype)
 
 
-def finite(name: str, data: TensorLike) -> Array:
+def checked_finite(name: str, data: TensorLike) -> Array:
     """Give data to adapt to as an array, if it has only finite numbers."""
     values = as_array(data)
     if is_text(values) and any(isinstance(x, (str, bytes)) for x in values.flat):
@@ -64,18 +72,28 @@ def finite(name: str, data: TensorLike) -> Array:
 
 
 class Normalization(Adaptable):
-    """Compute `(inputs - mean) / sqrt(variance)`, with statistics that are given or adapted.
+    """Standardise features with fixed statistics: `(inputs - mean) / sqrt(variance)`.
+
+    Give the statistics, or learn them from the training data with `adapt` before `fit`. Training
+    does not change them. Until then the layer uses a mean of 0 and a variance of 1. It computes in
+    float32 under mixed precision, so put it first if raw features are large.
 
     Args:
-        axis: The axes that have statistics for each index; with None there is one mean.
-        mean: Broadcast to those axes. Without it, call `adapt`.
-        variance: Likewise.
-        invert: Whether to undo the normalisation instead.
+        axis: The axis, or axes, with separate statistics for each index. None gives one mean and
+            variance for all values.
+        mean: The means, which are broadcast to the sizes of `axis`.
+        variance: The variances. Give both these and `mean`, or neither.
+        invert: Whether to undo the normalisation instead, as for a model's predictions.
 
-    >>> normalize = Normalization()
-    >>> normalize.adapt(np.array([[1.0, 10.0], [3.0, 30.0]]))
-    >>> ops.convert_to_numpy(normalize(np.array([[3.0, 0.0]])))
-    array([[ 1., -2.]], dtype=float32)
+    Shapes:
+        The output has the input's shape. Adapted statistics are the non-trainable weights `mean`
+        and `variance`, with the sizes of `axis`.
+
+    Example:
+        >>> normalize = cornu.layers.Normalization()
+        >>> normalize.adapt(np.array([[1.0, 10.0], [3.0, 30.0]]))
+        >>> normalize(np.array([[3.0, 0.0]])).tolist()
+        [[1.0, -2.0]]
     """
 
     supports_masking = _takes_floats = True
@@ -108,31 +126,39 @@ class Normalization(Adaptable):
 
     def build(self, input_shape: Shape) -> None:
         self._axes = tuple(sorted(many_axes(self.axis, len(input_shape))))
-        self._kept: Any = tuple(input_shape[at] for at in self._axes)
-        if None in self._kept:
+        self._statistics_shape: Any = tuple(input_shape[at] for at in self._axes)
+        if None in self._statistics_shape:
             raise ShapeError(
                 f"The sizes of `axis` {self.axis} must be known, but the shape is {input_shape}."
             )
-        self._spread: Any = tuple(n if at in self._axes else 1 for at, n in enumerate(input_shape))
+        self._broadcast_shape: Any = tuple(
+            n if at in self._axes else 1 for at, n in enumerate(input_shape)
+        )
         if self.input_mean is None:
             make = functools.partial(self.add_weight, trainable=False, autocast=False)
-            self.adapt_mean = make(self._kept, "zeros", self._statistics_dtype, name="mean")
-            self.adapt_variance = make(self._kept, "ones", self._statistics_dtype, name="variance")
+            self.adapt_mean = make(
+                self._statistics_shape, "zeros", self._statistics_dtype, name="mean"
+            )
+            self.adapt_variance = make(
+                self._statistics_shape, "ones", self._statistics_dtype, name="variance"
+            )
             self.count = make((), "zeros", "int32", name="count")  # files have it, always as zero
         else:
             self._given(self.input_mean), self._given(self.input_variance)
 
     def _given(self, values: Any) -> Array:
-        for shape in (self._kept, self._spread):
+        for shape in (self._statistics_shape, self._broadcast_shape):
             with contextlib.suppress(ValueError):
-                return np.broadcast_to(values, shape).reshape(self._spread)
-        raise ShapeError(f"`mean` and `variance` must fit shape {self._kept}, not {values.shape}.")
+                return np.broadcast_to(values, shape).reshape(self._broadcast_shape)
+        raise ShapeError(
+            f"`mean` and `variance` must fit shape {self._statistics_shape}, not {values.shape}."
+        )
 
     def _statistic(self, name: str) -> Tensor:
         if not self.built:
             raise AttributeError(f"Layer '{self.name}' has no `{name}` yet. Call `adapt` first.")
         if self.input_mean is None:
-            return ops.reshape(self._widened(getattr(self, f"adapt_{name}")), self._spread)
+            return ops.reshape(self._widened(getattr(self, f"adapt_{name}")), self._broadcast_shape)
         return ops.cast(self._given(getattr(self, f"input_{name}")), self._wide_dtype)
 
     @property
@@ -142,11 +168,26 @@ class Normalization(Adaptable):
 
     @property
     def variance(self) -> Tensor:
-        """The variances, likewise."""
+        """The variances, in a shape that broadcasts to the inputs."""
         return self._statistic("variance")
 
     def adapt(self, data: Any) -> None:
-        """Learn the mean and the variance from arrays, a table or a batched dataset."""
+        """Learn the mean and the variance from data. If that fails, nothing changes.
+
+        Args:
+            data: An array, a list or a dataset of any kind that `fit` takes. It is read batch by
+                batch, and its targets are left out.
+
+        Raises:
+            ValueError: If the data has NaN or infinite values, or the layer was given its
+                statistics.
+
+        Example:
+            >>> normalize = cornu.layers.Normalization(axis=None)
+            >>> normalize.adapt(np.array([1.0, 3.0]))
+            >>> normalize.mean.tolist()
+            [2.0]
+        """
         if self.input_mean is not None:
             raise ValueError(f"Layer '{self.name}' was given its statistics. Leave them out.")
         self._adapt(data, None, None)
@@ -155,15 +196,19 @@ class Normalization(Adaptable):
         self._seen: tuple[Any, Any, Any] = 0, 0.0, 0.0  # the count, mean and squared deviations
 
     def update_state(self, data: TensorLike) -> None:
-        x = finite(self.name, data)
+        x = checked_finite(self.name, data)
         if not self.built:
             axes = many_axes(self.axis, x.ndim)
             self.build(tuple(n if at in axes else None for at, n in enumerate(x.shape)))
-        x = x[None] if x.ndim == len(self._spread) - 1 else x
-        if x.ndim != len(self._spread) or tuple(x.shape[at] for at in self._axes) != self._kept:
+        x = x[None] if x.ndim == len(self._broadcast_shape) - 1 else x
+        if (
+            x.ndim != len(self._broadcast_shape)
+            or tuple(x.shape[at] for at in self._axes) != self._statistics_shape
+        ):
             raise ShapeError(
-                f"Layer '{self.name}' has statistics of shape {self._spread}, which do not suit "
-                f"data of shape {x.shape}. For one value in each sample, use axis=None."
+                f"Layer '{self.name}' has statistics of shape {self._broadcast_shape}, "
+                f"which do not suit data of shape {x.shape}. For one value in each sample, "
+                "use axis=None."
             )
         others = tuple(at for at in range(x.ndim) if at not in self._axes)
         if more := math.prod(x.shape[at] for at in others):
@@ -178,7 +223,7 @@ class Normalization(Adaptable):
             assign_all([self.adapt_mean, self.adapt_variance], [mean, squares / count], self.name)
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, spread = ops.cast(inputs, self._wide_dtype), self._spread
+        x, spread = ops.cast(inputs, self._wide_dtype), self._broadcast_shape
         if any(
             -at <= len(x.shape) and static_shape(x)[at] not in (None, spread[at])
             for at in (axis - len(spread) for axis in self._axes)

@@ -42,30 +42,55 @@ _SPLITS: dict[str, Callable[[str], list[str]]] = {
 
 
 class TextVectorization(Encoding, Adaptable):
-    """Standardise texts, split them into tokens, and look those up.
+    """Turn raw texts into sequences of token indices, or into bags of words.
+
+    Each text is standardised, split into tokens, joined into n-grams if you ask for those, and
+    looked up in a vocabulary. In "int" mode, index 0 is padding and index 1 is for unknown tokens,
+    which suits `Embedding(mask_zero=True)`. The vocabulary is saved in a `.keras` file, but not in
+    a file of weights.
+
+    The layer runs in Python on the host, on every backend, and a compiled step takes its results.
+    Put it at the start of a model: if it is given values that the backend has computed, the step
+    runs uncompiled. It cannot be exported.
 
     Args:
-        max_tokens: The most indices: 0 pads in "int" mode, and the next is for unknown tokens.
-        standardize: "lower_and_strip_punctuation", "lower" or "strip_punctuation", which change
-            only ASCII; None; or a function from a NumPy array of strings to one of the same shape.
-        split: "whitespace", "character", None if the last axis holds tokens already, or a function
-            from a vector of strings to a list of tokens for each.
-        ngrams: Join up to so many neighbouring tokens with spaces, or each of these numbers.
-        output_mode: "int" and "one_hot" give sequences; "multi_hot", "count" and "tf_idf" one
-            vector for each text.
-        output_sequence_length: In "int" mode, the length to pad or cut to. By default it is that of
-            the batch's longest text, and JAX and torch compile a step for each length.
-        pad_to_max_tokens: Whether the vectors have `max_tokens` features in any case.
-        vocabulary: See `set_vocabulary`. Without one, call `adapt`.
-        idf_weights: Likewise.
-        sparse: Whether to give a sparse tensor.
-        ragged: Whether to give a ragged one, in "int" mode and on TensorFlow.
-        encoding: That of inputs that are bytes, and of a vocabulary file.
+        max_tokens: The largest size of the vocabulary, with its special tokens. `adapt` keeps the
+            most frequent tokens. By default there is no limit.
+        standardize: "lower_and_strip_punctuation", "lower", "strip_punctuation", None, or a
+            function from a NumPy array of strings to one of the same shape. The named ones change
+            only ASCII characters, as in Keras; pass `np.char.lower` for other alphabets.
+        split: "whitespace" (in ASCII), "character", None if the last axis holds tokens already, or
+            a function from a NumPy vector of strings to a list of tokens for each.
+        ngrams: An integer `n` gives all runs of 1 to `n` tokens, joined by spaces. A tuple gives
+            the runs of just those lengths.
+        output_mode: "int" gives a sequence of int32 indices for each text, and "one_hot" one of
+            vectors. "multi_hot", "count" and "tf_idf" give one vector for each text, with its
+            tokens' presence, counts or weighted counts.
+        output_sequence_length: In "int" mode, the length that sequences are padded or cut to. By
+            default it is that of the batch's longest text, and JAX and torch then compile a step
+            for each length.
+        pad_to_max_tokens: Whether encoded vectors have the size `max_tokens` even if the vocabulary
+            is smaller.
+        vocabulary: A list of tokens, or the path of a text file with one on each line. Without it,
+            call `adapt`.
+        idf_weights: For "tf_idf", the inverse document frequency of each token in `vocabulary`.
+        sparse: Whether encoded outputs are a sparse tensor, on a backend that has those. Inside a
+            training step they stay dense.
+        ragged: Whether "int" mode gives a ragged tensor without padding. It needs TensorFlow, and
+            inside a training step the result stays dense.
+        encoding: The text encoding of inputs that are bytes, and of a vocabulary file.
 
-    >>> vectorize = TextVectorization(output_sequence_length=4)
-    >>> vectorize.adapt(["The cat sat.", "the dog"])
-    >>> ops.convert_to_numpy(vectorize(["the CAT ran"])).tolist()
-    [[2, 5, 1, 0]]
+    Shapes:
+        Texts `(batch,)` or `(batch, 1)` give `(batch, length)` in "int" mode,
+        `(batch, length, tokens)` in "one_hot" mode, and otherwise `(batch, tokens)`.
+
+    Example:
+        >>> vectorize = cornu.layers.TextVectorization(output_sequence_length=4)
+        >>> vectorize.adapt(["The cat sat.", "the dog"])
+        >>> vectorize.get_vocabulary()
+        ['', '[UNK]', 'the', 'sat', 'dog', 'cat']
+        >>> vectorize(["the CAT ran"]).tolist()
+        [[2, 5, 1, 0]]
     """
 
     _takes_raw = True
@@ -121,7 +146,22 @@ class TextVectorization(Encoding, Adaptable):
         self._lookup_layer.built = True
 
     def adapt(self, data: Any, batch_size: int | None = None, steps: int | None = None) -> None:
-        """Learn the vocabulary from texts or a dataset, or from its first `steps` batches."""
+        """Learn the vocabulary from data, with the most frequent tokens first.
+
+        If that fails, nothing changes. For "tf_idf", each sample is a document, and a token's
+        weight is `log(1 + documents / (1 + documents with the token))`.
+
+        Args:
+            data: $ADAPT_DATA
+            batch_size: How many texts of an array or list are read at a time.
+            steps: The most batches to read. By default all are read.
+
+        Example:
+            >>> vectorize = cornu.layers.TextVectorization(max_tokens=3)
+            >>> vectorize.adapt(["the cat", "the dog"])
+            >>> vectorize.get_vocabulary()
+            ['', '[UNK]', 'the']
+        """
         self._adapt(data, batch_size, steps)
 
     def reset_state(self) -> None:
@@ -135,18 +175,31 @@ class TextVectorization(Encoding, Adaptable):
         self._lookup_layer.finalize_state()
 
     def set_vocabulary(self, vocabulary: Tokens, idf_weights: TensorLike | None = None) -> None:
-        """Replace the vocabulary. See `StringLookup.set_vocabulary`."""
+        """Replace the vocabulary.
+
+        Args:
+            vocabulary: The tokens, without repeats, or the path of a text file with one on each
+                line. The special tokens may come first, as `get_vocabulary` lists them. A
+                byte-order mark, CRLF and a last newline make no difference.
+            idf_weights: For "tf_idf", and only then, a weight for each token. Unless it is listed,
+                the out-of-vocabulary token gets their mean.
+        """
         self._lookup_layer.set_vocabulary(vocabulary, idf_weights)
 
     def get_vocabulary(self, include_special_tokens: bool = True) -> list[str]:
-        """List the tokens in the order of their indices."""
+        """Return the tokens in the order of their indices.
+
+        Args:
+            include_special_tokens: Whether the list starts with the mask and out-of-vocabulary
+                tokens.
+        """
         return self._lookup_layer.get_vocabulary(include_special_tokens)
 
     def vocabulary_size(self) -> int:
-        """Count the indices, those of the special tokens included."""
+        """Return the number of indices, with the special ones: an `Embedding`'s `input_dim`."""
         return self._lookup_layer.vocabulary_size()
 
-    def _standardized(self, values: Array) -> list[str]:
+    def _standardize(self, values: Array) -> list[str]:
         texts = self._lookup_layer._tokens(values)
         if self.standardize is None or not texts:
             return texts
@@ -160,7 +213,7 @@ class TextVectorization(Encoding, Adaptable):
 
     def _documents(self, values: Array) -> list[list[str]]:
         """Give the tokens of each text."""
-        texts = self._standardized(values)
+        texts = self._standardize(values)
         if self.split is None:
             width = max(values.shape[-1:] or (1,))
             rows = [
@@ -176,9 +229,9 @@ class TextVectorization(Encoding, Adaptable):
                 raise ShapeError(
                     f"`split` gave {len(rows)} lists of tokens for {len(texts)} texts."
                 )
-        return rows if self.ngrams is None else list(map(self._grams, rows))
+        return rows if self.ngrams is None else list(map(self._ngrams, rows))
 
-    def _grams(self, tokens: list[str]) -> list[str]:
+    def _ngrams(self, tokens: list[str]) -> list[str]:
         given, count = self.ngrams, len(tokens)
         widths = given if isinstance(given, tuple) else range(1, min(given or 1, count) + 1)
         return [" ".join(tokens[at : at + n]) for n in widths for at in range(count - n + 1)]
@@ -188,13 +241,13 @@ class TextVectorization(Encoding, Adaptable):
         is_wrapped = len(sizes) > 1 and is_known(sizes[-1], 1)
         return tuple(sizes[:-1] if is_wrapped or self.split is None else sizes)
 
-    def _computed(self, values: Array) -> Array:
+    def _compute_on_host(self, values: Array) -> Array:
         lookup, length = self._lookup_layer, self.output_sequence_length
         rows = [row[:length] for row in self._documents(values)]
         counts = np.array(list(map(len, rows)), int)
         width = length or int(counts.max(initial=0))
         indices = np.full((len(rows), width), -(self.output_mode != "int"), "int32")
-        indices[np.arange(width) < counts[:, None]] = lookup._looked_up(
+        indices[np.arange(width) < counts[:, None]] = lookup._look_up(
             list(itertools.chain.from_iterable(rows))
         )
         indices = indices.reshape(*self._outer(values.shape), width)
@@ -202,7 +255,7 @@ class TextVectorization(Encoding, Adaptable):
             indices = indices.reshape(values.shape)
         elif self.output_mode == "one_hot":  # a batch of single words is still one of sequences
             indices = indices[..., None]
-        return lookup._encoded(indices)  # type: ignore[no-any-return]
+        return lookup._encode(indices)  # type: ignore[no-any-return]
 
     def _is_elementwise(self) -> bool:
         return self.split is None and self.ngrams is None and self.output_sequence_length is None
@@ -212,13 +265,13 @@ class TextVectorization(Encoding, Adaptable):
         if not self._is_elementwise():
             sizes = (*self._outer(sizes), None if self.ragged else self.output_sequence_length)
         sizes = encoded_sizes(sizes, mode, self._lookup_layer._depth())
-        y = host_calls.on_host(self._computed, [inputs], sizes, self.output_dtype)
+        y = host_calls.on_host(self._compute_on_host, [inputs], sizes, self.output_dtype)
         if self.ragged and local.engine.has_ragged and is_free_standing(y):
             return local.engine.unpadded(y)
-        return self._packed(y)
+        return self._maybe_sparse(y)
 
     def get_config(self) -> Config:
-        return super().get_config() | self._lookup_layer._stored()
+        return super().get_config() | self._lookup_layer._vocabulary_config()
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:

@@ -69,13 +69,13 @@ class Vocabulary:
 
     def forget_counts(self) -> None:
         """Start counting afresh."""
-        self._counts, self._holders, self._documents = Counter[Any](), Counter[Any](), 0
+        self._counts, self._document_counts, self._documents = Counter[Any](), Counter[Any](), 0
 
     def count(self, documents: list[list[Any]], by_document: bool) -> None:
         """Count some documents' tokens, and perhaps how many documents each occurs in."""
         self._counts.update(itertools.chain.from_iterable(documents))
         if by_document:
-            self._holders.update(itertools.chain.from_iterable(map(set, documents)))
+            self._document_counts.update(itertools.chain.from_iterable(map(set, documents)))
         self._documents += len(documents)
 
     def learn(self, with_idf: bool) -> None:
@@ -85,8 +85,8 @@ class Vocabulary:
         self.tokens = [token for _, token in ranked[:room]]
         self.index = {token: at for at, token in enumerate(self.tokens, len(self.specials))}
         if with_idf:
-            holders = np.array([self._holders[token] for token in self.tokens])
-            idf = np.log1p(self._documents / (1 + holders))
+            document_counts = np.array([self._document_counts[token] for token in self.tokens])
+            idf = np.log1p(self._documents / (1 + document_counts))
             usual = idf.mean() if idf.size else 0
             self.idf = np.r_[[usual] * len(self.specials), idf].astype("float32")
 

@@ -202,12 +202,12 @@ class StackedRNNCells(Layer):
 
     @property
     def state_size(self) -> list[Any]:
-        """That of each cell."""
+        """The state size of each cell."""
         return [cell.state_size for cell in self.cells]
 
     @property
     def output_size(self) -> int:
-        """That of the last cell."""
+        """The output size of the last cell."""
         return output_size(self.cells[-1])
 
     def get_initial_state(self, batch_size: Any = None) -> list[list[Tensor]]:

@@ -1,4 +1,4 @@
-"""Projective maps of the plane, each from a pixel of the result to where it is read."""
+"""Projective transforms, as 3x3 matrices that map an output pixel to its input position."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from cornu.ops.sizes import is_known
 Matrix: TypeAlias = list[Any]  # nine entries by rows, each a number or one for each image
 
 
-def product(a: Matrix, b: Matrix) -> Matrix:
-    """Give the map that applies `b`, and then `a`."""
+def compose(a: Matrix, b: Matrix) -> Matrix:
+    """Return the transform that applies `b`, and then `a`."""
 
     def entry(row: int, column: int) -> Any:
         pairs = [(a[3 * row + k], b[3 * k + column]) for k in range(3)]
@@ -24,7 +24,7 @@ def product(a: Matrix, b: Matrix) -> Matrix:
 
 
 def inverse(m: Matrix) -> Matrix:
-    """Give the inverse map."""
+    """Return the inverse transform."""
 
     def at(row: int, column: int) -> Any:
         return m[3 * (row % 3) + column % 3]
@@ -42,53 +42,53 @@ def _float_size(size: Sizes) -> tuple[Tensor, Tensor]:
     return ops.cast(size[0], "float32"), ops.cast(size[1], "float32")
 
 
-def _about_the_middle(a: Any, b: Any, c: Any, d: Any, size: Sizes) -> Matrix:
+def _about_centre(a: Any, b: Any, c: Any, d: Any, size: Sizes) -> Matrix:
     y, x = ((length - 1) / 2 for length in _float_size(size))
     return [a, b, x - a * x - b * y, c, d, y - c * x - d * y, 0, 0, 1]
 
 
-def turning(turns: Tensor, size: Sizes) -> Matrix:
-    """Turn anticlockwise."""
+def rotation(turns: Tensor, size: Sizes) -> Matrix:
+    """Rotate anticlockwise about the centre, by a fraction of a full turn."""
     cos, sin = ops.cos(turns * math.tau), ops.sin(turns * math.tau)
-    return _about_the_middle(cos, -sin, sin, cos, size)
+    return _about_centre(cos, -sin, sin, cos, size)
 
 
-def zooming(down: Tensor, across: Tensor, size: Sizes) -> Matrix:
-    """Show so many times as much."""
-    return _about_the_middle(across, 0, 0, down, size)
+def zoom(down: Tensor, across: Tensor, size: Sizes) -> Matrix:
+    """Zoom about the centre. Factors above one zoom out."""
+    return _about_centre(across, 0, 0, down, size)
 
 
-def shifting(down: Tensor, across: Tensor, size: Sizes) -> Matrix:
-    """Shift by shares of the size."""
+def translation(down: Tensor, across: Tensor, size: Sizes) -> Matrix:
+    """Translate by fractions of the image's size."""
     height, width = _float_size(size)
     return [1, 0, -across * width, 0, 1, -down * height, 0, 0, 1]
 
 
-def shearing(down: Tensor, across: Tensor) -> Matrix:
-    """Slide each row and each column, the first of them not at all."""
+def shear(down: Tensor, across: Tensor) -> Matrix:
+    """Shear about the top left corner."""
     return [1, across, 0, down, 1, 0, 0, 0, 1]
 
 
-def onto_corners(xs: Tensors, ys: Tensors, size: Sizes) -> Matrix:
-    """Read the corners, clockwise from the top left, at these shares of the size."""
+def perspective(xs: Tensors, ys: Tensors, size: Sizes) -> Matrix:
+    """Map the output's corners, clockwise from the top left, to these relative input positions."""
     (x1, x2, sx), (y1, y2, sy) = (
         (p[1] - p[2], p[3] - p[2], p[0] - p[1] + p[2] - p[3]) for p in (xs, ys)
     )
     g, h = (sx * y2 - x2 * sy) / (x1 * y2 - x2 * y1), (x1 * sy - sx * y1) / (x1 * y2 - x2 * y1)
     rows = [[p[1] * (1 + g) - p[0], p[3] * (1 + h) - p[0], p[0]] for p in (xs, ys)]
     height, width = (ops.maximum(length - 1, 1) for length in _float_size(size))
-    unit = product([*rows[0], *rows[1], g, h, 1], [1 / width, 0, 0, 0, 1 / height, 0, 0, 0, 1])
-    return product([width, 0, 0, 0, height, 0, 0, 0, 1], unit)
+    unit = compose([*rows[0], *rows[1], g, h, 1], [1 / width, 0, 0, 0, 1 / height, 0, 0, 0, 1])
+    return compose([width, 0, 0, 0, height, 0, 0, 0, 1], unit)
 
 
-def warped(x: Tensor, m: Matrix, interpolation: str, fill_mode: str, fill: float) -> Tensor:
-    """Apply a map, whose last entry is one, to a channels-last batch."""
+def warp(x: Tensor, m: Matrix, interpolation: str, fill_mode: str, fill: float) -> Tensor:
+    """Apply a transform, whose last entry is one, to a channels-last batch."""
     zero = sum(ops.zeros_like(entry) for entry in m if len(getattr(entry, "shape", ())))
     rows = ops.stack([entry + zero for entry in m[:8]], -1)
     return ops.image.affine_transform(x, rows, interpolation, fill_mode, fill, "channels_last")
 
 
-def moved(xs: Tensor, ys: Tensor, m: Matrix) -> tuple[Tensor, Tensor]:
+def transform_points(xs: Tensor, ys: Tensor, m: Matrix) -> tuple[Tensor, Tensor]:
     """Tell where points end up. Their first axis is the batch, and a pixel's middle lies at 0.5."""
     rank = len(xs.shape)
     a, b, c, d, e, f, g, h, i = (ops.reshape(x, (-1, *[1] * (rank - 1))) for x in inverse(m))

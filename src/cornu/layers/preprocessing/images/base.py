@@ -1,4 +1,4 @@
-"""What image layers share: data formats, dicts with boxes and masks, and chance."""
+"""What image layers share: data formats, dicts with boxes and masks, and random seeds."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cornu.engines.base import Tensors
 from cornu.layers.base.state import LayerOptions
 from cornu.layers.preprocessing import boxes
 from cornu.layers.preprocessing.base import Preprocessing
-from cornu.layers.preprocessing.images.sampling import Draws, PipelineSeeds
+from cornu.layers.preprocessing.images.sampling import PipelineSeeds, Sampler
 from cornu.ops.nn.convolution import channels_last, chosen_format
 from cornu.ops.sizes import along, positions
 from cornu.random.seeds import Seed, SeedGenerator
@@ -37,10 +37,10 @@ class ImageOptions(BoxOptions, total=False):
     data_format: str | None
 
 
-def interval(
+def checked_range(
     argument: str, value: Factor, low: float = 0, high: float = 1, mirrored: bool = False
 ) -> tuple[float, float]:
-    """Give a range within bounds. One number is its end, and it starts at 0 or is `mirrored`."""
+    """Check a range argument. One number `f` means `(0, f)`, or if `mirrored` `(-f, f)`."""
     ends: list[Any] = list(value) if isinstance(value, (list, tuple, np.ndarray)) else [value]
     if (
         len(ends) > 2
@@ -54,7 +54,7 @@ def interval(
     return float(min(first, second)), float(max(first, second))
 
 
-def span_of(value_range: Sequence[float]) -> tuple[float, float]:
+def checked_value_range(value_range: Sequence[float]) -> tuple[float, float]:
     """Check a `value_range` argument."""
     if (
         not hasattr(value_range, "__len__")
@@ -65,14 +65,14 @@ def span_of(value_range: Sequence[float]) -> tuple[float, float]:
     return min(value_range), max(value_range)
 
 
-def each(values: Tensor, rank: int = 4) -> Tensor:
-    """Lay one value for each image out for broadcasting."""
+def per_image(values: Tensor, rank: int = 4) -> Tensor:
+    """Reshape one value for each image so that it broadcasts over the batch."""
     return along(values, 0, rank)
 
 
-def covered(patch: Tensors, height: Any, width: Any) -> Tensor:
+def box_mask(patch: Tensors, height: Any, width: Any) -> Tensor:
     """Mark the pixels of a box in each image, giving (batch, height, width, 1)."""
-    left, top, right, bottom = map(each, patch)
+    left, top, right, bottom = map(per_image, patch)
     ys, xs = (
         ops.cast(along(positions(n), at, 4), "float32") for at, n in [(1, height), (2, width)]
     )
@@ -81,12 +81,23 @@ def covered(patch: Tensors, height: Any, width: Any) -> Tensor:
 
 
 class ImageLayer(Preprocessing):
-    """Changes an image or a batch of them, and gives floats.
+    """The base class of layers that resize or augment images.
 
-    The input may also be a dict of "images" and any of "labels", "segmentation_masks" and
-    "bounding_boxes", which change to match. The last is a dict of "boxes" and "labels", in the
-    layer's `bounding_box_format`; boxes that leave the image get the label -1. A random layer draws
-    for each image, from a sequence that starts at its `seed`, and is idle unless `training`.
+    The input is an image, a batch of images, or a dict of "images" and any of "labels",
+    "segmentation_masks" and "bounding_boxes", which are changed to match. The last is a dict of
+    "boxes" and "labels"; boxes that leave the image get the label -1. The images come out as
+    floats, also for integer inputs and at inference.
+
+    A random layer draws anew for each image. It acts in `fit` and when it is called on its own, but
+    not in `predict`, in `evaluate` or with `training=False`. Its random numbers differ from those
+    of Keras.
+
+    Args:
+        seed: Makes the layer's random draws repeatable.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        bounding_box_format: The format of the boxes, such as "xyxy". A layer that moves boxes needs
+            it.
     """
 
     _is_random = True
@@ -115,26 +126,26 @@ class ImageLayer(Preprocessing):
 
     # Subclasses write these, for batches with their channels last.
 
-    def _draw(self, draws: Draws) -> Transformation:
-        """Choose what to do to each image. "chosen" may say which are to change at all."""
+    def _draw(self, sampler: Sampler) -> Transformation:
+        """Draw the parameters for each image. "selected" may say which images change at all."""
         return {}
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
         raise NotImplementedError
 
-    def _masks(self, x: Tensor, chosen: Transformation) -> Tensor:
+    def _masks(self, x: Tensor, params: Transformation) -> Tensor:
         return x
 
-    def _labels(self, labels: Tensor, chosen: Transformation) -> Tensor:
+    def _labels(self, labels: Tensor, params: Transformation) -> Tensor:
         return labels
 
     def _boxes(
-        self, corners: Tensors, labels: Tensor, chosen: Transformation
+        self, corners: Tensors, labels: Tensor, params: Transformation
     ) -> tuple[Tensors, Tensor]:
         return corners, labels
 
-    def _new_size(self, chosen: Transformation) -> tuple[Any, Any]:
-        return chosen["size"]  # type: ignore[no-any-return]
+    def _new_size(self, params: Transformation) -> tuple[Any, Any]:
+        return params["size"]  # type: ignore[no-any-return]
 
     def _images_in(self, data: Nest) -> Tensor:
         if isinstance(data, Mapping) and "images" not in data:
@@ -151,13 +162,24 @@ class ImageLayer(Preprocessing):
     def get_random_transformation(
         self, data: Nest, training: bool | None = True, seed: Seed = None
     ) -> Transformation | None:
-        """Choose what to do to the data, for the `transform_` methods; None for nothing."""
+        """Draw the parameters of one augmentation, for the `transform_*` methods.
+
+        Pass the result to several of those to change related data in the same way.
+
+        Args:
+            data: What the layer would be called on.
+            training: Whether random changes are applied.
+            seed: A seed or seed generator to use instead of the layer's own.
+
+        Returns:
+            The parameters, or None if nothing is to change.
+        """
         sizes = ops.shape(self._images_in(data))
         height, width = sizes[-2:] if self.data_format == "channels_first" else sizes[-3:-1]
         keys = set(data) if isinstance(data, Mapping) else set()
         known = {
             "size": (height, width),
-            "is_located": bool(keys & {"bounding_boxes", "segmentation_masks"}),
+            "has_boxes_or_masks": bool(keys & {"bounding_boxes", "segmentation_masks"}),
         }
         if not self._is_random:
             return known
@@ -166,26 +188,32 @@ class ImageLayer(Preprocessing):
         seed = self._pipeline_seeds.next() if seed is None else seed
         count = sizes[0] if len(sizes) == 4 else 1
         return known | self._draw(
-            Draws(self.generator if seed is None else seed, count, (height, width))
+            Sampler(self.generator if seed is None else seed, count, (height, width))
         )
 
     def _at_inference(self, known: Transformation) -> Transformation | None:
         return None
 
-    def _applied(self, fn: Callable[..., Tensor], x: Tensor, chosen: Transformation) -> Tensor:
+    def _apply(self, fn: Callable[..., Tensor], x: Tensor, params: Transformation) -> Tensor:
         def apply(x: Tensor) -> Tensor:
-            y = fn(x, chosen)
-            return ops.where(each(chosen["chosen"]), y, x) if "chosen" in chosen else y
+            y = fn(x, params)
+            return ops.where(per_image(params["selected"]), y, x) if "selected" in params else y
 
         return channels_last(apply, x, self.data_format)
 
     def transform_images(
         self, images: Tensor, transformation: Transformation | None, training: bool | None = True
     ) -> Tensor:
-        """Change a batch of images."""
+        """Apply a transformation to a batch of images, and return floats.
+
+        Args:
+            images: The images, in the layer's data format.
+            transformation: The result of `get_random_transformation`.
+            training: Whether random changes are applied.
+        """
         if self._is_active(transformation, training):
             wide = ops.cast(images, self._wide_dtype)
-            images = self._applied(self._images, wide, transformation)  # type: ignore[arg-type]
+            images = self._apply(self._images, wide, transformation)  # type: ignore[arg-type]
         return ops.cast(images, self.compute_dtype)
 
     def _is_active(self, transformation: Transformation | None, training: bool | None) -> bool:
@@ -195,7 +223,13 @@ class ImageLayer(Preprocessing):
     def transform_labels(
         self, labels: Tensor, transformation: Transformation | None, training: bool | None = True
     ) -> Tensor:
-        """Change a batch's labels."""
+        """Apply a transformation to a batch of labels.
+
+        Args:
+            labels: The labels. Only layers that mix images change them.
+            transformation: The result of `get_random_transformation`.
+            training: Whether random changes are applied.
+        """
         is_active = self._is_active(transformation, training)
         return self._labels(labels, transformation) if is_active else labels  # type: ignore[arg-type]
 
@@ -205,15 +239,22 @@ class ImageLayer(Preprocessing):
         transformation: Transformation | None,
         training: bool | None = True,
     ) -> Tensor:
-        """Change a batch's masks, with or without a channel axis. Classes are never blended."""
+        """Apply a transformation to a batch of segmentation masks.
+
+        Args:
+            segmentation_masks: The masks, with or without a channel axis. They are resampled from
+                the nearest pixel, so that classes are not interpolated.
+            transformation: The result of `get_random_transformation`.
+            training: Whether random changes are applied.
+        """
         if transformation is None or not self._is_active(transformation, training):
             return segmentation_masks
         x, axis = to_tensor(segmentation_masks), 1 if self.data_format == "channels_first" else 3
         if len(x.shape) == 3:
             return ops.squeeze(
-                self._applied(self._masks, ops.expand_dims(x, axis), transformation), axis
+                self._apply(self._masks, ops.expand_dims(x, axis), transformation), axis
             )
-        return self._applied(self._masks, x, transformation)
+        return self._apply(self._masks, x, transformation)
 
     def transform_bounding_boxes(
         self,
@@ -221,52 +262,84 @@ class ImageLayer(Preprocessing):
         transformation: Transformation | None,
         training: bool | None = True,
     ) -> Mapping[str, Tensor]:
-        """Change a batch's boxes."""
+        """Apply a transformation to a batch of bounding boxes.
+
+        Args:
+            bounding_boxes: A dict of "boxes", `(batch, boxes, 4)`, and their "labels".
+            transformation: The result of `get_random_transformation`.
+            training: Whether random changes are applied.
+        """
         if transformation is None or not (
             self._moves_boxes and self._is_active(transformation, training)
         ):
             return bounding_boxes
         if (name := self.bounding_box_format) is None:
             raise ValueError(f"Layer '{self.name}' got boxes. Give it a `bounding_box_format`.")
-        corners = boxes.corners_of(bounding_boxes["boxes"], name, *transformation["size"])
+        corners = boxes.to_corners(bounding_boxes["boxes"], name, *transformation["size"])
         corners, labels = self._boxes(corners, to_tensor(bounding_boxes["labels"]), transformation)
         size = self._new_size(transformation)
-        corners = boxes.clipped(corners, *size)
-        moved = boxes.boxes_of(corners, name, *size)
-        return {**bounding_boxes, "boxes": moved, "labels": boxes.labels_of(corners, labels)}
+        corners = boxes.clip_corners(corners, *size)
+        moved = boxes.from_corners(corners, name, *size)
+        return {**bounding_boxes, "boxes": moved, "labels": boxes.mark_empty_boxes(corners, labels)}
 
-    def _on_one(self, method: Callable[..., Nest], value: Nest, *more: Any) -> Nest:
+    def _unbatched(self, method: Callable[..., Nest], value: Nest, *more: Any) -> Nest:
         batch = tree.map_structure(lambda x: to_tensor(x)[None], value)
         return tree.map_structure(lambda y: y[0], method(batch, *more))
 
     def transform_single_image(
         self, image: Tensor, transformation: Any, training: bool | None = True
     ) -> Tensor:
-        """Like `transform_images`, with no batch axis."""
-        return self._on_one(self.transform_images, image, transformation, training)
+        """Apply a transformation to one image.
+
+        Args:
+            image: The image, without a batch axis.
+            transformation: The result of `get_random_transformation`.
+            training: Whether random changes are applied.
+        """
+        return self._unbatched(self.transform_images, image, transformation, training)
 
     def transform_single_label(
         self, label: Tensor, transformation: Any, training: bool | None = True
     ) -> Tensor:
-        """Like `transform_labels`, with no batch axis."""
-        return self._on_one(self.transform_labels, label, transformation, training)
+        """Apply a transformation to the label of one image.
+
+        Args:
+            label: The label, without a batch axis.
+            transformation: The result of `get_random_transformation`.
+            training: Whether random changes are applied.
+        """
+        return self._unbatched(self.transform_labels, label, transformation, training)
 
     def transform_single_bounding_box(
         self, bounding_box: Nest, transformation: Any, training: bool | None = True
     ) -> Nest:
-        """Like `transform_bounding_boxes`, with no batch axis."""
-        return self._on_one(self.transform_bounding_boxes, bounding_box, transformation, training)
+        """Apply a transformation to the bounding boxes of one image.
+
+        Args:
+            bounding_box: A dict of "boxes" and "labels", without a batch axis.
+            transformation: The result of `get_random_transformation`.
+            training: Whether random changes are applied.
+        """
+        return self._unbatched(
+            self.transform_bounding_boxes, bounding_box, transformation, training
+        )
 
     def transform_single_segmentation_mask(
         self, segmentation_mask: Tensor, transformation: Any, training: bool | None = True
     ) -> Tensor:
-        """Like `transform_segmentation_masks`, with no batch axis."""
-        return self._on_one(
+        """Apply a transformation to the segmentation mask of one image.
+
+        Args:
+            segmentation_mask: The mask, without a batch axis.
+            transformation: The result of `get_random_transformation`.
+            training: Whether random changes are applied.
+        """
+        return self._unbatched(
             self.transform_segmentation_masks, segmentation_mask, transformation, training
         )
 
     def call(self, data: Nest, training: bool | None = True) -> Nest:
-        chosen = self.get_random_transformation(data, training=training)
+        params = self.get_random_transformation(data, training=training)
         methods: dict[str, Callable[..., Nest]] = {
             "images": self.transform_images,
             "labels": self.transform_labels,
@@ -274,16 +347,16 @@ class ImageLayer(Preprocessing):
             "bounding_boxes": self.transform_bounding_boxes,
         }
         if len(self._images_in(data).shape) == 3:
-            methods = {key: functools.partial(self._on_one, fn) for key, fn in methods.items()}
+            methods = {key: functools.partial(self._unbatched, fn) for key, fn in methods.items()}
         if not isinstance(data, Mapping):
-            return methods["images"](data, chosen, training)
+            return methods["images"](data, params, training)
         found = data.get("bounding_boxes")
         if found is not None and not (
             isinstance(found, Mapping) and {"boxes", "labels"} <= set(found)
         ):
             raise ValueError("'bounding_boxes' must be a dict of 'boxes' and 'labels'.")
         return {
-            key: methods[key](value, chosen, training)
+            key: methods[key](value, params, training)
             if key in methods and value is not None
             else value
             for key, value in data.items()

@@ -1,4 +1,4 @@
-"""Augmentations that change colours and leave pixels where they are."""
+"""Augmentations of brightness, contrast and colour."""
 
 from __future__ import annotations
 
@@ -17,11 +17,10 @@ from cornu.layers.preprocessing.images.base import (
     ImageLayer,
     ImageOptions,
     Transformation,
-    interval,
-    span_of,
+    checked_range,
+    checked_value_range,
 )
-from cornu.layers.preprocessing.images.sampling import Draws
-from cornu.serialization.limits import require_count
+from cornu.layers.preprocessing.images.sampling import Sampler
 
 
 class ColorAugmentation(ImageLayer):
@@ -29,36 +28,57 @@ class ColorAugmentation(ImageLayer):
 
     def __init__(self, value_range: Sequence[float], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.value_range = span_of(value_range)
+        self.value_range = checked_value_range(value_range)
 
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
+    def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
         """Change images whose values lie from 0 to 1."""
         raise NotImplementedError
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
         low, high = self.value_range
-        y = self._adjusted((x - low) / (high - low), chosen)
+        y = self._adjust((x - low) / (high - low), params)
         return ops.cast(ops.clip(y, 0, 1) * (high - low) + low, ops.dtype(x))
 
 
-def _share(argument: str, value: Factor) -> tuple[float, float]:
+def unit_range(argument: str, value: Factor) -> tuple[float, float]:
     """Give a range from 0 to 1. Keras' configs have one number `f` as `(-f, f)`."""
     is_mirrored = isinstance(value, (list, tuple)) and len(value) == 2 and value[0] == -value[1]
-    return interval(argument, value[1] if is_mirrored else value)  # type: ignore[index]
+    return checked_range(argument, value[1] if is_mirrored else value)  # type: ignore[index]
 
 
-def _contrast(argument: str, value: Factor) -> tuple[float, float]:
+def _contrast_range(argument: str, value: Factor) -> tuple[float, float]:
     """Give how far contrast may fall, and how far it may rise."""
-    high = interval(argument, value, 0, math.inf)[1]
+    high = checked_range(argument, value, 0, math.inf)[1]
     return (value[0], value[-1]) if isinstance(value, (list, tuple)) else (high, high)
 
 
-def _draw_contrast(draws: Draws, fall: float, rise: float) -> Tensor:
-    return draws.uniform(-min(fall, 1), rise)
+def _draw_contrast(sampler: Sampler, fall: float, rise: float) -> Tensor:
+    return sampler.uniform(-min(fall, 1), rise)
 
 
 class RandomBrightness(ColorAugmentation):
-    """Add a share of `value_range` from the range `factor`. One number reaches either way."""
+    """Brighten or darken each image by a random amount, while training.
+
+    The same amount is added to all pixels and channels of an image.
+
+    Args:
+        factor: The range of the amount, within -1 to 1, as a fraction of `value_range`. One number
+            `f` means `(-f, f)`.
+        value_range: The lowest and the highest pixel value of the inputs, such as `(0, 1)` after
+            rescaling. The outputs are clipped to it.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats of the same shape.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> layer = cornu.layers.RandomBrightness((0.25, 0.25), value_range=(0, 1))
+        >>> layer(np.array([[[0.5], [1.0]]])).tolist()
+        [[[0.75], [1.0]]]
+    """
 
     def __init__(
         self,
@@ -68,19 +88,37 @@ class RandomBrightness(ColorAugmentation):
         **kwargs: Unpack[ImageOptions],
     ) -> None:
         super().__init__(value_range, seed=seed, **kwargs)
-        self.factor = interval("factor", factor, -1, 1, mirrored=True)
+        self.factor = checked_range("factor", factor, -1, 1, mirrored=True)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"amount": draws.uniform(*self.factor)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"amount": sampler.uniform(*self.factor)}
 
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.brightened(x, chosen["amount"])
+    def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
+        return adjustments.adjust_brightness(x, params["amount"])
 
 
 class RandomContrast(ColorAugmentation):
-    """Scale the distance from each channel's mean by `1 - factor[0]` to `1 + factor[1]`.
+    """Change the contrast of each image by a random factor, while training.
 
-    One number stands for both.
+    Each channel becomes `(x - mean) * c + mean`, with the mean of that channel in that image.
+
+    Args:
+        factor: A pair `(lower, upper)`, for which `c` is drawn from `1 - lower` to `1 + upper`, but
+            not below zero. One number stands for both.
+        value_range: The lowest and the highest pixel value of the inputs, such as `(0, 1)` after
+            rescaling. The outputs are clipped to it.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats of the same shape.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> image = np.array([[[100], [200]]])
+        >>> round(float(ops.mean(cornu.layers.RandomContrast(0.3)(image))))  # the mean stays
+        150
     """
 
     def __init__(
@@ -91,19 +129,37 @@ class RandomContrast(ColorAugmentation):
         **kwargs: Unpack[ImageOptions],
     ) -> None:
         super().__init__(value_range, seed=seed, **kwargs)
-        self.factor = _contrast("factor", factor)
+        self.factor = _contrast_range("factor", factor)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"amount": _draw_contrast(draws, *self.factor)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"amount": _draw_contrast(sampler, *self.factor)}
 
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.contrasted(x, chosen["amount"])
+    def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
+        return adjustments.adjust_contrast(x, params["amount"])
 
 
 class RandomSaturation(ColorAugmentation):
-    """Set the saturation from the range `factor`: 0 is grey, 0.5 as it was, and 1 full.
+    """Change the saturation of each RGB image by a random amount, while training.
 
-    Here and in similar layers, one number ends a range that starts at zero.
+    Args:
+        factor: The range of the amount: 0 makes the image grey, 0.5 leaves it, and 1 saturates it
+            fully. One number `f` means `(0, f)`. For a mild change both ways, use `(0.4, 0.6)`.
+        value_range: The lowest and the highest pixel value of the inputs, such as `(0, 1)` after
+            rescaling. The outputs are clipped to it.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats of the same shape.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> red = np.array([[[255, 0, 0]]])
+        >>> cornu.layers.RandomSaturation((0, 0))(red).tolist()
+        [[[255.0, 255.0, 255.0]]]
     """
 
     def __init__(
@@ -115,17 +171,38 @@ class RandomSaturation(ColorAugmentation):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
-        self.factor = _share("factor", factor)
+        self.factor = unit_range("factor", factor)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"amount": draws.uniform(*self.factor)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"amount": sampler.uniform(*self.factor)}
 
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.saturated(x, chosen["amount"])
+    def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
+        return adjustments.adjust_saturation(x, params["amount"])
 
 
 class RandomHue(ColorAugmentation):
-    """Turn the hue either way, by an amount from the range `factor`. 1 is half the circle."""
+    """Rotate the hue of each RGB image by a random angle, while training.
+
+    Args:
+        factor: The range of the angle, within 0 to 1, where 1 is half of the colour wheel. The
+            direction is random. One number `f` means `(0, f)`.
+        value_range: The lowest and the highest pixel value of the inputs, such as `(0, 1)` after
+            rescaling. The outputs are clipped to it.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats of the same shape.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> red = np.array([[[255, 0, 0]]])
+        >>> ops.round(cornu.layers.RandomHue((1, 1))(red)).tolist()  # cyan
+        [[[0.0, 255.0, 255.0]]]
+    """
 
     def __init__(
         self,
@@ -136,17 +213,38 @@ class RandomHue(ColorAugmentation):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
-        self.factor = _share("factor", factor)
+        self.factor = unit_range("factor", factor)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"amount": draws.signed(*self.factor)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"amount": sampler.signed(*self.factor)}
 
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.hue_turned(x, chosen["amount"])
+    def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
+        return adjustments.adjust_hue(x, params["amount"])
 
 
 class RandomColorDegeneration(ColorAugmentation):
-    """Fade the colours by a share from the range `factor`. 1 leaves only grey."""
+    """Fade the colours of each RGB image towards grey by a random amount, while training.
+
+    Args:
+        factor: The range of the amount: 0 leaves the image, and 1 gives its greyscale version. One
+            number `f` means `(0, f)`.
+        value_range: The lowest and the highest pixel value of the inputs, such as `(0, 1)` after
+            rescaling. The outputs are clipped to it.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats of the same shape.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> red = np.array([[[255, 0, 0]]])
+        >>> ops.round(cornu.layers.RandomColorDegeneration((1, 1))(red)).tolist()
+        [[[76.0, 76.0, 76.0]]]
+    """
 
     def __init__(
         self,
@@ -157,144 +255,45 @@ class RandomColorDegeneration(ColorAugmentation):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
-        self.factor = _share("factor", factor)
+        self.factor = unit_range("factor", factor)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"amount": draws.uniform(*self.factor)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"amount": sampler.uniform(*self.factor)}
 
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.greyed(x, chosen["amount"])
-
-
-class RandomSharpness(ColorAugmentation):
-    """Set the sharpness from the range `factor`: 0 is blurred, 0.5 as it was, and 1 sharper."""
-
-    def __init__(
-        self,
-        factor: Factor,
-        value_range: Sequence[float] = (0, 255),
-        data_format: str | None = None,
-        seed: int | None = None,
-        **kwargs: Unpack[BoxOptions],
-    ) -> None:
-        super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
-        self.factor = _share("factor", factor)
-
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"amount": draws.uniform(*self.factor)}
-
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.sharpened(x, chosen["amount"])
-
-
-class RandomPosterization(ColorAugmentation):
-    """Keep the upper `factor` bits of each value as a byte: 1 to 8, or a range of those."""
-
-    def __init__(
-        self,
-        factor: int | Sequence[int],
-        value_range: Sequence[float] = (0, 255),
-        data_format: str | None = None,
-        seed: int | None = None,
-        **kwargs: Unpack[BoxOptions],
-    ) -> None:
-        super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
-        self.factor = tuple(
-            map(int, interval("factor", errors.per_axis("factor", factor, 2), 1, 8))
-        )
-
-    def _draw(self, draws: Draws) -> Transformation:
-        low, high = self.factor
-        return {"bits": ops.minimum(ops.floor(draws.uniform(low, high + 1)), high)}
-
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.posterized(x, chosen["bits"])
-
-
-class RandomInvert(ColorAugmentation):
-    """Invert images, each with a chance from the range `factor`."""
-
-    def __init__(
-        self,
-        factor: Factor = 1.0,
-        value_range: Sequence[float] = (0, 255),
-        seed: int | None = None,
-        data_format: str | None = None,
-        **kwargs: Unpack[BoxOptions],
-    ) -> None:
-        super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
-        self.factor = interval("factor", factor)
-
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"chosen": draws.chance(*self.factor)}
-
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return 1 - x
-
-
-class Solarization(ColorAugmentation):
-    """Add to the images, and invert the values that then reach a threshold.
-
-    Both are drawn from their ranges, as shares of `value_range`.
-    """
-
-    def __init__(
-        self,
-        addition_factor: Factor = 0.0,
-        threshold_factor: Factor = 0.0,
-        value_range: Sequence[float] = (0, 255),
-        seed: int | None = None,
-        **kwargs: Unpack[ImageOptions],
-    ) -> None:
-        super().__init__(value_range, seed=seed, **kwargs)
-        self.addition_factor = interval("addition_factor", addition_factor)
-        self.threshold_factor = interval("threshold_factor", threshold_factor)
-
-    def _draw(self, draws: Draws) -> Transformation:
-        return {
-            "addition": draws.uniform(*self.addition_factor),
-            "threshold": draws.uniform(*self.threshold_factor),
-        }
-
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        x = ops.clip(adjustments.brightened(x, chosen["addition"]), 0, 1)
-        return adjustments.solarized(x, chosen["threshold"])
-
-
-class RandomGaussianBlur(ColorAugmentation):
-    """Blur images, each with a chance from the range `factor` and a deviation from `sigma`.
-
-    `kernel_size` is one odd number, or one down and one across.
-    """
-
-    def __init__(
-        self,
-        factor: Factor = 1.0,
-        kernel_size: int | Sequence[int] = 3,
-        sigma: Factor = 1.0,
-        value_range: Sequence[float] = (0, 255),
-        data_format: str | None = None,
-        seed: int | None = None,
-        **kwargs: Unpack[BoxOptions],
-    ) -> None:
-        super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
-        self.factor, self.sigma = interval("factor", factor), interval("sigma", sigma, 0, math.inf)
-        self.kernel_size = errors.per_axis("kernel_size", kernel_size, 2)
-        require_count(max(self.kernel_size), "pixels in a kernel", 1000)
-        if not all(size % 2 for size in self.kernel_size):
-            raise ValueError(f"`kernel_size` must be odd, but is {kernel_size}.")
-
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"sigma": draws.uniform(*self.sigma), "chosen": draws.chance(*self.factor)}
-
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return adjustments.blurred(x, chosen["sigma"], self.kernel_size)
+    def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
+        return adjustments.blend_with_grayscale(x, params["amount"])
 
 
 class RandomColorJitter(ColorAugmentation):
-    """Do what `RandomBrightness`, `RandomContrast`, `RandomSaturation` and `RandomHue` do, in turn.
+    """Change brightness, contrast, saturation and hue at random, in that order, while training.
 
-    Each is left out if its factor is None.
+    Each of the four is left out if its factor is None. Saturation and hue need RGB images.
+
+    Args:
+        value_range: The lowest and the highest pixel value of the inputs, such as `(0, 1)` after
+            rescaling. The outputs are clipped to it.
+        brightness_factor: The range of what is added, within -1 to 1, as a fraction of
+            `value_range`. One number `f` means `(-f, f)`.
+        contrast_factor: A pair `(lower, upper)`: contrast is scaled by `1 - lower` to `1 + upper`.
+            One number stands for both.
+        saturation_factor: The range of the saturation: 0 is grey, 0.5 unchanged and 1 full. One
+            number `f` means `(0, f)`.
+        hue_factor: The range of the hue's rotation in either direction, where 1 is half of the
+            colour wheel. One number `f` means `(0, f)`.
+        seed: Makes the layer's random draws repeatable.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats of the same shape.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> layer = cornu.layers.RandomColorJitter(brightness_factor=0.2, hue_factor=0.1)
+        >>> tuple(layer(np.zeros((2, 8, 8, 3))).shape)
+        (2, 8, 8, 3)
     """
 
     def __init__(
@@ -315,12 +314,12 @@ class RandomColorJitter(ColorAugmentation):
 
     def _steps(self) -> list[tuple[Callable[..., Tensor], Callable[..., Tensor], Any]]:
         """List how each amount is applied, how it is drawn, and from which range."""
-        brightness = functools.partial(interval, low=-1, high=1, mirrored=True)
+        brightness = functools.partial(checked_range, low=-1, high=1, mirrored=True)
         steps: dict[str, tuple[Any, Any, Any]] = {
-            "brightness_factor": (adjustments.brightened, Draws.uniform, brightness),
-            "contrast_factor": (adjustments.contrasted, _draw_contrast, _contrast),
-            "saturation_factor": (adjustments.saturated, Draws.uniform, _share),
-            "hue_factor": (adjustments.hue_turned, Draws.signed, _share),
+            "brightness_factor": (adjustments.adjust_brightness, Sampler.uniform, brightness),
+            "contrast_factor": (adjustments.adjust_contrast, _draw_contrast, _contrast_range),
+            "saturation_factor": (adjustments.adjust_saturation, Sampler.uniform, unit_range),
+            "hue_factor": (adjustments.adjust_hue, Sampler.signed, unit_range),
         }
         return [
             (adjust, draw, parse(name, getattr(self, name)))
@@ -328,17 +327,37 @@ class RandomColorJitter(ColorAugmentation):
             if getattr(self, name) is not None
         ]
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"amounts": [draw(draws, *ends) for _, draw, ends in self._steps()]}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"amounts": [draw(sampler, *ends) for _, draw, ends in self._steps()]}
 
-    def _adjusted(self, x: Tensor, chosen: Transformation) -> Tensor:
-        for (adjust, _, _), amount in zip(self._steps(), chosen["amounts"], strict=True):
+    def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
+        for (adjust, _, _), amount in zip(self._steps(), params["amounts"], strict=True):
             x = ops.clip(adjust(x, amount), 0, 1)
         return x
 
 
 class RandomGrayscale(ImageLayer):
-    """Make images grey, each with the chance `factor`. They keep their three channels."""
+    """Convert a random share of RGB images to greyscale, while training.
+
+    They keep three channels, which are then equal.
+
+    Args:
+        factor: The probability that an image is converted.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        seed: Makes the layer's random draws repeatable.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats of the same shape.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> red = np.array([[[255, 0, 0]]])
+        >>> ops.round(cornu.layers.RandomGrayscale(1.0)(red)).tolist()
+        [[[76.0, 76.0, 76.0]]]
+    """
 
     def __init__(
         self,
@@ -350,8 +369,8 @@ class RandomGrayscale(ImageLayer):
         super().__init__(seed, data_format, **kwargs)
         self.factor = errors.fraction("factor", factor)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"chosen": draws.chance(self.factor, self.factor)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"selected": sampler.bernoulli(self.factor, self.factor)}
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
         return ops.image.rgb_to_grayscale(x, "channels_last")

@@ -17,11 +17,11 @@ from cornu.layers.preprocessing.images.base import (
     Factor,
     ImageLayer,
     Transformation,
-    each,
-    interval,
-    span_of,
+    checked_range,
+    checked_value_range,
+    per_image,
 )
-from cornu.layers.preprocessing.images.sampling import Draws
+from cornu.layers.preprocessing.images.sampling import Sampler
 from cornu.ops.image.warping import FILL_MODES, sample_pixels
 from cornu.ops.sizes import along, min_size, positions
 
@@ -29,9 +29,30 @@ _FLIPS = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (1, 2
 
 
 class RandomFlip(ImageLayer):
-    """Mirror half of the images: "horizontal" swaps left and right, "vertical" top and bottom.
+    """Mirror each image with a probability of one half, while training.
 
-    Like all image layers, it also takes a dict with boxes and masks; see `ImageLayer`.
+    Args:
+        mode: "horizontal" swaps left and right, and "vertical" top and bottom.
+            "horizontal_and_vertical" decides on each of the two separately.
+        seed: Makes the layer's random draws repeatable.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats. The dict's "segmentation_masks" and "bounding_boxes"
+            (a dict of "boxes" and "labels") move with them, and boxes that leave the image get the
+            label -1.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> layer = cornu.layers.RandomFlip("horizontal", bounding_box_format="xyxy")
+        >>> boxes = {"boxes": np.array([[[1, 2, 7, 5]]]), "labels": np.array([[3]])}
+        >>> sample = layer({"images": np.zeros((1, 8, 8, 3)), "bounding_boxes": boxes})
+        >>> sample["bounding_boxes"]["boxes"].tolist()  # this box is its own mirror image
+        [[[1.0, 2.0, 7.0, 5.0]]]
     """
 
     _moves_boxes = True
@@ -46,68 +67,92 @@ class RandomFlip(ImageLayer):
         super().__init__(seed, data_format, **kwargs)
         self.mode = errors.one_of("mode", mode, _FLIPS)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"flips": {axis: draws.chance(0, 1) for axis in _FLIPS[self.mode]}}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"flips": {axis: sampler.bernoulli(0, 1) for axis in _FLIPS[self.mode]}}
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
-        for axis, flips in chosen["flips"].items():
-            x = ops.where(each(flips), ops.flip(x, axis), x)
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
+        for axis, flips in params["flips"].items():
+            x = ops.where(per_image(flips), ops.flip(x, axis), x)
         return x
 
     _masks = _images
 
     def _boxes(
-        self, corners: Tensors, labels: Tensor, chosen: Transformation
+        self, corners: Tensors, labels: Tensor, params: Transformation
     ) -> tuple[Tensors, Tensor]:
         result = list(corners)
-        for axis, flips in chosen["flips"].items():
-            size, near, far = ops.cast(chosen["size"][axis - 1], "float32"), 2 - axis, 4 - axis
-            result[near] = ops.where(each(flips, 2), size - corners[far], corners[near])
-            result[far] = ops.where(each(flips, 2), size - corners[near], corners[far])
+        for axis, flips in params["flips"].items():
+            size, near, far = ops.cast(params["size"][axis - 1], "float32"), 2 - axis, 4 - axis
+            result[near] = ops.where(per_image(flips, 2), size - corners[far], corners[near])
+            result[far] = ops.where(per_image(flips, 2), size - corners[near], corners[far])
         return result, labels
 
 
 class Warping(ImageLayer):
-    """Reads each pixel from where the transformation's "matrix" says."""
+    """The base of layers that resample images by the transformation's "matrix"."""
 
     _moves_boxes = True
     fill_mode, fill_value = "reflect", 0.0
 
-    def _read_with(self, interpolation: str, fill_mode: str, fill_value: float) -> None:
+    def _set_interpolation(self, interpolation: str, fill_mode: str, fill_value: float) -> None:
         self.interpolation = errors.one_of("interpolation", interpolation, ("nearest", "bilinear"))
         self.fill_mode = errors.one_of("fill_mode", fill_mode, FILL_MODES)
         self.fill_value = fill_value
 
-    def _warped(self, x: Tensor, chosen: Transformation, interpolation: str, fill: float) -> Tensor:
-        return affine.warped(x, chosen["matrix"], interpolation, self.fill_mode, fill)
+    def _warp(self, x: Tensor, params: Transformation, interpolation: str, fill: float) -> Tensor:
+        return affine.warp(x, params["matrix"], interpolation, self.fill_mode, fill)
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return self._warped(x, chosen, self.interpolation, self.fill_value)
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
+        return self._warp(x, params, self.interpolation, self.fill_value)
 
-    def _masks(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return self._warped(x, chosen, "nearest", 0)
+    def _masks(self, x: Tensor, params: Transformation) -> Tensor:
+        return self._warp(x, params, "nearest", 0)
 
-    def _moved(self, xs: Tensor, ys: Tensor, chosen: Transformation) -> tuple[Tensor, Tensor]:
-        return affine.moved(xs, ys, chosen["matrix"])
+    def _transform_points(
+        self, xs: Tensor, ys: Tensor, params: Transformation
+    ) -> tuple[Tensor, Tensor]:
+        return affine.transform_points(xs, ys, params["matrix"])
 
     def _boxes(
-        self, corners: Tensors, labels: Tensor, chosen: Transformation
+        self, corners: Tensors, labels: Tensor, params: Transformation
     ) -> tuple[Tensors, Tensor]:
-        new = boxes.around(*self._moved(*boxes.outline(corners), chosen))
-        if "chosen" in chosen:
+        new = boxes.enclosing_boxes(*self._transform_points(*boxes.corner_points(corners), params))
+        if "selected" in params:
             pairs = zip(new, corners, strict=True)
-            new = [ops.where(each(chosen["chosen"], 2), x, old) for x, old in pairs]
+            new = [ops.where(per_image(params["selected"], 2), x, old) for x, old in pairs]
         return new, labels
 
 
 class RandomRotation(Warping):
-    """Turn images anticlockwise about their middle.
+    """Rotate each image about its centre by a random angle, while training.
+
+    The images keep their size. A box becomes the upright box around its rotated corners.
 
     Args:
-        factor: The range of the angle, in whole turns. One number reaches as far either way.
-        fill_mode: What lies outside the image: "reflect", "wrap", "nearest" or "constant".
-        interpolation: "nearest" or "bilinear".
-        fill_value: The constant. Masks are filled with zeros.
+        factor: The range of the angle in full turns, so 0.1 is 36 degrees. Positive is
+            anticlockwise. One number `f` means `(-f, f)`.
+        fill_mode: What fills the area from outside the image: "reflect" or "mirror" for its mirror
+            image, "wrap" for its other side, "nearest" for its edge, or "constant".
+        interpolation: How pixels are resampled: "bilinear" or "nearest".
+        seed: Makes the layer's random draws repeatable.
+        fill_value: The value for "constant". Segmentation masks get zeros instead.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats. The dict's "segmentation_masks" and "bounding_boxes"
+            (a dict of "boxes" and "labels") move with them, and boxes that leave the image get the
+            label -1.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> image = np.array([[1, 2], [3, 4]])[..., None]
+        >>> layer = cornu.layers.RandomRotation((0.25, 0.25), interpolation="nearest")
+        >>> layer(image)[..., 0].tolist()
+        [[2.0, 4.0], [1.0, 3.0]]
     """
 
     def __init__(
@@ -121,20 +166,49 @@ class RandomRotation(Warping):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
-        self.factor = interval("factor", factor, -1, 1, mirrored=True)
-        self._read_with(interpolation, fill_mode, fill_value)
+        self.factor = checked_range("factor", factor, -1, 1, mirrored=True)
+        self._set_interpolation(interpolation, fill_mode, fill_value)
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
         options = {k: v for k, v in config.items() if k != "value_range"}  # idle in early Keras 3
         return super().from_config(options, custom_objects)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        return {"matrix": affine.turning(draws.uniform(*self.factor), draws.size)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        return {"matrix": affine.rotation(sampler.uniform(*self.factor), sampler.size)}
 
 
 class RandomTranslation(Warping):
-    """Shift images down and to the right, by shares of their size. See `RandomRotation`."""
+    """Shift each image by a random distance, while training. It keeps its size.
+
+    Args:
+        height_factor: The range of the vertical shift, as a fraction of the height. Positive is
+            downwards. One number `f` means `(-f, f)`.
+        width_factor: The range of the horizontal shift, as a fraction of the width. Positive is to
+            the right.
+        fill_mode: What fills the area from outside the image: "reflect" or "mirror" for its mirror
+            image, "wrap" for its other side, "nearest" for its edge, or "constant".
+        interpolation: How pixels are resampled: "bilinear" or "nearest".
+        seed: Makes the layer's random draws repeatable.
+        fill_value: The value for "constant". Segmentation masks get zeros instead.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats. The dict's "segmentation_masks" and "bounding_boxes"
+            (a dict of "boxes" and "labels") move with them, and boxes that leave the image get the
+            label -1.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> image = np.array([[1, 2, 3, 4]])[..., None]
+        >>> layer = cornu.layers.RandomTranslation(0, (0.25, 0.25), fill_mode="constant")
+        >>> layer(image)[..., 0].tolist()
+        [[0.0, 1.0, 2.0, 3.0]]
+    """
 
     def __init__(
         self,
@@ -148,19 +222,46 @@ class RandomTranslation(Warping):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
-        self.height_factor = interval("height_factor", height_factor, -1, 1, mirrored=True)
-        self.width_factor = interval("width_factor", width_factor, -1, 1, mirrored=True)
-        self._read_with(interpolation, fill_mode, fill_value)
+        self.height_factor = checked_range("height_factor", height_factor, -1, 1, mirrored=True)
+        self.width_factor = checked_range("width_factor", width_factor, -1, 1, mirrored=True)
+        self._set_interpolation(interpolation, fill_mode, fill_value)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        shifts = draws.uniform(*self.height_factor), draws.uniform(*self.width_factor)
-        return {"matrix": affine.shifting(*shifts, draws.size)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        shifts = sampler.uniform(*self.height_factor), sampler.uniform(*self.width_factor)
+        return {"matrix": affine.translation(*shifts, sampler.size)}
 
 
 class RandomZoom(Warping):
-    """Show a share more of each image, or with a negative factor less. See `RandomRotation`.
+    """Zoom each image in or out about its centre by a random factor, while training.
 
-    Without a `width_factor`, the images keep their proportions.
+    The images keep their size.
+
+    Args:
+        height_factor: The range of the vertical zoom, within -1 to 1. Positive zooms out: 0.2 shows
+            20% more, and -0.2 shows 20% less. One number `f` means `(-f, f)`.
+        width_factor: The range of the horizontal zoom. By default it is the same as the vertical
+            one, which keeps the aspect ratio.
+        fill_mode: What fills the area from outside the image: "reflect" or "mirror" for its mirror
+            image, "wrap" for its other side, "nearest" for its edge, or "constant".
+        interpolation: How pixels are resampled: "bilinear" or "nearest".
+        seed: Makes the layer's random draws repeatable.
+        fill_value: The value for "constant". Segmentation masks get zeros instead.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats. The dict's "segmentation_masks" and "bounding_boxes"
+            (a dict of "boxes" and "labels") move with them, and boxes that leave the image get the
+            label -1.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> image = np.array([[0, 4, 8]])[..., None]
+        >>> cornu.layers.RandomZoom((-0.5, -0.5))(image)[..., 0].tolist()
+        [[2.0, 4.0, 6.0]]
     """
 
     def __init__(
@@ -175,23 +276,50 @@ class RandomZoom(Warping):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
-        self.height_factor = interval("height_factor", height_factor, -1, 1, mirrored=True)
+        self.height_factor = checked_range("height_factor", height_factor, -1, 1, mirrored=True)
         self.width_factor = (
-            None if width_factor is None else interval("width_factor", width_factor, -1, 1, True)
+            None
+            if width_factor is None
+            else checked_range("width_factor", width_factor, -1, 1, True)
         )
-        self._read_with(interpolation, fill_mode, fill_value)
+        self._set_interpolation(interpolation, fill_mode, fill_value)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        down = draws.uniform(*self.height_factor)
-        across = down if self.width_factor is None else draws.uniform(*self.width_factor)
+    def _draw(self, sampler: Sampler) -> Transformation:
+        down = sampler.uniform(*self.height_factor)
+        across = down if self.width_factor is None else sampler.uniform(*self.width_factor)
         scales = (ops.maximum(1 + x, 1e-3) for x in (down, across))
-        return {"matrix": affine.zooming(*scales, draws.size)}  # type: ignore[call-arg]
+        return {"matrix": affine.zoom(*scales, sampler.size)}  # type: ignore[call-arg]
 
 
 class RandomShear(Warping):
-    """Slant images either way, with slopes from these ranges. One number ends a range from zero.
+    """Slant each image by a random amount, while training.
 
-    The other arguments are those of `RandomRotation`.
+    The images keep their size, and the top left corner stays in place. Each direction is random.
+
+    Args:
+        x_factor: The range, within 0 to 1, of how many pixels a row slides sideways for each row
+            above it. One number `f` means `(0, f)`.
+        y_factor: The range of how far a column slides up or down, likewise.
+        interpolation: How pixels are resampled: "bilinear" or "nearest".
+        fill_mode: What fills the area from outside the image: "reflect" or "mirror" for its mirror
+            image, "wrap" for its other side, "nearest" for its edge, or "constant".
+        fill_value: The value for "constant". Segmentation masks get zeros instead.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        seed: Makes the layer's random draws repeatable.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats. The dict's "segmentation_masks" and "bounding_boxes"
+            (a dict of "boxes" and "labels") move with them, and boxes that leave the image get the
+            label -1.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> tuple(cornu.layers.RandomShear(x_factor=0.2)(np.zeros((2, 8, 8, 3))).shape)
+        (2, 8, 8, 3)
     """
 
     def __init__(
@@ -207,24 +335,46 @@ class RandomShear(Warping):
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
         self.x_factor, self.y_factor = (
-            interval("x_factor", x_factor),
-            interval("y_factor", y_factor),
+            checked_range("x_factor", x_factor),
+            checked_range("y_factor", y_factor),
         )
-        self._read_with(interpolation, fill_mode, fill_value)
+        self._set_interpolation(interpolation, fill_mode, fill_value)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        slopes = draws.signed(*self.y_factor), draws.signed(*self.x_factor)
-        return {"matrix": affine.shearing(*slopes)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        slopes = sampler.signed(*self.y_factor), sampler.signed(*self.x_factor)
+        return {"matrix": affine.shear(*slopes)}
 
 
 class RandomPerspective(Warping):
-    """Move each image's corners apart from one another, as if it were seen at an angle.
+    """Distort a random share of the images as if seen from an angle, while training.
+
+    Each corner is moved at random, and the image keeps its size. The strength differs from that in
+    Keras.
 
     Args:
-        factor: The range that an image's chance of this is drawn from. One number ends it.
-        scale: With 1, a corner moves by up to a quarter of the image's size.
-        interpolation: "nearest" or "bilinear".
-        fill_value: What lies outside the image.
+        factor: The range, within 0 to 1, that the probability of changing an image is drawn from.
+            One number `f` means `(0, f)`, so 1 changes half of the images; `(1, 1)` changes all.
+        scale: The strength, from 0 to 1. At 1, a corner moves by up to a quarter of the image's
+            size.
+        interpolation: How pixels are resampled: "bilinear" or "nearest".
+        fill_value: What fills the area from outside the image. Segmentation masks get zeros
+            instead.
+        seed: Makes the layer's random draws repeatable.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats. The dict's "segmentation_masks" and "bounding_boxes"
+            (a dict of "boxes" and "labels") move with them, and boxes that leave the image get the
+            label -1.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> tuple(cornu.layers.RandomPerspective(scale=0.5)(np.zeros((2, 8, 8, 3))).shape)
+        (2, 8, 8, 3)
     """
 
     def __init__(
@@ -238,26 +388,50 @@ class RandomPerspective(Warping):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
-        self.factor, self.scale = interval("factor", factor), errors.fraction("scale", scale)
-        self._read_with(interpolation, "constant", fill_value)
+        self.factor, self.scale = checked_range("factor", factor), errors.fraction("scale", scale)
+        self._set_interpolation(interpolation, "constant", fill_value)
 
-    def _draw(self, draws: Draws) -> Transformation:
+    def _draw(self, sampler: Sampler) -> Transformation:
         reach = self.scale / 4
-        points = draws.uniform(-reach, reach, 8) + to_tensor([0, 1, 1, 0, 0, 0, 1, 1], "float32")
+        points = sampler.uniform(-reach, reach, 8) + to_tensor([0, 1, 1, 0, 0, 0, 1, 1], "float32")
         xs, ys = ([points[:, start + at] for at in range(4)] for start in (0, 4))
-        matrix = affine.onto_corners(xs, ys, draws.size)
-        return {"matrix": matrix, "chosen": draws.chance(*self.factor)}
+        matrix = affine.perspective(xs, ys, sampler.size)
+        return {"matrix": matrix, "selected": sampler.bernoulli(*self.factor)}
 
 
 class RandomElasticTransform(Warping):
-    """Bend images smoothly, as if they were on rubber.
+    """Warp a random share of the images smoothly, as if on rubber, while training.
+
+    Pixels are moved by a smooth random field, which suits handwriting and medical images (Simard et
+    al., 2003). The strength differs from that in Keras.
 
     Args:
-        factor: The range that an image's chance of this is drawn from. One number ends it.
-        scale: That of the strength. With 1, pixels move by about 3% of the image's size.
-        value_range: The results are clipped to it.
+        factor: The range, within 0 to 1, that the probability of changing an image is drawn from.
+            One number `f` means `(0, f)`, so 1 changes half of the images; `(1, 1)` changes all.
+        scale: The range of the strength, within 0 to 1. At 1, pixels move by about 3% of the
+            image's shorter side. One number `f` means `(0, f)`.
+        interpolation: How pixels are resampled: "bilinear" or "nearest".
+        fill_mode: What fills the area from outside the image: "reflect" or "mirror" for its mirror
+            image, "wrap" for its other side, "nearest" for its edge, or "constant".
+        fill_value: The value for "constant". Segmentation masks get zeros instead.
+        value_range: The lowest and the highest pixel value of the inputs, such as `(0, 1)` after
+            rescaling. The outputs are clipped to it.
+        seed: Makes the layer's random draws repeatable.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
 
-    The other arguments are those of `RandomRotation`.
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats. The dict's "segmentation_masks" and "bounding_boxes"
+            (a dict of "boxes" and "labels") move with them, and boxes that leave the image get the
+            label -1.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> tuple(cornu.layers.RandomElasticTransform()(np.zeros((2, 16, 16, 3))).shape)
+        (2, 16, 16, 3)
     """
 
     _KNOTS = 12  # along each side; the shifts between them are interpolated
@@ -275,30 +449,32 @@ class RandomElasticTransform(Warping):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
-        self.factor, self.scale = interval("factor", factor), interval("scale", scale)
-        self.value_range = span_of(value_range)
-        self._read_with(interpolation, fill_mode, fill_value)
+        self.factor, self.scale = checked_range("factor", factor), checked_range("scale", scale)
+        self.value_range = checked_value_range(value_range)
+        self._set_interpolation(interpolation, fill_mode, fill_value)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        shape = (draws.count, self._KNOTS, self._KNOTS, 2)
-        reach = draws.uniform(*self.scale) * 0.033 * ops.cast(min_size(*draws.size), "float32")
-        knots = random.normal(shape, dtype="float32", seed=draws.seed()) * each(reach)
-        shifts = ops.image.resize(knots, draws.size, "bicubic", data_format="channels_last")
-        return {"shifts": shifts, "chosen": draws.chance(*self.factor)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        shape = (sampler.count, self._KNOTS, self._KNOTS, 2)
+        reach = sampler.uniform(*self.scale) * 0.033 * ops.cast(min_size(*sampler.size), "float32")
+        knots = random.normal(shape, dtype="float32", seed=sampler.seed()) * per_image(reach)
+        shifts = ops.image.resize(knots, sampler.size, "bicubic", data_format="channels_last")
+        return {"shifts": shifts, "selected": sampler.bernoulli(*self.factor)}
 
-    def _warped(self, x: Tensor, chosen: Transformation, interpolation: str, fill: float) -> Tensor:
-        grid = [along(positions(size), at + 1, 3) for at, size in enumerate(chosen["size"])]
-        sources = [ops.add(place, chosen["shifts"][..., at]) for at, place in enumerate(grid)]
+    def _warp(self, x: Tensor, params: Transformation, interpolation: str, fill: float) -> Tensor:
+        grid = [along(positions(size), at + 1, 3) for at, size in enumerate(params["size"])]
+        sources = [ops.add(place, params["shifts"][..., at]) for at, place in enumerate(grid)]
         return sample_pixels(x, sources, int(interpolation == "bilinear"), self.fill_mode, fill)
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
-        return ops.clip(super()._images(x, chosen), *self.value_range)
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
+        return ops.clip(super()._images(x, params), *self.value_range)
 
-    def _moved(self, xs: Tensor, ys: Tensor, chosen: Transformation) -> tuple[Tensor, Tensor]:
+    def _transform_points(
+        self, xs: Tensor, ys: Tensor, params: Transformation
+    ) -> tuple[Tensor, Tensor]:
         # Sides bend too, so their middles are followed as well.
         xs, ys = (ops.concatenate([p, (p + ops.roll(p, 1, -1)) / 2], -1) for p in (xs, ys))
         x, y = xs, ys
         for _ in range(3):  # the shifts are known by where pixels end up, so that is approached
-            shifts = sample_pixels(chosen["shifts"], [y - 0.5, x - 0.5], 1, "nearest", 0)
+            shifts = sample_pixels(params["shifts"], [y - 0.5, x - 0.5], 1, "nearest", 0)
             x, y = xs - shifts[..., 1], ys - shifts[..., 0]
         return x, y

@@ -20,56 +20,77 @@ from cornu.layers.preprocessing.images.base import (
     Factor,
     ImageLayer,
     Transformation,
-    covered,
-    each,
-    interval,
-    span_of,
+    box_mask,
+    checked_range,
+    checked_value_range,
+    per_image,
 )
-from cornu.layers.preprocessing.images.sampling import Draws
+from cornu.layers.preprocessing.images.sampling import Sampler
 from cornu.ops.sizes import along, flat, positions
 
 
 class _Mixing(ImageLayer):
-    """Makes each image of those that "sources" lists, which have "shares" of it."""
+    """Mixes the images that "sources" lists, with the weights in "shares"."""
 
     _moves_boxes = True
 
-    def _blended(self, x: Tensor, chosen: Transformation) -> Tensor:
+    def _blend(self, x: Tensor, params: Transformation) -> Tensor:
         x = ops.cast(x, dtypes.inexact(ops.dtype(x)))
-        pairs = zip(chosen["sources"], chosen["shares"], strict=True)
-        parts = [ops.take(x, source, 0) * each(share, len(x.shape)) for source, share in pairs]
+        pairs = zip(params["sources"], params["shares"], strict=True)
+        parts = [ops.take(x, source, 0) * per_image(share, len(x.shape)) for source, share in pairs]
         return ops.cast(sum(parts), ops.dtype(x))
 
-    def _labels(self, labels: Tensor, chosen: Transformation) -> Tensor:
+    def _labels(self, labels: Tensor, params: Transformation) -> Tensor:
         if ops.ndim(labels) < 2 and ops.dtype(labels) in dtypes.INTEGERS:
             raise ValueError(
                 f"Layer '{self.name}' blends labels, which numbers of classes do not allow. "
                 "Pass one-hot labels, or floats."
             )
-        return self._blended(labels, chosen)
+        return self._blend(labels, params)
 
-    def _placed(self, at: int, corners: Tensors, chosen: Transformation) -> Tensors:
+    def _place_boxes(self, at: int, corners: Tensors, params: Transformation) -> Tensors:
         """Move the boxes of one of the sources."""
         return corners
 
     def _boxes(
-        self, corners: Tensors, labels: Tensor, chosen: Transformation
+        self, corners: Tensors, labels: Tensor, params: Transformation
     ) -> tuple[Tensors, Tensor]:
         groups = [
             [
-                *self._placed(at, [ops.take(x, source, 0) for x in corners], chosen),
+                *self._place_boxes(at, [ops.take(x, source, 0) for x in corners], params),
                 ops.take(labels, source, 0),
             ]
-            for at, source in enumerate(chosen["sources"])
+            for at, source in enumerate(params["sources"])
         ]
         *corners, labels = (ops.concatenate(list(parts), 1) for parts in zip(*groups, strict=True))
         return corners, labels
 
 
 class MixUp(_Mixing):
-    """Blend each image and its label with another of the batch, by a share from Beta(alpha, alpha).
+    """Blend each image and its label with another of the batch (Zhang et al., 2018).
 
-    It gets the boxes of both. Masks are blended too, so they should be one-hot.
+    Both become `w * own + (1 - w) * other`, which regularises a classifier. An image gets the boxes
+    of both. Segmentation masks are blended too, so they should be one-hot.
+
+    Args:
+        alpha: The weight `w` is drawn from `Beta(alpha, alpha)`. Small values keep most images
+            close to one of the two, and 1 makes `w` uniform.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        seed: Makes the layer's random draws repeatable.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
+
+    Call arguments:
+        data: A dict with a batch of "images" and their "labels", which must be one-hot or floats.
+            It may also have "segmentation_masks" and "bounding_boxes". Since it changes the labels,
+            use the layer in the input pipeline, after batching.
+        training: Whether to augment; by default True.
+
+    Example:
+        >>> batch = {"images": np.zeros((4, 8, 8, 3)), "labels": np.eye(4)}
+        >>> labels = cornu.layers.MixUp()(batch)["labels"]
+        >>> ops.round(ops.sum(labels, axis=1), 3).tolist()
+        [1.0, 1.0, 1.0, 1.0]
     """
 
     def __init__(
@@ -82,18 +103,41 @@ class MixUp(_Mixing):
         super().__init__(seed, data_format, **kwargs)
         self.alpha = errors.positive("alpha", alpha)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        share = draws.beta(self.alpha)
-        return {"sources": [positions(draws.count), draws.partners()], "shares": [share, 1 - share]}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        share = sampler.beta(self.alpha)
+        return {
+            "sources": [positions(sampler.count), sampler.permutation()],
+            "shares": [share, 1 - share],
+        }
 
-    _images = _masks = _Mixing._blended
+    _images = _masks = _Mixing._blend
 
 
 class CutMix(_Mixing):
-    """Paste a patch of another image of the batch into each, and blend the labels by area.
+    """Paste a patch from another image of the batch into each image (Yun et al., 2019).
 
-    The area follows Beta(alpha, alpha), with one alpha for the batch from the range `factor`.
-    Boxes that the patch hides get the label -1, and those in it are added.
+    The labels are blended in proportion to the areas. Boxes that the patch hides get the label -1,
+    and those inside the patch are added.
+
+    Args:
+        factor: The range, within 0 to 1, that one `alpha` for the batch is drawn from. A patch's
+            share of the area follows `Beta(alpha, alpha)`. One number `f` means `(0, f)`.
+        seed: Makes the layer's random draws repeatable.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+        **kwargs: Also `bounding_box_format`, such as "xyxy", which is needed for boxes.
+
+    Call arguments:
+        data: A dict with a batch of "images" and their "labels", which must be one-hot or floats.
+            It may also have "segmentation_masks" and "bounding_boxes". Since it changes the labels,
+            use the layer in the input pipeline, after batching.
+        training: Whether to augment; by default True.
+
+    Example:
+        >>> batch = {"images": np.zeros((4, 8, 8, 3)), "labels": np.eye(4)}
+        >>> labels = cornu.layers.CutMix()(batch)["labels"]
+        >>> ops.round(ops.sum(labels, axis=1), 3).tolist()
+        [1.0, 1.0, 1.0, 1.0]
     """
 
     def __init__(
@@ -104,23 +148,23 @@ class CutMix(_Mixing):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
-        self.factor = interval("factor", factor)
+        self.factor = checked_range("factor", factor)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        side = ops.sqrt(draws.beta(random.uniform((), *self.factor, "float32", draws.seed())))
-        left, top, right, bottom = patch = draws.patch(side, side)
-        share = (right - left) * (bottom - top) / ops.cast(math.prod(draws.size), "float32")
-        sources = [positions(draws.count), draws.partners()]
+    def _draw(self, sampler: Sampler) -> Transformation:
+        side = ops.sqrt(sampler.beta(random.uniform((), *self.factor, "float32", sampler.seed())))
+        left, top, right, bottom = patch = sampler.patch(side, side)
+        share = (right - left) * (bottom - top) / ops.cast(math.prod(sampler.size), "float32")
+        sources = [positions(sampler.count), sampler.permutation()]
         return {"sources": sources, "shares": [1 - share, share], "patch": patch}
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
-        inside = covered(chosen["patch"], *chosen["size"])
-        return ops.where(inside, ops.take(x, chosen["sources"][1], 0), x)
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
+        inside = box_mask(params["patch"], *params["size"])
+        return ops.where(inside, ops.take(x, params["sources"][1], 0), x)
 
     _masks = _images
 
-    def _placed(self, at: int, corners: Tensors, chosen: Transformation) -> Tensors:
-        patch = [each(x, 2) for x in chosen["patch"]]
+    def _place_boxes(self, at: int, corners: Tensors, params: Transformation) -> Tensors:
+        patch = [per_image(x, 2) for x in params["patch"]]
         cut = [
             ops.minimum(ops.maximum(x, patch[k % 2]), patch[k % 2 + 2])
             for k, x in enumerate(corners)
@@ -132,9 +176,30 @@ class CutMix(_Mixing):
 
 
 class Mosaic(_Mixing):
-    """Show each image and three others of the batch around a point, and blend the labels by area.
+    """Tile parts of each image and of three others of the batch around a random point.
 
-    `offset` is the range of that point's place, down and across, in shares of the size.
+    It is common in object detection (Bochkovskiy et al., 2020). The parts are not resized, and the
+    result has the input's size. It gets the boxes of all four, and labels are blended in proportion
+    to the areas.
+
+    Args:
+        offset: The range of the point's position, as a fraction of the height and of the width. One
+            number `f` means `(0, f)`.
+        seed: Makes the layer's random draws repeatable.
+        bounding_box_format: The format of the boxes, such as "xyxy". It is needed only for boxes.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Call arguments:
+        data: A dict with a batch of "images" and their "labels", which must be one-hot or floats.
+            It may also have "segmentation_masks" and "bounding_boxes". Since it changes the labels,
+            use the layer in the input pipeline, after batching.
+        training: Whether to augment; by default True.
+
+    Example:
+        >>> batch = {"images": np.zeros((4, 8, 8, 3)), "labels": np.eye(4)}
+        >>> tuple(cornu.layers.Mosaic()(batch)["images"].shape)
+        (4, 8, 8, 3)
     """
 
     def __init__(
@@ -146,49 +211,70 @@ class Mosaic(_Mixing):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(seed, data_format, bounding_box_format, **kwargs)
-        self.offset = interval("offset", offset)
+        self.offset = checked_range("offset", offset)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        sizes = [ops.cast(size, "float32") for size in draws.size]
-        point = [ops.round(draws.uniform(*self.offset) * size) for size in sizes]
+    def _draw(self, sampler: Sampler) -> Transformation:
+        sizes = [ops.cast(size, "float32") for size in sampler.size]
+        point = [ops.round(sampler.uniform(*self.offset) * size) for size in sizes]
         down, across = ((x / size, 1 - x / size) for x, size in zip(point, sizes, strict=True))
         return {
-            "sources": [positions(draws.count), *[draws.partners() for _ in range(3)]],
+            "sources": [positions(sampler.count), *[sampler.permutation() for _ in range(3)]],
             "shares": [y * x for y in down for x in across],
             "point": point,
         }
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
-        height, width = chosen["size"]
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
+        height, width = params["size"]
         ys, xs = (
-            along(positions(size), at + 1, 3) - each(ops.cast(chosen["point"][at], "int32"), 3)
+            along(positions(size), at + 1, 3) - per_image(ops.cast(params["point"][at], "int32"), 3)
             for at, size in enumerate((height, width))
         )
-        a, b, c, d = (each(source, 3) for source in chosen["sources"])
+        a, b, c, d = (per_image(source, 3) for source in params["sources"])
         image = ops.where(ys < 0, ops.where(xs < 0, a, b), ops.where(xs < 0, c, d))
         rows = (image * height + ops.mod(ys, height)) * width + ops.mod(xs, width)
         return ops.take(flat(x, 0, 3), rows, 0)
 
     _masks = _images
 
-    def _placed(self, at: int, corners: Tensors, chosen: Transformation) -> Tensors:
+    def _place_boxes(self, at: int, corners: Tensors, params: Transformation) -> Tensors:
         down, across = (
-            each(x, 2) - ops.cast(size, "float32") * (1 - is_after)
+            per_image(x, 2) - ops.cast(size, "float32") * (1 - is_after)
             for x, size, is_after in zip(
-                chosen["point"], chosen["size"], divmod(at, 2), strict=True
+                params["point"], params["size"], divmod(at, 2), strict=True
             )
         )
         return [x + shift for x, shift in zip(corners, [across, down] * 2, strict=True)]
 
 
 class RandomErasing(ImageLayer):
-    """Paint over a patch of each image. Labels, boxes and masks stay as they are.
+    """Paint over a random rectangle of some of the images, while training.
+
+    This teaches a model to cope with occlusion (Zhong et al., 2020). Labels, boxes and segmentation
+    masks stay as they are.
 
     Args:
-        factor: The range that an image's chance of this is drawn from. One number ends it.
-        scale: That of the patch's share of the area.
-        fill_value: A number, or one for each channel; by default noise.
-        value_range: That of the noise.
+        factor: The range, within 0 to 1, that the probability of changing an image is drawn from.
+            One number `f` means `(0, f)`, so 1 changes half of the images; `(1, 1)` changes all.
+        scale: The range of the rectangle's share of the image's area. One number `f` means
+            `(0, f)`.
+        fill_value: A number, or one for each channel. By default the rectangle is filled with
+            noise.
+        value_range: The lowest and the highest pixel value, between which the noise lies.
+        seed: Makes the layer's random draws repeatable.
+        data_format: "channels_last", or "channels_first" for channels right after the batch axis.
+            By default it is `cornu.config.image_data_format()`.
+
+    Call arguments:
+        data: An image `(height, width, channels)`, a batch of them, or a dict with those under
+            "images". They come out as floats of the same shape.
+        training: Whether to augment. It is True in `fit` and by default, and False in `predict` and
+            `evaluate`.
+
+    Example:
+        >>> layer = cornu.layers.RandomErasing((1, 1), scale=(0.25, 0.25), fill_value=0)
+        >>> y = layer(np.ones((100, 100, 1)))
+        >>> round(float(ops.mean(y)), 2)
+        0.75
     """
 
     def __init__(
@@ -202,22 +288,26 @@ class RandomErasing(ImageLayer):
         **kwargs: Unpack[BoxOptions],
     ) -> None:
         super().__init__(seed, data_format, **kwargs)
-        self.factor, self.scale = interval("factor", factor), interval("scale", scale)
-        self.fill_value, self.value_range = fill_value, span_of(value_range)
+        self.factor, self.scale = checked_range("factor", factor), checked_range("scale", scale)
+        self.fill_value, self.value_range = fill_value, checked_value_range(value_range)
 
-    def _draw(self, draws: Draws) -> Transformation:
-        area = draws.uniform(*self.scale)
-        down = ops.clip(ops.sqrt(area) * ops.exp(draws.uniform(-0.5, 0.5)), area, 1)
-        patch = draws.patch(down, ops.divide_no_nan(area, down))
-        return {"patch": patch, "noise": draws.seed(), "chosen": draws.chance(*self.factor)}
+    def _draw(self, sampler: Sampler) -> Transformation:
+        area = sampler.uniform(*self.scale)
+        down = ops.clip(ops.sqrt(area) * ops.exp(sampler.uniform(-0.5, 0.5)), area, 1)
+        patch = sampler.patch(down, ops.divide_no_nan(area, down))
+        return {
+            "patch": patch,
+            "noise": sampler.seed(),
+            "selected": sampler.bernoulli(*self.factor),
+        }
 
-    def _images(self, x: Tensor, chosen: Transformation) -> Tensor:
+    def _images(self, x: Tensor, params: Transformation) -> Tensor:
         (low, high), dtype = self.value_range, ops.dtype(x)
         if self.fill_value is None:
             noise = random.normal(
-                ops.shape(x), (low + high) / 2, (high - low) / 4, dtype, chosen["noise"]
+                ops.shape(x), (low + high) / 2, (high - low) / 4, dtype, params["noise"]
             )
             fill = ops.clip(noise, low, high)
         else:
             fill = to_tensor(np.array(self.fill_value), dtype)
-        return ops.where(covered(chosen["patch"], *chosen["size"]), fill, x)
+        return ops.where(box_mask(params["patch"], *params["size"]), fill, x)

@@ -41,7 +41,7 @@ class PipelineSeeds:
         return to_tensor(self._pair()) if local.in_pipeline or is_worker() else None
 
 
-class Draws:
+class Sampler:
     """The random numbers of one call, for a batch of images of some size."""
 
     def __init__(self, seed: Seed, count: Any, size: tuple[Any, Any]) -> None:
@@ -61,7 +61,7 @@ class Draws:
         """Like `uniform`, with a random sign."""
         return self.uniform(low, high) * ops.where(self.uniform() < 0.5, -1.0, 1.0)
 
-    def chance(self, low: float, high: float) -> Tensor:
+    def bernoulli(self, low: float, high: float) -> Tensor:
         """Choose images, each with a probability that is drawn from a range."""
         return self.uniform() < (low + high) / 2
 
@@ -70,8 +70,8 @@ class Draws:
         alpha = ops.maximum(ops.cast(alpha, "float32"), 1e-3)
         return random.beta((self.count,), alpha, alpha, "float32", self.seed())
 
-    def partners(self) -> Tensor:
-        """Draw an order of the images."""
+    def permutation(self) -> Tensor:
+        """Draw a permutation of the batch."""
         return random.shuffle(positions(self.count), seed=self.seed())
 
     def patch(self, down: Tensor, across: Tensor) -> Tensors:
