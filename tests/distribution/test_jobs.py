@@ -10,9 +10,9 @@ import pytest
 
 import cornu
 from cornu import layers
-from tests.distribution import scenes
+from tests.distribution import scenarios
 from tests.distribution.jobs import finished, started
-from tests.distribution.scenes import X, Y, network, outcome
+from tests.distribution.scenarios import X, Y, network, outcome
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ def parts_of(setup):
     more = {"memory": kind == "model", "native_ddp": kind == "torchrun"}
     more["own_data"] = processes > 1 and kind != "scope"
     usual = ("dropout", "other_seeds", "mistakes", "synchronization", "wide_inputs")
-    return [*scenes.ALL, *usual, *filter(more.get, more)]
+    return [*scenarios.ALL, *usual, *filter(more.get, more)]
 
 
 def name_of(setup):
@@ -58,7 +58,7 @@ def job():
     def run(setup):
         (folder := Path(scratch, name_of(setup))).mkdir()
         cornu.utils.set_random_seed(0)
-        scenes.write_start(folder)
+        scenarios.write_start(folder)
         try:
             return folder, finished(setup, folder, *parts_of(setup))
         except AssertionError as error:
@@ -77,12 +77,12 @@ def job():
         yield results
 
 
-@pytest.mark.parametrize("scene", scenes.ALL)
+@pytest.mark.parametrize("scenario", scenarios.ALL)
 @having("usual")
-def test_weights_metrics_and_predictions_are_those_of_one_device(job, setup, scene, tmp_path):
-    found = job(setup, scene)
+def test_weights_metrics_and_predictions_are_those_of_one_device(job, setup, scenario, tmp_path):
+    found = job(setup, scenario)
     (tmp_path / "start.keras").write_bytes((job.folder / "start.keras").read_bytes())
-    expected = scenes.ALL[scene](tmp_path)
+    expected = scenarios.ALL[scenario](tmp_path)
     for each in found:
         assert_close(each, expected, 1e-5)
 
@@ -100,7 +100,7 @@ def test_one_process_reports_and_its_checkpoint_loads_anywhere(job, setup):
 
 
 @having("dropout")
-def test_no_two_rows_draw_alike(job, setup):
+def test_no_two_rows_get_the_same_random_numbers(job, setup):
     for outputs in job(setup, "dropout"):
         assert [len(np.unique(y, axis=0)) for y in outputs] == [32, 32]
 
@@ -157,8 +157,8 @@ def test_mistakes_are_named(job, setup):
 @having("memory")
 def test_a_device_has_only_its_part_from_the_start(job, setup):
     parts = max(setup[2] * setup[3] // 2, 2)
-    for shares in job(setup, "memory"):
-        assert shares == [1 / parts] * 6 + [True]
+    for fractions in job(setup, "memory"):
+        assert fractions == [1 / parts] * 6 + [True]
 
 
 @having("native_ddp")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import cornu
 from cornu import distribution
 from cornu.distribution import DataParallel, DeviceMesh, LayoutMap, ModelParallel, TensorLayout
-from tests.distribution import scenes
+from tests.distribution import scenarios
 from tests.helpers import assert_close
 
 NAMES = [f"cpu:{at}" for at in range(8)]
@@ -51,25 +51,25 @@ def test_processes_share_data_only_within_a_replica(rows, processes):
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
 def test_the_same_line_serves_one_device(training_engine, tmp_path):
-    expected = scenes.own_step(tmp_path)
+    expected = scenarios.own_step(tmp_path)
     with DataParallel().scope():
         assert distribution.list_devices() == ["cpu:0"] and not distribution.get_device_count("tpu")
         cornu.utils.set_random_seed(0)
-        assert_close(scenes.own_step(tmp_path), expected)
+        assert_close(scenarios.own_step(tmp_path), expected)
     assert distribution.distribution() is None
 
 
 def test_a_model_joins_a_distribution_and_leaves_for_other_engines():
     cornu.set_backend("jax")
-    (model := scenes.network()).compile("adam", "mse")
-    model.fit(scenes.X, scenes.Y, verbose=0)
+    (model := scenarios.network()).compile("adam", "mse")
+    model.fit(scenarios.X, scenarios.Y, verbose=0)
     with DataParallel().scope():
-        model.fit(scenes.X, scenes.Y, verbose=0)
+        model.fit(scenarios.X, scenarios.Y, verbose=0)
         assert model.weights[0].value.sharding.mesh.axis_names == ("batch",)
-        expected = model.predict(scenes.X, verbose=0)
+        expected = model.predict(scenarios.X, verbose=0)
         for name in ("tensorflow", "torch", "numpy", "tensorflow", "jax"):
             cornu.set_backend(name)
-            assert_close(model.predict(scenes.X, verbose=0), expected)
+            assert_close(model.predict(scenarios.X, verbose=0), expected)
 
 
 @pytest.mark.parametrize(

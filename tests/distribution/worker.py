@@ -15,8 +15,8 @@ import numpy as np
 
 import cornu
 from cornu import distribution, layers, ops
-from tests.distribution import scenes
-from tests.distribution.scenes import X, Y, network, outcome
+from tests.distribution import scenarios
+from tests.distribution.scenarios import X, Y, network, outcome
 
 PROCESS = int(os.environ.get("RANK") or os.environ.get("KERAS_DISTRIBUTION_PROCESS_ID", 0))
 
@@ -110,7 +110,7 @@ def other_seeds(folder):
 
 
 def own_data(folder):
-    """Of three batches, the first is shared evenly, the next unevenly, and the last not at all."""
+    """Of three batches, the first is split evenly, the next unevenly, and the last not at all."""
     set_up(auto_shard_dataset=False)
     chosen, parts = distribution.distribution(), [[(0, 4), (8, 13), (15, 18)], [(4, 8), (13, 15)]]
     spans = (
@@ -144,12 +144,12 @@ def mistakes(folder):
 
 
 def memory(folder):
-    """Give the largest share that a device has of a split weight, and of its optimizer's slots."""
+    """Give the largest fraction that a device has of a sharded weight, and of its slots."""
     (model := network()).compile("adam", "mse")
     made = model.layers[0].kernel._storage[1]
     model.fit(X, Y, 8, verbose=0)
 
-    def share(x):
+    def fraction(x):
         parts = [s.data for s in x.addressable_shards] if hasattr(x, "sharding") else [x.to_local()]
         return max(math.prod(part.shape) for part in parts) / math.prod(x.shape)
 
@@ -159,7 +159,7 @@ def memory(folder):
     )
     np.testing.assert_array_equal(ops.convert_to_numpy(tensor), X[:8])
     return [
-        *map(share, [*held, tensor]),
+        *map(fraction, [*held, tensor]),
         made.sharding == held[0].sharding if hasattr(made, "sharding") else made is held[0],
     ]
 
@@ -205,7 +205,7 @@ if __name__ == "__main__":
         try:
             with scope():
                 cornu.utils.set_random_seed(0)
-                results[name] = (scenes.ALL.get(name) or globals()[name])(FOLDER)
+                results[name] = (scenarios.ALL.get(name) or globals()[name])(FOLDER)
         except Exception:
             if name == "resumed":
                 raise

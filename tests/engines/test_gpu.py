@@ -100,7 +100,7 @@ def test_the_gpu_outlives_an_index_out_of_range(gpu):
     assert_close(layer(np.array([3, 0])), layer.embeddings.numpy()[[3, 0]])
 
 
-def value_and_slopes(layer, *arrays, **options):
+def value_and_grads(layer, *arrays, **options):
     inputs = [cornu.Variable(x) for x in arrays]
     y = layer(*inputs, **options)
     loss = cornu.value_and_grad(
@@ -132,7 +132,7 @@ def test_kernels_agree_with_the_cpu(gpu, name, policy, tolerance):
     def results(dtype):
         cornu.utils.set_random_seed(0)
         layer, options = KERNELS[name](dtype=dtype)
-        return value_and_slopes(layer, STEPS, **options)
+        return value_and_grads(layer, STEPS, **options)
 
     with cornu.device("cpu"):
         expected = results("float32")

@@ -1,6 +1,6 @@
-"""Each override against its composite. A new kernel needs an entry in `CASES`; no more.
+"""Each kernel against its composite. A new kernel needs an entry in `CASES`; no more.
 
-The override of a public op is held against the op's rows instead, with and without gradients.
+The kernel of a public op is held against the op's rows instead, with and without gradients.
 """
 
 import numpy as np
@@ -98,35 +98,35 @@ def _floats_in(args):
     return list(filter(_is_float, tree.flatten(args)))
 
 
-def _value_and_slopes(kernel, args):
+def _value_and_grads(kernel, args):
     function, primals = _bound(kernel, args), _floats_in(args)
-    if not primals or isinstance(ops.ones(1), np.ndarray):  # NumPy's gradients use no override
+    if not primals or isinstance(ops.ones(1), np.ndarray):  # NumPy's gradients use no kernel
         return function(primals), []
     return function(primals), ops.grad(lambda xs: weighted_sum(function(xs)))(primals)
 
 
-def test_every_override_has_cases(engine):
+def test_every_kernel_has_cases(engine):
     assert local.engine.fused.keys() <= COMPOSITES.keys() & {*CASES, *ops.__all__}
 
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.one_in(2)
-def test_overrides_equal_their_composite(engine, name, monkeypatch):
-    override = local.engine.fused.get(name)
-    if override is None:
-        pytest.skip("not overridden")
+def test_kernels_equal_their_composite(engine, name, monkeypatch):
+    kernel = local.engine.fused.get(name)
+    if kernel is None:
+        pytest.skip("it has no kernel")
     monkeypatch.setattr(local.engine, "fused", {})  # composites call each other
-    taken = [a for a in CASES[name] if _bound(override, a)(_floats_in(a)) is not NotImplemented]
+    taken = [a for a in CASES[name] if _bound(kernel, a)(_floats_in(a)) is not NotImplemented]
     if name == "integer_linear" and engine == "torch" and not taken:
         pytest.skip("this device has no kernel for it")
-    assert taken, "add a case that the override does not leave to the composite"
+    assert taken, "add a case that the kernel does not leave to the composite"
 
-    def overridden(*args):  # some step aside when gradients are wanted
-        result = override(*args)
+    def with_kernel(*args):  # some step aside when gradients are wanted
+        result = kernel(*args)
         return COMPOSITES[name](*args) if result is NotImplemented else result
 
     for args in taken:
-        fused, composite = (_value_and_slopes(fn, args) for fn in (overridden, COMPOSITES[name]))
+        fused, composite = (_value_and_grads(fn, args) for fn in (with_kernel, COMPOSITES[name]))
         assert_close(fused, composite)
         assert tree.map_structure(ops.dtype, fused) == tree.map_structure(ops.dtype, composite)
 
@@ -175,5 +175,5 @@ def test_fused_adam_equals_the_rule(engine, monkeypatch):
 def test_the_first_of_equal_values_gets_a_windows_gradient(training_engine, shape, window):
     x = integers(*shape, high=2).astype("float32")
     order = np.arange(x.size, dtype="float32").reshape(shape) / (2 * x.size)
-    slope = ops.grad(lambda x: weighted_sum(ops.max_pool(x, window)))
-    assert_close([slope(x), cornu.jit(slope)(x)], [slope(x - order)] * 2)
+    grad = ops.grad(lambda x: weighted_sum(ops.max_pool(x, window)))
+    assert_close([grad(x), cornu.jit(grad)(x)], [grad(x - order)] * 2)

@@ -164,7 +164,7 @@ def test_more_than_two_gigabytes(tmp_path):
     )
 
 
-def test_random_draws_are_the_runtimes_and_state_is_not_kept(tmp_path):
+def test_random_numbers_are_the_runtimes_and_state_is_not_kept(tmp_path):
     x = cornu.Input((50, 2), 4)
     model = cornu.Model(x, [layers.Dropout(0.5)(x, training=True), layers.GRU(2, stateful=True)(x)])
     with pytest.warns(UserWarning, match="rnn_state.*each call starts"):

@@ -84,11 +84,11 @@ def test_a_gradient_is_never_dropped(leak, source):
 
 def test_what_outlives_the_gradient_is_a_plain_array():
     kept = []
-    slope = ops.grad(
+    grad = ops.grad(
         lambda x: kept.append(x * 2) or np.float32(3) * x + np.sin(ops.stop_gradient(x))
     )(floats(2))
-    assert type(slope) is np.ndarray and slope.flags.writeable
+    assert type(grad) is np.ndarray and grad.flags.writeable
     assert_close(
-        [slope, np.asarray(kept[0]), kept[0] + 1],
+        [grad, np.asarray(kept[0]), kept[0] + 1],
         [np.full(2, 3.0), floats(2) * 2, floats(2) * 2 + 1],
     )

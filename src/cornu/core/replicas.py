@@ -1,4 +1,4 @@
-"""One replica's share of a step, and what makes the shares add up to the whole batch's step."""
+"""One replica's part of a data-parallel step, and how the parts combine into the global step."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from cornu.engines.base import Tensors
 from cornu.engines.base.distributed import DistributedContext
 
 
-def total(x: Tensor) -> Tensor:
-    """Add a tensor up over the replicas, where each runs the step on its own rows."""
-    return local.engine.sum_over_replicas(x) if local.replica is None else local.replica.total(x)
+def all_reduce(x: Tensor) -> Tensor:
+    """Sum a tensor over the replicas, if each is running the step on its own rows."""
+    replica = local.replica
+    return local.engine.sum_over_replicas(x) if replica is None else replica.all_reduce(x)
 
 
 def _times(x: Tensor, factor: Tensor) -> Tensor:
@@ -24,30 +25,30 @@ def _times(x: Tensor, factor: Tensor) -> Tensor:
 
 
 class Replica:
-    """What is `local.replica` during a step.
+    """The replica that is running a step. It is `local.replica` meanwhile.
 
-    Each replica's loss counts by its share of the rows. One that has none is given a row all the
-    same, so that it runs the same code, and then counts for nothing.
+    Each replica's loss is weighted by its fraction of the global batch. One that has no rows is
+    given a filler row, so that it runs the same code, and has a weight of zero.
 
     Args:
-        team: That of the step.
-        position: Among this process's replicas.
-        share: Of the whole batch's rows, as a float32 tensor.
-        layers: All of the model's.
-        counters: Its variables whose changes add up, such as those of metrics.
+        context: The devices that run the step.
+        position: The replica's index among those of this process.
+        batch_fraction: Its fraction of the global batch's rows, as a float32 tensor.
+        layers: All layers of the model.
+        counters: The model's variables whose changes are summed, such as those of metrics.
     """
 
     def __init__(
         self,
         context: DistributedContext,
         position: int,
-        share: Tensor,
+        batch_fraction: Tensor,
         layers: list[Any],
         counters: list[Any],
     ) -> None:
-        self.context, self.position, self.share = context, position, share
+        self.context, self.position, self.batch_fraction = context, position, batch_fraction
         self.index, self._layers = context.own[position], layers
-        self._is_real = to_tensor(share > 0, "float32")
+        self._has_rows = to_tensor(batch_fraction > 0, "float32")
         self._before = {variable: local.engine.copy(variable._uncast()) for variable in counters}
         self._reduced: set[Any] = set()
         self.written: dict[Any, None] = {}
@@ -60,41 +61,45 @@ class Replica:
         for layer, losses in held:
             layer._losses[:] = losses
 
-    def total(self, x: Tensor) -> Tensor:
-        """Add a tensor up over the replicas that have rows."""
+    def all_reduce(self, x: Tensor) -> Tensor:
+        """Sum a tensor over the replicas that have rows."""
         with self._waiting():
-            return self.context.all_reduce_with_grad(_times(x, self._is_real))
+            return self.context.all_reduce_with_grad(_times(x, self._has_rows))
 
     def mean(self, xs: Tensors) -> Tensors:
-        """Average tensors over the replicas, each by its share."""
+        """Average tensors over the replicas, weighted by their fractions of the batch."""
         with self._waiting():
-            return self.context.all_reduce([_times(x, self.share) for x in xs])
+            return self.context.all_reduce([_times(x, self.batch_fraction) for x in xs])
 
     def divisor(self, count: Tensor | None) -> Tensor:
-        """Give what a replica's sum is divided by, for the mean over the whole batch's `count`.
+        """Give what a replica's sum is divided by, for the mean over the global batch's `count`.
 
-        With None, it is for the sum over the whole batch.
+        With None, it is for the sum over the global batch.
         """
-        return self.share if count is None else self.total(to_tensor(count, "float32")) * self.share
+        return (
+            self.batch_fraction
+            if count is None
+            else self.all_reduce(to_tensor(count, "float32")) * self.batch_fraction
+        )
 
     def value_and_grad(
         self, fn: Callable[[Tensors], Tensors], primals: Tensors, variables: Sequence[Any]
     ) -> tuple[Tensors, Tensors]:
-        """Give this replica's outputs, and the whole batch's gradients."""
+        """Give this replica's outputs, and the global batch's gradients."""
         self._reduced.update(variables)
         with contextlib.ExitStack() as stack:
 
             def forward(xs: Tensors) -> Tensors:
                 outputs = fn(xs)
                 stack.enter_context(self._waiting())
-                return [_times(outputs[0], self.share), *outputs]
+                return [_times(outputs[0], self.batch_fraction), *outputs]
 
             outputs, grads = self.context.value_and_grad(forward, primals)
         return outputs[1:], grads
 
-    def whole(self, grads: Tensors, variables: Sequence[Any]) -> Tensors:
-        """Give the whole batch's gradients, also for those that an engine's own tape has taken."""
-        # Those of split variables are added up on their way back to the shards.
+    def all_reduce_gradients(self, grads: Tensors, variables: Sequence[Any]) -> Tensors:
+        """Give the global batch's gradients, also for those that an engine's own tape has taken."""
+        # Those of sharded variables are reduce-scattered in the backward pass.
         own = [at for at, v in enumerate(variables) if v not in self._reduced and not v._split]
         self._reduced.update(variables)
         found = dict(zip(own, self.mean([grads[at] for at in own]), strict=True)) if own else {}
@@ -107,7 +112,7 @@ class Replica:
             yield
         self._reduced.difference_update(variables)
 
-    def writing(self, variable: Any, value: Tensor) -> Tensor:
+    def value_to_assign(self, variable: Any, value: Tensor) -> Tensor:
         """Give what is stored when this replica assigns `value` to a variable."""
         if variable.synchronization != "on_write":
             self.written[variable] = None
@@ -123,15 +128,15 @@ class Replica:
         """Give this replica's part of the combined value; None if that needs no combining."""
         how = "only_first_replica" if variable.synchronization == "none" else variable.aggregation
         if how == "sum":
-            return _times(value if before is None else value - before, self._is_real)
+            return _times(value if before is None else value - before, self._has_rows)
         if how == "only_first_replica" and variable.dtype != "bool":
             # Also the first computes its part: TensorFlow reduces only tensors with a device.
             return local.engine.where(
                 to_tensor(not self.index), value, to_tensor(0, variable.dtype)
             )
-        return _times(value, self.share) if variable.dtype in dtypes.FLOATS else None
+        return _times(value, self.batch_fraction) if variable.dtype in dtypes.FLOATS else None
 
-    def settle(self, is_last: bool = False) -> None:
+    def sync_variables(self, is_last: bool = False) -> None:
         """Make the variables that each replica has written in its own way the same in all.
 
         Those that are not synchronized stay each replica's own until the step's last call.

@@ -270,7 +270,7 @@ class Variable(VariableStorage):
         self._check_shape(value.shape)
         if context is not None:
             if local.replica is not None and not local.is_updating:
-                value = local.replica.writing(self, to_tensor(value, self.dtype))
+                value = local.replica.value_to_assign(self, to_tensor(value, self.dtype))
             value = context.lay_out(value, self._split)
         elif self._layout is not None:
             value = engine.lay_out(value, self._layout)

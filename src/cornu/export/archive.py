@@ -17,7 +17,7 @@ from cornu.common.types import Config, Nest
 from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.export.signatures import Signature
-from cornu.export.tracing import blaming_the_layer, inference
+from cornu.export.tracing import inference, layer_error_context
 from cornu.io.atomic import FilePath, replacing_folder, require_only, sync_files
 from cornu.io.remote import local_path
 from cornu.layers import Layer
@@ -130,7 +130,7 @@ class ExportArchive:
             is_listed = isinstance(input_signature, (list, tuple))
             input_signature = Signature(input_signature if is_listed else [input_signature])
         endpoint = Endpoint(fn, input_signature, is_static)
-        with borrowing(self.variables), blaming_the_layer("A SavedModel"):
+        with borrowing(self.variables), layer_error_context("A SavedModel"):
             function = self._traced(endpoint, jax2tf_kwargs)
         self._found |= endpoint.variables
         self._root._resources.extend(function.get_concrete_function().variables)

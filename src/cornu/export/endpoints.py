@@ -101,9 +101,9 @@ class Endpoint:
             outer.experimental_get_compiler_ir(*self._signature.arguments(specs))(stage="hlo")
         except (ValueError, tf.errors.OpError) as error:  # others may be due to the example's sizes
             if kinds := re.findall(r"(\w+) \(No registered", str(error)):
-                raise self.refusal("XLA", kinds) from error
+                raise self.unsupported_op_error("XLA", kinds) from error
 
-    def refusal(self, target: str, kinds: Sequence[str]) -> UnsupportedOpError:
+    def unsupported_op_error(self, target: str, kinds: Sequence[str]) -> UnsupportedOpError:
         """Build the error for TensorFlow ops that a converter lacks. Tracing again shows whose."""
         places: dict[str, None] = {}
 

@@ -16,7 +16,7 @@ from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Tensors
 from cornu.engines.openvino import _compat, runtime
 from cornu.export.signatures import Signature, named_outputs
-from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
+from cornu.export.tracing import inference, layer_error_context, warn_of_lost_state
 from cornu.io.atomic import FilePath, replacing, replacing_together
 from cornu.ir.dims import Dim
 from cornu.ir.recorder import Recorder, UnsupportedOpError
@@ -44,7 +44,7 @@ def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
             names.extend(outputs)
             return list(map(to_tensor, outputs.values()))
 
-    with blaming_the_layer(target), scoped(engine=recorder):
+    with layer_error_context(target), scoped(engine=recorder):
         block = recorder.block(run, inputs)
     for x in (*block.inputs, *block.outputs):
         if x.dtype in dtypes.COMPLEXES:
@@ -103,7 +103,7 @@ def to_openvino(model: Any, filepath: FilePath, signature: Signature) -> None:
     optional("onnx", "openvino", "Exporting to OpenVINO")
     from cornu.engines.openvino.lowering import OpenVinoLowering  # which imports onnx
 
-    lowered = _lowered(model, signature, OpenVinoLowering(runtime.LACKING))
+    lowered = _lowered(model, signature, OpenVinoLowering(runtime.UNSUPPORTED))
     with (
         replacing_together(path, path.with_suffix(".bin")) as folder,
         runtime.read(lowered) as converted,

@@ -9,7 +9,7 @@ from cornu.common.lazy import optional
 from cornu.common.types import Config, Nest
 from cornu.export.archive import borrowing
 from cornu.export.signatures import Signature, named_outputs
-from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
+from cornu.export.tracing import inference, layer_error_context, warn_of_lost_state
 from cornu.io.atomic import FilePath, replacing
 
 
@@ -24,7 +24,7 @@ def to_litert(model: Any, filepath: FilePath, signature: Signature, **options: A
 
     endpoint, root = Endpoint(named, signature, is_static=True), tf.Module()
     with replacing(filepath) as file, borrowing(model.variables), for_litert():
-        with blaming_the_layer("LiteRT"):
+        with layer_error_context("LiteRT"):
             function = endpoint.on_tensorflow().get_concrete_function()
         warn_of_lost_state(model, endpoint.written.values())
         root.held = list(function.variables)
@@ -40,5 +40,5 @@ def to_litert(model: Any, filepath: FilePath, signature: Signature, **options: A
             file.write(converter.convert())
         except Exception as error:
             if kinds := re.findall(r"'tf\.(\w+)' op", str(error)):
-                raise endpoint.refusal("LiteRT", kinds) from error
+                raise endpoint.unsupported_op_error("LiteRT", kinds) from error
             raise

@@ -90,8 +90,8 @@ def of_model(model: Any, given: Nest) -> Signature:
     names = _keyed(model.input, [x.name for x in graph.inputs]) if graph else []
     if given is not None:
         arguments = list(given) if isinstance(given, (list, tuple)) else [given]
-        is_spread = graph is not None and len(arguments) > 1  # a graph takes one argument
-        first, *others = [arguments] if is_spread or not arguments else arguments
+        is_unpacked = graph is not None and len(arguments) > 1  # a graph takes one argument
+        first, *others = [arguments] if is_unpacked or not arguments else arguments
         return Signature([_as_declared(first, model), *others] if arguments else [], names)
     if graph is not None:
         declared = getattr(model, "_is_declared", True)

@@ -13,7 +13,7 @@ from cornu.core.conversion import to_tensor
 from cornu.core.switching import device, use_backend
 from cornu.core.variable_scope import VariableScope
 from cornu.export.signatures import Signature, distinct, example_shape
-from cornu.export.tracing import blaming_the_layer, inference, warn_of_lost_state
+from cornu.export.tracing import inference, layer_error_context, warn_of_lost_state
 from cornu.io.atomic import FilePath, replacing
 from cornu.ir.recorder import UnsupportedOpError
 
@@ -61,7 +61,7 @@ def to_torch(model: Any, filepath: FilePath, signature: Signature, **options: An
             sizes = given and (tuple(given.values() if isinstance(given, dict) else given),)
         arguments = tuple(signature.arguments(examples))
         try:
-            with blaming_the_layer("torch.export"), torch.no_grad():
+            with layer_error_context("torch.export"), torch.no_grad():
                 program = torch.export.export(
                     _module(torch, model), arguments, dynamic_shapes=sizes, **options
                 )

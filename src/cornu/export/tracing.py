@@ -26,7 +26,7 @@ def warn_of_lost_state(model: Any, written: Iterable[Variable]) -> None:
 
 
 @contextlib.contextmanager
-def blaming_the_layer(target: str) -> Iterator[None]:
+def layer_error_context(target: str) -> Iterator[None]:
     """Explain why tracing failed in a layer. cornu's own complaints are clear as they are."""
     try:
         yield

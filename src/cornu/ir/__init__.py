@@ -1,4 +1,8 @@
-"""The graph engine: rules for the primitives' shapes and gradients, and a recorder of them."""
+"""The intermediate representation: engines that wrap a concrete one to analyse its primitives.
+
+`shape_rules` infers shapes and dtypes without values, and `recorder` also keeps the calls as a
+graph, for export. `autodiff` takes gradients with a tape and the rules in `vjp_*`.
+"""
 
 from cornu.ir.dims import Dim
 from cornu.ir.shape_rules import GraphEngine

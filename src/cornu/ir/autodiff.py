@@ -19,28 +19,28 @@ from cornu.ir import vjp_elementwise, vjp_linalg, vjp_structural
 from cornu.ir.tape import Tape, Tracked, innermost
 
 _RULES = vjp_elementwise.RULES | vjp_structural.RULES | vjp_linalg.RULES
-# Their results are steps, positions or truths, or follow no float.
-_FLAT = frozenset(
+# Their results are piecewise constant, indices or booleans, or depend on no float.
+_NO_GRADIENT = frozenset(
     "all any arange argmax argmin argsort binomial bitcast bitwise_and bitwise_or bitwise_xor ceil "
     "equal floor floor_divide isinf isnan left_shift less less_equal logical_and logical_not "
     "logical_or nonzero normal not_equal right_shift round searchsorted sign stop_gradient "
     "uniform".split()
 )
-_AS_THEY_ARE = "feed number scalar full dtype supports as_size".split()
+_DELEGATED = "feed number scalar full dtype supports as_size".split()
 
 
-def _bare(x: Any) -> Any:
+def _untracked(x: Any) -> Any:
     while type(x) is Tracked:
         x = x.value
     return x
 
 
-def _unruled(*_: Any) -> Tensor:
+def _no_rule(*_: Any) -> Tensor:
     raise BackendError("NumPy has no third derivative of `lgamma`. Use another backend.")
 
 
 class AutodiffEngine(Engine):
-    """Stands in for the `concrete` engine inside `value_and_grad`. It computes at once, and notes.
+    """Wraps the `concrete` engine inside `value_and_grad`: computes eagerly, and records a tape.
 
     Besides the primitives, that engine provides those which only `RULES` name.
     """
@@ -54,21 +54,21 @@ class AutodiffEngine(Engine):
         self.concrete, self.kinds, self.floats = concrete, concrete.kinds, concrete.floats
         self.types, self.tensor_class = {*concrete.types, Tracked}, (concrete.tensor_class, Tracked)
         own = vars(self)
-        own.update({name: getattr(concrete, name) for name in (*_AS_THEY_ARE, "name")})
-        own.update({name: self._flat(getattr(concrete, name)) for name in _FLAT})
-        for name, rules in (_RULES | {"trigamma": (_unruled,)}).items():
-            own[name] = self._noting(
+        own.update({name: getattr(concrete, name) for name in (*_DELEGATED, "name")})
+        own.update({name: self._without_gradient(getattr(concrete, name)) for name in _NO_GRADIENT})
+        for name, rules in (_RULES | {"trigamma": (_no_rule,)}).items():
+            own[name] = self._recording(
                 getattr(concrete, name), functools.partial(self._by_position, rules)
             )
-        self.einsum = self._noting(concrete.einsum, self._by_operand(vjp_structural.of_einsum))
-        self.stack = self._joining(concrete.stack, vjp_structural.of_stack)
-        self.concatenate = self._joining(concrete.concatenate, vjp_structural.of_concatenate)
+        self.einsum = self._recording(concrete.einsum, self._by_operand(vjp_structural.einsum_vjp))
+        self.stack = self._joining(concrete.stack, vjp_structural.stack_vjp)
+        self.concatenate = self._joining(concrete.concatenate, vjp_structural.concatenate_vjp)
         self.fused = {name: own[name] for name in ("log_softmax", "relu", "softmax")}
 
-    def _flat(self, primitive: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args: primitive(*map(_bare, args))
+    def _without_gradient(self, primitive: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args: primitive(*map(_untracked, args))
 
-    def _noting(
+    def _recording(
         self, primitive: Callable[..., Any], rule: Callable[..., Any]
     ) -> Callable[..., Any]:
         """`rule(position, g, y, arguments)` gives the gradient of one argument."""
@@ -86,11 +86,11 @@ class AutodiffEngine(Engine):
                 return y
             several = isinstance(y, (tuple, list))
 
-            def step(above: Tensors) -> Tensors:
-                g = self._filled(above, y) if several else above[0]
-                return [self._like(rule(at, g, y, values), values[at]) for at in places]
+            def step(upstream: Tensors) -> Tensors:
+                g = self._zeros_for_none(upstream, y) if several else upstream[0]
+                return [self._unbroadcast(rule(at, g, y, values), values[at]) for at in places]
 
-            results = tape.note(y if several else (y,), [args[at].slot for at in places], step)
+            results = tape.record(y if several else (y,), [args[at].slot for at in places], step)
             return results if several else results[0]
 
         return apply
@@ -102,24 +102,24 @@ class AutodiffEngine(Engine):
         return lambda at, g, y, args: rule(self, g, at - 1, *args)
 
     def _joining(self, primitive: Callable[..., Any], rule: Callable[..., Tensor]) -> Any:
-        apply = self._noting(lambda axis, *xs: primitive(xs, axis), self._by_operand(rule))
+        apply = self._recording(lambda axis, *xs: primitive(xs, axis), self._by_operand(rule))
         return lambda xs, axis: apply(axis, *xs)
 
-    def _filled(self, grads: Tensors, xs: Sequence[Tensor]) -> Tensors:
+    def _zeros_for_none(self, grads: Tensors, xs: Sequence[Tensor]) -> Tensors:
         pairs = zip(grads, xs, strict=True)
         return [self.full(x.shape, 0, self.dtype(x)) if g is None else g for g, x in pairs]
 
-    def _like(self, g: Tensor | None, x: Tensor) -> Tensor | None:
+    def _unbroadcast(self, g: Tensor | None, x: Tensor) -> Tensor | None:
         """Give a gradient the shape and dtype of what it is for."""
         if g is None:
             return None
         if g.shape != x.shape:
             extra = len(g.shape) - len(x.shape)
-            spread = [
+            broadcast_axes = [
                 at for at, n in enumerate(g.shape) if at < extra or x.shape[at - extra] == 1 != n
             ]
-            if spread:
-                g = self.sum(g, tuple(spread), True)
+            if broadcast_axes:
+                g = self.sum(g, tuple(broadcast_axes), True)
                 g = self.reshape(g, g.shape[max(extra, 0) :])
             g = g if g.shape == x.shape else self.broadcast_to(g, x.shape)
         if g.dtype != x.dtype:
@@ -144,12 +144,14 @@ class AutodiffEngine(Engine):
         return [self.index(x, (slice(None), *key)) for key in keys]
 
     def max_pool(self, x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor:
-        y = self.concrete.max_pool(_bare(x), window, strides, padding)
+        y = self.concrete.max_pool(_untracked(x), window, strides, padding)
         if type(x) is not Tracked:
             return y
         total, is_open = None, np.ones(y.shape, bool)
         for view in self._views(x, window, strides, padding, -math.inf):
-            wins = is_open & ((_bare(view) == y) | np.isnan(_bare(view)))  # the first of equal ones
+            wins = is_open & (
+                (_untracked(view) == y) | np.isnan(_untracked(view))
+            )  # the first of equal ones
             is_open ^= wins
             total = view if total is None else self.where(wins, view, total)
         return total
@@ -174,10 +176,10 @@ class AutodiffEngine(Engine):
             outputs = fn(xs)
             if innermost(outputs[:1]) is tape:
                 with np.errstate(all="ignore"):
-                    grads = tape.unwind(
+                    grads = tape.backward(
                         outputs[0], self.number(1, self.dtype(outputs[0])), self.add
                     )
-        found = self._conjugates(self._filled([grads.get(x.slot) for x in xs], xs))
+        found = self._conjugates(self._zeros_for_none([grads.get(x.slot) for x in xs], xs))
         return [_outside(y) for y in outputs], [_own(g) for g in found]
 
     def _conjugates(self, grads: Tensors) -> Tensors:
@@ -192,16 +194,18 @@ class AutodiffEngine(Engine):
         values = [x.value if at in places else x for at, x in enumerate(args)]
         results = self.with_gradient(values[: len(ys)], values[len(ys) :], backward)
 
-        def step(above: Tensors) -> Tensors:
-            above = self._filled(above, results)
+        def step(upstream: Tensors) -> Tensors:
+            upstream = self._zeros_for_none(upstream, results)
             grads = [
-                *above,
-                *self._conjugates(backward(values[len(ys) :], self._conjugates(above))),
+                *upstream,
+                *self._conjugates(backward(values[len(ys) :], self._conjugates(upstream))),
             ]
-            return [self._like(grads[at], values[at]) for at in places]
+            return [self._unbroadcast(grads[at], values[at]) for at in places]
 
         return (
-            tape.note(results, [args[at].slot for at in places], step) if tape.is_open else results
+            tape.record(results, [args[at].slot for at in places], step)
+            if tape.is_open
+            else results
         )
 
     def remat(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> None:

@@ -41,7 +41,7 @@ def _position(x: Tracer, axis: int) -> Tracer:
     return Tracer(_reduce(x, (axis,), False).sizes, "int32")
 
 
-def _draw(seed: Tracer, sizes: Sizes, dtype: str) -> Tracer:
+def _sample(seed: Tracer, sizes: Sizes, dtype: str) -> Tracer:
     return Tracer(sizes, dtype)
 
 
@@ -82,7 +82,7 @@ _RULES: dict[Callable[..., Tracer], str] = {
     "left_shift maximum minimum mod multiply power right_shift subtract where",
     _reduce: "all any max mean min prod sum",
     _position: "argmax argmin",
-    _draw: "normal uniform",
+    _sample: "normal uniform",
     _pool: "average_pool max_pool",
 }
 _PRIMITIVES = {name: rule for rule, names in _RULES.items() for name in names.split()}
@@ -150,8 +150,8 @@ class GraphEngine(Engine):
     def gamma(self, seed: Tracer, alpha: Tracer) -> Tracer:
         return _same(alpha)
 
-    def binomial(self, seed: Tracer, counts: Tracer, chances: Tracer) -> Tracer:
-        return _same(chances)
+    def binomial(self, seed: Tracer, counts: Tracer, probabilities: Tracer) -> Tracer:
+        return _same(probabilities)
 
     def full(self, sizes: Sizes, value: Any, dtype: str) -> Tracer:
         return Tracer(sizes, dtype)

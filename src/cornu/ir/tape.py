@@ -1,4 +1,4 @@
-"""Tensors that note what is computed from them, and the walk back along those notes."""
+"""The gradient tape: tensors that record what is computed from them, and the backward pass."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Tracked(Operators):
 
 
 class Tape:
-    """The notes of one `value_and_grad`. One that starts later lies inside, on a higher level."""
+    """The record of one `value_and_grad`. One that starts later lies inside, on a higher level."""
 
     def __init__(self) -> None:
         self.level, self.is_open = next(_levels), True
@@ -80,23 +80,23 @@ class Tape:
         self._steps: list[tuple[list[int], list[int], Step]] = []
 
     def track(self, value: Tensor) -> Tracked:
-        """Start to follow a tensor."""
+        """Start to watch a tensor."""
         return Tracked(value, self, next(self._slots))
 
-    def note(self, results: Sequence[Tensor], sources: list[int], step: Step) -> Tensors:
-        """Follow the float `results`, which `step` relates to the slots `sources`."""
+    def record(self, results: Sequence[Tensor], sources: list[int], step: Step) -> Tensors:
+        """Watch the float `results`. `step` is their VJP, for the slots `sources`."""
         tracked = [Tracked(y, self, next(self._slots)) for y in results]
         self._steps.append(([y.slot for y in tracked], sources, step))
         return [y if y.dtype.kind in "fcV" else y.value for y in tracked]
 
-    def unwind(self, end: Tracked, one: Tensor, add: Callable[..., Tensor]) -> dict[int, Tensor]:
-        """Give the gradients of `end` by slot, and let go of all that was noted on the way."""
+    def backward(self, end: Tracked, one: Tensor, add: Callable[..., Tensor]) -> dict[int, Tensor]:
+        """Give the gradients of `end` by slot, and let go of the record on the way."""
         grads = {end.slot: one}
         while self._steps:
             results, sources, step = self._steps.pop()
-            above = [grads.pop(slot, None) for slot in results]
-            if above[0] is not None or any(g is not None for g in above):
-                for slot, g in zip(sources, step(above), strict=True):
+            upstream = [grads.pop(slot, None) for slot in results]
+            if upstream[0] is not None or any(g is not None for g in upstream):
+                for slot, g in zip(sources, step(upstream), strict=True):
                     if g is not None:
                         grads[slot] = add(grads[slot], g) if slot in grads else g
         return grads

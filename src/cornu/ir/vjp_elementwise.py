@@ -1,6 +1,8 @@
-"""Gradient rules for elementwise primitives: for each argument, its gradient from `g`, that of `y`.
+"""VJP (vector-Jacobian product) rules for the elementwise primitives.
 
-Rules compute with `e`, the engine, so they have gradients in turn. Complex ones are not conjugated.
+A primitive has one rule for each argument. `rule(e, g, y, *args)` gives that argument's gradient,
+from the result `y` and its gradient `g`. Rules compute with the engine `e`, so they can be
+differentiated again. Complex gradients are not conjugated here.
 """
 
 from __future__ import annotations
@@ -32,7 +34,7 @@ def is_zero(e: Any, x: Tensor) -> Tensor:
 
 
 def conjugate(e: Any, z: Tensor) -> Tensor:
-    """Give real tensors as they are."""
+    """Give the complex conjugate, which for a real tensor is itself."""
     return e.complex(e.real(z), -e.imag(z)) if e.dtype(z) in dtypes.COMPLEXES else z
 
 
@@ -43,7 +45,7 @@ def _abs(e: Any, g: Tensor, y: Tensor, x: Tensor) -> Tensor:
 
 
 def _larger(e: Any, g: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """Equal ones share."""
+    """At a tie, each operand gets half of the gradient."""
     return e.where(e.equal(a, b), g * 0.5, unless(e, e.less(a, b), g))
 
 

@@ -1,4 +1,4 @@
-"""Gradient rules for the primitives that reduce, rearrange and multiply. See `slopes.py`."""
+"""VJP rules for reductions, indexing and products. `vjp_elementwise` describes a rule."""
 
 from __future__ import annotations
 
@@ -16,59 +16,63 @@ from cornu.engines.base import Axes
 from cornu.ir.vjp_elementwise import Rule, conjugate, is_zero, unless
 
 
-def _kept(e: Any, g: Tensor, x: Tensor, axes: Axes) -> Tensor:
+def _keep_dims(e: Any, g: Tensor, x: Tensor, axes: Axes) -> Tensor:
     """Give a reduction's result its axes back, with size 1."""
     return e.reshape(g, [1 if at in axes else size for at, size in enumerate(x.shape)])
 
 
 def _mean(e: Any, g: Tensor, y: Tensor, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    return _kept(e, g, x, axes) * (1 / max(math.prod(x.shape[at] for at in axes), 1))
+    return _keep_dims(e, g, x, axes) * (1 / max(math.prod(x.shape[at] for at in axes), 1))
 
 
-def _winners(e: Any, g: Tensor, x: Tensor, y: Tensor, total: Callable[[Tensor], Tensor]) -> Tensor:
-    """Equal ones share. `total` sums within each group, and spreads that over the group."""
+def _split_among_ties(
+    e: Any, g: Tensor, x: Tensor, y: Tensor, total: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Split the gradient evenly among ties. `total` gives each value the sum of its group."""
     wins = e.cast(e.equal(x, y), e.dtype(x))
     return wins * (g / total(wins))
 
 
 def _extreme(e: Any, g: Tensor, y: Tensor, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    return _winners(
-        e, _kept(e, g, x, axes), x, _kept(e, y, x, axes), lambda z: e.sum(z, axes, True)
+    return _split_among_ties(
+        e, _keep_dims(e, g, x, axes), x, _keep_dims(e, y, x, axes), lambda z: e.sum(z, axes, True)
     )
 
 
-def _others(e: Any, x: Tensor, reduce: Callable[[str, Tensor], Tensor]) -> Tensor:
+def _product_of_others(e: Any, x: Tensor, reduce: Callable[[str, Tensor], Tensor]) -> Tensor:
     """Give the product of the other values in each one's group, without dividing by zero."""
-    holes = is_zero(e, x)
-    filled, count = unless(e, holes, x, 1), e.cast(holes, "int32")
+    zeros = is_zero(e, x)
+    filled, count = unless(e, zeros, x, 1), e.cast(zeros, "int32")
     return unless(e, e.less(count, reduce("sum", count)), reduce("prod", filled) / filled)
 
 
 def _prod(e: Any, g: Tensor, y: Tensor, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    return _kept(e, g, x, axes) * _others(e, x, lambda how, z: getattr(e, how)(z, axes, True))
+    return _keep_dims(e, g, x, axes) * _product_of_others(
+        e, x, lambda how, z: getattr(e, how)(z, axes, True)
+    )
 
 
-def _from_the_end(e: Any, g: Tensor, axis: int) -> Tensor:
+def _reverse_cumsum(e: Any, g: Tensor, axis: int) -> Tensor:
     return e.flip(e.cumsum(e.flip(g, (axis,)), axis), (axis,))
 
 
 def _cumprod(e: Any, g: Tensor, y: Tensor, x: Tensor, axis: int) -> Tensor:
-    holes = is_zero(e, x)
-    is_first = holes & (e.cumsum(e.cast(holes, "int32"), axis) == 1)
-    without = _from_the_end(e, g * e.cumprod(unless(e, is_first, x, 1), axis), axis)
-    return e.where(is_first, without, _from_the_end(e, g * y, axis) / unless(e, holes, x, 1))
+    zeros = is_zero(e, x)
+    is_first = zeros & (e.cumsum(e.cast(zeros, "int32"), axis) == 1)
+    without = _reverse_cumsum(e, g * e.cumprod(unless(e, is_first, x, 1), axis), axis)
+    return e.where(is_first, without, _reverse_cumsum(e, g * y, axis) / unless(e, zeros, x, 1))
 
 
 def _segment(
     e: Any, g: Tensor, y: Tensor, x: Tensor, ids: Tensor, count: int, how: str, in_order: bool
 ) -> Tensor:
-    def spread(how: str, z: Tensor) -> Tensor:
+    def reduce_group(how: str, z: Tensor) -> Tensor:
         return e.take(e.segment(z, ids, count, how, in_order), ids, 0)
 
     g = e.take(g, ids, 0)
     if how in ("max", "min"):
-        return _winners(e, g, x, e.take(y, ids, 0), functools.partial(spread, "sum"))
-    return g if how == "sum" else g * _others(e, x, spread)
+        return _split_among_ties(e, g, x, e.take(y, ids, 0), functools.partial(reduce_group, "sum"))
+    return g if how == "sum" else g * _product_of_others(e, x, reduce_group)
 
 
 def _inverse(order: Sequence[int]) -> Axes:
@@ -100,7 +104,7 @@ def _padding(e: Any, g: Tensor, y: Tensor, x: Tensor, widths: Any, value: Any) -
     return g * e.pad(e.full(x.shape, 0, e.dtype(x)), widths, 1)
 
 
-def turned(e: Any, x: Tensor) -> Tensor:
+def matrix_transpose(e: Any, x: Tensor) -> Tensor:
     """Swap the last two axes."""
     rank = len(x.shape)
     return e.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
@@ -120,19 +124,19 @@ def _part(axis: int, start: int, stop: int) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(start, stop))
 
 
-def of_concatenate(e: Any, g: Tensor, at: int, axis: int, *xs: Tensor) -> Tensor:
-    """Give the gradient of part number `at`, as the next two do."""
+def concatenate_vjp(e: Any, g: Tensor, at: int, axis: int, *xs: Tensor) -> Tensor:
+    """Give the gradient of input number `at` of `concatenate`."""
     start = sum(x.shape[axis] for x in xs[:at])
     return e.index(g, _part(axis, start, start + xs[at].shape[axis]))
 
 
-def of_stack(e: Any, g: Tensor, at: int, axis: int, *xs: Tensor) -> Tensor:
-    """See `of_concatenate`."""
+def stack_vjp(e: Any, g: Tensor, at: int, axis: int, *xs: Tensor) -> Tensor:
+    """Give the gradient of input number `at` of `stack`."""
     return e.index(g, (*[slice(None)] * axis, at))
 
 
-def of_einsum(e: Any, g: Tensor, at: int, equation: str, *xs: Tensor) -> Tensor:
-    """See `of_concatenate`."""
+def einsum_vjp(e: Any, g: Tensor, at: int, equation: str, *xs: Tensor) -> Tensor:
+    """Give the gradient of operand number `at` of `einsum`."""
     spare = [letter for letter in string.ascii_letters if letter not in equation]
     terms = []
     for term, x in zip(re.split(",|->", equation), (*xs, g), strict=True):
@@ -166,7 +170,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
         lambda e, k, y, x, g, _, *how: e.conv(x, k, *how),
     ),
     "cumprod": (_cumprod,),
-    "cumsum": (lambda e, g, y, x, axis: _from_the_end(e, g, axis),),
+    "cumsum": (lambda e, g, y, x, axis: _reverse_cumsum(e, g, axis),),
     "fft": (lambda e, g, y, x: e.fft(g),),
     "flip": (lambda e, g, y, x, axes: e.flip(g, axes),),
     "ifft": (lambda e, g, y, x: e.ifft(g),),
@@ -175,8 +179,8 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "log_softmax": (lambda e, g, y, x, axis: g - e.exp(y) * e.sum(g, (axis % x.ndim,), True),),
     "softmax": (lambda e, g, y, x, axis: y * (g - e.sum(g * y, (axis % x.ndim,), True)),),
     "matmul": (
-        lambda e, g, y, a, b: e.matmul(g, turned(e, b)),
-        lambda e, g, y, a, b: e.matmul(turned(e, a), g),
+        lambda e, g, y, a, b: e.matmul(g, matrix_transpose(e, b)),
+        lambda e, g, y, a, b: e.matmul(matrix_transpose(e, a), g),
     ),
     "max": (_extreme,),
     "mean": (_mean,),
@@ -186,7 +190,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "reshape": (lambda e, g, y, x, sizes: e.reshape(g, x.shape),),
     "rfft": (_rfft,),
     "segment": (_segment,),
-    "sum": (lambda e, g, y, x, axes, keepdims: _kept(e, g, x, axes),),
+    "sum": (lambda e, g, y, x, axes, keepdims: _keep_dims(e, g, x, axes),),
     "take": (_take,),
     "take_along_axis": (_take_along_axis,),
     "transpose": (lambda e, g, y, x, axes: e.transpose(g, _inverse(axes)),),

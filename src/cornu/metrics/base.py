@@ -32,7 +32,7 @@ def _over_replicas(result: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(result)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if local.replica is not None and local.replica.written:
-            local.replica.settle()
+            local.replica.sync_variables()
         return result(*args, **kwargs)
 
     return wrapper

@@ -106,7 +106,7 @@ class R2Score(Metric):
             self._add_totals(y.shape[1:], *names, aggregation="only_first_replica")
 
         def total(x: Tensor) -> Tensor:
-            return replicas.total(ops.sum(block_sums(x), 0))
+            return replicas.all_reduce(ops.sum(block_sums(x), 0))
 
         # Merging deviations from the mean keeps the digits that sums of squares would cancel.
         count = total(weights)

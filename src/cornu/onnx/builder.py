@@ -47,7 +47,7 @@ class Value:
     dtype: str
     sizes: Any = None
     array: Array | None = None  # of a constant
-    turned: tuple[Value, Axes] | None = None  # it is the transpose of that value
+    transpose_of: tuple[Value, Axes] | None = None  # it is the transpose of that value
 
     __add__, __radd__ = _operator("Add"), _operator("Add", True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
@@ -94,14 +94,14 @@ class Builder:
 
     Args:
         opset: The version of ONNX's operators.
-        lacking: Those that the runtime does not have.
+        unsupported: Those that the runtime does not have.
         find: Gives the value of a recorded tensor.
     """
 
     def __init__(
-        self, opset: int, lacking: frozenset[str], find: Callable[[Tracer], Value]
+        self, opset: int, unsupported: frozenset[str], find: Callable[[Tracer], Value]
     ) -> None:
-        self.opset, self._lacking, self._find = opset, lacking, find
+        self.opset, self._unsupported, self._find = opset, unsupported, find
         self.calls: list[Call] = []
         self.arrays: dict[str, Array] = {}
         self._constants: dict[Any, Value] = {}
@@ -116,7 +116,7 @@ class Builder:
     def has(self, kind: str) -> bool:
         """Tell whether the target has an operator."""
         try:
-            return bool(onnx.defs.get_schema(kind, self.opset)) and kind not in self._lacking
+            return bool(onnx.defs.get_schema(kind, self.opset)) and kind not in self._unsupported
         except onnx.defs.SchemaError:
             return False
 
@@ -152,7 +152,7 @@ class Builder:
     ) -> list[Value]:
         """Make a node with outputs of these dtypes, unless there is the same one already."""
         if not self.has(kind):
-            if kind not in self._lacking and onnx.defs.has(kind):
+            if kind not in self._unsupported and onnx.defs.has(kind):
                 self.require(
                     next(n for n in itertools.count(self.opset) if onnx.defs.has(kind, n)), kind
                 )
@@ -223,15 +223,15 @@ class Builder:
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         """Transpose. Two in a row become one, or none."""
         sizes = x.sizes and tuple(x.sizes[at] for at in order)
-        if x.turned is not None:
-            x, first = x.turned
+        if x.transpose_of is not None:
+            x, first = x.transpose_of
             order = [first[at] for at in order]
         if list(order) == sorted(order):
             return dataclasses.replace(x, sizes=sizes)
         if x.array is not None:
             return self.constant(x.array.transpose(order))
         return dataclasses.replace(
-            self.op("Transpose", x, perm=list(order)), sizes=sizes, turned=(x, tuple(order))
+            self.op("Transpose", x, perm=list(order)), sizes=sizes, transpose_of=(x, tuple(order))
         )
 
     def reshape(self, x: Value, sizes: Sizes) -> Value:

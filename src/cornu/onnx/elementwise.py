@@ -20,7 +20,7 @@ def direct(kind: str) -> Rule:
 
 
 def is_float(x: Value) -> bool:
-    """Tell floats from integers and truths."""
+    """Tell floats from integers and booleans."""
     return x.dtype in dtypes.FLOATS
 
 

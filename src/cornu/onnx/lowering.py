@@ -34,13 +34,13 @@ class Lowering:
     Args:
         target: What to call it in errors.
         opset: The version of ONNX's operators.
-        lacking: Those that the runtime does not have.
+        unsupported: Those that the runtime does not have.
     """
 
     builder_class: Any = Builder
 
-    def __init__(self, target: str, opset: int, lacking: Iterable[str] = ()) -> None:
-        self.builder: Builder = self.builder_class(opset, frozenset(lacking), self.find)
+    def __init__(self, target: str, opset: int, unsupported: Iterable[str] = ()) -> None:
+        self.builder: Builder = self.builder_class(opset, frozenset(unsupported), self.find)
         self.target = target
         self._values: dict[Tracer, Any] = {}  # each a Value, a Pair, or why there is none
 
@@ -161,7 +161,9 @@ class Lowering:
     def _in_any_layout(self, op: str, args: list[Any]) -> Any:
         """Go on in the layout that a convolution has left, so that the next needs no transposes."""
         b, tensors = self.builder, [x for x in args if isinstance(x, Value)]
-        orders = {x.turned and x.turned[1] for x in tensors if x.array is None and x.rank}
+        orders = {
+            x.transpose_of and x.transpose_of[1] for x in tensors if x.array is None and x.rank
+        }
         order = orders.pop() if len(orders) == 1 else None
         if order is None or any(x.rank > len(order) for x in tensors):
             return elementwise.RULES[op](b, *args)
@@ -191,7 +193,7 @@ class Lowering:
         )
 
     def _loop(
-        self, ys: list[Tracer], turns: Any, go: Any, carry: list[Value], turn: Any
+        self, ys: list[Tracer], trip_count: Any, go: Any, carry: list[Value], iteration: Any
     ) -> list[Value]:
         b = self.builder
         if any(isinstance(x, Pair) for x in carry):
@@ -201,8 +203,8 @@ class Lowering:
             b.fresh("bool", ()),
             *(b.fresh(x.dtype, x.sizes) for x in carry),
         ]
-        body = self._body(inputs, lambda: turn(inputs[0], inputs[2:]))
-        return b.node("Loop", [turns, go, *carry], [y.dtype for y in ys], body=body)
+        body = self._body(inputs, lambda: iteration(inputs[0], inputs[2:]))
+        return b.node("Loop", [trip_count, go, *carry], [y.dtype for y in ys], body=body)
 
     def _scan(
         self,
@@ -216,10 +218,10 @@ class Lowering:
         b = self.builder
         xs = [manipulation.flip(b, x, [0] * reverse) for x in xs]
 
-        def turn(count: Value, values: list[Value]) -> list[Value]:
+        def iteration(count: Value, values: list[Value]) -> list[Value]:
             return [b.constant(True), *self.lower(block, values + [b.Gather(x, count) for x in xs])]
 
-        results = self._loop(ys, b.scalar(length, "int64"), b.constant(True), carry, turn)
+        results = self._loop(ys, b.scalar(length, "int64"), b.constant(True), carry, iteration)
         return [
             manipulation.flip(b, y, [0] * (reverse and at >= len(carry)))
             for at, y in enumerate(results)

@@ -128,9 +128,9 @@ def pad(b: Builder, x: Value, widths: Sequence[Sizes], value: Any) -> Value:
 
 
 def _take_along_axis(b: Builder, y: Tracer, x: Value, indices: Value, axis: int) -> Value:
-    spread = [*y.sizes[:axis], x.sizes[axis], *y.sizes[axis + 1 :]]
+    expanded = [*y.sizes[:axis], x.sizes[axis], *y.sizes[axis + 1 :]]
     return b.GatherElements(
-        b.expand(x, spread), b.expand(as_indices(b, indices), y.sizes), axis=axis
+        b.expand(x, expanded), b.expand(as_indices(b, indices), y.sizes), axis=axis
     )
 
 
@@ -139,7 +139,7 @@ def as_indices(b: Builder, x: Value) -> Value:
     return x if x.dtype == "int32" else b.cast(x, "int64")
 
 
-def _draw(kind: str) -> Rule:
+def _sample(kind: str) -> Rule:
     def rule(b: Builder, y: Tracer, seed: Any, sizes: Sizes, dtype: str) -> Value:
         return b.node(kind, [b.expand(b.constant(0, dtype), y.sizes)], [dtype])[0]
 
@@ -176,9 +176,9 @@ RULES: dict[str, Rule] = {
     "cumsum": lambda b, y, x, axis: b.CumSum(x, b.constant(axis, "int64")),
     "full": lambda b, y, sizes, value, dtype: b.expand(b.scalar(value, dtype), y.sizes),
     "nonzero": lambda b, y, x: b.drop(b.NonZero(x), 0),
-    "normal": _draw("RandomNormalLike"),
+    "normal": _sample("RandomNormalLike"),
     "pad": lambda b, y, *args: pad(b, *args),
     "searchsorted": _searchsorted,
     "segment": _segment,
-    "uniform": _draw("RandomUniformLike"),
+    "uniform": _sample("RandomUniformLike"),
 }

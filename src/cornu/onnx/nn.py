@@ -35,9 +35,9 @@ def _einsum(b: Builder, y: Tracer, equation: str, *xs: Value) -> Value:
     first, second = (dict(zip(t, x.sizes, strict=True)) for t, x in zip(terms, xs, strict=True))
     batch = [k for k in result if k in first and k in second]
     left, right = ([k for k in result if k in own and k not in batch] for own in (first, second))
-    summed = [k for k in first if k not in result]
-    if {*summed} != second.keys() - {*result} or any(
-        (first[k] == 1) != (second[k] == 1) for k in summed
+    contracted = [k for k in first if k not in result]
+    if {*contracted} != second.keys() - {*result} or any(
+        (first[k] == 1) != (second[k] == 1) for k in contracted
     ):
         return b.Einsum(*xs, equation=equation)
 
@@ -48,8 +48,8 @@ def _einsum(b: Builder, y: Tracer, equation: str, *xs: Value) -> Value:
     rows = [left] if batch or not left else [[k] for k in left]
     stacks = [[k] for k in batch]
     product = b.MatMul(
-        matrices(xs[0], first, *stacks, *rows, summed),
-        matrices(xs[1], second, *stacks, summed, right),
+        matrices(xs[0], first, *stacks, *rows, contracted),
+        matrices(xs[1], second, *stacks, contracted, right),
     )
     sizes, order = dict(zip(result, y.sizes, strict=True)), batch + left + right
     product = product.sized(

@@ -213,7 +213,7 @@ class Optimizer(OptimizerState, Configurable):
         with engine.no_gradients(), _NO_SCOPE if replica is None else replica.updating(variables):
             gradients, chosen = self._checked(grads, variables)
             if replica is not None:
-                gradients = replica.whole(gradients, chosen)
+                gradients = replica.all_reduce_gradients(gradients, chosen)
             if settings.nan_check and not self._skips_overflows:
                 for grad, variable in zip(gradients, chosen, strict=True):
                     require_finite(grad, f"The gradient of '{variable.path}'")

@@ -45,7 +45,7 @@ def _rows(batch: Nest) -> int:
     return int(counts.pop())
 
 
-def _cut(batch: Nest, start: int, stop: int) -> Nest:
+def _slice_rows(batch: Nest, start: int, stop: int) -> Nest:
     return tree.map_structure(lambda x: x[start:stop] if x.ndim else x, batch, none_is_leaf=False)
 
 
@@ -57,11 +57,11 @@ class PerReplicaBatch(NamedTuple):
     """A batch as this process's replicas take it."""
 
     parts: list[Nest]
-    shares: Tensor  # of the whole batch's rows
+    fractions: Tensor  # each replica's fraction of the global batch's rows
 
 
 class DistributedStep:
-    """Deals a model's batches out to a team, and collects the results."""
+    """Splits a model's batches among the devices of a context, and gathers the results."""
 
     def __init__(self, context: DistributedContext, model: Any) -> None:
         self.context, self._model = context, model
@@ -80,7 +80,7 @@ class DistributedStep:
 
     def check_example(self, batch: Nest) -> None:
         """Learn what the data looks like, and notice if processes that should share it do not."""
-        self._filler = _cut(batch := _on_host(batch), 0, 1)
+        self._filler = _slice_rows(batch := _on_host(batch), 0, 1)
         if self.context.processes > 1 and not self._has_own_data:
             targets = tree.flatten(
                 unpack_x_y_sample_weight(batch)[1] if type(batch) is tuple else ()
@@ -96,7 +96,7 @@ class DistributedStep:
                 )
 
     def adopt(self, variables: list[Variable]) -> None:
-        """Bring variables to the team, with the first process's values."""
+        """Move variables to the context's devices, with the first process's values."""
         variables = list(dict.fromkeys([*variables, *global_variables()]))
         for variable in variables:
             variable._join(self.context)
@@ -119,7 +119,7 @@ class DistributedStep:
         for batch in itertools.chain(batches, itertools.repeat(None)):
             if not any(self.context.gather(batch is not None)):
                 return
-            yield _cut(self._filler, 0, 0) if batch is None else batch
+            yield _slice_rows(self._filler, 0, 0) if batch is None else batch
 
     def _shards(self) -> list[int]:
         """Say for each process which data it has."""
@@ -130,7 +130,7 @@ class DistributedStep:
         """Run one step. `call` takes batches, and a function that goes around the program."""
         batch, context = _on_host(batch), self.context
         if context.sees_whole_batch:
-            return self._as_one(call, batch)
+            return self._run_on_global_batch(call, batch)
         shards, count, local_replicas = self._shards(), _rows(batch), len(context.own)
         counts = context.gather(count) if self._has_own_data else [count] * context.processes
         total = sum(dict(zip(shards, counts, strict=True)).values())
@@ -141,17 +141,17 @@ class DistributedStep:
             -np.arange(first, first + local_replicas + 1) * count // (len(peers) * local_replicas)
         )
         spans = list(itertools.pairwise(ends.tolist()))
-        self._filler = _cut(batch, 0, 1) if count else self._filler
-        parts = [_cut(batch, *span) if span[0] < span[1] else self._filler for span in spans]
-        shares = (np.diff(ends) / total).astype("float32")
-        results = call(parts, lambda run, parts: run(PerReplicaBatch(parts, shares)))
+        self._filler = _slice_rows(batch, 0, 1) if count else self._filler
+        parts = [_slice_rows(batch, *span) if span[0] < span[1] else self._filler for span in spans]
+        fractions = (np.diff(ends) / total).astype("float32")
+        results = call(parts, lambda run, parts: run(PerReplicaBatch(parts, fractions)))
         if not predicts:
             return results[0]
         own = [_on_host(y) for y, span in zip(results, spans, strict=True) if span[0] < span[1]]
         found = sorted(zip(shards, context.gather(own), strict=True), key=lambda pair: pair[0])
         return tree.map_structure(joined, *[y for _, ys in found for y in ys], none_is_leaf=False)
 
-    def _as_one(self, call: Callable[..., list[Nest]], batch: Nest) -> Nest:
+    def _run_on_global_batch(self, call: Callable[..., list[Nest]], batch: Nest) -> Nest:
         context, total = self.context, _rows(batch)
         if self._has_own_data:
             shards = self._shards()
@@ -166,27 +166,27 @@ class DistributedStep:
                 batch = tree.map_structure(joined, *found.values(), none_is_leaf=False)
                 total = _rows(batch)
 
-        def fed(x: Any) -> Any:
+        def sharded(x: Any) -> Any:
             stays = stays_on_host(x) and (is_text(x) or self._model._data_spec().raw)
             is_rows = isinstance(x, np.ndarray) and x.ndim and not stays
             return context.shard_batch(supported(x), total) if is_rows else x
 
-        return call([batch], lambda run, batches: run(tree.map_structure(fed, batches)))[0]
+        return call([batch], lambda run, batches: run(tree.map_structure(sharded, batches)))[0]
 
     def replicated(
         self, step: Callable[[Nest], Nest], given: PerReplicaBatch, is_default: bool
     ) -> list[Nest]:
         """Run this process's replicas, inside the program."""
-        model, context, shares = self._model, self.context, to_tensor(given.shares)
+        model, context, fractions = self._model, self.context, to_tensor(given.fractions)
         counters = [
             v for v in (*model.variables, *model.metrics_variables) if v.aggregation == "sum"
         ]
 
         def one(at: int) -> Nest:
-            replica = Replica(context, at, shares[at], model._all_layers(), counters)
+            replica = Replica(context, at, fractions[at], model._all_layers(), counters)
             with scoped(replica=replica), context.stepping():
                 result = step(given.parts[at])
-                replica.settle(is_last=True)
+                replica.sync_variables(is_last=True)
                 if is_default or not isinstance(result, Mapping):
                     return result
                 flat, spec = tree.flatten_with_spec(result)

@@ -56,7 +56,7 @@ def _keeping_dtype(array: Array) -> contextlib.AbstractContextManager[Any]:
     return jax.enable_x64(True) if is_wide else contextlib.nullcontext()
 
 
-def assembled(x: Tensor) -> Array:
+def gather_to_host(x: Tensor) -> Array:
     """Copy a split array to the host shard by shard. `np.asarray` would keep the copy for good."""
     whole = np.empty(x.shape, x.dtype)
     mine = {str(shard.index): shard for shard in x.addressable_shards}

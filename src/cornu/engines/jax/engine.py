@@ -134,7 +134,7 @@ class JaxEngine(Engine):
 
     def to_numpy(self, x: Tensor) -> Array:
         is_split = isinstance(x, jax.Array) and self.has_value(x) and not x.is_fully_replicated
-        return distributed.assembled(x) if is_split else np.asarray(x)
+        return distributed.gather_to_host(x) if is_split else np.asarray(x)
 
     def number(self, value: Any, dtype: str) -> Tensor:
         array = np.asarray(value, dtypes.to_numpy(dtype))
@@ -265,8 +265,8 @@ class JaxEngine(Engine):
     def gamma(self, seed: Tensor, alpha: Tensor) -> Tensor:
         return jax.random.gamma(_key(seed), alpha, dtype=alpha.dtype)
 
-    def binomial(self, seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
-        return jax.random.binomial(_key(seed), counts, chances, dtype=chances.dtype)
+    def binomial(self, seed: Tensor, counts: Tensor, probabilities: Tensor) -> Tensor:
+        return jax.random.binomial(_key(seed), counts, probabilities, dtype=probabilities.dtype)
 
     def native_seed(self, seed: Any) -> Tensor:
         is_key = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)

@@ -96,7 +96,7 @@ class NumpyEngine(Engine):
         self.adopt(convolution, "average_pool conv conv_by_input conv_by_kernel max_pool")
 
     @functools.cached_property
-    def _differentiating(self) -> AutodiffEngine:
+    def _autodiff(self) -> AutodiffEngine:
         # glibc hands freed memory back to the system, and faults it in again at every step, unless
         # it has seen a larger block go.
         np.empty(30 << 20, np.uint8)
@@ -105,7 +105,7 @@ class NumpyEngine(Engine):
     def value_and_grad(
         self, fn: Callable[[Tensors], Tensors], primals: Tensors, nested: bool
     ) -> tuple[Tensors, Tensors]:
-        return self._differentiating.value_and_grad(fn, primals, nested)
+        return self._autodiff.value_and_grad(fn, primals, nested)
 
     def relu(self, x: Array) -> Any:
         """This and the next five are primitives that only gradients need."""
@@ -165,14 +165,19 @@ class NumpyEngine(Engine):
         return replica
 
     def adam_in_place(
-        self, storage: list[Tensors], grads: Tensors, rate: Array, done: Array, *numbers: float
+        self,
+        storage: list[Tensors],
+        grads: Tensors,
+        learning_rate: Array,
+        iterations: Array,
+        *numbers: float,
     ) -> bool:
         if not all(
             x.dtype == np.float32 and x.flags.c_contiguous for part in storage for x in part
         ):
             return False
-        step = int(done) + 1
-        unbiased = float(rate) * (1 - numbers[1] ** step) ** 0.5 / (1 - numbers[0] ** step)
+        step = int(iterations) + 1
+        unbiased = float(learning_rate) * (1 - numbers[1] ** step) ** 0.5 / (1 - numbers[0] ** step)
         with np.errstate(all="ignore"):
             for arrays in zip(*storage, grads, strict=True):
                 kernels.adam(arrays, unbiased, *numbers)
@@ -276,5 +281,7 @@ class NumpyEngine(Engine):
     def gamma(self, seed: Array, alpha: Array) -> Array:
         return np.asarray(_generator(seed).standard_gamma(alpha), alpha.dtype)
 
-    def binomial(self, seed: Array, counts: Array, chances: Array) -> Array:
-        return np.asarray(_generator(seed).binomial(counts.astype(int), chances), chances.dtype)
+    def binomial(self, seed: Array, counts: Array, probabilities: Array) -> Array:
+        return np.asarray(
+            _generator(seed).binomial(counts.astype(int), probabilities), probabilities.dtype
+        )

@@ -64,7 +64,7 @@ class OpenVinoProgram:
 
     def _compile(self, state: Tensors, finite: bool) -> tuple[Any, list[tuple[int, Any]]]:
         """Give a request, and the position and dtype of each tensor that it takes."""
-        lowering = OpenVinoLowering(runtime.LACKING + runtime.UNSEEDED)
+        lowering = OpenVinoLowering(runtime.UNSUPPORTED + runtime.UNSEEDED)
         builder, block = lowering.builder, self._block
         baked = {block.inputs[at]: state[at] for at in self._baked_at}
         for tensor, array in (self._constants | baked).items():

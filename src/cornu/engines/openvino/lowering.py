@@ -52,8 +52,8 @@ class OpenVinoLowering(Lowering):
     builder: OpenVinoBuilder
     builder_class = OpenVinoBuilder
 
-    def __init__(self, lacking: Iterable[str]) -> None:
-        super().__init__("OpenVINO", runtime.OPSET, lacking)
+    def __init__(self, unsupported: Iterable[str]) -> None:
+        super().__init__("OpenVINO", runtime.OPSET, unsupported)
         self._narrowed: set[Tracer] = set()
         self.checked: set[Tracer] = set()  # the inputs whose integers are known to fit
 

@@ -12,7 +12,7 @@ from typing import Any
 from cornu.engines.openvino import _compat
 
 OPSET = 20
-LACKING = ("Det",)
+UNSUPPORTED = ("Det",)
 UNSEEDED = ("RandomNormalLike", "RandomUniformLike")
 
 

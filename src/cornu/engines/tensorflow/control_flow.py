@@ -29,7 +29,9 @@ def _scan_by_joining(
         new, ys = body(carry, [tf.gather(x, length - 1 - count if reverse else count) for x in xs])
         return list(map(_noted, new, [x.shape for x in carry])), [tf.expand_dims(y, 0) for y in ys]
 
-    def turn(count: Tensor, carry: Tensors, stacks: Tensors) -> tuple[Tensor, Tensors, Tensors]:
+    def iteration(
+        count: Tensor, carry: Tensors, stacks: Tensors
+    ) -> tuple[Tensor, Tensors, Tensors]:
         carry, ys = row(count, carry)
         pairs = zip(stacks, ys, strict=True)
         return count + 1, carry, [tf.concat(pair[:: -1 if reverse else 1], 0) for pair in pairs]
@@ -41,7 +43,7 @@ def _scan_by_joining(
         [tf.TensorShape([None, *y.shape[1:]]) for y in stacks],
     )
     _, carry, stacks = tf.while_loop(
-        lambda count, *_: count < length, turn, (1, carry, stacks), shapes
+        lambda count, *_: count < length, iteration, (1, carry, stacks), shapes
     )
     known = length if isinstance(length, int) else None
     return carry, [_noted(y, [known, *y.shape[1:]]) for y in stacks]
@@ -64,7 +66,9 @@ def scan(
     sources = [tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x) for x in xs]
     sinks = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in examples]
 
-    def turn(count: Tensor, carry: Tensors, sinks: list[Any]) -> tuple[Tensor, Tensors, list[Any]]:
+    def iteration(
+        count: Tensor, carry: Tensors, sinks: list[Any]
+    ) -> tuple[Tensor, Tensors, list[Any]]:
         at = length - 1 - count if reverse else count
         carry, ys = body(carry, [source.read(at) for source in sources])
         return (
@@ -74,7 +78,7 @@ def scan(
         )
 
     _, carry, sinks = tf.while_loop(
-        lambda count, *_: count < length, turn, (0, start, sinks), maximum_iterations=length
+        lambda count, *_: count < length, iteration, (0, start, sinks), maximum_iterations=length
     )
     known = length if isinstance(length, int) else None
     pairs = zip(sinks, examples, strict=True)

@@ -62,7 +62,7 @@ def devices(kind: str | None) -> list[str]:
 
 
 def context_of(engine: Engine, names: Array) -> TensorFlowDistributedContext:
-    """See `Engine.team`."""
+    """See `Engine.distributed_context`."""
     if _joined and names.size != _joined[0].num_replicas_in_sync:
         raise BackendError("With several processes, a mesh on TensorFlow needs all their devices.")
     strategy = _joined[0] if _joined else tf.distribute.MirroredStrategy(list(names.flat))
@@ -70,7 +70,7 @@ def context_of(engine: Engine, names: Array) -> TensorFlowDistributedContext:
 
 
 def ambient(engine: Engine) -> TensorFlowDistributedContext | None:
-    """See `Engine.ambient_team`."""
+    """See `Engine.ambient_context`."""
     if not tf.distribute.has_strategy():
         return None
     strategy = tf.distribute.get_strategy()
@@ -81,7 +81,7 @@ def ambient(engine: Engine) -> TensorFlowDistributedContext | None:
     return dist_context
 
 
-def own_part(storage: Any) -> Any:
+def local_copy(storage: Any) -> Any:
     """Give the copy of a variable that this replica writes to; None if another one does that."""
     if isinstance(storage, tf.distribute.DistributedValues):
         return storage.values[local.replica.position]

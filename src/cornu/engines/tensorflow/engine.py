@@ -94,8 +94,8 @@ class TensorFlowEngine(Engine):
             flip="reverse",
         )
         vars(self).update(raw_ops.PRIMITIVES)
-        self.maximum, self.minimum = map(workarounds.sharing_ties, (self.maximum, self.minimum))
-        add_dtype_fallbacks(self, _NATIVE, workarounds.DTYPES)
+        self.maximum, self.minimum = map(workarounds.splitting_ties, (self.maximum, self.minimum))
+        add_dtype_fallbacks(self, _NATIVE, workarounds.DTYPE_FALLBACKS)
         self.fused, self.sparse = kernels.KERNELS, sparse
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
         _compat.exclude_from_autograph()
@@ -272,8 +272,10 @@ class TensorFlowEngine(Engine):
     def gamma(self, seed: Tensor, alpha: Tensor) -> Tensor:
         return tf.random.stateless_gamma(tf.shape(alpha), seed, alpha, dtype=alpha.dtype)
 
-    def binomial(self, seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
-        return tf.random.stateless_binomial(tf.shape(counts), seed, counts, chances, chances.dtype)
+    def binomial(self, seed: Tensor, counts: Tensor, probabilities: Tensor) -> Tensor:
+        return tf.random.stateless_binomial(
+            tf.shape(counts), seed, counts, probabilities, probabilities.dtype
+        )
 
     def seed_native_generator(self, seed: int) -> None:
         tf.random.set_seed(seed)
@@ -296,7 +298,7 @@ class TensorFlowEngine(Engine):
         return distributed.context_of(self, devices)
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
-        storage = variables.holding(value, released)
+        storage = variables.make_storage(value, released)
         self.set_trainable(storage, trainable)
         return storage
 
@@ -305,19 +307,24 @@ class TensorFlowEngine(Engine):
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         if (
-            target := storage if local.replica is None else distributed.own_part(storage)
+            target := storage if local.replica is None else distributed.local_copy(storage)
         ) is not None:
             target.assign(value, read_value=False)
         return storage
 
     def adam_in_place(
-        self, storage: list[Tensors], grads: Tensors, rate: Tensor, done: Tensor, *numbers: float
+        self,
+        storage: list[Tensors],
+        grads: Tensors,
+        learning_rate: Tensor,
+        iterations: Tensor,
+        *numbers: float,
     ) -> bool:
         if any(weight.dtype != tf.float32 for weight in storage[0]):
             return False
-        step = tf.cast(done + 1, tf.float32)
+        step = tf.cast(iterations + 1, tf.float32)
         beta_1, beta_2, epsilon = (tf.constant(number, tf.float32) for number in numbers)
-        shared = {"beta1": beta_1, "beta1_power": beta_1**step, "lr": tf.identity(rate)}
+        shared = {"beta1": beta_1, "beta1_power": beta_1**step, "lr": tf.identity(learning_rate)}
         shared |= {"beta2": beta_2, "beta2_power": beta_2**step, "epsilon": epsilon}
         for weight, mean, square, grad in zip(*storage, grads, strict=True):
             tf.raw_ops.ResourceApplyAdam(
@@ -372,11 +379,11 @@ class TensorFlowEngine(Engine):
 
     def with_gradient(self, ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
         def attach(*tensors: Tensor) -> tuple[Tensors, Callable[..., Tensors]]:
-            def slopes(*upstream: Tensor) -> Tensors:
+            def vjp(*upstream: Tensor) -> Tensors:
                 dense = [tf.convert_to_tensor(y) for y in upstream]
                 return [*dense, *backward(list(tensors[len(ys) :]), dense)]
 
-            return [tf.identity(y) for y in tensors[: len(ys)]], slopes
+            return [tf.identity(y) for y in tensors[: len(ys)]], vjp
 
         return list(tf.custom_gradient(attach)(*map(tf.convert_to_tensor, (*ys, *xs))))
 

@@ -20,7 +20,7 @@ if "_numbers" not in globals():
     _numbers = itertools.count()
 
 
-def holding(value: Tensor, released: Any) -> Tensor:
+def make_storage(value: Tensor, released: Any) -> Tensor:
     """Give a `tf.Variable` with this value: the one that `release` was given, if any."""
     if released is not None:
         _replace(released, value)

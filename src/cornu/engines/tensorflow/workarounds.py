@@ -9,7 +9,7 @@ from cornu.engines.base import Axes, Binary
 from cornu.engines.tensorflow import _compat
 
 # Kernels that are missing, or in half precision round too early.
-DTYPES = {
+DTYPE_FALLBACKS = {
     ("bool", "int8"): "add less less_equal max maximum min minimum multiply",
     ("bool int8 int16 uint8 uint16", "int32"): "einsum matmul",
     ("uint16", "int32"): "broadcast_to",
@@ -36,16 +36,16 @@ def loses_nan(y: Tensor) -> bool:
     return bool(is_traced and _compat.is_in_xla(y.graph))
 
 
-def sharing_ties(pick: Binary) -> Binary:
+def splitting_ties(pick: Binary) -> Binary:
     """At a tie, TensorFlow gives the whole gradient to the first operand; the others halve it."""
 
-    def shared(a: Tensor, b: Tensor) -> Tensor:
+    def with_split_ties(a: Tensor, b: Tensor) -> Tensor:
         if a.dtype.is_floating and may_differentiate():
             y = 0.5 * pick(a, b) + 0.5 * pick(b, a)
             return tf.where((a != a) | (b != b), a + b, y) if loses_nan(y) else y
         return pick(a, b)
 
-    return shared
+    return with_split_ties
 
 
 def cumprod(x: Tensor, axis: int) -> Tensor:

@@ -13,7 +13,7 @@ from cornu.engines.base import Axes, same_padding
 from cornu.engines.torch.modes import tracing
 
 _CONV = (torch.conv1d, torch.conv2d, torch.conv3d)
-_SPREAD = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
+_CONV_TRANSPOSE = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
 _MAX = (functional.max_pool1d, functional.max_pool2d, functional.max_pool3d)
 _AVERAGE = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)
 
@@ -43,7 +43,7 @@ def conv_transpose_valid(x: Tensor, kernel: Tensor, strides: Axes, dilation: Axe
     """Compute the transposed convolution, with nothing cropped."""
     rank = len(strides)
     weight = kernel.permute(rank + 1, *range(rank + 1)).contiguous().movedim(-1, 1)
-    y = _SPREAD[rank - 1](x.movedim(-1, 1), weight, None, strides, 0, 0, 1, dilation)
+    y = _CONV_TRANSPOSE[rank - 1](x.movedim(-1, 1), weight, None, strides, 0, 0, 1, dilation)
     return y.movedim(1, -1)
 
 
@@ -76,5 +76,7 @@ def average_pool(x: Tensor, window: Axes, strides: Axes, padding: str) -> Tensor
         return _AVERAGE[len(window) - 1](x.movedim(-1, 1), window, strides).movedim(1, -1)
     pads = same_padding(x.shape[1:-1], window, strides)
     inside = x.new_ones((1, *x.shape[1:-1], 1))
-    total, share = (average_pool(_pad(y, pads, 0), window, strides, "valid") for y in (x, inside))
-    return total / share
+    total, coverage = (
+        average_pool(_pad(y, pads, 0), window, strides, "valid") for y in (x, inside)
+    )
+    return total / coverage

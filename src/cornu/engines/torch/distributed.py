@@ -53,7 +53,7 @@ def _leave() -> None:
         dist.destroy_process_group()
 
 
-class _Total(torch.autograd.Function):  # type: ignore[misc]
+class _AllReduce(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
         dist.all_reduce(x := x.clone(memory_format=torch.contiguous_format))
@@ -61,37 +61,38 @@ class _Total(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> Tensor:
-        return _Total.apply(grad)
+        return _AllReduce.apply(grad)
 
 
-total = _Total.apply
+all_reduce = _AllReduce.apply
 
 
-def _like(part: Tensor, model: Any, kind: Any) -> Tensor:
-    """Split a tensor that is whole, or a sum's term, on each process, as a DTensor is split."""
+def _shard_like(part: Tensor, model: Any, kind: Any) -> Tensor:
+    """Shard a replicated tensor, or reduce-scatter a partial one, like the DTensor `model`."""
     mesh = model.device_mesh
-    spread = DTensor.from_local(part.contiguous(), mesh, [kind] * mesh.ndim, run_check=False)
-    return spread.redistribute(mesh, model.placements)
+    distributed = DTensor.from_local(part.contiguous(), mesh, [kind] * mesh.ndim, run_check=False)
+    return distributed.redistribute(mesh, model.placements)
 
 
 class _AllGather(torch.autograd.Function):  # type: ignore[misc]
-    """Gathers a weight. Replicas have seen other rows, so their gradients are added up."""
+    """All-gathers a weight. Replicas have seen different rows, so their gradients are summed."""
 
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
         context.model, context.kind = x.detach(), Partial() if local.replica else Replicate()
-        # `value_and_grad` has the share in its loss, and a user's own `backward` has not.
-        context.share = local.replica.share if local.replica and not local.gradient_depth else None
+        # `value_and_grad` has weighted its loss by the batch fraction; a user's `backward` has not.
+        needs_weighting = local.replica and not local.gradient_depth
+        context.fraction = local.replica.batch_fraction if needs_weighting else None
         return x.full_tensor()
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> Tensor:
-        grad = grad if context.share is None else grad * context.share
-        return _like(grad, context.model, context.kind)
+        grad = grad if context.fraction is None else grad * context.fraction
+        return _shard_like(grad, context.model, context.kind)
 
 
 class TorchDistributedContext(DistributedContext):
-    """Every process is a replica. A weight that is split is gathered only while it is used."""
+    """Every process is a replica. A sharded weight is gathered only while it is used."""
 
     compiles = False
     timeout: datetime.timedelta | None = None
@@ -172,7 +173,7 @@ class TorchDistributedContext(DistributedContext):
         return buckets.results(xs)
 
     def all_reduce_with_grad(self, x: Tensor) -> Tensor:
-        return total(x)
+        return all_reduce(x)
 
     def value_and_grad(
         self, fn: Callable[[Tensors], Tensors], primals: Tensors

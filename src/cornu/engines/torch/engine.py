@@ -34,7 +34,7 @@ from cornu.engines.torch.random import sample, sample_given
 
 _NATIVE = {name: getattr(torch, name) for name in dtypes.ALL}
 _NAMES = {native: name for name, native in _NATIVE.items()}
-_GAPS = {
+_DTYPE_FALLBACKS = {
     ("uint16 uint32 uint64", "int64"): "add argmax argmin cumprod cumsum einsum flip floor_divide "
     "left_shift less less_equal matmul max maximum min minimum mod negative power prod right_shift "
     "searchsorted segment sign subtract sum take take_along_axis",
@@ -43,7 +43,7 @@ _GAPS = {
 
 
 @functools.cache
-def _forever(device: Any) -> Tensor:
+def _huge_step_count(device: Any) -> Tensor:
     return torch.full((), 1e15, dtype=torch.float32, device=device)
 
 
@@ -51,11 +51,11 @@ def _has_joined() -> bool:
     return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
-def _own_part(x: Tensor) -> Tensor:
+def _local_shard(x: Tensor) -> Tensor:
     return x.to_local() if hasattr(x, "to_local") else x
 
 
-class _Place(threading.local):
+class _CurrentDevice(threading.local):
     def __init__(self, device: Any) -> None:  # runs again in each thread
         self.device, self.is_host = device, device.type == "cpu"
 
@@ -80,7 +80,7 @@ class TorchEngine(Engine):
     def __init__(self) -> None:
         super().__init__()
         best = "cuda" if torch.cuda.is_available() else "cpu"
-        self._place = _Place(torch.device(os.environ.get("CORNU_TORCH_DEVICE", best)))
+        self._place = _CurrentDevice(torch.device(os.environ.get("CORNU_TORCH_DEVICE", best)))
         self.needs_fetching = best != "cpu" or not self._place.is_host
         self.types = {torch.Tensor, torch.nn.Parameter, _compat.FakeTensor}
         self.use_dtypes(_NATIVE)
@@ -117,7 +117,7 @@ class TorchEngine(Engine):
         self.adopt(torch, "all any mean", max="amax", min="amin")
         if self.needs_fetching:
             self.adopt(integer_matmul, "einsum matmul")
-        add_dtype_fallbacks(self, _NATIVE, _GAPS)
+        add_dtype_fallbacks(self, _NATIVE, _DTYPE_FALLBACKS)
         self.fused = kernels.KERNELS | inference_kernels.KERNELS
 
     @property
@@ -181,7 +181,7 @@ class TorchEngine(Engine):
         return torch.profiler.profile(on_trace_ready=write)  # type: ignore[no-any-return]
 
     def to_numpy(self, x: Tensor) -> Any:
-        if hasattr(x, "full_tensor"):  # it is split over processes
+        if hasattr(x, "full_tensor"):  # it is sharded over processes
             x = x.detach().full_tensor()
         if x.dtype is torch.bfloat16:
             return self.to_numpy(x.detach().view(torch.int16)).view(dtypes.to_numpy("bfloat16"))
@@ -243,9 +243,9 @@ class TorchEngine(Engine):
         if how == "sum":
             return values.new_zeros(sizes).index_add(0, ids, values)
         start = 1 if how == "prod" else dtypes.extreme(self.dtype(values), how == "min")
-        spread = ids.long().view(-1, *[1] * (values.ndim - 1)).expand_as(values)
+        index = ids.long().view(-1, *[1] * (values.ndim - 1)).expand_as(values)
         how = how if how == "prod" else f"a{how}"
-        return values.new_full(sizes, start).scatter_reduce(0, spread, values, how)
+        return values.new_full(sizes, start).scatter_reduce(0, index, values, how)
 
     def argsort(self, x: Tensor) -> Tensor:
         return torch.argsort(x, stable=True).int()
@@ -303,8 +303,8 @@ class TorchEngine(Engine):
     def gamma(self, seed: Tensor, alpha: Tensor) -> Tensor:
         return sample_given(seed, alpha, None)
 
-    def binomial(self, seed: Tensor, counts: Tensor, chances: Tensor) -> Tensor:
-        return sample_given(seed, counts, chances)
+    def binomial(self, seed: Tensor, counts: Tensor, probabilities: Tensor) -> Tensor:
+        return sample_given(seed, counts, probabilities)
 
     def seed_native_generator(self, seed: int) -> None:
         torch.manual_seed(seed)
@@ -347,10 +347,10 @@ class TorchEngine(Engine):
             return x
         from cornu.engines.torch import distributed
 
-        return distributed.total(x)
+        return distributed.all_reduce(x)
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
-        storage = parameters.holding(value.detach().to(self.device), released)
+        storage = parameters.make_storage(value.detach().to(self.device), released)
         self.set_trainable(storage, trainable)
         return storage
 
@@ -367,7 +367,12 @@ class TorchEngine(Engine):
         return storage
 
     def adam_in_place(
-        self, storage: list[Tensors], grads: Tensors, rate: Tensor, done: Tensor, *numbers: float
+        self,
+        storage: list[Tensors],
+        grads: Tensors,
+        learning_rate: Tensor,
+        iterations: Tensor,
+        *numbers: float,
     ) -> bool:
         if tracing() or not all(w.is_contiguous() and w.dtype is torch.float32 for w in storage[0]):
             return False
@@ -375,18 +380,22 @@ class TorchEngine(Engine):
             layouts = [[getattr(x, "placements", None) for x in xs] for xs in (grads, *storage)]
             if any(layout != layouts[0] for layout in layouts):
                 return False
-            grads, *storage = [list(map(_own_part, xs)) for xs in (grads, *storage)]
+            grads, *storage = [list(map(_local_shard, xs)) for xs in (grads, *storage)]
         beta_1, beta_2, epsilon = numbers
-        rate, step = (rate.item(), done.item() + 1) if rate.is_cpu else (rate, done + 1)
+        learning_rate, step = (
+            (learning_rate.item(), iterations.item() + 1)
+            if learning_rate.is_cpu
+            else (learning_rate, iterations + 1)
+        )
         # torch adds epsilon after correcting the bias, and Keras before. So the correction goes
-        # into the rate, and the kernel is told of so many steps that it makes none.
+        # into the learning rate, and the kernel is told of so many steps that it makes none.
         _compat.fused_adam(
             storage[0],
             [grad.contiguous() for grad in grads],
             *storage[1:],
             [],
-            [_forever(grads[0].device)] * len(grads),
-            lr=rate * (1 - beta_2**step) ** 0.5 / (1 - beta_1**step),
+            [_huge_step_count(grads[0].device)] * len(grads),
+            lr=learning_rate * (1 - beta_2**step) ** 0.5 / (1 - beta_1**step),
             beta1=beta_1,
             beta2=beta_2,
             weight_decay=0.0,

@@ -43,10 +43,12 @@ def scan(body: ScanBody, carry: Tensors, xs: Tensors, reverse: bool) -> tuple[Te
     with _Closure([*carry, *(rows := [x[0] for x in xs])], {}) as closure:
         body(carry, rows)
 
-    def turn(*values: Tensor) -> Tensors:
+    def iteration(*values: Tensor) -> Tensors:
         with _Closure([], dict(zip(closure.outer, values[own:], strict=True))):
             new, ys = body(list(values[:count]), list(values[count:own]))
             return list(map(_dense, (*new, *ys)))
 
-    results = _compat.scan_op(turn, list(map(_dense, carry)), xs, tuple(closure.outer.values()))
+    results = _compat.scan_op(
+        iteration, list(map(_dense, carry)), xs, tuple(closure.outer.values())
+    )
     return list(results[:count]), [y.flip(0) if reverse else y for y in results[count:]]

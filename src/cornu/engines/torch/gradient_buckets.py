@@ -1,4 +1,4 @@
-"""Adds gradients up over processes in a few large pieces, while the backward pass goes on."""
+"""All-reduces gradients in a few large buckets, while the backward pass goes on."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _FIRST, _LATER = 1 << 20, 25 << 20  # bytes; a small first one gets the transfer
 class GradientBuckets:
     """Groups tensors from the last to the first, as their gradients tend to come.
 
-    DTensors are left out: their gradients are added up as they are split.
+    DTensors are left out: their gradients are reduce-scattered instead.
     """
 
     def __init__(self, xs: Tensors) -> None:

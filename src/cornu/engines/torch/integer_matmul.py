@@ -7,17 +7,17 @@ import torch
 from cornu.common.types import Tensor
 
 
-def _is_lacking(x: Tensor) -> bool:
+def _has_no_kernel(x: Tensor) -> bool:
     return not (x.is_floating_point() or x.is_cpu or x.is_complex())
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """Multiply matrices; integers on the host, since floats would round them."""
-    return torch.matmul(a.cpu(), b.cpu()).to(a.device) if _is_lacking(a) else torch.matmul(a, b)
+    return torch.matmul(a.cpu(), b.cpu()).to(a.device) if _has_no_kernel(a) else torch.matmul(a, b)
 
 
 def einsum(subscripts: str, *xs: Tensor) -> Tensor:
     """Sum products; integers on the host."""
-    if _is_lacking(xs[0]):
+    if _has_no_kernel(xs[0]):
         return torch.einsum(subscripts, *[x.cpu() for x in xs]).to(xs[0].device)
     return torch.einsum(subscripts, *xs)

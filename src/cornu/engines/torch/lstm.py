@@ -105,17 +105,17 @@ def _forward_shapes(x: Tensor, h: Tensor, *others: Any) -> list[Tensor]:
 
 @torch.library.custom_op("cornu::lstm_backward", mutates_args=())  # type: ignore[untyped-decorator]
 def _backward(
-    ticket: torch.Tensor, slopes: list[torch.Tensor], like: list[torch.Tensor]
+    ticket: torch.Tensor, output_grads: list[torch.Tensor], like: list[torch.Tensor]
 ) -> list[torch.Tensor]:
     inputs, outputs = _records[int(ticket)]
     with _compat.enable_autograd():
         grads = torch.autograd.grad(
-            outputs, inputs, slopes, retain_graph=True, materialize_grads=True
+            outputs, inputs, output_grads, retain_graph=True, materialize_grads=True
         )
     return list(map(_fresh, grads))
 
 
-_backward.register_fake(lambda ticket, slopes, like: [x.new_empty(x.shape) for x in like])
+_backward.register_fake(lambda ticket, output_grads, like: [x.new_empty(x.shape) for x in like])
 
 
 def _remember(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
@@ -123,9 +123,9 @@ def _remember(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
     ctx.save_for_backward(output[3], *itertools.compress(tensors, ctx.wanted))
 
 
-def _differentiate(ctx: Any, slopes: list[Tensor]) -> tuple[Any, ...]:
+def _differentiate(ctx: Any, output_grads: list[Tensor]) -> tuple[Any, ...]:
     ticket, *like = ctx.saved_tensors
-    grads = iter(_backward(ticket, slopes[:3], like))
+    grads = iter(_backward(ticket, output_grads[:3], like))
     return *[next(grads) if learns else None for learns in ctx.wanted], None, None
 
 

@@ -19,7 +19,7 @@ from cornu.engines.torch import _compat
 _WAY_BACK = "_cornu_way_back"
 
 
-def holding(value: Tensor, released: Any) -> Tensor:
+def make_storage(value: Tensor, released: Any) -> Tensor:
     """Give a `Parameter` with this value: the one that `release` was given, if it is alive."""
     reference, grad, hook = released or (lambda: None, None, None)
     if (storage := reference()) is None:

@@ -1,4 +1,4 @@
-"""Seeded random draws that give the same numbers eagerly and compiled."""
+"""Seeded random sampling that gives the same numbers eagerly and compiled."""
 
 from __future__ import annotations
 
@@ -17,36 +17,37 @@ def _generator(seed: torch.Tensor) -> torch.Generator:
     return torch.Generator(seed.device).manual_seed(mixed ^ (mixed >> 32))
 
 
-def _draw(seed: torch.Tensor, sizes: list[int], dtype: torch.dtype, normal: bool) -> torch.Tensor:
+def _sample(seed: torch.Tensor, sizes: list[int], dtype: torch.dtype, normal: bool) -> torch.Tensor:
     sample = torch.randn if normal else torch.rand
     return sample(sizes, generator=_generator(seed), dtype=dtype, device=seed.device)
 
 
-def _draw_given(seed: torch.Tensor, x: torch.Tensor, chances: torch.Tensor | None) -> torch.Tensor:
-    if chances is None:
+def _sample_given(seed: torch.Tensor, x: torch.Tensor, probs: torch.Tensor | None) -> torch.Tensor:
+    if probs is None:
         return _compat.standard_gamma(x.contiguous(), _generator(seed))
-    return torch.binomial(x.contiguous(), chances.contiguous(), _generator(seed))
+    return torch.binomial(x.contiguous(), probs.contiguous(), _generator(seed))
 
 
-def _gamma_slope(context: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
+def _gamma_vjp(context: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
     return None, upstream * _compat.standard_gamma_grad(*context.saved_tensors), None
 
 
-# A tracer cannot read the seed, so the draw enters the graph as one opaque op.
-_opaque = torch.library.custom_op("cornu::draw", _draw, mutates_args=())
+# A tracer cannot read the seed, so sampling enters the graph as one opaque op. Exported programs
+# refer to these ops by name.
+_opaque = torch.library.custom_op("cornu::draw", _sample, mutates_args=())
 _opaque.register_fake(lambda seed, sizes, dtype, normal: seed.new_empty(sizes, dtype=dtype))
-_opaque_given = torch.library.custom_op("cornu::draw_given", _draw_given, mutates_args=())
-_opaque_given.register_fake(lambda seed, x, chances: x.new_empty(x.shape))
+_opaque_given = torch.library.custom_op("cornu::draw_given", _sample_given, mutates_args=())
+_opaque_given.register_fake(lambda seed, x, probs: x.new_empty(x.shape))
 _opaque_given.register_autograd(
-    _gamma_slope, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[1], output)
+    _gamma_vjp, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[1], output)
 )
 
 
 def sample(seed: torch.Tensor, sizes: list[int], dtype: torch.dtype, normal: bool) -> torch.Tensor:
-    """Draw from the standard normal distribution, or uniformly from [0, 1)."""
-    return (_opaque if tracing() else _draw)(seed, sizes, dtype, normal)
+    """Sample from the standard normal distribution, or uniformly from [0, 1)."""
+    return (_opaque if tracing() else _sample)(seed, sizes, dtype, normal)
 
 
-def sample_given(seed: torch.Tensor, x: torch.Tensor, chances: torch.Tensor | None) -> torch.Tensor:
-    """Draw from binomial distributions of `x` trials, or without `chances` gamma distributions."""
-    return (_opaque_given if tracing() else _draw_given)(seed, x, chances)
+def sample_given(seed: torch.Tensor, x: torch.Tensor, probs: torch.Tensor | None) -> torch.Tensor:
+    """Sample binomials of `x` trials, or without `probs` gamma variates of shape `x`."""
+    return (_opaque_given if tracing() else _sample_given)(seed, x, probs)

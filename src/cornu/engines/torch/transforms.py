@@ -15,7 +15,7 @@ from cornu.engines.torch import _compat
 from cornu.engines.torch.modes import tracing
 
 
-class _Attach(torch.autograd.Function):  # type: ignore[misc]
+class _CustomGradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, backward: Backward, count: int, *tensors: Tensor) -> Any:
         context.rule = backward
@@ -26,13 +26,13 @@ class _Attach(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, *upstream: Tensor) -> Any:
         # Recording is on only if these gradients will be differentiated in turn.
         with scoped(gradient_depth=max(local.gradient_depth, int(torch.is_grad_enabled()))):
-            slopes = context.rule(list(context.saved_tensors), list(upstream))
-        return None, None, *upstream, *slopes
+            grads = context.rule(list(context.saved_tensors), list(upstream))
+        return None, None, *upstream, *grads
 
 
 def with_gradient(ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
     """Let the gradients of `ys` reach `xs` through `backward`."""
-    return list(_Attach.apply(backward, len(ys), *ys, *xs))
+    return list(_CustomGradient.apply(backward, len(ys), *ys, *xs))
 
 
 def remat(fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:

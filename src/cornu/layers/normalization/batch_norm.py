@@ -186,7 +186,7 @@ class BatchNormalization(AffineNormalization):
 
         def total(values: Tensor) -> Tensor:
             own = ops.sum(where_unmasked(values, ops.cast(mask, "bool"), 0), axes, keepdims=True)
-            return replicas.total(own) if self.synchronized else own
+            return replicas.all_reduce(own) if self.synchronized else own
 
         count = total(ops.ones_like(x))
         mean = ops.divide_no_nan(total(x), count)

@@ -179,9 +179,9 @@ def moments(
         return reductions.mean(x, axes, keepdims), reductions.var(x, axes, keepdims)
     engine, sizes = local.engine, local.engine.shape(x)
     own = math.prod(sizes[i] for i in many_axes(axes, len(sizes)))
-    count = replicas.total(to_tensor(own, engine.dtype(x)))
-    mean = replicas.total(reductions.sum(x, axes, True)) / count
-    variance = replicas.total(reductions.sum(ew.square(x - mean), axes, keepdims)) / count
+    count = replicas.all_reduce(to_tensor(own, engine.dtype(x)))
+    mean = replicas.all_reduce(reductions.sum(x, axes, True)) / count
+    variance = replicas.all_reduce(reductions.sum(ew.square(x - mean), axes, keepdims)) / count
     return engine.reshape(mean, engine.shape(variance)), variance
 
 
