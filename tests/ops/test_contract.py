@@ -165,7 +165,7 @@ def _of_floats(row, fn):
 
 
 @functools.cache
-def _slopes(position):
+def _expected_gradients(position):
     primals, function = _of_floats(SMOOTH[position], weighted_sum)
     with cornu.use_backend("numpy"):
         return finite_differences(function, primals)
@@ -175,7 +175,7 @@ def _slopes(position):
 def test_gradient(row, engine):
     primals, function = _of_floats(row, weighted_sum)
     position = [other.id for other in SMOOTH].index(row.id)
-    assert_close(ops.grad(function)(primals), _slopes(position), 1e-4)
+    assert_close(ops.grad(function)(primals), _expected_gradients(position), 1e-4)
 
 
 @matrix(SMOOTH, ENGINES, one_in=60)

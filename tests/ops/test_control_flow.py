@@ -69,17 +69,17 @@ def test_traced_branches_must_agree(compiling_engine):
 def test_scan(engine, run, reverse, unroll):
     def body(carry, x):
         total = carry["total"] * 0.5 + x[0] * x[1]
-        return {"total": total, "turns": carry["turns"] + 1}, (total, None)
+        return {"total": total, "steps": carry["steps"] + 1}, (total, None)
 
     def scan(xs):
-        start = {"total": ops.zeros(3), "turns": 0}
+        start = {"total": ops.zeros(3), "steps": 0}
         return ops.scan(body, start, (xs, xs + 1), reverse=reverse, unroll=unroll)
 
     total, totals = np.zeros(3), np.zeros((4, 3))
     for i in range(4)[:: -1 if reverse else 1]:
         totals[i] = total = total * 0.5 + XS[i] * (XS[i] + 1)
     carry, (ys, nothing) = run(scan)(XS)
-    assert_close((carry, ys), ({"total": total, "turns": 4}, totals))
+    assert_close((carry, ys), ({"total": total, "steps": 4}, totals))
     assert nothing is None
 
 
@@ -97,10 +97,10 @@ def test_scan_by_length_writes_variables(engine, run):
 
 
 def test_scan_gradient_with_writes(training_engine, run):
-    w, turns = cornu.Variable(2.0), cornu.Variable(0, trainable=False)
+    w, steps = cornu.Variable(2.0), cornu.Variable(0, trainable=False)
 
     def body(carry, x):
-        turns.assign_add(1)
+        steps.assign_add(1)
         return w * carry + x, carry
 
     def loss(xs):
@@ -108,7 +108,7 @@ def test_scan_gradient_with_writes(training_engine, run):
         return last + ops.sum(earlier)  # w^3 + 2w^2 + 4w + 7
 
     assert_close(run(cornu.value_and_grad(loss, w))(np.float32([1, 2, 3])), (31.0, 24.0))
-    assert int(turns) == 3
+    assert int(steps) == 3
 
 
 def test_cond_inside_scan_writes_variables(engine, run):
@@ -146,12 +146,12 @@ def test_scan_refuses(engine, body, options, words):
         ops.scan(body, 0.0, **options)
 
 
-@pytest.mark.parametrize(("limit", "turns"), [(None, 5), (2, 2), (0, 0)])
-def test_while_loop(engine, run_loop, limit, turns):
+@pytest.mark.parametrize(("limit", "steps"), [(None, 5), (2, 2), (0, 0)])
+def test_while_loop(engine, run_loop, limit, steps):
     def grow(x):
         return ops.while_loop(lambda x, n: x < 20, lambda x, n: (x * 2, n + 1), (x, 0), limit)
 
-    assert_close(run_loop(grow)(np.array(1, "float32")), (2.0**turns, turns))
+    assert_close(run_loop(grow)(np.array(1, "float32")), (2.0**steps, steps))
 
 
 def test_while_loop_reads_what_its_body_writes(engine, run_loop):

@@ -79,7 +79,7 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 @fusable
 def sparse_crossentropy(labels: Tensor, logits: Tensor) -> Tensor:
-    """Give minus the log-probability of each label; classes are on the last axis."""
+    """Return minus the log-probability of each label; classes are on the last axis."""
     engine, axis = local.engine, len(labels.shape)
     column = engine.reshape(labels, (*engine.shape(labels), 1))
     picked = engine.take_along_axis(log_softmax(logits, axis), column, axis)
@@ -111,7 +111,7 @@ def softmax_where(
 
 
 def upcast_float16(x: Tensor) -> Tensor:
-    """Give float16 queries or keys in float32, since their products leave its range early."""
+    """Return float16 queries or keys in float32, since their products leave its range early."""
     return upcast(x) if local.engine.dtype(x) == "float16" else x
 
 
@@ -124,7 +124,7 @@ def attention_weights(
     bias: Tensor | None = None,
     cap: float | None = None,
 ) -> Tensor:
-    """Give weights of shape (batch, heads, queries, keys); zeros for a query that sees no key."""
+    """Return weights of shape (batch, heads, queries, keys); zeros for a query that sees no key."""
     scores = local.engine.einsum(
         "bqhd,bkhd->bhqk", upcast_float16(query) * scale, upcast_float16(key)
     )

@@ -22,7 +22,7 @@ _NO_FACTORS = re.compile(r"singular|not invertible|positive.definite", re.IGNORE
 def explain_error(
     error: Exception, fn: Callable[..., Any], args: Sequence[Any], kwargs: Config
 ) -> Exception | None:
-    """Give the error to raise in place of `error`; None if that is as good as any."""
+    """Return the error to raise in place of `error`; None if that is as good as any."""
     engine, name = local.engine, fn.__name__
     if engine.abstract or hasattr(error, "_cornu_op") or is_ours(error):
         return None

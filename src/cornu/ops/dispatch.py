@@ -274,14 +274,14 @@ def _tensor(x: Any) -> Tensor:
 
 
 def one_axis(axis: int, rank: int) -> int:
-    """Give `axis` counted from the front."""
+    """Return `axis` counted from the front."""
     if not -rank <= axis < rank:
         raise ValueError(f"Axis {axis} is out of range for a tensor with {rank} axes.")
     return int(axis % rank)
 
 
 def many_axes(axis: Axis, rank: int) -> tuple[int, ...]:
-    """Give one axis, several, or all for None, counted from the front."""
+    """Return one axis, several, or all for None, counted from the front."""
     if axis is None:
         return tuple(range(rank))
     if type(axis) is int and -rank <= axis < rank:

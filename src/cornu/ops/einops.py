@@ -19,7 +19,7 @@ Groups = tuple[tuple[str, ...], ...]
 
 @functools.lru_cache(maxsize=256)
 def _parse(pattern: str, rank: int) -> tuple[Groups, Groups]:
-    """Give the names that make up each axis of the input and of the output."""
+    """Return the names that make up each axis of the input and of the output."""
     sides = pattern.split("->")
     if len(sides) != 2 or any(re.sub(rf"\([\w\s.]*\)|{_NAME}|\s", "", side) for side in sides):
         raise ValueError(f"Cannot read the pattern {pattern!r}. Write it like 'b (h w) -> b w h'.")

@@ -177,7 +177,7 @@ def extract_sequences(x: TensorLike, sequence_length: int, sequence_stride: int)
 
 
 def _padded_window(window: Any, length: int, fft_length: int, dtype: str) -> Tensor:
-    """Give the window in the middle of `fft_length` values."""
+    """Return the window in the middle of `fft_length` values."""
     if errors.whole_number("fft_length", fft_length) < errors.whole_number(
         "sequence_length", length
     ):

@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def upcast(x: Tensor | None) -> Tensor:
-    """Give half-precision `x` in float32, and anything else as it is."""
+    """Return half-precision `x` in float32, and anything else as it is."""
     if x is None or local.engine.dtype(x) not in dtypes.HALVES:
         return x
     return local.engine.cast(x, "float32")

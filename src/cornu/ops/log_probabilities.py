@@ -37,7 +37,7 @@ _TOLERANCES = {
 
 
 def log_probabilities(p: Tensor, axis: int) -> Tensor:
-    """Give `log(p / sum(p, axis))`."""
+    """Return `log(p / sum(p, axis))`."""
     axis = one_axis(axis, len(p.shape))
 
     def exact(logits: Logits) -> Tensor:
@@ -49,7 +49,7 @@ def log_probabilities(p: Tensor, axis: int) -> Tensor:
 
 
 def softmax_logits(p: Tensor) -> Tensor | None:
-    """Give the logits of `p`, if it surely is just their softmax along the last axis."""
+    """Return the logits of `p`, if it surely is just their softmax along the last axis."""
     logits = get_logits(p)
     if logits is None or logits.axes != (-1,) or not is_tracked(p, logits):
         return None
@@ -58,7 +58,7 @@ def softmax_logits(p: Tensor) -> Tensor | None:
 
 
 def log_probability(p: Tensor, least: float) -> Tensor:
-    """Give `log(p)`. Without logits, `p` is clipped to the range from `least` to 1."""
+    """Return `log(p)`. Without logits, `p` is clipped to the range from `least` to 1."""
     return _exact_or_clipped(
         p,
         lambda logits: _floor_masked(_logs(p, logits), least),
@@ -67,7 +67,7 @@ def log_probability(p: Tensor, least: float) -> Tensor:
 
 
 def binary_log_probabilities(p: Tensor) -> tuple[Tensor, Tensor]:
-    """Give `log(p)` and `log(1 - p)`."""
+    """Return `log(p)` and `log(1 - p)`."""
 
     def exact(logits: Logits) -> tuple[Tensor, Tensor]:
         log_p, log_not_p = log_sigmoids(_log_odds(p, logits))
@@ -81,7 +81,7 @@ def binary_log_probabilities(p: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def transpose_logits(p: Tensor, y: Tensor, order: Axes) -> Tensor:
-    """Give `y`, which is `p` with its axes in that `order`, and let it have the logits of `p`."""
+    """Return `y`, which is `p` with its axes in that `order`, and let it have the logits of `p`."""
     if (logits := verified_logits(p)) is None or y is p:
         return y
     engine, rank = local.engine, len(order)
@@ -94,7 +94,7 @@ def transpose_logits(p: Tensor, y: Tensor, order: Axes) -> Tensor:
 
 
 def nudge_logits(p: Tensor, y: Tensor, nudge: Tensor) -> Tensor:
-    """Give `y`, which is `p` plus a `nudge` of zeros, with logits that follow the nudge too."""
+    """Return `y`, which is `p` plus a `nudge` of zeros, with logits that follow the nudge too."""
     if (logits := verified_logits(p)) is None:
         return y
     odds = _log_odds(p, logits)
@@ -156,7 +156,7 @@ def _logs(p: Tensor, logits: Logits) -> Tensor:
 
 
 def _log_odds(p: Tensor, logits: Logits) -> Tensor:
-    """Give `log(p / (1 - p))`: the logits that a sigmoid would turn into `p`."""
+    """Return `log(p / (1 - p))`: the logits that a sigmoid would turn into `p`."""
     scores = _upcast_scores(p, logits.scores)
     return _shaped_like(p, scores if logits.axes is None else _softmax_odds(scores, logits.axes))
 
@@ -179,7 +179,7 @@ def _softmax_odds(scores: Tensor, axes: Axes) -> Tensor:
 
 @fusable
 def log_sigmoids(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Give `log(sigmoid(x))` and `log(sigmoid(-x))`."""
+    """Return `log(sigmoid(x))` and `log(sigmoid(-x))`."""
     positive, negated = ew.greater(x, 0), -x
     lower = ew.where(positive, negated, x)
     high = -ew.log1p(ew.exp(lower))

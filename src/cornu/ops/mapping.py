@@ -84,7 +84,7 @@ def vectorized_map(function: Callable[[Nest], Nest], elements: Nest) -> Nest:
 
 
 def _core_axes(signature: str | None, count: int) -> list[list[str]]:
-    """Give the names of each argument's core axes."""
+    """Return the names of each argument's core axes."""
     if signature is None:
         return [[]] * count
     sides = [re.findall(r"\(([\w,]*)\)", side) for side in signature.replace(" ", "").split("->")]
@@ -146,7 +146,7 @@ def vectorize(
 def _prefixes(
     combine: Callable[[Tensors, Tensors], Tensors], xs: Tensors, axis: int, length: int
 ) -> Tensors:
-    """Combine neighbours, scan the half as many results, and fill in the places between."""
+    """Combine neighbours, scan those results recursively, and fill in the even positions."""
     if length < 2:
         return xs
 

@@ -123,7 +123,7 @@ def _blank_call(name: str) -> Any:
 
 @functools.cache
 def operation_class(name: str) -> Any:
-    """Give the node class for an op's name, or for the name of that class; None if unknown."""
+    """Return the node class for an op's name, or for the name of that class; None if unknown."""
     if (op := op_named(name)) != name:
         return op and operation_class(op)
     members = {"function": staticmethod(OPS[name]), "keras_module": saved_module(name)}

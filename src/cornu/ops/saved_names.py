@@ -88,7 +88,7 @@ def saved_class(op: str) -> str:
 
 
 def op_named(name: str) -> str | None:
-    """Give the op that a file means by the name of a function or class; None if there is none."""
+    """Return the op that a file means by the name of a function or class; None if there is none."""
     if name in OPS:
         return name
     return _ALIASES.get(name) or next((op for op in OPS if saved_class(op) == name), None)

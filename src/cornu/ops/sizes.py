@@ -13,14 +13,14 @@ from cornu.ops.numpy import elementwise as ew
 
 
 def min_size(a: Any, b: Any) -> Any:
-    """Give the smaller of two sizes."""
+    """Return the smaller of two sizes."""
     if isinstance(a, int) and isinstance(b, int):
         return min(a, b)
     return local.engine.as_size(ew.minimum(a, b))
 
 
 def max_size(a: Any, b: Any) -> Any:
-    """Give the larger of two sizes."""
+    """Return the larger of two sizes."""
     if isinstance(a, int) and isinstance(b, int):
         return max(a, b)
     return local.engine.as_size(ew.maximum(a, b))
@@ -32,7 +32,7 @@ def is_known(size: Any, value: int) -> bool:
 
 
 def common_sizes(*shapes: Sizes) -> list[Any]:
-    """Give the sizes that shapes broadcast to."""
+    """Return the sizes that shapes broadcast to."""
     result = []
     for column in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         known = {size for size in column if isinstance(size, int)} - {1}

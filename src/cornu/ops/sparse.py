@@ -63,7 +63,7 @@ def stays_sparse(name: str, args: tuple[Any, ...], options: Config, output: Kera
 
 
 def as_sparse(x: Any) -> Any:
-    """Give a sparse tensor of SciPy or any engine as one of the active engine; else None."""
+    """Return a sparse tensor of SciPy or any engine as one of the active engine; else None."""
     engine = local.engine
     if engine.sparse is None or engine.is_sparse(x):
         return x if engine.sparse else None

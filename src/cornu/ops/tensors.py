@@ -31,7 +31,7 @@ def resolve_dtype(dtype: DTypeLike) -> str:
 
 
 def as_sizes(sizes: Any) -> tuple[Any, ...]:
-    """Give a `shape` argument as a tuple. It may be one size, or a vector tensor."""
+    """Return a `shape` argument as a tuple. It may be one size, or a vector tensor."""
     if type(sizes) is tuple:
         for size in sizes:
             if type(size) is not int:

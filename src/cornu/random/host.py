@@ -16,14 +16,14 @@ Sampler = Callable[["np.random.Generator", int], Array]  # quoted, as `np.random
 
 
 def host_seed(seed: Seed) -> tuple[int, ...]:
-    """Give the numbers that a `seed` argument stands for."""
+    """Return the numbers that a `seed` argument stands for."""
     if isinstance(seed, (int, np.integer)):
         return int(seed) % 2**32, 0
     return tuple(int(part) % 2**32 for part in to_numpy(draw_seed(seed)))
 
 
 def sample_range(sampler: Sampler, key: tuple[int, ...], start: int, stop: int) -> Array:
-    """Give the values from `start` to `stop` of the endless sequence that `key` selects.
+    """Return the values from `start` to `stop` of the endless sequence that `key` selects.
 
     `sampler(generator, n)` must give the same first values whatever `n` is.
     """

@@ -56,7 +56,7 @@ def normal(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
 
 
 def _fold_in(seed: Tensor, step: Any) -> Tensor:
-    """Give a seed that is independent of `seed`, for each `step`."""
+    """Return a seed that is independent of `seed`, for each `step`."""
     return _scramble(ew.add(_scramble(ew.add(seed, 0x2545F491)), step))
 
 

@@ -29,12 +29,12 @@ if "_source" not in globals():
 
 
 def fresh_seed() -> int:
-    """Give a seed for something that was given none. `set_random_seed` fixes the sequence."""
+    """Return a seed for something that was given none. `set_random_seed` fixes the sequence."""
     return _source.getrandbits(31)
 
 
 def shuffle_seed(used: int = 0) -> int:
-    """Give the seed for the next pass over data, given that those below `used` are spent.
+    """Return the seed for the next pass over data, given that those below `used` are spent.
 
     Passes count up from it, so two `fit`s of one epoch shuffle as one of two epochs does.
     """
@@ -106,7 +106,7 @@ def global_variables() -> list[Variable]:
 
 
 def draw_seed(seed: Seed) -> Tensor:
-    """Give the pair of int32 that a `seed` argument stands for. Each replica gets another."""
+    """Return the pair of int32 that a `seed` argument stands for. Each replica gets another."""
     pair = _pair(seed)
     if local.replica is None or not local.replica.index:
         return pair
@@ -131,7 +131,7 @@ def agree_on_seeds(gather: Callable[[Any], list[Any]]) -> None:
 
 
 def random_state() -> dict[str, Any]:
-    """Give the state of cornu's, Python's, NumPy's and the engines' global generators."""
+    """Return the state of cornu's, Python's, NumPy's and the engines' global generators."""
     return {
         "draws": _global_generator().state.numpy(),
         "seeds": _source.getstate(),

@@ -35,7 +35,7 @@ def _rank(*sizes: Window | None) -> int:
 
 
 def _margins(sizes: Sizes, window: Axes, strides: Axes, dilation: Axes, padding: str) -> list[Any]:
-    """Give the padding before and after each axis, also for sizes that are not known."""
+    """Return the padding before and after each axis, also for sizes that are not known."""
     totals = [
         max_size((width - 1) * rate - (size - 1) % stride, 0) if padding == "same" else 0
         for size, width, stride, rate in zip(sizes, window, strides, dilation, strict=True)

@@ -29,10 +29,8 @@ def _triangle(distance: Tensor) -> Tensor:
 
 
 def _cubic(distance: Tensor) -> Tensor:
-    near, far = (
-        (1.5 * distance - 2.5) * distance * distance + 1,
-        ((2.5 - 0.5 * distance) * distance - 4) * distance + 2,
-    )
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
     return ew.where(ew.less(distance, 1), near, ew.where(ew.less(distance, 2), far, 0))
 
 
@@ -86,7 +84,7 @@ def nearest(x: Tensor, sizes: Sizes) -> Tensor:
 def aspect_ratio_window(
     size: Sizes, target: Sizes, crops: bool, pads: bool
 ) -> list[tuple[Any, Any]]:
-    """Give the start and length, down and across, of what is resized. Padding starts below zero."""
+    """Return each axis' start and length of the region to resize. Padding starts below zero."""
     pairs = zip(
         size, (size[1] * target[0] // target[1], size[0] * target[1] // target[0]), strict=True
     )

@@ -16,7 +16,7 @@ from cornu.ops.numpy.manipulation import expand_dims, moveaxis
 
 @fusable
 def vector_norm(x: Tensor, order: float, axes: Axes, keepdims: bool) -> Tensor:
-    """Give the norm of all values along `axes`."""
+    """Return the norm of all values along `axes`."""
     if order == 2:
         return reductions.safe_root(reductions.sum(reductions.abs_squared(x), axes, keepdims))
     sizes = ew.absolute(x)

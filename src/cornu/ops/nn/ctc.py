@@ -39,7 +39,7 @@ def _blank(scores: Tensor, mask_index: int, *lengths: Tensor) -> int:
 
 
 def _shift_right(x: Tensor, steps: int, fill: float) -> Tensor:
-    """Give, for each place on the second axis, the value some steps before it."""
+    """Shift axis 1 by `steps` towards its end, and put `fill` at its start."""
     sizes = local.engine.shape(x)
     return local.engine.reshape(span(pad_axis(x, 1, steps, 0, fill), 1, None, -steps), sizes)
 

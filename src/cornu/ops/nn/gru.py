@@ -24,7 +24,7 @@ def gru_step(
     gate: Activation,
     activation: Activation,
 ) -> Tensor:
-    """Give the next state, from the input's scores for update gate, reset gate and candidate."""
+    """Return the next state, from the input's scores for update gate, reset gate and candidate."""
     gate, activation = gate or local.engine.sigmoid, activation or local.engine.tanh
     update, reset, candidate = split(scores, 3, -1)
     dropped_h, gates = h if dropout_mask is None else h * dropout_mask, 2 * h.shape[-1]
@@ -44,7 +44,7 @@ def gru_step(
 
 
 def split_bias(bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
-    """Give the input's bias and the state's, which only a GRU with `reset_after` has."""
+    """Return the input's bias and the state's, which only a GRU with `reset_after` has."""
     return (bias, None) if bias is None or len(bias.shape) == 1 else (bias[0], bias[1])
 
 
@@ -61,7 +61,7 @@ def gru(
     gate: Activation,
     activation: Activation,
 ) -> tuple[Tensor, Tensor]:
-    """Give every step's output, and the last. The arguments are those of `lstm.lstm`."""
+    """Return every step's output, and the last. The arguments are those of `lstm.lstm`."""
     input_bias, recurrent_bias = split_bias(bias)
 
     def step(h: Tensor, inputs: Any) -> tuple[Tensor, Tensor]:

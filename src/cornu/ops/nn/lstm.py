@@ -19,7 +19,7 @@ Activation = Callable[[Tensor], Tensor] | None
 def lstm_step(
     gates: Tensor, cell: Tensor, gate: Activation, activation: Activation
 ) -> tuple[Tensor, Tensor]:
-    """Give the output and the new cell state, from the four gates' scores."""
+    """Return the output and the new cell state, from the four gates' scores."""
     gate, activation = gate or local.engine.sigmoid, activation or local.engine.tanh
     input_gate, forget_gate, candidate, output_gate = split(gates, 4, -1)
     cell = gate(forget_gate) * cell + gate(input_gate) * activation(candidate)
@@ -39,7 +39,7 @@ def lstm(
     gate: Activation,
     activation: Activation,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Give every step's output, and the last `h` and `c`, for `x` of (batch, steps, features).
+    """Return every step's output, and the last `h` and `c`, for `x` of (batch, steps, features).
 
     A masked step keeps the states and repeats the output before it. `dropout_mask` multiplies `h`
     on its way into each step. The activations are sigmoid and tanh where they are None.

@@ -33,7 +33,7 @@ def frame_count(size: Any, width: int, stride: int, gap: int) -> Any:
 
 @fusable
 def frames(x: Tensor, axis: int, width: int, stride: int, gap: int) -> Tensor:
-    """Replace an axis by two: the windows on it, and the places in each, which lie `gap` apart."""
+    """Replace an axis by two: its windows, and their elements, which lie `gap` apart."""
     count = frame_count(local.engine.shape(x)[axis], width, stride, gap)
     return local.engine.take(x, _window_indices(count, width, stride, gap), axis)
 
@@ -53,7 +53,7 @@ def overlap_add(x: Tensor, axis: int, size: Any, stride: int, gap: int) -> Tenso
 def _window_options(
     kernel_size: Window, dilation: Window, padding: Window, stride: Window
 ) -> list[Any]:
-    """Give the width, stride, gap and margin for each of two axes."""
+    """Return the width, stride, gap and margin for each of two axes."""
     given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
     margins = errors.per_axis("padding", padding, 2, least=0)
     return list(zip(*(errors.per_axis(k, v, 2) for k, v in given.items()), margins, strict=True))
@@ -140,7 +140,7 @@ def fold(
 
 
 def _layouts(data_format: str) -> tuple[str, str]:
-    """Give the patterns with the blocks in the channels, and in space."""
+    """Return the patterns with the blocks in the channels, and in space."""
     if chosen_format(data_format) == "channels_last":
         return "n y x (i j c)", "n (y i) (x j) c"
     return "n (c i j) y x", "n c (y i) (x j)"

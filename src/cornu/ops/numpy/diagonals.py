@@ -20,7 +20,7 @@ from cornu.ops.tensors import as_sizes, resolve_dtype
 
 
 def _offsets(rows: Any, columns: Any) -> Tensor:
-    """Give the number of the diagonal that each place of a matrix lies on."""
+    """Return `column - row`, the number of the diagonal, for each element of a matrix."""
     rows, columns = as_sizes((rows, rows if columns is None else columns))
     for name, size in (("N", rows), ("M", columns)):
         if isinstance(size, (int, float)):

@@ -254,7 +254,7 @@ def saturate_cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
 
 @fusable
 def saturate(x: Tensor, dtype: str) -> Tensor:
-    """Do the work of `saturate_cast`."""
+    """Clamp to the range of `dtype` and cast: the fusable core of `saturate_cast`."""
     own = local.engine.dtype(x)
     if "bool" in (own, dtype) or dtype in dtypes.COMPLEXES:
         return to_tensor(x, dtype)

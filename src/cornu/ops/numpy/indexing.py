@@ -24,7 +24,7 @@ from cornu.ops.tensors import as_sizes, full, resolve_dtype
 
 
 def as_indices(x: Tensor) -> Tensor:
-    """Give `x` in an integer dtype that every engine can index with."""
+    """Return `x` in an integer dtype that every engine can index with."""
     return x if local.engine.dtype(x) in ("int32", "int64") else local.engine.cast(x, "int32")
 
 
@@ -64,7 +64,7 @@ def take(x: TensorLike, indices: Selector, axis: int | None = None) -> Tensor:
 
 @fusable
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """Do the work of `take`."""
+    """Check the indices and gather slices: the fusable core of `take`."""
     return local.engine.take(x, _check_indices(indices, local.engine.shape(x)[axis]), axis)
 
 
@@ -166,7 +166,7 @@ def one_hot(
 
 @fusable
 def one_hot_along(x: Tensor, count: Any, axis: int, dtype: str) -> Tensor:
-    """Do the work of a dense `one_hot`."""
+    """Compare `x` with each class on a new axis: the fusable core of a dense `one_hot`."""
     classes = along(positions(count), axis, len(x.shape) + 1)
     return to_tensor(ew.equal(expand_dims(x, axis), classes), dtype)
 

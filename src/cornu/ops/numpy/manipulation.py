@@ -267,7 +267,7 @@ def tile(x: TensorLike, repeats: Sizes | int) -> Tensor:
 
 @fusable
 def tile_axes(x: Tensor, counts: tuple[Any, ...]) -> Tensor:
-    """Do the work of `tile`."""
+    """Broadcast and reshape: the fusable core of `tile`."""
     engine, rank = local.engine, max(len(x.shape), len(counts))
     sizes, counts = ((1,) * (rank - len(s)) + s for s in (engine.shape(x), counts))
     pairs = list(zip(counts, sizes, strict=True))

@@ -23,7 +23,7 @@ from cornu.ops.tensors import as_sizes, resolve_dtype
 
 
 def _ends(start: Any, stop: Any, dtype: DTypeLike) -> tuple[Tensor, Tensor, str]:
-    """Give both ends in the float dtype to compute in, and the dtype of the result."""
+    """Return both ends in the float dtype to compute in, and the dtype of the result."""
     engine = local.engine
     found = [engine.scalars.get(type(end)) or engine.dtype(to_tensor(end)) for end in (start, stop)]
     name = dtypes.inexact(dtypes.promote(found)) if dtype is None else resolve_dtype(dtype)
@@ -39,7 +39,7 @@ def _cast_and_move(values: Tensor, axis: int, dtype: str) -> Tensor:
 
 @fusable
 def linspace_steps(start: Tensor, stop: Tensor, num: Any, endpoint: bool) -> tuple[Tensor, Tensor]:
-    """Give `num` even steps along a new first axis, and their length."""
+    """Return `num` even steps along a new first axis, and their length."""
     intervals = max_size(num - bool(endpoint), 1)
     step = ew.divide(stop - start, intervals)
     indices = along(positions(num), 0, len(step.shape) + 1)
@@ -148,7 +148,7 @@ def geomspace(
 
 
 def _window(length: Any, shape: Callable[[Tensor], Tensor]) -> Tensor:
-    """Sample a function of the place from -1 to 1."""
+    """Sample the function `shape` at `length` evenly spaced points from -1 to 1."""
     count = _count(as_sizes(length)[0])
     doubled = ew.subtract(positions(count) * 2, count - 1)
     wide = to_tensor(doubled, dtypes.promote([resolve_dtype(None), "float32"]))

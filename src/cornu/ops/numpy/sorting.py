@@ -101,7 +101,7 @@ def argpartition(x: TensorLike, kth: int | Sequence[int], axis: int | None = -1)
 
 @fusable
 def top_k_indices(x: Tensor, k: int, is_stable: bool) -> Tensor:
-    """Give the positions of the `k` largest values on the last axis, in falling order."""
+    """Return the positions of the `k` largest values on the last axis, in falling order."""
     engine, last = local.engine, (len(x.shape) - 1,)
     backwards = engine.flip(engine.argsort(engine.flip(x, last)), last)
     return ew.subtract(engine.shape(x)[-1] - 1, engine.take(backwards, positions(k), last[0]))
@@ -253,7 +253,7 @@ def first_of_runs(rows: Tensor) -> Tensor:
 
 @fusable
 def ordered_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Give the order that sorts a matrix's rows, and which then differ from the one before."""
+    """Return the order that sorts a matrix's rows, and which then differ from the one before."""
     engine = local.engine
     count, width = engine.shape(rows)
 

@@ -1,4 +1,4 @@
-"""Further ways to join, cut, turn and repeat tensors."""
+"""Further ways to join, split, rotate and repeat tensors."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def append(x1: TensorLike, x2: TensorLike, axis: int | None = None) -> Tensor:
 
 
 def _expand_low_ranks(xs: Tensors, *new_axes: Axes) -> Tensors:
-    """Give tensors of low rank these new axes: the first for scalars, the next for vectors, ..."""
+    """Add axes to tensors of low rank: `new_axes[0]` to scalars, `[1]` to vectors, and so on."""
     return [
         expand_dims(x, new_axes[len(x.shape)]) if len(x.shape) < len(new_axes) else x for x in xs
     ]

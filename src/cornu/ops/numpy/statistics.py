@@ -58,7 +58,7 @@ def average(x: TensorLike, axis: Axis = None, weights: TensorLike | None = None)
 def quantiles(
     x: Tensor, q: Tensor, axis: Axis, method: str, keepdims: bool, skip_nan: bool
 ) -> Tensor:
-    """Do the work of the quantile ops."""
+    """Sort and interpolate: the fusable core of the quantile, percentile and median ops."""
     engine, rank, sizes = local.engine, len(x.shape), local.engine.shape(x)
     axes, dtype = many_axes(axis, rank), engine.dtype(x)
     kept = [i for i in range(rank) if i not in axes]
@@ -285,7 +285,7 @@ def histogram(
 
 @fusable
 def histogram_1d(x: Tensor, bins: int, ends: Sequence[float] | None) -> tuple[Tensor, Tensor]:
-    """Do the work of `histogram`."""
+    """Bin a vector: the fusable core of `histogram`."""
     dtype = local.engine.dtype(x)
     if ends is None:
         ends = (0, 1) if x.shape[0] == 0 else (OPS["nanmin"](x), OPS["nanmax"](x))
