@@ -26,16 +26,37 @@ def initialize(
     *,
     timeout: int | None = None,
 ) -> None:
-    """Connect this process to the others of its job, before anything else uses the backend.
+    """Connect this process to the others of a job that runs in several processes or machines.
 
-    An argument that is left out comes from the environment: `KERAS_DISTRIBUTION_` and its name in
-    capitals, or what the backend's own launcher has set. With those set, `list_devices` calls this.
+    Call it in every process, before anything else uses the backend. JAX and TensorFlow cannot
+    connect once they have started, so choose the backend with the environment variable
+    `CORNU_BACKEND`, and call this before `set_random_seed`. Later calls do nothing.
+
+    An argument that is left out comes from the environment variable with its name in capitals
+    after `KERAS_DISTRIBUTION_`, such as `KERAS_DISTRIBUTION_PROCESS_ID`, or from the backend's own
+    launcher (`torchrun`, or `TF_CONFIG`). With those set, `list_devices` and `DataParallel` call
+    this function for you.
 
     Args:
-        job_addresses: "host:port" of each process, with commas. JAX and torch use only the first.
-        num_processes: By default one for each address.
-        process_id: This one's number, from zero.
-        timeout: The seconds that a process may keep the others waiting; by default 300.
+        job_addresses: The "host:port" of each process, separated by commas. JAX and torch use only
+            the first, the coordinator's. TensorFlow needs all of them.
+        num_processes: The number of processes in the job. By default, one for each address.
+        process_id: The rank of this process, from 0 to `num_processes - 1`.
+        timeout: The seconds that the others wait for a process before they fail; by default 300.
+
+    Raises:
+        ValueError: If an address has no port, or the numbers do not fit the addresses.
+        BackendError: If the backend has started already, or is NumPy or OpenVINO.
+
+    Example:
+        A script for two machines starts with this function, and each passes its own rank.
+
+        >>> def set_up(rank):
+        ...     cornu.distribution.initialize("first:7000,second:7000", process_id=rank)
+        ...     cornu.distribution.set_distribution(cornu.distribution.DataParallel())
+        >>> set_up(2)
+        Traceback (most recent call last):
+        ValueError: `process_id` must lie from 0 to 1, but is 2.
     """
     given = job_addresses or os.environ.get(f"{_PREFIX}JOB_ADDRESSES", "")
     addresses = [address.strip() for address in given.split(",") if address.strip()]
@@ -53,10 +74,21 @@ def initialize(
 
 
 def list_devices(device_type: str | None = None) -> list[str]:
-    """Name the devices of all processes, as in "gpu:1".
+    """List the devices of all processes in the job, by names such as "gpu:1".
+
+    On torch, each process has one device, so start a process for each GPU, as `torchrun` does. If
+    the environment describes a job that this process has not joined, `initialize` is called first.
 
     Args:
-        device_type: "cpu", "gpu" or "tpu"; by default the best kind that there is.
+        device_type: "cpu", "gpu" or "tpu". By default, the backend's accelerators if it has any,
+            and otherwise its CPUs.
+
+    Returns:
+        The names, for `DeviceMesh` or `DataParallel`. There are none if that type is absent.
+
+    Example:
+        >>> cornu.distribution.list_devices("cpu")
+        ['cpu:0']
     """
     kind = device_type and errors.one_of("device_type", device_type.lower(), ("cpu", "gpu", "tpu"))
     is_launched = registry.class_of(registry.active_name()).is_launched()
@@ -66,5 +98,14 @@ def list_devices(device_type: str | None = None) -> list[str]:
 
 
 def get_device_count(device_type: str | None = None) -> int:
-    """Count what `list_devices` names."""
+    """Count the devices of all processes in the job: those that `list_devices` lists.
+
+    Args:
+        device_type: "cpu", "gpu" or "tpu". By default, the backend's accelerators if it has any,
+            and otherwise its CPUs.
+
+    Example:
+        >>> cornu.distribution.get_device_count("cpu")
+        1
+    """
     return len(list_devices(device_type))

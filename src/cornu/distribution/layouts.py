@@ -1,4 +1,4 @@
-"""Meshes of devices, and how tensors are split over them."""
+"""Meshes of devices, and the layouts that shard tensors over them."""
 
 from __future__ import annotations
 
@@ -27,12 +27,24 @@ def _name(device: Any) -> str:
 
 
 class DeviceMesh:
-    """Devices in a grid with named axes.
+    """A grid of devices with named axes, over which batches and weights are sharded.
+
+    Eight GPUs in a mesh of shape `(2, 4)` with the axes `["batch", "model"]` can hold two replicas
+    of a model, each sharded over four GPUs. A `TensorLayout` refers to the axes by name.
+
+    On torch, and on TensorFlow with several processes, a mesh has to include every device.
 
     Args:
-        shape: The grid's sizes.
-        axis_names: A name for each.
-        devices: From `list_devices`; by default all.
+        shape: The number of devices along each axis.
+        axis_names: A different name for each axis.
+        devices: As many different devices as the shape holds, which fill it row by row: names from
+            `list_devices`, or JAX's device objects. By default, all that `list_devices` gives.
+
+    Example:
+        >>> count = cornu.distribution.get_device_count()
+        >>> mesh = cornu.distribution.DeviceMesh((1, count), ["batch", "model"])
+        >>> mesh.axis_names, mesh.devices.shape == (1, count)
+        (['batch', 'model'], True)
     """
 
     def __init__(
@@ -56,22 +68,22 @@ class DeviceMesh:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The grid's sizes."""
+        """The number of devices along each axis."""
         return self._shape
 
     @property
     def axis_names(self) -> list[str]:
-        """The names of its axes."""
+        """The name of each axis."""
         return list(self._axis_names)
 
     @property
     def devices(self) -> Array:
-        """The devices' names, in the grid."""
+        """The names of the devices, in a NumPy array of the mesh's shape."""
         return self._devices.copy()
 
     @property
     def backend_mesh(self) -> Any:
-        """The backend's own mesh; on TensorFlow a strategy, and None where there is neither."""
+        """JAX's `Mesh`, torch's `DeviceMesh` or TensorFlow's strategy; None if there is none."""
         return getattr(self._context_on(local.engine.concrete), "mesh", None)
 
     def _size(self, axis: str) -> int:
@@ -104,9 +116,23 @@ class DeviceMesh:
 
 
 class TensorLayout:
-    """For each axis of a tensor, the mesh's axis that it is split over, or None.
+    """How a tensor is sharded over a mesh: one mesh axis, or None, for each of its axes.
 
-    Axes that are left out at the end stay whole.
+    With `(None, "model")`, the columns of a matrix are divided evenly among the devices along the
+    mesh's axis "model", and each device has all rows of its columns. Along the mesh's other axes
+    the tensor is replicated. TensorFlow cannot shard tensors.
+
+    Args:
+        axes: For each axis of the tensor, the name of the mesh axis that it is sharded over, or
+            None to keep it whole. Axes that are left out at the end stay whole. No name may occur
+            twice, and the size of a sharded axis must be a multiple of the mesh axis's size.
+        device_mesh: The mesh. It can also be set later, once; a `LayoutMap` sets its own.
+
+    Example:
+        >>> count = cornu.distribution.get_device_count()
+        >>> mesh = cornu.distribution.DeviceMesh((count,), ["model"])
+        >>> cornu.distribution.TensorLayout((None, "model"), mesh).axes
+        (None, 'model')
     """
 
     def __init__(self, axes: Sequence[str | None], device_mesh: DeviceMesh | None = None) -> None:
@@ -121,12 +147,12 @@ class TensorLayout:
 
     @property
     def axes(self) -> tuple[str | None, ...]:
-        """The names."""
+        """For each axis of the tensor, the name of a mesh axis or None."""
         return self._axes
 
     @property
     def device_mesh(self) -> DeviceMesh | None:
-        """The mesh that they belong to. It can be set once."""
+        """The mesh that the axes belong to, or None. It can be set once."""
         return self._device_mesh
 
     @device_mesh.setter
@@ -158,8 +184,7 @@ class TensorLayout:
                 raise ShapeError(
                     f"{what} has shape {shape}, and the layout {self._axes} does not divide it: "
                     f"{size} is no multiple of the {parts} devices along {axis!r}. Change the "
-                    "size, "
-                    "or split another axis."
+                    "size, or split another axis."
                 )
         return self._axes if any(axis and self._mesh._size(axis) > 1 for axis in self._axes) else ()
 
@@ -174,15 +199,29 @@ class TensorLayout:
 
 
 class LayoutMap(PathMap[Any]):
-    """Layouts by variables' paths. A key is a path, or a pattern that has to match all of one.
+    """A dict that tells `ModelParallel` how to shard each variable, by the variable's path.
 
-    A value may be a tuple of axis names. A path that no key matches gives None, and stays whole.
-    A layer's path followed by "/output" lays its outputs out, on JAX.
+    A key is a path, such as "net/dense/kernel", or a regular expression that has to match a whole
+    path. A value is a `TensorLayout`, or a tuple of axis names from which one is made. Print
+    `variable.path` for each of `model.weights` to see the paths.
 
-    >>> layouts = LayoutMap(DeviceMesh((1, 1), ["batch", "model"]))
-    >>> layouts[".*dense.*/kernel"] = (None, "model")
-    >>> layouts["net/dense_1/kernel"].axes, layouts["net/dense_1/bias"]
-    ((None, 'model'), None)
+    Looking up a path gives the layout of an equal key, or else of the one pattern that matches. If
+    none does, it gives None, and the variable is replicated. Several matching patterns are an
+    error, and so is setting a key twice.
+
+    On JAX, a layer's path followed by "/output" sets the layout of that layer's outputs in a
+    compiled step.
+
+    Args:
+        device_mesh: The mesh for the layouts that have none of their own.
+
+    Example:
+        >>> count = cornu.distribution.get_device_count()
+        >>> mesh = cornu.distribution.DeviceMesh((1, count), ["batch", "model"])
+        >>> layouts = cornu.distribution.LayoutMap(mesh)
+        >>> layouts[".*dense.*/kernel"] = (None, "model")
+        >>> layouts["net/dense_1/kernel"].axes, layouts["net/dense_1/bias"]
+        ((None, 'model'), None)
     """
 
     def __init__(self, device_mesh: DeviceMesh | None) -> None:
@@ -207,9 +246,29 @@ class LayoutMap(PathMap[Any]):
 
 
 def distribute_tensor(tensor: TensorLike, layout: TensorLayout) -> Tensor:
-    """Split a tensor over devices, also inside a compiled function.
+    """Shard a tensor over the devices of a mesh.
 
-    Inside a step on torch or TensorFlow, a replica's tensors are its own, and stay as they are.
+    On JAX it also works inside a compiled function, where it is a sharding constraint for the
+    compiler. Inside a distributed step on torch or TensorFlow, each replica has tensors of its
+    own, which are returned unchanged. So is a symbolic `KerasTensor`.
+
+    Args:
+        tensor: The tensor or array. With several processes, each has to pass the same values.
+        layout: A `TensorLayout` that has a mesh. On JAX, also a `jax.sharding.Sharding`.
+
+    Returns:
+        A tensor of the same shape and values, of which each device holds only its shard.
+
+    Raises:
+        ShapeError: If the layout has more axes than the tensor, or does not divide it evenly.
+        BackendError: On TensorFlow, if the layout would shard the tensor.
+
+    Example:
+        >>> count = cornu.distribution.get_device_count()
+        >>> mesh = cornu.distribution.DeviceMesh((count,), ["batch"])
+        >>> by_rows = cornu.distribution.TensorLayout(("batch", None), mesh)
+        >>> tuple(cornu.distribution.distribute_tensor(ops.ones((8, 3)), by_rows).shape)
+        (8, 3)
     """
     engine = local.engine
     if isinstance(tensor, KerasTensor) or engine.abstract or local.replica is not None:

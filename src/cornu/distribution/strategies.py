@@ -1,4 +1,4 @@
-"""Ways to spread a model and its data over a mesh."""
+"""Data parallelism and model parallelism: how a model and its batches are put on a mesh."""
 
 from __future__ import annotations
 
@@ -25,7 +25,13 @@ from cornu.engines.base.distributed import DistributedContext, ShardingSpec
 
 
 class Distribution:
-    """Splits each batch along one axis of a mesh, and says how variables are split."""
+    """The base of `DataParallel` and `ModelParallel`, which shard batches along a mesh axis.
+
+    Args:
+        device_mesh: The devices.
+        batch_dim_name: The mesh axis that batches are sharded over.
+        auto_shard_dataset: Whether every process reads the same batches and takes its own rows.
+    """
 
     def __init__(
         self, device_mesh: DeviceMesh, batch_dim_name: str, auto_shard_dataset: bool
@@ -36,33 +42,36 @@ class Distribution:
 
     @property
     def device_mesh(self) -> DeviceMesh:
-        """The devices."""
+        """The mesh of the devices that are used."""
         return self._device_mesh
 
     @property
     def batch_dim_name(self) -> str:
-        """The mesh's axis that batches are split over."""
+        """The name of the mesh axis that batches are sharded over."""
         return self._batch_dim_name
 
     @property
     def num_model_replicas(self) -> int:
-        """The devices along that axis."""
+        """The number of copies of the model: the size of the mesh's batch axis."""
         return self._device_mesh._size(self._batch_dim_name)
 
     @property
     def num_processes(self) -> int:
-        """Those of the job."""
+        """The number of processes in the job."""
         context = self._context_on(local.engine.concrete)
         return context.processes if context else 1
 
     @property
     def num_data_shards(self) -> int:
-        """How many parts the data has, if you split it among the processes yourself."""
+        """The number of parts to divide your dataset into, with `auto_shard_dataset=False`.
+
+        It is less than `num_processes` if one copy of the model spans several processes.
+        """
         return min(self.num_model_replicas, self.num_processes)
 
     @property
     def data_shard_id(self) -> int:
-        """Which of those parts is this process's."""
+        """Which of the `num_data_shards` parts this process has to read, from zero."""
         context = self._context_on(local.engine.concrete)
         return self._shard_of(context.process, context.processes) if context else 0
 
@@ -73,12 +82,23 @@ class Distribution:
         return row * min(self.num_model_replicas, processes) // self.num_model_replicas
 
     def get_data_layout(self, data_shape: Sequence[int | None]) -> TensorLayout:
-        """Give the layout of a batch of that shape."""
+        """Give the layout of a batch: its first axis is sharded over the mesh's batch axis.
+
+        Args:
+            data_shape: The shape of the batch. Only its number of axes matters.
+        """
         axes = [self._batch_dim_name, *[None] * len(data_shape)][: len(data_shape)]
         return TensorLayout(axes, self._device_mesh)
 
     def get_variable_layout(self, variable: Variable) -> TensorLayout:
-        """Give the layout that a variable was made with, or else the one for its path."""
+        """Give the layout of a variable: the one that it was made with, or that for its path.
+
+        Args:
+            variable: The variable. An optimizer's slot has the layout of its weight.
+
+        Returns:
+            A layout on this mesh, whose axes are all None if the variable is replicated.
+        """
         given = variable._layout
         if isinstance(given, Variable):
             return self.get_variable_layout(given)
@@ -88,12 +108,20 @@ class Distribution:
         return TensorLayout(axes, self._device_mesh)
 
     def get_tensor_layout(self, path: str) -> TensorLayout | None:
-        """Give the layout for a path, if there is one."""
+        """Give the layout that the layout map has for a path, or None if it has none.
+
+        Args:
+            path: The path of a variable, or that of a layer followed by "/output".
+        """
         return None
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Make this the distribution until the block ends. Models that are made in it keep it."""
+        """Make this the active distribution inside a `with` block.
+
+        A model that is made in the block stays distributed after it. The setting is that of
+        `set_distribution`, so it applies to all threads.
+        """
         before = distribution()
         set_distribution(self)
         try:
@@ -122,13 +150,35 @@ class Distribution:
 
 
 class DataParallel(Distribution):
-    """Gives every device the whole model, and a part of each batch.
+    """Data parallelism: every device has the whole model, and computes a part of each batch.
+
+    The devices' gradients are all-reduced, so each step makes the update that one device would
+    make for the whole batch. `batch_size` is the size of that global batch. It need not be a
+    multiple of the number of devices: no sample is lost or counted twice. Use this whenever the
+    model fits on one device. JAX and TensorFlow use all devices from one process; torch needs a
+    process for each, as from `torchrun --nproc-per-node=2 train.py`.
+
+    - Metrics and the results of `predict` are global, and the same in every process. On torch and
+      TensorFlow, the variables of a metric of your own must be sums.
+    - `BatchNormalization` uses the global batch on JAX, and elsewhere with `synchronized=True`.
+    - On torch and TensorFlow, each replica writes its own copy of a variable, and the copies are
+      combined by the variable's `aggregation`. There, `jit_compile=True` only gives a warning.
+    - Random numbers differ between replicas. Initial weights and the order of the data follow the
+      first process, and only that one prints and writes logs. Every process has to call `save`.
 
     Args:
-        device_mesh: A mesh, whose first axis the batches are split over.
-        devices: Instead, some of `list_devices`; by default all.
-        auto_shard_dataset: Whether every process is given the same batches, and takes its own rows
-            of each. If not, each is given different data, and a batch is what they have together.
+        device_mesh: The devices, as a mesh whose first axis the batches are sharded over. A mesh
+            with more axes gives a warning.
+        devices: Instead of a mesh, some of the names from `list_devices`. By default, all.
+        auto_shard_dataset: If True, every process has to read the same batches, and takes its own
+            rows of each. If False, each reads data of its own, which may differ in length, and a
+            global batch is what they have together: see `num_data_shards` and `data_shard_id`.
+
+    Example:
+        >>> with cornu.distribution.DataParallel().scope():
+        ...     model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+        >>> model.predict(np.ones((8, 4)), verbose=0).shape
+        (8, 2)
     """
 
     def __init__(
@@ -152,13 +202,36 @@ class DataParallel(Distribution):
 
 
 class ModelParallel(Distribution):
-    """Splits variables over the mesh too, on JAX and torch. Optimizers' slots follow their weights.
+    """Model parallelism: weights are sharded over the devices, as well as batches.
+
+    Use it when a model does not fit on one device. A device holds only its shard of each weight
+    in `layout_map`, and of the optimizer's state for that weight; other weights are replicated.
+    JAX partitions the computation too, which is tensor parallelism. torch all-gathers a weight
+    while it is in use and divides the batch among all processes, as fully sharded data
+    parallelism (FSDP) does. TensorFlow cannot shard weights.
+
+    Make the model while the distribution is active, so that no device ever holds all of it. Saved
+    files know nothing of the mesh: they load on another, on one device, or on another backend. A
+    pattern that matches no variable gives a warning when the model is first run, and a size that
+    the mesh does not divide is an error. Metrics, logs and saving work as with `DataParallel`.
 
     Args:
-        layout_map: Their layouts, and the mesh.
-        batch_dim_name: The mesh's axis that batches are split over; by default the first.
-        auto_shard_dataset: See `DataParallel`.
-        device_mesh: For a `layout_map` that has none.
+        layout_map: A `LayoutMap`, which says how each variable is sharded, and over which mesh.
+        batch_dim_name: The mesh axis that batches are sharded over. By default, the first.
+        auto_shard_dataset: If True, every process has to read the same batches, and takes its own
+            rows of each. If False, each reads part `data_shard_id` of `num_data_shards` itself.
+        device_mesh: The mesh, if `layout_map` has none.
+
+    Example:
+        >>> count = cornu.distribution.get_device_count()
+        >>> mesh = cornu.distribution.DeviceMesh((1, count), ["batch", "model"])
+        >>> layouts = cornu.distribution.LayoutMap(mesh)
+        >>> layouts[".*wide/kernel"] = (None, "model")
+        >>> parallel = cornu.distribution.ModelParallel(layout_map=layouts)
+        >>> with parallel.scope():
+        ...     model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(16, name="wide")])
+        >>> [parallel.get_variable_layout(weight).axes for weight in model.weights]
+        [(None, 'model'), (None,)]
     """
 
     def __init__(
@@ -213,12 +286,32 @@ class ModelParallel(Distribution):
 
 
 def distribution() -> Distribution | None:
-    """Give the active distribution."""
+    """Give the active `DataParallel` or `ModelParallel`, or None if there is none.
+
+    Example:
+        >>> parallel = cornu.distribution.DataParallel()
+        >>> with parallel.scope():
+        ...     cornu.distribution.distribution() is parallel
+        True
+    """
     return settings.distribution  # type: ignore[no-any-return]
 
 
 def set_distribution(value: Distribution | None) -> None:
-    """Spread the models that are made or run from now on; with None, those made no longer."""
+    """Distribute the models that are made or run from now on, in all threads.
+
+    In a job of several processes, each has to make this call, before it makes the model.
+
+    Args:
+        value: A `DataParallel` or a `ModelParallel`. With None, new models are no longer
+            distributed, while those that are keep their devices.
+
+    Example:
+        >>> cornu.distribution.set_distribution(cornu.distribution.DataParallel())
+        >>> cornu.distribution.distribution().batch_dim_name
+        'batch'
+        >>> cornu.distribution.set_distribution(None)
+    """
     if value is not None:
         if not isinstance(value, Distribution):
             raise ValueError(f"Pass a DataParallel, a ModelParallel or None, not {value!r}.")

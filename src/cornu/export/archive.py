@@ -38,10 +38,33 @@ def borrowing(variables: Iterable[Variable]) -> Iterator[None]:
 
 
 class ExportArchive:
-    """Collects functions and variables, on any backend, and writes them as a SavedModel.
+    """Write a TensorFlow SavedModel with endpoints of your choice, from any backend.
+
+    An endpoint is a function that the loaded SavedModel has as a method, and as a signature for
+    TensorFlow Serving. `model.export(path)` writes one, named "serve". Use this class for several,
+    such as an encoder and a decoder, or to put pre- and post-processing around a model. Call
+    `track` for each model, `add_endpoint` for each function, and then `write_out`.
+
+    TensorFlow has to be installed, but need not be the backend. The SavedModel needs no cornu.
 
     Args:
-        format: "saved_model", or "xla_saved_model" for endpoints that XLA compiles.
+        format: "saved_model" (or "tf_saved_model"), or "xla_saved_model" for endpoints that XLA
+            compiles for each shape that they are called with.
+
+    Example:
+        >>> import tempfile
+        >>> import tensorflow as tf
+        >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(3)])
+        >>> rows = [cornu.layers.InputSpec(shape=(None, 4), dtype="float32")]
+        >>> archive = cornu.export.ExportArchive()
+        >>> archive.track(model)
+        >>> _ = archive.add_endpoint("logits", lambda x: model(x), rows)
+        >>> _ = archive.add_endpoint("label", lambda x: ops.argmax(model(x), -1), rows)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     archive.write_out(f"{folder}/model", verbose=False)
+        ...     loaded = tf.saved_model.load(f"{folder}/model")
+        >>> tuple(loaded.logits(tf.ones((2, 4))).shape), tuple(loaded.label(tf.ones((2, 4))).shape)
+        ((2, 3), (2,))
     """
 
     def __init__(self, format: str = "saved_model") -> None:
@@ -59,21 +82,32 @@ class ExportArchive:
 
     @property
     def variables(self) -> list[Variable]:
-        """The variables of the tracked layers."""
+        """All variables of the tracked layers, each once."""
         return list(dict.fromkeys(v for layer in self._layers for v in layer.variables))
 
     @property
     def trainable_variables(self) -> list[Variable]:
-        """Those of `variables` that training updates."""
+        """The variables of the tracked layers that training updates."""
         return [variable for variable in self.variables if variable.trainable]
 
     @property
     def non_trainable_variables(self) -> list[Variable]:
-        """The rest of `variables`."""
+        """The variables of the tracked layers that training does not update."""
         return [variable for variable in self.variables if not variable.trainable]
 
     def track(self, resource: Any) -> None:
-        """Keep a layer's variables under `variables`, or keep one of TensorFlow's own resources."""
+        """Include a model, a layer or a TensorFlow resource in the SavedModel.
+
+        A layer's variables are listed in the loaded object's `variables`, `trainable_variables`
+        and `non_trainable_variables`. Those that an endpoint uses are saved even if their layer is
+        not tracked, unless JAX traces that endpoint.
+
+        Args:
+            resource: A built layer or model, or a TensorFlow trackable, such as a lookup table.
+
+        Raises:
+            ValueError: If it is neither, or is a layer that has not been built.
+        """
         from cornu.engines.tensorflow import _compat  # which imports TensorFlow
 
         if isinstance(resource, Layer):
@@ -103,19 +137,30 @@ class ExportArchive:
         is_static: bool = False,
         jax2tf_kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        """Add a function, which the loaded object has as a method. The first is also the default.
+        """Trace a function and add it as an endpoint.
+
+        It becomes a method of the loaded object, and a serving signature of the same name. The
+        first endpoint is also the signature "serving_default", unless another has that name. A
+        signature gives a flat dict: `fn`'s own, or else one with the keys "output_0" and so on.
 
         Args:
-            name: The method's.
-            fn: Takes and gives tensors, or structures of them.
-            input_signature: A list with a description of each argument: see `Model.export`. A
-                `tf.function` that has been called needs none.
-            is_static: Whether to drop what `fn` writes to variables, such as random state.
-            jax2tf_kwargs: With these, JAX traces `fn`, as it does if that holds JAX's own code.
-                Its layers then have to be tracked.
+            name: The name of the endpoint, which must be new in this archive.
+            fn: A function of tensors or structures of tensors, written with layers and ops.
+            input_signature: A list that describes each positional argument of `fn` by an
+                `InputSpec`, a `KerasTensor`, a `tf.TensorSpec`, an example, or a structure of
+                those. Sizes that are None stay dynamic, as does an example's first axis. A
+                `tf.function` that has been called needs no signature.
+            is_static: Whether to drop what `fn` writes to variables, such as a random seed or an
+                RNN's state. Otherwise those writes carry over from call to call.
+            jax2tf_kwargs: Options for `jax2tf.convert`. If they are given, or `fn` calls a
+                `JaxLayer` or `FlaxLayer`, JAX traces `fn`. Its layers then have to be tracked.
 
         Returns:
-            The `tf.function`.
+            The endpoint, as a `tf.function`.
+
+        Raises:
+            ValueError: If the name is taken, the signature is missing, or `fn` uses an op or a
+                layer that a SavedModel cannot hold. The message names that.
         """
         from cornu.engines.tensorflow import _compat  # these import TensorFlow
         from cornu.export.endpoints import Endpoint
@@ -157,12 +202,30 @@ class ExportArchive:
     def track_and_add_endpoint(
         self, name: str, resource: Any, input_signature: Nest, **kwargs: Any
     ) -> Any:
-        """Do `track`, and `add_endpoint` for calling `resource`."""
+        """Track a model or layer, and add an endpoint that calls it.
+
+        Args:
+            name: The name of the endpoint, which must be new in this archive.
+            resource: A built layer or model.
+            input_signature: A list that describes each positional argument by an `InputSpec`, a
+                `KerasTensor`, a `tf.TensorSpec`, an example, or a structure of those.
+            **kwargs: `is_static` and `jax2tf_kwargs`, which are passed to `add_endpoint`.
+
+        Returns:
+            The endpoint, as a `tf.function`.
+        """
         self.track(resource)
         return self.add_endpoint(name, resource.__call__, input_signature, **kwargs)
 
     def add_variable_collection(self, name: str, variables: Iterable[Variable]) -> None:
-        """Add a list of variables, which the loaded object has as an attribute."""
+        """Add a named list of variables, which the loaded object has as an attribute.
+
+        Use it to find a group of variables after loading, such as those of the layers to fine-tune.
+
+        Args:
+            name: The name of the attribute, which must be new in this archive.
+            variables: A list, tuple or set of cornu's or TensorFlow's variables.
+        """
         self._claim(name)
         listed = list(variables) if isinstance(variables, (list, tuple, set)) else [None]
         if not all(isinstance(v, (Variable, self._tf.Variable)) for v in listed):
@@ -172,12 +235,17 @@ class ExportArchive:
         self._collections[name] = listed
 
     def write_out(self, filepath: FilePath, options: Any = None, verbose: bool = True) -> None:
-        """Write the folder, with the variables' present values, replacing an old one as a whole.
+        """Write the SavedModel, with the values that the variables have now.
+
+        An earlier SavedModel in that place is replaced only once the new one is complete.
 
         Args:
-            filepath: The folder.
-            options: A `tf.saved_model.SaveOptions`.
-            verbose: Whether to list the endpoints.
+            filepath: The folder to write. It is refused if it holds files of another kind.
+            options: A `tf.saved_model.SaveOptions`, or None for TensorFlow's defaults.
+            verbose: Whether to print the path and the names of the endpoints.
+
+        Raises:
+            ValueError: If no endpoint has been added.
         """
         filepath = local_path(filepath)
         if not self._endpoints:
