@@ -243,3 +243,11 @@ def test_a_subclass_of_wrapper(engine, tmp_path):
     model.save(tmp_path / "m.keras")
     loaded = cornu.saving.load_model(tmp_path / "m.keras", {"Residual": Residual})
     assert_close(loaded(x), x + x @ model.get_weights()[0])
+
+
+@pytest.mark.parametrize(("frame_length", "fft_length"), [(8, 8), (9, 9), (6, 11)])
+def test_a_spectrogram_has_the_frequencies_of_its_fft_length(frame_length, fft_length):
+    x = floats(1, frame_length, 1)
+    layer = layers.STFTSpectrogram("stft", frame_length, None, fft_length, None, scaling=None)
+    spectrum = np.fft.rfft(x.ravel(), fft_length)
+    assert_close(layer(x)[0, 0], np.r_[spectrum.real, spectrum.imag].astype("float32"))

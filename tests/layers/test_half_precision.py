@@ -156,7 +156,7 @@ def test_activations(training_engine, name, policy):
     expected = layers.Activation(name, dtype="float64")(ops.convert_to_tensor(x, "float64"))
     layer, x = layers.Activation(name, dtype=policy), ops.convert_to_tensor(x, half)
     assert_near(layer(x), expected, half)
-    grad = ops.grad(lambda x: weighted_sum(layer(x)) / 2)(x)  # slopes up to 1, so `x` times it fits
+    grad = ops.grad(lambda x: weighted_sum(layer(x)) / 2)(x)  # up to 1, so `x` times it fits
     assert name == "exponential" or np.isfinite(ops.convert_to_numpy(grad)).all()
 
 

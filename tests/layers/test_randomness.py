@@ -103,8 +103,8 @@ class OwnCell(layers.LSTMCell):
 def test_each_step_of_a_sequence_drops_the_same_features(training_engine, make, shape):
     layer, x = make(), floats(*shape)
     layer(x)
-    slopes = cornu.jit(ops.grad(lambda x: layer(x, training=True)))
-    first, second = (ops.convert_to_numpy(slopes(x)) == 0 for _ in range(2))
+    gradients = cornu.jit(ops.grad(lambda x: layer(x, training=True)))
+    first, second = (ops.convert_to_numpy(gradients(x)) == 0 for _ in range(2))
     assert (first == first[:, :1]).all()
     assert 0.2 < first.mean() < 0.8
     assert (first != second).any()

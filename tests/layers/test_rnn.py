@@ -107,8 +107,8 @@ def test_padding_may_be_anywhere(tokens):
 @pytest.mark.one_in(3)
 def test_padding_changes_no_gradient(training_engine):
     model = sequence_model()
-    slopes = cornu.value_and_grad(lambda x: ops.sum(model(x) ** 2), model.trainable_variables)
-    assert_close(slopes(np.array([[0, 1, 2, 0]])), slopes(np.array([[1, 2]])))
+    gradients = cornu.value_and_grad(lambda x: ops.sum(model(x) ** 2), model.trainable_variables)
+    assert_close(gradients(np.array([[0, 1, 2, 0]])), gradients(np.array([[1, 2]])))
 
 
 def test_time_distributed_passes_masks_in_and_out(engine):

@@ -155,7 +155,7 @@ class STFTSpectrogram(Preprocessing):
         frame_step: The number of samples from one frame to the next; by default half of
             `frame_length`.
         fft_length: The size of the transform, at least `frame_length`; by default the next power of
-            two.
+            two. "psd" doubles all frequencies but the first and the last, also if this is odd.
         window: A name from `scipy.signal.windows`, the window's values, or None for a rectangular
             one.
         periodic: Whether a named window is periodic instead of symmetric.
@@ -210,9 +210,16 @@ class STFTSpectrogram(Preprocessing):
     def build(self, input_shape: Shape) -> None:
         shape = (self.frame_length, 1, self.fft_length // 2 + 1)
         for side in [self.mode] if self.mode in ("real", "imag") else ["real", "imag"]:
-            waves = STFT(side, self.window, self.scaling, self.periodic)
-            name = f"{side}_kernel"
-            setattr(self, name, self.add_weight(shape, waves, autocast=False, name=name))
+            name, basis = f"{side}_kernel", self._fourier_basis(side)
+            setattr(self, name, self.add_weight(shape, basis, autocast=False, name=name))
+
+    def _fourier_basis(self, side: str) -> Any:
+        waves = STFT(side, self.window, self.scaling, self.periodic)
+        if self.fft_length % 2 == 0:
+            return waves
+        # `STFT` infers an even length from the shape, so take every second wave of twice ours.
+        doubled = (self.frame_length, 1, self.fft_length + 1)
+        return lambda shape, dtype=None: waves(doubled, dtype=dtype)[..., ::2]
 
     def _spectra(self, signals: Tensor) -> Tensor:
         def part(side: str) -> Tensor:

@@ -109,13 +109,11 @@ def convert_format(
 ) -> Any:
     """Convert bounding boxes from one format to another.
 
-    A format names the four numbers of a box, in pixels from the top left of the image:
+    A format spells out the four numbers of a box, in pixels, with x to the right and y downwards:
 
-    - "xyxy": left, top, right, bottom.
-    - "yxyx": top, left, bottom, right.
-    - "xywh": left, top, width, height.
-    - "center_xywh": the centre's x and y, width, height.
-    - "center_yxhw": the centre's y and x, height, width.
+    - "xyxy" and "yxyx": the upper left corner, and then the opposite one.
+    - "xywh": the upper left corner, and then the size.
+    - "center_xywh" and "center_yxhw": the centre, and then the size.
 
     All but the last also have a relative form, such as "rel_xyxy", in fractions of the image's
     size.

@@ -102,8 +102,8 @@ class FeatureSpace(Preprocessing):
 
     Say how each column is to be treated, call `adapt` on the training data, and use the layer at
     the start of a model or in an input pipeline. It takes a dict of columns, a DataFrame, or a dict
-    with the values of a single row. Other columns are ignored. Missing values are refused by
-    `adapt` and by categorical features.
+    with the values of a single row. Other columns are ignored. Fill in missing values first:
+    categorical features refuse them, and so does `adapt` in the columns that it learns from.
 
     Args:
         features: A dict from each column's name to its kind: "float", "float_normalized",
