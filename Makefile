@@ -47,7 +47,7 @@ lint: .venv/has-test
 	$(BIN)/lint-imports
 
 # PART narrows it down, as in `make test-slow PART=tests/ops`.
-test-slow: .venv/has-test .venv/has-world
+test-slow: .venv/has-test .venv/has-world .venv/has-docs
 	$(PYTEST) -m slow $(PART)
 
 # Runs in the active environment, whose builds of JAX and torch have to match the GPU's driver.
@@ -60,5 +60,5 @@ bench: .venv/has-test .venv/has-world
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: .venv/has-docs
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/python -m mkdocs build --quiet
 	@echo "Open build/site/index.html"

@@ -9,12 +9,16 @@ from pathlib import Path
 import pytest
 
 import cornu
-from docs.reference import namespaces
+from docs.site.names import homes, namespaces
 from tests.processes import run_python
 from tests.world.running import WORLD
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def code_of(page, mark="python"):
@@ -22,16 +26,16 @@ def code_of(page, mark="python"):
     return "\n".join(re.findall(rf"^```{mark}\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cornu.set_backend("jax")
     names = {"__name__": "example"}
     exec(compile(code_of(page), page.name, "exec"), names)
-    assert names["model"].built
+    assert names["model"].built if "model" in names else names["w"].trainable
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
     targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
@@ -58,11 +62,11 @@ def test_every_public_name_has_a_docstring():
     lacking = [name for name, x in found.items() if callable(x) and not x.__doc__]
     for cls in {x for x in found.values() if inspect.isclass(x)}:
         for name in (name for name in dir(cls) if not name.startswith("_")):
-            homes = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
+            defined = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
             is_code = isinstance(
-                homes[0], (property, classmethod, staticmethod)
-            ) or inspect.isfunction(homes[0])
-            if is_code and not any(home.__doc__ for home in homes):  # overrides need none
+                defined[0], (property, classmethod, staticmethod)
+            ) or inspect.isfunction(defined[0])
+            if is_code and not any(each.__doc__ for each in defined):  # overrides need none
                 lacking.append(f"{cls.__name__}.{name}")
     assert lacking == []
 
@@ -71,9 +75,8 @@ def test_every_public_name_has_a_docstring():
 def test_the_site_has_every_public_name(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path]
     subprocess.run(command, cwd=ROOT, check=True)
-    for name, members in namespaces().items():
-        page = (tmp_path / f"reference/{name}.html").read_text()
-        missing = [
-            k for k in members if f'id="{name}.{k}"' not in page and f">{k}</code> is" not in page
-        ]
-        assert missing == [], name
+    html = "".join(page.read_text() for page in tmp_path.glob("reference/**/*.html"))
+    anchors = set(re.findall(r' id="(cornu[\w.]+)"', html))
+    assert set(homes().values()) - anchors == set()
+    assert "cornu.Model.fit" in (tmp_path / "tutorial.html").read_text()  # a link
+    assert "learning rate" in (tmp_path / "search/search_index.json").read_text()

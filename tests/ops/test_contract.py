@@ -228,7 +228,7 @@ def test_jit(row, engine):
 
 
 def _is_beyond(row, target):
-    """Tell whether the runtime may lack what a row needs. See docs/coming-from-keras.md."""
+    """Tell whether the runtime may lack what a row needs. See docs/details/export.md."""
     kinds = {x.dtype.name for x in (*row.arrays, *row.expected())}
     return bool(kinds & dtypes.COMPLEXES) or row.name in LACKING[target]
 
