@@ -32,9 +32,15 @@ class Docstrings(griffe.Extension):
         for path, x in members().items():
             module, _, name = path.removeprefix("cornu.").rpartition(".")
             parent = pkg[module] if module else pkg
-            found = parent.members.get(name)
-            if inspect.isfunction(x) and (found is None or found.is_attribute):
+            if not inspect.isclass(x) and not _is_defined(parent, name):
                 parent.set_member(name, _function(name, x))
+
+
+def _is_defined(module: griffe.Module, name: str) -> bool:
+    try:
+        return bool(module[name].is_function)
+    except (KeyError, griffe.AliasResolutionError):
+        return False
 
 
 def _function(name: str, fn: Any) -> griffe.Function:
