@@ -59,6 +59,7 @@ gpu:
 bench: .venv/has-test .venv/has-world
 	$(BIN)/python -m benchmarks $(ARGS)
 
-docs: .venv/has-docs
+# The reference imports the layers that wrap each engine's own modules.
+docs: .venv/has-test .venv/has-docs
 	$(BIN)/python -m mkdocs build --quiet
-	@echo "Open build/site/index.html"
+	@echo "Open build/site/index.html. Its search needs a server: python3 -m http.server -b localhost -d build/site"

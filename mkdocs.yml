@@ -4,7 +4,10 @@ use_directory_urls: false # so that it can be read from disk
 strict: true
 validation: { anchors: warn, nav: { omitted_files: warn } }
 hooks: [docs/site/pages.py]
-exclude_docs: /site/
+exclude_docs: |
+  /site/*.py
+  __pycache__
+extra_css: [site/style.css]
 
 theme:
   name: material
@@ -30,6 +33,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_if_no_docstring: true
             show_root_heading: true
             show_root_full_path: false

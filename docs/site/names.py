@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import cornu
+import cornu.interop
 
 
 def namespaces(module: Any = cornu, name: str = "cornu") -> dict[str, dict[str, Any]]:
@@ -15,6 +16,8 @@ def namespaces(module: Any = cornu, name: str = "cornu") -> dict[str, dict[str, 
         for key, x in vars(module).items()
         if not key.startswith("_") and getattr(x, "__module__", None) == module.__name__
     ]
+    if module is cornu.layers:  # these import an engine, so `import *` leaves them out
+        public = [*public, *cornu.interop.__all__]
     members = {key: getattr(module, key) for key in public}
     found = {name: {key: x for key, x in members.items() if not inspect.ismodule(x)}}
     for key, inner in members.items():
@@ -66,17 +69,23 @@ def _targets() -> dict[str, str]:
     return found
 
 
+def public_base(path: str) -> str | None:
+    """Give the path of the nearest public class that a class is based on."""
+    paths = {id(members()[home]): home for home in homes().values()}
+    bases = getattr(members()[path], "__mro__", ())[1:]
+    return next((paths[id(base)] for base in bases if id(base) in paths), None)
+
+
 def methods(path: str) -> list[str]:
     """Name the documented methods and properties of a class that no public base of it describes."""
     cls = members()[path]
     if not inspect.isclass(cls):
         return []
-    public = {id(x) for x in members().values()}
-    base = next((base for base in cls.__mro__[1:] if id(base) in public), object)
+    base = members().get(public_base(path) or "", object)
     found = []
     for owner in [owner for owner in cls.__mro__ if owner not in base.__mro__]:
         for name, x in vars(owner).items() if owner.__module__.startswith("cornu.") else ():
-            is_code = inspect.isroutine(x) or isinstance(x, property)
+            is_code = inspect.isfunction(x) or isinstance(x, (classmethod, staticmethod, property))
             if is_code and not name.startswith("_") and x.__doc__:
                 found.append(name)
     return list(dict.fromkeys(found))
