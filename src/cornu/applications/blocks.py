@@ -11,7 +11,7 @@ from cornu.common.types import Config, Tensor
 
 
 def channel_axis() -> int:
-    """Give the axis of a batch of images that has the channels."""
+    """Return the channel axis of a batch of images."""
     return 1 if settings.data_format == "channels_first" else 3
 
 
@@ -20,18 +20,18 @@ def channels(x: Tensor) -> int:
     return int(x.shape[channel_axis()])
 
 
-def joined(parts: Sequence[Tensor], name: str | None = None) -> Tensor:
-    """Put tensors' channels side by side."""
+def concat_channels(parts: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """Concatenate tensors along the channel axis."""
     return layers.Concatenate(channel_axis(), name=name)(list(parts))
 
 
-def rounded(count: float, never_much_less: bool = True) -> int:
-    """Round a number of channels to a multiple of 8."""
+def make_divisible(count: float, never_much_less: bool = True) -> int:
+    """Round a channel count to a multiple of 8; with `never_much_less`, by at most 10% down."""
     result = max(8, int(count + 4) // 8 * 8)
     return result + 8 * (never_much_less and result < 0.9 * count)
 
 
-def padded_for_halving(x: Tensor, kernel: int, name: str) -> Tensor:
+def pad_for_stride_2(x: Tensor, kernel: int, name: str) -> Tensor:
     """Pad as "same" does for a stride of 2, taking unknown sizes to be even."""
     sides = x.shape[2:] if channel_axis() == 1 else x.shape[1:3]
     half = kernel // 2
@@ -39,11 +39,11 @@ def padded_for_halving(x: Tensor, kernel: int, name: str) -> Tensor:
 
 
 def relu(name: str | None = None) -> layers.Layer:
-    """Make the usual activation."""
+    """Make a ReLU layer."""
     return layers.Activation("relu", name=name)
 
 
-class Style(NamedTuple):
+class ConvStyle(NamedTuple):
     """How a family convolves, normalises and activates."""
 
     norm: Config
@@ -60,17 +60,17 @@ class Style(NamedTuple):
     def depthwise(
         self, x: Tensor, kernel: int, strides: int, name: str, pad: str | None, **more: Any
     ) -> Tensor:
-        """Convolve each channel. For a stride, the padding is a layer if that has a name."""
+        """Convolve depthwise. With a stride, a `pad` name puts the padding in its own layer."""
         padding = "valid" if strides > 1 and pad else "same"
-        x = padded_for_halving(x, kernel, pad) if strides > 1 and pad else x
+        x = pad_for_stride_2(x, kernel, pad) if strides > 1 and pad else x
         more |= {"use_bias": False, "depthwise_initializer": self.initializer}
         return layers.DepthwiseConv2D(kernel, strides, padding, name=name, **more)(x)
 
-    def normed(self, x: Tensor, name: str | None) -> Tensor:
-        """Normalise by the batch."""
+    def batch_norm(self, x: Tensor, name: str | None) -> Tensor:
+        """Apply batch normalisation."""
         return layers.BatchNormalization(channel_axis(), name=name, **self.norm)(x)
 
-    def active(self, x: Tensor, norm: str | None, name: str | None = None) -> Tensor:
-        """Normalise and activate."""
-        x = self.normed(x, norm)
+    def norm_act(self, x: Tensor, norm: str | None, name: str | None = None) -> Tensor:
+        """Apply batch normalisation and the activation."""
+        x = self.batch_norm(x, norm)
         return self.activation(name)(x)

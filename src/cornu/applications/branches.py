@@ -10,10 +10,10 @@ from __future__ import annotations
 import re
 
 from cornu import layers
-from cornu.applications.blocks import Style, joined
+from cornu.applications.blocks import ConvStyle, concat_channels
 from cornu.common.types import Tensor
 
-STYLE = Style({"scale": False})
+STYLE = ConvStyle({"scale": False})
 STEM = "32:3/2 32:3v 64:3 max 80v 192:3v max"
 
 
@@ -29,10 +29,10 @@ def branch(x: Tensor, steps: str) -> Tensor:
             strides = 2 if step.endswith("/2") else 1
             padding = "valid" if step.endswith(("/2", "v")) else "same"
             kernel = (sides * 2)[:2] or 1
-            x = STYLE.active(STYLE.conv(x, filters, kernel, strides, None, padding=padding), None)
+            x = STYLE.norm_act(STYLE.conv(x, filters, kernel, strides, None, padding=padding), None)
     return x
 
 
 def mixed(x: Tensor, branches: str, name: str | None) -> Tensor:
     """Apply several branches, and join their channels."""
-    return joined([branch(x, steps) for steps in branches.split("|")], name)
+    return concat_channels([branch(x, steps) for steps in branches.split("|")], name)
