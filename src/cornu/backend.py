@@ -36,9 +36,17 @@ __all__ = [
 
 
 def clear_session(free_memory: bool = True) -> None:
-    """Start default names and `get_uid` anew, and drop the global dtype policy.
+    """Reset the counters behind default layer names, and the global dtype policy.
 
-    Live models stay usable. With `free_memory`, discarded ones are collected at once.
+    Call it between models that you build in a loop. Existing models stay usable.
+
+    Args:
+        free_memory: Whether to run the garbage collector, which frees discarded models at once.
+
+    Example:
+        >>> cornu.backend.clear_session(free_memory=False)
+        >>> cornu.layers.Dense(1).name, cornu.layers.Dense(1).name
+        ('dense', 'dense_1')
     """
     reset_names()
     settings.change(dtype_policy=None)
@@ -47,5 +55,11 @@ def clear_session(free_memory: bool = True) -> None:
 
 
 def is_keras_tensor(x: Any) -> bool:
-    """Tell whether `x` is symbolic, like the result of `Input`."""
+    """Return whether `x` is a symbolic tensor, which has a shape and a dtype but no values.
+
+    Example:
+        >>> is_keras_tensor = cornu.backend.is_keras_tensor
+        >>> is_keras_tensor(cornu.Input((3,))), is_keras_tensor(ops.ones(3))
+        (True, False)
+    """
     return isinstance(x, KerasTensor)

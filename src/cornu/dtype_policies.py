@@ -35,11 +35,20 @@ _GROUP = r"(-1|[1-9]\d*)"
 
 
 class DTypePolicy(Configurable):
-    """A dtype's name, or "mixed_float16" or "mixed_bfloat16", which keep weights in float32.
+    """The dtypes that a layer computes in and stores its weights in.
 
-    >>> policy = DTypePolicy("mixed_bfloat16")
-    >>> policy.compute_dtype, policy.variable_dtype
-    ('bfloat16', 'float32')
+    Pass a policy, or just its name, as a layer's `dtype`, or make it the default with
+    `mixed_precision.set_global_policy`.
+
+    Args:
+        name: A dtype such as "float32", which is used for both. "mixed_float16" and
+            "mixed_bfloat16" compute in half precision and keep the weights in float32. The default
+            is the global policy.
+
+    Example:
+        >>> policy = cornu.DTypePolicy("mixed_bfloat16")
+        >>> policy.compute_dtype, policy.variable_dtype
+        ('bfloat16', 'float32')
     """
 
     _is_value = True  # configs need not say that layers share one
@@ -54,21 +63,27 @@ class DTypePolicy(Configurable):
 
     @property
     def name(self) -> str:
-        """What the policy was made from."""
+        """The policy's name, such as "mixed_float16"."""
         return self._name
 
     @property
     def variable_dtype(self) -> str:
-        """What a layer stores its weights in."""
+        """The dtype that a layer stores its weights in."""
         return "float32" if self._name in _MIXED else self._name
 
     @property
     def quantization_mode(self) -> str | None:
-        """How weights are quantised: None for a policy of plain dtypes."""
+        """The quantisation mode, such as "int8", or None if the weights are not quantised."""
         return None
 
     def convert_input(self, x: Any, autocast: bool, dtype: DTypeLike) -> Any:
-        """Make an array a tensor, and with `autocast` give floats `dtype`."""
+        """Convert one of a layer's inputs to a tensor.
+
+        Args:
+            x: An array or a tensor. A value without a `dtype` is returned as it is.
+            autocast: Whether to cast floating-point inputs.
+            dtype: The dtype to cast them to.
+        """
         if not hasattr(x, "dtype"):
             return x
         own = dtypes.standardize_dtype(x.dtype)
@@ -89,13 +104,19 @@ FloatDTypePolicy = DTypePolicy
 
 
 class QuantizedDTypePolicy(DTypePolicy):
-    """The policy of a layer with quantised weights, named as in "int8_from_float32".
+    """The policy of a layer with quantised weights, with a name such as "int8_from_float32".
 
-    Assign one to a built layer's `dtype_policy` to quantise it, or build a layer with it.
+    Assigning one to a built layer's `dtype_policy` quantises the layer. Passing one as `dtype`
+    builds the layer in quantised form, ready to load quantised weights. It cannot be the global
+    policy.
 
     Args:
-        mode: "int8", "ternary", or "int4" with a scale for each output.
-        source_name: The policy for all that stays a float; by default the global one.
+        mode: "int8", "ternary", or "int4" with one scale per output channel.
+        source_name: The policy for everything that stays floating-point; by default the global one.
+
+    Example:
+        >>> cornu.dtype_policies.QuantizedDTypePolicy("int8", "mixed_bfloat16").name
+        'int8_from_mixed_bfloat16'
     """
 
     _spelling, _example = "int8|int4|ternary|float8", "int8"
@@ -118,7 +139,17 @@ class QuantizedDTypePolicy(DTypePolicy):
 
 
 class Int4DTypePolicy(QuantizedDTypePolicy):
-    """For a `mode` of "int4/<block_size>". See `quantizers.Int4QuantizationConfig`."""
+    """The policy of a layer with 4-bit weights that are quantised in groups.
+
+    Args:
+        mode: "int4/<block_size>", where that many input features share a scale. A size of -1 gives
+            one scale per output channel.
+        source_name: The policy for everything that stays floating-point; by default the global one.
+
+    Example:
+        >>> cornu.dtype_policies.Int4DTypePolicy("int4/128").block_size
+        128
+    """
 
     _spelling, _example = f"int4/{_GROUP}", "int4/128"
 
@@ -129,7 +160,17 @@ class Int4DTypePolicy(QuantizedDTypePolicy):
 
 
 class QuantizedFloat8DTypePolicy(QuantizedDTypePolicy):
-    """For the `mode` "float8". Scales follow the largest of `amax_history_length` steps."""
+    """The policy of a layer that trains with inputs, weights and gradients rounded to float8.
+
+    Args:
+        mode: "float8".
+        source_name: The policy for everything that stays floating-point; by default the global one.
+        amax_history_length: Each scale follows the largest magnitude of this many recent steps.
+
+    Example:
+        >>> cornu.dtype_policies.QuantizedFloat8DTypePolicy("float8").name
+        'float8_from_float32'
+    """
 
     _spelling = _example = "float8"
     default_amax_history_length = amax_history_length = 1024
@@ -144,7 +185,7 @@ class QuantizedFloat8DTypePolicy(QuantizedDTypePolicy):
 class _CalibratedPolicy(QuantizedDTypePolicy):
     @property
     def weight_bits(self) -> int:
-        """The size of a code."""
+        """The number of bits per weight."""
         return int(self.mode.split("/")[1])
 
     @property
@@ -154,13 +195,34 @@ class _CalibratedPolicy(QuantizedDTypePolicy):
 
 
 class GPTQDTypePolicy(_CalibratedPolicy):
-    """For a `mode` of "gptq/<weight_bits>/<group_size>". See `quantizers.GPTQConfig`."""
+    """The policy of a layer that was quantised with a `quantizers.GPTQConfig`.
+
+    Args:
+        mode: "gptq/<weight_bits>/<group_size>", with 2, 3, 4 or 8 bits. The group size is the
+            number of input features that share a scale, or -1 for all.
+        source_name: The policy for everything that stays floating-point; by default the global one.
+
+    Example:
+        >>> policy = cornu.dtype_policies.GPTQDTypePolicy("gptq/4/128")
+        >>> policy.weight_bits, policy.group_size
+        (4, 128)
+    """
 
     _spelling, _example = f"gptq/[2348]/{_GROUP}", "gptq/4/128"
 
 
 class AWQDTypePolicy(_CalibratedPolicy):
-    """For a `mode` of "awq/4/<group_size>". See `quantizers.AWQConfig`."""
+    """The policy of a layer that was quantised with a `quantizers.AWQConfig`.
+
+    Args:
+        mode: "awq/4/<group_size>". The group size is the number of input features that share a
+            scale, or -1 for all.
+        source_name: The policy for everything that stays floating-point; by default the global one.
+
+    Example:
+        >>> cornu.dtype_policies.AWQDTypePolicy("awq/4/64").name
+        'awq/4/64_from_float32'
+    """
 
     _spelling, _example = f"awq/4/{_GROUP}", "awq/4/128"
 
@@ -178,15 +240,19 @@ def quantized(mode: str, source_name: str | None) -> QuantizedDTypePolicy:
 
 
 class DTypePolicyMap(DTypePolicy, PathMap[DTypePolicy]):
-    """A `dtype` for layers that gives each the policy for its path, when it is built.
+    """A mapping from layer paths to dtype policies, for a model whose layers differ in precision.
+
+    Pass it as the `dtype` of layers. Each looks up its own path when it is built.
 
     Args:
-        default_policy: For paths that no key matches; by default the global policy.
-        policy_map: Policies by path, or by a regular expression for whole paths.
+        default_policy: The policy for paths that no key matches; by default the global one.
+        policy_map: Policies, keyed by a path or by a regular expression that matches whole paths.
 
-    >>> policies = DTypePolicyMap("float32", {"encoder/.*": "mixed_bfloat16"})
-    >>> policies["encoder/dense"].name, policies["head"].name
-    ('mixed_bfloat16', 'float32')
+    Example:
+        >>> policies = cornu.dtype_policies.DTypePolicyMap("float32")
+        >>> policies["encoder/.*"] = "mixed_bfloat16"
+        >>> policies["encoder/dense"].name, policies["head"].name
+        ('mixed_bfloat16', 'float32')
     """
 
     def __init__(
@@ -231,7 +297,15 @@ class DTypePolicyMap(DTypePolicy, PathMap[DTypePolicy]):
 
 
 def get(identifier: Any) -> DTypePolicy:
-    """Give the policy for a name, a dtype or a config; None is the global one."""
+    """Return the dtype policy that an identifier stands for.
+
+    Args:
+        identifier: A policy, its name or config, a dtype, or None for the global policy.
+
+    Example:
+        >>> cornu.dtype_policies.get("int8_from_float32")
+        <QuantizedDTypePolicy "int8_from_float32">
+    """
     found = serialization.deserialize(identifier, module="cornu.dtype_policies")
     if isinstance(found, str) and "_from_" in found:
         mode, _, source = found.partition("_from_")
@@ -240,22 +314,51 @@ def get(identifier: Any) -> DTypePolicy:
 
 
 def serialize(dtype_policy: DTypePolicy) -> Any:
-    """Describe the policy in JSON's types."""
+    """Convert `dtype_policy` to a JSON-compatible dict, which `deserialize` reads."""
     return serialization.serialize(dtype_policy)
 
 
 def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> DTypePolicy:
-    """Undo `serialize`."""
+    """Rebuild a dtype policy from its serialised form.
+
+    Args:
+        config: What `dtype_policies.serialize` returned.
+        custom_objects: Your own policy classes, by name.
+    """
     return get(serialization.deserialize(config, custom_objects, __name__))
 
 
 def dtype_policy() -> DTypePolicy:
-    """Give the policy that new layers get."""
+    """Return the global dtype policy, which new layers get unless they are given a `dtype`.
+
+    Example:
+        >>> cornu.mixed_precision.global_policy()
+        <DTypePolicy "float32">
+    """
     return DTypePolicy()
 
 
 def set_dtype_policy(policy: DTypePolicy | str) -> None:
-    """Set the policy that new layers get."""
+    """Set the dtype policy of the layers that are created from now on, as for mixed precision.
+
+    Under "mixed_float16", `compile` adds dynamic loss scaling, and a custom `train_step` has to
+    take the gradients of `self.optimizer.scale_loss(loss)`. "mixed_bfloat16" needs no scaling. It
+    is usual to give the last layer `dtype="float32"`.
+
+    float16 overflows above 65,504. Sums, variances, softmax, attention scores and penalties are
+    computed in float32, but most layers cast their inputs first, so put `Rescaling` or
+    `Normalization` before them if the inputs are large.
+
+    Args:
+        policy: A `DTypePolicy` or its name. It cannot be a quantised policy or a `DTypePolicyMap`.
+
+    Example:
+        >>> cornu.mixed_precision.set_global_policy("mixed_float16")
+        >>> layer = cornu.layers.Dense(1)
+        >>> layer.compute_dtype, layer.variable_dtype
+        ('float16', 'float32')
+        >>> cornu.mixed_precision.set_global_policy("float32")
+    """
     if isinstance(policy := get(policy), (DTypePolicyMap, QuantizedDTypePolicy)):
         kind = type(policy).__name__
         raise ValueError(f"A {kind} cannot be the global policy. Pass it as a `dtype`.")

@@ -80,12 +80,24 @@ class _Aliases:
 
 
 def install_as_keras() -> None:
-    """Make `import keras` and `tensorflow.keras` give cornu in this process, for all libraries.
+    """Make `import keras` and `tensorflow.keras` give cornu, for every library in this process.
 
-    Keras need not be installed. `keras.version()` gives the version of Keras that cornu follows.
+    Call it before importing TensorFlow or a library built on Keras, such as KerasHub or KerasTuner.
+    Keras need not be installed. `keras.version()` then gives the version of Keras that cornu
+    follows. Of the private `keras.src`, only what those two libraries use exists.
+
+    A spawned process has to call it again. To run a script unchanged, use `cornu run script.py`.
 
     Raises:
-        RuntimeError: If the real Keras has been imported.
+        RuntimeError: If the real Keras has already been imported.
+
+    Example:
+        ```python
+        cornu.install_as_keras()
+        import keras_hub
+
+        model = keras_hub.models.CausalLM.from_preset("hf://distilbert/distilgpt2")
+        ```
     """
     if any(isinstance(finder, _Aliases) for finder in sys.meta_path):
         return

@@ -16,18 +16,23 @@ _LOG_INTERVAL = 30.0
 
 
 class Progbar:
-    """Shows how far a loop has come, with its rate and the time left.
+    """A progress bar for a loop of your own, with its speed, the time left and running averages.
 
     In a terminal or notebook the line is redrawn. A log file gets a plain line every 30 seconds.
 
     Args:
-        target: The number of steps, or None if that is unknown.
+        target: The total number of steps, or None if that is unknown.
         width: The bar's width in characters.
-        verbose: 0 for nothing, 1 for a bar, 2 for one line at the end.
-        interval: The least time between redraws, in seconds.
-        stateful_metrics: The names of values to show as they are. Others are averaged.
-        stateless_metrics: Instead, the names of the only ones to average.
-        unit_name: What a step is called.
+        verbose: 0 for no output, 1 for a bar, or 2 for one line at the end.
+        interval: The shortest time between redraws, in seconds.
+        stateful_metrics: The names of values to show as they are. All others are averaged.
+        stateless_metrics: Alternatively, the names of the only values to average.
+        unit_name: What the display calls a step.
+
+    Example:
+        >>> bar = cornu.utils.Progbar(target=3, verbose=0)
+        >>> for loss in (0.9, 0.5, 0.4):
+        ...     bar.add(1, [("loss", loss)])
     """
 
     def __init__(
@@ -65,7 +70,13 @@ class Progbar:
         values: Iterable[tuple[str, Any]] | None = None,
         finalize: bool | None = None,
     ) -> None:
-        """Move to step `current`, with pairs of a name and a value to show."""
+        """Move the bar to a step.
+
+        Args:
+            current: The number of steps done so far.
+            values: Pairs of a name and a value to show.
+            finalize: Whether to end the line; by default when `current` reaches the target.
+        """
         steps = max(current - self._seen, 1)
         for name, value in values or ():
             total, count = self._values.get(name, (0.0, 0))
@@ -83,7 +94,7 @@ class Progbar:
             self._first = (time.monotonic(), current)
 
     def add(self, n: int, values: Iterable[tuple[str, Any]] | None = None) -> None:
-        """Move on by `n` steps."""
+        """Advance the bar by `n` steps, with `values` as pairs of a name and a value to show."""
         self.update(self._seen + n, values)
 
     def _draw(self, final: bool) -> None:

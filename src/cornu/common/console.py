@@ -17,17 +17,20 @@ def say(text: str, end: str = "\n") -> None:
 
 
 def enable_interactive_logging() -> None:
-    """Print progress bars, summaries and notices, as at the start."""
+    """Print progress bars, summaries and notices to standard output, which is the default."""
     configure(interactive=True)
 
 
 def disable_interactive_logging() -> None:
-    """Send them to the logger "cornu" instead, at the level INFO and in whole lines."""
+    """Send progress bars, summaries and notices to the standard logger "cornu".
+
+    They arrive as whole lines at the level INFO, which suits servers and batch jobs.
+    """
     configure(interactive=False)
 
 
 def is_interactive_logging_enabled() -> bool:
-    """Tell whether `enable_interactive_logging` is in force."""
+    """Return whether progress is printed, rather than sent to the logger "cornu"."""
     return settings.interactive
 
 

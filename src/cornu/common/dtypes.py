@@ -121,12 +121,16 @@ def for_host_data(name: str) -> str:
 
 
 def standardize_dtype(dtype: DTypeLike) -> str:
-    """Name a dtype given as a string, a Python type or any engine's dtype; None is `floatx`.
+    """Return cornu's name for a dtype, such as "float32".
 
-    "string" is for a model's inputs and outputs. Text stays in NumPy arrays, and has no tensors.
+    Args:
+        dtype: A name, a Python type, or a dtype of NumPy or any backend. None means
+            `config.floatx()`. Text dtypes give "string", which only a model's inputs and outputs
+            can have: text stays in NumPy arrays.
 
-    >>> standardize_dtype(np.uint8), standardize_dtype(None)
-    ('uint8', 'float32')
+    Example:
+        >>> cornu.backend.standardize_dtype(np.uint8), cornu.backend.standardize_dtype(None)
+        ('uint8', 'float32')
     """
     if dtype is None:
         return settings.floatx
@@ -145,10 +149,15 @@ def standardize_dtype(dtype: DTypeLike) -> str:
 
 
 def result_type(*dtypes: DTypeLike) -> str:
-    """Give the dtype of an op on `dtypes`. Python's `int` and `float` stand for Python numbers.
+    """Return the dtype that type promotion gives for operands of these dtypes.
 
-    >>> result_type("int8", "uint8"), result_type("float16", float)
-    ('int16', 'float16')
+    Args:
+        *dtypes: The operands' dtypes. Python's `int` and `float` stand for Python numbers, which
+            are weakly typed: they do not widen a tensor of their kind.
+
+    Example:
+        >>> cornu.backend.result_type("int8", "uint8"), cornu.backend.result_type("float16", float)
+        ('int16', 'float16')
     """
     weak = [PYTHON_SCALARS.get(d) if isinstance(d, type) else None for d in dtypes]
     names = [w or standardize_dtype(d) for w, d in zip(weak, dtypes, strict=True)]

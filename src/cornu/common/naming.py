@@ -39,5 +39,13 @@ def reset_names() -> None:
 
 
 def get_uid(prefix: str = "") -> int:
-    """Count the calls with this `prefix`, from 1."""
+    """Return the next number of a counter, to make names unique.
+
+    Args:
+        prefix: The counter's name. Each starts at 1, and again after `backend.clear_session`.
+
+    Example:
+        >>> cornu.backend.get_uid("tower"), cornu.backend.get_uid("tower")
+        (1, 2)
+    """
     return next(_counters.setdefault(f"/{prefix}", itertools.count(1)))

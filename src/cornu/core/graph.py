@@ -177,7 +177,16 @@ def _template(value: Nest, slot: dict[int, int]) -> Nest:
 
 
 def get_source_inputs(tensor: Nest) -> list[KerasTensor]:
-    """List the symbolic inputs that a symbolic tensor is computed from."""
+    """Return the list of `Input` tensors that a symbolic tensor is computed from.
+
+    Args:
+        tensor: A symbolic tensor, or a nested structure of them.
+
+    Example:
+        >>> features = cornu.layers.Dense(2)(cornu.Input((4,), name="pixels"))
+        >>> [x.name for x in cornu.utils.get_source_inputs(features)]
+        ['pixels']
+    """
     found, seen, pending = [], set(), tree.flatten(tensor)[::-1]
     while pending:
         if id(x := pending.pop()) not in seen:

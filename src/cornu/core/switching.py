@@ -16,7 +16,13 @@ from cornu.engines.base import Engine
 
 
 def backend() -> str:
-    """Name the backend that this thread uses."""
+    """Return the name of the backend that this thread uses, such as "jax" or "torch".
+
+    Example:
+        >>> with cornu.use_backend("numpy"):
+        ...     print(cornu.config.backend())
+        numpy
+    """
     return registry.active_name()
 
 

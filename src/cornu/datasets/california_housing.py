@@ -15,13 +15,23 @@ def load_data(
     test_split: float = 0.2,
     seed: int = 113,
 ) -> Splits:
-    """Give `(x_train, y_train), (x_test, y_test)`: 8 features, and median prices in dollars.
+    """Load the California housing regression data: districts with 8 features each.
+
+    The features are not normalised. The file is downloaded on first use.
 
     Args:
-        version: "large" has 20,640 samples, and "small" the first 600.
-        path: Where the download is kept, within `~/.keras/datasets`.
-        test_split: The share to set aside.
-        seed: For the shuffling before that.
+        version: "large" for all 20,640 samples, or "small" for the first 600.
+        path: Where to cache the download: an absolute path, or one relative to `~/.keras/datasets`.
+        test_split: The fraction of the samples that goes to the test set.
+        seed: The seed for shuffling the samples before the split.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`. The targets are median house prices in dollars.
+
+    Example:
+        ```python
+        (x_train, y_train), (x_test, y_test) = cornu.datasets.california_housing.load_data()
+        ```
     """
     count = 600 if errors.one_of("version", version, ("small", "large")) == "small" else None
     x, y = sources.arrays_in(sources.fetch("california_housing.npz", path), "x", "y")

@@ -27,7 +27,21 @@ def read_batches(paths: Iterable[Path], key: str, dtype: str) -> tuple[Array, Ar
 
 
 def load_data() -> Splits:
-    """Give `(x_train, y_train), (x_test, y_test)`: 50,000 and 10,000 uint8 images, 32 x 32."""
+    """Load CIFAR-10: 50,000 training and 10,000 test photographs in ten classes.
+
+    The classes, from 0 to 9, are airplane, automobile, bird, cat, deer, dog, frog, horse, ship and
+    truck. The files are downloaded to `~/.keras/datasets` on first use.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`, all uint8. The images have the shape
+        `(samples, 32, 32, 3)`, or channels first if `config.image_data_format()` says so. The
+        labels have the shape `(samples, 1)`.
+
+    Example:
+        ```python
+        (x_train, y_train), (x_test, y_test) = cornu.datasets.cifar10.load_data()
+        ```
+    """
     folder = sources.fetch("cifar-10-python.tar.gz", "cifar-10-batches-py-target", extract=True)
     folder /= "cifar-10-batches-py"
     train = read_batches([folder / f"data_batch_{at}" for at in range(1, 6)], "labels", "uint8")

@@ -17,9 +17,20 @@ from cornu.engines.base import Array
 def load_data(
     test_split: float = 0.2, seed: int = 0
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """Give `(x_train, y_train), (x_test, y_test)`, shuffled by `seed`.
+    """Load 1,797 handwritten digits of 8 x 8 pixels. They ship with cornu and need no download.
 
-    Images are uint8 of shape (n, 8, 8), from 0 to 16. Labels are uint8, from 0 to 9.
+    Args:
+        test_split: The fraction of the samples that goes to the test set.
+        seed: The seed for shuffling the samples before the split.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`, all uint8. Pixels run from 0 to 16, and labels from
+        0 to 9.
+
+    Example:
+        >>> (x_train, y_train), (x_test, y_test) = cornu.datasets.digits.load_data()
+        >>> x_train.shape, y_test.shape
+        ((1438, 8, 8), (359,))
     """
     with (
         resources.files(__package__).joinpath("digits.npz").open("rb") as file,

@@ -34,21 +34,37 @@ def get_file(
     cache_dir: FilePath | None = None,
     force_download: bool = False,
 ) -> str:
-    """Download a file unless the cache has it, and give its path, or that of its unpacked folder.
+    """Download a file into the cache, unless it is there already, and return its path.
+
+    An interrupted download, or one with the wrong hash, leaves the cache as it was. An archive is
+    extracted once per download, and refused if a member points outside its folder.
 
     Args:
-        fname: Its name in the cache; by default that in `origin`. For an archive, a name without
-            a suffix is that of the folder.
-        origin: Its URL.
-        untar: Like `extract`, for a tar archive.
-        md5_hash: Like `file_hash`, for MD5.
-        file_hash: What it has to hash to. A cached file that does not is downloaded again.
+        fname: The file's name in the cache; by default the last part of `origin`. When extracting,
+            a name without a suffix is the name of the extracted folder.
+        origin: The URL to download.
+        untar: Whether to extract it as a tar archive. Prefer `extract`.
+        md5_hash: The expected MD5 hash. Prefer `file_hash`.
+        file_hash: The expected hash, in hexadecimal. A cached file with another one is downloaded
+            again.
         cache_subdir: The folder within the cache, or an absolute path.
-        hash_algorithm: "sha256", "md5", or "auto" to tell by the hash's length.
-        extract: Whether to unpack it, unless that has been done since it was downloaded.
-        archive_format: "tar", "zip", a list of them, or "auto" for both.
-        cache_dir: By default `KERAS_HOME`, or else `~/.keras`.
-        force_download: Whether to pass over the cache.
+        hash_algorithm: "sha256", "md5", or "auto" to choose by the length of the hash.
+        extract: Whether to extract the file as an archive.
+        archive_format: "tar" (also compressed), "zip", a list of those to try, or "auto" for both.
+        cache_dir: The cache's root; by default `KERAS_HOME`, or else `~/.keras`.
+        force_download: Whether to download the file even if it is cached.
+
+    Returns:
+        The path of the file or, when extracting, of the extracted folder.
+
+    Raises:
+        OSError: If the download fails.
+        ValueError: If the download does not have the expected hash.
+
+    Example:
+        ```python
+        folder = cornu.utils.get_file(origin="https://example.com/photos.zip", extract=True)
+        ```
     """
     if not origin:
         raise ValueError("Give `get_file` the URL to download, as `origin`.")

@@ -19,7 +19,20 @@ def _read(name: str) -> Array:
 
 
 def load_data() -> Splits:
-    """Give `(x_train, y_train), (x_test, y_test)`: 60,000 and 10,000 uint8 images, 28 x 28."""
+    """Load Fashion-MNIST: 60,000 training and 10,000 test images of clothes in ten classes.
+
+    The classes, from 0 to 9, are T-shirt, trousers, pullover, dress, coat, sandal, shirt, sneaker,
+    bag and ankle boot. The files are downloaded to `~/.keras/datasets` on first use.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`, all uint8. The images are greyscale, of shape
+        `(samples, 28, 28)`, and the labels have the shape `(samples,)`.
+
+    Example:
+        ```python
+        (x_train, y_train), (x_test, y_test) = cornu.datasets.fashion_mnist.load_data()
+        ```
+    """
     train, test = (
         (_read(f"{part}-images-idx3-ubyte.gz"), _read(f"{part}-labels-idx1-ubyte.gz"))
         for part in ("train", "t10k")

@@ -18,17 +18,30 @@ def load_data(
     oov_char: int | None = 2,
     index_from: int = 3,
 ) -> Splits:
-    """Give `(x_train, y_train), (x_test, y_test)`: 25,000 lists of word codes each, and 0 or 1.
+    """Load the IMDB sentiment data: 25,000 training and 25,000 test reviews, as word indices.
+
+    More frequent words have lower indices. The file is downloaded on first use.
 
     Args:
-        path: Where the download is kept, within `~/.keras/datasets`.
-        num_words: Codes from this one on count as unknown.
-        skip_top: So do codes below this one.
-        maxlen: Longer reviews are cut to this length.
-        seed: For the shuffling.
-        start_char: The code that each review starts with, if any.
-        oov_char: The code for unknown words. With None they are left out.
-        index_from: What is added to a word's rank by frequency to give its code.
+        path: Where to cache the download: an absolute path, or one relative to `~/.keras/datasets`.
+        num_words: The vocabulary size. Indices from this one up, the rarer words, count as unknown.
+        skip_top: Indices below this one, the most frequent words, count as unknown.
+        maxlen: Longer texts are truncated to this length. (Keras leaves them out.)
+        seed: The seed for shuffling the samples.
+        start_char: The index that starts each text, or None for no such marker.
+        oov_char: The index that replaces unknown words. With None they are dropped.
+        index_from: The offset added to a word's frequency rank to give its index, which keeps the
+            low indices free for padding and the two markers.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`. Each review is a list of indices, and its label is 0
+        for negative or 1 for positive.
+
+    Example:
+        ```python
+        (x_train, y_train), _ = cornu.datasets.imdb.load_data(num_words=10_000)
+        x_train = cornu.utils.pad_sequences(x_train, maxlen=200)
+        ```
     """
     x, y, x_test, y_test = sources.arrays_in(
         sources.fetch("imdb.npz", path), "x_train", "y_train", "x_test", "y_test"
@@ -45,5 +58,13 @@ def load_data(
 
 
 def get_word_index(path: str = "imdb_word_index.json") -> dict[str, int]:
-    """Give each word's rank by frequency, from 1."""
+    """Load the vocabulary, downloading it on first use.
+
+    Args:
+        path: Where to cache the download: an absolute path, or one relative to `~/.keras/datasets`.
+
+    Returns:
+        Each word's frequency rank, from 1. Its index in the texts is that plus `index_from`, which
+        is 3 by default.
+    """
     return sources.word_index("imdb_word_index.json", path)

@@ -26,17 +26,55 @@ def load_data(
     oov_char: int | None = 2,
     index_from: int = 3,
 ) -> Splits:
-    """Like `imdb.load_data`, for 11,228 texts on 46 topics, of which `test_split` is set aside."""
+    """Load the Reuters topic data: 11,228 newswires on 46 topics, as word indices.
+
+    More frequent words have lower indices. The file is downloaded on first use.
+
+    Args:
+        path: Where to cache the download: an absolute path, or one relative to `~/.keras/datasets`.
+        num_words: The vocabulary size. Indices from this one up, the rarer words, count as unknown.
+        skip_top: Indices below this one, the most frequent words, count as unknown.
+        maxlen: Longer texts are truncated to this length. (Keras leaves them out.)
+        test_split: The fraction of the samples that goes to the test set.
+        seed: The seed for shuffling the samples.
+        start_char: The index that starts each text, or None for no such marker.
+        oov_char: The index that replaces unknown words. With None they are dropped.
+        index_from: The offset added to a word's frequency rank to give its index, which keeps the
+            low indices free for padding and the two markers.
+
+    Returns:
+        `(x_train, y_train), (x_test, y_test)`. Each text is a list of indices, and its label is a
+        position in `get_label_names()`.
+
+    Example:
+        ```python
+        (x_train, y_train), _ = cornu.datasets.reuters.load_data(num_words=10_000)
+        x_train = cornu.utils.pad_sequences(x_train, maxlen=200)
+        ```
+    """
     x, y = sources.arrays_in(sources.fetch("reuters.npz", path), "x", "y")
     x = sources.coded(x, num_words, skip_top, maxlen, start_char, oov_char, index_from)
     return sources.split(*sources.shuffled(np.random.RandomState(seed), x, y), test_split)
 
 
 def get_word_index(path: str = "reuters_word_index.json") -> dict[str, int]:
-    """Give each word's rank by frequency, from 1."""
+    """Load the vocabulary, downloading it on first use.
+
+    Args:
+        path: Where to cache the download: an absolute path, or one relative to `~/.keras/datasets`.
+
+    Returns:
+        Each word's frequency rank, from 1. Its index in the texts is that plus `index_from`, which
+        is 3 by default.
+    """
     return sources.word_index("reuters_word_index.json", path)
 
 
 def get_label_names() -> tuple[str, ...]:
-    """Name the topics, in the order of their labels."""
+    """Return the names of the 46 topics, in the order of their labels.
+
+    Example:
+        >>> cornu.datasets.reuters.get_label_names()[:2]
+        ('cocoa', 'grain')
+    """
     return tuple(_TOPICS.split())

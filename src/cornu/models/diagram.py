@@ -111,7 +111,31 @@ def model_to_dot(
     show_trainable: bool = False,
     splines: str = "ortho",
 ) -> Any:
-    """Describe a model as a `pydot.Dot`, or with `subgraph` a `pydot.Cluster`. See `plot_model`."""
+    """Convert a model to a Graphviz graph, which you can change before you render it.
+
+    It needs `pip install "cornu[plot]"`. To get a picture directly, use `utils.plot_model`.
+
+    Args:
+        model: A built model.
+        show_shapes: Whether to show each layer's input and output shapes.
+        show_dtype: Whether to show each layer's dtype.
+        show_layer_names: Whether to show each layer's name as well as its class.
+        rankdir: The direction of flow: "TB" (top to bottom), "LR" (left to right), "BT" or "RL".
+        expand_nested: Whether to draw the layers inside nested models.
+        dpi: The resolution in dots per inch.
+        subgraph: Whether to return a cluster, to add to a graph of your own.
+        show_layer_activations: Whether to show the activation of layers that have one.
+        show_trainable: Whether to show which layers are trainable.
+        splines: The shape of the arrows: "ortho", "curved", "polyline", "spline" or "line".
+
+    Returns:
+        A `pydot.Dot`, or with `subgraph` a `pydot.Cluster`.
+
+    Example:
+        ```python
+        print(cornu.utils.model_to_dot(model, show_shapes=True).to_string())
+        ```
+    """
     errors.one_of("rankdir", rankdir, ("TB", "LR", "BT", "RL"))
     errors.one_of("splines", splines, _SPLINES)
     model._require_built()
@@ -139,15 +163,31 @@ def plot_model(
     show_trainable: bool = False,
     splines: str = "ortho",
 ) -> Any:
-    """Draw a model's layers and their connections. In a notebook, gives the picture to display.
+    """Draw a diagram of a model's layers and their connections, and save it to a file.
 
-    A subclass's layers have no arrows, since only its `call` knows how they are joined.
+    It needs `pip install "cornu[plot]"` and the program Graphviz (https://graphviz.org/download/).
+    The layers of a subclassed model have no arrows, since only its `call` knows how they connect.
 
     Args:
-        to_file: Its suffix names the format, such as png, svg or pdf.
-        rankdir: "TB" for top to bottom, or "LR" for left to right.
-        expand_nested: Whether to draw the insides of models in this one.
-        splines: The shape of arrows: "ortho", "curved", "polyline", "spline" or "line".
+        model: A built model.
+        to_file: The file to write. Its suffix chooses the format, such as png, svg or pdf.
+        show_shapes: Whether to show each layer's input and output shapes.
+        show_dtype: Whether to show each layer's dtype.
+        show_layer_names: Whether to show each layer's name as well as its class.
+        rankdir: The direction of flow: "TB" (top to bottom), "LR" (left to right), "BT" or "RL".
+        expand_nested: Whether to draw the layers inside nested models.
+        dpi: The resolution in dots per inch.
+        show_layer_activations: Whether to show the activation of layers that have one.
+        show_trainable: Whether to show which layers are trainable.
+        splines: The shape of the arrows: "ortho", "curved", "polyline", "spline" or "line".
+
+    Returns:
+        In a notebook, the image to display if it is an SVG, PNG, JPEG or GIF. Otherwise None.
+
+    Example:
+        ```python
+        cornu.utils.plot_model(model, "model.svg", show_shapes=True)
+        ```
     """
     suffix = Path(local_path(to_file)).suffix[1:].lower()
     kind = errors.one_of("to_file's suffix", suffix or "png", _FORMATS)

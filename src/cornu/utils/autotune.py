@@ -27,17 +27,27 @@ _ROUNDS, _STEPS_IN_ROUND, _PATIENCE = 7, 3, 2.0  # the last in seconds
 
 
 def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32) -> str:
-    """Time a few steps of `model` on each installed backend, print a table, and name the fastest.
+    """Time a model on every installed backend, print a table, and return the fastest one's name.
 
-    The steps are run on a copy, so weights, optimizer, metrics and random state stay as they are,
-    and so does the active backend. A backend that cannot run the model is listed with the reason.
+    The ranking is by the median time of a step after the first. The first, which includes
+    compiling, is listed separately. A backend that cannot run the model is listed with the reason.
+
+    The steps run on a copy of the model, so its weights, optimizer and metrics, the random state
+    and the active backend all stay as they are.
 
     Args:
-        model: With `y`, or if compiled to learn from `x` alone, its training step is timed.
-            Otherwise its prediction step is.
-        x: Inputs, of which one batch is used.
-        y: Their targets.
-        batch_size: The samples in a step.
+        model: The model to time. Its training step is timed if `y` is given, or if it was compiled
+            without a loss and so learns from `x` alone. Otherwise its prediction step is.
+        x: Input arrays, of which one batch is used.
+        y: Their targets. The model must then be compiled.
+        batch_size: The number of samples per step. Use the one that you will train with.
+
+    Example:
+        ```python
+        model.compile("adam", "mse")
+        cornu.set_backend(cornu.fastest_backend(model, x, y))
+        model.fit(x, y)
+        ```
     """
     batch = Arrays(x, y, batch_size=batch_size, data_spec=step_data_spec(model)).example()
     learns_alone = model.compiled and model._compile_loss is None

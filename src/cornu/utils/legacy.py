@@ -12,7 +12,14 @@ __all__ = ["deserialize_keras_object", "serialize_keras_object"]
 
 
 def serialize_keras_object(instance: Any) -> Any:
-    """Describe an object by its class's name and its config, and a function by its name."""
+    """Serialise an object in Keras 2's form, which some libraries still use.
+
+    Args:
+        instance: An object with `get_config`, a function, or None.
+
+    Returns:
+        A dict of "class_name" and "config" for an object, and the name for a function.
+    """
     if instance is None or inspect.isfunction(instance):
         return instance and saving.get_registered_name(instance)
     config = saving.serialize_keras_object(instance)["config"]
@@ -25,7 +32,14 @@ def deserialize_keras_object(
     custom_objects: Mapping[str, Any] | None = None,
     printable_module_name: str = "object",
 ) -> Any:
-    """Undo `serialize_keras_object`. See `saving.deserialize_keras_object`."""
+    """Rebuild an object from Keras 2's serialised form.
+
+    Args:
+        identifier: A dict of "class_name" and "config", or a bare name.
+        module_objects: A library's own classes and functions, by name.
+        custom_objects: The user's classes and functions by name, which take precedence.
+        printable_module_name: What the error for an unknown name calls the object, as "tuner".
+    """
     return saving.deserialize_keras_object(
         identifier,
         custom_objects,

@@ -10,12 +10,16 @@ from cornu import serialization
 
 
 class Config(MutableMapping[str, Any]):
-    """A dict whose entries are attributes too, and that can be frozen against changes.
+    """A dict of your program's settings, whose entries are also attributes and can be frozen.
 
-    >>> options = Config(rate=0.1)
-    >>> options.epochs = 3
-    >>> options.to_json()
-    '{"rate": 0.1, "epochs": 3}'
+    Args:
+        **kwargs: The initial entries.
+
+    Example:
+        >>> config = cornu.utils.Config(learning_rate=0.1)
+        >>> config.epochs = 3
+        >>> config.to_json()
+        '{"learning_rate": 0.1, "epochs": 3}'
     """
 
     _entries: dict[str, Any]
@@ -25,11 +29,11 @@ class Config(MutableMapping[str, Any]):
         vars(self).update(_entries=kwargs)
 
     def freeze(self) -> None:
-        """Refuse changes from now on."""
+        """Make every later change raise a `ValueError`, until `unfreeze` is called."""
         vars(self)["frozen"] = True
 
     def unfreeze(self) -> None:
-        """Undo `freeze`."""
+        """Allow changes again."""
         vars(self)["frozen"] = False
 
     def as_dict(self) -> dict[str, Any]:
@@ -37,11 +41,11 @@ class Config(MutableMapping[str, Any]):
         return dict(self._entries)
 
     def to_json(self) -> str:
-        """Give the entries as text."""
+        """Return the entries as a JSON string."""
         return json.dumps(serialization.serialize(self._entries))
 
     def get(self, keyname: str, value: Any = None) -> Any:
-        """Give an entry, or `value` if there is none."""
+        """Return the entry named `keyname`, or `value` if there is none."""
         return self._entries.get(keyname, value)
 
     def _changeable(self) -> dict[str, Any]:
