@@ -72,7 +72,6 @@ _INITIALS = {
 }
 SHORT_NAMES = _INITIALS | {short.upper(): name for short, name in _INITIALS.items()}
 _lookup = Lookup("losses", **SHORT_NAMES)
-get = _lookup.get
 
 __all__ = [
     "CTC",
@@ -128,11 +127,47 @@ __all__ = [
 ]
 
 
+def get(identifier: Any) -> Any:
+    """Return the loss that a name, config or object stands for, as `model.compile` does.
+
+    Args:
+        identifier: The name of a function or class ("huber", "Huber"), a short name ("mse", "mae",
+            "mape", "msle", "bce", "kld"), a config from `serialize`, or a class. A callable or None
+            is returned as it is.
+
+    Raises:
+        ValueError: If there is no such loss.
+
+    Example:
+        >>> cornu.losses.get("mse").__name__
+        'mean_squared_error'
+    """
+    return _lookup.get(identifier)
+
+
 def serialize(loss: Any) -> Any:
-    """Describe the loss in JSON's types."""
+    """Describe a loss in JSON's types, so that `deserialize` can make it again.
+
+    Args:
+        loss: A `Loss` or a loss function.
+
+    Example:
+        >>> cornu.losses.serialize(cornu.losses.Huber(delta=2.0))["config"]["delta"]
+        2.0
+    """
     return _lookup.serialize(loss)
 
 
 def deserialize(name: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
-    """Undo `serialize`."""
+    """Make a loss from what `serialize` returned.
+
+    Args:
+        name: The config, or a loss's name.
+        custom_objects: Your own classes and functions that the config names, by name.
+
+    Example:
+        >>> config = cornu.losses.serialize(cornu.losses.Huber(delta=2.0))
+        >>> cornu.losses.deserialize(config).delta
+        2.0
+    """
     return _lookup.deserialize(name, custom_objects)

@@ -45,14 +45,14 @@ def combined_weights(values: Tensor, *factors: TensorLike | None) -> Tensor | No
 
 
 def joint_mask(values: Tensor, y_pred: Nest) -> Tensor | None:
-    """Give where both the predictions and the values computed from them count."""
-    ours, theirs = get_mask(values), get_mask(y_pred)
-    if ours is None or theirs is None:
-        return theirs if ours is None else ours
-    return ops.logical_and(ours, theirs)
+    """Combine the masks of the predictions and of the values computed from them."""
+    loss_mask, prediction_mask = get_mask(values), get_mask(y_pred)
+    if loss_mask is None or prediction_mask is None:
+        return prediction_mask if loss_mask is None else loss_mask
+    return ops.logical_and(loss_mask, prediction_mask)
 
 
-def as_operands(y_true: Nest, y_pred: Nest, dtype: str, labels: bool) -> tuple[Nest, Nest]:
+def convert_inputs(y_true: Nest, y_pred: Nest, dtype: str, labels: bool) -> tuple[Nest, Nest]:
     """Give targets and predictions as tensors of `dtype`. Class `labels` keep their own."""
 
     def convert(value: Nest, dtype: str | None) -> Nest:
@@ -63,7 +63,7 @@ def as_operands(y_true: Nest, y_pred: Nest, dtype: str, labels: bool) -> tuple[N
     return convert(y_true, None if labels else dtype), convert(y_pred, dtype)
 
 
-def same_rank(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
+def match_ranks(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     """Let shapes (n,) and (n, 1) match, where broadcasting would silently make an (n, n)."""
     y_pred = to_tensor(y_pred)
     y_true = to_tensor(y_true)
@@ -74,16 +74,18 @@ def same_rank(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     return y_true, y_pred
 
 
-def comparable(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
-    """Like `same_rank`, and make sure that the two broadcast."""
-    y_true, y_pred = same_rank(y_true, y_pred)
+def broadcastable(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
+    """Like `match_ranks`, and make sure that the two broadcast."""
+    y_true, y_pred = match_ranks(y_true, y_pred)
     for a, b in zip(tuple(y_true.shape)[::-1], tuple(y_pred.shape)[::-1], strict=False):
         if a is not None and b is not None and a != b and 1 not in (a, b):
-            raise misfit(y_true, y_pred, "Make the model's last layer match the targets.")
+            raise target_shape_error(
+                y_true, y_pred, "Make the model's last layer match the targets."
+            )
     return y_true, y_pred
 
 
-def misfit(y_true: Tensor, y_pred: Tensor, advice: str) -> ShapeError:
+def target_shape_error(y_true: Tensor, y_pred: Tensor, advice: str) -> ShapeError:
     """Make the error for targets of the wrong shape."""
     return ShapeError(
         f"The targets have shape {tuple(y_true.shape)}, but the predictions "
@@ -99,7 +101,7 @@ def as_labels(y_true: TensorLike, y_pred: Tensor, axis: int = -1) -> Tensor:
     del wanted[axis]
     if shapes_differ(tuple(labels.shape), tuple(wanted)):
         advice = 'For one-hot targets, use the categorical form without "sparse".'
-        raise misfit(labels, y_pred, f"Labels need the shape {tuple(wanted)}. {advice}")
+        raise target_shape_error(labels, y_pred, f"Labels need the shape {tuple(wanted)}. {advice}")
     return labels
 
 
@@ -115,7 +117,7 @@ def at_least_float32(dtype: str) -> str:
 
 
 def operand_dtype(fn: Callable[..., Tensor], dtype: str, y_pred: Nest) -> str:
-    """Say what a function gets from a loss or metric of `dtype`. Users' own get what they chose."""
+    """Return the dtype of `fn`'s inputs. Only built-in functions get a wider one than `dtype`."""
     if not is_built_in(fn):
         return dtype
     # Rounding a float64 model's predictions could take away all of their error.
@@ -123,7 +125,7 @@ def operand_dtype(fn: Callable[..., Tensor], dtype: str, y_pred: Nest) -> str:
     return "float64" if is_double else at_least_float32(dtype)
 
 
-def wide_loss(fn: F) -> F:
+def upcasts_half(fn: F) -> F:
     """Have a function of `(y_true, y_pred)` compute half precision in float32, and round once."""
 
     @functools.wraps(fn)
@@ -142,16 +144,33 @@ def wide_loss(fn: F) -> F:
 
 
 class Loss(Configurable):
-    """A loss. Subclasses define `call(y_true, y_pred)`, which gives one value per sample.
+    """The base class of losses, which measure how wrong predictions are.
+
+    Pass a loss to `model.compile`, and training minimises it. You can also call it, as
+    `loss(y_true, y_pred, sample_weight=None)`. To write your own, subclass this and define
+    `call(y_true, y_pred)` with `cornu.ops`. Return one value for each sample, or each time step:
+    this class applies sample weights and masks, and reduces the values to one number.
+
+    The loss that `fit` and `evaluate` report does not depend on the batch size. Each batch counts
+    by its number of samples. Where time steps are masked or ignored, it counts by the steps that
+    remain, whereas Keras still counts samples.
 
     Args:
-        name: By default from the class.
-        reduction: "sum_over_batch_size" or "mean" divide the weighted sum by the number of
-            unmasked values, "mean_with_sample_weight" by the weights' sum. "sum" does not divide,
-            and "none" or None keeps the values.
-        dtype: That of the result, and of what a subclass's `call` gets; by default `floatx`. For
-            half precision, the built-in losses and all reductions compute in float32. The built-in
-            ones compare float64 predictions in float64.
+        name: The loss's name. By default it is derived from the class.
+        reduction: How the weighted losses of the samples are combined. "sum_over_batch_size" and
+            "mean" divide their sum by the number of unmasked values, "mean_with_sample_weight"
+            divides it by the sum of the weights, "sum" does not divide, and "none" or None keeps
+            them all.
+        dtype: The dtype of the result, and of what a subclass's `call` gets; by default
+            `config.floatx()`. For half precision, the built-in losses and all reductions compute in
+            float32 and round once. The built-in losses compare float64 predictions in float64.
+
+    Example:
+        >>> class CubicError(cornu.losses.Loss):
+        ...     def call(self, y_true, y_pred):
+        ...         return ops.mean(ops.abs(y_pred - y_true) ** 3, axis=-1)
+        >>> float(CubicError()([[0.0], [0.0]], [[1.0], [2.0]]))
+        4.5
     """
 
     _options = ("name", "reduction")
@@ -170,6 +189,7 @@ class Loss(Configurable):
         self._has_own_dtype = dtype is not None
 
     def get_config(self) -> Config:
+        """Return the constructor's arguments as a dict, from which `from_config` makes a copy."""
         config = super().get_config()
         names, takes_any = parameters(type(self).__init__)
         if self._has_own_dtype and (takes_any or "dtype" in names):
@@ -177,18 +197,42 @@ class Loss(Configurable):
         return config
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        """Compute the loss of each sample."""
+        """Compute the loss of each sample, before weighting and reduction. Subclasses define this.
+
+        Args:
+            y_true: The targets, as a tensor or a nested structure of tensors.
+            y_pred: The model's predictions.
+
+        Returns:
+            A tensor of shape `(batch,)`, or `(batch, steps)` for sequences.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a `call(y_true, y_pred)` method.")
 
     def __call__(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> Tensor:
-        return self._reduced(y_true, y_pred, sample_weight)[0]
+        """Compute the weighted and reduced loss of a batch.
+
+        Args:
+            y_true: The targets.
+            y_pred: The predictions. If they carry a mask, masked steps are left out.
+            sample_weight: A factor for the loss: a scalar, one for each sample, or one for each
+                time step.
+
+        Returns:
+            A scalar, or with `reduction=None` the weighted loss of each sample.
+
+        Example:
+            >>> loss = cornu.losses.MeanSquaredError()
+            >>> float(loss([[0.0], [0.0]], [[1.0], [2.0]], sample_weight=[1.0, 0.5]))
+            1.5
+        """
+        return self._loss_and_count(y_true, y_pred, sample_weight)[0]
 
     def _values(self, y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor | None]:
         """Give the loss of each sample in at least float32, and the mask of those that count."""
         dtype = self._operand_dtype(y_pred)
-        values = self.call(*as_operands(y_true, y_pred, dtype, self._takes_labels))
+        values = self.call(*convert_inputs(y_true, y_pred, dtype, self._takes_labels))
         mask = joint_mask(values, y_pred)
         values = to_tensor(values, at_least_float32(self.dtype))
         return values, mask if len(values.shape) else None  # else `call` has reduced already
@@ -196,10 +240,10 @@ class Loss(Configurable):
     def _operand_dtype(self, y_pred: Nest) -> str:
         return self.dtype
 
-    def _reduced(
+    def _loss_and_count(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None
     ) -> tuple[Tensor, Tensor | None]:
-        """Give the loss and, if it is a mean that masks or weights had a say in, its divisor."""
+        """Return the loss and, if it is a mean over masked or weighted values, its divisor."""
         values, mask = self._values(y_true, y_pred)
         weights, count = combined_weights(values, sample_weight, mask), None
         weighted = values if weights is None else values * weights
@@ -226,8 +270,8 @@ def _divisor(like: Tensor, count: Tensor | None) -> Tensor:
     return to_tensor(local.replica.divisor(count), ops.dtype(like))
 
 
-def reduces_as_usual(fn: Any) -> TypeGuard[Loss]:
-    """Tell whether `fn` is a `Loss` whose class leaves weighting and reducing to that."""
+def uses_default_reduction(fn: Any) -> TypeGuard[Loss]:
+    """Tell whether `fn` is a `Loss` that does not override `__call__`."""
     return isinstance(fn, Loss) and type(fn).__call__ is Loss.__call__
 
 
@@ -253,7 +297,7 @@ class LossFunctionWrapper(Loss):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         if not self._takes_labels and hasattr(y_true, "shape") and hasattr(y_pred, "shape"):
-            y_true, y_pred = same_rank(y_true, y_pred)
+            y_true, y_pred = match_ranks(y_true, y_pred)
         return self.fn(y_true, y_pred, **{name: getattr(self, name) for name in self._fn_options})
 
     def get_config(self) -> Config:

@@ -1,5 +1,6 @@
 """Metrics: numbers that are accumulated over batches."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from cornu.losses import (
@@ -78,8 +79,6 @@ from cornu.metrics.reductions import Mean, MeanMetricWrapper, Sum
 from cornu.serialization.lookup import Lookup
 
 _lookup = Lookup("metrics", **SHORT_NAMES)
-get = _lookup.get
-deserialize = _lookup.deserialize
 
 __all__ = [
     "AUC",
@@ -157,6 +156,46 @@ __all__ = [
 ]
 
 
+def get(identifier: Any) -> Any:
+    """Return the metric that a name, config or object stands for.
+
+    Args:
+        identifier: The name of a class or function ("AUC", "binary_accuracy"), a short name such as
+            "mae", a config from `serialize`, or a class. A callable or None is returned as it is.
+
+    Raises:
+        ValueError: If there is no such metric.
+
+    Example:
+        >>> type(cornu.metrics.get("AUC")).__name__
+        'AUC'
+    """
+    return _lookup.get(identifier)
+
+
 def serialize(metric: Any) -> Any:
-    """Describe the metric in JSON's types."""
+    """Describe a metric in JSON's types, without the state that it has accumulated.
+
+    Args:
+        metric: A `Metric` or a metric function.
+
+    Example:
+        >>> cornu.metrics.serialize(cornu.metrics.AUC(curve="PR"))["config"]["curve"]
+        'PR'
+    """
     return _lookup.serialize(metric)
+
+
+def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Make a metric with fresh state from what `serialize` returned.
+
+    Args:
+        config: The config, or a metric's name.
+        custom_objects: Your own classes and functions that the config names, by name.
+
+    Example:
+        >>> config = cornu.metrics.serialize(cornu.metrics.AUC(curve="PR"))
+        >>> cornu.metrics.deserialize(config).curve
+        'PR'
+    """
+    return _lookup.deserialize(config, custom_objects)

@@ -10,25 +10,44 @@ from cornu.common import errors
 from cornu.common.errors import ShapeError
 from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, static_shape, to_numpy, to_tensor
-from cornu.metrics.confusion import COUNTS, Confusion, evenly_spaced, listed_thresholds, with_ends
+from cornu.metrics.confusion import (
+    COUNTS,
+    ConfusionMetric,
+    add_endpoints,
+    check_thresholds,
+    even_thresholds,
+)
 from cornu.metrics.counting import as_columns, weighted_pairs
 
 
-class AUC(Confusion):
-    """The area under a curve that is sampled at fixed thresholds, for predicted probabilities.
+class AUC(ConfusionMetric):
+    """The area under the ROC curve or the precision-recall curve of a binary classifier.
+
+    The ROC AUC is the probability that a random positive sample scores higher than a random
+    negative one: 1 is perfect, and 0.5 is chance. The precision-recall AUC tells more when
+    positives are rare.
+
+    The curve is sampled at fixed thresholds, so the area is approximate, and poor if most
+    predictions fall between two of them. Targets are 0 or 1, and predictions are probabilities of
+    the same shape.
 
     Args:
-        num_thresholds: How many there are, evenly spaced.
-        curve: "ROC", or "PR" for precision over recall.
-        summation_method: "interpolation", or "minoring" and "majoring" for the two bounds.
-        thresholds: Others than evenly spaced ones.
-        multi_label: Whether to average an area for each label on the last axis, or pool them.
-        num_labels: How many those are; by default the first batch tells.
-        label_weights: A weight for each label's area, or for its samples if they are pooled.
-        from_logits: Whether the predictions have yet to go through a sigmoid.
+        num_thresholds: The number of evenly spaced thresholds from 0 to 1; at least 2.
+        curve: "ROC" for the true positive rate against the false positive rate, or "PR" for
+            precision against recall.
+        summation_method: How the area between two thresholds is estimated: by "interpolation", by
+            the lower end ("minoring"), or by the higher end ("majoring").
+        thresholds: Your own thresholds between 0 and 1, instead of `num_thresholds` even ones.
+        multi_label: Whether to compute an area for each label on the last axis and average those.
+            Otherwise all labels are pooled into one curve.
+        num_labels: The number of labels, with `multi_label`. By default the first batch tells.
+        label_weights: A weight for each label: of its area with `multi_label`, and otherwise of its
+            samples.
+        from_logits: Whether the predictions are logits, which then go through a sigmoid.
 
-    >>> float(AUC()([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]))
-    0.75
+    Example:
+        >>> float(cornu.metrics.AUC()([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]))
+        0.75
     """
 
     _direction = "up"
@@ -52,13 +71,13 @@ class AUC(Confusion):
         self.summation_method = errors.one_of(
             "summation_method", str(summation_method).lower(), methods
         )
-        self._given = None if thresholds is None else sorted(listed_thresholds(thresholds))
+        self._given = None if thresholds is None else sorted(check_thresholds(thresholds))
         if self._given is None:
-            self.thresholds = evenly_spaced(
+            self.thresholds = even_thresholds(
                 errors.whole_number("num_thresholds", num_thresholds, 2)
             )
         else:
-            self.thresholds = with_ends(self._given)
+            self.thresholds = add_endpoints(self._given)
         self.num_thresholds = len(self.thresholds)
         self.multi_label, self.num_labels, self.from_logits = multi_label, num_labels, from_logits
         self.label_weights = None
@@ -101,18 +120,21 @@ class AUC(Confusion):
             self._count(*[ops.reshape(x, (-1, 1)) for x in (y_true, scores, weights)])
 
     def interpolate_pr_auc(self) -> Tensor:
-        """Give the area under precision over recall, interpolating the counts between thresholds.
+        """Return the area under the precision-recall curve, interpolated between thresholds.
 
-        Precision itself does not change along a straight line (Davis and Goadrich, 2006).
+        The counts are interpolated, since precision itself does not change linearly (Davis and
+        Goadrich, 2006).
         """
-        hits, picked = self.true_positives._as_tensor(), self.true_positives + self.false_positives
-        gained = hits[:-1] - hits[1:]
-        slope = ops.divide_no_nan(gained, picked[:-1] - picked[1:])
-        growth = ops.where(picked[1:] > 0, ops.divide_no_nan(picked[:-1], picked[1:]), 1)
-        areas = slope * (gained + (hits[1:] - slope * picked[1:]) * ops.log(growth))
-        return self._total(ops.divide_no_nan(areas, (hits + self.false_negatives._as_tensor())[1:]))
+        tp, predicted = self.true_positives._as_tensor(), self.true_positives + self.false_positives
+        tp_gain = tp[:-1] - tp[1:]
+        slope = ops.divide_no_nan(tp_gain, predicted[:-1] - predicted[1:])
+        growth = ops.where(predicted[1:] > 0, ops.divide_no_nan(predicted[:-1], predicted[1:]), 1)
+        areas = slope * (tp_gain + (tp[1:] - slope * predicted[1:]) * ops.log(growth))
+        return self._sum_areas(
+            ops.divide_no_nan(areas, (tp + self.false_negatives._as_tensor())[1:])
+        )
 
-    def _total(self, strips: Tensor) -> Tensor:
+    def _sum_areas(self, strips: Tensor) -> Tensor:
         areas = ops.sum(strips, 0)
         if self.multi_label and self.label_weights:
             weights = to_tensor(self.label_weights, self._wide_dtype)
@@ -130,4 +152,4 @@ class AUC(Confusion):
             x, y = self._recall(), self._precision()
         bound = {"minoring": ops.minimum, "majoring": ops.maximum}.get(self.summation_method)
         heights = (y[:-1] + y[1:]) / 2 if bound is None else bound(y[:-1], y[1:])
-        return self._total((x[:-1] - x[1:]) * heights)
+        return self._sum_areas((x[:-1] - x[1:]) * heights)

@@ -13,7 +13,7 @@ from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, static_shape, to_tensor
 from cornu.core.masks import get_mask
 from cornu.engines.base import Tensors
-from cornu.losses.base import as_operands, combined_weights, misfit, same_rank
+from cornu.losses.base import combined_weights, convert_inputs, match_ranks, target_shape_error
 from cornu.metrics.base import Metric
 from cornu.metrics.summation import block_histograms, block_sums
 
@@ -25,9 +25,11 @@ def weighted_pairs(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Give targets, predictions and weights of one shape. Masked predictions weigh nothing."""
     mask = get_mask(y_pred)
-    y_true, y_pred = same_rank(*as_operands(y_true, y_pred, dtype, False))
+    y_true, y_pred = match_ranks(*convert_inputs(y_true, y_pred, dtype, False))
     if shapes_differ(tuple(y_true.shape), tuple(y_pred.shape)):
-        raise misfit(y_true, y_pred, "Give one target for each prediction, one-hot for classes.")
+        raise target_shape_error(
+            y_true, y_pred, "Give one target for each prediction, one-hot for classes."
+        )
     weights = combined_weights(y_pred, sample_weight, mask)
     ones = ops.ones_like(y_pred)
     return y_true, y_pred, ones if weights is None else ones * weights
@@ -44,7 +46,9 @@ def as_columns(metric: Metric, *tensors: Tensor) -> Tensors:
     return [ops.reshape(x, (-1, width or ops.shape(x)[-1])) for x in tensors]
 
 
-def split_at(thresholds: Sequence[float], scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def sums_at_thresholds(
+    thresholds: Sequence[float], scores: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
     """Sum the weights of the scores above each threshold, and of the others.
 
     Scores and weights are (rows, columns), and the sums (blocks, thresholds, columns).

@@ -7,19 +7,29 @@ from typing import Any
 from cornu import ops
 from cornu.common import errors
 from cornu.common.types import Tensor, TensorLike
-from cornu.metrics.confusion import Confusion
+from cornu.metrics.confusion import ConfusionMetric
 from cornu.metrics.counting import as_columns, weighted_pairs
 
 
-class FBetaScore(Confusion):
-    """A harmonic mean of precision and recall, for targets of 0 or 1 with classes on the last axis.
+class FBetaScore(ConfusionMetric):
+    """The F-beta score, a weighted harmonic mean of precision and recall.
+
+    It is `(1 + beta ** 2) * precision * recall / (beta ** 2 * precision + recall)`, from 0 to 1.
+    Targets are 0 or 1, with the classes on the last axis, so integer labels must be one-hot
+    encoded. Predictions have the same shape.
 
     Args:
-        average: None gives a score for each class. "micro" pools their counts, "macro" averages
-            their scores, and "weighted" does so by how often each is the target.
-        beta: How many times as much recall counts as precision.
-        threshold: What a positive prediction is above. By default each sample's highest is
-            positive, or with a single column those above 0.5.
+        average: How the classes are combined. None gives a score for each, "micro" pools their
+            counts, "macro" averages their scores, and "weighted" weights that average by how often
+            each class is the target.
+        beta: How many times as important recall is as precision.
+        threshold: A prediction above this is positive. By default each sample's highest score is;
+            or with a single column, and unlike in Keras, the scores above 0.5.
+
+    Example:
+        >>> metric = cornu.metrics.FBetaScore(average="micro", beta=2.0)
+        >>> round(float(metric([[1], [1], [0]], [[0.9], [0.2], [0.1]])), 3)
+        0.556
     """
 
     _direction = "up"
@@ -56,18 +66,33 @@ class FBetaScore(Confusion):
         if not self.variables:
             return ops.zeros((), self.dtype)
         counts = self.true_positives, self.false_positives, self.false_negatives
-        hits, extra, missed = (
-            ops.sum(v) if self.average == "micro" else v._as_tensor() for v in counts
-        )
-        found = hits * (1 + self.beta**2)
-        scores = ops.divide_no_nan(found, found + missed * self.beta**2 + extra)
+        tp, fp, fn = (ops.sum(v) if self.average == "micro" else v._as_tensor() for v in counts)
+        weighted_tp = tp * (1 + self.beta**2)
+        scores = ops.divide_no_nan(weighted_tp, weighted_tp + fn * self.beta**2 + fp)
         if self.average == "weighted":
-            return ops.divide_no_nan(ops.sum(scores * (hits + missed)), ops.sum(hits + missed))
+            return ops.divide_no_nan(ops.sum(scores * (tp + fn)), ops.sum(tp + fn))
         return ops.mean(scores) if self.average else scores
 
 
 class F1Score(FBetaScore):
-    """The harmonic mean of precision and recall. See `FBetaScore` for the arguments."""
+    """The F1 score, the harmonic mean of precision and recall.
+
+    It is `2 * precision * recall / (precision + recall)`, from 0 to 1. Targets are 0 or 1, with the
+    classes on the last axis, so integer labels must be one-hot encoded. Predictions have the same
+    shape.
+
+    Args:
+        average: How the classes are combined. None gives a score for each, "micro" pools their
+            counts, "macro" averages their scores, and "weighted" weights that average by how often
+            each class is the target.
+        threshold: A prediction above this is positive. By default each sample's highest score is;
+            or with a single column, and unlike in Keras, the scores above 0.5.
+
+    Example:
+        >>> metric = cornu.metrics.F1Score(average="macro")
+        >>> round(float(metric([[1, 0], [1, 0], [0, 1]], [[0.9, 0.1], [0.4, 0.6], [0.2, 0.8]])), 3)
+        0.667
+    """
 
     def __init__(
         self,

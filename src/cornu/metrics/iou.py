@@ -20,17 +20,26 @@ from cornu.serialization.configurable import without_self
 
 
 class IoU(Metric):
-    """The mean, over some classes, of `hits / (hits + false positives + false negatives)`.
+    """The intersection over union for segmentation, averaged over chosen classes.
 
-    A class that is neither a target nor predicted is left out. A label that is no class makes the
-    result NaN, unless it is `ignore_class`.
+    A class's IoU (Jaccard index) is `TP / (TP + FP + FN)` over all pixels seen. A class that occurs
+    in neither targets nor predictions is left out of the mean. Counts are floats, so sample weights
+    may be fractions. A label outside the classes makes the result NaN, unless it is a target equal
+    to `ignore_class`.
 
     Args:
-        num_classes: How many there are.
-        target_class_ids: Those to average over.
-        ignore_class: A target that does not count.
-        sparse_y_true: Whether the targets are labels, and not one-hot along `axis`.
-        sparse_y_pred: Whether the predictions are labels, and not scores along `axis`.
+        num_classes: The number of classes.
+        target_class_ids: The classes to average over. Give one for that class's own IoU.
+        ignore_class: A target label whose pixels are left out, such as 255 for unlabelled ones.
+        sparse_y_true: Whether the targets are integer labels, and not one-hot.
+        sparse_y_pred: Whether the predictions are integer labels. Pass False for probabilities or
+            logits.
+        axis: The axis of the classes, in inputs that are not integer labels.
+
+    Example:
+        >>> metric = cornu.metrics.IoU(num_classes=2, target_class_ids=[0])
+        >>> float(metric([0, 0, 1, 1], [0, 1, 1, 1]))
+        0.5
     """
 
     _direction = "up"
@@ -69,12 +78,19 @@ class IoU(Metric):
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> None:
-        """Take in a batch of targets and predictions."""
-        guess = self._predicted(y_pred)
-        set_mask(guess, get_mask(y_pred))
+        """Add a batch to the confusion matrix.
+
+        Args:
+            y_true: The targets: integer labels, or one-hot without `sparse_y_true`.
+            y_pred: The predictions: integer labels, or scores without `sparse_y_pred`.
+            sample_weight: A weight for each sample, or each pixel. By default all weigh 1.
+        """
+        predicted = self._predicted(y_pred)
+        set_mask(predicted, get_mask(y_pred))
         y_true = y_true if self.sparse_y_true else ops.argmax(y_true, self.axis)
         *pair, weights = (
-            ops.reshape(x, (-1,)) for x in weighted_pairs(y_true, guess, sample_weight, "float32")
+            ops.reshape(x, (-1,))
+            for x in weighted_pairs(y_true, predicted, sample_weight, "float32")
         )
         if self.ignore_class is not None:
             weights = ops.where(ops.equal(pair[0], self.ignore_class), 0, weights)
@@ -87,15 +103,35 @@ class IoU(Metric):
         self._accumulate("strays", sums[:, -1])
 
     def result(self) -> Tensor:
-        hits = ops.diagonal(self.total_cm)
-        union = ops.sum(self.total_cm, 0) + ops.sum(self.total_cm, 1) - hits
-        hits, union = (ops.take(x, self.target_class_ids) for x in (hits, union))
-        mean = ops.divide_no_nan(ops.sum(ops.divide_no_nan(hits, union)), ops.sum(ops.sign(union)))
+        intersection = ops.diagonal(self.total_cm)
+        union = ops.sum(self.total_cm, 0) + ops.sum(self.total_cm, 1) - intersection
+        intersection, union = (ops.take(x, self.target_class_ids) for x in (intersection, union))
+        mean = ops.divide_no_nan(
+            ops.sum(ops.divide_no_nan(intersection, union)), ops.sum(ops.sign(union))
+        )
         return ops.where(self.strays > 0, math.nan, mean)
 
 
 class MeanIoU(IoU):
-    """`IoU` over all classes."""
+    """The intersection over union for segmentation, averaged over all classes (mIoU).
+
+    A class's IoU (Jaccard index) is `TP / (TP + FP + FN)` over all pixels seen. A class that occurs
+    in neither targets nor predictions is left out of the mean. Counts are floats, so sample weights
+    may be fractions. A label outside the classes makes the result NaN, unless it is a target equal
+    to `ignore_class`.
+
+    Args:
+        num_classes: The number of classes.
+        ignore_class: A target label whose pixels are left out, such as 255 for unlabelled ones.
+        sparse_y_true: Whether the targets are integer labels, and not one-hot.
+        sparse_y_pred: Whether the predictions are integer labels. Pass False for probabilities or
+            logits.
+        axis: The axis of the classes, in inputs that are not integer labels.
+
+    Example:
+        >>> round(float(cornu.metrics.MeanIoU(num_classes=2)([0, 0, 1, 1], [0, 1, 1, 1])), 3)
+        0.583
+    """
 
     def __init__(
         self,
@@ -111,7 +147,25 @@ class MeanIoU(IoU):
 
 
 class OneHotIoU(IoU):
-    """`IoU` for one-hot targets."""
+    """The intersection over union for one-hot targets, averaged over chosen classes.
+
+    A class's IoU (Jaccard index) is `TP / (TP + FP + FN)` over all pixels seen. A class that occurs
+    in neither targets nor predictions is left out of the mean. Counts are floats, so sample weights
+    may be fractions.
+
+    Args:
+        num_classes: The number of classes.
+        target_class_ids: The classes to average over. Give one for that class's own IoU.
+        ignore_class: A target class whose pixels are left out.
+        sparse_y_pred: Whether the predictions are integer labels. Pass False for probabilities or
+            logits.
+        axis: The axis of the classes, in inputs that are not integer labels.
+
+    Example:
+        >>> metric = cornu.metrics.OneHotIoU(num_classes=2, target_class_ids=[1])
+        >>> float(metric([[1, 0], [1, 0], [0, 1]], [[0.9, 0.1], [0.4, 0.6], [0.2, 0.8]]))
+        0.5
+    """
 
     def __init__(
         self,
@@ -127,7 +181,24 @@ class OneHotIoU(IoU):
 
 
 class OneHotMeanIoU(MeanIoU):
-    """`IoU` over all classes, for one-hot targets."""
+    """The intersection over union for one-hot targets, averaged over all classes.
+
+    A class's IoU (Jaccard index) is `TP / (TP + FP + FN)` over all pixels seen. A class that occurs
+    in neither targets nor predictions is left out of the mean. Counts are floats, so sample weights
+    may be fractions.
+
+    Args:
+        num_classes: The number of classes.
+        ignore_class: A target class whose pixels are left out.
+        sparse_y_pred: Whether the predictions are integer labels. Pass False for probabilities or
+            logits.
+        axis: The axis of the classes, in inputs that are not integer labels.
+
+    Example:
+        >>> metric = cornu.metrics.OneHotMeanIoU(num_classes=2)
+        >>> float(metric([[1, 0], [1, 0], [0, 1]], [[0.9, 0.1], [0.4, 0.6], [0.2, 0.8]]))
+        0.5
+    """
 
     def __init__(
         self,
@@ -142,7 +213,22 @@ class OneHotMeanIoU(MeanIoU):
 
 
 class BinaryIoU(IoU):
-    """`IoU` for the classes 0 and 1, of which 1 is predicted by a score of at least `threshold`."""
+    """The intersection over union for binary segmentation, from targets of 0 or 1 and scores.
+
+    A class's IoU (Jaccard index) is `TP / (TP + FP + FN)` over all pixels seen. A class that occurs
+    in neither targets nor predictions is left out of the mean. Counts are floats, so sample weights
+    may be fractions.
+
+    Args:
+        target_class_ids: The classes to average over: `[1]` for the foreground alone, `[0]` for the
+            background, or both.
+        threshold: A score of at least this predicts class 1. Use 0 for logits.
+
+    Example:
+        >>> metric = cornu.metrics.BinaryIoU(target_class_ids=[1])
+        >>> round(float(metric([0, 0, 1, 1], [0.1, 0.6, 0.7, 0.9])), 3)
+        0.667
+    """
 
     def __init__(
         self,

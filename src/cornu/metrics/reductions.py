@@ -11,11 +11,11 @@ from cornu.core.conversion import to_tensor
 from cornu.core.masks import get_mask
 from cornu.core.variable import Variable
 from cornu.losses.base import (
-    as_operands,
     combined_weights,
+    convert_inputs,
     joint_mask,
     operand_dtype,
-    reduces_as_usual,
+    uses_default_reduction,
 )
 from cornu.metrics.base import Metric
 from cornu.metrics.summation import total_of
@@ -29,7 +29,16 @@ def sample_count(data: Nest) -> Any:
 
 
 class Sum(Metric):
-    """The weighted sum of all values seen."""
+    """The weighted sum of all values seen since the last reset.
+
+    It takes values, and not targets and predictions, so use it in a training step of your own.
+
+    Example:
+        >>> total = cornu.metrics.Sum()
+        >>> total.update_state([1.0, 5.0], sample_weight=[3, 1])
+        >>> float(total.result())
+        8.0
+    """
 
     total: Variable
 
@@ -38,7 +47,12 @@ class Sum(Metric):
         self._add_totals((), "total")
 
     def update_state(self, values: TensorLike, sample_weight: TensorLike | None = None) -> None:
-        """Take in a batch of values."""
+        """Add a batch of values to the sum.
+
+        Args:
+            values: A number or a tensor. Masked steps are left out.
+            sample_weight: A weight for each sample, or each time step. By default all weigh 1.
+        """
         mask, values = get_mask(values), to_tensor(values, self._wide_dtype)
         weights = combined_weights(values, sample_weight, mask)
         self._accumulate("total", total_of(values if weights is None else values * weights))
@@ -48,12 +62,16 @@ class Sum(Metric):
 
 
 class Mean(Metric):
-    """The weighted mean of all values seen.
+    """The weighted mean of all values seen since the last reset: `sum(w * values) / sum(w)`.
 
-    >>> mean = Mean()
-    >>> mean.update_state([1.0, 5.0], sample_weight=[3, 1])
-    >>> float(mean.result())
-    2.0
+    It takes values, and not targets and predictions. Use it to track a quantity, such as a loss, in
+    a training step of your own. Before any value it is 0.
+
+    Example:
+        >>> mean = cornu.metrics.Mean()
+        >>> mean.update_state([1.0, 5.0], sample_weight=[3, 1])
+        >>> float(mean.result())
+        2.0
     """
 
     total: Variable
@@ -64,7 +82,13 @@ class Mean(Metric):
         self._add_totals((), "total", "count")
 
     def update_state(self, values: TensorLike, sample_weight: TensorLike | None = None) -> None:
-        """Take in a batch of values."""
+        """Add a batch of values to the mean.
+
+        Args:
+            values: A number, or a tensor whose first axis is the batch. Each sample counts once;
+                with a mask or with weights for time steps, each step does.
+            sample_weight: A weight for each sample, or each time step. By default all weigh 1.
+        """
         self._add(values, sample_weight, get_mask(values))
 
     def _add(
@@ -98,9 +122,22 @@ class Mean(Metric):
 
 
 class MeanMetricWrapper(Mean):
-    """The mean of `fn(y_true, y_pred, **kwargs)` over all samples seen.
+    """The mean of a function of targets and predictions, over all samples seen.
 
-    `fn` may be a `Loss`. One number for a whole batch counts once for each of its samples.
+    This is the easiest way to write a metric. `model.compile` wraps plain functions in it.
+
+    Args:
+        fn: A function `fn(y_true, y_pred, **kwargs)` that returns a value for each sample, or a
+            `Loss`. If it returns one number for the batch, that counts once for each sample.
+        name: The metric's key in the logs; by default the function's name.
+        **kwargs: Further arguments for `fn`.
+
+    Example:
+        >>> def is_close(y_true, y_pred, tolerance):
+        ...     return ops.abs(y_true - y_pred) <= tolerance
+        >>> metric = cornu.metrics.MeanMetricWrapper(is_close, tolerance=0.5)
+        >>> float(metric([1.0, 2.0], [1.2, 3.0]))
+        0.5
     """
 
     def __init__(
@@ -109,14 +146,20 @@ class MeanMetricWrapper(Mean):
         super().__init__(name or getattr(fn, "__name__", None), dtype)
         self.fn, self._fn_options = fn, tuple(kwargs)
         vars(self).update(kwargs)
-        home = str(getattr(fn, "__module__", "")).split(".")
-        if home[0] == "cornu":
-            self._direction = {"losses": "down", "metrics": "up"}.get(home[1])
+        module = str(getattr(fn, "__module__", "")).split(".")
+        if module[0] == "cornu":
+            self._direction = {"losses": "down", "metrics": "up"}.get(module[1])
 
     def update_state(  # type: ignore[override]
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> None:
-        """Take in a batch of targets and predictions."""
+        """Add the values of a batch to the mean.
+
+        Args:
+            y_true: The targets.
+            y_pred: The predictions. If they carry a mask, masked steps are left out.
+            sample_weight: A weight for each sample, or each time step. By default all weigh 1.
+        """
         values, mask = self._values(y_true, y_pred)
         if sample_weight is None and not ops.ndim(values):
             sample_weight = sample_count(y_pred)
@@ -124,11 +167,11 @@ class MeanMetricWrapper(Mean):
 
     def _values(self, y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor | None]:
         fn = self.fn
-        if reduces_as_usual(fn) and fn.reduction != "sum" and not self._fn_options:
+        if uses_default_reduction(fn) and fn.reduction != "sum" and not self._fn_options:
             return fn._values(y_true, y_pred)
         dtype, labels = operand_dtype(fn, self.dtype, y_pred), getattr(fn, "takes_labels", False)
         options = {name: getattr(self, name) for name in self._fn_options}
-        values = fn(*as_operands(y_true, y_pred, dtype, labels), **options)
+        values = fn(*convert_inputs(y_true, y_pred, dtype, labels), **options)
         return values, joint_mask(values, y_pred) if ops.ndim(values) else None
 
     def get_config(self) -> Config:

@@ -83,7 +83,7 @@ def _compensated_add(
         total, error = _two_sum(total, ops.sum(coarse, 0))  # these add up without rounding
         amount = ops.sum(amount - coarse, 0) + ops.where(ops.isfinite(total), error, 0)
     if carries:
-        # It is void if a subclass has reset the total, and NaN if that is infinite.
+        # The remainder is stale if a subclass has reset the total, and NaN if that is infinite.
         is_valid = engine.less(engine.abs(remainder), engine.abs(total))
         amount = engine.where(is_valid, engine.add(amount, remainder), amount)
     new = engine.add(total, amount)

@@ -11,7 +11,7 @@ from cornu.common import naming
 from cornu.common.state import local
 from cornu.common.types import Nest, Shape, Tensor
 from cornu.core.call_stack import concretely
-from cornu.losses.base import LossFunctionWrapper, reduces_as_usual
+from cornu.losses.base import LossFunctionWrapper, uses_default_reduction
 from cornu.metrics.reductions import sample_count
 from cornu.training.labels import Classes
 from cornu.training.loss_tracker import LossTracker
@@ -68,7 +68,9 @@ class CompiledLoss:
                 )
             self.shapes[at] = getattr(predictions[at], "shape", ())
             batch = targets[at], predictions[at], weights[at]
-            value, count = fn._reduced(*batch) if reduces_as_usual(fn) else (fn(*batch), None)
+            value, count = (
+                fn._loss_and_count(*batch) if uses_default_reduction(fn) else (fn(*batch), None)
+            )
             if self.trackers:
                 counted = [] if count is None else [(value, count)]
                 self.trackers[number].add_batch(value, sample_count(predictions[at]), counted)
