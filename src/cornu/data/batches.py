@@ -25,7 +25,20 @@ _TEXT_ADVICE = " For text, start the model with TextVectorization or StringLooku
 
 
 def pack_x_y_sample_weight(x: Nest, y: Nest = None, sample_weight: Nest = None) -> Nest:
-    """Make the `data` that a step takes, leaving out what is None at the end."""
+    """Combine inputs, targets and sample weights into the `data` that `train_step` takes.
+
+    Args:
+        x: The inputs.
+        y: The targets, if any.
+        sample_weight: The weight of each sample, if any.
+
+    Returns:
+        `x`, `(x, y)` or `(x, y, sample_weight)`. A lone tuple or list is wrapped as `(x,)`.
+
+    Example:
+        >>> cornu.utils.pack_x_y_sample_weight("inputs", "targets")
+        ('inputs', 'targets')
+    """
     if sample_weight is not None:
         return x, y, sample_weight
     if y is not None:
@@ -34,7 +47,15 @@ def pack_x_y_sample_weight(x: Nest, y: Nest = None, sample_weight: Nest = None) 
 
 
 def unpack_x_y_sample_weight(data: Nest) -> tuple[Nest, Nest, Nest]:
-    """Split a step's `data` into inputs, targets and sample weights, with None for missing ones."""
+    """Split a batch into `(x, y, sample_weight)`, as at the start of a custom `train_step`.
+
+    Args:
+        data: `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`. Missing parts become None.
+
+    Example:
+        >>> cornu.utils.unpack_x_y_sample_weight(("inputs", "targets"))
+        ('inputs', 'targets', None)
+    """
     parts = tuple(data) if isinstance(data, (tuple, list)) else (data,)
     if not 1 <= len(parts) <= 3:
         raise ValueError(

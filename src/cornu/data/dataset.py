@@ -79,14 +79,31 @@ def stacked(*parts: Any) -> Any:
 
 
 class Dataset:
-    """Elements that can be read again and again. Each is an array, or a tuple or dict of them.
+    """An input pipeline of NumPy arrays, which works with every backend and needs no TensorFlow.
 
-    The folder loaders give one, and `fit` takes it. Its methods give new datasets, as those of
-    `tf.data` do. What is random in a pass follows from the seeds and the number of the pass.
+    The folder loaders, `utils.timeseries_dataset_from_array` and `utils.split_dataset` return one,
+    and `Dataset.from_tensor_slices` makes one from arrays. Do not call the constructor. Each
+    element is an array, or a tuple or dict of arrays. `fit` expects batches of `x`, `(x, y)` or
+    `(x, y, sample_weight)`.
 
-    >>> squares = Dataset.from_tensor_slices(np.arange(5)).map(lambda x: x * x).batch(2)
-    >>> [batch.tolist() for batch in squares]
-    [[0, 1], [4, 9], [16]]
+    As in `tf.data`, the methods `map`, `filter`, `take`, `skip`, `batch`, `unbatch`, `shuffle`,
+    `repeat`, `cache` and `prefetch` each return a new dataset, and nothing is computed until you
+    iterate. One iteration is a pass. Its shuffling, and the draws of random preprocessing layers in
+    `map`, depend only on the seeds and the number of the pass, so training resumes exactly from a
+    backup.
+
+    Args:
+        read: Internal: a function that returns the iterator for one pass.
+        count: Internal: the number of elements, as `cardinality` returns it.
+
+    Attributes:
+        class_names: From a folder loader, the names of the classes in the order of their labels.
+        file_paths: The files that a folder loader found. Derived datasets have None.
+
+    Example:
+        >>> numbers = cornu.utils.Dataset.from_tensor_slices(np.arange(5))
+        >>> [batch.tolist() for batch in numbers.map(lambda x: x * x).batch(2)]
+        [[0, 1], [4, 9], [16]]
     """
 
     class_names: list[str] | None = None
@@ -98,7 +115,11 @@ class Dataset:
 
     @staticmethod
     def from_tensor_slices(tensors: Nest) -> Dataset:
-        """Make a dataset of the rows of an array, or of a tuple or dict of arrays."""
+        """Make a dataset whose elements are the rows of arrays.
+
+        Args:
+            tensors: An array, or a tuple or dict of arrays with the same number of rows.
+        """
         arrays = as_element(tensors)
         whole = Dataset(lambda turn: iter([arrays]))
         return Dataset(whole.unbatch()._read, _rows_in(arrays))
@@ -112,7 +133,10 @@ class Dataset:
         return self._read(Turn(number))
 
     def as_numpy_iterator(self) -> Iterator[Nest]:
-        """Go through the next pass, with plain arrays."""
+        """Iterate over the next pass, as plain arrays.
+
+        The arrays of an ordinary `for` loop also have the `numpy()` method of `tf.data`'s tensors.
+        """
         self._passes += 1
         return self._pass(self._passes - 1)
 
@@ -123,7 +147,7 @@ class Dataset:
         )
 
     def cardinality(self) -> Any:
-        """Count the elements: -1 if they never end, and -2 if that is unknown."""
+        """Return the number of elements: -1 if the dataset is infinite, and -2 if it is unknown."""
         return np.array(self._count).view(Values)
 
     def __len__(self) -> int:
@@ -144,11 +168,15 @@ class Dataset:
         )
 
     def map(self, map_func: Callable[..., Nest], num_parallel_calls: int | None = None) -> Dataset:
-        """Apply a function to each element; a tuple's parts are its arguments.
+        """Apply a function to each element, as for preprocessing or data augmentation.
+
+        Preprocessing layers compute with NumPy here, whichever backend trains the model.
 
         Args:
-            map_func: It gets arrays, and may give any backend's tensors.
-            num_parallel_calls: How many threads to use; -1 for one on each core. The order is kept.
+            map_func: A function of an element, or of its parts if it is a tuple. It receives NumPy
+                arrays, and may return arrays or any backend's tensors.
+            num_parallel_calls: The number of threads, or -1 for one per core. The order of the
+                elements is kept.
         """
         threads = _count("num_parallel_calls", num_parallel_calls or 1, cores())
         seed = fresh_seed()
@@ -163,7 +191,12 @@ class Dataset:
         return self._then(read, self._count)
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset:
-        """Keep the elements for which a function gives true."""
+        """Keep the elements that pass a test. The length of the result is unknown.
+
+        Args:
+            predicate: A function of an element, or of its parts if it is a tuple, that returns
+                whether to keep it.
+        """
         return self._then(
             lambda turn: (x for x in self._read(turn) if _applied(predicate, x)),
             ENDLESS if self._count == ENDLESS else UNKNOWN,
@@ -175,7 +208,12 @@ class Dataset:
         )
 
     def take(self, count: int) -> Dataset:
-        """Keep the first elements; with -1, all. A loader then keeps its first pass's order."""
+        """Keep the first `count` elements, or all of them with -1.
+
+        A loader that shuffles its files keeps the order of its first pass under `take` and `skip`,
+        so the two share no file. That does not hold for a `shuffle` before them, unless it has
+        `reshuffle_each_iteration=False`.
+        """
         if count == -1:
             return self._then(self._read, self._count)
         count = errors.whole_number("count", count, least=0)
@@ -183,12 +221,17 @@ class Dataset:
         return self._slice(0, count, known)
 
     def skip(self, count: int) -> Dataset:
-        """Leave out the first elements: those that `take` keeps."""
+        """Leave out the first `count` elements, which are those that `take(count)` keeps."""
         count = errors.whole_number("count", count, least=0)
         return self._slice(count, None, max(self._count - count, min(self._count, 0)))
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
-        """Stack elements. With `drop_remainder`, a smaller last batch is left out."""
+        """Stack consecutive elements, which must have the same shapes, along a new first axis.
+
+        Args:
+            batch_size: The number of elements per batch.
+            drop_remainder: Whether to leave out a smaller last batch.
+        """
         size = errors.whole_number("batch_size", batch_size)
 
         def read(turn: Turn) -> Iterator[Nest]:
@@ -203,7 +246,7 @@ class Dataset:
         return result
 
     def unbatch(self) -> Dataset:
-        """Split each element into its rows."""
+        """Split each element along its first axis, which undoes `batch`."""
 
         def read(turn: Turn) -> Iterator[Nest]:
             for batch in self._read(turn):
@@ -218,7 +261,14 @@ class Dataset:
     def shuffle(
         self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True
     ) -> Dataset:
-        """Draw each element at random from the next `buffer_size`; a negative size is all."""
+        """Shuffle the elements, by drawing each at random from a buffer of the next ones.
+
+        Args:
+            buffer_size: The number of elements held in memory. A negative size holds them all,
+                which gives a uniform shuffle.
+            seed: Fixes the order. By default it follows `utils.set_random_seed`.
+            reshuffle_each_iteration: Whether each pass has a new order.
+        """
         size = None if buffer_size < 0 else errors.whole_number("buffer_size", buffer_size)
         key = fresh_seed() if seed is None else errors.whole_number("seed", seed, least=0)
         if size is None and self._count == ENDLESS:
@@ -236,7 +286,10 @@ class Dataset:
         return self._then(read, self._count)
 
     def repeat(self, count: int | None = None) -> Dataset:
-        """Go through the elements `count` times; by default for ever."""
+        """Repeat the dataset `count` times, or for ever with None or -1.
+
+        `fit` needs `steps_per_epoch` for an infinite dataset.
+        """
         is_endless = count is None or count == -1
         times = None if is_endless else errors.whole_number("count", count, least=0)
 
@@ -252,7 +305,11 @@ class Dataset:
         return self._then(read, self._count * times)
 
     def cache(self) -> Dataset:
-        """Keep the elements in memory once they have all been read, and give those from then on."""
+        """Keep the elements in memory after the first complete pass, and reuse them.
+
+        Every pass then repeats the first, so shuffle and augment after `cache`. Caching in a file
+        is not supported.
+        """
         kept: dict[str, list[Nest]] = {}
 
         def read(turn: Turn) -> Iterator[Nest]:
@@ -268,7 +325,11 @@ class Dataset:
         return self._then(read, self._count)
 
     def prefetch(self, buffer_size: int = AUTOTUNE) -> Dataset:
-        """Load this many elements ahead, in a thread."""
+        """Load elements ahead of their use, in a background thread.
+
+        Args:
+            buffer_size: How many elements to load ahead. The default, -1, means two.
+        """
         depth = _count("buffer_size", buffer_size, 2)
 
         def read(turn: Turn) -> Iterator[Nest]:

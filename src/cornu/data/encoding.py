@@ -22,13 +22,22 @@ def _is_native(x: Any) -> bool:
 
 
 def to_categorical(x: TensorLike, num_classes: int | None = None) -> Any:
-    """Turn labels into one-hot rows on a last axis, which replaces one of size 1.
+    """Convert integer class labels to one-hot vectors, as categorical cross-entropy needs.
 
-    A tensor gives a tensor, and anything else an array. By default the largest label is the last.
+    Args:
+        x: Labels of any shape. A last axis of size 1 is replaced by the axis of classes.
+        num_classes: The number of classes; by default the largest label plus one.
 
-    >>> to_categorical([2, 0])
-    array([[0., 0., 1.],
-           [1., 0., 0.]])
+    Returns:
+        A float64 array with a last axis of `num_classes`, or a tensor if `x` is a backend's tensor.
+
+    Raises:
+        ValueError: If a label in an array or list is not a class. That includes -1.
+
+    Example:
+        >>> cornu.utils.to_categorical([2, 0])
+        array([[0., 0., 1.],
+               [1., 0., 0.]])
     """
     labels: Any = x if _is_native(x) else to_numpy(x)
     if len(labels.shape) > 1 and labels.shape[-1] == 1:
@@ -48,11 +57,17 @@ def to_categorical(x: TensorLike, num_classes: int | None = None) -> Any:
 
 
 def normalize(x: TensorLike, axis: int = -1, order: int = 2) -> Any:
-    """Scale to a norm of 1 along `axis`, leaving zeros. A tensor gives a tensor.
+    """Scale vectors to unit norm. Vectors of zeros stay zero.
 
-    >>> normalize([[3.0, 4.0], [0.0, 0.0]])
-    array([[0.6, 0.8],
-           [0. , 0. ]])
+    Args:
+        x: An array, which gives an array, or a tensor, which gives a tensor.
+        axis: The axis that the vectors lie along.
+        order: The order of the norm: 1 for the sum of magnitudes, 2 for the Euclidean length.
+
+    Example:
+        >>> cornu.utils.normalize([[3.0, 4.0], [0.0, 0.0]])
+        array([[0.6, 0.8],
+               [0. , 0. ]])
     """
     errors.whole_number("order", order)
     if _is_native(x):
@@ -70,19 +85,23 @@ def pad_sequences(
     truncating: str = "pre",
     value: Any = 0.0,
 ) -> Array:
-    """Bring sequences to one length, and stack them.
+    """Pad or truncate sequences to one length, and stack them in an array.
 
     Args:
-        sequences: Lists or arrays, whose items all have one shape.
-        maxlen: By default the length of the longest.
-        dtype: For text, `object`.
-        padding: Whether `value` goes before ("pre") or after ("post") a short sequence.
-        truncating: Which end of a long one is dropped.
-        value: The filler.
+        sequences: Lists or arrays of any lengths, whose items all have the same shape.
+        maxlen: The length of the result; by default that of the longest sequence.
+        dtype: The dtype of the result. Use a float dtype for floats, and `object` for text.
+        padding: Whether to pad short sequences at the start ("pre") or at the end ("post").
+        truncating: Whether to cut long sequences at the start ("pre") or at the end ("post").
+        value: The padding value.
 
-    >>> pad_sequences([[1], [2, 3, 4]], 2)
-    array([[0, 1],
-           [3, 4]], dtype=int32)
+    Returns:
+        An array of shape `(len(sequences), maxlen, ...)`.
+
+    Example:
+        >>> cornu.utils.pad_sequences([[1], [2, 3, 4]], maxlen=2)
+        array([[0, 1],
+               [3, 4]], dtype=int32)
     """
     errors.one_of("padding", padding, ("pre", "post"))
     errors.one_of("truncating", truncating, ("pre", "post"))

@@ -105,14 +105,22 @@ def load_img(
     interpolation: str = "nearest",
     keep_aspect_ratio: bool = False,
 ) -> Image:
-    """Read an image for Pillow, turned as its EXIF data says.
+    """Load an image file as a Pillow image, upright according to its EXIF orientation.
 
     Args:
-        path: A file's name, or an open one.
-        color_mode: "grayscale", "rgb" or "rgba".
-        target_size: The height and width to resize it to.
+        path: A file's path, or an open binary file.
+        color_mode: "grayscale", "rgb" or "rgba". The image is converted to it, with 8 bits per
+            channel.
+        target_size: The `(height, width)` to resize to; by default the size is kept.
         interpolation: "nearest", "bilinear", "bicubic", "hamming", "box" or "lanczos".
-        keep_aspect_ratio: Whether to cut off the margins that would distort it.
+        keep_aspect_ratio: Whether to crop the centre before resizing, so as not to distort the
+            image.
+
+    Example:
+        ```python
+        image = cornu.utils.load_img("cat.jpg", target_size=(224, 224))
+        model.predict(cornu.utils.img_to_array(image)[None])
+        ```
     """
     from PIL.Image import Resampling
 
@@ -128,7 +136,18 @@ def load_img(
 
 
 def img_to_array(img: Image, data_format: str | None = None, dtype: DTypeLike = None) -> Array:
-    """Give an image's values with a channel axis; by default in `floatx`."""
+    """Convert a Pillow image to a NumPy array with three axes. The values are not rescaled.
+
+    Args:
+        img: The image. A greyscale one gets a channel axis of size 1.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
+        dtype: The array's dtype; by default `config.floatx()`.
+
+    Example:
+        >>> from PIL import Image
+        >>> cornu.utils.img_to_array(Image.new("RGB", (5, 2))).shape
+        (2, 5, 3)
+    """
     array = np.array(img, dtypes.to_numpy(dtypes.standardize_dtype(dtype)))
     if array.ndim not in (2, 3):
         raise ShapeError(f"Expected one image, but got shape {array.shape}.")
@@ -139,12 +158,17 @@ def img_to_array(img: Image, data_format: str | None = None, dtype: DTypeLike = 
 def array_to_img(
     x: TensorLike, data_format: str | None = None, scale: bool = True, dtype: DTypeLike = None
 ) -> Image:
-    """Make an image of values with 1, 3 or 4 channels, which are read as `dtype`.
+    """Convert an array or tensor to a Pillow image.
 
-    With `scale`, they are stretched to reach from 0 to 255.
+    Args:
+        x: One image with 1, 3 or 4 channels.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
+        scale: Whether to stretch the values so that the smallest is 0 and the largest 255.
+        dtype: The dtype that `x` is converted to first; by default `config.floatx()`.
 
-    >>> array_to_img(np.zeros((2, 5, 3))).size
-    (5, 2)
+    Example:
+        >>> cornu.utils.array_to_img(np.zeros((2, 5, 3))).size  # Pillow gives the width first
+        (5, 2)
     """
     from PIL import Image
 
@@ -172,9 +196,22 @@ def save_img(
     scale: bool = True,
     **kwargs: Any,
 ) -> None:
-    """Write what `array_to_img` makes. A file that is there is replaced only by a whole one.
+    """Save an array or tensor as an image file. An existing file is replaced atomically.
 
-    `file_format` is by default that of the name's ending. Keywords go to Pillow's `save`.
+    Args:
+        path: The file's path, or an open binary file.
+        x: One image with 1, 3 or 4 channels. For JPEG, the alpha channel is dropped with a warning.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
+        file_format: A format such as "png"; by default the one that the path's suffix names.
+        scale: Whether to stretch the values so that the smallest is 0 and the largest 255.
+        **kwargs: Options for Pillow's `Image.save`, such as `quality`.
+
+    Example:
+        >>> import io
+        >>> file = io.BytesIO()
+        >>> cornu.utils.save_img(file, np.zeros((2, 5, 3)), file_format="png")
+        >>> cornu.utils.load_img(file).size
+        (5, 2)
     """
     from PIL import Image
 
@@ -195,9 +232,17 @@ def smart_resize(
     interpolation: str = "bilinear",
     data_format: str = "channels_last",
 ) -> Any:
-    """Resize an image or a batch, and cut off the margins that would distort it.
+    """Resize images without distortion, by first cropping their centre to the new aspect ratio.
 
-    A NumPy array gives an array, and a tensor a tensor.
+    Args:
+        x: One image or a batch. A NumPy array gives an array, and a tensor gives a tensor.
+        size: The new `(height, width)`.
+        interpolation: A method of `ops.image.resize`, such as "bilinear" or "nearest".
+        data_format: "channels_last" or "channels_first".
+
+    Example:
+        >>> cornu.preprocessing.image.smart_resize(np.zeros((6, 10, 3)), (4, 4)).shape
+        (4, 4, 3)
     """
     y = ops.image.resize(x, size, interpolation, crop_to_aspect_ratio=True, data_format=data_format)
     return ops.convert_to_numpy(y) if isinstance(x, np.ndarray) else y

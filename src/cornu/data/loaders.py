@@ -76,34 +76,57 @@ def image_dataset_from_directory(
     *,
     fast_decode: bool = False,
 ) -> Any:
-    """Make a dataset of `(images, labels)`, with float32 values from 0 to 255.
+    """Make a dataset of labelled images from a folder with one subfolder per class.
 
-    It reads JPEG, PNG, BMP, GIF, TIFF and WebP files in several threads. Its `class_names` and
-    `file_paths` say what was found. Other files are left out with a warning.
+    It reads JPEG, PNG, BMP, GIF, TIFF and WebP files, in one thread per core, and applies their
+    EXIF orientation. JPEG pixels differ from TensorFlow's by about 1 in 255 on average.
+
+    Hidden files, and system files such as `Thumbs.db` and `__MACOSX`, are ignored. Any other file
+    that is not read is left out with a warning. A damaged file raises an error that names it.
 
     Args:
-        directory: It has a folder for each class.
-        labels: Instead of those folders, a label for each file in order of path; or None.
-        label_mode: "int", "categorical" for one-hot, "binary", or None for no labels.
-        class_names: The classes to read, in order; by default all, by name.
-        color_mode: "grayscale", "rgb" or "rgba".
-        batch_size: With None, the samples come one by one.
-        image_size: The height and width that they are resized to.
-        shuffle: Whether to mix the files before splitting, and those for training in every pass.
-        seed: For that. Two calls for the two subsets need the same one.
-        validation_split: The share of the files to set aside.
-        subset: "training", "validation", or "both" for a pair of datasets.
+        directory: A folder with one subfolder per class, which is searched at any depth.
+        labels: "inferred" to take the labels from the subfolders; a list with one label per file,
+            in the sorted order of their paths; or None for no labels.
+        label_mode: "int" for class indices, "categorical" for one-hot vectors, "binary" for a float
+            column of 0 and 1, or None for no labels.
+        class_names: The subfolders to read, in the order of their labels. By default all are read,
+            sorted by name.
+        color_mode: "grayscale", "rgb" or "rgba". Every image is converted to it, with 8 bits per
+            channel. An unwanted alpha channel is dropped, not blended.
+        batch_size: The number of samples per batch, or None for single samples.
+        image_size: The `(height, width)` that every image is resized to.
+        shuffle: Whether to shuffle the files before splitting them, and the training files again in
+            every pass.
+        seed: The seed for shuffling. Two calls for the two subsets need the same seed, which also
+            selects the same files as in Keras.
+        validation_split: The fraction of the files to hold out for validation.
+        subset: With `validation_split`: "training", "validation", or "both" for a pair of datasets.
         interpolation: "bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian"
             or "mitchellcubic".
-        follow_links: Whether to enter linked folders.
-        crop_to_aspect_ratio: Whether to cut off the margins that would distort an image.
-        pad_to_aspect_ratio: Whether to add black ones instead.
-        data_format: Where the channels are.
-        format: None for a `utils.Dataset`, "tf" for `tf.data`'s and "grain" for Grain's.
-        verbose: Whether to say how many files there are.
-        fast_decode: Whether a JPEG of twice `image_size` or more is decoded at a half, a quarter
-            or an eighth of its size before resizing. That is faster and gives smoother pixels,
-            so use the same setting for training and for inference.
+        follow_links: Whether to enter symbolic links to folders.
+        crop_to_aspect_ratio: Whether to crop the centre of each image, so as not to distort it.
+        pad_to_aspect_ratio: Whether to pad it with black instead.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
+        format: None for a `utils.Dataset`, "tf" for a `tf.data.Dataset` (Keras' default), or
+            "grain" for a Grain dataset.
+        verbose: Whether to print how many files were found.
+        fast_decode: Whether to decode a JPEG of twice `image_size` or more at a half, a quarter or
+            an eighth of its size before resizing. That is faster and gives smoother pixels, so use
+            the same setting for training and for inference.
+
+    Returns:
+        A dataset of `(images, labels)`, or of images alone. The images are float32 from 0 to 255.
+        Its attributes `class_names` and `file_paths` list what was found.
+
+    Example:
+        ```python
+        # photos/cats/1.jpg, photos/dogs/1.jpg, ...
+        train, validation = cornu.utils.image_dataset_from_directory(
+            "photos", image_size=(128, 128), validation_split=0.2, subset="both"
+        )
+        model.fit(train, validation_data=validation)
+        ```
     """
     given, size = dict(locals()), errors.per_axis("image_size", image_size, 2)
     shape = (*size, len(COLOR_MODES[errors.one_of("color_mode", color_mode, COLOR_MODES)]))
@@ -141,13 +164,47 @@ def text_dataset_from_directory(
     *,
     encoding: str = "utf-8",
 ) -> Any:
-    """Make a dataset of `(texts, labels)` from `.txt` files. See `image_dataset_from_directory`.
+    """Make a dataset of labelled texts from a folder with one subfolder of `.txt` files per class.
 
-    A text has "\\n" between its lines and none after the last.
+    Each file is one sample. Its line endings become plain newlines, and a final one is dropped.
+
+    Hidden files, and system files such as `Thumbs.db` and `__MACOSX`, are ignored. Any other file
+    that is not read is left out with a warning. A damaged file raises an error that names it.
 
     Args:
-        max_length: The most characters to keep of each.
-        encoding: That of files without a byte-order mark.
+        directory: A folder with one subfolder per class, which is searched at any depth.
+        labels: "inferred" to take the labels from the subfolders; a list with one label per file,
+            in the sorted order of their paths; or None for no labels.
+        label_mode: "int" for class indices, "categorical" for one-hot vectors, "binary" for a float
+            column of 0 and 1, or None for no labels.
+        class_names: The subfolders to read, in the order of their labels. By default all are read,
+            sorted by name.
+        batch_size: The number of samples per batch, or None for single samples.
+        max_length: The most characters to keep of each text.
+        shuffle: Whether to shuffle the files before splitting them, and the training files again in
+            every pass.
+        seed: The seed for shuffling. Two calls for the two subsets need the same seed, which also
+            selects the same files as in Keras.
+        validation_split: The fraction of the files to hold out for validation.
+        subset: With `validation_split`: "training", "validation", or "both" for a pair of datasets.
+        follow_links: Whether to enter symbolic links to folders.
+        format: None for a `utils.Dataset`, "tf" for a `tf.data.Dataset` (Keras' default), or
+            "grain" for a Grain dataset.
+        verbose: Whether to print how many files were found.
+        encoding: The encoding of files without a byte-order mark. UTF-8, UTF-16 and UTF-32 files
+            with one are recognised by it.
+
+    Returns:
+        A dataset of `(texts, labels)`, or of texts alone, ready for `TextVectorization`. Its
+        attributes `class_names` and `file_paths` list what was found.
+
+    Example:
+        ```python
+        # reviews/negative/1.txt, reviews/positive/1.txt, ...
+        reviews = cornu.utils.text_dataset_from_directory("reviews", label_mode="binary")
+        vectorize = cornu.layers.TextVectorization(output_sequence_length=200)
+        vectorize.adapt(reviews)
+        ```
     """
     given = dict(locals())
     if max_length is not None:
@@ -209,14 +266,49 @@ def audio_dataset_from_directory(
     format: Format = None,
     verbose: bool | int = True,
 ) -> Any:
-    """Make a dataset of `(sounds, labels)`, with sounds of (samples, channels) from -1 to 1.
+    """Make a dataset of labelled audio clips from a folder with one subfolder per class.
 
-    It reads WAV, FLAC, Ogg, MP3 and AIFF files. See `image_dataset_from_directory`.
+    It reads WAV, FLAC, Ogg, MP3 and AIFF files, which must all have the same number of channels.
+
+    Hidden files, and system files such as `Thumbs.db` and `__MACOSX`, are ignored. Any other file
+    that is not read is left out with a warning. A damaged file raises an error that names it.
 
     Args:
-        sampling_rate: The rate to resample to. Without one, all files must have the same.
-        output_sequence_length: The length to cut or pad to; by default the batch's longest.
-        ragged: Whether the sounds of a batch keep their lengths. That needs format="tf".
+        directory: A folder with one subfolder per class, which is searched at any depth.
+        labels: "inferred" to take the labels from the subfolders; a list with one label per file,
+            in the sorted order of their paths; or None for no labels.
+        label_mode: "int" for class indices, "categorical" for one-hot vectors, "binary" for a float
+            column of 0 and 1, or None for no labels.
+        class_names: The subfolders to read, in the order of their labels. By default all are read,
+            sorted by name.
+        batch_size: The number of clips per batch, or None for single clips.
+        sampling_rate: The rate in Hz to resample to. Without it, all files must have the same rate.
+        output_sequence_length: The length to truncate or zero-pad each clip to; by default that of
+            the longest in its batch.
+        ragged: Whether the clips in a batch keep their own lengths. That needs `format="tf"`.
+        shuffle: Whether to shuffle the files before splitting them, and the training files again in
+            every pass.
+        seed: The seed for shuffling. Two calls for the two subsets need the same seed, which also
+            selects the same files as in Keras.
+        validation_split: The fraction of the files to hold out for validation.
+        subset: With `validation_split`: "training", "validation", or "both" for a pair of datasets.
+        follow_links: Whether to enter symbolic links to folders.
+        format: None for a `utils.Dataset`, "tf" for a `tf.data.Dataset` (Keras' default), or
+            "grain" for a Grain dataset.
+        verbose: Whether to print how many files were found.
+
+    Returns:
+        A dataset of `(audio, labels)`, or of audio alone. The audio is float32 from -1 to 1, of
+        shape `(batch, time, channels)`. Its attributes `class_names` and `file_paths` list what was
+        found.
+
+    Example:
+        ```python
+        # commands/no/1.wav, commands/yes/1.wav, ...
+        clips = cornu.utils.audio_dataset_from_directory(
+            "commands", sampling_rate=16_000, output_sequence_length=16_000
+        )
+        ```
     """
     given, length = dict(locals()), output_sequence_length
     import soundfile

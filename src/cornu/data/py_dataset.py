@@ -19,24 +19,29 @@ from cornu.random.seeds import shuffle_seed
 
 
 class PyDataset:
-    """A dataset in Python: subclasses define `__getitem__`, which gives a batch, and `__len__`.
+    """The base class for a dataset that loads each batch by its index, in Python.
 
-    `fit` shuffles the order of the batches, and loads them ahead of the model.
+    Define `__getitem__`, which returns a whole batch, and `__len__`, the number of batches. Without
+    `__len__` the dataset is infinite. `fit` shuffles the order of the batches, not the samples in
+    them, and loads them ahead of the model.
 
     Args:
-        workers: How many load at once. With 0, the thread that trains loads each batch in turn.
-        use_multiprocessing: Whether they are processes, each with a copy of the dataset for the
-            epoch, and not threads.
-        max_queue_size: The most batches that wait to be used.
+        workers: The number of threads or processes that load batches. With 0, the training thread
+            loads each batch itself, which suits code such as a SQLite connection.
+        use_multiprocessing: Whether the workers are processes. Each has a copy of the dataset for
+            the epoch and computes on NumPy, and each batch gets its own seed for `random` and
+            `np.random`.
+        max_queue_size: The most batches to load ahead.
 
-    >>> class Doubles(PyDataset):
-    ...     def __len__(self):
-    ...         return 2
-    ...
-    ...     def __getitem__(self, index):
-    ...         return np.full((4, 1), index), np.full((4, 1), 2 * index)
-    >>> [int(y.max()) for _, y in Doubles()]
-    [0, 2]
+    Example:
+        >>> class Doubles(cornu.utils.PyDataset):
+        ...     def __len__(self):
+        ...         return 2
+        ...
+        ...     def __getitem__(self, index):
+        ...         return np.full((4, 1), index), np.full((4, 1), 2 * index)
+        >>> [int(y.max()) for _, y in Doubles(workers=2)]
+        [0, 2]
     """
 
     workers, use_multiprocessing, max_queue_size = 1, False, 10
@@ -59,14 +64,14 @@ class PyDataset:
 
     @property
     def num_batches(self) -> int | None:
-        """The length; None, also without a `__len__`, for a dataset that never ends."""
+        """The number of batches, or None for an infinite dataset."""
         return len(self) if isinstance(self, Sized) else None
 
     def on_epoch_begin(self) -> None:
-        """Called before each epoch, while no batch is being loaded."""
+        """Override this to act before each epoch, while no batch is being loaded."""
 
     def on_epoch_end(self) -> None:
-        """Called after each epoch, as for shuffling the samples."""
+        """Override this to act after each epoch, for example to shuffle the samples."""
 
 
 class MapStyle(PyDataset):

@@ -68,20 +68,28 @@ def split_dataset(
     seed: int | None = None,
     preferred_backend: str | None = None,
 ) -> tuple[Any, Any]:
-    """Split samples into two datasets that share none. All but torch's are read into memory.
+    """Split a dataset into two that share no sample, such as a training and a test set.
+
+    The samples are read into memory, except those of a map-style torch `Dataset`.
 
     Args:
-        dataset: An array, a list, tuple or dict of arrays, or a dataset. One that `batch` or a
-            loader has made is split by samples, and the parts are batched again.
-        left_size: The first part's number of samples, or as a float its share; by default the rest.
-        right_size: Likewise for the second part, which comes from the end.
-        shuffle: Whether to mix the samples first.
-        seed: For that.
-        preferred_backend: "tensorflow" or "torch" for their kind of dataset. By default one of
-            those keeps its kind, and anything else gives a `utils.Dataset`.
+        dataset: An array; a list, tuple or dict of arrays; or a dataset of cornu, TensorFlow or
+            torch. One that `batch` or a loader made is split by samples and batched again.
+        left_size: The size of the first part: an int counts samples, and a float is a fraction. By
+            default it is what the second part leaves.
+        right_size: The size of the second part, which is taken from the end; by default the rest.
+        shuffle: Whether to shuffle the samples before splitting.
+        seed: The seed for shuffling.
+        preferred_backend: "tensorflow" or "torch" to get that library's datasets. By default their
+            datasets keep their kind, and anything else gives a `utils.Dataset`.
 
-    >>> [len(part) for part in split_dataset(np.arange(10), left_size=0.8)]
-    [8, 2]
+    Returns:
+        The left and the right dataset.
+
+    Example:
+        >>> train, test = cornu.utils.split_dataset(np.arange(10), left_size=0.8)
+        >>> len(train), len(test)
+        (8, 2)
     """
     errors.one_of("preferred_backend", preferred_backend, (None, *registry.BUILT_IN))
     kinds = {"tensorflow": "DatasetV2", "torch": "Dataset"}

@@ -29,24 +29,30 @@ def timeseries_dataset_from_array(
     end_index: int | None = None,
     format: Format = None,
 ) -> Any:
-    """Make a dataset of windows along the first axis of `data`. They are cut out as they are read.
+    """Make a dataset of sliding windows over a time series, as for forecasting.
+
+    The windows are cut as they are read, so overlapping ones take no extra memory.
 
     Args:
-        data: The steps.
-        targets: Entry `i` belongs to the window that starts at step `i`. With None there are none.
-        sequence_length: The steps in a window.
-        sequence_stride: The distance from one window's start to the next.
-        sampling_rate: The distance from one step of a window to the next.
-        batch_size: With None, the windows come one by one.
-        shuffle: Whether each pass has them in a new order.
-        seed: For that.
-        start_index: The first step to use.
-        end_index: The first step not to use.
-        format: None for a `utils.Dataset`, "tf" for `tf.data`'s and "grain" for Grain's.
+        data: The series, with time on its first axis.
+        targets: The targets, where entry `i` belongs to the window that starts at step `i`. To
+            predict the next step, pass `data[sequence_length:]`. None gives windows alone.
+        sequence_length: The number of time steps in a window.
+        sequence_stride: The distance from the start of one window to the start of the next.
+        sampling_rate: The distance between consecutive steps within a window.
+        batch_size: The number of windows per batch, or None for single windows.
+        shuffle: Whether each pass has the windows in a new order.
+        seed: The seed for shuffling.
+        start_index: The first time step to use.
+        end_index: The time step to stop before.
+        format: None for a `utils.Dataset`, "tf" for a `tf.data.Dataset` (Keras' default), or
+            "grain" for a Grain dataset.
 
-    >>> windows = timeseries_dataset_from_array(np.arange(5), np.arange(3, 5), 3)
-    >>> [(x.tolist(), y.tolist()) for x, y in windows]
-    [([[0, 1, 2], [1, 2, 3]], [3, 4])]
+    Example:
+        >>> series = np.arange(5)
+        >>> windows = cornu.utils.timeseries_dataset_from_array(series, series[3:], 3)
+        >>> [(x.tolist(), y.tolist()) for x, y in windows]
+        [([[0, 1, 2], [1, 2, 3]], [3, 4])]
     """
     check_format(format, batch_size)
     steps, goals = as_array(data), None if targets is None else as_array(targets)

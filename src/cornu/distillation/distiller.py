@@ -24,20 +24,28 @@ class _StudentCapture(Capture):
 
 
 class Distiller(Model):
-    """Trains `student` on the labels, and on what `teacher` gives. Called, it is the student.
+    """A model that trains a student to imitate a teacher (Hinton et al., 2015).
+
+    With `w = student_loss_weight`, it minimises `w * student_loss + (1 - w) * distillation_loss`,
+    plus the student's regularisation penalties. The student loss is the one given to `compile`, on
+    the labels. Calling the distiller calls the student. The student is trained in place, so save it
+    on its own afterwards.
 
     Args:
-        teacher: It is frozen, and always runs as in inference.
-        distillation_losses: One `DistillationLoss`, or a list.
-        distillation_loss_weights: What each is multiplied by; by default 1.
-        student_loss_weight: The share of the loss from `compile`, which alone gets sample weights.
-            At 0, no labels are needed.
+        teacher: The trained model. It is frozen, and always runs in inference mode.
+        student: The model to train, which is usually smaller.
+        distillation_losses: A `DistillationLoss`, such as `LogitsDistillation`, or a list of them.
+        distillation_loss_weights: The weight of each in their sum; by default 1.
+        student_loss_weight: The weight of the loss on the labels, from 0 to 1. At 0, no labels are
+            needed. Sample weights apply to this loss only.
 
-    >>> teacher, student = (cornu.Sequential([cornu.layers.Dense(3)]) for _ in range(2))
-    >>> distiller = Distiller(teacher, student, cornu.distillation.LogitsDistillation())
-    >>> distiller.compile("adam", "mse")
-    >>> sorted(distiller.fit(np.ones((8, 4)), np.ones((8, 3)), verbose=0).history)
-    ['distillation_loss', 'loss', 'student_loss', 'total_loss']
+    Example:
+        >>> from cornu.distillation import Distiller, LogitsDistillation
+        >>> teacher, student = (cornu.Sequential([cornu.layers.Dense(3)]) for _ in range(2))
+        >>> distiller = Distiller(teacher, student, LogitsDistillation())
+        >>> distiller.compile("adam", "mse")
+        >>> sorted(distiller.fit(np.ones((8, 4)), np.ones((8, 3)), verbose=0).history)
+        ['distillation_loss', 'loss', 'student_loss', 'total_loss']
     """
 
     def __init__(
@@ -80,7 +88,14 @@ class Distiller(Model):
         metrics: Nest = None,
         **kwargs: Any,
     ) -> None:
-        """Like `Model.compile`. `loss` and `metrics` judge the student by the labels."""
+        """Configure the training of the student.
+
+        Args:
+            optimizer: An optimizer or its name.
+            loss: The student's loss on the labels. It may be None if `student_loss_weight` is 0.
+            metrics: Metrics of the student's predictions against the labels.
+            **kwargs: Other arguments of `Model.compile`.
+        """
         if loss is None and self.student_loss_weight:
             raise ValueError("Give `compile` a `loss` for the labels, or student_loss_weight=0.")
         super().compile(optimizer, loss, metrics=metrics, **kwargs)

@@ -15,7 +15,20 @@ from cornu.serialization import Configurable
 
 
 class DistillationLoss(Configurable):
-    """A term of a `Distiller`'s loss. Subclasses define `compute_loss`."""
+    """The base class for the terms of a `Distiller`'s loss. Subclasses define `compute_loss`.
+
+    Attributes:
+        teacher_layer_name: If set, the teacher's layer whose outputs are used in place of the
+            model's.
+        student_layer_name: The same for the student.
+
+    Example:
+        >>> class LargestGap(cornu.distillation.DistillationLoss):
+        ...     def compute_loss(self, teacher_outputs, student_outputs, **kwargs):
+        ...         return ops.max(ops.abs(teacher_outputs - student_outputs))
+        >>> float(LargestGap().compute_loss(np.array([1.0, 4.0]), np.ones(2)))
+        3.0
+    """
 
     # If set, these layers' outputs are compared in place of the models'.
     teacher_layer_name: str | None = None
@@ -25,15 +38,21 @@ class DistillationLoss(Configurable):
         pass
 
     def compute_loss(self, teacher_outputs: Nest, student_outputs: Nest, **kwargs: Any) -> Tensor:
-        """Give a scalar."""
+        """Return a scalar that says how far `student_outputs` are from `teacher_outputs`."""
         raise NotImplementedError(f"{type(self).__name__} needs a `compute_loss` method.")
 
     def validate_outputs(self, teacher_outputs: Nest, student_outputs: Nest) -> None:
-        """Raise if `compute_loss` cannot compare these. By default they must be nested alike."""
+        """Raise an error if `teacher_outputs` and `student_outputs` cannot be compared.
+
+        By default they must have the same nested structure.
+        """
         tree.assert_same_structure(teacher_outputs, student_outputs)
 
     def validate_model_compatibility(self, teacher: Model, student: Model) -> None:
-        """Raise if it cannot be used with these models."""
+        """Raise an error if this loss cannot be used with `teacher` and `student`.
+
+        By default, a model that is built must have the layer that is named for it.
+        """
         for model, name in ((teacher, self.teacher_layer_name), (student, self.student_layer_name)):
             if name is not None and model.built:
                 model.capture(name)
@@ -79,12 +98,23 @@ class _PerOutput(DistillationLoss):
 
 
 class FeatureDistillation(_PerOutput):
-    """Compare the outputs of a layer in each model, at any depth.
+    """Match the output of one of the student's layers to that of one of the teacher's.
+
+    The layers may be at any depth, also in subclassed models, and their outputs are captured in the
+    ordinary forward pass. They must have the same shape, so give a narrower student a projection
+    layer.
 
     Args:
-        loss: A loss, or one for each output, with None for those to leave out.
-        teacher_layer_name: As for `Model.capture`; by default the model's own outputs.
-        student_layer_name: Likewise.
+        loss: A loss or its name. For several outputs it may be a list or dict of losses, with None
+            for outputs to leave out.
+        teacher_layer_name: The name of the teacher's layer, or the end of its path, such as
+            "encoder/dense". By default the model's outputs are used.
+        student_layer_name: The same for the student.
+
+    Example:
+        >>> hint = cornu.distillation.FeatureDistillation("mse", "block_4", "block_2")
+        >>> float(hint.compute_loss(np.full((1, 3), 2.0), np.zeros((1, 3))))
+        4.0
     """
 
     def __init__(
@@ -102,14 +132,22 @@ def _kind(loss: Any) -> str:
 
 
 class LogitsDistillation(_PerOutput):
-    """Compare the models' logits, divided by `temperature`.
+    """Match the student's softened class probabilities to the teacher's (Hinton et al., 2015).
 
-    KL divergence and categorical cross-entropy get their softmax, and are multiplied by the
-    square of the temperature, which keeps the gradient's size. For `loss`, see
-    `FeatureDistillation`.
+    Both models must output logits, which are divided by the temperature `T`. The default loss is
+    `T**2 * KL(softmax(teacher / T), softmax(student / T))`, where the factor keeps the size of the
+    gradients independent of `T`. Categorical cross-entropy is treated in the same way. Other losses
+    compare the divided logits directly.
 
-    >>> float(LogitsDistillation(2.0, "mae").compute_loss(np.ones((1, 3)), np.zeros((1, 3))))
-    0.5
+    Args:
+        temperature: Higher values soften the probabilities, so that unlikely classes count more.
+        loss: A loss or its name. For several outputs it may be a list or dict of losses, with None
+            for outputs to leave out. Sparse, binary and focal cross-entropies are refused.
+
+    Example:
+        >>> loss = cornu.distillation.LogitsDistillation(temperature=2.0)
+        >>> round(float(loss.compute_loss(np.array([[2.0, 0.0]]), np.zeros((1, 2)))), 2)
+        0.44
     """
 
     def __init__(self, temperature: float = 3.0, loss: Nest = "kl_divergence") -> None:

@@ -1,5 +1,6 @@
-"""Weights of few bits: the configs that `Model.quantize` takes, and the arithmetic beneath."""
+"""Quantisation: the configs that `Model.quantize` takes, and the functions that they rest on."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from cornu.quantizers.configs import (
@@ -62,17 +63,40 @@ __all__ = [
     "unpack_ternary",
 ]
 
-_get, _serialize, deserialize = Lookup("quantizers").functions()
+_LOOKUP = Lookup("quantizers")
 
 
 def get(identifier: Any, **kwargs: Any) -> Any:
-    """Give the quantizer for a name, a config or a class. Keywords replace its arguments."""
-    found = _get(identifier)
+    """Return the quantizer that an identifier stands for.
+
+    Args:
+        identifier: A quantizer, or its name, class or config. None gives None.
+        **kwargs: Constructor arguments to override.
+
+    Example:
+        >>> cornu.quantizers.get("AbsMaxQuantizer", value_range=(-7, 7)).value_range
+        (-7, 7)
+    """
+    found = _LOOKUP.get(identifier)
     if kwargs and isinstance(found, Quantizer):
         return type(found).from_config(found.get_config() | kwargs)
     return found
 
 
 def serialize(initializer: Any) -> Any:
-    """Describe a quantizer in JSON's types. The argument has the name that Keras gives it."""
-    return _serialize(initializer)
+    """Convert a quantizer to a JSON-compatible dict.
+
+    Args:
+        initializer: The quantizer. The argument has this name in Keras.
+    """
+    return _LOOKUP.serialize(initializer)
+
+
+def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Rebuild a quantizer from its serialised form.
+
+    Args:
+        config: What `quantizers.serialize` returned.
+        custom_objects: Your own quantizer classes, by name.
+    """
+    return _LOOKUP.deserialize(config, custom_objects)

@@ -15,11 +15,12 @@ from cornu.serialization.configurable import without_self
 
 
 class QuantizationConfig(Configurable):
-    """How to quantise: the base of the configs that `quantize` takes.
+    """The base class of the configs that `Model.quantize` takes. Use one of its subclasses.
 
     Args:
-        weight_quantizer: Rounds the weights, once.
-        activation_quantizer: Rounds the inputs, at each call.
+        weight_quantizer: The `Quantizer` that is applied to the weights, once.
+        activation_quantizer: The `Quantizer` that is applied to a layer's inputs at each call, or
+            None to keep them floating-point.
     """
 
     _mode = ""
@@ -36,23 +37,23 @@ class QuantizationConfig(Configurable):
 
     @property
     def mode(self) -> str:
-        """The name that `quantize` knows it by."""
+        """The name of the quantisation mode, such as "int8"."""
         if not self._mode:
             raise NotImplementedError("Use the config of one mode, as Int8QuantizationConfig.")
         return self._mode
 
     def dtype_policy_string(self) -> str:
-        """Give the mode as a dtype policy spells it, with the sizes that shape its weights."""
+        """Return the mode as it appears in a dtype policy's name, such as "int4/128"."""
         return self.mode
 
     @staticmethod
     def weight_quantizer_or_default(config: QuantizationConfig | None, default: Any) -> Any:
-        """Give the config's quantizer for weights, if there is one."""
+        """Return the weight quantizer of `config`, or `default` if there is none."""
         return getattr(config, "weight_quantizer", None) or default
 
     @staticmethod
     def activation_quantizer_or_default(config: QuantizationConfig | None, default: Any) -> Any:
-        """Give the config's quantizer for inputs, even if that is None; else `default`."""
+        """Return the activation quantizer of `config`, even None; or `default` without a config."""
         return default if config is None else config.activation_quantizer
 
     def _check_weight_range(self, low: int, high: int) -> None:
@@ -66,9 +67,23 @@ class QuantizationConfig(Configurable):
 
 
 class Int8QuantizationConfig(QuantizationConfig):
-    """Weights of eight bits, with a scale for each output.
+    """Quantise weights to 8-bit integers, with one scale per output channel.
 
-    By default inputs are rounded to eight bits too. With `activation_quantizer=None` they are not.
+    The kernels shrink to a quarter of their float32 size. Large layers may also run faster, on
+    torch and some CPUs.
+
+    Args:
+        weight_quantizer: A `Quantizer` that gives int8 values; by default an `AbsMaxQuantizer`.
+        activation_quantizer: The `Quantizer` for the inputs, which by default are quantised to int8
+            at each call. None gives weight-only quantisation, which language models tolerate much
+            better.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(4)])
+        >>> config = cornu.quantizers.Int8QuantizationConfig(activation_quantizer=None)
+        >>> report = model.quantize(config=config, verbose=False)
+        >>> model.layers[0].dtype_policy.name
+        'int8_from_float32'
     """
 
     _mode = "int8"
@@ -84,11 +99,25 @@ class Int8QuantizationConfig(QuantizationConfig):
 
 
 class Int4QuantizationConfig(QuantizationConfig):
-    """Weights of four bits. By default inputs stay floats.
+    """Quantise weights to 4-bit integers, packed two to a byte.
+
+    This saves memory but not time: the weights are unpacked at each call. `GPTQConfig` and
+    `AWQConfig` lose less accuracy at the same number of bits, but need calibration data.
 
     Args:
-        block_size: How many inputs' weights share a scale and a zero. With -1 or None each output
-            has one scale, which is the only form that takes a `weight_quantizer`.
+        weight_quantizer: A `Quantizer` that gives int8 values from -8 to 7. It needs
+            `block_size=-1`.
+        activation_quantizer: A `Quantizer` for the inputs. By default they stay floating-point.
+        block_size: The number of input features whose weights share a scale and a zero point.
+            Smaller blocks are more accurate and larger to store. With -1 or None, each output
+            channel has one scale.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(4)])
+        >>> config = cornu.quantizers.Int4QuantizationConfig(block_size=4)
+        >>> report = model.quantize(config=config, verbose=False)
+        >>> model.layers[0].dtype_policy.name
+        'int4/4_from_float32'
     """
 
     _mode = "int4"
@@ -111,7 +140,18 @@ class Int4QuantizationConfig(QuantizationConfig):
 
 
 class Float8QuantizationConfig(QuantizationConfig):
-    """Training with inputs, weights and gradients rounded to floats of eight bits."""
+    """Train with inputs, weights and gradients rounded to 8-bit floats.
+
+    Inputs and weights use the E4M3 format and gradients E5M2, with scales that follow their recent
+    maxima. The rounding is simulated in wider floats, so it saves neither time nor memory.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(4)])
+        >>> config = cornu.quantizers.Float8QuantizationConfig()
+        >>> report = model.quantize(config=config, verbose=False)
+        >>> model.layers[0].dtype_policy.name
+        'float8_from_float32'
+    """
 
     _mode = "float8"
 
@@ -120,7 +160,18 @@ class Float8QuantizationConfig(QuantizationConfig):
 
 
 class TernaryQuantizationConfig(QuantizationConfig):
-    """Weights of -1, 0 and 1, five to a byte. Best for a trained `TernaryDense`."""
+    """Quantise weights to -1, 0 and 1 times one scale, packed five to a byte.
+
+    It applies to `Dense` and `TernaryDense`, and is meant for the latter, which is trained with
+    such weights.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(4)])
+        >>> config = cornu.quantizers.TernaryQuantizationConfig()
+        >>> report = model.quantize(config=config, verbose=False)
+        >>> model.layers[0].dtype_policy.name
+        'ternary_from_float32'
+    """
 
     _mode = "ternary"
 
@@ -129,7 +180,7 @@ class TernaryQuantizationConfig(QuantizationConfig):
 
 
 class CalibratedConfig(QuantizationConfig):
-    """What the modes share that look at a layer's inputs."""
+    """The base of the modes that are calibrated on sample inputs: GPTQ and AWQ."""
 
     dataset: Any
     tokenizer: Any
@@ -157,22 +208,38 @@ class CalibratedConfig(QuantizationConfig):
 
 
 class GPTQConfig(CalibratedConfig):
-    """GPTQ: rounds one input's weights at a time, and has the rest make up for the error.
+    """Quantise weights after training with GPTQ (Frantar et al., 2022).
+
+    GPTQ rounds the weights of one input feature at a time, and adjusts the remaining weights to
+    make up for the error that this causes on calibration data. Inputs stay floating-point.
 
     Args:
-        dataset: Texts or arrays of tokens, which are joined and cut into samples; or samples of
-            floats, which are used as they are.
-        tokenizer: Turns a text into tokens. None if there are no texts.
-        weight_bits: 2, 3, 4 or 8. Three take up a whole byte.
-        num_samples: The most samples to use.
-        calibration_batch_size: How many of them run at once.
-        per_channel: Whether each output has scales of its own.
-        sequence_length: The number of tokens in a sample.
-        hessian_damping: What is added to the Hessian's diagonal, as a share of its mean.
-        group_size: How many inputs' weights share a scale and a zero; -1 for all.
-        symmetric: Whether the zero is always the middle code.
-        activation_order: Whether to start with the largest inputs.
-        quantization_layer_structure: By default `Model.get_quantization_layer_structure`.
+        dataset: The calibration data. Texts or arrays of token ids are concatenated and cut into
+            samples. Samples of floats are used as they are. A short dataset is not repeated.
+        tokenizer: A function from a text to token ids, or None if there are no texts.
+        weight_bits: The bits per weight: 2, 3, 4 or 8. A 3-bit weight is stored in a whole byte.
+        num_samples: The most calibration samples to use.
+        calibration_batch_size: How many of them run through the model at once.
+        per_channel: Whether each output channel has its own scales.
+        sequence_length: The number of tokens per sample.
+        hessian_damping: The fraction of the mean of the Hessian's diagonal that is added to that
+            diagonal, to keep its inverse stable.
+        group_size: The number of input features whose weights share a scale and a zero point, or -1
+            for all.
+        symmetric: Whether the zero point is fixed at the middle of the integer range.
+        activation_order: Whether to quantise the features with the largest activations first, which
+            is often more accurate.
+        quantization_layer_structure: A dict with the "sequential_blocks" to quantise, in order, and
+            any "pre_block_layers" before them, such as an embedding. By default it comes from
+            `Model.get_quantization_layer_structure`, which KerasHub's language models define.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(4)])
+        >>> samples = ops.convert_to_numpy(cornu.random.normal((16, 8)))
+        >>> blocks = {"sequential_blocks": model.layers}
+        >>> config = cornu.quantizers.GPTQConfig(samples, None, quantization_layer_structure=blocks)
+        >>> model.quantize(config=config, verbose=False).num_quantized
+        1
     """
 
     _mode = "gptq"
@@ -201,14 +268,34 @@ class GPTQConfig(CalibratedConfig):
 
 
 class AWQConfig(CalibratedConfig):
-    """AWQ: stretches the weights of large inputs before rounding, so that those lose least.
+    """Quantise weights after training with activation-aware quantisation (Lin et al., 2023).
+
+    AWQ scales up the weights of input features with large activations before rounding, so that the
+    weights that matter most lose the least precision. Inputs stay floating-point.
 
     Args:
-        weight_bits: Only 4.
-        num_grid_points: How many strengths of stretching to try.
-        apply_clip: Whether to also try cutting off each group's largest weights.
+        dataset: The calibration data. Texts or arrays of token ids are concatenated and cut into
+            samples. Samples of floats are used as they are. A short dataset is not repeated.
+        tokenizer: A function from a text to token ids, or None if there are no texts.
+        weight_bits: The bits per weight. Only 4 is supported.
+        num_samples: The most calibration samples to use.
+        calibration_batch_size: How many of them run through the model at once.
+        sequence_length: The number of tokens per sample.
+        group_size: The number of input features whose weights share a scale and a zero point, or -1
+            for all.
+        num_grid_points: How many strengths of scaling the grid search tries.
+        apply_clip: Whether to also search for a bound to clip each group's largest weights to.
+        quantization_layer_structure: A dict with the "sequential_blocks" to quantise, in order, and
+            any "pre_block_layers" before them, such as an embedding. By default it comes from
+            `Model.get_quantization_layer_structure`, which KerasHub's language models define.
 
-    For the other arguments, see `GPTQConfig`.
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(4)])
+        >>> samples = ops.convert_to_numpy(cornu.random.normal((16, 8)))
+        >>> blocks = {"sequential_blocks": model.layers}
+        >>> config = cornu.quantizers.AWQConfig(samples, None, quantization_layer_structure=blocks)
+        >>> model.quantize(config=config, verbose=False).num_quantized
+        1
     """
 
     _mode = "awq"

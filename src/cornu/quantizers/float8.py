@@ -25,16 +25,38 @@ _FORMATS = {FORWARD: _Format(3, -6, 448.0), BACKWARD: _Format(2, -14, 57344.0)}
 def compute_float8_scale(
     amax: TensorLike, scale: TensorLike, dtype_max: float, margin: int = 0
 ) -> Tensor:
-    """Give what to divide by for `amax` to lie `margin` powers of two below `dtype_max`.
+    """Compute the scale that tensors are divided by before they are rounded to float8.
 
-    If `amax` is zero or not finite, `scale` stays.
+    The scale is `amax * 2**margin / dtype_max`.
+
+    Args:
+        amax: The largest magnitude that the tensor has recently had.
+        scale: The previous scale, which is kept if `amax` is zero or not finite.
+        dtype_max: The largest value of the float8 format: 448 for E4M3, 57,344 for E5M2.
+        margin: The headroom to leave, in powers of two.
+
+    Example:
+        >>> float(cornu.quantizers.compute_float8_scale(896.0, 1.0, 448.0))
+        2.0
     """
     amax = ops.convert_to_tensor(amax)
     return ops.where((amax > 0) & ops.isfinite(amax), amax * 2.0**margin / dtype_max, scale)
 
 
 def compute_float8_amax_history(x: TensorLike, amax_history: TensorLike) -> Tensor:
-    """Roll the history back by one, and put the largest magnitude in `x` first."""
+    """Record a tensor's largest magnitude in the history that its float8 scale follows.
+
+    Args:
+        x: The tensor of the current step.
+        amax_history: A vector of earlier maxima.
+
+    Returns:
+        The history rolled left by one place, with `max(abs(x))` written to its first entry.
+
+    Example:
+        >>> cornu.quantizers.compute_float8_amax_history(np.array([-5.0]), np.zeros(3)).tolist()
+        [5.0, 0.0, 0.0]
+    """
     rolled = ops.roll(amax_history, -1)
     amax = ops.cast(ops.max(ops.absolute(x)), ops.dtype(rolled))
     return ops.concatenate([ops.reshape(amax, (1,)), rolled[1:]])
@@ -43,10 +65,20 @@ def compute_float8_amax_history(x: TensorLike, amax_history: TensorLike) -> Tens
 def quantize_and_dequantize(
     inputs: TensorLike, scale: TensorLike, quantized_dtype: DTypeLike, compute_dtype: DTypeLike
 ) -> Tensor:
-    """Round `inputs / scale` to "float8_e4m3fn" or "float8_e5m2", and multiply by `scale` again.
+    """Simulate float8: divide by a scale, round to the format, and multiply by the scale again.
 
-    >>> quantize_and_dequantize(np.array([1.1, 999]), 1.0, "float8_e4m3fn", "float32").tolist()
-    [1.125, 448.0]
+    Values beyond the format's range saturate. The rounding passes gradients straight through.
+
+    Args:
+        inputs: The values to round.
+        scale: The scale, as from `quantizers.compute_float8_scale`.
+        quantized_dtype: "float8_e4m3fn" or "float8_e5m2".
+        compute_dtype: The dtype of the result.
+
+    Example:
+        >>> x = np.array([1.1, 999])
+        >>> cornu.quantizers.quantize_and_dequantize(x, 1.0, "float8_e4m3fn", "float32").tolist()
+        [1.125, 448.0]
     """
     name = getattr(quantized_dtype, "__name__", str(quantized_dtype)).rpartition(".")[2]
     mantissa, least, highest = _FORMATS[errors.one_of("quantized_dtype", name, _FORMATS)]

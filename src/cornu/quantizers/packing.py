@@ -61,14 +61,20 @@ def unpack_bits(packed: TensorLike, bits: int, length: int, axis: int, dtype: DT
 
 
 def pack_int4(arr: TensorLike, axis: int = 0, dtype: DTypeLike = "int8") -> Packed:
-    """Put two values along `axis` in each byte: "int8" from -8 to 7, or "uint8" below 16.
+    """Pack 4-bit integers two to a byte, the first in the low bits.
+
+    Args:
+        arr: int8 values from -8 to 7, or uint8 values from 0 to 15. The range is not checked.
+        axis: The axis to pack along. It is padded with zeros to fill the last byte.
+        dtype: The dtype of `arr` and of the result: "int8" or "uint8".
 
     Returns:
-        The bytes, their shape, and the length that `axis` had.
+        The packed tensor, its shape, and the original length of `axis`, which unpacking needs.
 
-    >>> packed, shape, length = pack_int4(np.int8([1, -2, 7]))
-    >>> shape, unpack_int4(packed, length).tolist()
-    ((2,), [1, -2, 7])
+    Example:
+        >>> packed, shape, length = cornu.quantizers.pack_int4(np.int8([1, -2, 7]))
+        >>> shape, cornu.quantizers.unpack_int4(packed, length).tolist()
+        ((2,), [1, -2, 7])
     """
     return pack_bits(arr, 4, axis, dtype)
 
@@ -76,29 +82,88 @@ def pack_int4(arr: TensorLike, axis: int = 0, dtype: DTypeLike = "int8") -> Pack
 def unpack_int4(
     packed: TensorLike, orig_len: int, axis: int = 0, dtype: DTypeLike = "int8"
 ) -> Tensor:
-    """Undo `pack_int4`."""
+    """Unpack the 4-bit integers that `quantizers.pack_int4` packed.
+
+    Args:
+        packed: The packed bytes.
+        orig_len: The length that `axis` had before packing.
+        axis: The axis that was packed.
+        dtype: The dtype of `packed` and of the result: "int8" for signed values, or "uint8".
+
+    Example:
+        >>> cornu.quantizers.unpack_int4(np.int8([0x21]), 2).tolist()
+        [1, 2]
+    """
     return unpack_bits(packed, 4, orig_len, axis, dtype)
 
 
 def pack_int2(arr: TensorLike, axis: int = 0, dtype: DTypeLike = "int8") -> Packed:
-    """Like `pack_int4`, with four values in each byte: from -2 to 1, or below 4."""
+    """Pack 2-bit integers four to a byte, the first in the low bits.
+
+    Args:
+        arr: int8 values from -2 to 1, or uint8 values from 0 to 3. The range is not checked.
+        axis: The axis to pack along. It is padded with zeros to fill the last byte.
+        dtype: The dtype of `arr` and of the result: "int8" or "uint8".
+
+    Returns:
+        The packed tensor, its shape, and the original length of `axis`, which unpacking needs.
+
+    Example:
+        >>> packed, shape, length = cornu.quantizers.pack_int2(np.int8([1, -2, 0]))
+        >>> shape, cornu.quantizers.unpack_int2(packed, length).tolist()
+        ((1,), [1, -2, 0])
+    """
     return pack_bits(arr, 2, axis, dtype)
 
 
 def unpack_int2(
     packed: TensorLike, orig_len: int, axis: int = 0, dtype: DTypeLike = "int8"
 ) -> Tensor:
-    """Undo `pack_int2`."""
+    """Unpack the 2-bit integers that `quantizers.pack_int2` packed.
+
+    Args:
+        packed: The packed bytes.
+        orig_len: The length that `axis` had before packing.
+        axis: The axis that was packed.
+        dtype: The dtype of `packed` and of the result: "int8" for signed values, or "uint8".
+
+    Example:
+        >>> cornu.quantizers.unpack_int2(np.int8([0b1101]), 2).tolist()
+        [1, -1]
+    """
     return unpack_bits(packed, 2, orig_len, axis, dtype)
 
 
 def pack_ternary(arr: TensorLike, axis: int = 0) -> Packed:
-    """Like `pack_int4`, with five values from -1 to 1 in each "uint8"."""
+    """Pack ternary values five to a uint8 byte, as the digits of a number in base 3.
+
+    Args:
+        arr: Values that are -1, 0 or 1. The range is not checked.
+        axis: The axis to pack along. It is padded with zeros to fill the last byte.
+
+    Returns:
+        The packed tensor, its shape, and the original length of `axis`, which unpacking needs.
+
+    Example:
+        >>> packed, shape, length = cornu.quantizers.pack_ternary(np.int8([1, -1, 0]))
+        >>> shape, cornu.quantizers.unpack_ternary(packed, length).tolist()
+        ((1,), [1, -1, 0])
+    """
     return _combined(ops.convert_to_tensor(arr), axis, 3, 5, 1, "uint8")
 
 
 def unpack_ternary(packed: TensorLike, orig_len: int, axis: int = 0) -> Tensor:
-    """Undo `pack_ternary`, giving "int8"."""
+    """Unpack the values that `quantizers.pack_ternary` packed, as int8.
+
+    Args:
+        packed: The packed bytes.
+        orig_len: The length that `axis` had before packing.
+        axis: The axis that was packed.
+
+    Example:
+        >>> cornu.quantizers.unpack_ternary(np.uint8([5]), 3).tolist()
+        [1, 0, -1]
+    """
     if (given := ops.dtype(packed)) not in ("int8", "uint8"):
         raise TypeError(f"Packed trits are bytes, but these are {given}. See `pack_ternary`.")
     axis %= ops.ndim(packed)

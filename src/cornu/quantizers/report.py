@@ -4,11 +4,20 @@ from __future__ import annotations
 
 
 class QuantizationReport:
-    """The layers that were quantised in `mode`, and those that were not.
+    """What `Model.quantize` returns: which layers it quantised, and why it skipped the others.
+
+    Args:
+        mode: The quantisation mode, such as "int8".
 
     Attributes:
-        quantized: For each, its path, the mode and the name of its new dtype policy.
-        skipped: For each, its path and one of the `SKIP_` reasons.
+        quantized: For each quantised layer, its path, the mode, and the name of its new policy.
+        skipped: For each skipped layer, its path and one of this class's `SKIP_` reasons.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(4)])
+        >>> report = model.quantize("int8", verbose=False)
+        >>> report.num_quantized, report.num_skipped
+        (1, 0)
     """
 
     SKIP_NO_SUPPORT = "no quantize support"
@@ -23,35 +32,39 @@ class QuantizationReport:
         self.skipped: list[tuple[str, str]] = []
 
     def add_quantized(self, path: str, mode: str, scheme: str) -> None:
-        """Add to `quantized`."""
+        """Record that the layer at `path` was quantised in `mode`, to the policy `scheme`."""
         self.quantized.append((path, mode, scheme))
 
     def add_skipped(self, path: str, reason: str) -> None:
-        """Add to `skipped`."""
+        """Record that the layer at `path` was skipped, for one of the `SKIP_` values as `reason`."""
         self.skipped.append((path, reason))
 
     @property
     def num_quantized(self) -> int:
-        """The length of `quantized`."""
+        """The number of layers that were quantised."""
         return len(self.quantized)
 
     @property
     def num_skipped(self) -> int:
-        """The length of `skipped`."""
+        """The number of layers that were skipped."""
         return len(self.skipped)
 
     def skipped_by_reason(self, reason: str) -> list[str]:
-        """List the paths that were skipped for one reason."""
+        """Return the paths of the layers that were skipped for `reason`, a `SKIP_` value."""
         return [path for path, why in self.skipped if why == reason]
 
     def summary_warning(self, max_examples: int = 5) -> str | None:
-        """Say which layers have no form in this mode; None if all have."""
+        """Return a sentence about the layers that do not support the mode, or None if all do.
+
+        Args:
+            max_examples: The most layers to name.
+        """
         if not (paths := self.skipped_by_reason(self.SKIP_NO_SUPPORT)):
             return None
         return f"With no {self.mode} form, {_some(paths, max_examples)} stayed as before."
 
     def render(self) -> str:
-        """Give it as text."""
+        """Return the report as text, with one line per outcome."""
         done = [path for path, _, _ in self.quantized]
         lines = [f"Quantised to {self.mode}: {_some(done, 5)}"]
         for reason in dict.fromkeys(why for _, why in self.skipped):

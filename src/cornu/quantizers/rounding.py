@@ -54,14 +54,27 @@ def abs_max_quantize(
     epsilon: float = 1e-7,
     to_numpy: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Stretch `inputs` until the largest along `axis` is the end of `value_range`, and round.
+    """Quantise symmetrically, so that the largest magnitude maps to the top of an integer range.
 
-    Gives codes of `dtype` and a scale, with `inputs` close to `codes / scale`. With `to_numpy`,
-    the work is done on the host and gives arrays.
+    It computes `scale = value_range[1] / (max(abs(inputs)) + epsilon)`, and then
+    `round(inputs * scale)`, clipped to the range.
 
-    >>> codes, scale = abs_max_quantize(np.array([0.1, -0.5]), axis=0)
-    >>> codes.tolist(), round(float(scale[0]))
-    ([25, -127], 254)
+    Args:
+        inputs: The values to quantise.
+        axis: The axis or axes to take the maximum over. Values along them share a scale.
+        value_range: The lowest and the highest integer to use.
+        dtype: The dtype of the quantised values.
+        epsilon: A small constant that keeps the scale usable where all values are zero.
+        to_numpy: Whether to compute with NumPy and return arrays, which saves accelerator memory.
+
+    Returns:
+        `(quantized, scale)`, with `inputs` close to `quantized / scale`. The scale has size 1 along
+        `axis`.
+
+    Example:
+        >>> quantized, scale = cornu.quantizers.abs_max_quantize(np.array([0.1, -0.5]), axis=0)
+        >>> quantized.tolist(), round(float(scale[0]))
+        ([25, -127], 254)
     """
     if to_numpy:
         return _hosted(abs_max_quantize, inputs, axis, value_range, dtype, epsilon)  # type: ignore[no-any-return]
@@ -79,10 +92,26 @@ def abs_max_quantize_grouped_with_zero_point(
     epsilon: float = 1e-7,
     to_numpy: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Round a matrix, fitting `value_range` to each `block_size` rows of each column.
+    """Quantise a matrix asymmetrically, with a scale and a zero point for each group of rows.
 
-    Gives codes, and a scale and a zero of shape (groups, columns), with `inputs` close to
-    `(codes - zero) * scale`. Zero itself stays exact.
+    Each group's range is widened to include zero, so zero is represented exactly.
+
+    Args:
+        inputs: A matrix, such as a kernel of shape `(input_features, output_features)`.
+        block_size: The number of rows per group. Each column is quantised separately.
+        value_range: The lowest and the highest integer to use.
+        dtype: The dtype of the quantised values and of the zero points.
+        epsilon: The smallest scale.
+        to_numpy: Whether to compute with NumPy and return arrays, which saves accelerator memory.
+
+    Returns:
+        `(quantized, scale, zero_point)`, the last two of shape `(groups, columns)`. Within a group,
+        `inputs` is close to `(quantized - zero_point) * scale`.
+
+    Example:
+        >>> quantize = cornu.quantizers.abs_max_quantize_grouped_with_zero_point
+        >>> [part.tolist() for part in quantize(np.array([[0.0], [15.0]]), block_size=2)]
+        [[[-8], [7]], [[1.0]], [[-8]]]
     """
     if to_numpy:
         options = block_size, value_range, dtype, epsilon
@@ -118,17 +147,23 @@ def fake_quant_with_min_max_vars(
     narrow_range: bool = False,
     axis: int | None = None,
 ) -> Tensor:
-    """Round to `2**num_bits` floats between two bounds, to train a model for quantisation.
+    """Round to evenly spaced levels but stay floating-point, for quantisation-aware training.
 
-    The bounds shift a little, to make zero one of the floats. The gradient goes to the input where
-    that lies between them, and elsewhere to the bound that it crosses.
+    The bounds are nudged so that zero is one of the levels. The gradient passes straight through to
+    inputs between the bounds, and elsewhere goes to the bound that the input crosses.
 
     Args:
-        narrow_range: Whether to use one float fewer.
-        axis: The axis of `inputs` along which the bounds vary, if they are vectors.
+        inputs: The values to round.
+        min_vals: The lower bound: a scalar, or a vector with one entry per channel.
+        max_vals: The upper bound, in the same form.
+        num_bits: The simulated precision, which gives `2**num_bits` levels.
+        narrow_range: Whether to use one level fewer, as in -127 to 127.
+        axis: The channel axis of `inputs`, if the bounds are vectors.
 
-    >>> fake_quant_with_min_max_vars(np.array([-3.0, 0.4, 0.6]), -1.0, 2.0, num_bits=2).tolist()
-    [-1.0, 0.0, 1.0]
+    Example:
+        >>> x = np.array([-3.0, 0.4, 0.6])
+        >>> cornu.quantizers.fake_quant_with_min_max_vars(x, -1.0, 2.0, num_bits=2).tolist()
+        [-1.0, 0.0, 1.0]
     """
     x = widened(inputs)
     steps = 2 ** errors.whole_number("num_bits", num_bits, least=2) - 1 - bool(narrow_range)
@@ -145,10 +180,21 @@ def fake_quant_with_min_max_vars(
 
 
 class Quantizer(Configurable):
-    """Turns floats into codes of `output_dtype`. Subclasses define `__call__`.
+    """The base class for functions that turn floats into integers. Subclasses define `__call__`.
 
-    To serve in a `QuantizationConfig`, that gives the codes and a scale to divide them by. It may
-    take `axis`, along which the scale has to be the same, and `to_numpy`.
+    For use in a `QuantizationConfig`, `__call__` returns `(quantized, scale)`, with its input close
+    to `quantized / scale`. It may accept the keywords `axis`, along which the scale must be
+    constant, and `to_numpy`.
+
+    Args:
+        output_dtype: The dtype of the quantised values.
+
+    Example:
+        >>> class Tenths(cornu.quantizers.Quantizer):
+        ...     def __call__(self, x):
+        ...         return ops.cast(ops.round(x * 10), self.output_dtype), 10.0
+        >>> Tenths()(np.array([0.31, -1.0]))[0].tolist()
+        [3, -10]
     """
 
     def __init__(self, output_dtype: DTypeLike = "int8") -> None:
@@ -159,9 +205,22 @@ class Quantizer(Configurable):
 
 
 class AbsMaxQuantizer(Quantizer):
-    """Calls `abs_max_quantize`.
+    """A symmetric quantizer that maps the largest magnitude to the top of an integer range.
 
-    `axis` is for calls that name none, and by default the last. Layers name the axes they sum.
+    Calling it returns `(quantized, scale)`, with the input close to `quantized / scale`. A call may
+    pass its own `axis`, and `to_numpy=True` to compute with NumPy.
+
+    Args:
+        axis: The axis or axes along which values share a scale; by default the last. Layers
+            override it with the axes that they sum over.
+        value_range: The lowest and the highest integer to use.
+        epsilon: A small constant that keeps the scale usable where all values are zero.
+        output_dtype: The dtype of the quantised values.
+
+    Example:
+        >>> quantizer = cornu.quantizers.AbsMaxQuantizer(value_range=(-7, 7))
+        >>> quantizer(np.array([0.3, -1.0]))[0].tolist()
+        [2, -7]
     """
 
     def __init__(

@@ -39,7 +39,19 @@ custom_object_scope = CustomObjectScope
 
 
 def serialize_keras_object(obj: Any) -> Any:
-    """Describe a layer, model, loss or the like in JSON's types."""
+    """Convert a layer, model, loss, optimizer or the like to a JSON-compatible config.
+
+    The config holds the class and its constructor arguments, but no weights.
+
+    Args:
+        obj: An object with `get_config`, a function, or a nested structure of those and of plain
+            values.
+
+    Example:
+        >>> config = cornu.saving.serialize_keras_object(cornu.layers.Dense(3))
+        >>> config["class_name"], config["config"]["units"]
+        ('Dense', 3)
+    """
     return serialization.serialize(obj)
 
 
@@ -51,10 +63,19 @@ def deserialize_keras_object(
     module_objects: Mapping[str, Any] | None = None,
     printable_module_name: str = "object",
 ) -> Any:
-    """Undo `serialize_keras_object`. See `load_model` for the first arguments.
+    """Rebuild an object from the config that `saving.serialize_keras_object` made.
 
-    A library may pass its own classes by name in `module_objects`, and then also a bare name as
-    `config`. Errors call what is looked for a `printable_module_name`.
+    Args:
+        config: The config. With `module_objects`, it may also be a bare name.
+        custom_objects: Your own classes and functions by name, unless they are registered.
+        safe_mode: Whether to refuse a config that would run code of its own, such as a lambda.
+        module_objects: A library's own classes and functions, by name.
+        printable_module_name: What the error for an unknown name calls the object.
+
+    Example:
+        >>> config = cornu.saving.serialize_keras_object(cornu.layers.Dense(3))
+        >>> cornu.saving.deserialize_keras_object(config).units
+        3
     """
     known = {**(module_objects or {}), **(custom_objects or {})}
     with trusting(not safe_mode), CustomObjectScope(known):

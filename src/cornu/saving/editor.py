@@ -24,13 +24,28 @@ from cornu.weights.writing import Group, own_groups
 
 
 class KerasFileEditor:
-    """Holds the weights of a file in memory, to fit them to a model that has changed.
+    """Inspect and edit the weights in a file without its model, as after a change of architecture.
 
-    An object is named by its path, as in "layers/dense_2", or by an end of it that is unique.
-    `weights_dict` has the arrays, nested by path.
+    The weights are held in memory, and the file stays as it is. An object, such as a layer, is
+    named by its path in the file, as in "layers/dense_2", or by a unique end of that path.
 
     Args:
-        filepath: Any file with Keras 3's layout that `load_weights` reads.
+        filepath: A `.keras` or `.weights.h5` file, or any other in Keras 3's layout.
+
+    Attributes:
+        weights_dict: The arrays, in dicts that are nested by path.
+
+    Example:
+        >>> import tempfile
+        >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save_weights(f"{folder}/model.weights.h5")
+        ...     editor = cornu.saving.KerasFileEditor(f"{folder}/model.weights.h5")
+        >>> editor.delete_weight("dense", "1")
+        >>> editor.compare(model)["status"]
+        layers/dense/1: nothing in the file, (2,) in the model
+        1 weights match, and 1 do not.
+        'error'
     """
 
     def __init__(self, filepath: FilePath) -> None:
@@ -91,10 +106,13 @@ class KerasFileEditor:
                 print(f"{indent}  {key}: {np.shape(array)} {on_host(array).dtype}")
 
     def compare(self, reference_model: Layer) -> Config:
-        """Print how the weights differ from a model's in place and shape.
+        """Print the weights whose paths or shapes differ from a model's. Values are not compared.
+
+        Args:
+            reference_model: The built model that the weights are meant for.
 
         Returns:
-            "status" as "success" or "error", "error_count" and "match_count".
+            A dict with "status" ("success" or "error"), "error_count" and "match_count".
         """
         objects = list(stored_objects(reference_model))
         spared = () if any(path == "optimizer/" for path, _ in objects) else ("optimizer/",)
@@ -120,31 +138,51 @@ class KerasFileEditor:
         return {"status": status, "error_count": len(differing), "match_count": matches}
 
     def add_object(self, object_path: str, weights: Mapping[str, TensorLike]) -> None:
-        """Add an object at a full path, with arrays such as `{"0": kernel, "1": bias}`."""
+        """Add an object, such as a new layer.
+
+        Args:
+            object_path: Its full path, such as "layers/dense_3".
+            weights: Its arrays by position, such as `{"0": kernel, "1": bias}`.
+        """
         if f"{object_path.strip('/')}/" in self._groups():
             raise ValueError(f"There is an object {object_path!r} already. Delete or rename it.")
         arrays = _copies(weights)
         self._made(object_path).update(arrays)
 
     def add_weights(self, object_name: str, weights: Mapping[str, TensorLike]) -> None:
-        """Give an object more arrays, or others under the same keys."""
+        """Add arrays to an existing object, or replace some of its arrays.
+
+        Args:
+            object_name: The object's path, or a unique end of it.
+            weights: The arrays by position, such as `{"1": bias}`.
+        """
         parent, key = self._find(object_name)
         parent[key].update(_copies(weights))
 
     def delete_object(self, object_name: str) -> None:
-        """Remove an object, with all inside it."""
+        """Remove the object whose path ends in `object_name`, with everything inside it."""
         parent, key = self._find(object_name)
         del parent[key]
 
     def delete_weight(self, object_name: str, weight_name: str) -> None:
-        """Remove one of an object's arrays."""
+        """Remove one array.
+
+        Args:
+            object_name: The object's path, or a unique end of it.
+            weight_name: The array's key, such as "0".
+        """
         parent, key = self._find(object_name)
         if weight_name not in parent[key]:
             raise errors.unknown("weight", weight_name, list(parent[key]))
         del parent[key][weight_name]
 
     def rename_object(self, object_name: str, new_name: str) -> None:
-        """Change the last part of an object's path."""
+        """Change the last part of an object's path.
+
+        Args:
+            object_name: The object's path, or a unique end of it.
+            new_name: The new last part, without slashes.
+        """
         parent, key = self._find(object_name)
         if not new_name or "/" in new_name or new_name in parent:
             raise ValueError(
@@ -153,7 +191,7 @@ class KerasFileEditor:
         parent[new_name] = parent.pop(key)
 
     def save(self, filepath: FilePath) -> None:
-        """Write the weights as they are now to a `.weights.h5` file, atomically."""
+        """Write the edited weights atomically to `filepath`, which must end in `.weights.h5`."""
         suffix_of(local_path(filepath), ".weights.h5")
         groups = [Group(f"{p}vars", own) for p, own in self._groups().items() if own or not p]
         with replacing(filepath) as file:

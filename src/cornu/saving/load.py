@@ -35,18 +35,33 @@ def load_model(
     compile: bool = True,
     safe_mode: bool = True,
 ) -> Model:
-    """Read a model that cornu, Keras 3 or Keras 2 wrote, on any backend.
+    """Load a whole model that cornu, Keras 3 or Keras 2 saved, on any backend.
+
+    A model from a file that Keras wrote keeps the behaviour of that version of Keras, above all in
+    how it passes on masks. To leave that behind, build the model in code and load the weights.
 
     Args:
-        filepath: A `.keras` file or folder, a `.h5` file, a folder that `OrbaxCheckpoint` wrote,
-            or `hf://owner/name`. The content tells the format, not the name.
-        custom_objects: Your own classes and functions by name, unless they are registered.
-        compile: Whether to restore the optimizer, losses and metrics too.
-        safe_mode: Whether to refuse what would run code from the file, such as a lambda's
-            bytecode, and what is out of all proportion to the file's size.
+        filepath: A `.keras` file or folder, a `.h5` file, or a folder that `OrbaxCheckpoint` wrote.
+            The format is recognised by the content, not the name. With `cornu[hub]` it may be
+            `hf://owner/name`, optionally with `@revision` and `/file`. Other URLs are refused.
+        custom_objects: Your own classes and functions by name, unless they are registered with
+            `saving.register_keras_serializable`.
+        compile: Whether to restore the optimizer with its state, the losses and the metrics.
+        safe_mode: Whether to refuse anything that would run code from the file, such as a lambda,
+            or that needs memory out of all proportion to the file's size. Turn it off only for
+            files that you trust.
 
     Raises:
-        ValueError: Whatever is wrong with the file.
+        ValueError: If anything is wrong with the file.
+
+    Example:
+        >>> import tempfile
+        >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/model.keras")
+        ...     loaded = cornu.saving.load_model(f"{folder}/model.keras")
+        >>> loaded.count_params()
+        10
     """
     path, name = located(filepath), os.fspath(filepath)
     model: Model
@@ -124,16 +139,30 @@ def load_weights(
     by_name: bool = False,
     objects_to_skip: Sequence[Any] = (),
 ) -> None:
-    """Read weights, and any optimizer and random state, into a model of the same architecture.
+    """Load weights, and any optimizer and random state, into a model of the same architecture.
+
+    Optimizer state that does not fit is left out with a warning.
 
     Args:
-        model: It has to be built.
-        filepath: Anything that `save_weights` writes or `load_model` reads, or Keras 2's `.h5` of
-            weights. A foreign `.safetensors` file needs the ends of variables' paths as its keys.
-        skip_mismatch: Whether to load the other layers, with a warning, if some do not fit.
-            Otherwise no weight is changed, and the error lists them all.
-        by_name: For Keras 2's layout: match layers by name, and leave the others alone.
-        objects_to_skip: Layers and optimizers to leave alone, with all inside them.
+        model: The model, which must be built.
+        filepath: Anything that `saving.save_weights` writes or `saving.load_model` reads, or a
+            Keras 2 `.h5` file of weights. The keys of a `.safetensors` file from another library
+            must be the ends of the variables' paths, as in "head.kernel".
+        skip_mismatch: Whether to skip layers that do not fit, with a warning, and load the rest.
+        by_name: Only for Keras 2's `.h5` layout: whether to match layers by name rather than by
+            order, and leave the others alone.
+        objects_to_skip: Layers and optimizers to leave alone, with everything inside them.
+
+    Raises:
+        ValueError: If the file is damaged or does not fit. The error lists every mismatch, and no
+            weight has changed.
+
+    Example:
+        >>> import tempfile
+        >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save_weights(f"{folder}/model.weights.h5")
+        ...     cornu.saving.load_weights(model, f"{folder}/model.weights.h5")
     """
     require_built(model)
     path, name = located(filepath), os.fspath(filepath)

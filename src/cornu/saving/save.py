@@ -76,15 +76,25 @@ def save_model(
     *,
     include_optimizer: bool = True,
 ) -> None:
-    """Write a model's architecture, weights and optimizer state.
+    """Save a whole model: its architecture, weights, compile settings and optimizer state.
+
+    The file does not depend on the backend, and Keras 3 can read it. An existing file is replaced
+    only once the new one is complete and on disk.
 
     Args:
-        model: What to save.
-        filepath: A `.keras` file, a `.h5` file in Keras 2's layout, or `hf://owner/name`.
-        overwrite: Whether to replace what is there unasked. That happens only once the new file
-            is complete and on disk.
-        zipped: With False, the archive's parts go in a folder, as they do on the Hub.
+        model: The model to save.
+        filepath: A `.keras` file; a `.h5` file in Keras 2's layout, which cannot hold assets such
+            as vocabularies; or, with `cornu[hub]`, `hf://owner/name`.
+        overwrite: Whether to replace an existing file without asking.
+        zipped: Whether to write one archive, rather than a folder of its parts. The default is an
+            archive, except for a repository on the Hub.
         include_optimizer: With False, the model is saved as if it had not been compiled.
+
+    Example:
+        >>> import tempfile
+        >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     cornu.saving.save_model(model, f"{folder}/model.keras")
     """
     filepath = local_or_hub_path(filepath)
     name = filepath.lower()
@@ -124,14 +134,23 @@ def save_weights(
     *,
     objects_to_skip: Sequence[Any] = (),
 ) -> None:
-    """Write a model's weights. All formats but safetensors have optimizer and random state too.
+    """Save a model's weights without its architecture. An existing file is replaced atomically.
+
+    All formats but safetensors also hold the optimizer's state and the random state. Vocabularies
+    are not saved: use `saving.save_model` for those.
 
     Args:
-        model: What to save.
+        model: The model, which must be built.
         filepath: A `.weights.h5` or `.safetensors` file, or for shards a `.weights.json` index.
-        overwrite: See `save_model`.
-        max_shard_size: The size of the largest file, in GiB; by default all goes in one.
-        objects_to_skip: Layers and optimizers to leave out, with all inside them.
+        overwrite: Whether to replace an existing file without asking.
+        max_shard_size: If given, the weights are split into files of at most this many GiB.
+        objects_to_skip: Layers and optimizers to leave out, with everything inside them.
+
+    Example:
+        >>> import tempfile
+        >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     cornu.saving.save_weights(model, f"{folder}/model.safetensors")
     """
     filepath = local_or_hub_path(filepath)
     suffixes = [".safetensors"] if max_shard_size is None else [shards.SUFFIX]

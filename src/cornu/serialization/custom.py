@@ -24,7 +24,18 @@ if "_registered" not in globals():  # a reload must not forget users' registrati
 
 
 class CustomObjectScope:
-    """Makes classes and functions known by name, for configs read inside the `with` block."""
+    """Make your own classes and functions known by name within a `with` block, for loading.
+
+    Scopes can be nested, and hold for the current thread only.
+
+    Args:
+        custom_objects: The classes and functions, by the names that configs use for them.
+
+    Example:
+        >>> with cornu.saving.custom_object_scope({"double": lambda x: 2 * x}):
+        ...     cornu.activations.get("double")(3)
+        6
+    """
 
     def __init__(self, custom_objects: Mapping[str, Any] | None) -> None:
         self.custom_objects = custom_objects or {}
@@ -66,7 +77,22 @@ def require_trust(what: str) -> None:
 def register_keras_serializable(
     package: str = "Custom", name: str | None = None
 ) -> Callable[[T], T]:
-    """Make a decorator that lets files name a class or function, as `package>name`."""
+    """Make a decorator that registers a class or function, so that saved models can name it.
+
+    A model that uses it then loads without `custom_objects`, once the module that defines it has
+    been imported. A class needs a `get_config` method, which layers inherit.
+
+    Args:
+        package: A prefix that keeps your names apart from others'. Files store `package>name`.
+        name: The name to save it under; by default its own.
+
+    Example:
+        >>> @cornu.saving.register_keras_serializable("my_project")
+        ... def cube(x):
+        ...     return x**3
+        >>> cornu.saving.get_registered_name(cube)
+        'my_project>cube'
+    """
 
     def register(obj: Any) -> Any:
         if isinstance(obj, type) and not hasattr(obj, "get_config"):
@@ -79,12 +105,24 @@ def register_keras_serializable(
 
 
 def get_custom_objects() -> dict[str, Any]:
-    """Give the live table of registered objects."""
+    """Return the global dict of registered classes and functions, by name.
+
+    It is the registry itself, so adding or removing entries changes what can be loaded.
+    """
     return _registered
 
 
 def get_registered_name(obj: Any) -> str:
-    """Give the name under which a class or function is saved."""
+    """Return the name that a class or function is saved under.
+
+    Args:
+        obj: The class or function. Its name is `package>name` if it is registered, and otherwise
+            its `__name__`.
+
+    Example:
+        >>> cornu.saving.get_registered_name(cornu.layers.Dense)
+        'Dense'
+    """
     return _names.get(obj) or str(obj.__name__)
 
 
@@ -93,7 +131,19 @@ def get_registered_object(
     custom_objects: Mapping[str, Any] | None = None,
     module_objects: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Look a name up in open scopes, the registry, and then the given tables; else give None."""
+    """Return the custom class or function with a name, or None if there is none.
+
+    Open custom object scopes are searched first, and then the registry.
+
+    Args:
+        name: The name, such as "my_project>Block".
+        custom_objects: A dict to search after those.
+        module_objects: A dict to search last.
+
+    Example:
+        >>> cornu.saving.get_registered_object("negate", {"negate": np.negative})
+        <ufunc 'negative'>
+    """
     for table in (_scopes.objects, _registered, custom_objects or {}, module_objects or {}):
         if name in table:
             return table[name]

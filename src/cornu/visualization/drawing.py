@@ -50,18 +50,28 @@ def draw_bounding_boxes(
     font_scale: float = 1.0,
     data_format: str | None = None,
 ) -> Array:
-    """Give a copy of images from 0 to 255, as RGB bytes, with boxes on them.
+    """Draw bounding boxes, and optionally their class names, on a batch of images.
 
     Args:
-        bounding_boxes: "boxes" of shape (batch, boxes, 4), their "labels", and perhaps their
-            "confidences". Those with a negative label are padding.
-        bounding_box_format: See `utils.bounding_boxes.convert_format`.
-        class_mapping: The text to write for each label; by default none is written.
-        font_scale: 1 is a text 16 pixels high.
+        images: A batch of images from 0 to 255, with 1, 3 or 4 channels.
+        bounding_boxes: A dict with "boxes" of shape `(batch, boxes, 4)`, "labels" of shape
+            `(batch, boxes)`, and optionally "confidences". Boxes with a negative label are padding.
+        bounding_box_format: How the four numbers describe a box, such as "xyxy" or "rel_xywh".
+        class_mapping: The name to write for each label. By default no text is written.
+        color: The boxes' colour, as RGB from 0 to 255.
+        line_thickness: The width of the outlines in pixels.
+        text_thickness: The weight of the text; above 1 it is bolder.
+        font_scale: The size of the text, where 1 is 16 pixels.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
 
-    >>> boxes = {"boxes": np.array([[[1, 1, 6, 6]]]), "labels": np.array([[0]])}
-    >>> draw_bounding_boxes(np.zeros((1, 8, 8, 3)), boxes, "xyxy")[0, 3, :, 0].tolist()
-    [0, 128, 128, 0, 0, 128, 128, 0]
+    Returns:
+        A new uint8 array of RGB images.
+
+    Example:
+        >>> boxes = {"boxes": np.array([[[1, 1, 6, 6]]]), "labels": np.array([[0]])}
+        >>> drawn = cornu.visualization.draw_bounding_boxes(np.zeros((1, 8, 8, 3)), boxes, "xyxy")
+        >>> drawn[0, 3, :, 0].tolist()
+        [0, 128, 128, 0, 0, 128, 128, 0]
     """
     from PIL import Image, ImageDraw, ImageFont
 
@@ -128,14 +138,27 @@ def draw_segmentation_masks(
     ignore_index: int = -1,
     data_format: str | None = None,
 ) -> Array:
-    """Give a copy of images from 0 to 255, as RGB bytes, with each class in a colour.
+    """Overlay segmentation masks on a batch of images, with one colour per class.
 
     Args:
-        segmentation_masks: Integers of shape (batch, height, width), or with a channel axis of 1.
-        num_classes: If given, the classes are checked against it.
-        color_mapping: RGB by class. Classes that it lacks get a colour of their own.
-        alpha: How much of the image the colour covers; without `blend`, all.
+        images: A batch of images from 0 to 255, with 1, 3 or 4 channels.
+        segmentation_masks: Integer classes of shape `(batch, height, width)`, optionally with a
+            channel axis of size 1.
+        num_classes: If given, a class beyond it raises a `ValueError`.
+        color_mapping: An RGB colour for each class. Classes without one get a default colour.
+        alpha: The opacity of the colours, from 0 to 1.
+        blend: Whether to blend the colours with the image. With False they are opaque.
         ignore_index: The class that is not drawn.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
+
+    Returns:
+        A new uint8 array of RGB images.
+
+    Example:
+        >>> images, masks = np.zeros((1, 1, 2, 3)), np.array([[[0, -1]]])
+        >>> red = {0: (255, 0, 0)}
+        >>> cornu.visualization.draw_segmentation_masks(images, masks, color_mapping=red).tolist()
+        [[[[204, 0, 0], [0, 0, 0]]]]
     """
     pixels, alpha = as_pixels(images, data_format), errors.fraction("alpha", alpha) if blend else 1
     masks = as_masks(segmentation_masks, pixels.shape[:3], data_format)

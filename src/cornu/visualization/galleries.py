@@ -67,18 +67,37 @@ def plot_image_gallery(
     legend_handles: Sequence[Any] | None = None,
     data_format: str | None = None,
 ) -> Any:
-    """Show or save images in a grid. Gives matplotlib's figure, unless that was shown.
+    """Show or save a grid of images, optionally titled with their true and predicted classes.
+
+    It needs `pip install "cornu[plot]"`.
 
     Args:
-        y_true: Classes to write above the images, by their names in `label_map`.
-        y_pred: Likewise.
-        rows: By default the grid is about square. With `cols` too, only what fits is shown.
-        value_range: The values of black and white.
-        scale: The inches for each image.
-        path: Where to save it, in the format that its suffix names.
-        show: By default it is shown if there is no `path`.
-        transparent: Whether a saved gallery has no background.
-        legend_handles: matplotlib's patches, for a legend below.
+        images: A batch of images with 1, 3 or 4 channels.
+        y_true: The true class of each image.
+        y_pred: The predicted class of each image.
+        label_map: The name of each class, which `y_true` and `y_pred` require.
+        rows: The number of rows. By default the grid is about square.
+        cols: The number of columns. With both given, only the images that fit are shown.
+        value_range: The pixel values of black and of white.
+        scale: The size of each image in inches.
+        path: A file to save the gallery to, in the format that its suffix names.
+        show: Whether to display it; by default if there is no `path`. It cannot be both shown and
+            saved.
+        transparent: Whether a saved gallery has a transparent background.
+        dpi: The resolution in dots per inch.
+        legend_handles: matplotlib patches for a legend below the grid.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
+
+    Returns:
+        The matplotlib figure, or None if it was shown.
+
+    Example:
+        ```python
+        (images, _), _ = cornu.datasets.digits.load_data()
+        cornu.visualization.plot_image_gallery(
+            images[:9, ..., None], value_range=(0, 16), path="digits.png"
+        )
+        ```
     """
     if path is not None and show:
         raise ValueError("A gallery is either shown or saved. Leave out `path` or `show`.")
@@ -123,13 +142,42 @@ def plot_bounding_box_gallery(
     data_format: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Do `plot_image_gallery`, which gets `kwargs`, after `draw_bounding_boxes` for both sets.
+    """Show or save a grid of images with their true and predicted bounding boxes.
+
+    It needs `pip install "cornu[plot]"`.
 
     Args:
-        text_thickness: By default `line_thickness`.
-        ground_truth_mapping: The names for `y_true`; by default `class_mapping`.
-        prediction_mapping: Likewise for `y_pred`.
-        legend: Whether to say what the two colours mean.
+        images: A batch of images with 1, 3 or 4 channels.
+        bounding_box_format: How the four numbers describe a box, such as "xyxy" or "rel_xywh".
+        y_true: The true boxes: a dict with "boxes" of shape `(batch, boxes, 4)` and "labels" of
+            shape `(batch, boxes)`. Boxes with a negative label are padding.
+        y_pred: The predicted boxes in the same form, optionally with "confidences".
+        value_range: The pixel values of black and of white.
+        true_color: The RGB colour of the true boxes.
+        pred_color: The RGB colour of the predicted boxes.
+        line_thickness: The width of the outlines in pixels.
+        font_scale: The size of the text, where 1 is 16 pixels.
+        text_thickness: The weight of the text; by default `line_thickness`.
+        class_mapping: The name to write for each label. By default no text is written.
+        ground_truth_mapping: Names for `y_true` alone, in place of `class_mapping`.
+        prediction_mapping: Names for `y_pred` alone, in place of `class_mapping`.
+        legend: Whether to add a legend for the two colours.
+        legend_handles: Alternatively, matplotlib patches for a legend of your own.
+        rows: The number of rows. By default the grid is about square.
+        cols: The number of columns. With both given, only the images that fit are shown.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
+        **kwargs: Options of `visualization.plot_image_gallery`, such as `path`, `show` and `scale`.
+
+    Returns:
+        The matplotlib figure, or None if it was shown.
+
+    Example:
+        ```python
+        boxes = {"boxes": np.array([[[8, 8, 40, 56]]]), "labels": np.array([[0]])}
+        cornu.visualization.plot_bounding_box_gallery(
+            np.zeros((1, 64, 64, 3)), "xyxy", y_true=boxes, path="boxes.png"
+        )
+        ```
     """
     if legend and legend_handles:
         raise ValueError("Give either `legend=True` or your own `legend_handles`.")
@@ -160,9 +208,34 @@ def plot_segmentation_mask_gallery(
     data_format: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Do `plot_image_gallery`, which gets `kwargs`, with a row for each image and its masks.
+    """Show or save images beside their true and predicted segmentation masks, one per row.
 
-    For the other arguments, see `draw_segmentation_masks`.
+    It needs `pip install "cornu[plot]"`.
+
+    Args:
+        images: A batch of images with 1, 3 or 4 channels.
+        num_classes: The number of classes. A class beyond it raises a `ValueError`.
+        value_range: The pixel values of black and of white.
+        y_true: The true masks: integer classes of shape `(batch, height, width)`, optionally with a
+            channel axis of size 1.
+        y_pred: The predicted masks, in the same form.
+        color_mapping: An RGB colour for each class. Classes without one get a default colour.
+        blend: Whether to blend the colours with the image. With False they are opaque.
+        alpha: The opacity of the colours, from 0 to 1.
+        ignore_index: The class that is not drawn.
+        data_format: "channels_last" or "channels_first"; by default `config.image_data_format()`.
+        **kwargs: Options of `visualization.plot_image_gallery`, such as `path`, `show` and `scale`.
+
+    Returns:
+        The matplotlib figure, or None if it was shown.
+
+    Example:
+        ```python
+        masks = np.eye(32, dtype=int)[None]
+        cornu.visualization.plot_segmentation_mask_gallery(
+            np.zeros((1, 32, 32, 3)), num_classes=2, y_true=masks, path="masks.png"
+        )
+        ```
     """
     views = [pixels := as_pixels(images, data_format, value_range)]
     options = num_classes, color_mapping, alpha, blend, ignore_index, _LAST

@@ -1,4 +1,4 @@
-"""The three estimators."""
+"""scikit-learn estimators that wrap a model."""
 
 from __future__ import annotations
 
@@ -29,15 +29,7 @@ def _fresh(x: Any) -> Any:
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """Trains a model in `fit`, and keeps it as `model_`, with its logs as `history_`.
-
-    Args:
-        model: A compiled model, of which `fit` trains a copy with new weights. Or a function that
-            makes one, and takes the data as the keywords `X` and `y`.
-        warm_start: Whether `fit` goes on with the last model, or at first with `model` itself.
-        model_kwargs: More keywords for that function.
-        fit_kwargs: Keywords for the model's `fit`.
-    """
+    """What the three wrappers share: validating data, and making and training the model."""
 
     def __init__(
         self,
@@ -64,7 +56,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def fit(self, X: Any, y: Any, **kwargs: Any) -> Self:  # noqa: N803
-        """Train. Keywords go to the model's `fit`, in place of those in `fit_kwargs`."""
+        """Train the model, and return this estimator.
+
+        Args:
+            X: The samples, with any number of axes.
+            y: Their targets.
+            **kwargs: Keyword arguments for the model's `fit`, which override `fit_kwargs`.
+        """
         goes_on = self.warm_start and hasattr(self, "model_")
         x, y = self._validated(X, y, not goes_on)
         model = self.model_ if goes_on else self._new_model(x, y)
@@ -105,9 +103,39 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class SKLearnClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """A classifier. Its `model` has an output for each of `classes_`, or for two perhaps just one.
+    """A scikit-learn classifier around a model, for pipelines, cross-validation and grid search.
 
-    A function that makes the model gets `y` one-hot. A sparse cross-entropy gets class numbers.
+    The model has one output per class, or for two classes optionally a single one. Labels may be
+    numbers or strings. A function that builds the model receives them one-hot, and a model with a
+    sparse cross-entropy is trained on class indices.
+
+    It needs `pip install "cornu[sklearn]"`.
+
+    Args:
+        model: A compiled model, of which `fit` trains a clone with fresh weights. Or a function
+            that returns a compiled model, and receives the data as the keywords `X` and `y`.
+        warm_start: Whether `fit` continues with the model of the last `fit`, or the first time with
+            `model` itself.
+        model_kwargs: More keyword arguments for `model`, if that is a function.
+        fit_kwargs: Keyword arguments for the model's `fit`, such as `epochs`.
+
+    Attributes:
+        model_: The trained model.
+        history_: The logs of the last `fit`, with one value per epoch.
+        classes_: The sorted labels, in the order of the model's outputs.
+
+    Example:
+        ```python
+        from sklearn.model_selection import cross_val_score
+
+        def build(X, y):
+            model = cornu.Sequential([cornu.layers.Dense(y.shape[1], "softmax")])
+            model.compile("adam", "categorical_crossentropy")
+            return model
+
+        classifier = cornu.wrappers.SKLearnClassifier(build, fit_kwargs={"epochs": 10})
+        cross_val_score(classifier, x, y)
+        ```
     """
 
     def _validated(self, x: Any, y: Any, is_new: bool) -> tuple[Array, Any]:
@@ -125,7 +153,10 @@ class SKLearnClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return y[:, -1:] if model(x[:1]).shape[-1] == 1 else y
 
     def decision_function(self, X: Any) -> Array:  # noqa: N803
-        """Give the model's outputs. For two classes it is one number, above 0 for the second."""
+        """Return the model's scores for the samples `X`, of shape `(samples, classes)`.
+
+        For two classes the shape is `(samples,)`, and a positive score means the second class.
+        """
         scores = self._outputs(X)
         if len(self.classes_) != 2:
             return scores
@@ -134,16 +165,41 @@ class SKLearnClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return scores[:, 0] - (0 if getattr(self.model_.loss, "from_logits", False) else 0.5)
 
     def predict(self, X: Any) -> Array:  # noqa: N803
-        """Give each sample's class."""
+        """Return the predicted label of each sample in `X`."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]  # type: ignore[no-any-return]
 
 
 class SKLearnRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A regressor, for one target or several. Its `model` gets `y` with a column for each."""
+    """A scikit-learn regressor around a model, for pipelines, cross-validation and grid search.
+
+    The model has one output per target. One-dimensional targets reach it as a column.
+
+    It needs `pip install "cornu[sklearn]"`.
+
+    Args:
+        model: A compiled model, of which `fit` trains a clone with fresh weights. Or a function
+            that returns a compiled model, and receives the data as the keywords `X` and `y`.
+        warm_start: Whether `fit` continues with the model of the last `fit`, or the first time with
+            `model` itself.
+        model_kwargs: More keyword arguments for `model`, if that is a function.
+        fit_kwargs: Keyword arguments for the model's `fit`, such as `epochs`.
+
+    Attributes:
+        model_: The trained model.
+        history_: The logs of the last `fit`, with one value per epoch.
+
+    Example:
+        ```python
+        model = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(1)])
+        model.compile("adam", "mse")
+        regressor = cornu.wrappers.SKLearnRegressor(model).fit(x, y, epochs=10)
+        regressor.predict(x)
+        ```
+    """
 
     def predict(self, X: Any) -> Array:  # noqa: N803
-        """Give the model's outputs, in the form that `y` had."""
+        """Return the predictions for `X`, which are one-dimensional if the targets were."""
         outputs = self._outputs(X).astype(float)
         return outputs.reshape(len(outputs)) if self._is_flat else outputs
 
@@ -154,7 +210,31 @@ class SKLearnRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 class SKLearnTransformer(TransformerMixin, _Estimator):  # type: ignore[misc]
-    """Makes features of a model's outputs. A model that has weights can do so without `fit`."""
+    """A scikit-learn transformer whose features are a model's outputs, such as embeddings.
+
+    A model that is already built can `transform` without `fit`. Calling `fit`, as a pipeline does,
+    trains a clone with fresh weights unless `warm_start` is set.
+
+    It needs `pip install "cornu[sklearn]"`.
+
+    Args:
+        model: A compiled model, of which `fit` trains a clone with fresh weights. Or a function
+            that returns a compiled model, and receives the data as the keywords `X` and `y`.
+        warm_start: Whether `fit` continues with the model of the last `fit`, or the first time with
+            `model` itself.
+        model_kwargs: More keyword arguments for `model`, if that is a function.
+        fit_kwargs: Keyword arguments for the model's `fit`, such as `epochs`.
+
+    Attributes:
+        model_: The trained model.
+        history_: The logs of the last `fit`, with one value per epoch.
+
+    Example:
+        ```python
+        encoder = cornu.Sequential([cornu.Input((8,)), cornu.layers.Dense(2)])
+        features = cornu.wrappers.SKLearnTransformer(encoder).transform(np.ones((5, 8)))
+        ```
+    """
 
     def fit(self, X: Any, y: Any = None, **kwargs: Any) -> Self:  # noqa: N803
         return super().fit(X, y, **kwargs)
@@ -165,11 +245,11 @@ class SKLearnTransformer(TransformerMixin, _Estimator):  # type: ignore[misc]
         return super()._validated(x, y, is_new)
 
     def transform(self, X: Any) -> Array:  # noqa: N803
-        """Give the model's outputs."""
+        """Return the model's outputs for the samples `X`."""
         return self._outputs(X)
 
     def predict(self, X: Any) -> Array:  # noqa: N803
-        """The same as `transform`."""
+        """Return the model's outputs for the samples `X`, as `transform` does."""
         return self._outputs(X)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -179,7 +259,3 @@ class SKLearnTransformer(TransformerMixin, _Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
-
-
-for _class in (SKLearnClassifier, SKLearnRegressor, SKLearnTransformer):
-    _class.__doc__ = f"{_class.__doc__}\n\n    {_Estimator.__doc__}"
