@@ -51,7 +51,7 @@ def test_training_goes_on_as_if_nothing_had_been_timed(capsys, epochs_before):
 def test_the_least_time_for_a_later_step_wins(monkeypatch, capsys):
     seconds = {"jax": (0.1, 3), "torch": (0.2, 2), "tensorflow": (9, 1), "numpy": (0.3, 4)}
     seconds["openvino"] = (0.3, 5)
-    monkeypatch.setattr(autotune, "_timed", lambda *args: seconds[cornu.config.backend()])
+    monkeypatch.setattr(autotune, "_time_steps", lambda *args: seconds[cornu.config.backend()])
     assert cornu.fastest_backend(compiled(), X) == "tensorflow"
     table = capsys.readouterr().out
     assert "Predict step" in table

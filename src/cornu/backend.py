@@ -1,4 +1,4 @@
-"""Questions about the backend and about dtypes, and a fresh start for default names."""
+"""Utilities for the active backend, dtypes and default layer names."""
 
 import gc
 from typing import Any

@@ -228,7 +228,7 @@ class AWQDTypePolicy(_CalibratedPolicy):
 
 
 def quantized(mode: str, source_name: str | None) -> QuantizedDTypePolicy:
-    """Give a policy of the class that `mode` needs."""
+    """Return a policy of the class that `mode` needs."""
     kinds: dict[str, type[QuantizedDTypePolicy]] = {
         "int4/": Int4DTypePolicy,
         "float8": QuantizedFloat8DTypePolicy,

@@ -148,11 +148,11 @@ def test_channels_first(server):
 
 def test_a_pickle_gives_only_arrays():
     with pytest.raises(ValueError, match="getcwd"):
-        sources.unpickled(io.BytesIO(pickle.dumps(os.getcwd)))
+        sources.unpickle(io.BytesIO(pickle.dumps(os.getcwd)))
     # An array as Python 2 wrote it, which is what the published CIFAR files hold.
     old = (
         b"\x80\x02cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R(K\x01K\x02\x85"
         b"cnumpy\ndtype\nU\x02u1\x89\x88\x87R(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb"
         b"\x89U\x02\x07\xf0tb."
     )
-    assert sources.unpickled(io.BytesIO(old)).tolist() == [7, 240]
+    assert sources.unpickle(io.BytesIO(old)).tolist() == [7, 240]

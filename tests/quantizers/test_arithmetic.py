@@ -88,7 +88,7 @@ def _fault(weights, found, x):
 
 
 def _seen(x):
-    moments = solvers.Moments(x.shape[1])
+    moments = solvers.InputStatistics(x.shape[1])
     moments.add(x)
     return moments
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import cornu
 from cornu import layers
 from cornu.saving import load_model
-from cornu.saving.reader import opened
+from cornu.saving.reader import open_contents
 from tests.helpers import assert_close, floats
 from tests.saving.files import (
     FORMATS,
@@ -188,7 +188,7 @@ def test_the_file_does_not_depend_on_the_engine(tmp_path, name):
     for engine in ("numpy", "jax", "torch", "tensorflow"):
         cornu.set_backend(engine)
         model(X)
-        with opened(save(model, tmp_path / name)) as contents:
+        with open_contents(save(model, tmp_path / name)) as contents:
             found.append(
                 (contents.config, {k: x.read().tobytes() for k, x in contents.arrays.items()})
             )

@@ -8,7 +8,7 @@ import pytest
 import cornu
 from cornu import callbacks, layers, ops, optimizers
 from cornu.saving import load_model
-from cornu.saving.reader import opened
+from cornu.saving.reader import open_contents
 from tests.helpers import assert_close
 from tests.saving.files import WHOLE, X, Y, save, small, state
 
@@ -192,7 +192,7 @@ def test_only_settings_are_stored(tmp_path):
 
     (layer := Private()).notes = "a secret"
     layer.add_weight()
-    with opened(save(cornu.Sequential([layer]), tmp_path / "m.keras")) as contents:
+    with open_contents(save(cornu.Sequential([layer]), tmp_path / "m.keras")) as contents:
         assert b"secret" not in contents.arrays["cornu/state"].read().tobytes()
 
 

@@ -1,4 +1,8 @@
-"""Well-known networks for images, with the weights that were published for ImageNet."""
+"""Standard image classifiers and backbones, with weights pretrained on ImageNet.
+
+They have the same layers and layer names as Keras' networks, and share its download cache. A
+download is checked against its hash, except for MobileNet and MobileNetV2, which have none.
+"""
 
 from cornu.applications import (
     convnext,

@@ -28,7 +28,7 @@ _WIDTHS = (64, 128, 128, 256, 256, *[512] * 6, 1024, 1024)
 def published_size(
     arguments: Config, title: str, alphas: Sequence[float], sizes: Sequence[int]
 ) -> tuple[Any, int]:
-    """Give the height of the images, and the size of those whose weights suit them."""
+    """Return the height of the images, and the size of those whose weights suit them."""
     errors.positive("alpha", arguments["alpha"])
     tensor, usual = arguments["input_tensor"], 224 if arguments["include_top"] else None
     shape = tensor.shape[1:] if isinstance(tensor, KerasTensor) else arguments["input_shape"]

@@ -43,7 +43,7 @@ def _separable(x: Tensor, filters: int, kernel: int, strides: int, name: str) ->
 
 
 def _adjust(previous: Tensor, is_larger: bool, filters: int, name: str) -> Tensor:
-    """Give the previous input the newer one's size, and the cell's width."""
+    """Bring the previous cell's output to the current size and the cell's width."""
     if is_larger:
         x, halves = relu(f"adjust_relu_1_{name}")(previous), []
         for at in (1, 2):

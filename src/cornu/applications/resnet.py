@@ -33,7 +33,7 @@ def stem(x: Tensor, is_active: bool = True, dense: bool = False) -> Tensor:
 
 
 def blocks(depth: int) -> list[tuple[str, int, bool, bool]]:
-    """Give each block's name and width, and whether it is the first and the last of its stage."""
+    """Return each block's name and width, and whether it is the first and the last of its stage."""
     return [
         (f"conv{stage + 2}_block{at + 1}", 64 << stage, at == 0, at == count - 1)
         for stage, count in enumerate(_DEPTHS[depth])

@@ -42,7 +42,7 @@ class _Aliases:
         return self._module(".src") if name == "src" else getattr(cornu, name)
 
     def _module(self, path: str) -> Any:
-        """Give what lies at a path such as ".layers" below `keras`, or None."""
+        """Return what lies at a path such as ".layers" below `keras`, or None."""
         if path.startswith(".src") and ".src" not in self._modules:
             from cornu.as_keras.private import MODULES
 

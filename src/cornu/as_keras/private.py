@@ -17,8 +17,8 @@ from cornu.io.remote import local_path
 from cornu.losses.base import LossFunctionWrapper
 from cornu.models import Model
 from cornu.saving import archive
-from cornu.saving.reader import blaming, located, opened
-from cornu.serialization.codec import is_at_work
+from cornu.saving.reader import file_error_context, locate, open_contents
+from cornu.serialization.codec import is_active
 from cornu.serialization.custom import is_trusted
 from cornu.training.labels import checked_class_weight, weights_by_class
 from cornu.weights.writing import Group
@@ -33,7 +33,7 @@ class H5IOStore:
         if self._writes:
             self._path = local_path(path)
         else:
-            with blaming(str(path)), opened(located(path)) as contents:
+            with file_error_context(str(path)), open_contents(locate(path)) as contents:
                 for name, group in contents.by_object().items():
                     self._groups[name[:-1]] = {key: x.read() for key, x in group.items()}
 
@@ -64,7 +64,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "ops": _public(ops),
     "saving": _public(saving),
     "saving.saving_lib": {"H5IOStore": H5IOStore},
-    "saving.serialization_lib": {"in_safe_mode": lambda: is_at_work() and not is_trusted()},
+    "saving.serialization_lib": {"in_safe_mode": lambda: is_active() and not is_trusted()},
     "trainers.data_adapters.data_adapter_utils": {
         "class_weight_to_sample_weights": _sample_weights
     },

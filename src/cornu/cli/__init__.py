@@ -102,7 +102,7 @@ def _run(script: Path, arguments: list[str]) -> int:
     return 0
 
 
-def _carry_out(options: argparse.Namespace) -> int:
+def _dispatch(options: argparse.Namespace) -> int:
     backends = [options.backend] if isinstance(options.backend, str) else options.backend or []
     if options.command == "doctor":
         return int(importlib.import_module("cornu.cli.doctor").report(backends))
@@ -126,7 +126,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Do what the command line says, and give the exit status."""
     options = _parser().parse_args(arguments)
     try:
-        return _carry_out(options)
+        return _dispatch(options)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has seen enough

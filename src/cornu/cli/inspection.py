@@ -15,7 +15,7 @@ from rich.text import Text
 from cornu.common import naming
 from cornu.common.console import in_bytes, printable
 from cornu.io.stored import Contents
-from cornu.saving.reader import blaming, located, opened
+from cornu.saving.reader import file_error_context, locate, open_contents
 from cornu.serialization.codec import is_config
 from cornu.weights import extras
 
@@ -61,7 +61,7 @@ def _rows(contents: Contents, weights: list[str]) -> Iterator[tuple[Any, ...]]:
         yield f"{name} ({layer['class_name']})", next(iter(shapes)) or "", _count(contents, keys)
 
 
-def _foreign(config: Any) -> Iterator[str]:
+def _custom_objects(config: Any) -> Iterator[str]:
     """Yield what a config names that is not built in."""
     if is_config(config) and config["class_name"] == "__lambda__":
         yield "a lambda's bytecode"
@@ -69,13 +69,13 @@ def _foreign(config: Any) -> Iterator[str]:
         yield from filter(None, [str(config.get("registered_name") or "")])
     if isinstance(config, (dict, list)):
         for item in config.values() if isinstance(config, dict) else config:
-            yield from _foreign(item)
+            yield from _custom_objects(item)
 
 
 def report(file: str) -> int:
     """Print what the file holds."""
-    console, path = Console(highlight=False), located(file)
-    with blaming(file), opened(path) as contents:
+    console, path = Console(highlight=False), locate(file)
+    with file_error_context(file), open_contents(path) as contents:
         arrays, config = contents.arrays, contents.config or {}
         state = contents.optimizer or [key for key in arrays if key.startswith("optimizer/")]
         spare = {
@@ -100,7 +100,7 @@ def report(file: str) -> int:
         files = path.rglob("*") if path.is_dir() else [path]
         facts["Size on disk"] = in_bytes(sum(each.stat().st_size for each in files))
         facts |= {key.replace("_", " ").capitalize(): v for key, v in contents.metadata.items()}
-        facts["Needs"] = ", ".join(dict.fromkeys(_foreign(config)))
+        facts["Needs"] = ", ".join(dict.fromkeys(_custom_objects(config)))
         name = config["config"].get("name") if isinstance(config.get("config"), dict) else ""
         console.print(
             Text(

@@ -1,4 +1,4 @@
-"""Deals out any data batch by batch, for the layers that learn from it."""
+"""Iterates over any kind of data in batches, for the `adapt` of preprocessing layers."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _VALUES_AT_ONCE = 1 << 20
 def batches_of(
     data: Any, data_spec: DataSpec, batch_size: int | None = None, steps: int | None = None
 ) -> Iterator[Nest]:
-    """Give the inputs in `data` as arrays, without holding more than a batch of a dataset.
+    """Yield the inputs in `data` as arrays, without holding more than a batch of a dataset.
 
     Args:
         data: Arrays, lists, a table, a list of batches or a dataset. Targets are left out.
@@ -74,7 +74,7 @@ def _inputs(element: Nest) -> Nest:
 
 
 def _parts(data: Any, data_spec: DataSpec) -> Iterator[Nest]:
-    """Give `data` as arrays: all at once, or row by row if the rows differ in length."""
+    """Yield `data` as arrays: all at once, or row by row if the rows differ in length."""
     owner = registry.owner(data)
     data = data.to_list() if owner is not None and owner.is_ragged(data) else data
     is_rows = isinstance(data, list) and all(isinstance(row, (list, tuple)) for row in data)

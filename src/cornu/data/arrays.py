@@ -92,7 +92,7 @@ class Arrays(Indexed):
         return self._fetch(slice(self._size))
 
     def whole(self) -> Nest:
-        """Give all samples as one batch."""
+        """Return all samples as one batch."""
         return self._fetch(slice(None))
 
     def _keys(self, passes: int) -> Callable[[int], Any]:

@@ -66,7 +66,7 @@ def unpack_x_y_sample_weight(data: Nest) -> tuple[Nest, Nest, Nest]:
 
 
 def is_sparse_matrix(x: Any) -> bool:
-    """Tell whether `x` is one of SciPy's sparse matrices or arrays."""
+    """Return whether `x` is one of SciPy's sparse matrices or arrays."""
     module = sys.modules.get("scipy.sparse")
     return module is not None and bool(module.issparse(x))
 
@@ -74,7 +74,7 @@ def is_sparse_matrix(x: Any) -> bool:
 def as_arrays(
     data: Nest, convert: Callable[[Any], Any] = to_numpy, data_spec: DataSpec = NUMBERS
 ) -> Nest:
-    """Give nested data with `convert` applied to each array. A list of numbers is one array."""
+    """Return nested data with `convert` applied to each array. A list of numbers is one array."""
     if data is None or (type(data) is np.ndarray and data.dtype.kind in "biuf"):
         return None if data is None else convert(data)
 
@@ -119,8 +119,8 @@ def _rectangular(part: Any) -> Array:
     return array
 
 
-def arranged(data: Nest, data_spec: DataSpec) -> Nest:
-    """Give a layer's input with arrays for Python's values and for tables. Tensors stay."""
+def convert_inputs(data: Nest, data_spec: DataSpec) -> Nest:
+    """Return a layer's input with arrays for Python's values and for tables. Tensors stay."""
 
     def convert(part: Any) -> Any:
         is_plain = isinstance(part, (int, float, np.generic))
@@ -153,7 +153,7 @@ def _for_a_step(part: Any, declared: Declared, copies: bool) -> Any:
 
 
 def as_batch(given: Nest, copies: bool, data_spec: DataSpec = NUMBERS) -> Nest:
-    """Give what a dataset has yielded as a step's `data`: arrays, or this engine's tensors.
+    """Return what a dataset has yielded as a step's `data`: arrays, or this engine's tensors.
 
     `copies` is for sources that may fill the same buffers again while a batch is waiting.
     """
@@ -176,7 +176,7 @@ def is_strings(given: Sequence[Any]) -> bool:
 
 
 def count_samples(x: Nest, y: Nest, sample_weight: Nest) -> int:
-    """Give the size of the first axis, which all arrays must have in common."""
+    """Return the size of the first axis, which all arrays must have in common."""
     parts = {"x": x, "y": y, "sample_weight": sample_weight}
     shapes = {
         name: [tuple(a.shape) for a in tree.flatten(part) if a is not None]
@@ -193,14 +193,14 @@ def count_samples(x: Nest, y: Nest, sample_weight: Nest) -> int:
     return int(counts.pop()[0])
 
 
-def form_of(batch: Nest) -> object:
-    """Give what is equal for batches that differ only in values and in the number of samples."""
+def batch_signature(batch: Nest) -> object:
+    """Return a key that is equal for batches that differ only in values and batch size."""
     leaves, spec = tree.flatten_with_spec(batch)
     return spec, *[None if a is None else tuple(a.shape[1:]) for a in leaves]
 
 
-def joined(*parts: Any) -> Any:
-    """Join batches of arrays. The smaller are padded at their end."""
+def concatenate_batches(*parts: Any) -> Any:
+    """Concatenate batches of arrays. The smaller are padded at their end."""
     if not parts[0].ndim:
         raise ShapeError("`predict` joins outputs along their first axis, but one is a scalar.")
     if len(parts) > 1 and len({part.shape[1:] for part in parts}) > 1:

@@ -28,7 +28,7 @@ class DataSpec(NamedTuple):
     declared: tuple[Declarations, ...] = (Declarations(),) * 3
 
     def for_targets(self) -> DataSpec:
-        """Give the spec for targets and sample weights."""
+        """Return the spec for targets and sample weights."""
         return DataSpec(self.raw and self.raw_targets)
 
     def declared_for(self, batch: Nest) -> list[Declared]:
@@ -44,7 +44,7 @@ NUMBERS = DataSpec()
 
 
 def is_table(part: Any) -> bool:
-    """Tell whether `part` is a DataFrame or a Series."""
+    """Return whether `part` is a DataFrame or a Series."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(part, (pandas.DataFrame, pandas.Series))
 
@@ -71,7 +71,7 @@ def _column(name: Any, series: Any, takes_text: bool) -> Array:
 
 
 def from_table(table: Any, data_spec: DataSpec) -> Array | dict[Any, Array]:
-    """Give a matrix, also for a single column; or a dict of columns, each of shape (rows, 1)."""
+    """Return a matrix, also for a single column; or a dict of columns, each of shape (rows, 1)."""
     if table.ndim == 1:
         return _column(table.name, table, data_spec.raw)[:, None]
     if not len(table.columns):

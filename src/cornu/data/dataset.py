@@ -24,25 +24,25 @@ ENDLESS, UNKNOWN = -1, -2  # the values of `cardinality`, as in `tf.data`
 AUTOTUNE = -1
 
 
-class Turn(NamedTuple):
+class PassSpec(NamedTuple):
     """Which pass is being read. Its elements depend on nothing else."""
 
     number: int
     keeps_order: bool = False  # of the first pass, so that `take` and `skip` share no sample
 
 
-class Values(np.ndarray[Any, Any]):
+class ElementArray(np.ndarray[Any, Any]):
     """An array with the `numpy` method that code written for `tf.data` calls."""
 
     def numpy(self) -> Any:
-        """Give a plain array, or a plain scalar."""
+        """Return a plain array, or a plain scalar."""
         return self.view(np.ndarray)[()]
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return np.asarray(array)[()]
 
 
-def cores() -> int:
+def cpu_count() -> int:
     """Count the processors that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -52,7 +52,7 @@ def _count(argument: str, value: Any, auto: int) -> int:
 
 
 def as_element(element: Nest) -> Nest:
-    """Give arrays for tensors and for Python's values."""
+    """Return arrays for tensors and for Python's values."""
 
     def visit(part: Any) -> Any:
         is_values = isinstance(part, list) and not any(
@@ -63,12 +63,12 @@ def as_element(element: Nest) -> Nest:
     return tree.traverse(visit, element)
 
 
-def _applied(fn: Callable[..., Any], element: Nest) -> Any:
+def _call_with_element(fn: Callable[..., Any], element: Nest) -> Any:
     return fn(*element) if type(element) is tuple else fn(element)
 
 
-def stacked(*parts: Any) -> Any:
-    """Make a batch of samples' arrays."""
+def stack_samples(*parts: Any) -> Any:
+    """Stack the samples' arrays into a batch."""
     if parts[0] is None:
         return None
     if len(shapes := {part.shape for part in parts}) > 1:
@@ -110,7 +110,7 @@ class Dataset:
     file_paths: list[str] | None = None
     _batch_size: int | None = None
 
-    def __init__(self, read: Callable[[Turn], Iterator[Nest]], count: int = UNKNOWN) -> None:
+    def __init__(self, read: Callable[[PassSpec], Iterator[Nest]], count: int = UNKNOWN) -> None:
         self._read, self._count, self._passes = read, count, 0
 
     @staticmethod
@@ -121,16 +121,16 @@ class Dataset:
             tensors: An array, or a tuple or dict of arrays with the same number of rows.
         """
         arrays = as_element(tensors)
-        whole = Dataset(lambda turn: iter([arrays]))
+        whole = Dataset(lambda pass_spec: iter([arrays]))
         return Dataset(whole.unbatch()._read, _rows_in(arrays))
 
-    def _then(self, read: Callable[[Turn], Iterator[Nest]], count: int) -> Dataset:
+    def _derive(self, read: Callable[[PassSpec], Iterator[Nest]], count: int) -> Dataset:
         result = Dataset(read, count)
         result.class_names, result._batch_size = self.class_names, self._batch_size
         return result
 
     def _pass(self, number: int) -> Iterator[Nest]:
-        return self._read(Turn(number))
+        return self._read(PassSpec(number))
 
     def as_numpy_iterator(self) -> Iterator[Nest]:
         """Iterate over the next pass, as plain arrays.
@@ -142,13 +142,13 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Nest]:
         return (
-            tree.map_structure(lambda x: x.view(Values), element, none_is_leaf=False)
+            tree.map_structure(lambda x: x.view(ElementArray), element, none_is_leaf=False)
             for element in self.as_numpy_iterator()
         )
 
     def cardinality(self) -> Any:
         """Return the number of elements: -1 if the dataset is infinite, and -2 if it is unknown."""
-        return np.array(self._count).view(Values)
+        return np.array(self._count).view(ElementArray)
 
     def __len__(self) -> int:
         if self._count < 0:
@@ -178,17 +178,17 @@ class Dataset:
             num_parallel_calls: The number of threads, or -1 for one per core. The order of the
                 elements is kept.
         """
-        threads = _count("num_parallel_calls", num_parallel_calls or 1, cores())
+        threads = _count("num_parallel_calls", num_parallel_calls or 1, cpu_count())
         seed = fresh_seed()
 
-        def read(turn: Turn) -> Iterator[Nest]:
+        def read(pass_spec: PassSpec) -> Iterator[Nest]:
             def apply(job: tuple[int, Nest]) -> Nest:
-                with scoped(element=np.random.default_rng([seed, turn.number, job[0]])):
-                    return as_element(_applied(map_func, job[1]))
+                with scoped(element=np.random.default_rng([seed, pass_spec.number, job[0]])):
+                    return as_element(_call_with_element(map_func, job[1]))
 
-            return mapped(apply, enumerate(self._read(turn)), threads)
+            return parallel_map(apply, enumerate(self._read(pass_spec)), threads)
 
-        return self._then(read, self._count)
+        return self._derive(read, self._count)
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset:
         """Keep the elements that pass a test. The length of the result is unknown.
@@ -197,14 +197,19 @@ class Dataset:
             predicate: A function of an element, or of its parts if it is a tuple, that returns
                 whether to keep it.
         """
-        return self._then(
-            lambda turn: (x for x in self._read(turn) if _applied(predicate, x)),
+        return self._derive(
+            lambda pass_spec: (
+                x for x in self._read(pass_spec) if _call_with_element(predicate, x)
+            ),
             ENDLESS if self._count == ENDLESS else UNKNOWN,
         )
 
     def _slice(self, start: int, stop: int | None, count: int) -> Dataset:
-        return self._then(
-            lambda turn: itertools.islice(self._read(Turn(turn.number, True)), start, stop), count
+        return self._derive(
+            lambda pass_spec: itertools.islice(
+                self._read(PassSpec(pass_spec.number, True)), start, stop
+            ),
+            count,
         )
 
     def take(self, count: int) -> Dataset:
@@ -215,7 +220,7 @@ class Dataset:
         `reshuffle_each_iteration=False`.
         """
         if count == -1:
-            return self._then(self._read, self._count)
+            return self._derive(self._read, self._count)
         count = errors.whole_number("count", count, least=0)
         known = {ENDLESS: count, UNKNOWN: UNKNOWN}.get(self._count, min(count, self._count))
         return self._slice(0, count, known)
@@ -234,27 +239,27 @@ class Dataset:
         """
         size = errors.whole_number("batch_size", batch_size)
 
-        def read(turn: Turn) -> Iterator[Nest]:
-            elements = self._read(turn)
+        def read(pass_spec: PassSpec) -> Iterator[Nest]:
+            elements = self._read(pass_spec)
             while len(group := list(itertools.islice(elements, size))) >= least:
-                yield tree.map_structure(stacked, *group)
+                yield tree.map_structure(stack_samples, *group)
 
         least = size if drop_remainder else 1
         count = self._count if self._count < 0 else (self._count + size - least) // size
-        result = self._then(read, count)
+        result = self._derive(read, count)
         result._batch_size = size
         return result
 
     def unbatch(self) -> Dataset:
         """Split each element along its first axis, which undoes `batch`."""
 
-        def read(turn: Turn) -> Iterator[Nest]:
-            for batch in self._read(turn):
+        def read(pass_spec: PassSpec) -> Iterator[Nest]:
+            for batch in self._read(pass_spec):
                 leaves, spec = tree.flatten_with_spec(batch)
                 for at in range(_rows_in(batch)):
                     yield spec.unflatten([x if x is None else x[at, ...] for x in leaves])
 
-        result = self._then(read, ENDLESS if self._count == ENDLESS else UNKNOWN)
+        result = self._derive(read, ENDLESS if self._count == ENDLESS else UNKNOWN)
         result._batch_size = None
         return result
 
@@ -274,16 +279,16 @@ class Dataset:
         if size is None and self._count == ENDLESS:
             raise ValueError("The dataset never ends. Give `shuffle` a `buffer_size`.")
 
-        def read(turn: Turn) -> Iterator[Nest]:
-            chance = np.random.default_rng([key, turn.number * reshuffle_each_iteration])
-            elements = self._read(turn)
-            waiting = list(itertools.islice(elements, size))
+        def read(pass_spec: PassSpec) -> Iterator[Nest]:
+            rng = np.random.default_rng([key, pass_spec.number * reshuffle_each_iteration])
+            elements = self._read(pass_spec)
+            buffer = list(itertools.islice(elements, size))
             for element in elements:
-                yield waiting[at := chance.integers(len(waiting))]
-                waiting[at] = element
-            yield from (waiting[at] for at in chance.permutation(len(waiting)))
+                yield buffer[at := rng.integers(len(buffer))]
+                buffer[at] = element
+            yield from (buffer[at] for at in rng.permutation(len(buffer)))
 
-        return self._then(read, self._count)
+        return self._derive(read, self._count)
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Repeat the dataset `count` times, or for ever with None or -1.
@@ -293,16 +298,18 @@ class Dataset:
         is_endless = count is None or count == -1
         times = None if is_endless else errors.whole_number("count", count, least=0)
 
-        def read(turn: Turn) -> Iterator[Nest]:
+        def read(pass_spec: PassSpec) -> Iterator[Nest]:
             for again in itertools.islice(itertools.count(), times):
-                elements = self._read(turn._replace(number=turn.number * 2**32 + again))
+                elements = self._read(pass_spec._replace(number=pass_spec.number * 2**32 + again))
                 if not (first := list(itertools.islice(elements, 1))):
                     return
                 yield from itertools.chain(first, elements)
 
         if times is None or self._count < 0:
-            return self._then(read, (ENDLESS if self._count else 0) if is_endless else self._count)
-        return self._then(read, self._count * times)
+            return self._derive(
+                read, (ENDLESS if self._count else 0) if is_endless else self._count
+            )
+        return self._derive(read, self._count * times)
 
     def cache(self) -> Dataset:
         """Keep the elements in memory after the first complete pass, and reuse them.
@@ -312,17 +319,17 @@ class Dataset:
         """
         kept: dict[str, list[Nest]] = {}
 
-        def read(turn: Turn) -> Iterator[Nest]:
+        def read(pass_spec: PassSpec) -> Iterator[Nest]:
             if "all" in kept:
                 yield from (tree.map_structure(_copy, element) for element in kept["all"])
                 return
             seen = []
-            for element in self._read(Turn(0)):  # whichever pass fills it
+            for element in self._read(PassSpec(0)):  # whichever pass fills it
                 seen.append(tree.map_structure(_copy, element))
                 yield element
             kept["all"] = seen
 
-        return self._then(read, self._count)
+        return self._derive(read, self._count)
 
     def prefetch(self, buffer_size: int = AUTOTUNE) -> Dataset:
         """Load elements ahead of their use, in a background thread.
@@ -332,11 +339,11 @@ class Dataset:
         """
         depth = _count("buffer_size", buffer_size, 2)
 
-        def read(turn: Turn) -> Iterator[Nest]:
+        def read(pass_spec: PassSpec) -> Iterator[Nest]:
             with contextlib.ExitStack() as stack:
-                yield from read_ahead(self._read(turn), stack, depth)
+                yield from read_ahead(self._read(pass_spec), stack, depth)
 
-        return self._then(read, self._count)
+        return self._derive(read, self._count)
 
     def __repr__(self) -> str:
         count = {ENDLESS: "endless", UNKNOWN: "an unknown number of"}.get(self._count, self._count)
@@ -355,10 +362,10 @@ def _rows_in(batch: Nest) -> int:
     return int(shapes[0][0])
 
 
-def mapped(
+def parallel_map(
     fn: Callable[[Any], Nest], jobs: Iterator[Any], threads: int, ahead: bool = False
 ) -> Iterator[Nest]:
-    """Apply a function in so many threads, a little ahead of the reader, and keep the order."""
+    """Apply a function in `threads` threads, a little ahead of the reader, and keep the order."""
     if threads == 1 and not ahead:
         yield from map(fn, jobs)
         return

@@ -1,4 +1,4 @@
-"""Labels, sequences and features as the arrays that models take."""
+"""One-hot encoding, normalising and padding of arrays."""
 
 from __future__ import annotations
 
@@ -48,9 +48,9 @@ def to_categorical(x: TensorLike, num_classes: int | None = None) -> Any:
     values = labels.astype("float64")
     count = int(np.nanmax(values, initial=-1)) + 1 if num_classes is None else num_classes
     errors.whole_number("num_classes", count, least=0)
-    if (strays := labels[~((values >= 0) & (values < count) & (values % 1 == 0))]).size:
+    if (invalid := labels[~((values >= 0) & (values < count) & (values % 1 == 0))]).size:
         raise ValueError(
-            f"The label {strays[0]} is none of the classes 0 to {count - 1}. Encode the labels "
+            f"The label {invalid[0]} is none of the classes 0 to {count - 1}. Encode the labels "
             "first."
         )
     return (values[..., None] == np.arange(count)).astype("float64")

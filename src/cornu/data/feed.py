@@ -1,4 +1,4 @@
-"""Takes any kind of data, and deals it out epoch by epoch."""
+"""Wraps any kind of data in a `Source`, and iterates over it epoch by epoch."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cornu.data.data_spec import NUMBERS, DataSpec
 from cornu.data.dataset import Dataset
 from cornu.data.py_dataset import DatasetSource, MapStyle, PyDataset
 from cornu.data.source import Cursor, Indexed, Source
-from cornu.data.streams import OwnStream, Stream, TensorFlowStream, TorchStream
+from cornu.data.streams import DatasetStream, Stream, TensorFlowStream, TorchStream
 
 
 def is_a(x: Any, module: str, name: str) -> bool:
@@ -35,7 +35,7 @@ def as_source(
     shuffle: bool | str = False,
     data_spec: DataSpec = NUMBERS,
 ) -> Source:
-    """Give the source for the arguments of `fit` and its relatives."""
+    """Return the source for the arguments of `fit` and its relatives."""
     if type(x) is np.ndarray or not is_dataset(x):
         if is_a(x, "torch.", "Dataset"):
             raise TypeError("A torch Dataset gives single samples. Put it in a DataLoader.")
@@ -51,7 +51,7 @@ def as_source(
 
 
 def is_dataset(x: Any) -> bool:
-    """Tell what gives batches from arrays and from structures of them."""
+    """Return whether it is a dataset of batches, rather than arrays or a structure of them."""
     is_data = hasattr(x, "shape") or tree.is_nested(x) or isinstance(x, (str, bytes, Mapping, set))
     return isinstance(x, Iterable) and not is_data
 
@@ -62,7 +62,7 @@ def _reader(x: Any, shuffle: bool) -> Source:
     if isinstance(x, PyDataset):
         return DatasetSource(x, shuffle)
     if isinstance(x, Dataset):
-        return OwnStream(x)
+        return DatasetStream(x)
     if is_a(x, "tensorflow.", "DatasetV2"):
         return TensorFlowStream(x)
     return TorchStream(x) if is_a(x, "torch.", "DataLoader") else Stream(x)
@@ -100,7 +100,7 @@ class Feed:
 
     @contextlib.contextmanager
     def epoch(self) -> Iterator[Iterator[Nest]]:
-        """Give the rest of this epoch's batches. No more than those are loaded."""
+        """Yield the rest of this epoch's batches. No more than those are loaded."""
         source = self.source
         source.set_in_epoch(True)
         if not self.done and not self._carries_on and self.cursor[1] and source.restarts:
@@ -122,7 +122,7 @@ class Feed:
         self.done = 0
 
     def state(self) -> Config:
-        """Give the position, for a backup."""
+        """Return the position, for a backup."""
         size = self.source.size() if isinstance(self.source, Indexed) else None
         return {
             "cursor": self.cursor,

@@ -20,7 +20,7 @@ from cornu.io.atomic import FilePath
 from cornu.io.remote import local_path
 from cornu.random.seeds import fresh_seed
 
-_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"})
+_SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"})
 
 
 class Listing(NamedTuple):
@@ -37,51 +37,49 @@ class Listing(NamedTuple):
         return self._replace(paths=paths, labels=None if self.labels is None else self.labels[rows])
 
 
-def _composed(name: str) -> str:
+def _nfc(name: str) -> str:
     """macOS stores accented letters as two characters."""
     return unicodedata.normalize("NFC", name)
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+def _is_system_file(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
 
 
-def _refuse(error: OSError) -> None:
+def _raise(error: OSError) -> None:
     raise error
 
 
 def _files_in(
-    folder: str, suffixes: Sequence[str], follow_links: bool, passed: list[str]
+    folder: str, suffixes: Sequence[str], follow_links: bool, skipped: list[str]
 ) -> list[str]:
-    """List the files at any depth in order, and add what is passed over to `passed`."""
+    """List the files at any depth in order, and add what is left out to `skipped`."""
     found: dict[str, list[str]] = {}
-    for parent, inner, names in os.walk(folder, onerror=_refuse, followlinks=follow_links):
+    for parent, inner, names in os.walk(folder, onerror=_raise, followlinks=follow_links):
         here = Path(parent).resolve()
         for name in list(inner):
             path = os.path.join(parent, name)
             is_barred = os.path.islink(path) and (
                 not follow_links or here.is_relative_to(Path(path).resolve())
             )
-            if _is_litter(name) or is_barred:
+            if _is_system_file(name) or is_barred:
                 inner.remove(name)
-                passed += [path] * (not _is_litter(name))
-        for name in sorted(itertools.filterfalse(_is_litter, names), key=_composed):
+                skipped += [path] * (not _is_system_file(name))
+        for name in sorted(itertools.filterfalse(_is_system_file, names), key=_nfc):
             wanted = (
-                found.setdefault(parent, []) if name.lower().endswith(tuple(suffixes)) else passed
+                found.setdefault(parent, []) if name.lower().endswith(tuple(suffixes)) else skipped
             )
             wanted.append(os.path.join(parent, name))
-    return [path for parent in sorted(found, key=_composed) for path in found[parent]]
+    return [path for parent in sorted(found, key=_nfc) for path in found[parent]]
 
 
 def _classes(
-    directory: str, class_names: Sequence[str] | None, passed: list[str]
+    directory: str, class_names: Sequence[str] | None, skipped: list[str]
 ) -> dict[str, str]:
-    """Give each class's folder by its name."""
-    entries = [entry for entry in os.scandir(directory) if not _is_litter(entry.name)]
-    passed += sorted(entry.path for entry in entries if not entry.is_dir())
-    folders = dict(
-        sorted((_composed(entry.name), entry.path) for entry in entries if entry.is_dir())
-    )
+    """Return each class's folder by its name."""
+    entries = [entry for entry in os.scandir(directory) if not _is_system_file(entry.name)]
+    skipped += sorted(entry.path for entry in entries if not entry.is_dir())
+    folders = dict(sorted((_nfc(entry.name), entry.path) for entry in entries if entry.is_dir()))
     if len(folders) < sum(entry.is_dir() for entry in entries):
         raise ValueError(
             f"Two folders in {directory} spell one name in different ways. Merge them."
@@ -93,12 +91,12 @@ def _classes(
     if len(set(class_names)) != len(class_names):
         raise ValueError(f"`class_names` has a name twice: {list(class_names)}.")
     for name in class_names:
-        if _composed(name) not in folders:
+        if _nfc(name) not in folders:
             raise errors.unknown("class folder", name, list(folders))
-    return {name: folders[_composed(name)] for name in class_names}
+    return {name: folders[_nfc(name)] for name in class_names}
 
 
-def _as_fed(labels: Array, mode: str, count: int) -> Array:
+def _encode_labels(labels: Array, mode: str, count: int) -> Array:
     if mode == "binary":
         if count != 2:
             raise ValueError(f'label_mode="binary" needs two classes, but there are {count}.')
@@ -108,7 +106,7 @@ def _as_fed(labels: Array, mode: str, count: int) -> Array:
     return labels.astype("int32") if labels.dtype.kind in "biu" else labels
 
 
-def listed(
+def list_files(
     directory: FilePath,
     suffixes: Sequence[str],
     labels: Any,
@@ -117,7 +115,7 @@ def listed(
     follow_links: bool,
 ) -> Listing:
     """Find the files. Hidden ones are ignored, and all others are used or warned of."""
-    directory, passed = local_path(directory), list[str]()
+    directory, skipped = local_path(directory), list[str]()
     errors.one_of("label_mode", label_mode, ("int", "categorical", "binary", None))
     if not os.path.isdir(directory):
         raise FileNotFoundError(f"There is no folder {directory}.")
@@ -126,21 +124,21 @@ def listed(
         raise ValueError('`class_names` needs labels="inferred".')
     names = None
     if is_inferred and (label_mode or class_names):
-        folders = _classes(directory, class_names, passed)
-        groups = [_files_in(folder, suffixes, follow_links, passed) for folder in folders.values()]
+        folders = _classes(directory, class_names, skipped)
+        groups = [_files_in(folder, suffixes, follow_links, skipped) for folder in folders.values()]
         paths, names = list(itertools.chain(*groups)), list(folders)
         labels = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     else:
-        paths = _files_in(directory, suffixes, follow_links, passed)
+        paths = _files_in(directory, suffixes, follow_links, skipped)
     kinds = ", ".join(suffixes)
     if not paths:
-        others = f" It has {passed[:3]}." if passed else ""
+        others = f" It has {skipped[:3]}." if skipped else ""
         raise ValueError(f"Found no {kinds} files to read in {directory}.{others}")
-    if passed:
+    if skipped:
         warnings.warn(
-            f"Leaving out {len(passed)} entries of {directory}, such as {passed[:3]}. Only {kinds} "
-            "files are read, with inferred labels only in the classes' folders, and linked folders "
-            "only with `follow_links`.",
+            f"Leaving out {len(skipped)} entries of {directory}, such as {skipped[:3]}. Only "
+            f"{kinds} files are read, with inferred labels only in the classes' folders, and "
+            "linked folders only with `follow_links`.",
             stacklevel=4,
         )
     if labels is None or label_mode is None:
@@ -148,20 +146,20 @@ def listed(
     if len(labels := to_numpy(labels)) != len(paths):
         raise ValueError(f"`labels` has {len(labels)} entries for {len(paths)} files.")
     count = len(names) if names else 0 if label_mode == "int" else int(labels.max()) + 1
-    return Listing(paths, _as_fed(labels, label_mode, count), names, None)
+    return Listing(paths, _encode_labels(labels, label_mode, count), names, None)
 
 
 def split(
     whole: Listing,
     shuffle: bool,
     seed: int | None,
-    share: float | None,
+    fraction: float | None,
     subset: str | None,
     verbose: bool,
 ) -> list[Listing]:
-    """Give the subsets that were asked for. A seed puts the same files in each as in Keras."""
+    """Return the subsets that were asked for. A seed puts the same files in each as in Keras."""
     errors.one_of("subset", subset, (None, "training", "validation", "both"))
-    if bool(share) != bool(subset):
+    if bool(fraction) != bool(subset):
         raise ValueError("Give `validation_split` and `subset` together.")
     if subset not in (None, "both") and shuffle and seed is None:
         raise ValueError('Give a `seed`, or subset="both". Otherwise the subsets would overlap.')
@@ -173,10 +171,10 @@ def split(
         [f"Found {count} files" + f" in {classes} classes" * bool(classes) + "."],
         [whole],
     )
-    if share:
-        cut = count - int(errors.fraction("validation_split", share) * count)
+    if fraction:
+        cut = count - int(errors.fraction("validation_split", fraction) * count)
         if cut in (0, count):
-            raise ValueError(f"validation_split={share} of {count} files leaves one side empty.")
+            raise ValueError(f"validation_split={fraction} of {count} files leaves one side empty.")
         both = {
             "training": whole.rows(slice(cut)),
             "validation": whole.rows(slice(cut, None))._replace(seed=None),

@@ -31,7 +31,7 @@ _FILTERS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
 _ORIENTATION = 0x0112  # EXIF's tag
 
 
-def _in_bytes(image: Image) -> Image:
+def _to_8_bits(image: Image) -> Image:
     """Pillow would clip deeper greys to 255, and not scale them."""
     from PIL import Image
 
@@ -43,7 +43,7 @@ def _in_bytes(image: Image) -> Image:
     return Image.fromarray((values >> 8).astype("uint8"))
 
 
-def opened(
+def decode_image(
     source: FilePath | IO[bytes], color_mode: str, prepare: Callable[[Image], None] | None = None
 ) -> Image:
     """Decode an image, or its first frame: upright, and with 8 bits for each channel.
@@ -62,7 +62,7 @@ def opened(
             image.load()
             if image.getexif().get(_ORIENTATION, 1) != 1:
                 image = ImageOps.exif_transpose(image)
-            image = _in_bytes(image)
+            image = _to_8_bits(image)
             if "transparency" in image.info:
                 image = image.convert("RGBA")
             return image if image.mode == mode else image.convert(mode)
@@ -75,26 +75,26 @@ def opened(
             ) from error
 
 
-def pixels_of(path: str, color_mode: str, least: int | None) -> Array:
+def decode_pixels(path: str, color_mode: str, min_size: int | None) -> Array:
     """Give an image's bytes as (height, width, channels), perhaps with a spare channel at the end.
 
     A JPEG is decoded at a half, a quarter or an eighth of its size, if that leaves both sides at
-    least `least` long. That takes far less time.
+    least `min_size` long. That takes far less time.
     """
     from PIL import Image
 
     shared: list[tuple[Any, Array]] = []
 
     def prepare(image: Image.Image) -> None:
-        if least is not None:
-            image.draft(None, (least, least))
+        if min_size is not None:
+            image.draft(None, (min_size, min_size))
         if image.format == "JPEG" and image.mode == "RGB" == COLOR_MODES[color_mode]:
             # Pillow keeps four bytes for a pixel. Decoding into an array saves two copies.
             array = np.empty((image.height, image.width, 4), "uint8")
             image.im = memory = Image.frombuffer("RGBX", image.size, array, "raw", "RGBX", 0, 1).im
             shared.append((memory, array))
 
-    image = opened(path, color_mode, prepare)
+    image = decode_image(path, color_mode, prepare)
     return shared[0][1] if shared and image.im is shared[0][0] else np.atleast_3d(np.asarray(image))
 
 
@@ -125,7 +125,7 @@ def load_img(
     from PIL.Image import Resampling
 
     method = Resampling[errors.one_of("interpolation", interpolation, _FILTERS).upper()]
-    image = opened(path, color_mode)
+    image = decode_image(path, color_mode)
     if target_size is None:
         return image
     size = errors.per_axis("target_size", tuple(target_size[:2]), 2)

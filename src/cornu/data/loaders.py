@@ -11,7 +11,7 @@ from cornu.common import errors
 from cornu.common.types import Config, Nest
 from cornu.core.symbolic import KerasTensor
 from cornu.data import folders
-from cornu.data.image_io import COLOR_MODES, pixels_of
+from cornu.data.image_io import COLOR_MODES, decode_pixels
 from cornu.data.resampling import INTERPOLATIONS, resize_into
 from cornu.data.samples import Format, Samples, as_dataset, check_format
 from cornu.engines.base import Array
@@ -20,20 +20,22 @@ from cornu.io.text import read_text
 from cornu.ops.nn.convolution import chosen_format
 
 Labels = Literal["inferred"] | Sequence[int] | None
-_IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_SOUNDS = (".aif", ".aiff", ".flac", ".mp3", ".ogg", ".wav")
+_IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_AUDIO_SUFFIXES = (".aif", ".aiff", ".flac", ".mp3", ".ogg", ".wav")
 
 
 def _datasets(
-    given: Config,
+    arguments: Config,
     suffixes: Sequence[str],
     spec_for: Callable[[list[str]], KerasTensor],
     load: Callable[[list[str]], Array],
 ) -> Any:
-    """Do what the loaders share, for the arguments that they were `given`."""
-    check_format(given["format"], given["batch_size"])
+    """Do what the loaders share, given their `arguments`."""
+    check_format(arguments["format"], arguments["batch_size"])
     names = "labels label_mode class_names follow_links".split()
-    whole = folders.listed(given["directory"], suffixes, *[given[name] for name in names])
+    whole = folders.list_files(
+        arguments["directory"], suffixes, *[arguments[name] for name in names]
+    )
     names, spec = "shuffle seed validation_split subset verbose".split(), spec_for(whole.paths)
 
     def dataset(part: folders.Listing) -> Any:
@@ -45,13 +47,13 @@ def _datasets(
         specs = spec if y is None else (spec, KerasTensor(y.shape[1:], y.dtype))
         samples = Samples(len(part.paths), fetch, specs, part.seed)
         result = as_dataset(
-            samples, given["batch_size"], given["format"], given.get("ragged", False)
+            samples, arguments["batch_size"], arguments["format"], arguments.get("ragged", False)
         )
         result.class_names, result.file_paths = part.class_names, part.paths
         return result
 
-    parts = [dataset(part) for part in folders.split(whole, *[given[name] for name in names])]
-    return tuple(parts) if given["subset"] == "both" else parts[0]
+    parts = [dataset(part) for part in folders.split(whole, *[arguments[name] for name in names])]
+    return tuple(parts) if arguments["subset"] == "both" else parts[0]
 
 
 def image_dataset_from_directory(
@@ -128,23 +130,23 @@ def image_dataset_from_directory(
         model.fit(train, validation_data=validation)
         ```
     """
-    given, size = dict(locals()), errors.per_axis("image_size", image_size, 2)
+    arguments, size = dict(locals()), errors.per_axis("image_size", image_size, 2)
     shape = (*size, len(COLOR_MODES[errors.one_of("color_mode", color_mode, COLOR_MODES)]))
     errors.one_of("interpolation", interpolation, INTERPOLATIONS)
     if crop_to_aspect_ratio and pad_to_aspect_ratio:
         raise ValueError("Choose one of `crop_to_aspect_ratio` and `pad_to_aspect_ratio`.")
     is_last = chosen_format(data_format) == "channels_last"
-    least = max(size) if fast_decode else None
+    min_size = max(size) if fast_decode else None
 
     def load(paths: list[str]) -> Array:
         batch = np.empty((len(paths), *shape), "float32")
         for out, path in zip(batch, paths, strict=True):
-            pixels = pixels_of(path, color_mode, least)
+            pixels = decode_pixels(path, color_mode, min_size)
             resize_into(out, pixels, interpolation, crop_to_aspect_ratio, pad_to_aspect_ratio)
         return batch if is_last else np.ascontiguousarray(np.moveaxis(batch, 3, 1))
 
     spec = KerasTensor(shape if is_last else (shape[2], *size), "float32")
-    return _datasets(given, _IMAGES, lambda paths: spec, load)
+    return _datasets(arguments, _IMAGE_SUFFIXES, lambda paths: spec, load)
 
 
 def text_dataset_from_directory(
@@ -206,17 +208,17 @@ def text_dataset_from_directory(
         vectorize.adapt(reviews)
         ```
     """
-    given = dict(locals())
+    arguments = dict(locals())
     if max_length is not None:
         errors.whole_number("max_length", max_length)
 
     def load(paths: list[str]) -> Array:
         return np.array([read_text(path, encoding)[:max_length] for path in paths], object)
 
-    return _datasets(given, [".txt"], lambda paths: KerasTensor((), "string"), load)
+    return _datasets(arguments, [".txt"], lambda paths: KerasTensor((), "string"), load)
 
 
-def _sound(read: Callable[..., Any], path: str, **options: Any) -> Any:
+def _read_audio(read: Callable[..., Any], path: str, **options: Any) -> Any:
     import soundfile
 
     with open(path, "rb") as file:
@@ -233,9 +235,9 @@ def _channels_of(paths: list[str], resamples: bool) -> int:
     """Refuse sounds that would not mean the same in one batch."""
     import soundfile
 
-    first = _sound(soundfile.info, paths[0])
+    first = _read_audio(soundfile.info, paths[0])
     for path in paths[1:]:
-        other = _sound(soundfile.info, path)
+        other = _read_audio(soundfile.info, path)
         if other.channels != first.channels:
             raise ValueError(
                 f"{path} has {other.channels} channels, and {paths[0]} has {first.channels}. "
@@ -310,19 +312,19 @@ def audio_dataset_from_directory(
         )
         ```
     """
-    given, length = dict(locals()), output_sequence_length
+    arguments, length = dict(locals()), output_sequence_length
     import soundfile
 
     for name in ("sampling_rate", "output_sequence_length"):
-        if given[name] is not None:
-            errors.whole_number(name, given[name])
+        if arguments[name] is not None:
+            errors.whole_number(name, arguments[name])
     if ragged and length is not None:
         raise ValueError("Choose one of `ragged` and `output_sequence_length`.")
     if ragged and batch_size is not None and format != "tf":
         raise ValueError('Only format="tf" has ragged batches. Or use batch_size=None.')
 
     def one(path: str) -> Array:
-        sound, rate = _sound(soundfile.read, path, dtype="float32", always_2d=True)
+        sound, rate = _read_audio(soundfile.read, path, dtype="float32", always_2d=True)
         if sampling_rate not in (None, rate):
             import scipy.signal  # slow to import
 
@@ -339,4 +341,4 @@ def audio_dataset_from_directory(
     def spec_for(paths: list[str]) -> KerasTensor:
         return KerasTensor((length, _channels_of(paths, sampling_rate is not None)), "float32")
 
-    return _datasets(given, _SOUNDS, spec_for, load)
+    return _datasets(arguments, _AUDIO_SUFFIXES, spec_for, load)

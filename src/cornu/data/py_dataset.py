@@ -55,7 +55,7 @@ class PyDataset:
         self.max_queue_size = errors.whole_number("max_queue_size", max_queue_size)
 
     def __getitem__(self, index: int) -> Nest:
-        """Give a batch: `x`, `(x, y)` or `(x, y, sample_weight)`."""
+        """Return a batch: `x`, `(x, y)` or `(x, y, sample_weight)`."""
         raise NotImplementedError(f"{type(self).__name__} needs a `__getitem__(index)` method.")
 
     def __iter__(self) -> Iterator[Nest]:

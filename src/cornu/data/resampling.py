@@ -37,7 +37,7 @@ INTERPOLATIONS = ("nearest", "area", *_KERNELS)
 
 
 def _taps(old: int, start: int, length: int, new: int, method: str) -> tuple[Array, Array]:
-    """Give the places and weights that take a window of an axis to a new length.
+    """Return the places and weights that take a window of an axis to a new length.
 
     Each has a row for each new pixel. Outside the image lie zeros.
     """
@@ -66,8 +66,8 @@ def _taps(old: int, start: int, length: int, new: int, method: str) -> tuple[Arr
 
 
 @functools.lru_cache(512)
-def _down(*axis: Any) -> tuple[Any, Any]:
-    """Give the rows that are used, and the sparse matrix that makes the new ones of those."""
+def _vertical_weights(*axis: Any) -> tuple[Any, Any]:
+    """Return the rows that are used, and the sparse matrix that makes the new ones of those."""
     import scipy.sparse  # slow to import
 
     places, weights = _taps(*axis)
@@ -78,14 +78,14 @@ def _down(*axis: Any) -> tuple[Any, Any]:
 
 
 @functools.lru_cache(512)
-def _across(stride: int, channels: int, *axis: Any) -> list[tuple[Array, Array]]:
-    """Give, tap by tap, the place in a row and the weight for each value of a new row."""
+def _horizontal_weights(stride: int, channels: int, *axis: Any) -> list[tuple[Array, Array]]:
+    """Return, tap by tap, the place in a row and the weight for each value of a new row."""
     places, weights = _taps(*axis)
     spread = places.T[..., None] * stride + np.arange(channels)
     return list(zip(spread.reshape(len(spread), -1), weights.T.repeat(channels, 1), strict=True))
 
 
-def _summed(rows: Array, taps: list[tuple[Array, Array]], out: Array | None = None) -> Array:
+def _weighted_sum(rows: Array, taps: list[tuple[Array, Array]], out: Array | None = None) -> Array:
     total: Any = None
     for places, weights in taps:
         part = rows.take(places, 1, out if total is None else None, "clip")
@@ -106,9 +106,12 @@ def resize_into(out: Array, image: Array, method: str, crops: bool, pads: bool) 
             old, aspect_ratio_window(old, size, crops, pads), size, strict=True
         )
     )
-    (used, matrix), taps = _down(*vertical), _across(stride, channels, *horizontal)
+    (used, matrix), taps = (
+        _vertical_weights(*vertical),
+        _horizontal_weights(stride, channels, *horizontal),
+    )
     rows, result = image.reshape(old[0], -1)[used].astype("float32"), out.reshape(size[0], -1)
     if len(rows) < size[0]:  # picking from rows is the slow part, so it gets the fewer
-        result[:] = matrix @ _summed(rows, taps)
+        result[:] = matrix @ _weighted_sum(rows, taps)
     else:
-        _summed(matrix @ rows, taps, result)
+        _weighted_sum(matrix @ rows, taps, result)

@@ -14,7 +14,7 @@ from cornu.common import errors, lazy
 from cornu.common.types import Nest
 from cornu.core.host_values import is_text
 from cornu.core.symbolic import KerasTensor
-from cornu.data.dataset import Dataset, Turn, cores, mapped
+from cornu.data.dataset import Dataset, PassSpec, cpu_count, parallel_map
 from cornu.engines import registry
 from cornu.engines.base import Array
 
@@ -34,11 +34,11 @@ class Samples(NamedTuple):
         """Load a single sample."""
         return tree.map_structure(lambda x: x[0, ...], self.load(np.array([number])))
 
-    def order(self, turn: Turn) -> Array:
-        """Give the numbers in the order of a pass."""
+    def order(self, pass_spec: PassSpec) -> Array:
+        """Return the numbers in the order of a pass."""
         if self.seed is None:
             return np.arange(self.count)
-        number = 0 if turn.keeps_order else turn.number
+        number = 0 if pass_spec.keeps_order else pass_spec.number
         return np.random.default_rng([self.seed, number]).permutation(self.count)
 
 
@@ -49,44 +49,44 @@ def check_format(format: Format, batch_size: int | None) -> None:
         errors.whole_number("batch_size", batch_size)
 
 
-def _ours(samples: Samples, size: int | None) -> Dataset:
-    def read(turn: Turn) -> Iterator[Nest]:
-        order, threads = samples.order(turn), cores() if samples.is_slow else 1
+def _as_cornu_dataset(samples: Samples, size: int | None) -> Dataset:
+    def read(pass_spec: PassSpec) -> Iterator[Nest]:
+        order, threads = samples.order(pass_spec), cpu_count() if samples.is_slow else 1
         if size is None:
-            return mapped(samples.one, iter(order), threads, ahead=samples.is_slow)
+            return parallel_map(samples.one, iter(order), threads, ahead=samples.is_slow)
         groups = (order[at : at + size] for at in range(0, samples.count, size))
-        return mapped(samples.load, groups, threads, ahead=samples.is_slow)
+        return parallel_map(samples.load, groups, threads, ahead=samples.is_slow)
 
     dataset = Dataset(read, math.ceil(samples.count / (size or 1)))
     dataset._batch_size = size
     return dataset
 
 
-def _plain(x: Array) -> Any:
+def _text_as_list(x: Array) -> Any:
     return x.tolist() if is_text(x) else x
 
 
-def _grains(samples: Samples, size: int | None) -> Any:
+def _as_grain_dataset(samples: Samples, size: int | None) -> Any:
     grain = lazy.optional("grain", "grain", 'format="grain"')
-    order = samples.order(Turn(0))
+    order = samples.order(PassSpec(0))
     if size is None:
         found = grain.MapDataset.source(order).map(samples.one)
     else:
         found = grain.MapDataset.source(np.split(order, range(size, len(order), size)))
         found = found.map(samples.load)
-    found = found.map(functools.partial(tree.map_structure, _plain))
-    return found.to_iter_dataset(grain.ReadOptions(cores(), 2 * cores()))
+    found = found.map(functools.partial(tree.map_structure, _text_as_list))
+    return found.to_iter_dataset(grain.ReadOptions(cpu_count(), 2 * cpu_count()))
 
 
 def as_dataset(samples: Samples, size: int | None, format: Format, ragged: bool = False) -> Any:
-    """Give the samples in batches of some size, or with None one by one."""
+    """Return the samples in batches of some size, or with None one by one."""
     if format is None:
-        return _ours(samples, size)
+        return _as_cornu_dataset(samples, size)
     if format == "grain":
-        return _grains(samples, size)
+        return _as_grain_dataset(samples, size)
     engine, specs = registry.load("tensorflow"), samples.specs
     if size is None or ragged:
-        single = engine.as_dataset(_ours(samples, None), specs)
+        single = engine.as_dataset(_as_cornu_dataset(samples, None), specs)
         return single if size is None else single.ragged_batch(size)
     batched = tree.map_structure(lambda x: KerasTensor((None, *x.shape), x.dtype), specs)
-    return engine.as_dataset(_ours(samples, size), batched)
+    return engine.as_dataset(_as_cornu_dataset(samples, size), batched)

@@ -1,4 +1,4 @@
-"""Where batches come from."""
+"""`Source`: the interface through which training reads batches, from any position."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ class Source:
         raise NotImplementedError
 
     def example(self) -> Nest:
-        """Give a batch without using one up."""
+        """Return a batch without using one up."""
         raise NotImplementedError
 
     def read(
         self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
     ) -> Reading:
-        """Give batches, each with the cursor after it.
+        """Return batches, each with the cursor after it.
 
         Args:
             cursor: Where to start.
@@ -50,13 +50,13 @@ class Source:
         raise NotImplementedError
 
     def reached(self, cursor: Cursor) -> None:
-        """Learn how far it has been read."""
+        """Record how far it has been read."""
 
     def set_in_epoch(self, is_inside: bool) -> None:
-        """Learn that an epoch begins or ends."""
+        """Record that an epoch begins or ends."""
 
     def state(self) -> Config:
-        """Give what a backup needs besides the cursor."""
+        """Return what a backup needs besides the cursor."""
         return {"seed": self.seed}
 
     def restore(self, state: Config) -> None:
@@ -71,7 +71,7 @@ class Indexed(Source):
     """A source that can give any batch of a pass at once."""
 
     def _keys(self, passes: int) -> Callable[[int], Any]:
-        """Give the function from a position in this pass to what `_fetch` takes."""
+        """Return the function from a position in this pass to what `_fetch` takes."""
         raise NotImplementedError
 
     def _fetch(self, key: Any) -> Nest:

@@ -1,4 +1,4 @@
-"""Cuts a dataset in two."""
+"""Splits a dataset in two, such as a training and a test set."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def split_dataset(
         backend = preferred_backend or own
         if backend == "torch":
             return registry.load(backend).as_subset(samples, rows)
-        result = Dataset(lambda turn: (as_element(samples[at]) for at in rows), len(rows))
+        result = Dataset(lambda pass_spec: (as_element(samples[at]) for at in rows), len(rows))
         result.class_names = getattr(dataset, "class_names", None)
         if backend == "tensorflow":
             elements = list(result.as_numpy_iterator())

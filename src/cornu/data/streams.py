@@ -95,7 +95,7 @@ class Stream(Source):
                 getattr(iterator, "close", tuple)()
 
 
-class OwnStream(Stream):
+class DatasetStream(Stream):
     """Reads a `Dataset`, whose passes are numbered, so that one can be repeated."""
 
     _copies = False

@@ -55,24 +55,25 @@ def timeseries_dataset_from_array(
         [([[0, 1, 2], [1, 2, 3]], [3, 4])]
     """
     check_format(format, batch_size)
-    steps, goals = as_array(data), None if targets is None else as_array(targets)
+    steps, target_array = as_array(data), None if targets is None else as_array(targets)
     offsets = np.arange(errors.whole_number("sequence_length", sequence_length))
     offsets = offsets * errors.whole_number("sampling_rate", sampling_rate)
     first = errors.whole_number("start_index", start_index or 0, least=0)
     end = len(steps) if end_index is None else errors.whole_number("end_index", end_index)
     if end > len(steps):
         raise ValueError(f"`end_index` is {end}, but there are only {len(steps)} steps.")
-    stop = min(end - offsets[-1], end if goals is None else len(goals))
+    stop = min(end - offsets[-1], end if target_array is None else len(target_array))
     starts = np.arange(first, stop, errors.whole_number("sequence_stride", sequence_stride))
     if not len(starts):
+        with_target = "" if target_array is None else " with a target"
         raise ValueError(
-            f"No window of {offsets[-1] + 1} steps{' with a target' * (goals is not None)} fits "
+            f"No window of {offsets[-1] + 1} steps{with_target} fits "
             f"between steps {first} and {end}."
         )
 
     def load(rows: Array) -> Nest:
         windows = steps[starts[rows][:, None] + offsets]
-        return windows if goals is None else (windows, goals[starts[rows]])
+        return windows if target_array is None else (windows, target_array[starts[rows]])
 
     specs = tree.map_structure(lambda x: KerasTensor(x.shape[1:], x.dtype), load(np.arange(1)))
     seed = (fresh_seed() if seed is None else seed) if shuffle else None

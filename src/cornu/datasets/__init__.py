@@ -1,4 +1,4 @@
-"""Data sets. All but `digits` are downloaded on first use, into the cache that Keras has."""
+"""Small standard datasets. All but `digits` are downloaded on first use, to `~/.keras`."""
 
 from cornu.datasets import (
     boston_housing,

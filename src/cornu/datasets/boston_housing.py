@@ -32,4 +32,4 @@ def load_data(path: str = "boston_housing.npz", test_split: float = 0.2, seed: i
         ```
     """
     x, y = sources.arrays_in(sources.fetch("boston_housing.npz", path), "x", "y")
-    return sources.split(*sources.shuffled(np.random.RandomState(seed), x, y), test_split)
+    return sources.split(*sources.shuffle(np.random.RandomState(seed), x, y), test_split)

@@ -36,5 +36,5 @@ def load_data(
     count = 600 if errors.one_of("version", version, ("small", "large")) == "small" else None
     x, y = sources.arrays_in(sources.fetch("california_housing.npz", path), "x", "y")
     return sources.split(
-        *sources.shuffled(np.random.RandomState(seed), x[:count], y[:count]), test_split
+        *sources.shuffle(np.random.RandomState(seed), x[:count], y[:count]), test_split
     )

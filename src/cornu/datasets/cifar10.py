@@ -18,7 +18,7 @@ def read_batches(paths: Iterable[Path], key: str, dtype: str) -> tuple[Array, Ar
     batches = []
     for path in paths:
         with path.open("rb") as file:
-            batch = sources.unpickled(file)
+            batch = sources.unpickle(file)
         batches.append({k.decode() if isinstance(k, bytes) else k: x for k, x in batch.items()})
     images = np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32)
     if settings.data_format == "channels_last":

@@ -18,7 +18,7 @@ from cornu.io import extraction
 from cornu.io.atomic import FilePath, replacing
 from cornu.io.remote import local_path
 
-_PATIENCE = 60  # seconds without an answer
+_TIMEOUT = 60  # seconds without an answer
 
 
 def get_file(
@@ -110,7 +110,7 @@ def _formats(given: str | Sequence[str] | None) -> list[str]:
 
 
 def _names(name: str, is_given: bool) -> tuple[str, str]:
-    """Give the names that Keras has for an archive, and for the folder to unpack it in."""
+    """Return the names that Keras has for an archive, and for the folder to unpack it in."""
     stem, dot, _ = name.partition(".")
     return (name, f"{stem}_extracted") if is_given and dot else (f"{name}_archive", name)
 
@@ -122,7 +122,7 @@ def _download(origin: str, file: IO[bytes], algorithm: str) -> str:
     digest, size = hashlib.new(algorithm), 0
     say(f"Downloading {origin}")
     try:
-        with urllib.request.urlopen(origin, timeout=_PATIENCE) as response:
+        with urllib.request.urlopen(origin, timeout=_TIMEOUT) as response:
             total = int(response.headers.get("Content-Length") or 0)
             bar = Progbar(math.ceil(total / 1024) or None, unit_name="KiB")
             while block := response.read(1 << 18):

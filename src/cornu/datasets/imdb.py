@@ -51,7 +51,7 @@ def load_data(
         (num_words, skip_top, maxlen, start_char, oov_char, index_from),
     )
     train, test = (
-        sources.shuffled(generator, sources.coded(texts, *options), labels)
+        sources.shuffle(generator, sources.encode_words(texts, *options), labels)
         for texts, labels in ((x, y), (x_test, y_test))
     )
     return train, test

@@ -53,8 +53,8 @@ def load_data(
         ```
     """
     x, y = sources.arrays_in(sources.fetch("reuters.npz", path), "x", "y")
-    x = sources.coded(x, num_words, skip_top, maxlen, start_char, oov_char, index_from)
-    return sources.split(*sources.shuffled(np.random.RandomState(seed), x, y), test_split)
+    x = sources.encode_words(x, num_words, skip_top, maxlen, start_char, oov_char, index_from)
+    return sources.split(*sources.shuffle(np.random.RandomState(seed), x, y), test_split)
 
 
 def get_word_index(path: str = "reuters_word_index.json") -> dict[str, int]:

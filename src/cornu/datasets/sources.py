@@ -58,7 +58,7 @@ class _ArraysOnly(pickle.Unpickler):
         )
 
 
-def unpickled(file: IO[bytes]) -> Any:
+def unpickle(file: IO[bytes]) -> Any:
     """Read a pickle of arrays, also one from Python 2."""
     return _ArraysOnly(file, encoding="latin1").load()
 
@@ -76,14 +76,14 @@ def arrays_in(path: Path, *names: str) -> list[Array]:
                     else np.lib.format.read_array_header_2_0
                 )
                 if header(file)[2].hasobject:
-                    arrays.append(unpickled(file))
+                    arrays.append(unpickle(file))
                 else:
                     file.seek(0)
                     arrays.append(np.lib.format.read_array(file))
     return arrays
 
 
-def shuffled(generator: np.random.RandomState, x: Array, y: Array) -> tuple[Array, Array]:
+def shuffle(generator: np.random.RandomState, x: Array, y: Array) -> tuple[Array, Array]:
     """Shuffle with NumPy's legacy generator, so that a seed gives the splits that Keras gives."""
     order = generator.permutation(len(x))
     return x[order], y[order]
@@ -96,11 +96,11 @@ def split(x: Array, y: Array, test_split: float) -> Splits:
 
 
 def word_index(source: str, path: str) -> dict[str, int]:
-    """Give each word's rank."""
+    """Return each word's rank."""
     return dict(json.loads(fetch(source, path).read_bytes()))
 
 
-def coded(
+def encode_words(
     texts: Array,
     num_words: int | None,
     skip_top: int,

@@ -1,4 +1,4 @@
-"""Training a small model to give what a large one gives."""
+"""Knowledge distillation: training a small model to imitate a large one."""
 
 from cornu.distillation.distiller import Distiller
 from cornu.distillation.objectives import DistillationLoss, FeatureDistillation, LogitsDistillation

@@ -1,4 +1,4 @@
-"""The model that trains a student."""
+"""`Distiller`, the model that trains a student from a teacher."""
 
 from __future__ import annotations
 
@@ -103,18 +103,18 @@ class Distiller(Model):
     def call(self, inputs: Nest, training: bool | None = None, **kwargs: Any) -> Nest:
         return self.student(inputs, training=training, **kwargs)
 
-    def _watched(self, role: str) -> dict[str, Any]:
+    def _feature_layers(self, role: str) -> dict[str, Any]:
         names = (getattr(term, f"{role}_layer_name") for term in self.distillation_losses)
         return {name: getattr(self, role)._find(name) for name in names if name is not None}
 
     def _forward(
         self, x: Nest, y: Nest, sample_weight: Nest, training: bool
     ) -> tuple[Tensor, Nest, Counted]:
-        with _StudentCapture(self._watched("student") if self.student.built else {}):
+        with _StudentCapture(self._feature_layers("student") if self.student.built else {}):
             return super()._forward(x, y, sample_weight, training)
 
     def _student_features(self, x: Nest, training: bool) -> dict[str | None, Nest]:
-        wanted = self._watched("student")
+        wanted = self._feature_layers("student")
         seen = next((c for c in local.captures if isinstance(c, _StudentCapture)), Capture({}))
         if not set(wanted) <= set(seen):
             with Capture(wanted) as seen:
@@ -130,28 +130,38 @@ class Distiller(Model):
         training: bool = True,
     ) -> Tensor:
         y_pred = self(x, training=training) if y_pred is None else y_pred
-        ours, penalties = {**self._student_features(x, training), None: y_pred}, self.student.losses
-        with Capture(self._watched("teacher")) as seen, local.engine.no_gradients():
+        student_features, penalties = (
+            {**self._student_features(x, training), None: y_pred},
+            self.student.losses,
+        )
+        with Capture(self._feature_layers("teacher")) as seen, local.engine.no_gradients():
             outputs = self.teacher(x, training=False)
-        theirs: dict[str | None, Nest] = {None: outputs}
-        theirs.update(seen.items())
-        distilled = labelled = ops.zeros((), settings.floatx)
+        teacher_features: dict[str | None, Nest] = {None: outputs}
+        teacher_features.update(seen.items())
+        distillation_loss = student_loss = ops.zeros((), settings.floatx)
         weighted = zip(self.distillation_losses, self.distillation_loss_weights, strict=True)
         for term, weight in weighted:
-            target = tree.map_structure(ops.stop_gradient, theirs[term.teacher_layer_name])
-            term.validate_outputs(target, ours[term.student_layer_name])
-            distilled = (
-                distilled
-                + _total(term.compute_loss(target, ours[term.student_layer_name])) * weight
+            target = tree.map_structure(
+                ops.stop_gradient, teacher_features[term.teacher_layer_name]
+            )
+            term.validate_outputs(target, student_features[term.student_layer_name])
+            distillation_loss = (
+                distillation_loss
+                + _total(term.compute_loss(target, student_features[term.student_layer_name]))
+                * weight
             )
         if self._compile_loss is not None and (y is not None or self.student_loss_weight):
-            labelled = _total(self._compile_loss(y, y_pred, sample_weight, self.output_names))
-        share = self.student_loss_weight
-        total = labelled * share + distilled * (1 - share) + _total(penalties)
+            student_loss = _total(self._compile_loss(y, y_pred, sample_weight, self.output_names))
+        student_weight = self.student_loss_weight
+        total = (
+            student_loss * student_weight
+            + distillation_loss * (1 - student_weight)
+            + _total(penalties)
+        )
         samples, counted = sample_count(y_pred), local.counted_losses or []
         count = counted[0][1] if len(counted) == 1 else samples
-        self.student_loss_tracker.update_state(labelled, count)
-        self.distillation_loss_tracker.update_state(distilled, samples)
+        self.student_loss_tracker.update_state(student_loss, count)
+        self.distillation_loss_tracker.update_state(distillation_loss, samples)
         self.total_loss_tracker.update_state(total, count)
         return total
 

@@ -1,4 +1,4 @@
-"""How far a student is from its teacher."""
+"""Distillation losses, which measure how far a student is from its teacher."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class _PerOutput(DistillationLoss):
 
     loss: Nest
 
-    def _take(self, loss: Nest) -> None:
+    def _set_loss(self, loss: Nest) -> None:
         self.loss = tree.map_structure(losses.get, loss)
         if all(one is None for one in tree.flatten(self.loss)):
             raise ValueError(f"{type(self).__name__} needs a `loss` for at least one output.")
@@ -85,11 +85,11 @@ class _PerOutput(DistillationLoss):
     def validate_outputs(self, teacher_outputs: Nest, student_outputs: Nest) -> None:
         super().validate_outputs(teacher_outputs, student_outputs)
         for _, *pair in self._triples(teacher_outputs, student_outputs):
-            theirs, ours = map(static_shape, pair)
-            if shapes_differ(theirs, ours):
+            expected, actual = map(static_shape, pair)
+            if shapes_differ(expected, actual):
                 raise ShapeError(
-                    f"{type(self).__name__} cannot compare the teacher's shape {theirs} with the "
-                    f"student's {ours}. Give the student a layer that projects to that shape."
+                    f"{type(self).__name__} cannot compare the teacher's shape {expected} with the "
+                    f"student's {actual}. Give the student a layer that projects to that shape."
                 )
 
     def compute_loss(self, teacher_outputs: Nest, student_outputs: Nest, **kwargs: Any) -> Tensor:
@@ -123,7 +123,7 @@ class FeatureDistillation(_PerOutput):
         teacher_layer_name: str | None = None,
         student_layer_name: str | None = None,
     ) -> None:
-        self._take(loss)
+        self._set_loss(loss)
         self.teacher_layer_name, self.student_layer_name = teacher_layer_name, student_layer_name
 
 
@@ -151,7 +151,7 @@ class LogitsDistillation(_PerOutput):
     """
 
     def __init__(self, temperature: float = 3.0, loss: Nest = "kl_divergence") -> None:
-        self._take(loss)
+        self._set_loss(loss)
         self.temperature = errors.positive("temperature", temperature)
         for one in tree.flatten(self.loss):
             if re.match("(sparse|binary|categoricalfocal).*crossentropy", _kind(one)):

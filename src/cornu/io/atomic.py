@@ -21,7 +21,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
-    """Give a new file, which replaces `path` once the block has ended and it is on disk."""
+    """Yield a new file, which replaces `path` once the block has ended and it is on disk."""
     target = file_target(path)
     _remove_abandoned_files(target)
     temporary = _beside(target, "tmp")
@@ -58,7 +58,7 @@ def replacing_folder(path: FilePath) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def replacing_together(*paths: Path) -> Iterator[Path]:
-    """Give a folder to write files in that only make sense together. They then replace `paths`.
+    """Yield a folder to write files in that only make sense together. They then replace `paths`.
 
     No system renames several files at once. So the first, which readers open, is absent while the
     others change: a crash can leave it missing, but never beside files of another version.
@@ -73,7 +73,7 @@ def replacing_together(*paths: Path) -> Iterator[Path]:
 
 
 def file_target(path: FilePath) -> Path:
-    """Give the file that writing to `path` replaces, so that a link keeps pointing at it."""
+    """Return the file that writing to `path` replaces, so that a link keeps pointing at it."""
     target = Path(local_path(path)).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
@@ -107,7 +107,7 @@ def _exchange(a: Path, b: Path) -> bool:
 def _replace_in_steps(new: Mapping[Path, Path]) -> None:
     """Move the targets aside, and then what is `new` for each into its place, the first last.
 
-    A failure undoes all. After a crash in between, `interrupted` finds what was moved aside.
+    A failure undoes all. After a crash in between, `find_interrupted_save` finds the old ones.
     """
     aside = {target: _beside(target, "old") for target in new if target.exists()}
     moves = [*aside.items(), *((new[target], target) for target in reversed(list(new)))]
@@ -124,14 +124,14 @@ def _replace_in_steps(new: Mapping[Path, Path]) -> None:
         shutil.rmtree(old, ignore_errors=True) if old.is_dir() else old.unlink()
 
 
-def interrupted(path: FilePath) -> Path | None:
+def find_interrupted_save(path: FilePath) -> Path | None:
     """Find the previous folder, if a crash has left none under its own name."""
     return max(_leftovers(Path(path).resolve(), "old"), key=os.path.getmtime, default=None)
 
 
 @contextlib.contextmanager
 def _scratch_folder(target: Path) -> Iterator[Path]:
-    """Give a hidden folder beside `target`, and remove those that killed saves have left."""
+    """Yield a hidden folder beside `target`, and remove those that killed saves have left."""
     with sole_writer(target) as is_alone:
         for leftover in _leftovers(target, "tmp") if is_alone else ():
             shutil.rmtree(leftover, ignore_errors=True)
@@ -179,7 +179,7 @@ def _sync(path: Path) -> None:
 
 
 def may_write(path: FilePath, overwrite: bool) -> bool:
-    """Tell whether to go on. Without `overwrite`, a person at a terminal is asked first."""
+    """Return whether to go on. Without `overwrite`, a person at a terminal is asked first."""
     if overwrite or not os.path.exists(path):
         return True
     if sys.stdin is None or not sys.stdin.isatty():

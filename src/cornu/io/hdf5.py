@@ -16,7 +16,7 @@ import numpy as np
 from cornu.common import dtypes
 from cornu.engines.base import Array
 from cornu.io.regions import Region, checksums
-from cornu.io.stored import Raw, Stored, on_host, require_sums
+from cornu.io.stored import RawArray, StoredArray, on_host, verify_checksums
 from cornu.serialization import limits
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -29,7 +29,7 @@ _FILTERS = {
 }
 
 
-class _Guarded(io.RawIOBase):
+class _HeapCheckedFile(io.RawIOBase):
     """A file for HDF5 to read, which refuses a damaged heap of strings.
 
     Such a heap has no checksum, and HDF5 would go round for ever at an entry of no size.
@@ -68,10 +68,10 @@ class _Guarded(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def reading(region: Region) -> Iterator[tuple[Any, dict[str, Stored]]]:
+def reading(region: Region) -> Iterator[tuple[Any, dict[str, StoredArray]]]:
     """Open a file, and give its root and all its arrays. Nothing else of it has been read yet."""
     try:
-        root = h5py.File(_Guarded(region), "r")
+        root = h5py.File(_HeapCheckedFile(region), "r")
     except OSError as error:
         raise ValueError(f"its HDF5 data is cut short or damaged: {error}") from None
     with root:
@@ -103,7 +103,7 @@ def _keys(root: Any) -> list[bytes]:
     return sorted(keys, key=lambda key: key.split(b"/"))
 
 
-def _array(key: str, handle: Any, region: Region) -> tuple[Stored, int]:
+def _array(key: str, handle: Any, region: Region) -> tuple[StoredArray, int]:
     """Describe a dataset, and say how much memory reading it takes."""
     layout = handle.get_create_plist()
     if layout.get_external_count() or layout.get_layout() == h5py.h5d.VIRTUAL:
@@ -115,18 +115,18 @@ def _array(key: str, handle: Any, region: Region) -> tuple[Stored, int]:
     is_number = stored.kind in "biufc" or stored == _OPAQUE
     if shape is None or not (is_number or h5py.check_string_dtype(stored)):
         raise ValueError(f"{key} holds neither numbers nor text")
-    offset, sums = handle.get_offset(), _sums(handle)
+    offset, sums = handle.get_offset(), _checksums(handle)
     if is_number and offset is not None and handle.get_type() == h5py.h5t.py_create(stored, True):
-        array: Stored = Raw(key, shape, dtype, region, offset, sums)
+        array: StoredArray = RawArray(key, shape, dtype, region, offset, sums)
         return array, array.nbytes
 
     def read() -> Array:
         values = np.asarray(h5py.Dataset(handle)[()])
         if not is_number and sums is not None:
-            require_sums(key, checksums(_text_as_bytes(values)), sums)
+            verify_checksums(key, checksums(_text_as_bytes(values)), sums)
         return values.view(dtype) if stored == _OPAQUE else values
 
-    array = Stored(shape, dtype, read)
+    array = StoredArray(shape, dtype, read)
     chunk = layout.get_chunk() if layout.get_layout() == h5py.h5d.CHUNKED else ()
     return array, max(array.nbytes, math.prod(chunk) * stored.itemsize)
 
@@ -136,7 +136,7 @@ def _text_as_bytes(strings: Array) -> Array:
     return np.frombuffer(b"\0".join(parts) + b"\0", np.uint8)
 
 
-def _sums(handle: Any) -> list[int] | None:
+def _checksums(handle: Any) -> list[int] | None:
     if not h5py.h5a.exists(handle, _SUMS.encode()):
         return None
     attribute = h5py.h5a.open(handle, _SUMS.encode())
@@ -145,10 +145,10 @@ def _sums(handle: Any) -> list[int] | None:
 
 
 class Writer:
-    """Puts arrays in a file. `with_sums` gives each the checksums that the reader tests."""
+    """Puts arrays in a file. `with_checksums` gives each the checksums that the reader tests."""
 
-    def __init__(self, root: Any, region: Region, with_sums: bool) -> None:
-        self.root, self._region, self._with_sums = root, region, with_sums
+    def __init__(self, root: Any, region: Region, with_checksums: bool) -> None:
+        self.root, self._region, self._with_sums = root, region, with_checksums
 
     def add(self, group: str, values: Mapping[str, Any], name: str | None = None) -> None:
         """Write arrays, tensors or variables into a group, which may have a `name`."""
@@ -174,12 +174,12 @@ class Writer:
 
 
 @contextlib.contextmanager
-def writing(file: IO[bytes], with_sums: bool = True) -> Iterator[Writer]:
+def writing(file: IO[bytes], with_checksums: bool = True) -> Iterator[Writer]:
     """Write an HDF5 file at the end of `file`."""
     region = Region(file, file.seek(0, 2))
     try:
         # From this version of the format on, HDF5 has checksums on its own structures.
         with h5py.File(region, "w", libver=("v110", "v110")) as root:
-            yield Writer(root, region, with_sums)
+            yield Writer(root, region, with_checksums)
     finally:
         region.raise_failure()

@@ -22,7 +22,7 @@ _START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 
 
 def by_block(work: Callable[[int, int], T], size: int) -> list[T]:
-    """Give `work(start, stop)` for each block of `size` bytes, on several threads."""
+    """Return `work(start, stop)` for each block of `size` bytes, on several threads."""
     spans = [(at, min(at + BLOCK, size)) for at in range(0, size, BLOCK)]
     if len(spans) < 2:
         return [work(*span) for span in spans]
@@ -31,17 +31,17 @@ def by_block(work: Callable[[int, int], T], size: int) -> list[T]:
 
 
 def bytes_of(array: Any) -> memoryview:
-    """Give the memory of a contiguous array."""
+    """Return the memory of a contiguous array."""
     return memoryview(array.reshape(-1).view(np.uint8))
 
 
 def checksums(array: Any) -> list[int]:
-    """Give the CRC-32 of each block of a contiguous array."""
+    """Return the CRC-32 of each block of a contiguous array."""
     data = bytes_of(array)
     return by_block(lambda start, stop: zlib.crc32(data[start:stop]), len(data))
 
 
-def _times(a: int, b: int) -> int:
+def _gf2_multiply(a: int, b: int) -> int:
     """Multiply two polynomials over GF(2) modulo CRC-32's, whose bits run backwards."""
     product = 0
     for bit in range(31, -1, -1):
@@ -50,12 +50,12 @@ def _times(a: int, b: int) -> int:
     return product
 
 
-def _shifted(checksum: int, size: int) -> int:
-    """Give what a checksum adds to that of `size` bytes after it: its product with x^(8 size)."""
+def _shift_crc(checksum: int, size: int) -> int:
+    """Return what a checksum adds to that of `size` bytes after it: its product with x^(8 size)."""
     power = 1 << 23  # x^8
     while size and checksum:
-        checksum = _times(checksum, power) if size & 1 else checksum
-        power, size = _times(power, power), size >> 1
+        checksum = _gf2_multiply(checksum, power) if size & 1 else checksum
+        power, size = _gf2_multiply(power, power), size >> 1
     return checksum
 
 
@@ -88,7 +88,7 @@ class Region(io.RawIOBase):
             buffer, offset = buffer[count:], offset + count
 
     def crc32(self, start: int, stop: int, into: memoryview | None = None) -> int:
-        """Give the checksum of some bytes, and leave them in `into`."""
+        """Return the checksum of some bytes, and leave them in `into`."""
         scratch, total = memoryview(bytearray(min(_STRIDE, stop - start) if into is None else 0)), 0
         for at in range(0, stop - start, _STRIDE):
             count = min(_STRIDE, stop - start - at)
@@ -98,10 +98,10 @@ class Region(io.RawIOBase):
         return total
 
     def whole_crc32(self) -> int:
-        """Give the checksum of all bytes, from those of the blocks."""
+        """Return the checksum of all bytes, from those of the blocks."""
         total = 0
         for part, size in by_block(lambda a, b: (self.crc32(a, b), b - a), self.size):
-            total = _shifted(total, size) ^ part
+            total = _shift_crc(total, size) ^ part
         return total
 
     def readinto(self, buffer: Any) -> int:

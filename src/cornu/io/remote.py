@@ -17,12 +17,12 @@ def _scheme(path: str | bytes | os.PathLike[Any]) -> str | None:
 
 
 def is_on_hub(path: str | os.PathLike[str]) -> bool:
-    """Tell whether a path is an `hf://` address on the Hugging Face Hub."""
+    """Return whether a path is an `hf://` address on the Hugging Face Hub."""
     return _scheme(path) == "hf"
 
 
 def local_path(path: str | bytes | os.PathLike[Any]) -> str:
-    """Give a user's path as text, unless it is a URL."""
+    """Return a user's path as text, unless it is a URL."""
     if scheme := _scheme(path):
         raise ValueError(
             f"{path!s} is a URL, and this takes only local paths. Use a local path and copy the "

@@ -11,7 +11,7 @@ from typing import IO, Any
 from cornu.common import dtypes, errors
 from cornu.common.types import Config
 from cornu.io.regions import BLOCK, Region, bytes_of, checksums
-from cornu.io.stored import Raw, Stored, on_host
+from cornu.io.stored import RawArray, StoredArray, on_host
 from cornu.serialization import limits
 
 _CODES = {"bool": "BOOL", "bfloat16": "BF16", "complex64": "C64"}
@@ -69,16 +69,16 @@ def is_start(start: bytes) -> bool:
     return start[4:9] == b"\0\0\0\0{"
 
 
-def read(region: Region) -> tuple[dict[str, Stored], Config]:
-    """Give a file's arrays and its metadata."""
+def read(region: Region) -> tuple[dict[str, StoredArray], Config]:
+    """Return a file's arrays and its metadata."""
     length = int.from_bytes(region.read(8) or b"", "little")
     if 8 + length > region.size:
         raise ValueError("it ends inside its safetensors header")
     limits.require(length, limits.CONFIG_BYTES, "bytes of header")
-    header = limits.parsed(region.read(length) or b"", "its safetensors header")
+    header = limits.parse_json(region.read(length) or b"", "its safetensors header")
     notes = dict(header.pop(_NOTES, None) or {})
-    sums = limits.parsed(notes.pop(_SUMS, "{}"), "its checksums")
-    arrays: dict[str, Stored] = {}
+    sums = limits.parse_json(notes.pop(_SUMS, "{}"), "its checksums")
+    arrays: dict[str, StoredArray] = {}
     end = 0
     for key, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         if entry["dtype"] not in _DTYPES:
@@ -86,7 +86,7 @@ def read(region: Region) -> tuple[dict[str, Stored], Config]:
         shape = [errors.whole_number("shape", size, least=0) for size in entry["shape"]]
         own = sums.get(key) and [int(word, 16) for word in re.findall(".{8}", sums[key])]
         dtype = dtypes.to_numpy(_DTYPES[entry["dtype"]])
-        arrays[key] = Raw(key, shape, dtype, region, 8 + length + end, own or None)
+        arrays[key] = RawArray(key, shape, dtype, region, 8 + length + end, own or None)
         if entry["data_offsets"] != [end, end := end + arrays[key].nbytes]:
             raise ValueError(f"the place of {key} does not fit its shape or its neighbours")
     return arrays, notes

@@ -18,7 +18,7 @@ from cornu.engines.memory import aligned_bytes
 from cornu.io.regions import Region, by_block, bytes_of
 
 
-class Stored:
+class StoredArray:
     """An array that is read on demand."""
 
     def __init__(self, shape: Sequence[int], dtype: Any, read: Callable[[], Array]) -> None:
@@ -26,14 +26,14 @@ class Stored:
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
 
     @classmethod
-    def of(cls, array: Array) -> Stored:
+    def of(cls, array: Array) -> StoredArray:
         """Wrap one that is in memory."""
-        return Stored(array.shape, array.dtype, array.copy)
+        return StoredArray(array.shape, array.dtype, array.copy)
 
-    def staged(self) -> Stored:
+    def staged(self) -> StoredArray:
         """Read now, for a single use later."""
         array = self.read()
-        return Stored(self.shape, self.dtype, lambda: array)
+        return StoredArray(self.shape, self.dtype, lambda: array)
 
     def read_into(self, target: Array) -> None:
         """Fill a contiguous array of the same shape."""
@@ -44,7 +44,7 @@ class Stored:
         self.read()
 
 
-class Raw(Stored):
+class RawArray(StoredArray):
     """An array whose bytes lie one after the other, perhaps with a CRC-32 for each block."""
 
     def __init__(
@@ -75,10 +75,10 @@ class Raw(Stored):
             self._verify(lambda a, b: self._region.crc32(self._offset + a, self._offset + b))
 
     def _verify(self, checksum: Callable[[int, int], int]) -> None:
-        require_sums(self._key, by_block(checksum, self.nbytes), self._sums)
+        verify_checksums(self._key, by_block(checksum, self.nbytes), self._sums)
 
 
-def require_sums(key: str, found: Sequence[int], stored: Sequence[int]) -> None:
+def verify_checksums(key: str, found: Sequence[int], stored: Sequence[int]) -> None:
     """Refuse an array whose checksums are not those that were stored with it."""
     if list(found) != list(stored):
         raise ValueError(
@@ -91,7 +91,7 @@ def require_sums(key: str, found: Sequence[int], stored: Sequence[int]) -> None:
 class Contents:
     """All that a file holds."""
 
-    arrays: dict[str, Stored] = dataclasses.field(default_factory=dict)
+    arrays: dict[str, StoredArray] = dataclasses.field(default_factory=dict)
     config: Any = None
     metadata: Config = dataclasses.field(default_factory=dict)
     assets: dict[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)  # each opens one
@@ -104,9 +104,9 @@ class Contents:
         """The size of all arrays."""
         return sum(array.nbytes for array in self.arrays.values())
 
-    def by_object(self) -> dict[str, dict[str, Stored]]:
+    def by_object(self) -> dict[str, dict[str, StoredArray]]:
         """Group the arrays by the path of their layer or optimizer."""
-        groups: dict[str, dict[str, Stored]] = defaultdict(dict)
+        groups: dict[str, dict[str, StoredArray]] = defaultdict(dict)
         for key, array in self.arrays.items():
             path, found, name = f"/{key}".rpartition("/vars/")
             if found:
@@ -117,7 +117,7 @@ class Contents:
 class Store(Mapping[str, Any]):
     """One object's arrays by name, as `load_own_variables` gets them."""
 
-    def __init__(self, arrays: Mapping[str, Stored]) -> None:
+    def __init__(self, arrays: Mapping[str, StoredArray]) -> None:
         self._arrays = arrays
 
     def __getitem__(self, key: str) -> Array:
@@ -131,7 +131,7 @@ class Store(Mapping[str, Any]):
 
 
 def on_host(value: Any) -> Array:
-    """Give what is to be stored as a contiguous array, if possible without a copy."""
+    """Return what is to be stored as a contiguous array, if possible without a copy."""
     if isinstance(value, (str, bytes)):
         return np.array(value, object)
     is_tensor = not isinstance(value, (np.ndarray, np.generic, list, tuple, int, float))
@@ -142,11 +142,11 @@ def on_host(value: Any) -> Array:
 
 
 def as_bytes(text: str) -> Array:
-    """Give text as an array of numbers, which unlike HDF5's strings gets a checksum."""
+    """Return text as an array of numbers, which unlike HDF5's strings gets a checksum."""
     return np.frombuffer(text.encode(), np.uint8)
 
 
-def as_text(stored: Stored) -> bytes:
+def as_text(stored: StoredArray) -> bytes:
     """Undo `as_bytes`, or read a string."""
     array = stored.read()
     return array.tobytes() if array.dtype == np.uint8 else bytes(array.item())

@@ -19,7 +19,7 @@ _MARKS = {  # UTF-32's first, since one of them starts like UTF-16's
 
 
 def read_text(path: FilePath, encoding: str = "utf-8") -> str:
-    """Give a file's text, with "\\n" between its lines and none after the last.
+    """Return a file's text, with "\\n" between its lines and none after the last.
 
     A byte-order mark overrides `encoding`. Nothing else is guessed.
     """

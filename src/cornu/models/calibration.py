@@ -15,7 +15,7 @@ from cornu.engines.base import Array
 from cornu.layers import Layer
 from cornu.layers.base.quantizable import Quantizable
 from cornu.quantizers.configs import CalibratedConfig
-from cornu.quantizers.solvers import Moments
+from cornu.quantizers.solvers import InputStatistics
 
 _KEYS = ("pre_block_layers", "sequential_blocks")
 
@@ -74,14 +74,14 @@ def _run(layer: Any, batch: Array) -> Array:
     return ops.convert_to_numpy(y[0] if isinstance(y, (tuple, list)) else y)
 
 
-def _observed(layer: Quantizable, moments: Moments) -> Callable[..., Any]:
-    call, geometry = layer.call, layer._contractions()["kernel"]
+def _observed(layer: Quantizable, moments: InputStatistics) -> Callable[..., Any]:
+    call, contraction = layer.call, layer._contractions()["kernel"]
 
     def observe(inputs: Any, *args: Any, **kwargs: Any) -> Any:
         x = ops.convert_to_numpy(inputs).astype("float32")
         if not np.isfinite(x).all():
             raise ValueError(f"Layer '{layer.name}' gets NaN or infinity from the `dataset`.")
-        moments.add(geometry.samples(x))
+        moments.add(contraction.samples(x))
         return call(inputs, *args, **kwargs)
 
     return observe
@@ -97,7 +97,7 @@ def calibrate(
         batches = [_run(layer, batch) for batch in batches]
     for at, block in enumerate(blocks):
         inside = [x for x in block._all_layers() if x in chosen and not x._has_codes()]
-        seen = {x: Moments(x._contractions()["kernel"].by_input[0]) for x in inside}
+        seen = {x: InputStatistics(x._contractions()["kernel"].by_input[0]) for x in inside}
         try:
             for layer, moments in seen.items():
                 vars(layer)["call"] = _observed(layer, moments)

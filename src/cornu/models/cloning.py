@@ -60,7 +60,7 @@ def clone_model(
 
 
 def _rebuilt(layer: LayerT) -> LayerT:
-    clone = serialization.rebuilt(layer)
+    clone = serialization.rebuild(layer)
     clone._follow_keras(layer._keras_rules.keras_version)
     return clone
 
@@ -99,7 +99,7 @@ class _Cloner:
         if len(first) > 1:
             raise ValueError(f"A Sequential model has one input, but got {len(first)}.")
         if not first and model._input is not None and model._is_declared:
-            first = [serialization.rebuilt(model._input)]
+            first = [serialization.rebuild(model._input)]
         clone = Sequential([*first, *map(self.layer, model.layers)], name=model.name)
         if model._input is not None and not clone.built:
             clone._build_for((model._input.output,), {})
@@ -107,7 +107,7 @@ class _Cloner:
 
     def _graph(self, model: Any, inputs: Nest) -> Model:
         if inputs is None:
-            new = [serialization.rebuilt(x._keras_history.operation).output for x in model.inputs]
+            new = [serialization.rebuild(x._keras_history.operation).output for x in model.inputs]
         elif len(new := tree.flatten(inputs)) != len(model.inputs):
             raise ValueError(
                 f"Model '{model.name}' has {len(model.inputs)} inputs, but got {len(new)}."

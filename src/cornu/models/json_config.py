@@ -7,8 +7,8 @@ from typing import Any
 
 from cornu.models.model import Model
 from cornu.saving import deserialize_keras_object
-from cornu.saving.keras2 import upgraded
-from cornu.saving.reader import blaming
+from cornu.saving.keras2 import upgrade_config
+from cornu.saving.reader import file_error_context
 from cornu.saving.repairs import follow_keras
 from cornu.serialization import limits
 from cornu.serialization.codec import is_config
@@ -27,11 +27,11 @@ def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None =
         >>> cornu.models.model_from_json(model.to_json()).output_shape
         (None, 2)
     """
-    with blaming("the config"):
-        config = limits.parsed(json_string, "its text")
+    with file_error_context("the config"):
+        config = limits.parse_json(json_string, "its text")
         if is_config(config) and "module" not in config:
             with CustomObjectScope(custom_objects):
-                config = upgraded(config)
+                config = upgrade_config(config)
         if is_config(config) and "keras_version" in config:
             follow_keras(config, str(config["keras_version"]))
         model = deserialize_keras_object(config, custom_objects)

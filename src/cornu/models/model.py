@@ -394,7 +394,7 @@ class Model(Trainer):
         """Let go of what was made for the old weights. KerasHub's models extend this."""
         self._runners.clear()
         if (old := self.optimizer) is not None and old.built:
-            self.optimizer, stale = serialization.rebuilt(old), [old, *old._of_kind("optimizer")]
+            self.optimizer, stale = serialization.rebuild(old), [old, *old._of_kind("optimizer")]
             vars(self)["_compile_arguments"] = tree.map_structure(
                 lambda x: self.optimizer if any(x is y for y in stale) else x,
                 self._compile_arguments,

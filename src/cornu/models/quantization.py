@@ -53,7 +53,7 @@ def summarize(model: Layer) -> str:
         if isinstance(layer, Quantizable) and layer._schemes:
             parts = dict.fromkeys(v for k in layer._schemes for v in layer._parts(k).values())
             total += (size := sum(v.nbytes for v in parts))
-            floats += sum(4 * math.prod(s.geometry.shape) for s, _ in layer._schemes.values())
+            floats += sum(4 * math.prod(s.contraction.shape) for s, _ in layer._schemes.values())
             form = layer._dtype_policy.name, next(iter(parts)).dtype
             rows.append((printable(_path(layer)), *form, in_bytes(size)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -191,7 +191,7 @@ class CalibratedConfig(QuantizationConfig):
     calibration_batch_size: int
     sequence_length: int
 
-    def _keep(self, arguments: Config) -> None:
+    def _store_arguments(self, arguments: Config) -> None:
         super().__init__()
         vars(self).update(without_self(arguments))
         errors.one_of("weight_bits", self.weight_bits, dtype_policies.BITS[self.mode])
@@ -263,7 +263,7 @@ class GPTQConfig(CalibratedConfig):
         activation_order: bool = False,
         quantization_layer_structure: Mapping[str, Any] | None = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
         self.hessian_damping = errors.fraction("hessian_damping", hessian_damping)
 
 
@@ -315,7 +315,7 @@ class AWQConfig(CalibratedConfig):
         apply_clip: bool = True,
         quantization_layer_structure: Mapping[str, Any] | None = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
         self.num_grid_points = errors.whole_number("num_grid_points", num_grid_points)
 
 
@@ -324,7 +324,7 @@ def _group_size(argument: str, size: int) -> int:
 
 
 def config_of(policy: QuantizedDTypePolicy) -> QuantizationConfig:
-    """Give the config that a policy's name implies."""
+    """Return the config that a policy's name implies."""
     mode, *sizes = policy.mode.split("/")
     if mode in dtype_policies.BITS:
         kind = GPTQConfig if mode == "gptq" else AWQConfig
@@ -335,7 +335,7 @@ def config_of(policy: QuantizedDTypePolicy) -> QuantizationConfig:
 
 
 def chosen_config(mode: str | None, config: QuantizationConfig | None) -> QuantizationConfig:
-    """Give the config that the arguments of `quantize` mean."""
+    """Return the config that the arguments of `quantize` mean."""
     if mode is not None and mode not in MODES:
         raise errors.unknown("mode", mode, MODES, "A config goes in `config`.")
     if config is not None:

@@ -1,4 +1,4 @@
-"""How a kernel meets its inputs: which axes are summed, and where the others end up."""
+"""Describes a kernel's einsum: which axes are contracted, and where the others end up."""
 
 from __future__ import annotations
 

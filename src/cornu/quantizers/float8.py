@@ -1,4 +1,4 @@
-"""Floats of eight bits, held in wider ones, so that every engine rounds alike."""
+"""Float8, simulated in wider floats so that every engine rounds alike."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from cornu import ops
 from cornu.common import errors
 from cornu.common.types import DTypeLike, Tensor, TensorLike
-from cornu.quantizers.rounding import straight_through, widened
+from cornu.quantizers.rounding import straight_through, upcast
 
 
 class _Format(NamedTuple):
@@ -82,8 +82,8 @@ def quantize_and_dequantize(
     """
     name = getattr(quantized_dtype, "__name__", str(quantized_dtype)).rpartition(".")[2]
     mantissa, least, highest = _FORMATS[errors.one_of("quantized_dtype", name, _FORMATS)]
-    scale = widened(scale)
-    x = ops.clip(widened(inputs) / scale, -highest, highest)
+    scale = upcast(scale)
+    x = ops.clip(upcast(inputs) / scale, -highest, highest)
     # Engines' powers of two are not exact. Their logarithms may be off where it does not matter.
     exponent = ops.floor(ops.log2(ops.maximum(ops.absolute(x), 2.0**least)))
     steps = np.exp2(np.arange(least, 16) - mantissa).astype("float32")
@@ -97,15 +97,15 @@ def _next_state(x: Tensor, scale: Tensor, history: Tensor, name: str) -> tuple[T
 
 
 @ops.custom_gradient
-def rounded_forward(x: Tensor, scale: Tensor, history: Tensor) -> Any:
+def quantize_forward(x: Tensor, scale: Tensor, history: Tensor) -> Any:
     """Round `x`. The "gradients" of `scale` and `history` are their next values."""
     y = quantize_and_dequantize(x, scale, FORWARD, ops.dtype(x))
     return y, lambda upstream: (upstream, *_next_state(x, scale, history, FORWARD))
 
 
 @ops.custom_gradient
-def rounded_backward(y: Tensor, scale: Tensor, history: Tensor) -> Any:
-    """Like `rounded_forward`, for the gradient of `y`."""
+def quantize_backward(y: Tensor, scale: Tensor, history: Tensor) -> Any:
+    """Like `quantize_forward`, for the gradient of `y`."""
 
     def backward(upstream: Tensor) -> tuple[Tensor, ...]:
         rounded = quantize_and_dequantize(upstream, scale, BACKWARD, ops.dtype(y))

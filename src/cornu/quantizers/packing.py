@@ -1,4 +1,4 @@
-"""Several small integers in each byte, the first in its lowest place."""
+"""Bit packing: several small integers per byte, the first in the lowest bits."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _bytes(x: TensorLike, dtype: DTypeLike) -> Tensor:
     return x
 
 
-def _combined(x: Tensor, axis: int, base: int, count: int, offset: int, dtype: str) -> Packed:
+def _pack_digits(x: Tensor, axis: int, base: int, count: int, offset: int, dtype: str) -> Packed:
     """Write each `count` values along `axis`, plus `offset`, as the digits of one number."""
     length = x.shape[axis]
     x = ops.moveaxis(ops.cast(x, "int32"), axis, -1)
@@ -35,7 +35,7 @@ def _combined(x: Tensor, axis: int, base: int, count: int, offset: int, dtype: s
     return packed, tuple(packed.shape), length
 
 
-def _joined(digits: Tensor, axis: int, length: int) -> Tensor:
+def _merge_digits(digits: Tensor, axis: int, length: int) -> Tensor:
     """Merge `axis` with the one after it, and drop the padding."""
     sizes: Sequence[Any] = ops.shape(digits)
     padded = sizes[axis] * sizes[axis + 1]
@@ -48,7 +48,7 @@ def _joined(digits: Tensor, axis: int, length: int) -> Tensor:
 def pack_bits(x: TensorLike, bits: int, axis: int, dtype: DTypeLike) -> Packed:
     """Pack integers of 2 or 4 `bits`."""
     x = _bytes(x, dtype)
-    return _combined(x, axis, 2**bits, 8 // bits, 0, ops.dtype(x))
+    return _pack_digits(x, axis, 2**bits, 8 // bits, 0, ops.dtype(x))
 
 
 def unpack_bits(packed: TensorLike, bits: int, length: int, axis: int, dtype: DTypeLike) -> Tensor:
@@ -57,7 +57,9 @@ def unpack_bits(packed: TensorLike, bits: int, length: int, axis: int, dtype: DT
     axis %= len(packed.shape)
     # Shifting back down extends the sign of signed bytes.
     tops = [ops.left_shift(packed, n) if n else packed for n in range(8 - bits, -1, -bits)]
-    return _joined(ops.stack([ops.right_shift(x, 8 - bits) for x in tops], axis + 1), axis, length)
+    return _merge_digits(
+        ops.stack([ops.right_shift(x, 8 - bits) for x in tops], axis + 1), axis, length
+    )
 
 
 def pack_int4(arr: TensorLike, axis: int = 0, dtype: DTypeLike = "int8") -> Packed:
@@ -149,7 +151,7 @@ def pack_ternary(arr: TensorLike, axis: int = 0) -> Packed:
         >>> shape, cornu.quantizers.unpack_ternary(packed, length).tolist()
         ((1,), [1, -1, 0])
     """
-    return _combined(ops.convert_to_tensor(arr), axis, 3, 5, 1, "uint8")
+    return _pack_digits(ops.convert_to_tensor(arr), axis, 3, 5, 1, "uint8")
 
 
 def unpack_ternary(packed: TensorLike, orig_len: int, axis: int = 0) -> Tensor:
@@ -168,4 +170,4 @@ def unpack_ternary(packed: TensorLike, orig_len: int, axis: int = 0) -> Tensor:
         raise TypeError(f"Packed trits are bytes, but these are {given}. See `pack_ternary`.")
     axis %= ops.ndim(packed)
     digits = ops.take(_TRITS, ops.cast(packed, "int32"), axis=0)
-    return _joined(ops.moveaxis(digits, -1, axis + 1), axis, orig_len)
+    return _merge_digits(ops.moveaxis(digits, -1, axis + 1), axis, orig_len)

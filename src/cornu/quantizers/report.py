@@ -36,7 +36,7 @@ class QuantizationReport:
         self.quantized.append((path, mode, scheme))
 
     def add_skipped(self, path: str, reason: str) -> None:
-        """Record that the layer at `path` was skipped, for one of the `SKIP_` values as `reason`."""
+        """Record that the layer at `path` was skipped for `reason`, a `SKIP_` value."""
         self.skipped.append((path, reason))
 
     @property

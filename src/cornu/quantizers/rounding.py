@@ -1,4 +1,4 @@
-"""Ways to round floats to a few evenly spaced values."""
+"""Uniform quantisation: symmetric, grouped with zero points, ternary, and fake."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ def on_host() -> AbstractContextManager[Any]:
     return scoped(engine=registry.load("numpy"))
 
 
-def widened(x: TensorLike) -> Tensor:
-    """Give floats of at least 32 bits. Scales and sums of codes overflow in fewer."""
+def upcast(x: TensorLike) -> Tensor:
+    """Return floats of at least 32 bits. Scales and sums of codes overflow in fewer."""
     return ops.cast(x, "float64" if ops.dtype(x) == "float64" else "float32")
 
 
 def straight_through(x: Tensor, rounded: Tensor) -> Tensor:
-    """Give the value of `rounded` with the gradient of `x`."""
+    """Return the value of `rounded` with the gradient of `x`."""
     return ops.stop_gradient(rounded) + (x - ops.stop_gradient(x))
 
 
@@ -40,7 +40,7 @@ def _check_range(value_range: Sequence[float], dtype: DTypeLike) -> None:
         )
 
 
-def _hosted(fn: Callable[..., Any], inputs: TensorLike, *options: Any) -> Any:
+def _run_with_numpy(fn: Callable[..., Any], inputs: TensorLike, *options: Any) -> Any:
     inputs = ops.convert_to_numpy(inputs)
     with on_host():
         return fn(inputs, *options)
@@ -77,9 +77,9 @@ def abs_max_quantize(
         ([25, -127], 254)
     """
     if to_numpy:
-        return _hosted(abs_max_quantize, inputs, axis, value_range, dtype, epsilon)  # type: ignore[no-any-return]
+        return _run_with_numpy(abs_max_quantize, inputs, axis, value_range, dtype, epsilon)  # type: ignore[no-any-return]
     _check_range(value_range, dtype)
-    x, (low, high) = widened(inputs), value_range
+    x, (low, high) = upcast(inputs), value_range
     scale = ops.divide(high, ops.max(ops.absolute(x), axis, keepdims=True) + epsilon)
     return ops.cast(ops.clip(ops.round(x * scale), low, high), dtype), scale
 
@@ -115,24 +115,24 @@ def abs_max_quantize_grouped_with_zero_point(
     """
     if to_numpy:
         options = block_size, value_range, dtype, epsilon
-        return _hosted(abs_max_quantize_grouped_with_zero_point, inputs, *options)  # type: ignore[no-any-return]
+        return _run_with_numpy(abs_max_quantize_grouped_with_zero_point, inputs, *options)  # type: ignore[no-any-return]
     _check_range(value_range, dtype)
-    x, (low, high) = widened(inputs), value_range
+    x, (low, high) = upcast(inputs), value_range
     if len(x.shape) != 2:
         raise ShapeError(f"Groups are rows of a matrix, but got shape {tuple(x.shape)}.")
     rows, columns = x.shape
     size = min(errors.whole_number("block_size", block_size), rows)
     x = ops.reshape(ops.pad(x, [(0, -rows % size), (0, 0)]), (-1, size, columns))
-    least = ops.minimum(ops.min(x, 1, keepdims=True), 0)
-    most = ops.maximum(ops.max(x, 1, keepdims=True), 0)
-    scale = ops.maximum((most - least) / (high - low), epsilon)
-    zero = ops.clip(ops.round(low - least / scale), low, high)
+    minimum = ops.minimum(ops.min(x, 1, keepdims=True), 0)
+    maximum = ops.maximum(ops.max(x, 1, keepdims=True), 0)
+    scale = ops.maximum((maximum - minimum) / (high - low), epsilon)
+    zero = ops.clip(ops.round(low - minimum / scale), low, high)
     codes = ops.reshape(ops.clip(ops.round(x / scale) + zero, low, high), (-1, columns))[:rows]
     return ops.cast(codes, dtype), scale[:, 0], ops.cast(zero[:, 0], dtype)
 
 
 def ternarize(kernel: Tensor, threshold: float | None) -> tuple[Tensor, Tensor]:
-    """Give the signs of the values beyond `threshold`, and what they are to be multiplied by."""
+    """Return the signs of the values beyond `threshold`, and what they are to be multiplied by."""
     size = ops.absolute(kernel)
     mean = ops.mean(size)
     signs = ops.where(size > (mean / 2 if threshold is None else threshold), ops.sign(kernel), 0)
@@ -165,17 +165,17 @@ def fake_quant_with_min_max_vars(
         >>> cornu.quantizers.fake_quant_with_min_max_vars(x, -1.0, 2.0, num_bits=2).tolist()
         [-1.0, 0.0, 1.0]
     """
-    x = widened(inputs)
+    x = upcast(inputs)
     steps = 2 ** errors.whole_number("num_bits", num_bits, least=2) - 1 - bool(narrow_range)
-    least, most = (ops.cast(bound, ops.dtype(x)) for bound in (min_vals, max_vals))
+    minimum, maximum = (ops.cast(bound, ops.dtype(x)) for bound in (min_vals, max_vals))
     if axis is not None:
         shape = (-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape)))
-        least, most = ops.reshape(least, shape), ops.reshape(most, shape)
-    scale = ops.stop_gradient(ops.where(most > least, (most - least) / steps, 1e-30))
-    zero = ops.clip(ops.floor(0.5 - ops.stop_gradient(least) / scale), 0, steps)
+        minimum, maximum = ops.reshape(minimum, shape), ops.reshape(maximum, shape)
+    scale = ops.stop_gradient(ops.where(maximum > minimum, (maximum - minimum) / steps, 1e-30))
+    zero = ops.clip(ops.floor(0.5 - ops.stop_gradient(minimum) / scale), 0, steps)
     low, high = -zero * scale, (steps - zero) * scale
     rounded = (ops.floor((ops.clip(x, low, high) - low) / scale + 0.5) - zero) * scale
-    source = ops.where(x < low, least, ops.where(x > high, most, x))
+    source = ops.where(x < low, minimum, ops.where(x > high, maximum, x))
     return ops.cast(straight_through(source, rounded), dtypes.inexact(ops.dtype(inputs)))
 
 

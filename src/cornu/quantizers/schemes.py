@@ -1,4 +1,4 @@
-"""For each mode: the arrays that stand for a kernel, and how to compute with those.
+"""For each quantisation mode: the arrays that represent a kernel, and the matmul with them.
 
 Their shapes and meanings are those in Keras' files.
 """
@@ -16,8 +16,8 @@ from cornu.engines.base import Array
 from cornu.quantizers import float8, packing, rounding, solvers
 from cornu.quantizers.configs import QuantizationConfig
 from cornu.quantizers.contraction import ContractionSpec
-from cornu.quantizers.rounding import AbsMaxQuantizer, straight_through, widened
-from cornu.quantizers.solvers import Grid, Moments
+from cornu.quantizers.rounding import AbsMaxQuantizer, straight_through, upcast
+from cornu.quantizers.solvers import Grid, InputStatistics
 from cornu.serialization.configurable import parameters
 
 Parts = Mapping[str, Tensor]
@@ -25,7 +25,7 @@ Layout = dict[str, tuple[tuple[int, ...], str]]
 
 
 class Scheme:
-    """One kernel's quantised form. Its parts go by role, and are kept by the layer."""
+    """One kernel's quantised form. The layer owns its parts: integer codes, scales and so on."""
 
     # The names of the parts; "{}" is that of the kernel.
     names: ClassVar[dict[str, str]] = {
@@ -37,59 +37,59 @@ class Scheme:
     }
     trains = False  # the float kernel stays, and the parts are statistics of training
 
-    def __init__(self, geometry: ContractionSpec, config: QuantizationConfig) -> None:
-        self.geometry = geometry
+    def __init__(self, contraction: ContractionSpec, config: QuantizationConfig) -> None:
+        self.contraction = contraction
         self.config: Any = config
 
     def layout(self) -> Layout:
-        """Give each part's shape and dtype."""
+        """Return each part's shape and dtype."""
         raise NotImplementedError
 
-    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
-        """Give the parts for a kernel. Runs on the host."""
+    def encode(self, kernel: Array, statistics: InputStatistics | None) -> Parts:
+        """Quantise a kernel into its parts. Runs on the host."""
         raise NotImplementedError
 
     def refit(self, kernel: Array, parts: Parts) -> Parts:
-        """Give the parts for a kernel that is close to what `parts` stand for."""
+        """Return the parts for a kernel that is close to what `parts` stand for."""
         return self.encode(kernel, None)
 
     def codes(self, parts: Parts) -> Tensor:
-        """Give the codes, unpacked and in the kernel's shape."""
+        """Return the codes, unpacked and in the kernel's shape."""
         return parts["codes"]
 
     def decode(self, parts: Parts) -> Tensor:
-        """Give the kernel that the parts stand for."""
+        """Dequantise the parts into a float kernel."""
         raise NotImplementedError
 
     def rows(self, parts: Parts, indices: Tensor) -> Tensor:
-        """Give those rows of `decode`."""
+        """Return those rows of `decode`."""
         raise NotImplementedError
 
     def product(self, x: Tensor, parts: Parts) -> Tensor:
         """Multiply inputs by the kernel."""
         if self.config.activation_quantizer is not None:
             codes, scale = self._rounded_inputs(x)
-            x = straight_through(x, ops.cast(widened(codes) / scale, ops.dtype(x)))
-        return self.geometry.multiply(x, ops.cast(self.decode(parts), ops.dtype(x)))
+            x = straight_through(x, ops.cast(upcast(codes) / scale, ops.dtype(x)))
+        return self.contraction.multiply(x, ops.cast(self.decode(parts), ops.dtype(x)))
 
     def _rounded_inputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
         quantizer = self.config.activation_quantizer
-        return _call(quantizer, ops.stop_gradient(x), axis=self.geometry.summed_inputs)
+        return _call(quantizer, ops.stop_gradient(x), axis=self.contraction.summed_inputs)
 
 
 def _call(quantizer: Any, x: Tensor, **offered: Any) -> tuple[Tensor, Tensor]:
     names, takes_any = parameters(type(quantizer).__call__)
     codes, scale = quantizer(x, **{k: v for k, v in offered.items() if takes_any or k in names})
-    return codes, widened(scale)
+    return codes, upcast(scale)
 
 
-def _within(codes: Array, bits: int) -> Array:
+def _check_bits(codes: Array, bits: int) -> Array:
     if not -(2 ** (bits - 1)) <= np.min(codes) <= np.max(codes) < 2 ** (bits - 1):
         raise ValueError(f"The `weight_quantizer` gave codes that need more than {bits} bits.")
     return np.asarray(codes, "int8")
 
 
-def _packed(shape: tuple[int, ...], axis: int, count: int) -> tuple[int, ...]:
+def _packed_shape(shape: tuple[int, ...], axis: int, count: int) -> tuple[int, ...]:
     return tuple(-(-size // count) if at == axis else size for at, size in enumerate(shape))
 
 
@@ -98,32 +98,32 @@ class Int8(Scheme):
 
     def layout(self) -> Layout:
         return {
-            "codes": (self.geometry.shape, "int8"),
-            "scale": (self.geometry.scale_shape, "float"),
+            "codes": (self.contraction.shape, "int8"),
+            "scale": (self.contraction.scale_shape, "float"),
         }
 
-    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+    def encode(self, kernel: Array, statistics: InputStatistics | None) -> Parts:
         quantizer = self.config.weight_quantizer or AbsMaxQuantizer()
-        codes, scale = _call(quantizer, kernel, axis=self.geometry.summed, to_numpy=True)
-        return {"codes": _within(codes, 8), "scale": self.geometry.stored_scale(scale)}
+        codes, scale = _call(quantizer, kernel, axis=self.contraction.summed, to_numpy=True)
+        return {"codes": _check_bits(codes, 8), "scale": self.contraction.stored_scale(scale)}
 
     def decode(self, parts: Parts) -> Tensor:
-        return widened(parts["codes"]) / self.geometry.kernel_scale(parts["scale"])
+        return upcast(parts["codes"]) / self.contraction.kernel_scale(parts["scale"])
 
     def rows(self, parts: Parts, indices: Tensor) -> Tensor:
         codes, scale = (ops.take(parts[role], indices, axis=0) for role in ("codes", "scale"))
-        return widened(codes) / scale[..., None]
+        return upcast(codes) / scale[..., None]
 
     def product(self, x: Tensor, parts: Parts) -> Tensor:
-        geometry, kernel, wide = self.geometry, parts["codes"], widened(x)
-        scale = ops.reshape(parts["scale"], geometry.per_output)
+        contraction, kernel, wide = self.contraction, parts["codes"], upcast(x)
+        scale = ops.reshape(parts["scale"], contraction.per_output)
         is_integer = False
         if self.config.activation_quantizer is not None:
             codes, own = self._rounded_inputs(wide)
             is_integer = ops.dtype(codes) == "int8"
             wide = straight_through(wide * own, ops.cast(codes, ops.dtype(wide)))
-            scale = scale * (geometry.input_scale_for_outputs(own) if ops.ndim(own) else own)
-        y = geometry.multiply(wide, kernel if is_integer else ops.cast(kernel, ops.dtype(wide)))
+            scale = scale * (contraction.input_scale_for_outputs(own) if ops.ndim(own) else own)
+        y = contraction.multiply(wide, kernel if is_integer else ops.cast(kernel, ops.dtype(wide)))
         return ops.cast(y / scale, ops.dtype(x))
 
 
@@ -131,17 +131,21 @@ class Int4(Scheme):
     """Two codes to a byte: `codes / scale` per output, or `(codes - zero) * scale` per group."""
 
     def layout(self) -> Layout:
-        matrix, along, size = self.geometry.matrix, self.geometry.group_axis, self.config.block_size
-        layout = {"codes": (_packed(matrix, self.geometry.pack_axis, 2), "int8")}
+        matrix, along, size = (
+            self.contraction.matrix,
+            self.contraction.group_axis,
+            self.config.block_size,
+        )
+        layout = {"codes": (_packed_shape(matrix, self.contraction.pack_axis, 2), "int8")}
         if size in (None, -1):
             return layout | {"scale": ((matrix[1 - along],), "float")}
-        groups = _packed(matrix, along, size)
+        groups = _packed_shape(matrix, along, size)
         layout |= {"scale": (groups, "float"), "zero": (groups, "int8")}
         return layout | {"groups": ((matrix[along],), "float32")}
 
-    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
-        geometry, size = self.geometry, self.config.block_size
-        matrix, along = kernel.reshape(geometry.matrix), geometry.group_axis
+    def encode(self, kernel: Array, statistics: InputStatistics | None) -> Parts:
+        contraction, size = self.contraction, self.config.block_size
+        matrix, along = kernel.reshape(contraction.matrix), contraction.group_axis
         if size in (None, -1):
             quantizer = self.config.weight_quantizer or AbsMaxQuantizer(value_range=(-8, 7))
             codes, scale = _call(quantizer, matrix, axis=along, to_numpy=True)
@@ -152,16 +156,16 @@ class Int4(Scheme):
             )
             codes, scale, zero = (part.swapaxes(0, along) for part in found)
             parts = {"scale": scale, "zero": zero, "groups": np.arange(matrix.shape[along]) // size}
-        return parts | {"codes": packing.pack_int4(_within(codes, 4), geometry.pack_axis)[0]}
+        return parts | {"codes": packing.pack_int4(_check_bits(codes, 4), contraction.pack_axis)[0]}
 
     def _unpacked(self, parts: Parts) -> Tensor:
-        axis = self.geometry.pack_axis
-        return packing.unpack_int4(parts["codes"], self.geometry.matrix[axis], axis - 2)
+        axis = self.contraction.pack_axis
+        return packing.unpack_int4(parts["codes"], self.contraction.matrix[axis], axis - 2)
 
     def _matrix(self, parts: Parts) -> Tensor:
-        codes, along = self._unpacked(parts), self.geometry.group_axis - 2
+        codes, along = self._unpacked(parts), self.contraction.group_axis - 2
         if "zero" not in parts:
-            return widened(codes) / ops.expand_dims(parts["scale"], along)
+            return upcast(codes) / ops.expand_dims(parts["scale"], along)
         length, groups = codes.shape[along], parts["zero"].shape[along]
         if groups > 1 and length % self.config.block_size:
             return _by_group(codes, parts, along)
@@ -169,13 +173,13 @@ class Int4(Scheme):
         shape, axis = ops.shape(codes), len(codes.shape) + along
         blocks = ops.reshape(codes, (*shape[:axis], groups, length // groups, *shape[axis + 1 :]))
         zero, scale = (ops.expand_dims(parts[role], along) for role in ("zero", "scale"))
-        return ops.reshape(widened(blocks - zero) * scale, shape)
+        return ops.reshape(upcast(blocks - zero) * scale, shape)
 
     def codes(self, parts: Parts) -> Tensor:
-        return ops.reshape(self._unpacked(parts), self.geometry.shape)
+        return ops.reshape(self._unpacked(parts), self.contraction.shape)
 
     def decode(self, parts: Parts) -> Tensor:
-        return ops.reshape(self._matrix(parts), self.geometry.shape)
+        return ops.reshape(self._matrix(parts), self.contraction.shape)
 
     def rows(self, parts: Parts, indices: Tensor) -> Tensor:
         taken = {k: ops.take(v, indices, axis=0) for k, v in parts.items() if k != "groups"}
@@ -184,8 +188,8 @@ class Int4(Scheme):
 
 def _by_group(codes: Tensor, parts: Parts, axis: int) -> Tensor:
     groups = ops.cast(parts["groups"], "int32")
-    zero, scale = (ops.take(widened(parts[role]), groups, axis) for role in ("zero", "scale"))
-    return (widened(codes) - zero) * scale
+    zero, scale = (ops.take(upcast(parts[role]), groups, axis) for role in ("zero", "scale"))
+    return (upcast(codes) - zero) * scale
 
 
 class Ternary(Scheme):
@@ -194,9 +198,12 @@ class Ternary(Scheme):
     threshold: float | None = None
 
     def layout(self) -> Layout:
-        return {"codes": (_packed(self.geometry.shape, 1, 5), "uint8"), "scale": ((), "float")}
+        return {
+            "codes": (_packed_shape(self.contraction.shape, 1, 5), "uint8"),
+            "scale": ((), "float"),
+        }
 
-    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+    def encode(self, kernel: Array, statistics: InputStatistics | None) -> Parts:
         signs, scale = rounding.ternarize(kernel, self.threshold)
         return {"codes": packing.pack_ternary(signs, 1)[0], "scale": scale}
 
@@ -205,10 +212,10 @@ class Ternary(Scheme):
         return {**parts, "codes": packing.pack_ternary(signs, 1)[0]}
 
     def codes(self, parts: Parts) -> Tensor:
-        return packing.unpack_ternary(parts["codes"], self.geometry.shape[1], 1)
+        return packing.unpack_ternary(parts["codes"], self.contraction.shape[1], 1)
 
     def decode(self, parts: Parts) -> Tensor:
-        return widened(self.codes(parts)) * parts["scale"]
+        return upcast(self.codes(parts)) * parts["scale"]
 
 
 class Calibrated(Scheme):
@@ -217,8 +224,8 @@ class Calibrated(Scheme):
     names: ClassVar[dict[str, str]] = Scheme.names | {"codes": "quantized_{}"}
 
     def layout(self) -> Layout:
-        (rows, columns), config = self.geometry.by_input, self.config
-        slices, size = self.geometry.slices, config.group_size
+        (rows, columns), config = self.contraction.by_input, self.config
+        slices, size = self.contraction.slices, config.group_size
         groups = slices * (1 if size == -1 else -(-(rows // slices) // size))
         width = -(-columns // {2: 4, 4: 2}.get(config.weight_bits, 1))
         return {
@@ -234,14 +241,16 @@ class Calibrated(Scheme):
         return packing.pack_bits(codes, bits, 1, "uint8")[0] if bits in (2, 4) else codes
 
     def _unpack(self, packed: Tensor) -> Tensor:
-        bits, columns = self.config.weight_bits, self.geometry.by_input[1]
+        bits, columns = self.config.weight_bits, self.contraction.by_input[1]
         return packing.unpack_bits(packed, bits, columns, 1, "uint8") if bits in (2, 4) else packed
 
-    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+    def encode(self, kernel: Array, statistics: InputStatistics | None) -> Parts:
         solve, found = solvers.awq if self.config.mode == "awq" else solvers.gptq, []
-        for at, matrix in enumerate(np.split(self.geometry.to_rows(kernel), self.geometry.slices)):
+        for at, matrix in enumerate(
+            np.split(self.contraction.to_rows(kernel), self.contraction.slices)
+        ):
             rows = slice(at * len(matrix), (at + 1) * len(matrix))
-            found.append(own := solve(matrix, moments and moments.of(rows), self.config))
+            found.append(own := solve(matrix, statistics and statistics.of(rows), self.config))
             own["groups"] += at * len(own["scale"])
         parts = {role: np.concatenate([own[role] for own in found]) for role in found[0]}
         return parts | {"codes": self._pack(parts["codes"])}
@@ -249,16 +258,16 @@ class Calibrated(Scheme):
     def refit(self, kernel: Array, parts: Parts) -> Parts:
         groups, top = parts["groups"].astype(int), 2**self.config.weight_bits - 1
         grid = Grid(parts["scale"][groups], parts["zero"][groups], top)
-        matrix = self.geometry.to_rows(kernel) * np.reshape(parts.get("stretch", 1), (-1, 1))
+        matrix = self.contraction.to_rows(kernel) * np.reshape(parts.get("stretch", 1), (-1, 1))
         return {**parts, "codes": self._pack(grid.codes(matrix))}
 
     def codes(self, parts: Parts) -> Tensor:
-        return self.geometry.from_rows(self._unpack(parts["codes"]))
+        return self.contraction.from_rows(self._unpack(parts["codes"]))
 
     def decode(self, parts: Parts) -> Tensor:
         matrix = _by_group(self._unpack(parts["codes"]), parts, 0)
         matrix = matrix / parts["stretch"][:, None] if "stretch" in parts else matrix
-        return self.geometry.from_rows(matrix)
+        return self.contraction.from_rows(matrix)
 
 
 class Float8(Scheme):
@@ -275,7 +284,7 @@ class Float8(Scheme):
             f"{x}_{k}": (shape, "float32") for x in self._ROUNDED for k, shape in shapes.items()
         }
 
-    def encode(self, kernel: Array, moments: Moments | None) -> Parts:
+    def encode(self, kernel: Array, statistics: InputStatistics | None) -> Parts:
         return {
             role: np.broadcast_to(not shape, shape) for role, (shape, _) in self.layout().items()
         }
@@ -290,9 +299,9 @@ class Float8(Scheme):
         inputs, kernel, outputs = (
             (parts[f"{name}_scale"], parts[f"{name}_amax_history"]) for name in self._ROUNDED
         )
-        weights = float8.rounded_forward(ops.cast(parts["codes"], ops.dtype(x)), *kernel)
-        y = self.geometry.multiply(float8.rounded_forward(x, *inputs), weights)
-        return float8.rounded_backward(y, *outputs)
+        weights = float8.quantize_forward(ops.cast(parts["codes"], ops.dtype(x)), *kernel)
+        y = self.contraction.multiply(float8.quantize_forward(x, *inputs), weights)
+        return float8.quantize_backward(y, *outputs)
 
 
 SCHEMES: dict[str, type[Scheme]] = {

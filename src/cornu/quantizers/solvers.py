@@ -14,21 +14,21 @@ _BLOCK = 32  # rows whose errors reach the later rows in one matrix product
 _SHARES = np.linspace(1, 0.55, 10, dtype="float32")  # of a group's range, for AWQ to keep
 
 
-class Moments:
-    """Sums over the inputs that a layer gets."""
+class InputStatistics:
+    """Running sums over a layer's calibration inputs."""
 
     def __init__(self, features: int) -> None:
         self.count = 0
         self.products, self.sizes = np.zeros((features, features)), np.zeros(features)
 
     def add(self, samples: Array) -> None:
-        """Take in a matrix with a row for each sample."""
+        """Accumulate a matrix with a row for each sample."""
         self.count += len(samples)
         self.products += samples.T @ samples
         self.sizes += np.abs(samples).sum(0)
 
-    def of(self, features: slice) -> Moments:
-        """Give those of some features."""
+    def of(self, features: slice) -> InputStatistics:
+        """Return the statistics of some features."""
         part = copy.copy(self)
         part.products, part.sizes = self.products[features, features], self.sizes[features]
         return part
@@ -51,11 +51,11 @@ class Grid(NamedTuple):
         return cls(scale, zero, top)
 
     def codes(self, weights: Array) -> Array:
-        """Give the nearest codes, as floats."""
+        """Return the nearest codes, as floats."""
         return np.clip(np.rint(weights / self.scale) + self.zero, 0, self.top)  # type: ignore[no-any-return]
 
     def values(self, codes: Array) -> Array:
-        """Give the floats that codes stand for."""
+        """Return the floats that codes stand for."""
         return (codes - self.zero) * self.scale  # type: ignore[no-any-return]
 
 
@@ -64,7 +64,7 @@ def _groups(rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
-def _assembled(codes: Array, grids: list[Grid], groups: list[slice]) -> dict[str, Array]:
+def _assemble(codes: Array, grids: list[Grid], groups: list[slice]) -> dict[str, Array]:
     return {
         "codes": codes,
         "scale": np.stack([np.broadcast_to(grid.scale, codes.shape[1]) for grid in grids]),
@@ -73,8 +73,8 @@ def _assembled(codes: Array, grids: list[Grid], groups: list[slice]) -> dict[str
     }
 
 
-def _spread_of_errors(hessian: Array, damping: float) -> Array:
-    """Give the upper Cholesky factor of the inverse."""
+def _inverse_hessian_cholesky(hessian: Array, damping: float) -> Array:
+    """Return the upper Cholesky factor of the inverse Hessian."""
     from scipy import linalg  # slow to import
 
     diagonal = np.diag(hessian)
@@ -86,14 +86,18 @@ def _spread_of_errors(hessian: Array, damping: float) -> Array:
     return linalg.lapack.dtrtri(backwards)[0].astype("float32")  # type: ignore[no-any-return]
 
 
-def gptq(weights: Array, moments: Moments | None, config: GPTQConfig) -> dict[str, Array]:
-    """Give codes, scale, zero and each row's group. Without `moments`, this is plain rounding."""
+def gptq(
+    weights: Array, statistics: InputStatistics | None, config: GPTQConfig
+) -> dict[str, Array]:
+    """Return codes, scale, zero point and each row's group. Without `statistics`, just round."""
     rows = np.arange(len(weights))
-    if moments is not None and config.activation_order:
-        rows = np.argsort(-np.diag(moments.products), kind="stable")
+    if statistics is not None and config.activation_order:
+        rows = np.argsort(-np.diag(statistics.products), kind="stable")
     spread = None
-    if moments is not None:
-        spread = _spread_of_errors(moments.products[np.ix_(rows, rows)], config.hessian_damping)
+    if statistics is not None:
+        spread = _inverse_hessian_cholesky(
+            statistics.products[np.ix_(rows, rows)], config.hessian_damping
+        )
     weights, codes, grids = weights[rows], np.empty_like(weights), []
     axis, groups = 0 if config.per_channel else None, _groups(len(rows), config.group_size)
     for group in groups:
@@ -110,11 +114,11 @@ def gptq(weights: Array, moments: Moments | None, config: GPTQConfig) -> dict[st
                 codes[row] = grid.codes(wanted)
                 faults[done] = (wanted - grid.values(codes[row])) / spread[row, row]
             weights[stop:] -= spread[start:stop, stop:].T @ faults
-    found, back = _assembled(codes, grids, groups), np.argsort(rows)
+    found, back = _assemble(codes, grids, groups), np.argsort(rows)
     return found | {"codes": codes[back], "groups": found["groups"][back]}
 
 
-def awq(weights: Array, moments: Moments | None, config: AWQConfig) -> dict[str, Array]:
+def awq(weights: Array, statistics: InputStatistics | None, config: AWQConfig) -> dict[str, Array]:
     """Like `gptq`, and also give the "stretch" that each row was multiplied by."""
     groups, bits = _groups(len(weights), config.group_size), config.weight_bits
 
@@ -126,9 +130,9 @@ def awq(weights: Array, moments: Moments | None, config: AWQConfig) -> dict[str,
         return grid.values(grid.codes(block)) - block
 
     stretch, shares = np.ones((len(weights), 1), "float32"), [1] * len(groups)
-    if moments is not None:
-        hessian = (moments.products / moments.count).astype("float32")
-        sizes = np.maximum(moments.sizes / max(moments.sizes.max(), 1e-30), 1e-4)[:, None]
+    if statistics is not None:
+        hessian = (statistics.products / statistics.count).astype("float32")
+        sizes = np.maximum(statistics.sizes / max(statistics.sizes.max(), 1e-30), 1e-4)[:, None]
 
         def loss(stretch: Array) -> float:
             faults = np.concatenate([fault(weights[g] * stretch[g]) for g in groups]) / stretch
@@ -143,4 +147,4 @@ def awq(weights: Array, moments: Moments | None, config: AWQConfig) -> dict[str,
     weights = weights * stretch
     grids = [grid_of(weights[g], share) for g, share in zip(groups, shares, strict=True)]
     codes = np.concatenate([grid.codes(weights[g]) for g, grid in zip(groups, grids, strict=True)])
-    return _assembled(codes, grids, groups) | {"stretch": stretch[:, 0]}
+    return _assemble(codes, grids, groups) | {"stretch": stretch[:, 0]}

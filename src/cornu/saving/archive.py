@@ -29,9 +29,9 @@ from cornu.weights.writing import Group
 PARTS = _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 
 
-def write_groups(file: IO[bytes], groups: Iterable[Group], with_sums: bool = True) -> None:
+def write_groups(file: IO[bytes], groups: Iterable[Group], with_checksums: bool = True) -> None:
     """Write an HDF5 file in Keras 3's layout."""
-    with hdf5.writing(file, with_sums) as writer:
+    with hdf5.writing(file, with_checksums) as writer:
         for group in groups:
             writer.add(*group)
 
@@ -79,7 +79,7 @@ def write_zip(
         member = zipfile.ZipInfo(_WEIGHTS, max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0)))
         member.header_offset, member.CRC, member.external_attr = file.tell(), 0, 0o644 << 16
         start = member.header_offset + file.write(member.FileHeader(zip64=True))
-        write_groups(file, groups, with_sums=False)
+        write_groups(file, groups, with_checksums=False)
         written = Region(file, start)
         member.file_size = member.compress_size = written.size
         member.CRC = written.whole_crc32()
@@ -101,7 +101,7 @@ def _hub_blobs(folder: Path) -> Iterator[Path]:
 
 
 def inside_of(folder: Path, path: Path) -> Path:
-    """Give `path` if it is a plain file that no link takes out of `folder`."""
+    """Return `path` if it is a plain file that no link takes out of `folder`."""
     home, real = folder.resolve(), path.resolve()
     if not (is_trusted() or any(map(real.is_relative_to, (home, *_hub_blobs(home))))):
         raise ValueError(
@@ -121,12 +121,12 @@ def _require_parts(names: Iterable[str], what: str) -> None:
 def _described(size: Callable[[str], int], read: Callable[[str], bytes]) -> Contents:
     for name in (_CONFIG, _METADATA):
         limits.require(size(name), limits.CONFIG_BYTES, f"bytes of {name}")
-    config, metadata = (limits.parsed(read(name), name) for name in (_CONFIG, _METADATA))
+    config, metadata = (limits.parse_json(read(name), name) for name in (_CONFIG, _METADATA))
     return Contents(config=config, metadata=dict(metadata))
 
 
 def open_folder(folder: Path, stack: contextlib.ExitStack) -> tuple[Contents, Region]:
-    """Give a folder's config and assets, and its file of weights."""
+    """Return a folder's config and assets, and its file of weights."""
     if (folder / "saved_model.pb").exists():
         raise ValueError("it is a TensorFlow SavedModel, which `layers.TFSMLayer` runs")
     _require_parts(os.listdir(folder), "a folder")
@@ -143,7 +143,7 @@ def open_folder(folder: Path, stack: contextlib.ExitStack) -> tuple[Contents, Re
 
 
 def open_zip(file: IO[bytes], stack: contextlib.ExitStack) -> tuple[Contents, Region]:
-    """Give an archive's config and assets, and its file of weights, whose checksum is tested."""
+    """Return an archive's config and assets, and its file of weights, whose checksum is tested."""
     try:
         archive = stack.enter_context(zipfile.ZipFile(file))
     except zipfile.BadZipFile:

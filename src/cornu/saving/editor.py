@@ -16,7 +16,7 @@ from cornu.io.remote import local_path
 from cornu.io.stored import on_host
 from cornu.layers import Layer
 from cornu.saving.archive import write_groups
-from cornu.saving.reader import blaming, located, opened
+from cornu.saving.reader import file_error_context, locate, open_contents
 from cornu.saving.save import suffix_of
 from cornu.weights import extras
 from cornu.weights.paths import stored_objects
@@ -51,7 +51,7 @@ class KerasFileEditor:
     def __init__(self, filepath: FilePath) -> None:
         self.filepath = filepath
         self.weights_dict: dict[str, Any] = {}
-        with blaming(filepath), opened(located(filepath)) as contents:
+        with file_error_context(filepath), open_contents(locate(filepath)) as contents:
             if contents.layers is not None or (
                 contents.arrays and not contents.by_object() and not extras.read(contents)
             ):
@@ -83,7 +83,7 @@ class KerasFileEditor:
         }
 
     def _find(self, name: str) -> tuple[dict[str, Any], str]:
-        """Give the dict that holds an object, and the object's key there."""
+        """Return the dict that holds an object, and the object's key there."""
         paths = [path[:-1] for path, _ in self._objects() if path]
         name = name.strip("/")
         found = [name] if name in paths else [path for path in paths if path.endswith(f"/{name}")]

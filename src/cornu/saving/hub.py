@@ -18,7 +18,7 @@ from cornu.serialization import limits
 from cornu.weights import assets, shards
 
 
-def _parsed(address: str) -> tuple[str, str | None, str]:
+def _parse_address(address: str) -> tuple[str, str | None, str]:
     found = re.fullmatch(r"hf://?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)", address)
     if found is None:
         raise ValueError(f"Write {address!r} as hf://owner/name, perhaps with @revision and /file.")
@@ -31,7 +31,7 @@ def _library() -> Any:
 
 def download(address: str) -> Path:
     """Fetch a model's parts or one file, and no others, into the Hub's cache."""
-    repository, revision, name = _parsed(address)
+    repository, revision, name = _parse_address(address)
     hub = _library()
     if not name:
         wanted = [*PARTS, f"{assets.FOLDER}/*"]
@@ -39,15 +39,15 @@ def download(address: str) -> Path:
     path = Path(hub.hf_hub_download(repository, name, revision=revision))
     if name.lower().endswith(shards.SUFFIX):
         commit = path.parents[name.count("/")].name  # the branch may move on meanwhile
-        for shard in shards.names_in(limits.parsed(path.read_bytes(), name)):
+        for shard in shards.names_in(limits.parse_json(path.read_bytes(), name)):
             hub.hf_hub_download(repository, name[: -len(path.name)] + shard, revision=commit)
     return path
 
 
 @contextlib.contextmanager
-def staged(path: FilePath, overwrite: bool) -> Iterator[Path]:
-    """Give a local path to save to. What is there when the block ends goes up in one commit."""
-    repository, revision, name = _parsed(os.fspath(path))
+def upload_on_exit(path: FilePath, overwrite: bool) -> Iterator[Path]:
+    """Yield a local path to save to. What is there when the block ends goes up in one commit."""
+    repository, revision, name = _parse_address(os.fspath(path))
     api = _library().HfApi()
     if not overwrite and api.file_exists(repository, name or PARTS[0], revision=revision):
         raise FileExistsError(f"{path} exists. Pass overwrite=True, or choose another name.")

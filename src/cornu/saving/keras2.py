@@ -32,8 +32,8 @@ _IDLE = frozenset(
 )
 
 
-def upgraded(config: Config, compile: bool = True) -> Config:
-    """Give the config in today's form."""
+def upgrade_config(config: Config, compile: bool = True) -> Config:
+    """Return the config in today's form."""
     config = dict(config)
     training = config.pop("compile_config", None)
     config = _object(config, "layers", _is_keras_2(config))
@@ -92,7 +92,7 @@ def _object(entry: Config, home: str, is_old: bool) -> Config:
     if name == "Sequential":
         _start_with_input(options["layers"])
     elif name == "Functional" and is_old:
-        options |= keras2_graphs.upgraded(options)
+        options |= keras2_graphs.upgrade_graph(options)
     elif (cls := builtins.find(module, name)) is not None:
         options = _options(cls, options)
     return {**entry, "class_name": name, "module": module, "config": options, "declared": shape}

@@ -40,8 +40,8 @@ _KEYWORDS |= {"clip_value_min": "x_min", "clip_value_max": "x_max"}
 _OPERANDS = ("y", "b", "slice_spec")
 
 
-def upgraded(config: Config) -> Config:
-    """Give a graph's `layers`, `input_layers` and `output_layers` in today's form."""
+def upgrade_graph(config: Config) -> Config:
+    """Return a graph's `layers`, `input_layers` and `output_layers` in today's form."""
     entries = {entry["name"]: entry for entry in config["layers"]}
 
     def is_address(x: Any) -> bool:

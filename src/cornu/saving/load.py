@@ -16,14 +16,14 @@ from cornu.io.atomic import FilePath
 from cornu.io.stored import Contents
 from cornu.layers import Layer
 from cornu.saving import archive, repairs
-from cornu.saving.keras2 import upgraded
-from cornu.saving.reader import blaming, located, opened
+from cornu.saving.keras2 import upgrade_config
+from cornu.saving.reader import file_error_context, locate, open_contents
 from cornu.saving.save import require_built
 from cornu.serialization import limits
 from cornu.serialization.custom import CustomObjectScope, trusting
 from cornu.weights import assets, extras, legacy, matching, orbax
 from cornu.weights.paths import stored_objects
-from cornu.weights.plan import MismatchError, Plan
+from cornu.weights.plan import LoadPlan, MismatchError
 
 if TYPE_CHECKING:
     from cornu.models.model import Model
@@ -63,18 +63,18 @@ def load_model(
         >>> loaded.count_params()
         10
     """
-    path, name = located(filepath), os.fspath(filepath)
+    path, name = locate(filepath), os.fspath(filepath)
     model: Model
-    with blaming(name), CustomObjectScope(custom_objects), trusting(not safe_mode):
+    with file_error_context(name), CustomObjectScope(custom_objects), trusting(not safe_mode):
         if checkpoint := orbax.find(path):
             size = _checked_size(checkpoint)
-            with _making(size):
-                model = _make(orbax.read_config(checkpoint), compile, is_ours=False)
+            with _building_scope(size):
+                model = _build_model(orbax.read_config(checkpoint), compile, is_ours=False)
                 saved = orbax.read_notes(checkpoint).get("cornu_changes", {})
                 extras.restore(model, {"changes": saved})
             orbax.read_into(model, checkpoint)
             return cast("Model", model)
-        with opened(path) as contents:
+        with open_contents(path) as contents:
             state, config = extras.read(contents), contents.config
             if config is None:
                 raise ValueError(
@@ -82,25 +82,25 @@ def load_model(
                 )
             is_ours = "cornu_format_version" in contents.metadata
             if contents.layers is not None and not is_ours:
-                config = upgraded(config, compile)
+                config = upgrade_config(config, compile)
             if not is_ours and "keras_version" in contents.metadata:
                 repairs.follow_keras(config, str(contents.metadata["keras_version"]))
 
-            def attempt(config: Config) -> tuple[Model, Plan]:
-                with _making(contents.nbytes):
-                    extras.restore(model := _make(config, compile, is_ours), state)
-                    plan = _planned(name, model, contents, state, is_new=True)
+            def attempt(config: Config) -> tuple[Model, LoadPlan]:
+                with _building_scope(contents.nbytes):
+                    extras.restore(model := _build_model(config, compile, is_ours), state)
+                    plan = _plan_load(name, model, contents, state, is_new=True)
                 return model, plan
 
             try:
                 model, plan = attempt(config)
             except MismatchError:
-                if is_ours or not repairs.share_twins(config):
+                if is_ours or not repairs.merge_shared_layers(config):
                     raise
                 model, plan = attempt(config)
             if compile and getattr(model, "optimizer", None) is None and _has_trained(contents):
                 plan.remarks.append("it has an optimizer's state, but nothing to compile with")
-            plan.carry_out(is_new=True)
+            plan.execute(is_new=True)
     return model
 
 
@@ -108,12 +108,12 @@ def _has_trained(contents: Contents) -> bool:
     return len(contents.optimizer or contents.by_object().get("optimizer/", ())) > 2
 
 
-def _making(stored: int) -> contextlib.AbstractContextManager[None]:
+def _building_scope(stored: int) -> contextlib.AbstractContextManager[None]:
     """Variables get no first values, and there is a limit to them."""
-    return scoped(defer_initialization=True, allowance=limits.Allowance(stored))
+    return scoped(defer_initialization=True, allowance=limits.VariableBudget(stored))
 
 
-def _make(config: Any, compile: bool, is_ours: bool) -> Any:
+def _build_model(config: Any, compile: bool, is_ours: bool) -> Any:
     model = None
     if serialization.codec.is_config(config):
         if not compile:
@@ -165,30 +165,30 @@ def load_weights(
         ...     cornu.saving.load_weights(model, f"{folder}/model.weights.h5")
     """
     require_built(model)
-    path, name = located(filepath), os.fspath(filepath)
-    with blaming(name):
+    path, name = locate(filepath), os.fspath(filepath)
+    with file_error_context(name):
         if checkpoint := orbax.find(path):
             if skip_mismatch or by_name or objects_to_skip:
                 raise ValueError("an Orbax checkpoint loads as a whole. Leave out the options")
             _checked_size(checkpoint)
             orbax.read_into(model, checkpoint)
             return
-        with opened(path) as contents:
+        with open_contents(path) as contents:
             if by_name and contents.layers is None:
                 raise ValueError("by_name=True is only for Keras 2's `.h5` files. Leave it out")
-            with scoped(allowance=limits.Allowance(contents.nbytes + _size_of(model))):
+            with scoped(allowance=limits.VariableBudget(contents.nbytes + _size_of(model))):
                 state, skipped = extras.read(contents), objects_to_skip or ()
-                plan = _planned(
+                plan = _plan_load(
                     name, model, contents, state, False, skip_mismatch, by_name, skipped
                 )
-            plan.carry_out(is_new=False)
+            plan.execute(is_new=False)
 
 
 def _size_of(model: Layer) -> int:
     return sum(math.prod(variable.shape) for variable in model.weights) * 4
 
 
-def _planned(
+def _plan_load(
     name: str,
     model: Any,
     contents: Contents,
@@ -197,8 +197,8 @@ def _planned(
     skip_mismatch: bool = False,
     by_name: bool = False,
     skipped: Sequence[Any] = (),
-) -> Plan:
-    plan, groups = Plan(name), contents.by_object()
+) -> LoadPlan:
+    plan, groups = LoadPlan(name), contents.by_object()
     objects = list(extras.built(stored_objects(model, skipped), state))
     filled = [
         (path, x) for path, x in objects if not (is_new and extras.is_newly_built(path, x, state))

@@ -11,7 +11,7 @@ from pathlib import Path
 from cornu import serialization
 from cornu.common.errors import BackendError
 from cornu.io import hdf5, safetensors
-from cornu.io.atomic import FilePath, interrupted
+from cornu.io.atomic import FilePath, find_interrupted_save
 from cornu.io.regions import Region
 from cornu.io.remote import is_on_hub, local_path
 from cornu.io.stored import Contents
@@ -35,7 +35,7 @@ class MissingFileError(FileNotFoundError, ValueError):
 
 
 @contextlib.contextmanager
-def blaming(path: FilePath) -> Iterator[None]:
+def file_error_context(path: FilePath) -> Iterator[None]:
     """Turn whatever goes wrong with a file into a `ValueError` that names it."""
     try:
         yield
@@ -47,8 +47,8 @@ def blaming(path: FilePath) -> Iterator[None]:
         raise ValueError(f"Cannot load {os.fspath(path)}: {str(reason).rstrip('.')}.") from error
 
 
-def located(path: FilePath) -> Path:
-    """Give the file or folder that a user means, which an `hf://` address has to fetch."""
+def locate(path: FilePath) -> Path:
+    """Return the file or folder that a user means, which an `hf://` address has to fetch."""
     if is_on_hub(path):
         return hub.download(os.fspath(path))
     found = Path(name := local_path(path))
@@ -58,14 +58,14 @@ def located(path: FilePath) -> Path:
     index = Path(name[: -len(".weights.h5")] + shards.SUFFIX)
     if name.lower().endswith(".weights.h5") and index.exists():
         return index
-    if (previous := interrupted(found)) is None:
+    if (previous := find_interrupted_save(found)) is None:
         raise MissingFileError(f"Cannot load {name}: there is no such file or folder.")
     return previous
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Contents]:
-    """Give what a file or folder holds. Its arrays can be read until the block ends."""
+def open_contents(path: Path) -> Iterator[Contents]:
+    """Yield what a file or folder holds. Its arrays can be read until the block ends."""
     with contextlib.ExitStack() as stack:
         if path.is_dir():
             yield _with_weights(*archive.open_folder(path, stack), stack)
@@ -108,7 +108,7 @@ def _with_weights(
 
 def _sharded(path: Path, stack: contextlib.ExitStack) -> Contents:
     limits.require(path.stat().st_size, limits.CONFIG_BYTES, "bytes of JSON")
-    index = limits.parsed(path.read_bytes(), "its text")
+    index = limits.parse_json(path.read_bytes(), "its text")
     if not isinstance(index, dict) or "weight_map" not in index:
         is_config = serialization.codec.is_config(index)
         raise ValueError(

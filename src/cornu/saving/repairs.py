@@ -1,4 +1,4 @@
-"""Changes to a config that has been read, before a model is made of it."""
+"""Adjusts a loaded config before the model is built from it."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _bare(value: Any) -> Any:
     return list(map(_bare, value)) if isinstance(value, list) else value
 
 
-def share_twins(config: Config) -> bool:
+def merge_shared_layers(config: Config) -> bool:
     """Make one layer of equal ones if any is marked as shared, and tell whether there were such.
 
     Keras marks a layer's later uses, but not a first one inside a wrapper.

@@ -28,7 +28,7 @@ from cornu.weights.writing import all_groups, own_groups
 
 
 def suffix_of(filepath: FilePath, *known: str) -> str:
-    """Give the one of the `known` suffixes that a path has, in any case."""
+    """Return the one of the `known` suffixes that a path has, in any case."""
     for suffix in known:
         if os.fspath(filepath).lower().endswith(suffix):
             return suffix
@@ -44,9 +44,9 @@ def require_built(model: Layer) -> None:
 
 @contextlib.contextmanager
 def _target(filepath: FilePath, overwrite: bool) -> Iterator[FilePath | None]:
-    """Give where to write; None if the user would rather not."""
+    """Yield where to write; None if the user would rather not."""
     if is_on_hub(filepath):
-        with hub.staged(filepath, overwrite) as path:
+        with hub.upload_on_exit(filepath, overwrite) as path:
             yield path
     else:
         yield filepath if may_write(filepath, overwrite) else None
@@ -63,7 +63,7 @@ def _config_of(model: Layer) -> Config:
     return config
 
 
-def _paused(objects: extras.Objects) -> Access:
+def _pause_training(objects: extras.Objects) -> Access:
     """Keep other threads' steps waiting, so that the file has all its variables from one."""
     return Access({v for _, obj in objects for v in getattr(obj, "variables", ())})
 
@@ -114,7 +114,11 @@ def save_model(
         "date_saved": datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S"),
         "cornu_format_version": extras.FORMAT_VERSION,
     }
-    with _target(filepath, overwrite) as path, _paused(objects), assets.gathered(objects) as files:
+    with (
+        _target(filepath, overwrite) as path,
+        _pause_training(objects),
+        assets.collect_assets(objects) as files,
+    ):
         if path is not None and is_legacy:
             if files:
                 raise ValueError(f"A `.h5` file has no place for {list(files)}. Use `.keras`.")
@@ -164,7 +168,7 @@ def save_weights(
     require_built(model)
     objects = list(stored_objects(model, objects_to_skip or ()))
     groups = all_groups(model, objects, whole=False)
-    with _target(filepath, overwrite) as path, _paused(objects):
+    with _target(filepath, overwrite) as path, _pause_training(objects):
         if path is not None and max_shard_size is not None:
             shards.write(path, groups, int(max_shard_size * 2**30))
         elif path is not None:
@@ -176,7 +180,7 @@ def save_weights(
 
 
 def _for_safetensors(objects: extras.Objects) -> tuple[dict[str, Any], dict[str, str]]:
-    """Give the layers' arrays by key, and notes that say which variable each is."""
+    """Return the layers' arrays by key, and notes that say which variable each is."""
     groups = own_groups([(path, obj) for path, obj in objects if isinstance(obj, Layer)])
     values = {f"{group.path}/{key}": x for group in groups for key, x in group.values.items()}
     paths = {key: x.path for key, x in values.items() if isinstance(x, Variable)}

@@ -53,7 +53,7 @@ _HELPERS = {"get", "serialize", "deserialize", "Input"}
 
 
 def is_built_in(cls: Any) -> bool:
-    """Tell whether a class or function is one of cornu's."""
+    """Return whether a class or function is one of cornu's."""
     return str(getattr(cls, "__module__", "")).startswith("cornu.")
 
 

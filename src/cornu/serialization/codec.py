@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 class _Shared(threading.local):
     table: dict[int, Any] | None = None
-    live: dict[str, Any] | None = None  # users' classes and functions, while `rebuilt` runs
+    live: dict[str, Any] | None = None  # users' classes and functions, while `rebuild` runs
 
 
 _shared = _Shared()
@@ -70,8 +70,8 @@ def sharing() -> Iterator[dict[int, Any]]:
         _shared.table = outer
 
 
-def is_at_work() -> bool:
-    """Tell whether this thread is reading or writing a config."""
+def is_active() -> bool:
+    """Return whether this thread is reading or writing a config."""
     return _shared.table is not None
 
 
@@ -126,11 +126,11 @@ def _name_of(obj: Any) -> str:
 
 
 def is_saved_as_code(fn: Any) -> bool:
-    """Tell whether `fn` has no name that a config could use."""
+    """Return whether `fn` has no name that a config could use."""
     return inspect.isfunction(fn) and fn.__name__ == "<lambda>" and _shared.live is None
 
 
-def rebuilt(obj: T, **changes: Any) -> T:
+def rebuild(obj: T, **changes: Any) -> T:
     """Make an object afresh from its config. What that names need not be registered."""
     source: Any = obj
     outer, _shared.live, _shared.table = (_shared.live, _shared.table), {}, None
@@ -188,7 +188,7 @@ def _serialize_object(obj: Any) -> Config:
 
 
 def _set_before_build(obj: Any) -> Config:
-    """Give the numbers and text that a user's `build` found in place of the constructor's."""
+    """Return the numbers and text that a user's `build` found in place of the constructor's."""
     names = [name for name, was_built in reassigned(obj).items() if not was_built]
     plain = (int, float, str, type(None))
     return {name: vars(obj)[name] for name in names if isinstance(vars(obj).get(name, obj), plain)}
@@ -292,7 +292,7 @@ def _build_object(cls: Any, config: Mapping[str, Any]) -> Any:
 
 
 def resolve(package: str, identifier: Any, aliases: Mapping[str, str] | None = None) -> Any:
-    """Give the object meant by a name such as "glorot_uniform", a config, a class or itself.
+    """Return the object meant by a name such as "glorot_uniform", a config, a class or itself.
 
     Args:
         package: The one of cornu's packages to search, such as "initializers".

@@ -1,4 +1,4 @@
-"""Configs that write themselves, from a class's constructor."""
+"""Derives `get_config` and `from_config` from a class's constructor."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def parameters(fn: Callable[..., Any]) -> tuple[tuple[str, ...], bool]:
 
 
 def by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: Config) -> Config:
-    """Give the arguments of a call to `method` as keywords."""
+    """Return the arguments of a call to `method` as keywords."""
     names, _ = parameters(method)
     if len(args) > len(names):
         raise TypeError(
@@ -37,7 +37,7 @@ def by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: Config) -
 
 
 def without_self(arguments: Config) -> Config:
-    """Give a constructor's named arguments, from its `locals()`."""
+    """Return a constructor's named arguments, from its `locals()`."""
     return {k: v for k, v in arguments.items() if k not in ("self", "kwargs", "__class__")}
 
 
@@ -66,7 +66,7 @@ class Configurable(Watched):
         return getattr(self, name)
 
     def get_config(self) -> Config:
-        """Give the constructor arguments that would make this object again, in JSON's types."""
+        """Return the constructor arguments that would make this object again, in JSON's types."""
         cls = type(self)
         names, takes_any = parameters(cls.__init__)
         if is_built_in(cls) or is_built_in(cls.__init__) or not is_built_in(cls.get_config):

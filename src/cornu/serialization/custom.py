@@ -61,7 +61,7 @@ def trusting(trusted: bool) -> Iterator[None]:
 
 
 def is_trusted() -> bool:
-    """Tell whether safe mode is off."""
+    """Return whether safe mode is off."""
     return _scopes.trusted or settings.unsafe_deserialization
 
 

@@ -1,4 +1,4 @@
-"""What JSON blurs: tuples, and the keys and kinds of dicts. It is noted beside a config."""
+"""What JSON loses: tuples, and the keys and kinds of dicts. It is noted beside a config."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ def require_stored(declared: int, stored: int) -> None:
     require(declared, EXPANSION * stored + SLACK, f"bytes out of {stored:,} stored ones")
 
 
-class Allowance:
+class VariableBudget:
     """Counts the variables that a config makes, against the bytes that its file has for them."""
 
     def __init__(self, stored: int) -> None:
@@ -53,7 +53,7 @@ class Allowance:
         require(self._spent, limit, f"bytes of variables out of {self._stored:,} stored ones")
 
 
-def parsed(text: str | bytes, what: str) -> Any:
+def parse_json(text: str | bytes, what: str) -> Any:
     """Read JSON, within the limits."""
     require(len(text), CONFIG_BYTES, f"bytes of {what}")
     data = text.encode() if isinstance(text, str) else text

@@ -22,7 +22,7 @@ class Lookup:
         self._package, self._kind, self._aliases = package, kind, aliases
 
     def get(self, identifier: Any) -> Any:
-        """Give the object for a name, a config, a class or the object itself. None stays None."""
+        """Return the object for a name, a config, a class or the object itself. None stays None."""
         found = codec.resolve(self._package, identifier, self._aliases)
         if found is None or (isinstance(found, self._kind) if self._kind else callable(found)):
             return found
@@ -40,5 +40,5 @@ class Lookup:
             return self.get(config)
 
     def functions(self) -> tuple[Any, Any, Any]:
-        """Give `get`, `serialize` and `deserialize`."""
+        """Return `get`, `serialize` and `deserialize`."""
         return self.get, self.serialize, self.deserialize

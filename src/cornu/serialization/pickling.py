@@ -34,6 +34,6 @@ class _Lambda:
 
 
 def for_pickle(value: Any) -> Any:
-    """Give a stand-in for a lambda, and anything else as it is."""
+    """Return a stand-in for a lambda, and anything else as it is."""
     is_lambda = isinstance(value, types.FunctionType) and value.__name__ == "<lambda>"
     return _Lambda(value) if is_lambda else value

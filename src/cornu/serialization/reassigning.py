@@ -31,7 +31,7 @@ def mark_reassigned(obj: Any, name: str) -> None:
 
 
 def is_setting(obj: Any, name: str) -> bool:
-    """Tell whether a file may set this attribute: no method, and none of cornu's private ones."""
+    """Return whether a file may set this attribute: no method, and none of cornu's private ones."""
     if name == "built" or name.startswith("_" if is_built_in(type(obj)) else "__"):
         return False
     return name in PROPERTIES or not hasattr(getattr(type(obj), name, None), "__get__")

@@ -20,7 +20,7 @@ from cornu.core.declared_dtypes import supported
 from cornu.core.host_values import as_array, is_text, stays_on_host
 from cornu.core.replicas import Replica
 from cornu.core.variable import Variable
-from cornu.data.batches import joined, unpack_x_y_sample_weight
+from cornu.data.batches import concatenate_batches, unpack_x_y_sample_weight
 from cornu.data.source import Source
 from cornu.engines.base.distributed import DistributedContext
 from cornu.random.seeds import global_variables
@@ -149,7 +149,9 @@ class DistributedStep:
             return results[0]
         own = [_on_host(y) for y, span in zip(results, spans, strict=True) if span[0] < span[1]]
         found = sorted(zip(shards, context.gather(own), strict=True), key=lambda pair: pair[0])
-        return tree.map_structure(joined, *[y for _, ys in found for y in ys], none_is_leaf=False)
+        return tree.map_structure(
+            concatenate_batches, *[y for _, ys in found for y in ys], none_is_leaf=False
+        )
 
     def _run_on_global_batch(self, call: Callable[..., list[Nest]], batch: Nest) -> Nest:
         context, total = self.context, _rows(batch)
@@ -163,7 +165,7 @@ class DistributedStep:
                 found = dict(
                     sorted(zip(shards, context.gather(batch), strict=True), key=lambda p: p[0])
                 )
-                batch = tree.map_structure(joined, *found.values(), none_is_leaf=False)
+                batch = tree.map_structure(concatenate_batches, *found.values(), none_is_leaf=False)
                 total = _rows(batch)
 
         def sharded(x: Any) -> Any:

@@ -27,7 +27,7 @@ from cornu.core.locking import release_since
 from cornu.core.storage import updated_by_steps
 from cornu.core.tracebacks import hide_own_frames
 from cornu.data.arrays import Arrays
-from cornu.data.batches import form_of, joined, unpack_x_y_sample_weight
+from cornu.data.batches import batch_signature, concatenate_batches, unpack_x_y_sample_weight
 from cornu.data.feed import Feed, as_source
 from cornu.data.source import Source
 from cornu.training.batch_spec import step_data_spec
@@ -164,7 +164,7 @@ class Fit:
             if held_out is not None:
                 held_out_feed = _feed(held_out, validation_steps, "validation_steps")
                 validation = _prepared_loop(model, "test", held_out_feed, stack)
-                is_alike = form_of(validation.example) == form_of(training.example)
+                is_alike = batch_signature(validation.example) == batch_signature(training.example)
                 if validation.runner.is_plain and not is_alike:
                     validation.runner.dry_run(validation.example)  # fail now, not after an epoch
             params = {"epochs": self._epochs, "steps": feed.steps}
@@ -262,8 +262,8 @@ def predict(
         source.close()
         hooks._settle()
     if type(parts[0]) is np.ndarray:
-        return joined(*parts)
-    return tree.map_structure(joined, *parts, none_is_leaf=False)
+        return concatenate_batches(*parts)
+    return tree.map_structure(concatenate_batches, *parts, none_is_leaf=False)
 
 
 def on_batch(model: Any, mode: str, data: Data, class_weight: Any = None) -> dict[str, Any]:

@@ -27,7 +27,12 @@ from cornu.core.symbolic import KerasTensor
 from cornu.core.undo_log import UndoLog
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
-from cornu.data.batches import count_samples, form_of, is_sparse_matrix, unpack_x_y_sample_weight
+from cornu.data.batches import (
+    batch_signature,
+    count_samples,
+    is_sparse_matrix,
+    unpack_x_y_sample_weight,
+)
 from cornu.engines import registry
 from cornu.ir import GraphEngine
 from cornu.training.batch_spec import step_data_spec
@@ -246,13 +251,13 @@ class StepRunner:
         """Give the shapes of the outputs that have a loss, and the classes of those with labels."""
         if not self._is_prepared:
             self.prepare(batch)
-        form = form_of(unpack_x_y_sample_weight(batch)[0])
+        form = batch_signature(unpack_x_y_sample_weight(batch)[0])
         if form not in self._known:
             loss = self.model._compile_loss
             has_labels = not self._known or any(classes for _, classes in self._known.values())
             if not (self.is_plain and loss is not None and has_labels):
                 return next(iter(self._known.values()), ({}, []))
-            if form_of(batch) in self._untraceable:
+            if batch_signature(batch) in self._untraceable:
                 return {}, []
             self._trace(batch)  # the number of classes may depend on the inputs' shape
         return self._known.get(form, ({}, []))
@@ -333,16 +338,16 @@ class StepRunner:
             lambda a: KerasTensor(a.shape, a.dtype), batch, none_is_leaf=False
         )
         loss, shapes = self.model._compile_loss, {}
-        self._untraceable.add(form_of(batch))
+        self._untraceable.add(batch_signature(batch))
         with contextlib.suppress(Exception):
             compute_output_spec(self._forward_and_measure, symbols)
-            self._untraceable.remove(form_of(batch))
+            self._untraceable.remove(batch_signature(batch))
             if loss is not None and self.is_plain:
                 shapes = {
                     at: tuple(n if isinstance(n, int) else None for n in shape)
                     for at, shape in loss.shapes.items()
                 }
-            form = form_of(unpack_x_y_sample_weight(batch)[0])
+            form = batch_signature(unpack_x_y_sample_weight(batch)[0])
             self._known[form] = shapes, [] if loss is None else loss.classes(shapes)
 
     def _forward_and_measure(self, data: Nest) -> Any:

@@ -57,7 +57,7 @@ class TrainState:
         slots = [variable for optimizer in self._optimizers() for variable in optimizer.variables]
         found = dict.fromkeys([*self._model.variables, *slots, *self._model.metrics_variables])
         saved = (state or {}).get("settings", {})
-        apart = {*self._refinements(), *changes.replaced_rates(self._model, saved)}
+        apart = {*self._refinements(), *changes.replaced_learning_rates(self._model, saved)}
         return [variable for variable in found if variable not in apart]
 
     def _refinements(self) -> list[Variable]:

@@ -23,7 +23,7 @@ from cornu.models import Model
 from cornu.random.seeds import keeping_random_state
 from cornu.training.batch_spec import step_data_spec
 
-_ROUNDS, _STEPS_IN_ROUND, _PATIENCE = 7, 3, 2.0  # the last in seconds
+_ROUNDS, _STEPS_IN_ROUND, _TIME_BUDGET = 7, 3, 2.0  # the last in seconds
 
 
 def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32) -> str:
@@ -71,7 +71,7 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
         for name in names:
             try:
                 with keeping_random_state(), use_backend(name):
-                    times[name] = _timed(copy.deepcopy(model), mode, batch)
+                    times[name] = _time_steps(copy.deepcopy(model), mode, batch)
             except Exception as error:
                 failures[name] = error
     finally:
@@ -80,12 +80,12 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
     if not times:
         raise failures.get(registry.active_name(), failures[names[0]])
     ranking = sorted(times, key=lambda name: times[name][1])
-    _show(mode, {name: times[name] for name in ranking}, failures)
+    _print_table(mode, {name: times[name] for name in ranking}, failures)
     return ranking[0]
 
 
-def _timed(model: Model, mode: str, batch: Nest) -> tuple[float, float]:
-    """Give the seconds for the first step, and for a later one."""
+def _time_steps(model: Model, mode: str, batch: Nest) -> tuple[float, float]:
+    """Return the seconds for the first step, and for a later one."""
     runner = model._runners.get(mode)
 
     def seconds(steps: int) -> float:
@@ -97,12 +97,14 @@ def _timed(model: Model, mode: str, batch: Nest) -> tuple[float, float]:
         return (time.perf_counter() - start) / steps
 
     first, later = seconds(1), [seconds(_STEPS_IN_ROUND)]
-    while len(later) < _ROUNDS and sum(later) * _STEPS_IN_ROUND < _PATIENCE:
+    while len(later) < _ROUNDS and sum(later) * _STEPS_IN_ROUND < _TIME_BUDGET:
         later.append(seconds(_STEPS_IN_ROUND))
     return first, statistics.median(later)
 
 
-def _show(mode: str, times: dict[str, tuple[float, float]], failures: dict[str, Exception]) -> None:
+def _print_table(
+    mode: str, times: dict[str, tuple[float, float]], failures: dict[str, Exception]
+) -> None:
     headers = "Backend", f"{mode.capitalize()} step", "Relative", "First step"
     table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False)
     best = min(step for _, step in times.values())

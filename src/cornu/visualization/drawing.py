@@ -27,7 +27,7 @@ def _channel_axis(data_format: str | None) -> int:
 def as_pixels(
     images: TensorLike, data_format: str | None, value_range: Sequence[float] = (0, 255)
 ) -> Array:
-    """Give a new batch of RGB bytes, channels last."""
+    """Return a new batch of RGB bytes, channels last."""
     x, axis, (low, high) = ops.convert_to_numpy(images), _channel_axis(data_format), value_range
     if x.ndim != 4 or x.shape[axis] not in (1, 3, 4):
         raise ShapeError(
@@ -84,9 +84,9 @@ def draw_bounding_boxes(
         raise ShapeError(f"There are {len(pixels)} images, but boxes for {len(found['boxes'])}.")
     (height, width), ink = pixels.shape[1:3], tuple(map(int, color))
     font = ImageFont.load_default(16 * errors.positive("font_scale", font_scale))
-    lettering: dict[str, Any] = {"font": font, "stroke_width": max(text_thickness - 1, 0) / 2}
+    text_options: dict[str, Any] = {"font": font, "stroke_width": max(text_thickness - 1, 0) / 2}
     for at, image in enumerate(pixels):
-        pen = ImageDraw.Draw(picture := Image.fromarray(image))
+        draw = ImageDraw.Draw(picture := Image.fromarray(image))
         boxes = ops.reshape(found["boxes"][at], (-1, 4))
         boxes = ops.convert_to_numpy(
             convert_format(boxes, bounding_box_format, "xyxy", height, width)
@@ -95,16 +95,16 @@ def draw_bounding_boxes(
             if label < 0 or not np.isfinite(boxes[i]).all():
                 continue
             corners = np.sort(np.rint(boxes[i]).reshape(2, 2), 0).clip(-1e6, 1e6).ravel().tolist()
-            pen.rectangle(corners, outline=ink, width=line_thickness)
+            draw.rectangle(corners, outline=ink, width=line_thickness)
             if class_mapping is not None:
                 text = str(class_mapping.get(label, label))
                 if found.get("confidences") is not None:
                     text += f" {float(found['confidences'][at][i]):.2f}"
-                *_, wide, tall = np.add(pen.textbbox((0, 0), text, **lettering), 3).tolist()
+                *_, wide, tall = np.add(draw.textbbox((0, 0), text, **text_options), 3).tolist()
                 left, top = max(min(corners[0], width - wide), 0), max(corners[1] - tall, 0)
-                pen.rectangle((left, top, left + wide, top + tall), ink)
+                draw.rectangle((left, top, left + wide, top + tall), ink)
                 is_light = np.dot(ink[:3], (0.3, 0.6, 0.1)) > 130
-                pen.text((left + 2, top), text, "black" if is_light else "white", **lettering)
+                draw.text((left + 2, top), text, "black" if is_light else "white", **text_options)
         image[...] = picture
     return np.moveaxis(pixels, -1, _channel_axis(data_format))
 
@@ -115,7 +115,7 @@ def _default_color(index: int) -> Color:
 
 
 def as_masks(masks: TensorLike, shape: tuple[int, ...], data_format: str | None) -> Array:
-    """Give classes of the `shape` (batch, height, width)."""
+    """Return classes of the `shape` (batch, height, width)."""
     classes, axis = ops.convert_to_numpy(masks), _channel_axis(data_format)
     if classes.dtype.kind not in "biu":
         raise TypeError(f"Masks hold classes as integers, not {classes.dtype}. Take the `argmax`.")

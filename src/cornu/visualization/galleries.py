@@ -182,14 +182,16 @@ def plot_bounding_box_gallery(
     if legend and legend_handles:
         raise ValueError("Give either `legend=True` or your own `legend_handles`.")
     pixels, patches = as_pixels(images, data_format, value_range), []
-    pen = line_thickness, text_thickness or line_thickness, font_scale, _LAST
+    draw_options = line_thickness, text_thickness or line_thickness, font_scale, _LAST
     for label, boxes, names, color in (
         ("true", y_true, ground_truth_mapping, true_color),
         ("predicted", y_pred, prediction_mapping, pred_color),
     ):
         if boxes is not None:
             names = names or class_mapping
-            pixels = draw_bounding_boxes(pixels, boxes, bounding_box_format, names, color, *pen)
+            pixels = draw_bounding_boxes(
+                pixels, boxes, bounding_box_format, names, color, *draw_options
+            )
             patches.append(_matplotlib("patches").Patch(color=np.divide(color, 255), label=label))
     kwargs["legend_handles"] = patches if legend else legend_handles
     return plot_image_gallery(pixels, rows=rows, cols=cols, data_format=_LAST, **kwargs)

@@ -12,13 +12,13 @@ from typing import Any
 
 from cornu.io.stored import Contents
 from cornu.weights.extras import Objects
-from cornu.weights.plan import Plan
+from cornu.weights.plan import LoadPlan
 
 FOLDER = "assets"
 
 
 @contextlib.contextmanager
-def gathered(objects: Objects) -> Iterator[dict[str, Path]]:
+def collect_assets(objects: Objects) -> Iterator[dict[str, Path]]:
     """Let the layers write their assets, and give those by their names in an archive."""
     savers = [(path, obj) for path, obj in objects if hasattr(obj, "save_assets")]
     with tempfile.TemporaryDirectory() if savers else contextlib.nullcontext("") as scratch:
@@ -29,7 +29,7 @@ def gathered(objects: Objects) -> Iterator[dict[str, Path]]:
         yield {path.relative_to(scratch).as_posix(): path for path in files}
 
 
-def match_assets(plan: Plan, objects: Objects, contents: Contents) -> None:
+def match_assets(plan: LoadPlan, objects: Objects, contents: Contents) -> None:
     """Plan to hand each layer a folder with copies of its assets."""
     for path, obj in objects:
         if hasattr(obj, "load_assets"):

@@ -30,7 +30,7 @@ _OF_WEIGHTS = ("regularizer", "constraint", "overwrite_with_gradient", "trainabl
 
 
 def describe(objects: Objects, for_backup: bool = False) -> Config:
-    """Give the settings in JSON's types, by the paths of `stored_objects`.
+    """Return the settings in JSON's types, by the paths of `stored_objects`.
 
     A model's file has policies, schedules and what is frozen elsewhere, and a backup needs them
     here. It needs no sublayers that took the place of others, since the program makes those again.
@@ -39,7 +39,7 @@ def describe(objects: Objects, for_backup: bool = False) -> Config:
     layers, keys = [(path, x) for path, x in objects if isinstance(x, Layer)], weight_keys(objects)
     attributes = {
         path: {
-            name: _encoded(_value(obj, name))
+            name: _encode(_value(obj, name))
             for name in sorted(reassigned(obj))
             if _is_stored(obj, name, for_backup)
         }
@@ -65,7 +65,7 @@ def describe(objects: Objects, for_backup: bool = False) -> Config:
 def restore_attributes(model: Layer, saved: Config) -> None:
     """Undo the part of `describe` that can change which layers and variables there are."""
     # An object's children are looked for only after it is yielded, and so after it is restored.
-    with _knowing(model._all_layers()):
+    with _custom_object_scope(model._all_layers()):
         for path, obj in _with_helpers(stored_objects(model)):
             for name, encoded in saved.get("attributes", {}).get(path, {}).items():
                 if is_setting(obj, name):
@@ -90,7 +90,7 @@ def restore_weight_settings(model: Layer, saved: Config) -> None:
     settings.revision += 1
 
 
-def replaced_rates(model: Layer, saved: Config) -> Iterator[Variable]:
+def replaced_learning_rates(model: Layer, saved: Config) -> Iterator[Variable]:
     """Yield the learning rates that a schedule had taken the place of."""
     for path, obj in stored_objects(model) if saved else ():
         is_set = isinstance(obj, Optimizer) and "learning_rate" in saved["attributes"].get(path, ())
@@ -126,18 +126,18 @@ def _is_stored(obj: Any, name: str, for_backup: bool) -> bool:
 
 
 def _weight_settings(layer: Layer, variable: Variable, for_backup: bool) -> Config:
-    """Give those that are not what the layer's config would make of it."""
+    """Return those that are not what the layer's config would make of it."""
     usual: Config = {"overwrite_with_gradient": False}
     for name in ("regularizer", "constraint"):
         # A layer's new `kernel_regularizer` is meant for the weights that loading makes.
         if not any(attribute.endswith(f"_{name}") for attribute in reassigned(layer)):
             usual[name] = getattr(layer, f"{variable.name}_{name}", None)
     names = [name for name, value in usual.items() if getattr(variable, name) is not value]
-    return {name: _encoded(getattr(variable, name)) for name in names + ["trainable"] * for_backup}
+    return {name: _encode(getattr(variable, name)) for name in names + ["trainable"] * for_backup}
 
 
-def _encoded(value: Any) -> Any:
-    """Give a value with what JSON blurs of it; None for one that has no config."""
+def _encode(value: Any) -> Any:
+    """Return a value with what JSON loses of it; None for one that has no config."""
     try:
         leaves = tree.flatten(value)
         if sum(math.prod(getattr(leaf, "shape", ())) for leaf in leaves) > MOST_VALUES:
@@ -147,14 +147,14 @@ def _encoded(value: Any) -> Any:
         return None
 
 
-def _knowing(objects: Iterable[Any]) -> CustomObjectScope:
+def _custom_object_scope(objects: Iterable[Any]) -> CustomObjectScope:
     """Users need not register the classes that their own constructors have just used."""
     classes = {type(obj) for obj in objects if isinstance(obj, Configurable)}
     return CustomObjectScope({get_registered_name(c): c for c in classes if not is_built_in(c)})
 
 
 def _restore(obj: Any, name: str, encoded: Any) -> None:
-    if _encoded(present := _value(obj, name)) == encoded:
+    if _encode(present := _value(obj, name)) == encoded:
         return
     if encoded is None:
         warnings.warn(
@@ -164,5 +164,5 @@ def _restore(obj: Any, name: str, encoded: Any) -> None:
         )
         return
     value, forms = encoded
-    with _knowing([present]):
+    with _custom_object_scope([present]):
         setattr(obj, name, deserialize(with_forms({"": value}, forms))[""])

@@ -32,20 +32,20 @@ Objects = Sequence[tuple[str, Any]]
 
 
 def seed_states(objects: Objects) -> dict[str, Variable]:
-    """Give the random state of layers, by key."""
+    """Return the random state of layers, by key."""
     layers = [(path, obj) for path, obj in objects if isinstance(obj, Layer)]
     return {f"{path}{i}": v for path, layer in layers for i, v in enumerate(layer._own_seeds())}
 
 
 def lora_parts(path: str, layer: Any) -> dict[str, Variable]:
-    """Give a kernel and its factors apart, by key: training cannot go on from their sum."""
+    """Return a kernel and its factors apart, by key: training cannot go on from their sum."""
     is_adapted = isinstance(layer, LoRAMixin) and layer.lora_enabled
     parts = [*layer._lora_parts()[:3], *layer._kernel_parts()[1:]] if is_adapted else []
     return {f"lora/{path}{at}": part for at, part in enumerate(parts)}
 
 
 def running_state(path: str, layer: Layer) -> dict[str, Variable]:
-    """Give what a layer carries from batch to batch, by key."""
+    """Return what a layer carries from batch to batch, by key."""
     carried = layer._own_state()[len(layer._own_seeds()) :]
     return {f"carried/{path}{at}": variable for at, variable in enumerate(carried)}
 
@@ -82,7 +82,7 @@ def _settings(layer: Layer) -> Config:
 def describe(
     model: Layer, objects: Objects, whole: bool, places: Mapping[Variable, str] | None = None
 ) -> dict[str, Any]:
-    """Give the group's arrays. `whole` adds what only `load_model` needs.
+    """Return the group's arrays. `whole` adds what only `load_model` needs.
 
     `places` says where the weights are, in a layout that does not go by the layers' paths.
     """
@@ -117,10 +117,10 @@ def describe(
 
 
 def read(contents: Contents) -> Config:
-    """Give what `describe` noted; nothing for a file of Keras'."""
+    """Return what `describe` noted; nothing for a file of Keras'."""
     state = {}
     if STATE in contents.arrays:
-        state = dict(limits.parsed(as_text(contents.arrays[STATE]), f"/{STATE}"))
+        state = dict(limits.parse_json(as_text(contents.arrays[STATE]), f"/{STATE}"))
     version = max(state.get("version", 1), int(contents.metadata.get("cornu_format_version", 1)))
     if version > FORMAT_VERSION:
         raise ValueError(f"it has format version {version}. Upgrade cornu to read it")

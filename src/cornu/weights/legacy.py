@@ -13,13 +13,13 @@ from cornu.common import naming
 from cornu.common.types import Config
 from cornu.core.variable import Variable
 from cornu.io import hdf5
-from cornu.io.stored import Contents, Stored
+from cornu.io.stored import Contents, StoredArray
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.serialization import limits
 from cornu.weights.extras import Objects
 from cornu.weights.matching import build, refuse_state
-from cornu.weights.plan import Plan, all_fit
+from cornu.weights.plan import LoadPlan, all_fit
 
 _TOP, _WEIGHTS, _OPTIMIZER = "top_level_model_weights", "model_weights", "optimizer_weights"
 
@@ -60,15 +60,17 @@ def read(root: Any, contents: Contents) -> None:
         if k in root.attrs
     }
     if "model_config" in root.attrs:
-        contents.config = limits.parsed(_text(root.attrs["model_config"]), "its config")
+        contents.config = limits.parse_json(_text(root.attrs["model_config"]), "its config")
         if "training_config" in root.attrs:
-            training = limits.parsed(_text(root.attrs["training_config"]), "its training config")
+            training = limits.parse_json(
+                _text(root.attrs["training_config"]), "its training config"
+            )
             training["optimizer"] = training.pop("optimizer_config", None)
             contents.config["compile_config"] = training
 
 
 def _parts(model: Any) -> dict[str, tuple[Layer, list[Variable]]]:
-    """Give each layer by name with its weights, and the model with those that it has itself."""
+    """Return each layer by name with its weights, and the model with those that it has itself."""
     parts: dict[str, tuple[Layer, list[Variable]]] = {}
     for layer in dict.fromkeys([*getattr(model, "layers", ()), *model._of_kind("layer")]):
         # The layers of a subclassed model need not have different names.
@@ -107,7 +109,7 @@ def write(writer: hdf5.Writer, model: Any, config: Config, metadata: Config) -> 
     return places
 
 
-def match_places(plan: Plan, objects: Objects, contents: Contents, places: Config) -> None:
+def match_places(plan: LoadPlan, objects: Objects, contents: Contents, places: Config) -> None:
     """Plan to load a new model from cornu's own file, which says where the weights are."""
     for path, layer in objects:
         if isinstance(layer, Layer):
@@ -117,7 +119,9 @@ def match_places(plan: Plan, objects: Objects, contents: Contents, places: Confi
     plan.unused += [path[:-1] for path, keys in places.items() if keys and path not in taken]
 
 
-def match_layers(plan: Plan, model: Layer, contents: Contents, by_name: bool, is_new: bool) -> None:
+def match_layers(
+    plan: LoadPlan, model: Layer, contents: Contents, by_name: bool, is_new: bool
+) -> None:
     """Plan to load the layers that have weights, in their order or by their names."""
     parts = {name: part for name, part in _parts(model).items() if part[1]}
     stored = {name: keys for name, keys in (contents.layers or {}).items() if keys}
@@ -151,11 +155,11 @@ def _order(layer: Layer, weights: list[Variable], keys: list[str], arrays: Any) 
     return max(orders, key=merit)
 
 
-def match_keras_2_optimizer(plan: Plan, model: Any, contents: Contents) -> None:
+def match_keras_2_optimizer(plan: LoadPlan, model: Any, contents: Contents) -> None:
     """Plan to load the state of one of Keras 2's optimizers, which have orders of their own."""
     optimizer: Optimizer = model.optimizer
-    counters: list[Stored] = []
-    kinds: dict[str, list[Stored]] = {}
+    counters: list[StoredArray] = []
+    kinds: dict[str, list[StoredArray]] = {}
     is_first_kind = contents.optimizer[0].endswith("/iter:0")  # with names like "Adam/x/kernel/m:0"
     for key in contents.optimizer:
         words, array = key.split("/")[1:], contents.arrays[key]

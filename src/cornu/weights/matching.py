@@ -15,22 +15,22 @@ from cornu.common.state import scoped
 from cornu.common.types import Config
 from cornu.core.call_stack import concretely
 from cornu.core.variable import Variable
-from cornu.io.stored import Contents, Store, Stored
+from cornu.io.stored import Contents, Store, StoredArray
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.weights import extras
 from cornu.weights.paths import weight_keys
-from cornu.weights.plan import Plan, all_fit, fits
+from cornu.weights.plan import LoadPlan, all_fit, fits
 
 # Files of some versions of Keras hold the running totals of metrics, which start afresh anyway.
 _NO_LAYER = re.compile(r"(^|/)_?(\w*optimizer\w*|\w*metrics\w*|loss_tracker)/")
 
 
-def _in_order(group: Mapping[str, Stored]) -> list[Any]:
+def _in_order(group: Mapping[str, StoredArray]) -> list[Any]:
     return [group.get(str(at)) for at in range(len(group))]
 
 
-def match_layers(plan: Plan, objects: extras.Objects, contents: Contents) -> None:
+def match_layers(plan: LoadPlan, objects: extras.Objects, contents: Contents) -> None:
     """Plan to load the layers' weights."""
     groups = contents.by_object()
     taken = {path for path, _ in objects}
@@ -50,13 +50,13 @@ def _is_metric(value: Any) -> bool:
     return getattr(type(value), "_tracked_as", None) == "metric"
 
 
-def _restart_lora(plan: Plan, layer: Layer) -> None:
+def _restart_lora(plan: LoadPlan, layer: Layer) -> None:
     """The kernel holds the sum. If both factors were zero, neither would ever get a gradient."""
     for b in list(extras.lora_parts("", layer).values())[2:3]:
-        plan.pairs[b] = Stored.of(np.zeros(b.shape, "float32"))
+        plan.pairs[b] = StoredArray.of(np.zeros(b.shape, "float32"))
 
 
-def match_variable_paths(plan: Plan, model: Layer, contents: Contents) -> None:
+def match_variable_paths(plan: LoadPlan, model: Layer, contents: Contents) -> None:
     """Plan to load arrays whose keys are the ends of variables' paths, as in "dense.kernel"."""
     arrays = {key.replace(".", "/"): array for key, array in contents.arrays.items()}
     unused = dict.fromkeys(arrays)
@@ -73,12 +73,12 @@ def match_variable_paths(plan: Plan, model: Layer, contents: Contents) -> None:
 
 
 def match_extras(
-    plan: Plan, objects: extras.Objects, contents: Contents, state: Config, is_new: bool
+    plan: LoadPlan, objects: extras.Objects, contents: Contents, state: Config, is_new: bool
 ) -> None:
     """Plan to load random state and LoRA's factors, and into a new model its recurrent state."""
     for key, variable in extras.seed_states(objects).items():
         if key in state.get("seeds", ()):
-            seed = Stored.of(np.array(state["seeds"][key], "int32"))
+            seed = StoredArray.of(np.array(state["seeds"][key], "int32"))
             plan.pairs.update({variable: seed} if fits(variable, seed) else {})
     for path, layer in objects:
         wanted = [extras.running_state(path, layer)] if is_new and isinstance(layer, Layer) else []
@@ -91,7 +91,7 @@ def match_extras(
 
 
 def match_optimizers(
-    plan: Plan, model: Layer, objects: extras.Objects, groups: Mapping[str, Any], state: Config
+    plan: LoadPlan, model: Layer, objects: extras.Objects, groups: Mapping[str, Any], state: Config
 ) -> None:
     """Plan to load the optimizers' state, or to say why not."""
     optimizers = {path: obj for path, obj in objects if isinstance(obj, Optimizer)}
@@ -130,13 +130,13 @@ def _trained(model: Layer, optimizer: Optimizer, arrays: list[Any]) -> list[Vari
     thawed = [variable for variable in model.weights if variable not in fixed]
     if len(thawed) != len(model.trainable_variables):
         with contextlib.suppress(TypeError, ValueError):  # a user's may not be made from its config
-            build(trial := serialization.rebuilt(optimizer), thawed)
+            build(trial := serialization.rebuild(optimizer), thawed)
             if all_fit(trial.variables, arrays):
                 return thawed
     return model.trainable_variables
 
 
-def _match_optimizer(plan: Plan, optimizer: Optimizer, group: Any, arrays: list[Any]) -> None:
+def _match_optimizer(plan: LoadPlan, optimizer: Optimizer, group: Any, arrays: list[Any]) -> None:
     starts = optimizer._slot_starts()
     early = [variable for variable in optimizer.variables if variable not in starts]
     older = early + sorted(starts, key=lambda variable: variable.shape != ())
@@ -155,7 +155,7 @@ def _match_optimizer(plan: Plan, optimizer: Optimizer, group: Any, arrays: list[
         refuse_state(plan, optimizer, why)
 
 
-def refuse_state(plan: Plan, optimizer: Optimizer, why: str) -> None:
+def refuse_state(plan: LoadPlan, optimizer: Optimizer, why: str) -> None:
     """Plan to warn that an optimizer stays as it is."""
     plan.remarks.append(
         f"optimizer '{optimizer.name}' keeps its state: {why}. To resume training, give it the "

@@ -25,7 +25,7 @@ def _library() -> Any:
 
 
 def checkpointer(directory: FilePath, keep: int | None) -> Any:
-    """Give Orbax's manager for a directory of checkpoints."""
+    """Return Orbax's manager for a directory of checkpoints."""
     training = _library().training
     policies = training.preservation_policies
     policy = policies.PreserveAll() if keep is None else policies.LatestN(keep)
@@ -55,18 +55,18 @@ def find(path: FilePath) -> Path | None:
 
 
 def read_config(folder: Path) -> Any:
-    """Give the config of a checkpoint's model."""
+    """Return the config of a checkpoint's model."""
     if not (folder / "model_config").is_dir():
         raise ValueError(
             f"{folder} holds only weights. Make the model, and use its `load_weights`."
         )
     parts = _library().load_checkpointables(folder, {"model_config": None})
-    return limits.parsed(parts["model_config"]["config"], "its config")
+    return limits.parse_json(parts["model_config"]["config"], "its config")
 
 
 def read_notes(folder: Path) -> Config:
-    """Give what cornu has added to a checkpoint; nothing for one of Keras'."""
-    metadata = limits.parsed((folder / "_CHECKPOINT_METADATA").read_bytes(), "its metadata")
+    """Return what cornu has added to a checkpoint; nothing for one of Keras'."""
+    metadata = limits.parse_json((folder / "_CHECKPOINT_METADATA").read_bytes(), "its metadata")
     return metadata.get("custom_metadata") or {}
 
 

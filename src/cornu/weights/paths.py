@@ -42,7 +42,7 @@ def stored_objects(
 
 
 def weight_keys(objects: Sequence[tuple[str, Any]]) -> dict[Variable, str]:
-    """Give each weight a key: the path of the first layer that has it, and its position there."""
+    """Map each weight to a key: the path of the first layer that has it, and its index there."""
     layers = [(path, obj) for path, obj in objects if isinstance(obj, Layer)]
     return {
         v: f"{path}{i}" for path, layer in layers[::-1] for i, v in enumerate(layer._own_weights())

@@ -1,4 +1,4 @@
-"""A load in two halves: all that can go wrong comes before the first weight changes."""
+"""Loading in two phases: everything is validated before the first weight changes."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from cornu.common import dtypes
 from cornu.common.state import local
 from cornu.core.interrupts import Uninterrupted, watching_signals
 from cornu.core.variable import Variable, assign_all
-from cornu.io.stored import Stored
+from cornu.io.stored import StoredArray
 from cornu.layers import Layer
 
 # Up to this many bytes are read before any is assigned. More are checked first, and read again.
 STAGED = 64 << 20
 
 
-def fits(variable: Variable, array: Stored | None) -> bool:
-    """Tell whether an array has a variable's shape, and numbers that it can hold."""
+def fits(variable: Variable, array: StoredArray | None) -> bool:
+    """Return whether an array has a variable's shape, and numbers that it can hold."""
     if array is None or array.shape != variable.shape or array.dtype.kind in "OSU":
         return False
     kinds = (array.dtype.kind, dtypes.to_numpy(variable.dtype).kind)
@@ -35,17 +35,17 @@ def fits(variable: Variable, array: Stored | None) -> bool:
         return bool((values.astype(dtypes.to_numpy(variable.dtype)) == values).all())
 
 
-def all_fit(variables: Sequence[Variable], arrays: Sequence[Stored | None]) -> bool:
+def all_fit(variables: Sequence[Variable], arrays: Sequence[StoredArray | None]) -> bool:
     """Like `fits`, for lists."""
     return len(variables) == len(arrays) and all(map(fits, variables, arrays))
 
 
-class Plan:
-    """What a load is going to do, and what stands in its way."""
+class LoadPlan:
+    """What a load is going to do, and the mismatches that prevent it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.pairs: dict[Variable, Stored] = {}
+        self.pairs: dict[Variable, StoredArray] = {}
         self.steps: list[tuple[Any, Callable[[], Any]]] = []  # objects' own code, run first
         self.mismatches: list[str] = []
         self.unused: list[str] = []
@@ -77,7 +77,7 @@ class Plan:
         if self.mismatches or unused:
             self.remarks.append(f"{report}\nThose were skipped")
 
-    def carry_out(self, is_new: bool) -> None:
+    def execute(self, is_new: bool) -> None:
         """Load. A model that `is_new` is thrown away if that fails, so it needs no care."""
         is_small = sum(array.nbytes for array in self.pairs.values()) <= STAGED
         arrays = [array.staged() if is_small else array for array in self.pairs.values()]

@@ -37,7 +37,7 @@ def names_in(index: Any) -> list[str]:
 
 def _named_by(index: Path) -> set[str]:
     try:
-        return set(names_in(limits.parsed(index.read_bytes(), index.name)))
+        return set(names_in(limits.parse_json(index.read_bytes(), index.name)))
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return set()
 
@@ -56,7 +56,7 @@ def write(path: FilePath, groups: Iterable[Group], limit: int) -> None:
             with replacing(index) as file:
                 file.write(json.dumps(listing, indent=1).encode())
         finally:
-            _sweep(index.parent, stem, before)
+            _remove_stale_shards(index.parent, stem, before)
 
 
 def _write_shards(prefix: Path, groups: Iterable[Group], limit: int) -> Config:
@@ -89,7 +89,7 @@ def _write_shards(prefix: Path, groups: Iterable[Group], limit: int) -> Config:
     return {"metadata": {"total_size": total}, "weight_map": places}
 
 
-def _sweep(folder: Path, stem: str, replaced: set[str]) -> None:
+def _remove_stale_shards(folder: Path, stem: str, replaced: set[str]) -> None:
     """Remove this name's shards that no index names: a renamed index keeps its own."""
     own = f"{glob.escape(stem)}-{'[0-9a-f]' * 8}_{'[0-9]' * 5}.weights.h5"
     names = {path.name for pattern in (own, f".{own}.*.tmp") for path in folder.glob(pattern)}

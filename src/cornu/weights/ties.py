@@ -53,7 +53,7 @@ def _in_graph(address: Address) -> bool:
 
 
 def _follow(model: Layer, address: Address) -> list[Any]:
-    """Give the objects along an address; nothing if the model has no such place."""
+    """Return the objects along an address; nothing if the model has no such place."""
     steps: list[Any] = [model]
     try:
         for key in address:

@@ -25,7 +25,7 @@ _INPUTS: dict[str, Any] = {"allow_nd": True}
 
 
 def _fresh(x: Any) -> Any:
-    return serialization.rebuilt(x) if isinstance(x, Optimizer) else copy.deepcopy(x)
+    return serialization.rebuild(x) if isinstance(x, Optimizer) else copy.deepcopy(x)
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]

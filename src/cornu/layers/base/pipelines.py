@@ -17,7 +17,7 @@ from cornu.core.conversion import is_array, static_shape
 from cornu.core.host_values import TEXT, HostExpr, HostValue, as_array, is_text, stays_on_host
 from cornu.core.pipelines import is_worker
 from cornu.core.variable import Variable
-from cornu.data.batches import arranged
+from cornu.data.batches import convert_inputs
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
 from cornu.layers.base import host_calls
@@ -32,7 +32,7 @@ def redirected_call(
     if args and not all(x is None or _is_ready(x) for x in tree.flatten(args[0])):
         data_spec = layer._data_spec()
         if data_spec.raw or layer._prepares_data:
-            first = arranged(args[0], data_spec._replace(raw=True))
+            first = convert_inputs(args[0], data_spec._replace(raw=True))
             return functools.partial(layer, first, *args[1:], **kwargs)
     if not local.in_pipeline and (engine := _engine_of_pipeline(layer, leaves)) is not None:
         return functools.partial(_call_in_pipeline, engine, layer, args, kwargs)

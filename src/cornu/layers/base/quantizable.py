@@ -18,9 +18,9 @@ from cornu.dtype_policies import QuantizedDTypePolicy
 from cornu.layers.base.lora import ComputedWeight, LoRAMixin
 from cornu.quantizers.configs import CalibratedConfig, QuantizationConfig, chosen_config, config_of
 from cornu.quantizers.contraction import ContractionSpec
-from cornu.quantizers.rounding import on_host, widened
+from cornu.quantizers.rounding import on_host, upcast
 from cornu.quantizers.schemes import SCHEMES, Float8, Parts, Scheme
-from cornu.quantizers.solvers import Moments
+from cornu.quantizers.solvers import InputStatistics
 
 _STATISTICS = " ".join(f"{x}_scale {x}_amax_history" for x in Float8._ROUNDED)
 
@@ -94,7 +94,7 @@ class Quantizable(LoRAMixin):
         self._quantize(config)
 
     def _quantize(
-        self, config: QuantizationConfig, moments: Moments | None = None, policy: Any = None
+        self, config: QuantizationConfig, moments: InputStatistics | None = None, policy: Any = None
     ) -> None:
         """Replace the weights, or if that fails leave them. The rest of the layer stays."""
         if self._schemes or not self._kernel_parts():
@@ -106,8 +106,8 @@ class Quantizable(LoRAMixin):
         policy = policy or dtype_policies.quantized(config.dtype_policy_string(), source)
         schemes, made = {}, dict[str, Variable]()
         with concretely():
-            for name, geometry in self._contractions().items():
-                scheme = self._scheme(geometry, config, policy)
+            for name, contraction in self._contractions().items():
+                scheme = self._scheme(contraction, config, policy)
                 names = {
                     role: scheme.names.get(role, role).format(name) for role in scheme.layout()
                 }
@@ -130,21 +130,27 @@ class Quantizable(LoRAMixin):
         self._take_policy(policy)
         settings.revision += 1
 
-    def _scheme(self, geometry: ContractionSpec, config: QuantizationConfig, policy: Any) -> Scheme:
-        scheme = SCHEMES[config.mode](geometry, config)
+    def _scheme(
+        self, contraction: ContractionSpec, config: QuantizationConfig, policy: Any
+    ) -> Scheme:
+        scheme = SCHEMES[config.mode](contraction, config)
         if isinstance(scheme, Float8):
             scheme.history = getattr(policy, "amax_history_length", scheme.history)
         return scheme
 
     def _encoded(
-        self, kernel: Variable, scheme: Scheme, names: dict[str, str], moments: Moments | None
+        self,
+        kernel: Variable,
+        scheme: Scheme,
+        names: dict[str, str],
+        moments: InputStatistics | None,
     ) -> dict[str, Variable]:
         """Make the variables that stand for `kernel`. While a model is loaded they stay empty."""
         values: Parts = {}
         if scheme.trains or not (local.defer_initialization and kernel._storage[0] is None):
             array = kernel._host()
             with on_host():
-                if not np.isfinite(array := widened(array)).all():
+                if not np.isfinite(array := upcast(array)).all():
                     raise ValueError(
                         f"'{kernel.path}' cannot be quantised: it has NaN or infinity."
                     )
@@ -184,10 +190,10 @@ class Quantizable(LoRAMixin):
     def _quantized_product(self, x: Tensor, name: str = "kernel") -> Tensor:
         """Multiply by a quantised weight, and by what LoRA adds to it."""
         scheme = self._schemes[name][0]
-        y, multiply = scheme.product(x, self._values(name)), scheme.geometry.multiply
+        y, multiply = scheme.product(x, self._values(name)), scheme.contraction.multiply
         if not self.lora_enabled or name != self._lora_target:
             return y
-        if scheme.geometry.ends_outputs:
+        if scheme.contraction.ends_outputs:
             return y + self._apply_lora_factors(lambda a: multiply(x, ops.cast(a, ops.dtype(x))))
         return y + multiply(x, ops.cast(self._apply_lora_factors(lambda a: a), ops.dtype(x)))
 
@@ -204,7 +210,7 @@ class Quantizable(LoRAMixin):
     def _kernel_shape(self) -> tuple[int, ...]:
         if not self._schemes:
             return super()._kernel_shape()
-        return self._schemes[self._lora_target][0].geometry.shape
+        return self._schemes[self._lora_target][0].contraction.shape
 
     def _frozen_kernel(self, read: Callable[[Variable], Tensor]) -> Tensor:
         if not self._schemes:
@@ -217,7 +223,7 @@ class Quantizable(LoRAMixin):
             return super()._merged_parts()
         if not self._lora_parts()[2].numpy().any():  # rounding again could only add errors
             return {}
-        parts, merged = self._parts(self._lora_target), widened(self._merged(Variable._uncast))
+        parts, merged = self._parts(self._lora_target), upcast(self._merged(Variable._uncast))
         arrays = ops.convert_to_numpy(merged), {role: v.numpy() for role, v in parts.items()}
         with on_host():
             fitted = self._schemes[self._lora_target][0].refit(*arrays)

@@ -84,8 +84,10 @@ class TernaryDense(Dense):
         y = ops.matmul(self._to_compute_dtype(inputs), straight_through(kernel, signs) * scale)
         return self.activation(y if self.bias is None else y + self.bias._as_tensor())
 
-    def _scheme(self, geometry: ContractionSpec, config: QuantizationConfig, policy: Any) -> Scheme:
-        scheme = Ternary(geometry, config)
+    def _scheme(
+        self, contraction: ContractionSpec, config: QuantizationConfig, policy: Any
+    ) -> Scheme:
+        scheme = Ternary(contraction, config)
         scheme.threshold = self.threshold
         return scheme
 

@@ -71,8 +71,8 @@ class Bidirectional(Layer):
             if not (isinstance(given, Layer) and hasattr(given, "go_backwards")):
                 raise ValueError(f"It takes recurrent layers such as `LSTM(8)`, not {given!r}.")
         stem = layer.name.removeprefix("forward_")
-        forward: Any = serialization.rebuilt(layer, name=f"forward_{stem}")
-        backward: Any = backward_layer or serialization.rebuilt(
+        forward: Any = serialization.rebuild(layer, name=f"forward_{stem}")
+        backward: Any = backward_layer or serialization.rebuild(
             layer, name=f"backward_{stem}", go_backwards=not forward.go_backwards
         )
         unlike = [
