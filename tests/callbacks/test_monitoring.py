@@ -63,7 +63,7 @@ def test_early_stopping(keras, curve, options):
         }
     ),
 )
-def test_reducing_the_rate(keras, curve, options):
+def test_reduce_lr_on_plateau(keras, curve, options):
     assert_close(*[replay(lib, "ReduceLROnPlateau", curve, options) for lib in (cornu, keras)])
 
 
@@ -97,7 +97,7 @@ def test_a_metric_that_is_missing_or_has_no_direction():
     ("schedule", "rates"),
     [(lambda epoch, rate: rate / 2, [0.15, 0.075]), (lambda epoch: epoch, [0, 1])],
 )
-def test_a_scheduler_sets_the_rate(training_engine, schedule, rates):
+def test_a_scheduler_sets_the_learning_rate(training_engine, schedule, rates):
     model, twin = classifier(), classifier()
     history = model.fit(
         X, Y, epochs=2, callbacks=[callbacks.LearningRateScheduler(schedule)], **QUIET

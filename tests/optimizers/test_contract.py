@@ -290,7 +290,7 @@ def test_sparse_gradients_act_as_dense_ones(engine, row):
         assert_close(after(sparse), after(dense))
 
 
-def test_adafactor_caps_its_rate_only_if_asked_to():
+def test_adafactor_caps_its_learning_rate_only_if_asked_to():
     def fourth_step(relative_step):
         optimizer, weight = (
             optimizers.Adafactor(0.9, epsilon_2=10, relative_step=relative_step),

@@ -27,18 +27,18 @@ ROWS = [
 
 
 @functools.cache
-def keras_rates(keras, row):
+def keras_learning_rates(keras, row):
     name, args = ROWS[row]
     schedule = getattr(keras.optimizers.schedules, name)(*args)
     return [np.array(schedule(step)) for step in range(20)]
 
 
 @pytest.mark.parametrize(("name", "args"), ROWS)
-def test_rates_and_configs_equal_keras(engine, keras, name, args):
+def test_learning_rates_and_configs_equal_keras(engine, keras, name, args):
     other = keras.optimizers.schedules
     ours, theirs = getattr(schedules, name)(*args), getattr(other, name)(*args)
     assert ours.get_config() == theirs.get_config()
-    expected = keras_rates(keras, ROWS.index((name, args)))
+    expected = keras_learning_rates(keras, ROWS.index((name, args)))
     loaded = schedules.deserialize(json.loads(json.dumps(other.serialize(theirs))))
     assert_close([loaded(step) for step in range(20)], expected)
     assert_close(ours(ops.arange(20)), np.array(expected))

@@ -1,4 +1,4 @@
-"""Callbacks: objects that are told how training goes."""
+"""Callbacks: code that runs at set points of `fit`, `evaluate` and `predict`."""
 
 from cornu.callbacks.backup import BackupAndRestore
 from cornu.callbacks.base import Callback, LambdaCallback

@@ -1,4 +1,4 @@
-"""Carrying on after a crash."""
+"""Resuming training after a crash."""
 
 from __future__ import annotations
 
@@ -8,28 +8,78 @@ from pathlib import Path
 from typing import Any
 
 from cornu.callbacks.base import Logs
-from cornu.callbacks.monitoring import Periodic
+from cornu.callbacks.monitoring import PeriodicCallback
 from cornu.common.types import Config
 from cornu.io.atomic import FilePath
 from cornu.io.remote import local_path
 
 
-class BackupAndRestore(Periodic):
-    """Lets a `fit` that was cut short carry on exactly where its last backup was made.
+class BackupAndRestore(PeriodicCallback):
+    """Backs training up, so that an interrupted `fit` resumes exactly where the backup was made.
 
-    Run the same program again. Weights, optimizer, metrics, random state, the order of the data and
-    the position in it come back. So do settings that were changed on the way, such as a dropout
-    rate, and the attributes that other callbacks have `backed_up`.
+    After a crash or a preemption, run the same program again. Weights, optimizers, metrics, random
+    state, the order of the data and the position in it come back, also in the middle of an epoch.
+    So do the history, the state of the built-in callbacks, and settings that a callback has changed
+    in the model, such as a dropout rate. In a callback of your own, list the attributes to keep in
+    `backed_up`. `on_epoch_begin` is called again for an unfinished epoch, and the state is restored
+    after it.
+
+    On one CPU backend, the result equals that of an unbroken run bit for bit, as far as the data
+    repeats itself:
+
+    - Arrays and Grain's `MapDataset` give the same batches, from the very position.
+    - So does a `PyDataset`. Its hooks are called again for the finished epochs, which repeats a
+      shuffle of its own if that is seeded.
+    - A torch `DataLoader` gives the same order, shuffled or not. The batches before the position
+      are loaded and dropped.
+    - Generators, other iterables and `tf.data` start afresh, and the batches before the position
+      are dropped. They match only if they repeat themselves, which a `tf.data` shuffle that changes
+      with each pass does not.
+    - Random numbers that are drawn while loading are the same in worker processes, unless those are
+      persistent. They differ in threads, which run ahead of the backup.
+
+    On TensorFlow this holds for batches of one size with a shorter last one. Further shapes, such
+    as sequences of many lengths, share a graph that rounds differently. A resumed run may give that
+    graph other batches, and training can make the difference grow.
+
+    A backup also resumes on another backend, to within rounding if
+    `config.enable_portable_random()` is on. One from a model with other layers, shapes or metrics,
+    or another kind of optimizer, is refused with a `ValueError`.
+
+    The backup is one HDF5 file, `backup.h5`, that is replaced whole or not at all. It has the
+    attribute `cornu_backup_version`, which is 1, JSON as bytes in `state`, and the `arrays` that
+    the JSON refers to. Keras does not read it. To keep models for later use, use `ModelCheckpoint`.
 
     Args:
-        backup_dir: A folder for this run alone.
-        save_freq: "epoch", a number of batches, or False to restore without saving.
-        double_checkpoint: Whether to keep the backup before the last too, for a failing disk.
-        delete_checkpoint: Whether to remove the backup once training has finished.
+        backup_dir: A local folder for this run alone. The processes of a distributed run must all
+            see it.
+        save_freq: "epoch" to back up after each epoch, a number to do so every so many batches, or
+            False to restore without saving.
+        double_checkpoint: Whether to keep the backup before the last too, as `previous.h5`. It is
+            used if the last one cannot be read.
+        delete_checkpoint: Whether to delete the backup once `fit` has finished.
+
+    Example:
+        >>> import contextlib, tempfile
+        >>> model = cornu.Sequential([cornu.Input((1,)), cornu.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> x = y = np.ones((4, 1), "float32")
+        >>> def crash(epoch, logs):
+        ...     if epoch == 2:
+        ...         raise RuntimeError("power cut")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     backup = cornu.callbacks.BackupAndRestore(f"{folder}/backup")
+        ...     fault = cornu.callbacks.LambdaCallback(on_epoch_begin=crash)
+        ...     with contextlib.suppress(RuntimeError):
+        ...         model.fit(x, y, epochs=4, callbacks=[backup, fault], verbose=0)
+        ...     report = cornu.callbacks.LambdaCallback(on_epoch_begin=lambda i, logs: print(i))
+        ...     history = model.fit(x, y, epochs=4, callbacks=[backup, report], verbose=0)
+        2
+        3
     """
 
     _run: Any = None
-    _goes_last = True  # it saves what the others have done, and overrides how they start
+    _runs_last = True  # it saves what the others have done, and overrides how they start
 
     def __init__(
         self,
@@ -42,7 +92,7 @@ class BackupAndRestore(Periodic):
             raise ValueError("`backup_dir` is empty. Name a folder.")
         self.backup_dir, self.save_freq = local_path(backup_dir), False
         if save_freq is not False:
-            self._every(save_freq)
+            self._set_frequency(save_freq)
         self.double_checkpoint, self.delete_checkpoint = double_checkpoint, delete_checkpoint
         self._latest, self._previous = (
             Path(backup_dir, f"{name}.h5") for name in ("backup", "previous")
@@ -64,7 +114,7 @@ class BackupAndRestore(Periodic):
                 return state
         return read_backup(self._previous)
 
-    def _tidy(self) -> None:
+    def _remove_temporary_files(self) -> None:
         for path in self._latest.parent.glob(f".{self._latest.name}.*.tmp"):  # left by a kill
             path.unlink(missing_ok=True)
 
@@ -73,9 +123,9 @@ class BackupAndRestore(Periodic):
         if self._run is None:
             raise ValueError("BackupAndRestore works only as a callback of `fit`.")
         _ = self._run.identity  # as a new run finds it, before callbacks change any setting
-        if self._is_first:
+        if self._is_chief:
             self._latest.parent.mkdir(parents=True, exist_ok=True)
-            self._tidy()
+            self._remove_temporary_files()
         self._batches, self._unfinished = 0, None
         state = self._read()
         if (
@@ -102,11 +152,11 @@ class BackupAndRestore(Periodic):
             state, self._unfinished = self._unfinished, None
             self._run.restore(state)
 
-    def _act(self, batch: int | None, logs: dict[str, Any]) -> None:
+    def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
         from cornu.io.backups import write_backup
 
         state = self._run.state()
-        if not self._is_first:
+        if not self._is_chief:
             for variable in state["variables"] if self._spans_processes() else ():
                 variable.numpy()  # hands its shards over
             return
@@ -114,11 +164,11 @@ class BackupAndRestore(Periodic):
             self._latest.replace(self._previous)
         write_backup(self._latest, state)
 
-    def _settle(self) -> None:
+    def _cleanup(self) -> None:
         self._run = self._unfinished = None
 
     def on_train_end(self, logs: Logs = None) -> None:
-        if self.delete_checkpoint and self._is_first:
+        if self.delete_checkpoint and self._is_chief:
             for path in (self._previous, self._latest):
                 path.unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # it holds something of the user's

@@ -74,14 +74,25 @@ for _name in (
 
 
 class CallbackList(Callback):
-    """A callback that passes everything on to others.
+    """A group of callbacks that acts as one: each hook calls that hook of all of them, in order.
+
+    `fit` makes one from its `callbacks`. Make your own to drive callbacks from a custom training
+    loop. A `BackupAndRestore` is moved to the end, and works only in `fit`.
 
     Args:
-        callbacks: Those others.
+        callbacks: A list of `Callback` instances.
         add_history: Whether to add a `History` if there is none.
-        add_progbar: Whether to add a `ProgbarLogger` if there is none.
-        model: For `set_model`.
-        params: For `set_params`.
+        add_progbar: Whether to add a `ProgbarLogger` if there is none. It needs the params
+            `epochs`, `steps` and `verbose`.
+        model: The model that the callbacks get as `self.model`.
+        **params: The entries of their `self.params`.
+
+    Example:
+        >>> history = cornu.callbacks.History()
+        >>> callbacks = cornu.callbacks.CallbackList([history])
+        >>> callbacks.on_epoch_end(0, {"loss": 0.5})
+        >>> history.history
+        {'loss': [0.5]}
     """
 
     def __init__(
@@ -99,12 +110,12 @@ class CallbackList(Callback):
         for wanted, kind in ((add_history, History), (add_progbar, ProgbarLogger)):
             if wanted and not any(isinstance(callback, kind) for callback in self.callbacks):
                 self.callbacks.append(kind())
-        self.callbacks.sort(key=lambda callback: callback._goes_last)
+        self.callbacks.sort(key=lambda callback: callback._runs_last)
         self.set_model(model)
         self.set_params(params)
 
     def append(self, callback: Callback) -> None:
-        """Add a callback."""
+        """Add `callback` at the end. It gets the model and params only when those are next set."""
         self.callbacks.append(callback)
 
     def set_model(self, model: Any) -> None:
@@ -117,21 +128,21 @@ class CallbackList(Callback):
         for callback in self.callbacks:
             callback.set_params(params)
 
-    def _run_on(self, context: Any) -> None:
-        super()._run_on(context)
+    def _set_distributed_context(self, context: Any) -> None:
+        super()._set_distributed_context(context)
         for callback in self.callbacks:
-            callback._run_on(context)
-        if not self._is_first:
-            self.callbacks = [callback for callback in self.callbacks if not callback._only_reports]
+            callback._set_distributed_context(context)
+        if not self._is_chief:
+            self.callbacks = [callback for callback in self.callbacks if not callback._chief_only]
 
-    def _settle(self) -> None:
+    def _cleanup(self) -> None:
         if self.callbacks:
             with contextlib.ExitStack() as stack:  # each has its turn, even if another raises
                 for callback in self.callbacks[::-1]:
-                    stack.callback(callback._settle)
+                    stack.callback(callback._cleanup)
 
     def listens_to(self, hook: str) -> bool:
-        """Tell whether any callback does something in a hook."""
+        """Tell whether any callback overrides the hook named `hook`, such as "on_epoch_end"."""
         if not self.callbacks:
             return False
         names = {hook, hook.replace("train_batch", "batch")}
@@ -142,7 +153,7 @@ class CallbackList(Callback):
         )
 
 
-def _passing_on(hook: str) -> Callable[..., None]:
+def _forwarding_hook(hook: str) -> Callable[..., None]:
     def call_all(self: CallbackList, logs: Logs, *first: int) -> None:
         logs = {} if logs is None else logs
         for callback in self.callbacks:
@@ -156,4 +167,4 @@ def _passing_on(hook: str) -> Callable[..., None]:
 
 
 for _name in HOOKS:
-    setattr(CallbackList, _name, _passing_on(_name))
+    setattr(CallbackList, _name, _forwarding_hook(_name))

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cornu.callbacks.monitoring import MonitorCallback, Periodic
+from cornu.callbacks.monitoring import MonitorCallback, PeriodicCallback
 from cornu.common import errors
 from cornu.common.types import Config
 from cornu.io.atomic import FilePath
@@ -16,12 +16,14 @@ from cornu.io.remote import is_on_hub, local_or_hub_path, local_path
 from cornu.weights import orbax
 
 
-class _Saving(Periodic, MonitorCallback):
-    backed_up = (*Periodic.backed_up, "best")
+class _Checkpoint(PeriodicCallback, MonitorCallback):
+    backed_up = (*PeriodicCallback.backed_up, "best")
 
     def _set_up(self, arguments: Config) -> None:
-        self._watch(arguments["monitor"], arguments["mode"], arguments["initial_value_threshold"])
-        self._every(arguments["save_freq"])
+        self._set_monitor(
+            arguments["monitor"], arguments["mode"], arguments["initial_value_threshold"]
+        )
+        self._set_frequency(arguments["save_freq"])
         self.verbose, self.save_best_only = arguments["verbose"], arguments["save_best_only"]
         self.save_weights_only = arguments["save_weights_only"]
 
@@ -29,29 +31,51 @@ class _Saving(Periodic, MonitorCallback):
         """Save, and say where."""
         raise NotImplementedError
 
-    def _act(self, batch: int | None, logs: dict[str, Any]) -> None:
-        value = self._current(logs) if self.save_best_only else None
-        if self.save_best_only and (value is None or not self._beats(value, self.best)):
-            news = f"{self.monitor} is no better than {self.best}, so nothing is saved"
+    def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
+        value = self._monitored_value(logs) if self.save_best_only else None
+        if self.save_best_only and (value is None or not self._is_improvement(value, self.best)):
+            message = f"{self.monitor} is no better than {self.best}, so nothing is saved"
         else:
-            news = f"saved to {self._save(batch, logs)}"
+            message = f"saved to {self._save(batch, logs)}"
             self.best = self.best if value is None else value
         if self.verbose:
-            self._say(f"\nEpoch {self._epoch + 1}: {news}.")
+            self._print(f"\nEpoch {self._epoch + 1}: {message}.")
 
 
-class ModelCheckpoint(_Saving):
-    """Saves the model or its weights, each time replacing a file whole or not at all.
+class ModelCheckpoint(_Checkpoint):
+    """Saves the model or its weights during training, at intervals or whenever it is at its best.
+
+    Each file is replaced whole or not at all, so a crash leaves the last checkpoint intact. Read it
+    with `cornu.saving.load_model` or `model.load_weights`. To resume an interrupted `fit` exactly,
+    use `BackupAndRestore`.
 
     Args:
-        filepath: It may hold fields for `epoch`, `batch` and the logs: "{epoch}-{loss:.2f}.keras".
-        monitor: The log entry that says which model is best.
-        verbose: Whether to say what it does.
+        filepath: Where to save. It ends in ".keras" or ".h5", or with `save_weights_only` in
+            ".weights.h5" or ".safetensors". It may have format fields for `epoch` and `batch`,
+            which count from 1, and for any log entry, as in "{epoch}-{val_loss:.2f}.keras". Missing
+            folders are created.
+        monitor: The name of the log entry to follow, such as "val_loss" or "val_accuracy". If the
+            logs lack it, you get a warning.
+        verbose: 1 to print what it does, or 0 to stay silent.
         save_best_only: Whether to save only when `monitor` is at its best so far.
-        save_weights_only: Whether to write a `.weights.h5` file, and not a `.keras` one.
-        mode: "min", "max", or "auto" to tell from the metric.
-        save_freq: "epoch", or a number of batches.
-        initial_value_threshold: What `monitor` has to beat at first.
+        save_weights_only: Whether to call `model.save_weights` instead of `model.save`.
+        mode: Whether `monitor` is best at its "min" or its "max". "auto" tells from the metric or
+            its name, and raises an error if it cannot.
+        save_freq: "epoch" to save after each epoch, or a number to save every so many batches.
+            Validation results are in the logs only after an epoch.
+        initial_value_threshold: With `save_best_only`, the value that `monitor` has to beat before
+            the first save.
+
+    Example:
+        >>> import os, tempfile
+        >>> model = cornu.Sequential([cornu.Input((1,)), cornu.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> x = y = np.ones((4, 1), "float32")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     checkpoint = cornu.callbacks.ModelCheckpoint(folder + "/epoch-{epoch}.keras")
+        ...     history = model.fit(x, y, epochs=2, callbacks=[checkpoint], verbose=0)
+        ...     print(sorted(os.listdir(folder)))
+        ['epoch-1.keras', 'epoch-2.keras']
     """
 
     def __init__(
@@ -85,7 +109,7 @@ class ModelCheckpoint(_Saving):
                 f"{list(fields)}."
             ) from None
         save = self.model.save_weights if self.save_weights_only else self.model.save
-        if self._is_first:
+        if self._is_chief:
             if not is_on_hub(path):
                 Path(local_path(path)).parent.mkdir(parents=True, exist_ok=True)
             save(path)
@@ -97,16 +121,37 @@ class ModelCheckpoint(_Saving):
         return path
 
 
-class OrbaxCheckpoint(_Saving):
-    """Saves the model with Orbax, in a numbered folder for each epoch or step.
+class OrbaxCheckpoint(_Checkpoint):
+    """Saves checkpoints with Orbax, in the background, and deletes old ones.
 
-    `load_model` and `load_weights` take the directory, for its latest, or one of those folders.
-    See `ModelCheckpoint` for the other arguments.
+    It needs `pip install "cornu[orbax]"`. Each checkpoint is a folder that is numbered by its
+    epoch, from 0, or by its step; numbers go on above those that the directory already has.
+    `cornu.saving.load_model` and `model.load_weights` take one of those folders, or the directory
+    for its latest.
 
     Args:
-        directory: Where the folders go.
-        max_to_keep: How many of the latest to keep; None for all.
-        save_on_background: Whether training goes on while one is written.
+        directory: The local folder that holds the checkpoints.
+        monitor: The name of the log entry to follow, such as "val_loss" or "val_accuracy". If the
+            logs lack it, you get a warning.
+        verbose: 1 to print what it does, or 0 to stay silent.
+        save_best_only: Whether to save only when `monitor` is at its best so far.
+        mode: Whether `monitor` is best at its "min" or its "max". "auto" tells from the metric or
+            its name, and raises an error if it cannot.
+        save_freq: "epoch" to save after each epoch, or a number to save every so many batches.
+            Validation results are in the logs only after an epoch.
+        initial_value_threshold: With `save_best_only`, the value that `monitor` has to beat before
+            the first save.
+        max_to_keep: How many of the latest checkpoints to keep, or None for all.
+        save_on_background: Whether training goes on while a checkpoint is written. `fit` waits for
+            the last one before it returns.
+        save_weights_only: Whether to leave out the model's architecture, so that only
+            `load_weights` can read the checkpoint.
+
+    Example:
+        >>> def train_and_reload(model, x, y, directory):
+        ...     checkpoint = cornu.callbacks.OrbaxCheckpoint(directory, max_to_keep=2)
+        ...     model.fit(x, y, epochs=5, callbacks=[checkpoint])
+        ...     return cornu.saving.load_model(directory)
     """
 
     def __init__(
@@ -143,10 +188,10 @@ class OrbaxCheckpoint(_Saving):
         return os.path.join(self.directory, str(step))
 
     def wait_until_finished(self) -> None:
-        """Wait until all that has been saved is on disk."""
+        """Block until all checkpoints that are being written in the background are on disk."""
         self.checkpointer.wait()
 
-    def _settle(self) -> None:
+    def _cleanup(self) -> None:
         self.wait_until_finished()
 
     def is_multihost_enabled(self) -> bool:
@@ -154,5 +199,5 @@ class OrbaxCheckpoint(_Saving):
         return bool(sys.modules["jax"].process_count() > 1)
 
     def is_primary_host(self) -> bool:
-        """Tell whether this is the first of those processes."""
+        """Tell whether this is the first JAX process, as it is when there is only one."""
         return bool(sys.modules["jax"].process_index() == 0)

@@ -1,4 +1,4 @@
-"""Judging a model by the moving average of its weights."""
+"""Evaluating a model with the moving average of its weights."""
 
 from __future__ import annotations
 
@@ -10,10 +10,24 @@ from cornu.core.interrupts import Uninterrupted
 
 
 class SwapEMAWeights(Callback):
-    """Has the model use its optimizer's moving averages while it is evaluated or predicts.
+    """Evaluates and predicts with the exponential moving average (EMA) of the weights.
 
-    With `swap_on_epoch` they are also in place between epochs, as for a `ModelCheckpoint` that
-    comes later in the list.
+    It swaps the optimizer's averages into the model for validation, `evaluate` and `predict`, and
+    swaps the training weights back afterwards, also after an error. The optimizer needs
+    `use_ema=True`.
+
+    Args:
+        swap_on_epoch: Whether the averages are also in place from the end of each epoch to the
+            start of the next. A `ModelCheckpoint` later in the list then saves them.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((1,)), cornu.layers.Dense(1)])
+        >>> model.compile(cornu.optimizers.SGD(0.1, use_ema=True), "mse")
+        >>> x = y = np.ones((4, 1), "float32")
+        >>> swap = cornu.callbacks.SwapEMAWeights()
+        >>> history = model.fit(x, y, epochs=3, validation_data=(x, y), callbacks=[swap], verbose=0)
+        >>> history.history["val_loss"][-1] > history.history["loss"][-1]  # the average lags
+        True
     """
 
     backed_up = ("_is_swapped",)
@@ -22,7 +36,7 @@ class SwapEMAWeights(Callback):
     def __init__(self, swap_on_epoch: bool = False) -> None:
         self.swap_on_epoch = swap_on_epoch
 
-    def _averagers(self) -> list[Any]:
+    def _ema_optimizers(self) -> list[Any]:
         found = [] if self.model.optimizer is None else [self.model.optimizer]
         for optimizer in found:  # the list grows by those inside wrappers
             found += optimizer._of_kind("optimizer")
@@ -34,7 +48,7 @@ class SwapEMAWeights(Callback):
         if wanted == self._is_swapped:
             return
         # Before the first update there is no average.
-        started = [o for o in self._averagers() if o.built and int(o._iterations)]
+        started = [o for o in self._ema_optimizers() if o.built and int(o._iterations)]
         with Uninterrupted():
             for optimizer in started:
                 for weight, average in zip(
@@ -45,11 +59,11 @@ class SwapEMAWeights(Callback):
                     average.assign(value)
             self._is_swapped = wanted
 
-    def _settle(self) -> None:
+    def _cleanup(self) -> None:
         self._use_averages(False)
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        self._averagers()
+        self._ema_optimizers()
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._use_averages(False)

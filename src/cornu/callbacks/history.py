@@ -16,7 +16,21 @@ from cornu.io.atomic import FilePath, replacing
 
 
 class History(Callback):
-    """What `fit` returns: `history` maps each metric's name to its value after each epoch."""
+    """Records the loss and metrics of each epoch. `fit` adds one by itself, and returns it.
+
+    Attributes:
+        history: A dict with a list of values for each log entry, such as "loss" and "val_loss".
+            Validation results have values only for the epochs that were validated.
+        epoch: The indices of the finished epochs, from 0.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((1,)), cornu.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> x = y = np.ones((4, 1), "float32")
+        >>> history = model.fit(x, y, epochs=2, validation_data=(x, y), verbose=0)
+        >>> sorted(history.history), history.epoch
+        (['loss', 'val_loss'], [0, 1])
+    """
 
     backed_up = ("history", "epoch", "_epochs_of")
 
@@ -32,14 +46,22 @@ class History(Callback):
             self._epochs_of.setdefault(name, []).append(epoch)
 
     def plot(self, metrics: Sequence[str] | None = None, path: FilePath | None = None) -> Any:
-        """Draw a chart of each metric by epoch, with its validation curve. Needs matplotlib.
+        """Draw the learning curves: a chart of each metric by epoch, with its validation curve.
+
+        It needs matplotlib, which `pip install "cornu[plot]"` installs.
 
         Args:
-            metrics: The names of those to draw; by default all.
-            path: A file to save the picture in.
+            metrics: The names of the metrics to draw, such as `["loss"]`; by default all.
+            path: A file to save the picture in. Its suffix, such as ".png", sets the format.
 
         Returns:
-            The `Figure`, which `matplotlib.pyplot.show()` puts on the screen.
+            The matplotlib `Figure`, which `matplotlib.pyplot.show()` puts on the screen.
+
+        Example:
+            >>> history = cornu.callbacks.History()
+            >>> history.on_epoch_end(0, {"loss": 0.9, "val_loss": 1.0})
+            >>> [axes.get_title() for axes in history.plot().axes]
+            ['loss']
         """
         pyplot = optional("matplotlib.pyplot", "plot", "`History.plot`")
         known = [

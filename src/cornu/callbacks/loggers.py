@@ -26,15 +26,30 @@ def _cell(value: Any) -> str:
 
 
 class CSVLogger(Callback):
-    """Writes a row for each epoch. What an epoch did not measure is "NA".
+    """Writes each epoch's loss and metrics as a row of a CSV file.
+
+    The first column is "epoch", from 0. A value that an epoch did not measure is "NA", and an entry
+    that first appears later adds a column. Text that a spreadsheet would run as a formula gets a
+    leading apostrophe.
 
     Args:
-        filename: The file.
-        separator: The character between cells.
-        append: Whether to keep the rows that the file has.
+        filename: The path of the file. Missing folders are created.
+        separator: The single character between cells.
+        append: Whether to add to the rows of an existing file, instead of replacing it.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> model = cornu.Sequential([cornu.Input((1,)), cornu.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> x = y = np.ones((4, 1), "float32")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "log.csv")
+        ...     history = model.fit(x, y, callbacks=[cornu.callbacks.CSVLogger(path)], verbose=0)
+        ...     print(path.read_text().splitlines()[0])
+        epoch,loss
     """
 
-    _only_reports = True
+    _chief_only = True
 
     backed_up = ("_table",)
 
@@ -94,15 +109,26 @@ def _plain(value: Any) -> Any:
 
 
 class RemoteMonitor(Callback):
-    """Posts each epoch's logs as JSON to `root + path`. If that fails, it warns and goes on.
+    """Sends each epoch's loss and metrics to an HTTP server, as JSON in a POST request.
+
+    The JSON object holds "epoch" and the logs, with null for NaN and infinity. If a request fails,
+    or the server is silent for 10 seconds, you get a warning and training goes on. Redirects are
+    not followed.
 
     Args:
-        field: The form field that holds the JSON.
-        headers: More HTTP headers.
-        send_as_json: Whether the JSON is the whole body, in place of a form.
+        root: The server's address, starting with "http://" or "https://".
+        path: The path that is appended to `root`.
+        field: The name of the form field that holds the JSON, unless `send_as_json` is set.
+        headers: Further HTTP headers, such as one for authorisation.
+        send_as_json: Whether the body is the JSON itself, as "application/json", instead of a form.
+
+    Example:
+        >>> monitor = cornu.callbacks.RemoteMonitor("https://example.com", path="/runs/7")
+        >>> monitor.root + monitor.path  # where `fit(..., callbacks=[monitor])` posts
+        'https://example.com/runs/7'
     """
 
-    _only_reports = True
+    _chief_only = True
 
     _TIMEOUT = 10  # seconds
 

@@ -15,13 +15,13 @@ from cornu.core.variable import Variable
 
 
 def learning_rate_of(model: Any) -> float | None:
-    """Give the current rate of the model's optimizer, if it has a single one."""
-    rate = getattr(model.optimizer, "learning_rate", None)
-    return None if rate is None else float(to_numpy(rate))
+    """Give the current learning rate of the model's optimizer, if it has a single one."""
+    lr = getattr(model.optimizer, "learning_rate", None)
+    return None if lr is None else float(to_numpy(lr))
 
 
-def require_settable_rate(callback: Callback) -> None:
-    """Refuse an optimizer whose rate a callback cannot set."""
+def require_settable_learning_rate(callback: Callback) -> None:
+    """Refuse an optimizer whose learning rate a callback cannot set."""
     if not isinstance(getattr(callback.model.optimizer, "learning_rate", None), Variable):
         raise ValueError(
             f"{type(callback).__name__} needs an optimizer with one `learning_rate` that is a "
@@ -34,7 +34,7 @@ class MonitorCallback(Callback):
 
     min_delta = 0.0
 
-    def _watch(self, monitor: str, mode: str, best: float | None = None) -> None:
+    def _set_monitor(self, monitor: str, mode: str, best: float | None = None) -> None:
         self.monitor, self.mode = monitor, errors.one_of("mode", mode, ("auto", "min", "max"))
         self.best = best
 
@@ -58,7 +58,7 @@ class MonitorCallback(Callback):
             'Give it mode="max" or mode="min".'
         )
 
-    def _current(self, logs: Logs) -> float | None:
+    def _monitored_value(self, logs: Logs) -> float | None:
         value = (logs or {}).get(self.monitor)
         if value is None:
             warnings.warn(
@@ -72,25 +72,25 @@ class MonitorCallback(Callback):
             )
         return None if value is None else float(np.ravel(value)[0])
 
-    def _beats(self, value: float, other: float | None) -> bool:
+    def _is_improvement(self, value: float, other: float | None) -> bool:
         direction = self._direction()
         return not math.isnan(value) and (
             other is None or (value - other) * direction > self.min_delta
         )
 
 
-class Periodic(Callback):
-    """Calls `_act` after each epoch, or each `save_freq` batches."""
+class PeriodicCallback(Callback):
+    """Calls `_on_interval` after each epoch, or each `save_freq` batches."""
 
     backed_up: tuple[str, ...] = ("_batches", "_in_epoch", "_epoch")
     _batches = _in_epoch = _epoch = 0
 
-    def _every(self, save_freq: Any, argument: str = "save_freq") -> None:
+    def _set_frequency(self, save_freq: Any, argument: str = "save_freq") -> None:
         self.save_freq = (
             save_freq if save_freq == "epoch" else errors.whole_number(argument, save_freq)
         )
 
-    def _act(self, batch: int | None, logs: dict[str, Any]) -> None:
+    def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
         raise NotImplementedError
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -101,9 +101,9 @@ class Periodic(Callback):
         self._batches += batch + 1 - self._in_epoch  # several steps may run at once
         self._in_epoch, every = batch + 1, self.save_freq
         if every and every != "epoch" and self._batches // every > before // every:
-            self._act(batch, {} if logs is None else logs)
+            self._on_interval(batch, {} if logs is None else logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self._epoch = epoch
         if self.save_freq == "epoch":
-            self._act(None, logs or {})
+            self._on_interval(None, logs or {})

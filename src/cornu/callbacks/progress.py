@@ -138,9 +138,23 @@ def _number(value: Any) -> str:
 
 
 class ProgbarLogger(Callback):
-    """Prints the progress of `fit`, `evaluate` and `predict`, as their `verbose` asks."""
+    """Prints the progress and the metrics of `fit`, `evaluate` and `predict`.
 
-    _only_reports = True
+    Those methods add it by themselves, and their `verbose` sets what it shows: 0 nothing, 1 a
+    progress bar, and 2 one line for each epoch. In a terminal or notebook the bar is redrawn, and a
+    log file gets a plain line every 30 seconds. Pass one yourself only to set its place among the
+    callbacks, or to use a subclass.
+
+    Example:
+        >>> model = cornu.Sequential([cornu.Input((1,)), cornu.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> x = y = np.ones((4, 1), "float32")
+        >>> progress = cornu.callbacks.ProgbarLogger()
+        >>> history = model.fit(x, y, callbacks=[progress], verbose=2)  # doctest: +ELLIPSIS
+        1/1 - ... - loss: ...
+    """
+
+    _chief_only = True
 
     _training = False
     _bar: Progbar
@@ -162,7 +176,7 @@ class ProgbarLogger(Callback):
     def on_train_end(self, logs: Logs = None) -> None:
         self._training = False
 
-    def _settle(self) -> None:
+    def _cleanup(self) -> None:
         self._training = False
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:

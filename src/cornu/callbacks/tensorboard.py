@@ -14,7 +14,7 @@ import numpy as np
 from cornu import tree
 from cornu.callbacks.base import Logs
 from cornu.callbacks.event_files import EventFile, projector_config
-from cornu.callbacks.monitoring import Periodic, learning_rate_of
+from cornu.callbacks.monitoring import PeriodicCallback, learning_rate_of
 from cornu.common import errors
 from cornu.common.state import local
 from cornu.core.conversion import to_numpy
@@ -52,22 +52,42 @@ def _nodes(layer: Any, path: str) -> Iterator[tuple[str, str, list[str]]]:
         yield f"{path}/{operation.name}", type(operation).__name__, inputs
 
 
-class TensorBoard(Periodic):
-    """Writes metrics, and more, for `tensorboard --logdir`. It needs that package, not TensorFlow.
+class TensorBoard(PeriodicCallback):
+    """Writes metrics, histograms, the model's graph and profiles for TensorBoard.
+
+    It needs `pip install "cornu[tensorboard]"`, but not TensorFlow. View the logs with
+    `tensorboard --logdir logs`. Each epoch's results and learning rate are written under names such
+    as "epoch_loss". Your own `tf.summary` calls do not reach these files.
 
     Args:
-        log_dir: A local folder, which gets the runs "train" and "validation".
-        histogram_freq: Every so many epochs, write the weights' histograms; 0 for never.
-        write_graph: Whether to write the graph of the layers.
-        write_images: Whether the weights go with their histograms as pictures.
+        log_dir: A local folder, which gets the runs "train" and "validation". Use one for each
+            experiment.
+        histogram_freq: Write histograms of the weights every so many epochs; 0 for never.
+        write_graph: Whether to write the graph of the model's layers.
+        write_images: Whether to write the weights as greyscale images with each histogram.
         write_steps_per_second: Whether to write the speed of training.
-        update_freq: Besides each "epoch", write after each "batch", or after so many.
-        profile_batch: The batch, counted from 1, or the first and the last, to profile; 0 for none.
-        embeddings_freq: Every so many epochs, write the tables of `Embedding` layers.
-        embeddings_metadata: The file of labels for those, or a dict of files by layer name.
+        update_freq: "epoch" writes metrics only after each epoch. "batch" also writes them after
+            each batch, and a number every so many batches, which waits for the device.
+        profile_batch: The batch to profile, counted from 1, or a pair of the first and the last; 0
+            for none. It uses the profiler of JAX, torch or TensorFlow; other backends have none.
+        embeddings_freq: Write the tables of `Embedding` layers for the projector every so many
+            epochs; 0 for never.
+        embeddings_metadata: The path of a file with a label for each row of those tables, or a dict
+            of such paths by layer name.
+
+    Example:
+        >>> import os, tempfile
+        >>> model = cornu.Sequential([cornu.Input((1,)), cornu.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> x = y = np.ones((4, 1), "float32")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     board = cornu.callbacks.TensorBoard(folder)
+        ...     history = model.fit(x, y, validation_data=(x, y), callbacks=[board], verbose=0)
+        ...     print(sorted(os.listdir(folder)))
+        ['train', 'validation']
     """
 
-    _only_reports = True
+    _chief_only = True
 
     def __init__(
         self,
@@ -89,7 +109,7 @@ class TensorBoard(Periodic):
             write_steps_per_second,
             embeddings_metadata,
         )
-        self._every(1 if update_freq == "batch" else update_freq, "update_freq")
+        self._set_frequency(1 if update_freq == "batch" else update_freq, "update_freq")
         self.update_freq, self._profiled = self.save_freq, _batch_range(profile_batch)
         self._files: dict[str, EventFile] = {}
         self._profile: contextlib.ExitStack | None = None
@@ -99,7 +119,7 @@ class TensorBoard(Periodic):
             self._files[run] = EventFile(Path(self.log_dir, run))
         return self._files[run]
 
-    def _settle(self) -> None:
+    def _cleanup(self) -> None:
         self._stop_profile()
         while self._files:
             self._files.popitem()[1].close()
@@ -122,8 +142,8 @@ class TensorBoard(Periodic):
             errors.one_of("embeddings_metadata", name, [layer.name for layer in layers])
         return [(layer, given.get(layer.name)) for layer in layers]
 
-    def _run_on(self, context: Any) -> None:
-        super()._run_on(context)
+    def _set_distributed_context(self, context: Any) -> None:
+        super()._set_distributed_context(context)
         if (self.histogram_freq or self.embeddings_freq) and self._spans_processes():
             raise ValueError(
                 "The first process cannot read weights that are split over others by itself. Leave "
@@ -137,7 +157,7 @@ class TensorBoard(Periodic):
             events.graph(_nodes(self.model, self.model.name))
 
     def on_train_end(self, logs: Logs = None) -> None:
-        self._settle()
+        self._cleanup()
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         super().on_epoch_begin(epoch, logs)
@@ -156,7 +176,7 @@ class TensorBoard(Periodic):
         if self._batches + 1 not in self._profiled:
             self._stop_profile()
 
-    def _act(self, batch: int | None, logs: dict[str, Any]) -> None:
+    def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
         if batch is not None:
             self._write_training("batch", logs, self._batches)
 
@@ -173,8 +193,8 @@ class TensorBoard(Periodic):
         self._write_training(
             "epoch", {k: v for k, v in logs.items() if not k.startswith("val_")}, epoch
         )
-        if held_out := {f"epoch_{k[4:]}": v for k, v in logs.items() if k.startswith("val_")}:
-            self._file("validation").scalars(held_out, epoch)
+        if validation := {f"epoch_{k[4:]}": v for k, v in logs.items() if k.startswith("val_")}:
+            self._file("validation").scalars(validation, epoch)
         if self.histogram_freq and epoch % self.histogram_freq == 0:
             for weight in self.model.weights:
                 self._file("train").histogram(f"{weight.path}/histogram", weight.numpy(), epoch)

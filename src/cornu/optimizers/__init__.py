@@ -1,5 +1,6 @@
 """Optimizers: rules that update variables from their gradients."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from cornu.optimizers import schedules
@@ -13,8 +14,6 @@ from cornu.optimizers.wrappers import LossScaleOptimizer, MultiOptimizer, Optimi
 from cornu.serialization.lookup import Lookup
 
 _lookup = Lookup("optimizers", Optimizer)
-get = _lookup.get
-deserialize = _lookup.deserialize
 
 __all__ = [
     "SGD",
@@ -42,6 +41,46 @@ __all__ = [
 ]
 
 
+def get(identifier: Any) -> Any:
+    """Return the optimizer that a name, config or object stands for, as `model.compile` does.
+
+    Args:
+        identifier: A name such as "adam" or a class, which give a new optimizer with default
+            settings, or a config from `serialize`. An `Optimizer` or None is returned as it is.
+
+    Raises:
+        ValueError: If there is no such optimizer.
+
+    Example:
+        >>> type(cornu.optimizers.get("adam")).__name__
+        'Adam'
+    """
+    return _lookup.get(identifier)
+
+
 def serialize(optimizer: Any) -> Any:
-    """Describe the optimizer in JSON's types."""
+    """Describe an optimizer's settings in JSON's types, without its state.
+
+    Args:
+        optimizer: The optimizer.
+
+    Example:
+        >>> cornu.optimizers.serialize(cornu.optimizers.SGD(momentum=0.9))["config"]["momentum"]
+        0.9
+    """
     return _lookup.serialize(optimizer)
+
+
+def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    """Make an optimizer with fresh state from what `serialize` returned.
+
+    Args:
+        config: The config, or an optimizer's name.
+        custom_objects: Your own classes and functions that the config names, by name.
+
+    Example:
+        >>> config = cornu.optimizers.serialize(cornu.optimizers.SGD(momentum=0.9))
+        >>> cornu.optimizers.deserialize(config).momentum
+        0.9
+    """
+    return _lookup.deserialize(config, custom_objects)

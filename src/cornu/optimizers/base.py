@@ -37,21 +37,46 @@ _CLIPPERS = {
 
 
 class Optimizer(OptimizerState, Configurable):
-    """Updates variables from their gradients. Subclasses define `update_step`, and often `build`.
+    """The base class of optimizers, which update variables from their gradients.
+
+    Pass an optimizer to `model.compile`, or call `apply` in a training loop of your own. An update
+    unscales and accumulates the gradients, clips them, decays the weights, runs `update_step`,
+    applies each variable's constraint, and then updates the moving averages. An optimizer serves
+    only the variables that it was built for, so use a new one after unfreezing or adding weights.
+
+    To write your own, define `update_step` with `cornu.ops`. If it needs state, create that in
+    `build`, with `add_optimizer_variables`.
 
     Args:
-        learning_rate: A number, a schedule, or a function without arguments.
-        weight_decay: Each update also takes `weight_decay * learning_rate` of a weight away.
-        clipnorm: The most that each gradient's norm may be.
-        clipvalue: The most that each number in a gradient may be, either way.
-        global_clipnorm: The most that the norm of all gradients together may be.
-        use_ema: Whether to keep a moving average of the weights, which `fit` ends with.
-        ema_momentum: The share of that average that each step keeps.
-        ema_overwrite_frequency: Every so many steps, the average replaces the weights.
-        loss_scale_factor: What `scale_loss` multiplies by, and gradients are divided by.
-        gradient_accumulation_steps: Update only every so many steps, with their mean gradient.
-            A schedule still counts every step.
-        name: By default from the class.
+        learning_rate: The step size: a number, a `LearningRateSchedule`, or a function without
+            arguments that returns it.
+        weight_decay: If given, each update first multiplies the weights by
+            `1 - learning_rate * weight_decay`. This is decoupled from the gradients.
+        clipnorm: If given, each gradient is scaled down so that its norm is at most this.
+        clipvalue: If given, each element of a gradient is clipped to at most this magnitude.
+        global_clipnorm: If given, all gradients are scaled down together, so that their joint norm
+            is at most this. Use at most one of the three kinds of gradient clipping.
+        use_ema: Whether to keep an exponential moving average (EMA) of the weights. It replaces
+            them when `fit` ends.
+        ema_momentum: The decay rate of that average, from 0 to 1.
+        ema_overwrite_frequency: If given, the average also replaces the weights every so many
+            steps.
+        loss_scale_factor: A fixed loss scale against float16 underflow: `scale_loss` multiplies the
+            loss by it, and `apply` divides the gradients by it.
+        gradient_accumulation_steps: If given (at least 2), the weights are updated only every so
+            many steps, with the mean of their gradients. This imitates a larger batch. A schedule
+            still counts every step.
+        name: The optimizer's name. By default it is derived from the class.
+
+    Example:
+        >>> class SignSGD(cornu.optimizers.Optimizer):
+        ...     def update_step(self, gradient, variable, learning_rate):
+        ...         self.assign_sub(variable, learning_rate * ops.sign(gradient))
+        >>> w = cornu.Variable(1.0)
+        >>> optimizer = SignSGD(learning_rate=0.1)
+        >>> optimizer.apply([0.5], [w])  # one step, with a gradient of 0.5
+        >>> round(float(w), 3)
+        0.9
     """
 
     _options: ClassVar[tuple[str, ...]] = (
@@ -95,7 +120,7 @@ class Optimizer(OptimizerState, Configurable):
         self.gradient_accumulation_steps = gradient_accumulation_steps
         self.built = False
         vars(self)["_first_values"] = {}
-        self._take_on([])
+        self._set_trainable_variables([])
         self.exclude_from_weight_decay()
         self._iterations = self.add_variable((), dtype="int32", name="iteration")
         self._learning_rate: Any = serialization.deserialize(learning_rate)
@@ -114,39 +139,59 @@ class Optimizer(OptimizerState, Configurable):
 
     @property
     def iterations(self) -> Any:
-        """How many updates have been made."""
+        """The number of updates so far. Steps that only accumulate gradients do not count."""
         steps = self.gradient_accumulation_steps
         return ops.floor_divide(self._iterations, steps) if steps else self._iterations
 
     @property
     def learning_rate(self) -> Any:
-        """The current rate: a variable that can be assigned to, unless it is scheduled."""
-        rate = self._learning_rate
-        if isinstance(rate, LearningRateSchedule):
-            return rate(to_tensor(self._iterations))
-        return rate() if callable(rate) else rate
+        """The current learning rate.
+
+        Assign a number to change it between steps. That raises a `TypeError` if the optimizer
+        follows a schedule or a function.
+
+        Example:
+            >>> optimizer = cornu.optimizers.SGD(learning_rate=0.1)
+            >>> optimizer.learning_rate = 0.5
+            >>> float(optimizer.learning_rate)
+            0.5
+        """
+        learning_rate = self._learning_rate
+        if isinstance(learning_rate, LearningRateSchedule):
+            return learning_rate(to_tensor(self._iterations))
+        return learning_rate() if callable(learning_rate) else learning_rate
 
     @learning_rate.setter
-    def learning_rate(self, rate: LearningRate) -> None:
-        if callable(rate):
-            self._learning_rate = rate
+    def learning_rate(self, learning_rate: LearningRate) -> None:
+        if callable(learning_rate):
+            self._learning_rate = learning_rate
             self._changed(None)
         elif callable(self._learning_rate):
             raise TypeError(
                 f"Optimizer '{self.name}' follows a schedule, so its rate cannot be set."
             )
         else:
-            self._learning_rate.assign(rate)
+            self._learning_rate.assign(learning_rate)
 
     def _option(self, name: str) -> Any:
         if name == "learning_rate":
-            rate = self._learning_rate
-            return rate if callable(rate) else float(rate)
+            learning_rate = self._learning_rate
+            return learning_rate if callable(learning_rate) else float(learning_rate)
         return super()._option(name)
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
-        """Make an optimizer with fresh state from what `get_config` gave."""
+        """Make an optimizer with fresh state from a config.
+
+        Args:
+            config: What `get_config` returned.
+            custom_objects: Your own classes that the config names, such as a schedule, by name.
+
+        Example:
+            >>> config = cornu.optimizers.SGD(momentum=0.9).get_config()
+            >>> cornu.optimizers.SGD.from_config(config).momentum
+            0.9
+        """
         with CustomObjectScope(custom_objects):
             return super().from_config(config)
 
@@ -154,10 +199,24 @@ class Optimizer(OptimizerState, Configurable):
         return self._revision
 
     def build(self, variables: Sequence[Variable]) -> None:
-        """Make the state for updating `variables`. The first update does this if need be."""
+        """Create the optimizer's state, such as momenta, for the variables that it will update.
+
+        The first update does this if need be, and later calls do nothing. Call it yourself before
+        `stateless_apply`, or if different steps update different variables. A subclass that
+        overrides it must call `super().build(variables)`.
+
+        Args:
+            variables: All variables that the optimizer will update.
+
+        Example:
+            >>> optimizer = cornu.optimizers.Adam()
+            >>> optimizer.build([cornu.Variable([1.0, 2.0])])
+            >>> [v.shape for v in optimizer.variables]  # step, learning rate and two moments
+            [(), (), (2,), (2,)]
+        """
         if self.built:
             return
-        self._take_on(variables)
+        self._set_trainable_variables(variables)
         if self.use_ema:
             self._averages = self.add_optimizer_variables(variables, "average")
         if self.gradient_accumulation_steps:
@@ -167,27 +226,74 @@ class Optimizer(OptimizerState, Configurable):
     def exclude_from_weight_decay(
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
     ) -> None:
-        """Spare these variables, and those whose name matches one of these regular expressions."""
+        """Turn weight decay off for some variables, typically biases and normalisation scales.
+
+        Each call replaces the exclusions of the one before.
+
+        Args:
+            var_list: The variables to exclude.
+            var_names: Regular expressions. A variable is excluded if one is found in its `name`,
+                such as "bias". The path of its layer is not searched.
+
+        Example:
+            >>> bias = cornu.Variable(1.0, name="bias")
+            >>> optimizer = cornu.optimizers.SGD(0.1, weight_decay=0.5)
+            >>> optimizer.exclude_from_weight_decay(var_names=["bias"])
+            >>> optimizer.apply([0.0], [bias])
+            >>> float(bias)
+            1.0
+        """
         vars(self)["_undecayed"] = (set(var_list or ()), list(var_names or ()))
         self._changed(None)
 
-    def _decay_of(self, variable: Variable) -> float | None:
+    def _weight_decay_of(self, variable: Variable) -> float | None:
         return self.weight_decay
 
-    def _decays(self, variable: Variable) -> bool:
-        spared, patterns = self._undecayed
-        return variable not in spared and not any(re.search(p, variable.name) for p in patterns)
+    def _is_decayed(self, variable: Variable) -> bool:
+        excluded, patterns = self._undecayed
+        return variable not in excluded and not any(re.search(p, variable.name) for p in patterns)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        """Update one variable."""
+        """Update one variable in place. Subclasses define this, and `apply` calls it.
+
+        Args:
+            gradient: The variable's gradient, after clipping.
+            variable: The variable, after weight decay.
+            learning_rate: The learning rate of this step, as a scalar tensor.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs an `update_step` method.")
 
     def scale_loss(self, loss: Tensor) -> Tensor:
-        """Multiply by `loss_scale_factor`, which keeps small float16 gradients from vanishing."""
+        """Multiply a loss by the loss scale, which keeps small float16 gradients from vanishing.
+
+        In a training step of your own, take the gradients of the result. `apply` divides them by
+        the scale again.
+
+        Args:
+            loss: The loss. Without a `loss_scale_factor`, it is returned as it is.
+
+        Example:
+            >>> float(cornu.optimizers.SGD(loss_scale_factor=128.0).scale_loss(0.5))
+            64.0
+        """
         return loss * self.loss_scale_factor if self.loss_scale_factor else loss
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> Variable:
-        """Like `apply`, for pairs of a gradient and its variable. Gives the step counter."""
+        """Update variables from pairs of a gradient and its variable, as `apply` does from lists.
+
+        Args:
+            grads_and_vars: The pairs, such as `zip(grads, model.trainable_variables)`.
+
+        Returns:
+            The variable that counts the optimizer's steps.
+
+        Example:
+            >>> w = cornu.Variable(1.0)
+            >>> int(cornu.optimizers.SGD(0.1).apply_gradients([(0.5, w)]))
+            1
+            >>> round(float(w), 3)
+            0.95
+        """
         pairs = list(grads_and_vars)
         self.apply([grad for grad, _ in pairs], [variable for _, variable in pairs])
         return self._iterations
@@ -195,7 +301,27 @@ class Optimizer(OptimizerState, Configurable):
     def apply(
         self, grads: Sequence[TensorLike], trainable_variables: Sequence[Variable] | None = None
     ) -> None:
-        """Update variables, by default those that it was built for, from their gradients."""
+        """Take one optimisation step: update variables in place from their gradients.
+
+        Args:
+            grads: A gradient for each variable. A variable whose gradient is None is skipped, with
+                a warning. Sparse gradients, `tf.IndexedSlices` included, are made dense, so results
+                and costs are those of the dense gradient.
+            trainable_variables: The variables, in the same order. By default they are those that
+                the optimizer was built for.
+
+        Raises:
+            ValueError: If the gradients do not match the variables, if all are None, or if the
+                optimizer was built without one of the variables.
+
+        Example:
+            >>> w = cornu.Variable(3.0)
+            >>> optimizer = cornu.optimizers.SGD(learning_rate=0.1)
+            >>> loss, grads = cornu.value_and_grad(lambda: ops.square(w), [w])()
+            >>> optimizer.apply(grads, [w])
+            >>> round(float(w), 3)
+            2.4
+        """
         engine = local.engine
         if engine.abstract or not len(grads):  # layers may yet be built, and add variables
             return
@@ -211,7 +337,7 @@ class Optimizer(OptimizerState, Configurable):
             local.watched[id(self)] = self
         replica = local.replica
         with engine.no_gradients(), _NO_SCOPE if replica is None else replica.updating(variables):
-            gradients, chosen = self._checked(grads, variables)
+            gradients, chosen = self._check_gradients(grads, variables)
             if replica is not None:
                 gradients = replica.all_reduce_gradients(gradients, chosen)
             if settings.nan_check and not self._skips_overflows:
@@ -219,7 +345,9 @@ class Optimizer(OptimizerState, Configurable):
                     require_finite(grad, f"The gradient of '{variable.path}'")
             undo_log = local.undo_log
             is_last = (
-                undo_log is not None and undo_log.ends_with_update and self._is_all_ours(chosen)
+                undo_log is not None
+                and undo_log.ends_with_update
+                and self._runs_no_user_code(chosen)
             )
             with (
                 self._updating(),
@@ -231,10 +359,14 @@ class Optimizer(OptimizerState, Configurable):
                     gradients = [grad / self.loss_scale_factor for grad in gradients]
                 self._apply(gradients, chosen)
 
-    def _is_all_ours(self, variables: list[Variable]) -> bool:
+    def _runs_no_user_code(self, variables: list[Variable]) -> bool:
         """Tell whether an update runs no code of a user's, which might raise."""
-        rate = self._learning_rate
-        parts = [self, *[v.constraint for v in variables if v.constraint], *[rate] * callable(rate)]
+        learning_rate = self._learning_rate
+        parts = [
+            self,
+            *[v.constraint for v in variables if v.constraint],
+            *[learning_rate] * callable(learning_rate),
+        ]
         return all(map(is_built_in, parts)) and not self._of_kind("optimizer")
 
     def _overwrite(
@@ -246,9 +378,9 @@ class Optimizer(OptimizerState, Configurable):
             if not variable.overwrite_with_gradient:
                 others.append(at)
             elif steps:  # they hold maxima
-                most, turn = self._sums[self._positions[variable]], self._iterations % steps
-                most.assign(ops.where(turn > 0, ops.maximum(most, grad), grad))
-                variable.assign(ops.where(turn < steps - 1, variable, most))
+                maximum, phase = self._sums[self._positions[variable]], self._iterations % steps
+                maximum.assign(ops.where(phase > 0, ops.maximum(maximum, grad), grad))
+                variable.assign(ops.where(phase < steps - 1, variable, maximum))
             else:
                 variable.assign(grad)
         return [grads[at] for at in others], [variables[at] for at in others]
@@ -259,10 +391,12 @@ class Optimizer(OptimizerState, Configurable):
         else:
             self._update(grads, variables)
         if self.use_ema:
-            self._follow_with_averages()
+            self._update_ema()
         self._iterations.assign_add(1)
 
-    def _checked(self, grads: Any, variables: Sequence[Variable]) -> tuple[Tensors, list[Variable]]:
+    def _check_gradients(
+        self, grads: Any, variables: Sequence[Variable]
+    ) -> tuple[Tensors, list[Variable]]:
         if len(grads) != len(variables):
             raise ValueError(f"There are {len(grads)} gradients for {len(variables)} variables.")
         gradients, chosen, skipped = [], [], []
@@ -308,33 +442,49 @@ class Optimizer(OptimizerState, Configurable):
         for option, clip in _CLIPPERS.items():
             if limit := getattr(self, option):
                 grads = clip(grads, limit)
-        rate = to_tensor(self.learning_rate, "float32")
-        decays = [self._decay_of(variable) for variable in variables]
-        kept = {decay: 1 - rate * decay for decay in set(decays) if decay}
+        learning_rate = to_tensor(self.learning_rate, "float32")
+        decays = [self._weight_decay_of(variable) for variable in variables]
+        factors = {decay: 1 - learning_rate * decay for decay in set(decays) if decay}
         for variable, decay in zip(variables, decays, strict=True):
-            if decay and self._decays(variable):
-                variable.assign(variable * kept[decay])
-        self._update_all(grads, variables, rate)
+            if decay and self._is_decayed(variable):
+                variable.assign(variable * factors[decay])
+        self._update_all(grads, variables, learning_rate)
         for variable in variables:
             if variable.constraint is not None:
                 variable.assign(variable.constraint(variable._as_tensor()))
 
-    def _update_all(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> None:
+    def _update_all(self, grads: Tensors, variables: list[Variable], learning_rate: Tensor) -> None:
         for grad, variable in zip(grads, variables, strict=True):
-            self.update_step(grad, variable, rate)
+            self.update_step(grad, variable, learning_rate)
 
-    def _follow_with_averages(self) -> None:
-        kept = ops.where(ops.equal(self.iterations, 0), 0.0, self.ema_momentum)
+    def _update_ema(self) -> None:
+        decay = ops.where(ops.equal(self.iterations, 0), 0.0, self.ema_momentum)
         every = self.ema_overwrite_frequency
         due = every and ops.equal(ops.mod(ops.add(self.iterations, 1), every), 0)
         for variable, average in zip(self._trainable_variables, self._averages, strict=True):
-            share = 0 if variable.overwrite_with_gradient else kept
-            average.assign(average * share + variable * (1 - share))
+            momentum = 0 if variable.overwrite_with_gradient else decay
+            average.assign(average * momentum + variable * (1 - momentum))
             if every:
                 variable.assign(ops.where(due, average, variable))
 
     def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
-        """With `use_ema`, replace the variables by their moving averages."""
+        """Replace variables by their moving averages, if `use_ema` is set.
+
+        `fit` does this when it ends. In a loop of your own, call it after the last step.
+
+        Args:
+            var_list: The variables to replace. Those that the optimizer does not update are
+                skipped.
+
+        Example:
+            >>> w = cornu.Variable(1.0)
+            >>> optimizer = cornu.optimizers.SGD(1.0, use_ema=True, ema_momentum=0.5)
+            >>> optimizer.apply([1.0], [w])  # to 0
+            >>> optimizer.apply([1.0], [w])  # to -1
+            >>> optimizer.finalize_variable_values([w])
+            >>> float(w)
+            -0.5
+        """
         if self.use_ema and self.built and int(self._iterations):
             known = [variable for variable in var_list if variable in self._positions]
             averages = [self._averages[self._positions[variable]] for variable in known]
@@ -346,7 +496,27 @@ class Optimizer(OptimizerState, Configurable):
         grads: Sequence[Tensor],
         trainable_variables: Sequence[Tensor],
     ) -> tuple[Tensors, Tensors]:
-        """Give what `apply` would make of the model's and its own values, and change nothing."""
+        """Run `apply` as a pure function, as JAX's transforms need. No variable is changed.
+
+        The optimizer must have been built.
+
+        Args:
+            optimizer_variables: A value for each of the optimizer's `variables`.
+            grads: A gradient for each variable that it was built for.
+            trainable_variables: A value for each of those variables.
+
+        Returns:
+            Two lists: the new values of the trainable variables, and of the optimizer's.
+
+        Example:
+            >>> w = cornu.Variable(1.0)
+            >>> optimizer = cornu.optimizers.SGD(learning_rate=0.1)
+            >>> optimizer.build([w])
+            >>> state = [v.value for v in optimizer.variables]
+            >>> weights, state = optimizer.stateless_apply(state, [0.5], [w.value])
+            >>> round(float(weights[0]), 3), float(w)
+            (0.95, 1.0)
+        """
         if not self.built:
             raise ValueError("Call `optimizer.build(model.trainable_variables)` first.")
         mapping = paired(self._trainable_variables, trainable_variables, "trainable_variables")

@@ -1,4 +1,4 @@
-"""Ways to limit gradients."""
+"""Gradient clipping."""
 
 from __future__ import annotations
 

@@ -10,32 +10,66 @@ from cornu import ops
 from cornu.common import errors
 from cornu.common.types import Tensor
 from cornu.core.variable import Variable
-from cornu.optimizers.adam import unbiased_rate
+from cornu.optimizers.adam import bias_corrected_step_size
 from cornu.optimizers.base import LearningRate
-from cornu.optimizers.rule import RuleOptimizer, common_options, moved
+from cornu.optimizers.rule import RuleOptimizer, common_options, moving_average
 
 
 class Muon(RuleOptimizer):
-    """Steps matrices along their orthogonalised momentum, and the other weights with AdamW.
+    """Muon: orthogonalised momentum for weight matrices, and AdamW for all other weights.
 
-    Exclude a model's output layer. See `Optimizer` for the other options.
+    A Newton-Schulz iteration brings all singular values of a step close to 1, so that no few
+    directions dominate it (Jordan et al., 2024). The step is then scaled so that AdamW's learning
+    rates suit it (Liu et al., 2025). For a matrix `w` with the gradient `g`, an update is:
+
+        m = momentum * m + g
+        u = orthogonalise(g + momentum * m if nesterov else m)
+        w = w - learning_rate * rms_rate * sqrt(max(w.shape)) * u
+
+    AdamW updates embeddings, and every weight that does not have exactly two axes, such as biases
+    and convolution kernels. Name the model's output layer in `exclude_layers`, since Muon is meant
+    for hidden layers.
 
     Args:
-        adam_beta_1: Adam's `beta_1`.
-        adam_beta_2: Adam's `beta_2`.
-        adam_weight_decay: In place of `weight_decay`, for the weights that Adam updates.
-        epsilon: Adam's.
-        exclude_layers: Patterns; Adam updates the weights in whose path one is found.
-        exclude_embeddings: Whether Adam updates those with "embedding" in their path.
-        muon_a: The coefficient of `x` in the polynomial that drives singular values to one.
-        muon_b: That of `x ** 3`.
-        muon_c: That of `x ** 5`.
-        adam_lr_ratio: Adam's rate, as a multiple of `learning_rate`.
-        momentum: The share of the sum of gradients that each step keeps.
-        ns_steps: How often the polynomial is applied.
-        nesterov: Whether the momentum looks one step ahead.
-        rms_rate: The root mean square that steps are scaled to, so that Adam's rates suit; None
-            leaves them orthogonal.
+        learning_rate: The step size: a number, a `LearningRateSchedule`, or a function without
+            arguments that returns it.
+        adam_beta_1: The decay rate of AdamW's moving average of the gradients.
+        adam_beta_2: The decay rate of its moving average of their squares.
+        adam_weight_decay: The weight decay of the weights that AdamW updates.
+        epsilon: A small number that keeps AdamW's divisor above zero.
+        weight_decay: Each update first multiplies Muon's matrices by
+            `1 - learning_rate * weight_decay`. None turns that off.
+        clipnorm: If given, each gradient is scaled down so that its norm is at most this.
+        clipvalue: If given, each element of a gradient is clipped to at most this magnitude.
+        global_clipnorm: If given, all gradients are scaled down together, so that their joint norm
+            is at most this. Use at most one of the three kinds of gradient clipping.
+        use_ema: Whether to keep an exponential moving average (EMA) of the weights. It replaces
+            them when `fit` ends.
+        ema_momentum: The decay rate of that average, from 0 to 1.
+        ema_overwrite_frequency: If given, the average also replaces the weights every so many
+            steps.
+        loss_scale_factor: A fixed loss scale against float16 underflow: `scale_loss` multiplies the
+            loss by it, and `apply` divides the gradients by it.
+        gradient_accumulation_steps: If given (at least 2), the weights are updated only every so
+            many steps, with the mean of their gradients. This imitates a larger batch.
+        exclude_layers: Regular expressions. AdamW updates a weight if one is found in its path.
+        exclude_embeddings: Whether AdamW updates the weights with "embedding" in their path.
+        muon_a: The coefficient of `s` in the polynomial that each iteration applies to the singular
+            values `s`.
+        muon_b: The coefficient of `s ** 3`.
+        muon_c: The coefficient of `s ** 5`.
+        adam_lr_ratio: AdamW's learning rate, as a multiple of `learning_rate`.
+        momentum: The decay rate of `m`.
+        ns_steps: The number of Newton-Schulz iterations.
+        nesterov: Whether to use Nesterov momentum.
+        rms_rate: The root mean square that `u` is scaled to. None leaves it unscaled.
+
+    Example:
+        >>> w = cornu.Variable(np.zeros((2, 2), "float32"))
+        >>> optimizer = cornu.optimizers.Muon(learning_rate=1.0, rms_rate=None)
+        >>> optimizer.apply([[[10.0, 0.0], [0.0, 1.0]]], [w])  # unequal gradients, similar steps
+        >>> [round(value, 1) for value in np.diag(w.numpy()).tolist()]
+        [-0.7, -0.7]
     """
 
     def __init__(
@@ -93,15 +127,20 @@ class Muon(RuleOptimizer):
             for v in variables
         ]
 
-    def _decay_of(self, variable: Variable) -> float | None:
+    def _weight_decay_of(self, variable: Variable) -> float | None:
         return self.adam_weight_decay if self._uses_adam(variable) else self.weight_decay
 
     def lr_adjust(self, x: Tensor) -> Tensor:
-        """Scale an orthogonal matrix to the root mean square `rms_rate`."""
+        """Scale the orthogonal matrix `x` so that its root mean square is `rms_rate`."""
         return x if self.rms_rate is None else x * (self.rms_rate * math.sqrt(max(x.shape)))
 
     def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
-        """Bring a matrix's singular values close to one."""
+        """Orthogonalise a matrix approximately: bring its singular values close to 1.
+
+        Args:
+            x: The matrix.
+            steps: The number of Newton-Schulz iterations.
+        """
         if x.shape[0] > x.shape[1]:  # so that the Gram matrix is the small one
             return ops.transpose(self.zeropower_via_newtonschulz5(ops.transpose(x), steps))
         x = x / (ops.sqrt(ops.sum(x * x)) + 1e-7)
@@ -110,14 +149,19 @@ class Muon(RuleOptimizer):
             x = x * self.muon_a + (gram * self.muon_b + (gram @ gram) * self.muon_c) @ x
         return x
 
-    def _rule(self, weight: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+    def _rule(self, weight: Tensor, grad: Tensor, lr: Tensor, *slots: Tensor) -> Sequence[Tensor]:
         if len(slots) == 2:
             betas = self.adam_beta_1, self.adam_beta_2
-            mean, square = moved(slots[0], grad, betas[0]), moved(slots[1], grad * grad, betas[1])
-            rate = unbiased_rate(rate * self.adam_lr_ratio, self._step(ops.dtype(weight)), *betas)
-            return weight - mean * rate / (ops.sqrt(square) + self.epsilon), mean, square
+            mean, square = (
+                moving_average(slots[0], grad, betas[0]),
+                moving_average(slots[1], grad * grad, betas[1]),
+            )
+            lr = bias_corrected_step_size(
+                lr * self.adam_lr_ratio, self._step(ops.dtype(weight)), *betas
+            )
+            return weight - mean * lr / (ops.sqrt(square) + self.epsilon), mean, square
         total = slots[0] * self.momentum + grad
         ahead = grad + total * self.momentum if self.nesterov else total
         return weight - self.lr_adjust(
             self.zeropower_via_newtonschulz5(ahead, self.ns_steps)
-        ) * rate, total
+        ) * lr, total

@@ -22,25 +22,25 @@ def common_options(arguments: Config) -> Config:
     return {name: arguments[name] for name in Optimizer._options}
 
 
-def moved(average: Tensor, value: Tensor, kept: Any) -> Tensor:
-    """Give a moving average after one more value."""
-    return average + (value - average) * (1 - kept)
+def moving_average(average: Tensor, value: Tensor, decay: Any) -> Tensor:
+    """Return an exponential moving average after one more value."""
+    return average + (value - average) * (1 - decay)
 
 
 def root_mean_square(x: Tensor) -> Tensor:
-    """Give the typical size of the numbers in `x`."""
+    """Return `sqrt(mean(x ** 2))` over all axes."""
     return ops.sqrt(ops.mean(ops.square(x)))
 
 
 class RuleOptimizer(Optimizer):
-    """An optimizer that is a pure rule on one weight and its slots."""
+    """An optimizer that is a pure rule on one weight and its slots (state such as momentum)."""
 
     def _slot_groups(self) -> list[list[str]]:
         """Name the slots. Files interleave those of a group, and put groups one after another."""
         return []
 
-    def _first_value(self, slot: str) -> InitializerLike:
-        """Say what a slot starts from."""
+    def _slot_initializer(self, slot: str) -> InitializerLike:
+        """Return the initializer of a slot."""
         return "zeros"
 
     def _make_slots(self, variables: Sequence[Variable]) -> list[tuple[Variable, ...]]:
@@ -49,7 +49,7 @@ class RuleOptimizer(Optimizer):
             column
             for group in self._slot_groups()
             for column in self.add_optimizer_variables(
-                variables, group, list(map(self._first_value, group))
+                variables, group, list(map(self._slot_initializer, group))
             )
         ]
         return [tuple(column[i] for column in columns) for i in range(len(variables))]
@@ -58,40 +58,44 @@ class RuleOptimizer(Optimizer):
         """Give the number of the update in progress, from 1."""
         return ops.cast(self.iterations, dtype) + 1
 
-    def _rate(self, learning_rate: Tensor) -> Tensor:
-        """Work out, once for all weights, the rate that the rule gets."""
+    def _step_size(self, learning_rate: Tensor) -> Tensor:
+        """Compute, once for all weights, the `lr` that the rule gets, as by bias correction."""
         return learning_rate
 
-    def _rule(self, weight: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+    def _rule(self, weight: Tensor, grad: Tensor, lr: Tensor, *slots: Tensor) -> Sequence[Tensor]:
         """Give the new weight and the new slots."""
         raise NotImplementedError
 
-    def _update_fused(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> bool:
+    def _update_fused(self, grads: Tensors, variables: list[Variable], lr: Tensor) -> bool:
         """Update the storage of all weights with the engine's own kernel, if it has one."""
         return False
 
     def build(self, var_list: Sequence[Variable]) -> None:
+        """Create the optimizer's state for `var_list`, all the variables that it will update.
+
+        The first update does this if need be, and later calls do nothing.
+        """
         if not self.built:
             super().build(var_list)
             self._slots = self._make_slots(var_list)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        self._apply_rule(gradient, variable, self._rate(to_tensor(learning_rate)))
+        self._apply_rule(gradient, variable, self._step_size(to_tensor(learning_rate)))
 
-    def _update_all(self, grads: Tensors, variables: list[Variable], rate: Tensor) -> None:
+    def _update_all(self, grads: Tensors, variables: list[Variable], lr: Tensor) -> None:
         if not is_built_in(type(self).update_step):
-            super()._update_all(grads, variables, rate)
+            super()._update_all(grads, variables, lr)
             return
         scope = local.variable_scope
-        if (scope is None or scope.writes_through) and self._update_fused(grads, variables, rate):
+        if (scope is None or scope.writes_through) and self._update_fused(grads, variables, lr):
             return
-        rate = self._rate(rate)
+        lr = self._step_size(lr)
         for grad, variable in zip(grads, variables, strict=True):
-            self._apply_rule(grad, variable, rate)
+            self._apply_rule(grad, variable, lr)
 
-    def _apply_rule(self, grad: Tensor, variable: Variable, rate: Tensor) -> None:
+    def _apply_rule(self, grad: Tensor, variable: Variable, lr: Tensor) -> None:
         slots = self._slots[self._get_variable_index(variable)]
-        given = [variable._as_tensor(), grad, rate, *[slot._as_tensor() for slot in slots]]
+        given = [variable._as_tensor(), grad, lr, *[slot._as_tensor() for slot in slots]]
         # Squares of gradients, and epsilons, would vanish in half precision.
         dtype = "float32" if variable.dtype in dtypes.HALVES else variable.dtype
         values = self._rule(*[to_tensor(x, dtype) for x in given])

@@ -26,7 +26,7 @@ class OptimizerState(Tracking):
     _positions: dict[Variable, int]
     _first_values: dict[Variable, InitializerLike]  # of the variables that `build` has made
 
-    def _take_on(self, variables: Sequence[Variable]) -> None:
+    def _set_trainable_variables(self, variables: Sequence[Variable]) -> None:
         """Note what is to be updated. Those are the model's, so they are not tracked as ours."""
         positions = {variable: at for at, variable in enumerate(variables)}
         vars(self).update(_trainable_variables=list(variables), _positions=positions, _cache={})
@@ -42,7 +42,7 @@ class OptimizerState(Tracking):
 
     @property
     def variables(self) -> list[Variable]:
-        """Its own state, and that of optimizers inside it, in the order of files."""
+        """The optimizer's state, and that of optimizers inside it, in the order of saved files."""
         inner = [variable for other in self._of_kind("optimizer") for variable in other.variables]
         return [*self._of_kind("variable"), *inner]
 
@@ -69,23 +69,23 @@ class OptimizerState(Tracking):
             return [variable._storage[1] for variable in variables]
         return [variable._to_update(engine) for variable in variables]
 
-    def _slot_starts(self) -> dict[Variable, InitializerLike]:
-        inner = [other._slot_starts() for other in self._of_kind("optimizer")]
+    def _slot_initializers(self) -> dict[Variable, InitializerLike]:
+        inner = [other._slot_initializers() for other in self._of_kind("optimizer")]
         return {
-            variable: start
+            variable: initializer
             for part in (self._first_values, *inner)
-            for variable, start in part.items()
+            for variable, initializer in part.items()
         }
 
-    def _start_over(self, values: Sequence[TensorLike]) -> bool:
-        """Take on the state of an optimizer that was never built, if `values` are that."""
-        starts = self._slot_starts()
-        early = [variable for variable in self.variables if variable not in starts]
+    def _restore_unbuilt_state(self, values: Sequence[TensorLike]) -> bool:
+        """If `values` are the state of an unbuilt optimizer, load them and reset the slots."""
+        initial = self._slot_initializers()
+        early = [variable for variable in self.variables if variable not in initial]
         if [variable.shape for variable in early] != [value.shape for value in values]:
             return False
         assign_all(early, values, f"Optimizer '{self.name}'")
-        for variable, start in starts.items():
-            variable.assign(initializers.get(start)(variable.shape, dtype=variable.dtype))
+        for variable, initializer in initial.items():
+            variable.assign(initializers.get(initializer)(variable.shape, dtype=variable.dtype))
         return True
 
     def add_variable(
@@ -97,7 +97,21 @@ class OptimizerState(Tracking):
         layout: Any = None,
         name: str | None = None,
     ) -> Variable:
-        """Make a variable that belongs to this optimizer. See `Variable` for the arguments."""
+        """Create a variable that holds part of this optimizer's state, and is saved with it.
+
+        Args:
+            shape: The variable's shape; `()` for a scalar.
+            initializer: An initializer or its name.
+            dtype: The variable's dtype; by default `config.floatx()`.
+            aggregation: How the updates of several replicas are combined in distributed training:
+                "none", "mean", "sum" or "only_first_replica".
+            layout: A `distribution.TensorLayout`, to shard it over devices.
+            name: The variable's name.
+
+        Example:
+            >>> cornu.optimizers.SGD().add_variable((3,), name="counts").shape
+            (3,)
+        """
         with scoped(frame=None), inside(self):
             variable = Variable(
                 initializer, shape, dtype, False, False, aggregation, name=name, layout=layout
@@ -114,7 +128,20 @@ class OptimizerState(Tracking):
         name: str | None = None,
         initializer: InitializerLike = "zeros",
     ) -> Variable:
-        """Make a variable with the shape and dtype of a model's."""
+        """Create an optimizer variable with the shape, dtype and sharding of a model's variable.
+
+        Args:
+            reference_variable: The model's variable.
+            name: What the new variable holds, such as "momentum". It is appended to the reference's
+                path.
+            initializer: An initializer or its name.
+
+        Example:
+            >>> w = cornu.Variable([1.0, 2.0], name="w")
+            >>> momentum = cornu.optimizers.SGD().add_variable_from_reference(w, "momentum")
+            >>> momentum.name, momentum.shape
+            ('w_momentum', (2,))
+        """
         model = reference_variable
         label = f"{model.path.replace('/', '_')}_{name or 'var'}"
         is_native = local.engine.concrete.takes_layout(model._layout)
@@ -127,38 +154,75 @@ class OptimizerState(Tracking):
         name: str | Sequence[str],
         initializer: InitializerLike | Sequence[InitializerLike] = "zeros",
     ) -> Any:
-        """Make a list with one variable for each of a model's; for several names, several lists."""
+        """Create an optimizer variable, such as a momentum, for each of a model's variables.
+
+        Args:
+            trainable_variables: The model's variables, whose shapes and dtypes are used.
+            name: What the new variables hold. A list of names creates a set for each.
+            initializer: An initializer or its name, or a list with one for each name.
+
+        Returns:
+            A list in the order of `trainable_variables`; for a list of names, a tuple of such
+            lists.
+
+        Example:
+            >>> weights = [cornu.Variable([1.0, 2.0]), cornu.Variable(0.0)]
+            >>> momenta = cornu.optimizers.SGD().add_optimizer_variables(weights, "momentum")
+            >>> [m.shape for m in momenta]
+            [(2,), ()]
+        """
         names = [name] if isinstance(name, str) else name
-        starts: Any = (
+        initial: Any = (
             initializer if isinstance(initializer, (list, tuple)) else [initializer] * len(names)
         )
         rows = [
-            [self.add_variable_from_reference(v, *slot) for slot in zip(names, starts, strict=True)]
+            [
+                self.add_variable_from_reference(v, *slot)
+                for slot in zip(names, initial, strict=True)
+            ]
             for v in trainable_variables
         ]
         columns = tuple([row[i] for row in rows] for i in range(len(names)))
         return columns[0] if isinstance(name, str) else columns
 
     def assign(self, variable: Variable, value: TensorLike) -> None:
-        """Set a variable, from `update_step`."""
+        """Set `variable` to `value`. Use it in `update_step`."""
         variable.assign(value)
 
     def assign_add(self, variable: Variable, value: TensorLike) -> None:
-        """Add to a variable, from `update_step`."""
+        """Add `value` to `variable` in place. Use it in `update_step`."""
         variable.assign_add(value)
 
     def assign_sub(self, variable: Variable, value: TensorLike) -> None:
-        """Subtract from a variable, from `update_step`."""
+        """Subtract `value` from `variable` in place. Use it in `update_step`."""
         variable.assign_sub(value)
 
     def set_weights(self, weights: Sequence[TensorLike]) -> None:
-        """Set `variables`."""
+        """Set the optimizer's state. Build the optimizer first.
+
+        Args:
+            weights: An array for each of `variables`, in that order.
+
+        Example:
+            >>> optimizer = cornu.optimizers.SGD()
+            >>> optimizer.set_weights([100, 0.5])  # the step and the learning rate
+            >>> int(optimizer.iterations)
+            100
+        """
         assign_all(self.variables, weights, f"Optimizer '{self.name}'")
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        """Put `variables` in a file's store."""
+        """Write the optimizer's state when a model is saved. Override it to store more.
+
+        Args:
+            store: A dict-like object. It gets `variables` under the keys "0", "1" and so on.
+        """
         store.update({str(position): v for position, v in enumerate(self.variables)})
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        """Undo `save_own_variables`."""
+        """Read the optimizer's state when a model is loaded.
+
+        Args:
+            store: A dict-like object with what `save_own_variables` wrote.
+        """
         self.set_weights([store[str(position)] for position in range(len(store))])

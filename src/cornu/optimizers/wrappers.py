@@ -1,4 +1,4 @@
-"""Optimizers that leave the updates to others."""
+"""Optimizers that wrap others: for loss scaling, and for groups of variables."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ class _Wrapper(Optimizer):
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
     ) -> None:
         super().exclude_from_weight_decay(var_list, var_names)
-        self._pass_exclusions_on()
+        self._propagate_exclusions()
 
-    def _pass_exclusions_on(self) -> None:
+    def _propagate_exclusions(self) -> None:
         if any(self._undecayed):
             for inner in self._of_kind("optimizer"):
                 inner.exclude_from_weight_decay(*self._undecayed)
@@ -47,15 +47,30 @@ class _Wrapper(Optimizer):
 
 
 class LossScaleOptimizer(_Wrapper):
-    """Keeps small float16 gradients from vanishing, by the largest loss scale that works.
+    """Wraps an optimizer with dynamic loss scaling, for mixed-precision training in float16.
 
-    A step with a gradient that is not finite is skipped, and halves the scale. In a step of your
-    own, take the gradients of `optimizer.scale_loss(loss)`.
+    Small float16 gradients underflow to zero. So the loss is multiplied by a large scale, and the
+    gradients are divided by it again before the update (Micikevicius et al., 2018). A step with a
+    gradient that is not finite is skipped, and halves the scale.
+
+    Under the policy "mixed_float16", `model.compile` adds this wrapper for you. In a training step
+    of your own, take the gradients of `optimizer.scale_loss(loss)`.
 
     Args:
-        inner_optimizer: Makes the updates.
-        initial_scale: Better too high than too low, since it falls faster than it rises.
-        dynamic_growth_steps: After so many good steps in a row, the scale doubles.
+        inner_optimizer: The optimizer that makes the updates. Set the learning rate, weight decay,
+            gradient clipping, moving averages and gradient accumulation on it.
+        initial_scale: The first scale. Too high is better than too low, since the scale falls much
+            faster than it rises.
+        dynamic_growth_steps: The scale doubles after so many finite steps in a row.
+
+    Example:
+        >>> w = cornu.Variable(1.0)
+        >>> inner = cornu.optimizers.SGD(0.1)
+        >>> optimizer = cornu.optimizers.LossScaleOptimizer(inner, initial_scale=1024.0)
+        >>> loss, grads = cornu.value_and_grad(lambda: optimizer.scale_loss(w * 0.5), [w])()
+        >>> optimizer.apply(grads, [w])
+        >>> float(grads[0]), round(float(w), 3)
+        (512.0, 0.95)
     """
 
     _skips_overflows = True
@@ -92,21 +107,21 @@ class LossScaleOptimizer(_Wrapper):
 
     @property
     def learning_rate(self) -> Any:
-        """That of the inner optimizer."""
+        """The inner optimizer's learning rate. Assigning to it sets that one."""
         return self.inner_optimizer.learning_rate
 
     @learning_rate.setter
-    def learning_rate(self, rate: LearningRate) -> None:
-        self.inner_optimizer.learning_rate = rate
+    def learning_rate(self, learning_rate: LearningRate) -> None:
+        self.inner_optimizer.learning_rate = learning_rate
 
     def scale_loss(self, loss: Tensor) -> Tensor:
-        """Multiply by the current scale, in float32 at least."""
+        """Multiply `loss` by the current loss scale, in float32 at least."""
         vars(self)["_expects_scaling"] = False
         scale = self.dynamic_scale if self.built else to_tensor(self.initial_scale, "float32")
         return ops.multiply(loss, scale)
 
     def check_finite(self, grads: Sequence[TensorLike]) -> Tensor:
-        """Tell whether all gradients are finite."""
+        """Return a boolean scalar: whether all of `grads` are finite. None is skipped."""
         checks = [ops.all(ops.isfinite(grad)) for grad in grads if grad is not None]
         return ops.all(ops.stack(checks))
 
@@ -134,11 +149,20 @@ class LossScaleOptimizer(_Wrapper):
 
 
 class OptimizerMap(Configurable, PathMap[Optimizer]):
-    """Says which optimizer a `MultiOptimizer` uses for a variable.
+    """A mapping from variables' paths to optimizers, for a `MultiOptimizer`.
+
+    Add entries as to a dict. A key that equals a variable's `path` wins. Otherwise keys are regular
+    expressions that must match the whole path, and it is an error if several do.
 
     Args:
-        default_optimizer: For the variables that no key matches.
-        optimizer_map: Optimizers by a variable's path, or by a regular expression for whole paths.
+        default_optimizer: The optimizer of the variables that no key matches.
+        optimizer_map: The first entries: optimizers by path or regular expression.
+
+    Example:
+        >>> mapping = cornu.optimizers.OptimizerMap(cornu.optimizers.SGD())
+        >>> mapping[".*encoder/.*"] = cornu.optimizers.Adam()
+        >>> [type(mapping[path]).__name__ for path in ("net/encoder/kernel", "net/head/kernel")]
+        ['Adam', 'SGD']
     """
 
     def __init__(
@@ -157,20 +181,30 @@ class OptimizerMap(Configurable, PathMap[Optimizer]):
         return self._entries if name == "optimizer_map" else super()._option(name)
 
     def __call__(self, variable: Variable) -> Optimizer:
-        """Give the optimizer for a variable."""
+        """Return the optimizer for `variable`, by its path."""
         return self[variable.path]
 
 
 class MultiOptimizer(_Wrapper):
-    """Updates each variable with the optimizer that is chosen for it. `optimizers` lists those.
+    """Updates different variables with different optimizers.
+
+    Use it, for example, to fine-tune a backbone with a lower learning rate than its new head. Each
+    inner optimizer applies its own weight decay, gradient clipping, moving averages and gradient
+    accumulation, to its own variables alone. The attribute `optimizers` lists them. There is no
+    single `learning_rate`, so give each a schedule instead of using a callback that sets it.
 
     Args:
-        optimizer_map: An `OptimizerMap`, or a function from a variable to its optimizer.
-        loss_scale_factor: See `Optimizer`.
+        optimizer_map: An `OptimizerMap`, or a function that returns the optimizer for a variable.
+        loss_scale_factor: A fixed loss scale against float16 underflow: `scale_loss` multiplies the
+            loss by it, and `apply` divides the gradients by it.
 
-    >>> choice = OptimizerMap(cornu.optimizers.SGD(), {".*/encoder/.*": cornu.optimizers.Adam()})
-    >>> [type(optimizer).__name__ for optimizer in MultiOptimizer(choice).optimizers]
-    ['Adam', 'SGD']
+    Example:
+        >>> backbone, head = cornu.Variable(1.0, name="backbone"), cornu.Variable(1.0, name="head")
+        >>> slow, fast = cornu.optimizers.SGD(0.01), cornu.optimizers.SGD(0.1)
+        >>> mapping = cornu.optimizers.OptimizerMap(fast, {"backbone": slow})
+        >>> cornu.optimizers.MultiOptimizer(mapping).apply([1.0, 1.0], [backbone, head])
+        >>> round(float(backbone), 3), round(float(head), 3)
+        (0.99, 0.9)
     """
 
     def __init__(
@@ -185,9 +219,9 @@ class MultiOptimizer(_Wrapper):
                 f"`optimizer_map` must be an OptimizerMap or a function, not {optimizer_map!r}."
             )
         self.optimizer_map = optimizer_map
-        self.optimizers = self._listed()
+        self.optimizers = self._inner_optimizers()
 
-    def _listed(self, *more: Optimizer) -> list[Optimizer]:
+    def _inner_optimizers(self, *more: Optimizer) -> list[Optimizer]:
         table = self.optimizer_map
         known = (
             [*table.values(), table.default_optimizer] if isinstance(table, OptimizerMap) else []
@@ -199,21 +233,21 @@ class MultiOptimizer(_Wrapper):
             return
         chosen = [_optimizer("optimizer_map(variable)", self.optimizer_map(v)) for v in var_list]
         super().build(var_list)
-        self.optimizers = self._listed(*chosen)
+        self.optimizers = self._inner_optimizers(*chosen)
         self._owners = list(map(self.optimizers.index, chosen))
-        self._pass_exclusions_on()
+        self._propagate_exclusions()
         for inner in dict.fromkeys(chosen):
             inner.build([v for v, owner in zip(var_list, chosen, strict=True) if owner is inner])
 
     @property
     def learning_rate(self) -> Any:
-        """Not to be had: each of `optimizers` has its own."""
+        """Raises an `AttributeError`, since each of `optimizers` has its own learning rate."""
         raise AttributeError(
             f"'{self.name}' has no one `learning_rate`. Each of its `optimizers` has."
         )
 
     @learning_rate.setter
-    def learning_rate(self, rate: LearningRate) -> None:
+    def learning_rate(self, learning_rate: LearningRate) -> None:
         raise AttributeError(
             f"Set the `learning_rate` of each of the `optimizers` of '{self.name}'."
         )

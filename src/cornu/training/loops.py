@@ -82,7 +82,7 @@ def _callbacks(
 ) -> CallbackList:
     errors.one_of("verbose", verbose, ("auto", 0, 1, 2))
     hooks = CallbackList(given, fits, bool(verbose), model, verbose=verbose, **params)
-    hooks._run_on(context_of(model))
+    hooks._set_distributed_context(context_of(model))
     return hooks
 
 
@@ -179,7 +179,7 @@ class Fit:
                 while state.epoch < self._epochs and (feed.done or not model.stop_training):
                     self._epoch(state, validation if state.epoch + 1 in self._validated else None)
             finally:
-                hooks._settle()
+                hooks._cleanup()
             if model.optimizer is not None:
                 model.optimizer.finalize_variable_values(model.trainable_variables)
             hooks.on_train_end(state.logs)
@@ -234,7 +234,7 @@ def evaluate(
     with contextlib.ExitStack() as stack:
         testing = _prepared_loop(model, "test", feed, stack)
         hooks = _callbacks(model, callbacks, verbose, epochs=1, steps=feed.steps)
-        stack.callback(hooks._settle)
+        stack.callback(hooks._cleanup)
         return _test(testing, hooks)
 
 
@@ -260,7 +260,7 @@ def predict(
         hooks.on_predict_end()
     finally:
         source.close()
-        hooks._settle()
+        hooks._cleanup()
     if type(parts[0]) is np.ndarray:
         return concatenate_batches(*parts)
     return tree.map_structure(concatenate_batches, *parts, none_is_leaf=False)

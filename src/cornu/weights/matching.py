@@ -137,7 +137,7 @@ def _trained(model: Layer, optimizer: Optimizer, arrays: list[Any]) -> list[Vari
 
 
 def _match_optimizer(plan: LoadPlan, optimizer: Optimizer, group: Any, arrays: list[Any]) -> None:
-    starts = optimizer._slot_starts()
+    starts = optimizer._slot_initializers()
     early = [variable for variable in optimizer.variables if variable not in starts]
     older = early + sorted(starts, key=lambda variable: variable.shape != ())
     if type(optimizer).load_own_variables is not Optimizer.load_own_variables:
@@ -147,7 +147,9 @@ def _match_optimizer(plan: LoadPlan, optimizer: Optimizer, group: Any, arrays: l
     elif all_fit(older, arrays):  # earlier versions put Nadam's product ahead of its slots
         plan.pairs.update(zip(older, arrays, strict=True))
     elif all_fit(early, arrays):  # the saved one had not run yet
-        plan.steps.append((optimizer, lambda: optimizer._start_over([x.read() for x in arrays])))
+        plan.steps.append(
+            (optimizer, lambda: optimizer._restore_unbuilt_state([x.read() for x in arrays]))
+        )
     else:
         why = (
             f"it has {len(optimizer.variables)} variables, and the file's {len(arrays)} do not fit"
