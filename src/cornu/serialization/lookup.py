@@ -38,7 +38,3 @@ class Lookup:
         """Undo `serialize`."""
         with CustomObjectScope(custom_objects):
             return self.get(config)
-
-    def functions(self) -> tuple[Any, Any, Any]:
-        """Return `get`, `serialize` and `deserialize`."""
-        return self.get, self.serialize, self.deserialize

@@ -55,7 +55,8 @@ def fastest_backend(model: Model, x: Nest, y: Nest = None, batch_size: int = 32)
     model._runners.get(mode)  # says so if it is not compiled
     names = registry.installed()
     for name in names:  # first, so that their generators are kept too
-        with suppress(Exception):
+        # Importing JAX or TensorFlow draws from NumPy's and Python's global generators.
+        with suppress(Exception), keeping_random_state():
             registry.load(name)
     # A closure inside the model may still lead from the copy to the original's variables.
     optimizers = [o for layer in model._all_layers() for o in layer._of_kind("optimizer")]
