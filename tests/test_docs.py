@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import cornu
-from docs.site.names import homes, namespaces
+from docs.site.names import homes, members, methods, namespaces
 from tests.processes import run_python
 from tests.world.running import WORLD
 
@@ -57,7 +57,7 @@ def test_the_example_with_keras_hub_runs():
 
 
 def test_every_public_name_has_a_docstring():
-    found = {f"{name}.{k}": x for name, members in namespaces().items() for k, x in members.items()}
+    found = {f"{name}.{k}": x for name, own in namespaces().items() for k, x in own.items()}
     assert len(found) > 1400
     lacking = [name for name, x in found.items() if callable(x) and not x.__doc__]
     for cls in {x for x in found.values() if inspect.isclass(x)}:
@@ -69,6 +69,24 @@ def test_every_public_name_has_a_docstring():
             if is_code and not any(each.__doc__ for each in defined):  # overrides need none
                 lacking.append(f"{cls.__name__}.{name}")
     assert lacking == []
+
+
+def test_every_argument_is_explained():
+    obvious, lacking = {"self", "x", "x1", "x2", "name", "dtype", "args", "kwargs"}, []
+    for path in set(homes().values()):
+        x = members()[path]
+        for each in (x, *(getattr(x, name) for name in methods(path))):
+            if callable(each):
+                words = set(re.findall(r"\w+", inspect.getdoc(each)))
+                missing = inspect.signature(each).parameters.keys() - obvious - words
+                lacking += [f"{each.__qualname__}: {name}" for name in missing]
+    assert sorted(set(lacking)) == []
+
+
+@pytest.mark.parametrize("name", ["layers", "losses", "metrics", "optimizers", "callbacks"])
+def test_every_class_has_an_example(name):
+    classes = [x for x in namespaces()[f"cornu.{name}"].values() if inspect.isclass(x)]
+    assert classes and [x.__name__ for x in classes if ">>> " not in x.__doc__] == []
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ class Local(threading.local):
     portable_random = False
     defer_initialization = False
     shapes_only = False  # shapes are being inferred, so no values are to be had
-    visit: Any = None  # the batch of the step being traced, if part of that runs on the host
+    batch_trace: Any = None  # the batch of the step being traced, if part of that runs on the host
     in_pipeline = False  # `engine` was chosen for an input pipeline, and owns no variables
     element: Any = None  # the random generator for the element that a dataset is mapping
     replica: Any = None  # this thread's share of a step, where each device runs its own

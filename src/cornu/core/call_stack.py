@@ -62,7 +62,7 @@ def current_path(*more: str) -> str:
 
 
 @contextmanager
-def concretely() -> Iterator[None]:
+def outside_traces() -> Iterator[None]:
     """Leave all traces and variable scopes, so that what is made here is real and lasts."""
     engine = local.engine.concrete
     with (
@@ -77,7 +77,7 @@ def concretely() -> Iterator[None]:
             captures=(),
             undo_log=None,
             shapes_only=False,
-            visit=None,
+            batch_trace=None,
             replica=None,
         ),
         engine.outside_trace(),

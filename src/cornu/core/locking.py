@@ -10,12 +10,12 @@ from typing import Any
 from cornu.common.state import local
 
 if "_queue" not in globals():
-    _queue: list[Access] = []  # those that are held or asked for, oldest first
+    _queue: list[VariableLock] = []  # those that are held or asked for, oldest first
     _blocked: set[int] = set()  # the threads that wait
     _changed = threading.Condition()
 
 
-class Access:
+class VariableLock:
     """Holds variables for a `with` block: any number of threads may read one, or one may write.
 
     Threads are served in order. Blocks nest, but must not wait for other threads in other ways.
@@ -75,7 +75,7 @@ class Access:
                 return False
         return True
 
-    def _yields_to(self, other: Access, is_earlier: bool) -> bool:
+    def _yields_to(self, other: VariableLock, is_earlier: bool) -> bool:
         if self._outer is None:
             comes_first = is_earlier or (other._is_held and other._outer is not None)
         else:  # a thread that waits may be waiting for what this one holds
@@ -91,7 +91,7 @@ class Access:
         return not (is_engines and other._calls_python())
 
 
-def release_since(outer: Access | None) -> None:
+def release_since(outer: VariableLock | None) -> None:
     """Give up what this thread has taken after `outer`, if a signal kept a block from doing so."""
     own = [access for access in list(_queue) if access._thread == local.thread]
     for access in reversed(own[0 if outer is None else own.index(outer) + 1 :]):

@@ -73,13 +73,13 @@ def pack(value: Nest, numbers: bool = False, logits: bool = False) -> tuple[list
         else:
             slots.append((leaf,))
             continue
-        slot, more = companions(leaf, logits)
+        slot, more = attached_tensors(leaf, logits)
         slots.append(slot)
         tensors += more
     return tensors, Layout(spec, tuple(slots))
 
 
-def companions(x: Tensor, logits: bool) -> tuple[Slot, list[Tensor]]:
+def attached_tensors(x: Tensor, logits: bool) -> tuple[Slot, list[Tensor]]:
     """Give the slot for `x`, and the tensors that follow it: its mask, and perhaps its logits."""
     mask, found = get_mask(x), verified_logits(x) if logits else None
     if mask is None and found is None:

@@ -21,9 +21,9 @@ from cornu.common.errors import BackendError, ShapeError
 from cornu.common.settings import settings
 from cornu.common.state import local, scoped
 from cornu.common.types import Tensor
-from cornu.core.call_stack import Frame, concretely
+from cornu.core.call_stack import Frame, outside_traces
 from cornu.core.conversion import shapes_differ, to_host
-from cornu.core.locking import Access
+from cornu.core.locking import VariableLock
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
 from cornu.engines.base.distributed import DistributedContext, ShardingSpec
@@ -39,7 +39,9 @@ class Counts:
     """Process-wide counters, by which "nothing has happened since" is one compare."""
 
     switches = 0  # calls to `set_backend`
-    shares = 0  # those, and the times that a variable has moved, or got a new reader or trainer
+    storage_changes = (
+        0  # those, and the times that a variable has moved, or got a new reader or trainer
+    )
 
 
 if "counts" not in globals():
@@ -68,7 +70,7 @@ class VariableStorage(Operators):
         None  # the devices that its storage is on, if there are several
     )
     _split: ShardingSpec = ()  # empty if each of them has it whole
-    _mark = 0  # a checksum of its first value there, for processes to compare
+    _checksum = 0  # a checksum of its first value there, for processes to compare
     _is_mirrored = False  # each of them has a copy, and a thread
     _switches = 0  # how many calls to `set_backend` it has followed
     _handed_out: frozenset[Engine] = frozenset()  # where native code may hold its storage
@@ -79,7 +81,15 @@ class VariableStorage(Operators):
     _replicas: dict[Engine, Tensor | None]  # None stands for one whose scope has ended
 
     _UNPICKLED = (
-        *("_storage", "_layout", "_dist_context", "_split", "_mark", "_is_mirrored", "_switches"),
+        *(
+            "_storage",
+            "_layout",
+            "_dist_context",
+            "_split",
+            "_checksum",
+            "_is_mirrored",
+            "_switches",
+        ),
         *("_handed_out", "_holder", "_is_lent", "_committed", "_released", "_replicas"),
     )
 
@@ -108,7 +118,7 @@ class VariableStorage(Operators):
         if owner is engine and trainer in (None, local.thread) and engine.reads_storage:
             if not self._is_lent:
                 self._is_lent = True
-                counts.shares += 1
+                counts.storage_changes += 1
             return storage
         if owner is engine and trainer is None and not is_native:
             try:
@@ -119,27 +129,31 @@ class VariableStorage(Operators):
             if is_captured(engine):
                 return self._hand_out(engine)
             if not local.in_pipeline:
-                return self._placed(engine)
-        if self._is_due(engine):
-            self._placed(engine)
-        if not self._is_live(engine) and (frame := _outermost_layer()) is not None:
+                return self._storage_on(engine)
+        if self._must_move_to(engine):
+            self._storage_on(engine)
+        if not self._reads_directly(engine) and (frame := _outermost_layer()) is not None:
             if not (is_current and snapshot.frame is frame):
                 local.snapshot = snapshot = Snapshot(frame, engine, _replicas(frame[0], engine))
             if self in snapshot.values:
                 return snapshot.values[self]
-        with Access((self,)):
-            return engine.read(self._storage[1]) if self._is_live(engine) else self._replica(engine)
+        with VariableLock((self,)):
+            return (
+                engine.read(self._storage[1])
+                if self._reads_directly(engine)
+                else self._replica(engine)
+            )
 
     def _argument_for(self, engine: Engine) -> Tensor:
-        """Give the value for a program to read. The caller holds an `Access`."""
-        return self._placed(engine) if self._is_due(engine) else self._replica(engine)
+        """Give the value for a program to read. The caller holds a `VariableLock`."""
+        return self._storage_on(engine) if self._must_move_to(engine) else self._replica(engine)
 
-    def _is_live(self, engine: Engine) -> bool:
+    def _reads_directly(self, engine: Engine) -> bool:
         """Tell whether this thread reads the storage itself, and not a replica."""
         owner, _, trainer = self._storage
         return owner is engine and (trainer in (None, local.thread) or engine in self._handed_out)
 
-    def _is_due(self, engine: Engine) -> bool:
+    def _must_move_to(self, engine: Engine) -> bool:
         """Tell whether the next use on `engine`, even a read, is to move it there."""
         owner, _, trainer = self._storage
         if owner is None or owner is engine:
@@ -153,7 +167,7 @@ class VariableStorage(Operators):
         return self._switches != counts.switches or (engine in self._handed_out and not is_native)
 
     def _replica(self, engine: Engine) -> Tensor:
-        """Give a read-only copy on `engine`. The caller holds an `Access`."""
+        """Give a read-only copy on `engine`. The caller holds a `VariableLock`."""
         if not engine.supports(self.dtype):
             raise self._too_wide_for(engine)
         known = self._replicas.get(engine)
@@ -171,12 +185,12 @@ class VariableStorage(Operators):
             if engine not in self._replicas and local.replicated is not None:
                 local.replicated[id(self)] = self
             self._replicas[engine] = replica
-            counts.shares += 1
+            counts.storage_changes += 1
         return replica
 
     def _host(self) -> Array:
         """Give the stored value as an array, perhaps in the storage's own memory."""
-        with Access((self,)):
+        with VariableLock((self,)):
             owner, storage, trainer = self._storage
             if owner is not None:
                 is_others = trainer not in (None, local.thread)
@@ -186,10 +200,10 @@ class VariableStorage(Operators):
                     array = owner.to_numpy(storage)
                 return np.array(array) if is_others else array
         if callable(storage):
-            with concretely(), scoped(portable_random=True):
+            with outside_traces(), scoped(portable_random=True):
                 make: Any = getattr(storage, "_for_variable", storage)
                 made = to_host(make(self._shape, dtype=self.dtype), self.dtype)
-            with Access(writes={self}):
+            with VariableLock(writes={self}):
                 if self._storage[1] is storage:
                     self._storage = (None, made, None)
             return self._host()
@@ -203,12 +217,12 @@ class VariableStorage(Operators):
                 f"shape {tuple(shape)}."
             )
 
-    # Writing. Callers hold an `Access` for that.
+    # Writing. Callers hold a `VariableLock` for that.
 
     def _writable(self, engine: Engine) -> Tensor:
         """Give the storage on `engine`, for the caller to change."""
         if self._storage[0] is not engine:
-            self._placed(engine)
+            self._storage_on(engine)
         if self._replicas:
             self._replicas.clear()
         if local.snapshot is not None:
@@ -228,23 +242,23 @@ class VariableStorage(Operators):
         owner, storage, trainer = self._storage
         if trainer != thread and not self._is_mirrored:
             self._storage, self._is_lent = (owner, storage, thread), True
-            counts.shares += 1
+            counts.storage_changes += 1
 
     # Moving.
 
-    def _placed(self, engine: Engine) -> Tensor:
+    def _storage_on(self, engine: Engine) -> Tensor:
         """Make `engine` the owner, and give its storage."""
         owner, storage, _ = self._storage
         if owner is engine:
             return storage
-        with Access(writes={self}):
+        with VariableLock(writes={self}):
             if self._storage[0] is not engine:
                 self._move(engine)
             return self._storage[1]
 
     def _hand_out(self, engine: Engine) -> Tensor:
         """Give the storage on `engine` to native code, which may keep it and write to it."""
-        storage = self._placed(engine)
+        storage = self._storage_on(engine)
         if engine not in self._handed_out:
             self._handed_out |= {engine}
         self._holder = local.thread
@@ -253,10 +267,10 @@ class VariableStorage(Operators):
     def _move(self, engine: Engine) -> None:
         owner, storage, _ = self._storage
         if owner is None:
-            self._settle(engine, self._host())
+            self._store_on(engine, self._host())
             return
         with owner.outside_trace():
-            self._settle(engine, owner.to_numpy(storage))
+            self._store_on(engine, owner.to_numpy(storage))
             self._release(owner, storage)
 
     def _release(self, owner: Engine, storage: Tensor) -> None:
@@ -268,7 +282,7 @@ class VariableStorage(Operators):
     def _take(self, read: Callable[[], Array], read_into: Callable[[Array], None]) -> None:
         """Let go of the value, and only then read a new one, in either of two ways."""
         engine = local.engine
-        with Access(writes={self}):
+        with VariableLock(writes={self}):
             if (owner := self._storage[0]) is not None:
                 self._release(owner, self._storage[1])
             self._storage = (None, serialization.resolve("initializers", "zeros"), None)
@@ -277,12 +291,12 @@ class VariableStorage(Operators):
             if owner is engine and (pooled := engine.from_pool(self._shape, self.dtype)):
                 tensor, array = pooled
                 read_into(array)
-                self._settle(engine, array, lambda _: tensor)
+                self._store_on(engine, array, lambda _: tensor)
             else:
                 array = read().astype(dtypes.to_numpy(self.dtype), copy=False)
-                self._settle(engine, array, engine.take_over)
+                self._store_on(engine, array, engine.take_over)
 
-    def _settle(
+    def _store_on(
         self, engine: Engine, array: Array, convert: Callable[[Array], Tensor] | None = None
     ) -> None:
         if not engine.supports(self.dtype):
@@ -298,12 +312,12 @@ class VariableStorage(Operators):
             else:
                 with context.storing():
                     storage = engine.store(context.lay_out(array, split), self._trainable)
-                self._mark = zlib.crc32(array.flat[:1024].tobytes())
+                self._checksum = zlib.crc32(array.flat[:1024].tobytes())
         self._dist_context, self._split = context, split
         self._is_mirrored = context is not None and context.has_threads
         self._storage = (engine, storage, None if self._is_mirrored else self._storage[2])
         self._switches, self._is_lent = counts.switches, True
-        counts.shares += 1
+        counts.storage_changes += 1
 
     def _place_on(self, engine: Engine) -> tuple[DistributedContext | None, ShardingSpec]:
         """Say on which of an engine's devices it belongs, and how it is split over them."""
@@ -323,7 +337,7 @@ class VariableStorage(Operators):
     def _join(self, context: DistributedContext) -> None:
         """Move to the devices that run a step, if it is not there."""
         if self._dist_context is not context or self._storage[0] is not context.engine:
-            with Access(writes={self}):
+            with VariableLock(writes={self}):
                 self._dist_context, self._split = context, ()
                 self._move(context.engine)
                 settings.revision += 1
@@ -336,7 +350,7 @@ class VariableStorage(Operators):
         )
 
 
-class Updated:
+class StepVariables:
     """The variables that a step writes each time."""
 
     def __init__(self, variables: Iterable[VariableStorage]) -> None:
@@ -345,18 +359,18 @@ class Updated:
 
     def is_taken(self) -> bool:
         """Tell whether no variable has moved, or got another reader, since this thread's `take`."""
-        return self._taken == (counts.shares, local.thread, local.engine)
+        return self._taken == (counts.storage_changes, local.thread, local.engine)
 
     def take(self, donates: bool = False) -> None:
-        """Prepare them for this thread's step. The caller holds an `Access`."""
+        """Prepare them for this thread's step. The caller holds a `VariableLock`."""
         for variable in self.variables:
             variable._train_on(local.engine, donates)
-        self._taken = counts.shares, local.thread, local.engine
+        self._taken = counts.storage_changes, local.thread, local.engine
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Hold and take them for a block."""
-        with Access(writes=self.variables):
+        with VariableLock(writes=self.variables):
             if not self.is_taken():
                 self.take()
             yield
@@ -393,11 +407,12 @@ def _is_open(wanted: Frame) -> bool:
 
 def _replicas(layer: Any, engine: Engine) -> dict[Any, Tensor]:
     variables = layer.variables
-    with Access(variables):
+    with VariableLock(variables):
         return {
             v: v._replica(engine)
             for v in variables
-            if not (v._is_live(engine) or v._is_due(engine)) and engine.supports(v.dtype)
+            if not (v._reads_directly(engine) or v._must_move_to(engine))
+            and engine.supports(v.dtype)
         }
 
 
@@ -423,7 +438,7 @@ def updated_by_steps(variables: Iterable[VariableStorage]) -> Iterator[None]:
     """Have other threads read whole steps of the variables, from before the first to the last."""
 
     def hand_to(thread: int | None) -> None:
-        with Access(writes=chosen):
+        with VariableLock(writes=chosen):
             for variable in chosen:
                 if variable._storage[2] in (None, local.thread):
                     variable._set_trainer(thread)

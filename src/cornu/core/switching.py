@@ -49,7 +49,7 @@ def set_backend(backend: str) -> None:
     engine = _switchable(backend, list(registry.loaded.values()))
     registry.set_default(engine)
     counts.switches += 1
-    counts.shares += 1
+    counts.storage_changes += 1
     if "engine" in vars(local):
         local.engine = engine
 

@@ -9,7 +9,7 @@ from typing import Any
 from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.core.interrupts import Uninterrupted
-from cornu.core.locking import Access
+from cornu.core.locking import VariableLock
 
 
 class UndoLog:
@@ -46,7 +46,10 @@ class UndoLog:
         if not self._before:
             local.undo_log = self._outer
             return
-        with Uninterrupted(), Access(writes={variable for variable, _ in self._before.values()}):
+        with (
+            Uninterrupted(),
+            VariableLock(writes={variable for variable, _ in self._before.values()}),
+        ):
             local.undo_log = None
             try:
                 for variable, value in self._before.values() if undoes else ():

@@ -20,7 +20,7 @@ from cornu.common.types import DTypeLike, Tensor, TensorLike
 from cornu.core.call_stack import current_path
 from cornu.core.conversion import is_array, to_host, to_tensor, usable_dtype
 from cornu.core.interrupts import Uninterrupted
-from cornu.core.locking import Access
+from cornu.core.locking import VariableLock
 from cornu.core.storage import VariableStorage, is_captured
 from cornu.engines import registry
 from cornu.engines.base import Array, Engine
@@ -82,7 +82,9 @@ class Variable(VariableStorage):
     _tracked_as = "variable"
     overwrite_with_gradient: Any = _Setting()
     _is_undoable = True  # false for what starts afresh anyway after a failed step
-    _is_note = False  # it only takes a note out of traces, which a native one may drop
+    _carries_index_status = (
+        False  # it only takes an index check's status out of traces, which a native one may drop
+    )
     _follows_path = True  # a `LayoutMap` has a say in how it is spread over devices
     regularizer: Any = _Setting()
     constraint: Any = _Setting()
@@ -140,7 +142,7 @@ class Variable(VariableStorage):
         if dtype in dtypes.NARROW:
             wide_variables[id(self)] = self
         if not (local.defer_initialization and callable(initializer)):
-            self._placed(local.engine.concrete)
+            self._storage_on(local.engine.concrete)
 
     def __init_subclass__(cls) -> None:
         _register(cls)
@@ -234,7 +236,7 @@ class Variable(VariableStorage):
         """Give a copy of the value as a NumPy array."""
         if local.variable_scope is not None:
             return np.array(local.engine.to_numpy(local.variable_scope.read(self)))
-        with Access((self,)):
+        with VariableLock((self,)):
             return np.array(self._host())
 
     def assign(self, value: TensorLike) -> Tensor:
@@ -281,7 +283,7 @@ class Variable(VariableStorage):
         elif self._is_held():
             self._write(engine, value)
         else:
-            with Access(writes={self}):
+            with VariableLock(writes={self}):
                 self._write(engine, value)
         return value
 
@@ -291,7 +293,7 @@ class Variable(VariableStorage):
     def _write(self, engine: Engine, value: Tensor) -> None:
         # A first value spares the initializer its work, unless a failed step would go back to it.
         if self._storage[0] is None and (local.undo_log is None or not self._is_undoable):
-            self._settle(engine, engine.to_numpy(value))
+            self._store_on(engine, engine.to_numpy(value))
         else:
             self._keep(engine, self._undoable_storage(engine), value)
 
@@ -329,8 +331,8 @@ class Variable(VariableStorage):
         engine = local.engine
         if local.variable_scope is not None or engine.concrete is not engine or engine.tracing():
             return self.assign(OPS[op](self._uncast(), value))
-        with _NO_SCOPE if self._is_held() else Access(writes={self}):
-            return self.assign(OPS[op](self._placed(engine), value))
+        with _NO_SCOPE if self._is_held() else VariableLock(writes={self}):
+            return self.assign(OPS[op](self._storage_on(engine), value))
 
     def _fingerprint(self) -> object:
         baked_in = self.regularizer, self.constraint, self.overwrite_with_gradient
@@ -416,14 +418,14 @@ def assign_all(variables: Sequence[Variable], values: Sequence[TensorLike], owne
         raise ValueError(f"{owner} has {len(variables)} weights, but got {len(values)} values.")
     for variable, value in zip(variables, values, strict=True):
         variable._check_shape(np.shape(value) if not hasattr(value, "shape") else value.shape)
-    with Uninterrupted(), Access(writes=frozenset(variables)):
+    with Uninterrupted(), VariableLock(writes=frozenset(variables)):
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
 
 
 def read_all(variables: Sequence[Variable]) -> list[Array]:
     """Copy variables into arrays, all from between the same two steps."""
-    with Access(variables):
+    with VariableLock(variables):
         return [variable.numpy() for variable in variables]
 
 

@@ -53,7 +53,7 @@ class VariableScope:
 
     def write(self, variable: Variable, value: Tensor) -> None:
         """Hold a new value for the variable."""
-        if variable._is_note and local.engine.trace_of() is not self._scope:
+        if variable._carries_index_status and local.engine.trace_of() is not self._scope:
             return
         if local.engine.trace_id() is not self._trace:
             refuse_traced_write(variable)

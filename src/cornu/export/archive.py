@@ -34,7 +34,7 @@ def borrowing(variables: Iterable[Variable]) -> Iterator[None]:
         yield
     finally:
         for variable, home in homes:
-            variable._placed(home or local.engine)
+            variable._storage_on(home or local.engine)
 
 
 class ExportArchive:

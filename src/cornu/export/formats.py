@@ -8,7 +8,7 @@ from typing import Any
 from cornu.common import errors
 from cornu.common.console import say
 from cornu.common.types import Nest
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.export import signatures
 from cornu.io.atomic import FilePath
 from cornu.io.remote import local_path
@@ -44,7 +44,7 @@ def export(
             f"Layer '{layer.name}' ({type(layer).__name__}) runs in Python, so it cannot be "
             "exported. Export a model of the layers after it, and encode the data beforehand."
         )
-    with concretely():
+    with outside_traces():
         getattr(importlib.import_module(f"cornu.export.{module}"), name)(
             model, filepath, signature, **options
         )

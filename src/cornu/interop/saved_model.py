@@ -85,7 +85,7 @@ class TFSMLayer(Layer):
         args: tuple[Nest, ...] = (inputs,)
         if isinstance(inputs, Mapping) and not hasattr(endpoint, "concrete_functions"):
             args, kwargs = (), {**inputs, **kwargs}  # a signature takes its tensors by name
-        storage = {variable: variable._placed(engine) for variable in self.weights}
+        storage = {variable: variable._storage_on(engine) for variable in self.weights}
         values = [variable._uncast() for variable in weights]
         if not (local.gradient_depth and weights):
             return endpoint(*args, **kwargs)

@@ -14,7 +14,7 @@ from cornu.common import dtypes, naming
 from cornu.common.errors import ShapeError
 from cornu.common.state import local
 from cornu.common.types import DTypeLike, Tensor, TensorLike
-from cornu.core.call_stack import concretely, inside
+from cornu.core.call_stack import inside, outside_traces
 from cornu.core.conversion import to_tensor
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable
@@ -159,7 +159,7 @@ class Metric(Tracking, Configurable):
         """Make variables for `_accumulate`, in these attributes. A batch may be in progress."""
         if None in tuple(shape):
             raise ShapeError(f"Metric '{self.name}' needs predictions whose last size is known.")
-        with concretely():
+        with outside_traces():
             for name in (*names, *[f"{name}{_REMAINDER}" for name in names]):
                 variable = self.add_variable(shape, "zeros", self._wide_dtype, aggregation, name)
                 setattr(self, name, variable)

@@ -15,7 +15,7 @@ from cornu.core.conversion import static_shape
 from cornu.core.declared_dtypes import Declarations
 from cornu.core.graph import Graph
 from cornu.core.host_values import TEXT
-from cornu.core.locking import Access
+from cornu.core.locking import VariableLock
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.variable import Variable
@@ -298,7 +298,7 @@ class Model(Trainer):
         errors.one_of("value_format", value_format, ("backend_tensor", "numpy_array"))
         read = Variable.numpy if value_format == "numpy_array" else ops.copy
         groups = self._state_groups()
-        with Access([variable for group in groups.values() for variable in group]):
+        with VariableLock([variable for group in groups.values() for variable in group]):
             return as_tree(groups, read)
 
     def set_state_tree(self, state_tree: Config) -> None:

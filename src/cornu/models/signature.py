@@ -152,7 +152,7 @@ class Signature:
         wanted = dtype if engine.supports(dtype) else None
         return (
             to_tensor(given, wanted)
-            if local.visit is None
+            if local.batch_trace is None
             else replayable(to_tensor, given, wanted)
         )
 

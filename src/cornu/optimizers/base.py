@@ -14,7 +14,7 @@ from cornu.common.errors import ShapeError
 from cornu.common.settings import settings
 from cornu.common.state import local
 from cornu.common.types import Config, Tensor, TensorLike
-from cornu.core.call_stack import concretely, inside
+from cornu.core.call_stack import inside, outside_traces
 from cornu.core.conversion import to_tensor
 from cornu.core.nan_check import require_finite
 from cornu.core.variable import Variable, assign_all
@@ -331,7 +331,7 @@ class Optimizer(OptimizerState, Configurable):
             self._trainable_variables if trainable_variables is None else trainable_variables
         )
         if not self.built:
-            with concretely():
+            with outside_traces():
                 self.build(list(variables))
         if local.watched is not None:
             local.watched[id(self)] = self

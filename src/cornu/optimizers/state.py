@@ -11,7 +11,7 @@ from cornu.common.settings import settings
 from cornu.common.state import local, scoped
 from cornu.common.types import DTypeLike, Tensor, TensorLike
 from cornu.core.call_stack import inside
-from cornu.core.storage import Updated
+from cornu.core.storage import StepVariables
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all
 from cornu.initializers.base import Initializer, InitializerLike
@@ -52,11 +52,11 @@ class OptimizerState(Tracking):
             return contextlib.nullcontext()
         return self._updated().writing()
 
-    def _updated(self) -> Updated:
+    def _updated(self) -> StepVariables:
         cache = vars(self)["_cache"]
         revision, updated = cache.get("updated", (-1, None))
         if revision != settings.revision:
-            updated = Updated([*self._trainable_variables, *self.variables])
+            updated = StepVariables([*self._trainable_variables, *self.variables])
             cache["updated"] = settings.revision, updated
         return updated  # type: ignore[no-any-return]
 

@@ -13,7 +13,7 @@ import numpy as np
 from cornu.common import errors, naming
 from cornu.common.state import local, scoped
 from cornu.common.types import Tensor
-from cornu.core.call_stack import concretely, inside
+from cornu.core.call_stack import inside, outside_traces
 from cornu.core.conversion import is_array, to_tensor
 from cornu.core.variable import Variable
 from cornu.engines import registry
@@ -191,7 +191,7 @@ def set_random_seed(seed: int) -> None:
     _shuffles[0] = random.Random(f"shuffles {seed}").getrandbits(62)
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002 - users' code draws from it
-    with concretely():
+    with outside_traces():
         _global_generator().state.assign(_start(fresh_seed()))
     for name in registry.BUILT_IN:
         if sys.modules.get(name):  # imported by the user, whose native code may draw from it

@@ -13,7 +13,7 @@ from typing import Any
 from cornu import serialization
 from cornu.common import errors
 from cornu.common.types import Config
-from cornu.core.locking import Access
+from cornu.core.locking import VariableLock
 from cornu.core.variable import Variable
 from cornu.io import hdf5, safetensors
 from cornu.io.atomic import FilePath, may_write, replacing
@@ -63,9 +63,9 @@ def _config_of(model: Layer) -> Config:
     return config
 
 
-def _pause_training(objects: extras.Objects) -> Access:
+def _pause_training(objects: extras.Objects) -> VariableLock:
     """Keep other threads' steps waiting, so that the file has all its variables from one."""
-    return Access({v for _, obj in objects for v in getattr(obj, "variables", ())})
+    return VariableLock({v for _, obj in objects for v in getattr(obj, "variables", ())})
 
 
 def save_model(

@@ -104,12 +104,12 @@ class DistributedStep:
             if self.context.distribution is not None and not self._agreed:
                 self.context.distribution._check(self._model)
             self._agreed.update(new)
-            marks = zip(*self.context.gather([variable._mark for variable in new]), strict=True)
+            marks = zip(*self.context.gather([variable._checksum for variable in new]), strict=True)
             for variable, seen in zip(new, marks, strict=True):
                 if len(set(seen)) > 1:
                     value = variable.numpy()
                     variable.assign(self.context.gather(None if self.context.process else value)[0])
-                    variable._mark = seen[0]
+                    variable._checksum = seen[0]
 
     def in_step(self, batches: Iterator[Nest]) -> Iterator[Nest]:
         """Give a process whose own data has run out empty batches, until all have finished."""

@@ -15,7 +15,7 @@ from cornu.core.variable import Variable
 from cornu.data.arrays import Arrays
 from cornu.data.feed import Feed
 from cornu.engines.base import Array
-from cornu.training.labels import Classes, weighted_by_class
+from cornu.training.labels import LabelRange, weighted_by_class
 from cornu.training.step_runner import StepRunner, StepRunners
 from cornu.transforms.index_checks import PendingChecks
 
@@ -97,7 +97,7 @@ class EpochLoop:
             runner = self._runners.get(self.mode)
             if self.mode == "predict":
                 return runner(batches)
-            checks: tuple[Classes, ...] = ()
+            checks: tuple[LabelRange, ...] = ()
             if runner.is_plain and not isinstance(self.feed.source, Arrays):
                 checks = tuple(dict.fromkeys(c for batch in batches for c in runner.check(batch)))
             if self._class_weight is not None:

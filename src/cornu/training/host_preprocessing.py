@@ -43,9 +43,9 @@ class HostPreprocessor:
             self._now.append((batch, BatchTrace(leaves), self._wanted.setdefault(form, [])))
 
         def attempt() -> list[Nest]:
-            staged = [self._staged(at) for at in range(len(batches))]
-            results = compiled(staged, *more)
-            self._watch_shapes(staged)
+            prepared = [self._prepare(at) for at in range(len(batches))]
+            results = compiled(prepared, *more)
+            self._watch_shapes(prepared)
             return [self._resolved(result, at) for at, result in enumerate(results)]
 
         try:
@@ -53,9 +53,9 @@ class HostPreprocessor:
         finally:
             self._now = []
 
-    def _staged(self, at: int) -> PreprocessedBatch:
-        batch, visit, wanted = self._now[at]
-        leaves = [stand_in(visit.value(origin), origin) for origin in visit.leaves]
+    def _prepare(self, at: int) -> PreprocessedBatch:
+        batch, batch_trace, wanted = self._now[at]
+        leaves = [stand_in(batch_trace.value(origin), origin) for origin in batch_trace.leaves]
         if any(isinstance(x, HostValue) and x.dtype != TEXT for x in leaves):
             # Large integers stay here only for the layers that need them here.
             kinds = self._data_spec().declared_for(batch)
@@ -63,7 +63,7 @@ class HostPreprocessor:
                 x if kind.is_raw or is_text(x) else array
                 for x, array, kind in zip(leaves, tree.flatten(batch), kinds, strict=True)
             ]
-        results = [stand_in(narrowed_if_possible(visit.value(x)), x) for x in wanted]
+        results = [stand_in(narrowed_if_possible(batch_trace.value(x)), x) for x in wanted]
         return PreprocessedBatch(tree.pack_sequence_as(batch, leaves), results, at)
 
     def _resolved(self, result: Nest, at: int) -> Nest:
@@ -72,25 +72,25 @@ class HostPreprocessor:
             lambda x: value(x.origin) if isinstance(x, HostValue) and x.origin else x, result
         )
 
-    def inside(self, step: Callable[[Nest], Nest], staged: PreprocessedBatch) -> Nest:
+    def inside(self, step: Callable[[Nest], Nest], prepared: PreprocessedBatch) -> Nest:
         """Run the step itself on a batch that `run` has staged."""
-        batch, visit, wanted = self._now[staged.position]
+        batch, batch_trace, wanted = self._now[prepared.position]
         if not local.engine.tracing():  # it runs uncompiled after all
-            pairs = zip(tree.flatten(staged.data), tree.flatten(batch), strict=True)
+            pairs = zip(tree.flatten(prepared.data), tree.flatten(batch), strict=True)
             leaves = [raw if isinstance(x, HostValue) else x for x, raw in pairs]
             return step(tree.pack_sequence_as(batch, leaves))
-        tensors = [*tree.flatten(staged.data), *staged.results]
-        visit.start(dict(zip([*visit.leaves, *wanted], tensors, strict=True)))
-        with scoped(visit=visit):
-            result = step(staged.data)
-        if visit.missing:
-            wanted += visit.missing
+        tensors = [*tree.flatten(prepared.data), *prepared.results]
+        batch_trace.start(dict(zip([*batch_trace.leaves, *wanted], tensors, strict=True)))
+        with scoped(batch_trace=batch_trace):
+            result = step(prepared.data)
+        if batch_trace.missing:
+            wanted += batch_trace.missing
             raise Retrace(self)
         return result
 
-    def _watch_shapes(self, staged: list[PreprocessedBatch]) -> None:
+    def _watch_shapes(self, prepared: list[PreprocessedBatch]) -> None:
         if len(self._shapes) < _MANY_SHAPES and not local.engine.frees_axes:
-            self._shapes.add(tuple(x.shape[1:] for x in staged[0].results))
+            self._shapes.add(tuple(x.shape[1:] for x in prepared[0].results))
             if len(self._shapes) == _MANY_SHAPES:
                 warnings.warn(
                     "The batches' texts differ in length, and the step is compiled for each "

@@ -11,7 +11,7 @@ import numpy as np
 from cornu import ops, tree
 from cornu.common import errors
 from cornu.common.types import Nest, Shape, Tensor
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.conversion import to_numpy, to_tensor
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
@@ -22,7 +22,7 @@ from cornu.engines.base import Array
 _CHUNK = 1 << 20  # labels looked at in one go, so that a mapped file stays out of memory
 
 
-class Classes(NamedTuple):
+class LabelRange(NamedTuple):
     """What one output's integer labels may be."""
 
     at: int
@@ -51,7 +51,7 @@ class Classes(NamedTuple):
                     raise self.error(wrong[0])
             release_pages(labels)
 
-    def strays(self, labels: Tensor) -> Tensor:
+    def invalid(self, labels: Tensor) -> Tensor:
         """Tell for each of `labels`, which are on a device, whether it is no class."""
         wide = ops.cast(labels, "int32")
         is_class = ops.logical_and(
@@ -62,43 +62,43 @@ class Classes(NamedTuple):
         return ops.logical_not(is_class)
 
 
-class DeviceGuard:
+class DeviceLabelGuard:
     """Skips the steps whose labels, which only the device can see, are wrong, and tells later."""
 
     def __init__(self) -> None:
-        with concretely():  # which of the outputs, or -1, and the label
+        with outside_traces():  # which of the outputs, or -1, and the label
             self.report = Variable(
                 [-1.0, 0.0], dtype="float32", trainable=False, name="stray_label"
             )
-        self._checked: Sequence[Classes] = ()
+        self._checked: Sequence[LabelRange] = ()
 
     def run(
         self,
         step: Callable[[Nest], Nest],
         batch: Nest,
-        checks: Sequence[Classes],
-        spread: Callable[[Nest], list[Any]],
+        checks: Sequence[LabelRange],
+        per_output: Callable[[Nest], list[Any]],
     ) -> Nest:
         """Run a step on labels that no kernel can trip over, and undo it if any was wrong."""
         x, y, sample_weight = unpack_x_y_sample_weight(batch)
-        targets, mended, is_right = spread(y), {}, to_tensor(True)
+        targets, sanitized, is_right = per_output(y), {}, to_tensor(True)
         for number, classes in enumerate(checks):
             labels = targets[classes.at]
-            strays = classes.strays(labels)
-            mended[id(labels)] = ops.where(strays, ops.zeros_like(labels), labels)
-            first = ops.take(labels, ops.argmax(ops.ravel(ops.cast(strays, "int32"))))
+            invalid = classes.invalid(labels)
+            sanitized[id(labels)] = ops.where(invalid, ops.zeros_like(labels), labels)
+            first = ops.take(labels, ops.argmax(ops.ravel(ops.cast(invalid, "int32"))))
             found = ops.stack([to_tensor(number, "float32"), ops.cast(first, "float32")])
-            is_news = ops.logical_and(ops.any(strays), self.report[0] < 0)
-            self.report.assign(ops.where(is_news, found, self.report))
-            is_right = ops.logical_and(is_right, ops.logical_not(ops.any(strays)))
-        y = tree.map_structure(lambda labels: mended.get(id(labels), labels), y)
+            is_first = ops.logical_and(ops.any(invalid), self.report[0] < 0)
+            self.report.assign(ops.where(is_first, found, self.report))
+            is_right = ops.logical_and(is_right, ops.logical_not(ops.any(invalid)))
+        y = tree.map_structure(lambda labels: sanitized.get(id(labels), labels), y)
         with VariableScope() as held:
             logs = step(pack_x_y_sample_weight(x, y, sample_weight))
         for variable in held.written.values():
             variable.assign(ops.where(is_right, held.read(variable), variable._uncast()))
         return logs
 
-    def expect(self, checks: Sequence[Classes]) -> None:
+    def expect(self, checks: Sequence[LabelRange]) -> None:
         """Learn that a guarded step is on its way."""
         self._checked = checks
 

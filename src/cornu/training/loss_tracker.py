@@ -6,7 +6,7 @@ from typing import Any
 
 from cornu import ops
 from cornu.common.types import Tensor
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.variable import Variable
 from cornu.metrics import Mean
 
@@ -29,7 +29,7 @@ class LossTracker(Mean):
         self.update_state(loss, samples)
         for at, (term, count) in enumerate(counted):
             if at == len(self._terms):
-                with concretely():
+                with outside_traces():
                     names = (f"{self.name}_term_{at}_by_{unit}" for unit in ("count", "samples"))
                     by_count, by_samples = (Mean(name, self._wide_dtype) for name in names)
                     self._terms.append((by_count, by_samples))

@@ -10,10 +10,10 @@ from cornu import losses, metrics, tree
 from cornu.common import naming
 from cornu.common.state import local
 from cornu.common.types import Nest, Shape, Tensor
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.losses.base import LossFunctionWrapper, uses_default_reduction
 from cornu.metrics.reductions import sample_count
-from cornu.training.labels import Classes
+from cornu.training.labels import LabelRange
 from cornu.training.loss_tracker import LossTracker
 from cornu.training.outputs import Outputs
 
@@ -40,14 +40,14 @@ class CompiledLoss:
         self.shapes: dict[int, Any] = {}  # of the outputs that have a loss, in the last call
 
     def _build(self, outputs: Outputs) -> None:
-        fns = outputs.spread(self._given, "loss")
-        weights = outputs.spread(self._given_weights, "loss_weights")
+        fns = outputs.per_output(self._given, "loss")
+        weights = outputs.per_output(self._given_weights, "loss_weights")
         self._terms = [(at, fn, weights[at]) for at, fn in enumerate(fns) if fn is not None]
         if isinstance(self._given, Mapping) and self._given.keys() <= set(outputs.keys):
             order = list(self._given)  # as in Keras, whose users unpack `evaluate`'s list
             self._terms.sort(key=lambda term: order.index(outputs.keys[term[0]]))
         if len(self._terms) > 1:
-            with concretely():
+            with outside_traces():
                 self.trackers = [
                     LossTracker(f"{outputs.names[at]}_loss") for at, _, _ in self._terms
                 ]
@@ -89,9 +89,9 @@ class CompiledLoss:
 
     def targets(self, y: Nest) -> list[Any]:
         """Give each output's part of `y`."""
-        return [y] if self._outputs is None else self._outputs.spread(y, "y")
+        return [y] if self._outputs is None else self._outputs.per_output(y, "y")
 
-    def classes(self, shapes: Mapping[int, Shape]) -> list[Classes]:
+    def classes(self, shapes: Mapping[int, Shape]) -> list[LabelRange]:
         """Describe the outputs whose loss takes integer labels, for these shapes of theirs."""
         if self._outputs is None:
             return []
@@ -101,7 +101,7 @@ class CompiledLoss:
             if fn._takes_labels and shapes.get(at)
         ]
         return [
-            Classes(at, self._outputs.names[at], size, getattr(fn, "ignore_class", None))
+            LabelRange(at, self._outputs.names[at], size, getattr(fn, "ignore_class", None))
             for at, fn, size in sizes
             if size
         ]
@@ -112,8 +112,8 @@ def _line_up(outputs: Outputs, y: Nest, y_pred: Nest, sample_weight: Nest) -> tu
         return [y_pred], [y], [sample_weight]
     return (
         tree.flatten(y_pred),
-        outputs.spread(y, "y"),
-        outputs.spread(sample_weight, "sample_weight"),
+        outputs.per_output(y, "y"),
+        outputs.per_output(sample_weight, "sample_weight"),
     )
 
 
@@ -154,13 +154,13 @@ class CompiledMetrics(metrics.Metric):
         used: Counter[str] = Counter()
         entries: dict[str, tuple[int, metrics.Metric, bool]] = {}
         for is_weighted, given in enumerate(self._given):
-            for at, chosen in enumerate(outputs.spread(given or None, "metrics", lists=True)):
+            for at, chosen in enumerate(outputs.per_output(given or None, "metrics", lists=True)):
                 for identifier in filter(lambda x: x is not None, tree.flatten(chosen)):
                     if targets[at] is None:
                         raise ValueError(
                             f"Output '{outputs.names[at]}' has metrics, but no targets."
                         )
-                    with concretely():
+                    with outside_traces():
                         metric = _as_metric(identifier, targets[at], predictions[at])
                         if any(metric is entry[1] for entry in entries.values()):
                             metric = metric.from_config(metric.get_config())

@@ -31,7 +31,7 @@ class Outputs:
             spelled = ["_".join(map(str, path)) for path in paths]
             self.names = spelled if has_keys else [f"output_{path}".rstrip("_") for path in spelled]
 
-    def spread(self, given: Nest, what: str, lists: bool = False) -> list[Any]:
+    def per_output(self, given: Nest, what: str, lists: bool = False) -> list[Any]:
         """Give the part of `given` for each output.
 
         It may be structured like the outputs, or be a dict by name, or be one thing for all. With

@@ -16,7 +16,7 @@ from cornu.common import dtypes
 from cornu.common.settings import settings
 from cornu.common.state import local, scoped
 from cornu.common.types import Nest, Shape
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.conversion import shapes_differ, to_numpy, to_tensor
 from cornu.core.declared_dtypes import supported
 from cornu.core.devices import fetched
@@ -38,7 +38,7 @@ from cornu.ir import GraphEngine
 from cornu.training.batch_spec import step_data_spec
 from cornu.training.distributed_step import DistributedStep, PerReplicaBatch, context_of
 from cornu.training.host_preprocessing import HostPreprocessor, PreprocessedBatch
-from cornu.training.labels import Classes, DeviceGuard
+from cornu.training.labels import DeviceLabelGuard, LabelRange
 from cornu.training.stateless_step import takes_state, with_own_state
 from cornu.transforms.compilation import Compiled
 
@@ -55,9 +55,9 @@ class StepRunner:
         own_loss = not model._overrides("compute_loss")
         # The data goes to the compiled loss as it is, so it can be checked beforehand.
         self.is_plain = self._is_default and own_loss and name != "predict_step"
-        self._known: dict[object, tuple[dict[int, Shape], list[Classes]]] = {}
+        self._known: dict[object, tuple[dict[int, Shape], list[LabelRange]]] = {}
         self._untraceable: set[object] = set()
-        self.guard: DeviceGuard | None = None
+        self.guard: DeviceLabelGuard | None = None
         self._host = HostPreprocessor(functools.partial(step_data_spec, model))
         self._setting, context = (settings.revision, local.engine), context_of(model)
         self.distributed = None if context is None else DistributedStep(context, model)
@@ -68,7 +68,7 @@ class StepRunner:
                 stacklevel=2,
             )
 
-        def run(batches: Any, checks: Sequence[Classes] = ()) -> list[Nest]:
+        def run(batches: Any, checks: Sequence[LabelRange] = ()) -> list[Nest]:
             if self.distributed is not None and type(batches) is PerReplicaBatch:
                 is_global = self._is_default or name == "predict_step"
                 return self.distributed.replicated(lambda part: run([part])[0], batches, is_global)
@@ -135,7 +135,7 @@ class StepRunner:
             if n is None
         }
 
-    def _step(self, batch: Nest, checks: Sequence[Classes] = ()) -> Nest:
+    def _step(self, batch: Nest, checks: Sequence[LabelRange] = ()) -> Nest:
         if type(batch) is PreprocessedBatch:
             return self._host.inside(lambda data: self._step(data, checks), batch)
         model, name = self.model, self.name
@@ -144,7 +144,7 @@ class StepRunner:
             return self.guard.run(step, batch, checks, model._compile_loss.targets)
         return step(batch)
 
-    def __call__(self, batches: list[Nest], checks: Sequence[Classes] = ()) -> list[Nest]:
+    def __call__(self, batches: list[Nest], checks: Sequence[LabelRange] = ()) -> list[Nest]:
         """Run a step for each batch. `checks` are those that `check` has left to the device."""
         engine = local.engine
         if self.name == "train_step" and not engine.differentiates:
@@ -157,7 +157,7 @@ class StepRunner:
         if self.distributed is not None:
             return [self._run_distributed(self.distributed, batch, checks) for batch in batches]
         if checks:
-            self.guard = self.guard or DeviceGuard()
+            self.guard = self.guard or DeviceLabelGuard()
             self.guard.expect(checks)
         if engine.compiles_steps(self._wants_jit) and not self.model.run_eagerly:
             try:
@@ -175,7 +175,7 @@ class StepRunner:
             return self._run(batches, checks)
 
     def _run_distributed(
-        self, distributed: DistributedStep, batch: Nest, checks: Sequence[Classes]
+        self, distributed: DistributedStep, batch: Nest, checks: Sequence[LabelRange]
     ) -> Nest:
         engine, context = local.engine, distributed.context
         if checks:  # the batch goes through the host anyway
@@ -247,7 +247,7 @@ class StepRunner:
         with VariableScope(values), context.stepping() if context else contextlib.nullcontext():
             self._run(fetched(tree.map_structure(self._as_tensor, list(batches))))
 
-    def outputs_for(self, batch: Nest) -> tuple[dict[int, Shape], list[Classes]]:
+    def outputs_for(self, batch: Nest) -> tuple[dict[int, Shape], list[LabelRange]]:
         """Give the shapes of the outputs that have a loss, and the classes of those with labels."""
         if not self._is_prepared:
             self.prepare(batch)
@@ -262,7 +262,7 @@ class StepRunner:
             self._trace(batch)  # the number of classes may depend on the inputs' shape
         return self._known.get(form, ({}, []))
 
-    def check(self, batch: Nest) -> list[Classes]:
+    def check(self, batch: Nest) -> list[LabelRange]:
         """Refuse a bad batch from a dataset. Give the checks that only the device can make."""
         x, y, sample_weight = unpack_x_y_sample_weight(batch)
         if self.distributed is not None and not any(
@@ -274,7 +274,7 @@ class StepRunner:
             count_samples(x, y, sample_weight)
         return self.check_labels(y, batch)
 
-    def check_labels(self, y: Nest, example: Nest) -> list[Classes]:
+    def check_labels(self, y: Nest, example: Nest) -> list[LabelRange]:
         """Refuse labels that are no class, which JAX would train on in silence."""
         loss, left = self.model._compile_loss, []
         for classes in self.outputs_for(example)[1] if loss is not None else ():
@@ -329,7 +329,7 @@ class StepRunner:
                 self._run([tree.map_structure(self._as_tensor, batch)])
         optimizer = model.optimizer if self.name == "train_step" and usual else None
         if optimizer is not None and not optimizer.built and model.trainable_variables:
-            with concretely():
+            with outside_traces():
                 optimizer.build(model.trainable_variables)
         self._is_prepared = model.built or not usual
 

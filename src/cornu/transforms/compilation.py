@@ -19,7 +19,7 @@ from cornu.common.types import Shape
 from cornu.core.conversion import is_array, to_host, to_tensor
 from cornu.core.declared_dtypes import is_wide_array, supported
 from cornu.core.host_values import NeedsValuesError, stays_on_host
-from cornu.core.packing import Layout, companions
+from cornu.core.packing import Layout, attached_tensors
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Engine, Tensors
@@ -33,7 +33,7 @@ _MOST_OUTDATED = 8  # traces that are kept in case an attribute gets its old val
 _ADVICE = " Use `cornu.ops` there, and `ops.cond` to branch on a tensor."
 
 
-class _Family:
+class _TraceCache:
     """The traces for arguments that differ in nothing but their sizes."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Compiled(Generic[P, R]):
         self._options = {"optimize": optimize, "donate": donate}
         self._logits = logits
         self._declaring = getattr(fn, "_in_declared_dtypes", None)  # a layer knows what it takes
-        self._families: dict[Any, _Family] = {}
+        self._caches: dict[Any, _TraceCache] = {}
         self._warned = self._has_dropped = False
         self.trace_count = 0  # how many programs have been compiled so far
 
@@ -109,23 +109,23 @@ class Compiled(Generic[P, R]):
             inputs = [engine.fetch(x) for x in inputs]
         frame = local.frame
         key = (engine, spec, local.autocast, frame and frame[1], *signature)
-        family = self._families.get(key) or self._new_family(key)
+        cache = self._caches.get(key) or self._new_cache(key)
         shapes = tuple([tuple(x.shape) for x in inputs])
-        for trace in family.by_shapes.get(shapes, ()):
+        for trace in cache.by_shapes.get(shapes, ()):
             if trace.is_current():
                 return trace(inputs)  # type: ignore[no-any-return]
         layout = Layout(spec, tuple(slots))
         failure = None
-        if not family.untraceable:
+        if not cache.untraceable:
             try:
-                trace = self._trace_for(family, shapes, layout, inputs)
+                trace = self._trace_for(cache, shapes, layout, inputs)
             except Exception as error:
                 needs_values = isinstance(error, NeedsValuesError) or engine.needs_values(error)
                 if isinstance(error, (BackendError, ShapeError)) or not needs_values:
                     raise
                 failure = error
             else:
-                family.by_shapes[shapes].insert(0, trace)
+                cache.by_shapes[shapes].insert(0, trace)
                 return trace(inputs)  # type: ignore[no-any-return]
         args, kwargs = layout.unpack([to_tensor(x) for x in inputs])
         if failure is None:
@@ -135,53 +135,53 @@ class Compiled(Generic[P, R]):
         ):  # a real mistake is raised again here, and must change nothing
             result = self._fn(*args, **kwargs)
         trial.commit()
-        family.untraceable = True
+        cache.untraceable = True
         self._warn_uncompiled(failure)
         return result
 
-    def _new_family(self, key: Any) -> _Family:
-        self._families[key] = family = _Family()
-        if len(self._families) == _MANY_SIGNATURES:
+    def _new_cache(self, key: Any) -> _TraceCache:
+        self._caches[key] = cache = _TraceCache()
+        if len(self._caches) == _MANY_SIGNATURES:
             warnings.warn(
                 f"{self._name} has been compiled for {_MANY_SIGNATURES} sets of Python arguments. "
                 "Pass numbers that change as arrays or tensors.",
                 stacklevel=3,
             )
-        return family
+        return cache
 
-    def _trace_for(self, family: _Family, shapes: Any, layout: Layout, inputs: Tensors) -> Trace:
-        family.by_shapes.setdefault(shapes, [])
-        for trace in family.traces:
+    def _trace_for(self, cache: _TraceCache, shapes: Any, layout: Layout, inputs: Tensors) -> Trace:
+        cache.by_shapes.setdefault(shapes, [])
+        for trace in cache.traces:
             if trace.is_current() and trace.program.accepts(inputs):
                 return trace
-        expected = [*(family.traces[-1].variables if family.traces else ()), *self._expected()]
-        self._drop_outdated(family)
+        expected = [*(cache.traces[-1].variables if cache.traces else ()), *self._expected()]
+        self._drop_outdated(cache)
         make = functools.partial(
             Trace, self._fn, layout, inputs, expected, self._logits, **self._options
         )
-        free, made = varying_axes(family.by_shapes), None
+        free, made = varying_axes(cache.by_shapes), None
         if local.engine.frees_axes_at_once:
             free = [
                 tuple({*axes, *self._open_axes(x.shape)})
                 for axes, x in zip(free, inputs, strict=True)
             ]
-        is_second_batch_size = len(family.by_shapes) == 2 and set(free) <= {(), (0,)}
+        is_second_batch_size = len(cache.by_shapes) == 2 and set(free) <= {(), (0,)}
         if is_second_batch_size and self._repeatable and local.engine.free_axes_round_otherwise:
             free = []
-        if any(free) and local.engine.frees_axes and not family.keeps_sizes:
+        if any(free) and local.engine.frees_axes and not cache.keeps_sizes:
             try:
                 made = make(free_axes=free)
             except Exception:  # the code wants to know sizes; any other fault recurs below
-                family.keeps_sizes = True
-        family.traces.append(made or make(free_axes=[()] * len(inputs)))
+                cache.keeps_sizes = True
+        cache.traces.append(made or make(free_axes=[()] * len(inputs)))
         self.trace_count += 1
-        return family.traces[-1]
+        return cache.traces[-1]
 
-    def _drop_outdated(self, family: _Family) -> None:
-        outdated = [trace for trace in family.traces if trace.reads.changed()]
+    def _drop_outdated(self, cache: _TraceCache) -> None:
+        outdated = [trace for trace in cache.traces if trace.reads.changed()]
         if len(outdated) < _MOST_OUTDATED:
             return
-        for traces in (family.traces, *family.by_shapes.values()):
+        for traces in (cache.traces, *cache.by_shapes.values()):
             traces[:] = [trace for trace in traces if trace is not outdated[0]]
         if not self._has_dropped:
             self._has_dropped = True
@@ -232,7 +232,7 @@ def _arguments(
             slots.append((leaf,))
             signature.append(_static_key(leaf))
             continue
-        slot, more = companions(leaf, logits)
+        slot, more = attached_tensors(leaf, logits)
         slots.append(slot)
         for tensor in (x, *more):
             inputs.append(tensor)

@@ -11,10 +11,10 @@ from cornu.common.settings import settings
 from cornu.common.state import local, scoped
 from cornu.common.types import Nest, Tensor
 from cornu.core.interrupts import Uninterrupted
-from cornu.core.locking import Access
+from cornu.core.locking import VariableLock
 from cornu.core.packing import Layout, pack
 from cornu.core.retracing import Retrace, until_complete
-from cornu.core.storage import Updated
+from cornu.core.storage import StepVariables
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import GO_AHEAD, Axes, Engine, Program, Tensors
@@ -34,10 +34,14 @@ class _ArgumentScope(VariableScope):
         self.checks = IndexChecks(self)
 
     def read(self, variable: Variable) -> Tensor:
-        return local.engine.full((2,), 0, "int32") if variable._is_note else self._read(variable)
+        return (
+            local.engine.full((2,), 0, "int32")
+            if variable._carries_index_status
+            else self._read(variable)
+        )
 
     def write(self, variable: Variable, value: Tensor) -> None:
-        if not variable._is_note:
+        if not variable._carries_index_status:
             self._write(variable, value)
         elif local.engine.trace_of() is self._scope:
             self.checks.merge(value)
@@ -72,11 +76,11 @@ class CapturingScope(_ArgumentScope):
 
     @property
     def writes_through(self) -> bool:  # type: ignore[override]
-        return self.checks.note is None
+        return self.checks.status is None
 
     def _read(self, variable: Variable) -> Tensor:
         engine = local.engine
-        is_here = variable._storage[0] is engine or variable._is_due(engine)
+        is_here = variable._storage[0] is engine or variable._must_move_to(engine)
         if self._takes_all or is_here or engine.is_taping():
             return self._capture(variable)
         self.replicated[variable] = None
@@ -84,7 +88,7 @@ class CapturingScope(_ArgumentScope):
 
     def _capture(self, variable: Variable) -> Tensor:
         self.touched[id(variable)] = variable
-        self.captured[variable] = storage = variable._placed(local.engine)
+        self.captured[variable] = storage = variable._storage_on(local.engine)
         return storage
 
     def handle(self, variable: Variable) -> Tensor:
@@ -123,7 +127,7 @@ class Trace:
         self.variables = list(dict.fromkeys(expected)) if self.engine.threads_state else []
 
         def compile_once() -> Program:
-            with Access(self.variables):
+            with VariableLock(self.variables):
                 state = self._state()
             return self.engine.compile(self._step, state, inputs, **options)
 
@@ -162,7 +166,7 @@ class Trace:
             updates = {positions[id(v)]: values[id(v)] for v in self._written}
             if not engine.skips_steps:
                 updates = {at: checks.unless_failed(x, state[at]) for at, x in updates.items()}
-            elif updates and checks.note is not None:
+            elif updates and checks.status is not None:
                 updates[GO_AHEAD] = checks.passed()
         # No two variables, and no variable and result, may end up in one buffer.
         updates = {at: engine.copy(x) for at, x in updates.items()}
@@ -175,12 +179,12 @@ class Trace:
         given = set(self.variables)
         self._captured: dict[Variable, Tensor] = {}
         if isinstance(scope, CapturingScope):
-            self._captured, self._updated = scope.captured, Updated(scope.updated)
+            self._captured, self._updated = scope.captured, StepVariables(scope.updated)
             if not scope.replicated.keys() == given - scope.captured.keys() == given:
                 self.variables = [v for v in scope.replicated if v not in scope.captured]
                 raise Retrace(self)
         else:
-            self._updated = Updated(scope.written.values())
+            self._updated = StepVariables(scope.written.values())
             if new := [variable for variable in scope.touched.values() if variable not in given]:
                 self.variables += new
                 raise Retrace(self)
@@ -211,7 +215,7 @@ class Trace:
 
         def belongs_here(variable: Variable) -> bool:
             is_taken = self._trains or variable in self._updated.variables
-            return is_taken or variable._storage[0] is engine or variable._is_due(engine)
+            return is_taken or variable._storage[0] is engine or variable._must_move_to(engine)
 
         def storage_of(variable: Variable) -> Tensor:
             owner, storage, _ = variable._storage
@@ -224,10 +228,10 @@ class Trace:
     def __call__(self, inputs: Tensors) -> Nest:
         engine, thread = self.engine, local.thread
         # In between, the old values may be gone.
-        with Uninterrupted(), Access(self._used, self._updated.variables, self._calls_python):
+        with Uninterrupted(), VariableLock(self._used, self._updated.variables, self._calls_python):
             if not self._updated.is_taken():
                 for variable in self._captured:
-                    variable._placed(engine)
+                    variable._storage_on(engine)
                 self._updated.take(self._trains and engine.donates)
                 self._are_here = all(v._storage[0] is engine for v in self.variables)
             state = [v._storage[1] for v in self.variables] if self._are_here else self._state()
@@ -238,7 +242,7 @@ class Trace:
                 raise
             for variable, storage in zip(self._written, updated, strict=False):
                 variable._storage = (engine, storage, thread)
-        if self._checks.has_note:
+        if self._checks.has_status:
             self._checks.report(outputs[-1])
         return self._result.unpack(outputs)
 

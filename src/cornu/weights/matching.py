@@ -13,7 +13,7 @@ import numpy as np
 from cornu import serialization
 from cornu.common.state import scoped
 from cornu.common.types import Config
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.variable import Variable
 from cornu.io.stored import Contents, Store, StoredArray
 from cornu.layers import Layer
@@ -120,7 +120,7 @@ def match_optimizers(
 def build(optimizer: Optimizer, variables: list[Any]) -> None:
     """Make an optimizer's variables, with no values yet."""
     if variables and all(variable is not None for variable in variables):
-        with concretely(), scoped(defer_initialization=True):
+        with outside_traces(), scoped(defer_initialization=True):
             optimizer.build(variables)
 
 

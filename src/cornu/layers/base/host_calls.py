@@ -15,7 +15,7 @@ import numpy as np
 from cornu.common import dtypes
 from cornu.common.state import local, scoped
 from cornu.common.types import Sizes, Tensor
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.conversion import static_shape, to_tensor
 from cornu.core.host_values import TEXT, HostExpr, HostValue, as_array, is_text, stays_on_host
 from cornu.engines import registry
@@ -25,7 +25,7 @@ from cornu.ir import Dim
 
 def run_on_numpy(fn: Callable[..., Any], *args: Any) -> Any:
     """Call a function with NumPy as the engine, outside any trace."""
-    with concretely(), scoped(engine=registry.load("numpy")):
+    with outside_traces(), scoped(engine=registry.load("numpy")):
         return fn(*args)
 
 
@@ -78,9 +78,9 @@ class BatchTrace:
 
 def origin_for(fn: Callable[..., Any], inputs: Sequence[Any], *options: Any) -> HostExpr | None:
     """Describe a call, if a step is being traced and all the inputs come from its batch."""
-    if local.visit is None:
+    if local.batch_trace is None:
         return None
-    sources = tuple(map(local.visit.origin_of, inputs))
+    sources = tuple(map(local.batch_trace.origin_of, inputs))
     return HostExpr(fn, sources, options) if all(sources) else None
 
 
@@ -88,7 +88,7 @@ def replayable(fn: Callable[..., Tensor], x: Any, *options: Any) -> Any:
     """Give `fn(x, *options)`, and note that the host can repeat it for a later layer."""
     result = fn(x, *options)
     origin = None if result is x else origin_for(fn, [x], *options)
-    return result if origin is None else local.visit.note(result, origin)
+    return result if origin is None else local.batch_trace.note(result, origin)
 
 
 def _reshaped(x: Any, change: int) -> Any:
@@ -140,7 +140,7 @@ def on_host(fn: Callable[..., Array], inputs: Sequence[Any], sizes: Sizes, dtype
     if local.shapes_only:
         return placeholder(sizes, dtype)
     if origin := origin_for(fn, inputs):
-        return local.visit.result(origin)
+        return local.batch_trace.result(origin)
     if can_call_host() and not all(isinstance(x, np.ndarray) for x in inputs):
         return local.engine.call_host(
             functools.partial(run_on_numpy, fn), list(inputs), sizes, dtype

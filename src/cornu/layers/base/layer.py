@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from cornu import ops, tree
 from cornu.common.state import local, scoped
 from cornu.common.types import Config, Nest, Tensor, hook
-from cornu.core.call_stack import concretely, current_path, inside
+from cornu.core.call_stack import current_path, inside, outside_traces
 from cornu.core.declared_dtypes import Declarations
 from cornu.core.shape_inference import compute_output_spec
 from cornu.core.symbolic import KerasTensor, symbols_in
@@ -38,7 +38,7 @@ def _building(build: Callable[..., None]) -> Callable[..., None]:
             self._require_init()
             vars(self)["_is_building"], pinned = True, set(self._pinned)
             try:
-                with inside(self), concretely():
+                with inside(self), outside_traces():
                     self.path = current_path()
                     self._choose_policy()
                     build(self, *args, **kwargs)

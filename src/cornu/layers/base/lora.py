@@ -10,7 +10,7 @@ import numpy as np
 from cornu import ops
 from cornu.common import errors
 from cornu.common.types import Config, Tensor
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.variable import Variable
 from cornu.initializers.base import InitializerLike
 from cornu.layers.base.weighted import WeightedLayer
@@ -114,7 +114,7 @@ class LoRAMixin(WeightedLayer):
             raise ValueError(f"Layer '{self.name}' {state}.")
         base, (*rows, columns) = self._kernel_parts()[0], self._kernel_shape()
         shapes = (*rows, rank), (rank, columns)
-        with concretely():
+        with outside_traces():
             for part, shape, start in zip(
                 "ab", shapes, (a_initializer, b_initializer), strict=True
             ):

@@ -11,7 +11,7 @@ from cornu import tree
 from cornu.common.errors import BackendError
 from cornu.common.state import local
 from cornu.common.types import Nest
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.conversion import is_array, to_tensor
 from cornu.engines import registry
 
@@ -87,6 +87,9 @@ def move_constants(layer: Any) -> None:
         if registry.owner(value) not in (None, engine) or (name in moved and is_array(value)):
             moved.add(name)
             # A tracer left over from an earlier call has no values, and is of no use anyway.
-            with concretely(), contextlib.suppress(TypeError, RuntimeError, NotImplementedError):
+            with (
+                outside_traces(),
+                contextlib.suppress(TypeError, RuntimeError, NotImplementedError),
+            ):
                 vars(layer)[name] = to_tensor(value)
     vars(layer)["_engine_name"] = engine.name

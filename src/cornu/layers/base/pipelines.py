@@ -12,7 +12,7 @@ from cornu import tree
 from cornu.common import dtypes
 from cornu.common.state import local, scoped
 from cornu.common.types import Config, Nest
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.conversion import is_array, static_shape
 from cornu.core.host_values import TEXT, HostExpr, HostValue, as_array, is_text, stays_on_host
 from cornu.core.pipelines import is_worker
@@ -102,9 +102,9 @@ def _as_host_call(layer: Any, leaves: list[Any], spec: Any) -> Callable[[], Nest
         return None
 
     def results() -> Nest:
-        flat, structure = tree.flatten_with_spec(local.visit.value(origin))
+        flat, structure = tree.flatten_with_spec(local.batch_trace.value(origin))
         parts = [HostExpr(_part, (origin,), (at,)) for at in range(len(flat))]
-        return structure.unflatten(list(map(local.visit.result, parts)))
+        return structure.unflatten(list(map(local.batch_trace.result, parts)))
 
     return results
 
@@ -112,7 +112,7 @@ def _as_host_call(layer: Any, leaves: list[Any], spec: Any) -> Callable[[], Nest
 def _call_on_host(*arguments: Any) -> Nest:
     *arrays, (layer, spec, slots, engine, training) = arguments
     args, kwargs = spec.unflatten([arrays.pop(0) if s is None else s[0] for s in slots])
-    with scoped(engine=engine, frame=(layer, training, None)), concretely():
+    with scoped(engine=engine, frame=(layer, training, None)), outside_traces():
         return tree.map_structure(as_array, layer(*args, **kwargs))
 
 

@@ -12,7 +12,7 @@ from cornu.common import dtypes
 from cornu.common.settings import settings
 from cornu.common.state import local, scoped
 from cornu.common.types import Config, Tensor
-from cornu.core.call_stack import concretely
+from cornu.core.call_stack import outside_traces
 from cornu.core.variable import Variable
 from cornu.dtype_policies import QuantizedDTypePolicy
 from cornu.layers.base.lora import ComputedWeight, LoRAMixin
@@ -105,7 +105,7 @@ class Quantizable(LoRAMixin):
         source = self._dtype_policy._name
         policy = policy or dtype_policies.quantized(config.dtype_policy_string(), source)
         schemes, made = {}, dict[str, Variable]()
-        with concretely():
+        with outside_traces():
             for name, contraction in self._contractions().items():
                 scheme = self._scheme(contraction, config, policy)
                 names = {
