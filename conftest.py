@@ -38,7 +38,7 @@ _TABLE = 4  # from this many cases on one engine, a test counts as a table
 def pytest_addoption(parser):
     """Add the options that narrow a run down."""
     parser.addoption("--engines", help="keep only the cases for these engines, as in jax,torch")
-    parser.addoption("--quick", action="store_true", help="keep NumPy's cases, and few others")
+    parser.addoption("--quick", action="store_true", help="keep the doctests, and few other cases")
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -69,8 +69,8 @@ def _leave_undrawn_cases_for_later(items):
 
 
 def _is_quick(item):
-    is_cheap = isinstance(item, pytest.DoctestItem) or _engine_of(item) == "numpy"
-    return is_cheap or is_drawn(f"quick/{item.nodeid}", 16)
+    one_in = 3 if _engine_of(item) == "numpy" else 32
+    return isinstance(item, pytest.DoctestItem) or is_drawn(f"quick/{item.nodeid}", one_in)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -14,7 +14,7 @@ import pytest
 import cornu
 from cornu import ops, tree
 from cornu.core.masks import get_mask
-from cornu.serialization import rebuilt
+from cornu.serialization import rebuild
 from tests.export.runtimes import exported, run_onnx
 from tests.helpers import (
     COMPILING_ENGINES,
@@ -207,7 +207,7 @@ def test_copies(keras, row, engine):
         twin = make(layer := row.ready(cornu))
         assert not set(twin.variables) & set(layer.variables)
         assert_close(row.run(cornu, twin), oracle(keras, row).first)
-    assert_close(row.run(cornu, row.ready(cornu, rebuilt(layer))), oracle(keras, row).first)
+    assert_close(row.run(cornu, row.ready(cornu, rebuild(layer))), oracle(keras, row).first)
 
 
 @matrix(ENGINES, one_in=40)
