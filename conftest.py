@@ -46,6 +46,17 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(f"Sample drawn with CORNU_TEST_SEED={SEED}")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc):
+    """Drop a table's slow cases before pytest makes a test of each, if it would only skip them."""
+    is_sampled = metafunc.config.getoption("markexpr") == "not slow"
+    for table in metafunc.definition.iter_markers("parametrize") if is_sampled else ():
+        if type(cases := table.args[1]) is list:
+            cases[:] = [
+                c for c in cases if pytest.mark.slow not in getattr(c, "marks", ())
+            ] or cases
+
+
 def _engine_of(item):
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
     return next((value for value in values if isinstance(value, str) and value in ENGINES), None)
