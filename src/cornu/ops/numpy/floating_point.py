@@ -143,7 +143,8 @@ def scalbn(x: Tensor, exponents: Tensor) -> Tensor:
     info = np.finfo(dtype)
     for _ in range(3):
         part = ew.clip(exponents, info.minexp, info.maxexp - 1)
-        bits = to_tensor(part + (info.maxexp - 1), f"int{info.bits}") * 2**info.nmant
+        biased = to_tensor(part + (info.maxexp - 1), f"int{info.bits}")
+        bits = ew.multiply(biased, 2**info.nmant)  # JAX's own `*` takes no number beyond 32 bits
         x, exponents = x * local.engine.bitcast(bits, dtype), exponents - part
     return x
 
