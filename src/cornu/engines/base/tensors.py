@@ -60,6 +60,7 @@ class TensorConversion(abc.ABC):
     def __init__(self) -> None:
         self.types: set[type] = set()  # exact tensor types met so far: faster than `isinstance`
         self.kinds: dict[str, set[Any]] = {}  # `dtypes.KINDS`, as native dtypes
+        self.native_dtypes: dict[str, Any] = {}  # by name; comparing them saves a call to `dtype`
         self.floats: set[Any] = set()
         self.scalars = dict(dtypes.PYTHON_SCALARS)  # the types that count as Python numbers
 
@@ -103,7 +104,7 @@ class TensorConversion(abc.ABC):
         """Register the library's dtype object for each dtype name, for the ops' fast paths."""
         for kind, names in dtypes.KINDS.items():
             self.kinds[kind] = {native[name] for name in names if name in native}
-        self.floats = self.kinds["float"]
+        self.floats, self.native_dtypes = self.kinds["float"], native
 
     def supports(self, dtype: str) -> bool:
         """Tell whether tensors can have the dtype of that name."""

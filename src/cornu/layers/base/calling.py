@@ -12,10 +12,11 @@ from cornu.common.settings import settings
 from cornu.common.state import local
 from cornu.common.types import Config, Nest
 from cornu.core import nan_check
+from cornu.core.attachments import attached
 from cornu.core.call_stack import inside
 from cornu.core.devices import fetched
 from cornu.core.logits import Pending, release_logits
-from cornu.core.masks import get_mask
+from cornu.core.masks import MASK, get_mask
 from cornu.core.symbolic import KerasTensor
 from cornu.core.tracebacks import hide_own_frames
 from cornu.layers.base import native_code, pipelines
@@ -47,9 +48,10 @@ def prepare_arguments(layer: Any, args: Args, kwargs: Config) -> Prepared:
         and type(x := args[0]) in engine.types
         and (not kwargs or (len(kwargs) == 1 and "training" in kwargs))
     ):  # the usual call, with one tensor
-        if engine.dtype(x) != dtype and layer.autocast:
+        is_usual = x.dtype is engine.native_dtypes.get(dtype)
+        if not is_usual and layer.autocast and engine.dtype(x) != dtype:
             args = (x := as_input(x, dtype, layer._rounds_last),)
-        return args, kwargs, get_mask(x) is not None, None
+        return args, kwargs, attached(x, MASK) is not None, None
     return _prepare_nested(layer, args, kwargs, dtype if layer.autocast else None)
 
 

@@ -68,10 +68,9 @@ class InputSpec(Configurable):
 
     def _problem(self, x: Tensor) -> str | None:
         """Say what was expected, if `x` is not that."""
-        shape = tuple(x.shape)
-        rank = len(shape)
+        rank = len(shape := x.shape)
         if self.ndim is not None:
-            if not self._fits_fully(shape):
+            if not self._fits_fully(tuple(shape)):
                 return (
                     f"shape {self.shape or (None,) * self.ndim}"
                     if self.shape

@@ -7,6 +7,7 @@ from typing import Any
 
 from cornu import activations, constraints, initializers, regularizers
 from cornu.common.errors import ShapeError
+from cornu.common.state import local
 from cornu.common.types import Config, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
@@ -45,4 +46,7 @@ class WeightedLayer(Layer):
 
     def _to_compute_dtype(self, inputs: TensorLike) -> Tensor:
         """Give inputs in the dtype that the weights are read in."""
-        return to_tensor(inputs, self._dtype_policy.compute_dtype)
+        engine, dtype = local.engine, self._dtype_policy.compute_dtype
+        if type(inputs) in engine.types and inputs.dtype is engine.native_dtypes.get(dtype):
+            return inputs
+        return to_tensor(inputs, dtype)
