@@ -70,11 +70,11 @@ class KerasTensor(Operators):
         return max(unknown, default=0) if self.ragged else 0
 
     def reshape(self, newshape: Sequence[int] | int) -> KerasTensor:
-        """Apply `ops.reshape`."""
+        """Give a symbolic tensor of the shape `newshape`, as `ops.reshape` does."""
         return OPS["reshape"](self, newshape)  # type: ignore[no-any-return]
 
     def squeeze(self, axis: Axis = None) -> KerasTensor:
-        """Apply `ops.squeeze`."""
+        """Drop `axis`, or by default all axes of size 1, as `ops.squeeze` does."""
         return OPS["squeeze"](self, axis)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:

@@ -79,6 +79,9 @@ class SymbolicScope(VariableScope):
         1.0
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+
 
 class StatelessScope(VariableScope):
     """Gives variables other values inside a `with` block, and leaves their own untouched.
@@ -135,11 +138,11 @@ class StatelessScope(VariableScope):
             self.add_loss(loss)
 
     def add_loss(self, loss: Tensor) -> None:
-        """Add to `losses`."""
+        """Add the tensor `loss` to `losses`."""
         self.losses.append(loss)
 
     def add_update(self, update: tuple[Variable, TensorLike]) -> None:
-        """Give a variable a new value in this scope."""
+        """Give a variable a new value in this scope. `update` is the pair of the two."""
         self.write(update[0], to_tensor(update[1], update[0].dtype))
 
     def get_current_value(self, variable: Variable) -> Tensor | None:

@@ -12,6 +12,8 @@ from cornu.datasets import sources
 from cornu.datasets.sources import Splits
 from cornu.engines.base import Array
 
+__all__ = ["load_data"]
+
 
 def read_batches(paths: Iterable[Path], key: str, dtype: str) -> tuple[Array, Array]:
     """Give the images, in `config.image_data_format()`, and a column of the labels under `key`."""

@@ -104,7 +104,13 @@ class TFSMLayer(Layer):
     def from_config(
         cls, config: Config, custom_objects: Config | None = None, safe_mode: bool | None = None
     ) -> Self:
-        """Make a layer from what `get_config` gave. That names a program, so it needs trust."""
+        """Make a layer from its config. That names a program to run, so it has to be trusted.
+
+        Args:
+            config: What `get_config` gave.
+            custom_objects: Your own classes and functions that the config names, by name.
+            safe_mode: Pass False to trust the config. By default the load in progress decides.
+        """
         with trusting(safe_mode is False):
             require_trust("the path of a SavedModel")
         return super().from_config(config, custom_objects)

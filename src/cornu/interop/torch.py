@@ -157,7 +157,13 @@ class TorchModuleWrapper(Layer):
     def from_config(
         cls, config: Config, custom_objects: Config | None = None, safe_mode: bool | None = None
     ) -> Self:
-        """Make a layer from what `get_config` gave. That is a pickle, so it needs trust."""
+        """Make a layer from its config. That holds a pickle, so it has to be trusted.
+
+        Args:
+            config: What `get_config` gave.
+            custom_objects: Your own classes and functions that the config names, by name.
+            safe_mode: Pass False to trust the config. By default the load in progress decides.
+        """
         with trusting(safe_mode is False):
             require_trust("a pickled torch module")
         pickled = io.BytesIO(base64.b64decode(config["module"]))

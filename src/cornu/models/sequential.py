@@ -235,7 +235,12 @@ class Sequential(Model):
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
-        """Make a model with new weights from what `get_config` gave."""
+        """Make a model with the same layers as another, and with new weights.
+
+        Args:
+            config: What `get_config` gave.
+            custom_objects: Your own classes and functions that the config names, by name.
+        """
         options = {k: v for k, v in config.items() if k not in ("trainable", "build_input_shape")}
         with CustomObjectScope(custom_objects), serialization.sharing():
             model = cls(**serialization.deserialize(options))

@@ -81,7 +81,7 @@ class Configurable(Watched):
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
-        """Make an object from what `get_config` gave."""
+        """Make an object with the settings in `config`, which is what `get_config` gave."""
         if is_built_in(cls):
             # Some versions of Keras write options that are switched off and unknown to others.
             known = {n for b in cls.__mro__[:-1] for n in parameters(b.__init__)[0]}  # type: ignore[misc]

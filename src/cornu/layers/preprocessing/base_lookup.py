@@ -276,12 +276,12 @@ class Lookup(HostEncoding, Adaptable):
         return layer
 
     def save_assets(self, dir_path: str) -> None:
-        """Write the vocabulary into a folder, unless the config has it."""
+        """Write the vocabulary into the folder `dir_path`, unless the config has it."""
         if self._vocabulary.tokens is not None and not self._in_config():
             self._vocabulary.write(dir_path)
 
     def load_assets(self, dir_path: str) -> None:
-        """Undo `save_assets`."""
+        """Read the vocabulary that `save_assets` wrote into the folder `dir_path`."""
         if Path(dir_path, FILE).is_file():
             self._set_tokens(self._parse_lines(self._vocabulary.lines_in(dir_path)), None)
 

@@ -178,7 +178,8 @@ class CategoryEncoding(Encoding):
         self._choose_output(output_mode, sparse, MODES[1:])
 
     def build(self, input_shape: Shape) -> None:
-        """It has no weights. Keras would not load a config with the shape of `count_weights`."""
+        # It has no weights. Keras would not load a config with the shape of `count_weights`.
+        pass
 
     def call(self, inputs: Tensor, count_weights: Tensor | None = None) -> Tensor:
         if count_weights is not None and self.output_mode != "count":

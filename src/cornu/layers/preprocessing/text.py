@@ -281,11 +281,11 @@ class TextVectorization(Encoding, Adaptable):
         return layer
 
     def save_assets(self, dir_path: str) -> None:
-        """Write the vocabulary into a folder, unless the config has it."""
+        """Write the vocabulary into the folder `dir_path`, unless the config has it."""
         self._lookup_layer.save_assets(dir_path)
 
     def load_assets(self, dir_path: str) -> None:
-        """Undo `save_assets`."""
+        """Read the vocabulary that `save_assets` wrote into the folder `dir_path`."""
         self._lookup_layer.load_assets(dir_path)
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
