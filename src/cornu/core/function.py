@@ -65,7 +65,7 @@ class Function(Operation):
         return self._graph.run(given)
 
     def compute_output_shape(self, input_shape: Nest) -> Nest:
-        """Give the outputs' shapes for `input_shape`: the shapes of the inputs, nested as they are."""
+        """Give the outputs' shapes for `input_shape`, the shapes of the inputs."""
         dtypes = iter([x.dtype for x in self.inputs])
         symbols = tree.map_structure_up_to(
             self._structure, lambda shape: KerasTensor(shape, next(dtypes)), input_shape

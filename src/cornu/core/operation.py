@@ -55,7 +55,7 @@ class Operation(Configurable):
         raise NotImplementedError(f"{type(self).__name__} '{self.name}' needs a `call` method.")
 
     def rematerialized_call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Give the method `fn`, such as `call`, in the form that the `RematScope` wants for a call."""
+        """Give the method `fn` in the form that the `RematScope` wants for a call."""
         scope = self._remat
         return fn if scope is None else scope.wrap(self, fn, args, kwargs)
 

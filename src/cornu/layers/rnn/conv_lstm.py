@@ -138,7 +138,7 @@ class _ConvLSTM(CellRNN):
         ]
 
     def get_initial_state(self, batch_size: Any) -> list[Tensor]:
-        """Give zeros for `batch_size` samples, in the spatial sizes that the layer was built for."""
+        """Give zeros for `batch_size` samples, in the spatial sizes that it was built for."""
         return self._zeros(batch_size, (self._build_shapes or {})["sequences_shape"])
 
     def _initial_states(self, sequences: Tensor) -> list[Tensor]:
