@@ -73,7 +73,7 @@ def _by_jax(x, y, mesh, weights):
 
 
 def _held(variable):
-    x = variable._home[1]
+    x = variable._storage[1]
     if hasattr(x, "addressable_shards"):
         return x.addressable_shards[0].data.nbytes
     return getattr(x, "to_local", lambda: x)().nbytes

@@ -30,7 +30,7 @@ def distiller(k, weights=(1.0, 0.5)):
 
 
 @pytest.mark.parametrize("weights", [None, (1.0, 0.5)])
-@pytest.mark.one_in(4)
+@pytest.mark.slow  # the oracle takes most of a minute
 def test_it_trains_as_in_keras(training_engine, keras, weights):
     ours, theirs = distiller(cornu, weights), distiller(keras, weights)
     taught = ours.teacher.get_weights()

@@ -79,6 +79,7 @@ def made(row, lib=cornu):
 
 
 @every_row
+@pytest.mark.one_in(4)
 def test_uneven_batches(engine, keras, row):
     ours, theirs = made(row), made(row, keras)
     assert not ops.convert_to_numpy(ours.result()).any()

@@ -176,7 +176,7 @@ def test_an_attribute_that_keeps_changing_is_named_once_and_old_programs_are_dro
         for n in range(20):
             layer.factor = n
             assert float(fn(X)[0, 0]) == -2 * n
-            programs.update(trace for family in fn._families.values() for trace in family.traces)
+            programs.update(trace for cache in fn._caches.values() for trace in cache.traces)
     assert len(caught) == 1 and "`factor` of 'custom" in str(caught[0].message)
     gc.collect()
     assert len(programs) < 10

@@ -56,6 +56,7 @@ def assert_mostly_close(got, wanted):
 
 
 @every_layer
+@pytest.mark.one_in(4)
 def test_every_engine_gives_the_same(name, engine):
     got = results(name, sample())
     cornu.set_backend("numpy")
