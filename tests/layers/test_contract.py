@@ -251,7 +251,15 @@ def test_files(keras, row, engine, writes, tmp_path):
     writer, reader = (cornu, keras) if writes else (keras, cornu)
     row.model(writer, row.ready(writer)).save(tmp_path / "model.keras")
     model = reader.saving.load_model(tmp_path / "model.keras", custom_objects(reader))
-    assert_close(model(row.arrays), oracle(keras, row).first)
+    expected, mask = oracle(keras, row).first, row.inputs[1].get("mask")
+    is_recurrent = row.name in ("GRU", "LSTM", "SimpleRNN") and row.kwargs.get("return_sequences")
+    if not writes and is_recurrent and mask is not None:
+        # At masked first steps a file gives zeros, as Keras does on TensorFlow and torch. The
+        # oracle runs on JAX, where Keras repeats the initial state instead.
+        steps = mask[:, ::-1] if row.kwargs.get("go_backwards") else mask
+        sequences, *states = cornu.tree.flatten(expected)
+        expected = [np.asarray(sequences) * np.logical_or.accumulate(steps, 1)[..., None], *states]
+    assert_close(model(row.arrays), expected)
 
 
 @pytest.mark.filterwarnings("ignore:.*starts from their present values")
