@@ -14,6 +14,7 @@ from cornu.distillation.objectives import DistillationLoss
 from cornu.metrics import Mean
 from cornu.metrics.reductions import sample_count
 from cornu.models import Model
+from cornu.models.layer_search import find_layer
 from cornu.optimizers import Optimizer
 from cornu.training.loss_tracker import Counted
 from cornu.transforms.capture import Capture
@@ -105,7 +106,7 @@ class Distiller(Model):
 
     def _feature_layers(self, role: str) -> dict[str, Any]:
         names = (getattr(term, f"{role}_layer_name") for term in self.distillation_losses)
-        return {name: getattr(self, role)._find(name) for name in names if name is not None}
+        return {name: find_layer(getattr(self, role), name) for name in names if name is not None}
 
     def _forward(
         self, x: Nest, y: Nest, sample_weight: Nest, training: bool

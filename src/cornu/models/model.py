@@ -15,19 +15,19 @@ from cornu.core.conversion import static_shape
 from cornu.core.declared_dtypes import Declarations
 from cornu.core.graph import Graph
 from cornu.core.host_values import TEXT
-from cornu.core.locking import VariableLock
 from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.variable import Variable
 from cornu.data.data_spec import DataSpec
 from cornu.io.atomic import FilePath
-from cornu.layers import InputLayer, InputSpec, Layer
+from cornu.layers import InputSpec, Layer
 from cornu.layers.base.call_plan import shapes_of
 from cornu.models import quantization
 from cornu.models.graph_config import graph_from_config, graph_to_config
+from cornu.models.layer_search import find_layer
 from cornu.models.quantization import Filters
 from cornu.models.signature import Signature, input_like, is_input
-from cornu.models.state_tree import as_tree, by_path, set_from_tree
+from cornu.models.state_tree import as_tree, by_path, groups_of, set_from_tree
 from cornu.quantizers import QuantizationConfig, QuantizationReport
 from cornu.quantizers.configs import chosen_config
 from cornu.serialization.builtins import is_built_in
@@ -235,49 +235,10 @@ class Model(Trainer):
         """
         if not names:
             raise ValueError("Give `capture` the names of the layers to collect from.")
-        return Capture({x.name if isinstance(x, Layer) else x: self._find(x) for x in names})
-
-    def _find(self, name: str | Layer) -> Layer:
-        paths: dict[Layer, list[str]] = {}
-        pending: list[tuple[str, Layer, tuple[Layer, ...]]] = [(self.name, self, ())]
-        while pending:
-            path, layer, above = pending.pop()
-            paths.setdefault(layer, []).append(path)
-            inner = [
-                x
-                for x in layer._of_kind("layer")
-                if x not in above and not isinstance(x, InputLayer)
-            ]
-            pending += [(f"{path}/{x.name}", x, (*above, layer)) for x in inner]
-        found = [
-            x
-            for x, own in paths.items()
-            if x is name or any(f"/{p}".endswith(f"/{name}") for p in own)
-        ]
-        if not found:
-            advice = "" if self.built else "Build the model first, if it makes layers in `build`."
-            raise errors.unknown("layer", name, sorted({x.name for x in paths}), advice)
-        if len(found) > 1:
-            raise ValueError(
-                f"Several layers are named {name!r}. Choose from: "
-                f"{sorted(paths[x][0] for x in found)}."
-            )
-        return found[0]
-
-    def _metric_refinements(self) -> set[Variable]:
-        return {v for metric in self.metrics for v in metric._refinements}
-
-    def _state_groups(self) -> dict[str, list[Variable]]:
-        refinements = self._metric_refinements()  # which Keras' trees do not have
-        return {
-            "trainable_variables": self.trainable_variables,
-            "non_trainable_variables": self.non_trainable_variables,
-            "optimizer_variables": [] if self.optimizer is None else self.optimizer.variables,
-            "metrics_variables": [v for v in self.metrics_variables if v not in refinements],
-        }
+        return Capture({x.name if isinstance(x, Layer) else x: find_layer(self, x) for x in names})
 
     def _state_paths(self) -> dict[tuple[str, ...], Variable]:
-        return by_path(self._state_groups())
+        return by_path(groups_of(self))
 
     def get_state_tree(self, value_format: str = "backend_tensor") -> Config:
         """Copy all variables into nested dicts, for checkpoint libraries that take such trees.
@@ -297,9 +258,7 @@ class Model(Trainer):
         """
         errors.one_of("value_format", value_format, ("backend_tensor", "numpy_array"))
         read = Variable.numpy if value_format == "numpy_array" else ops.copy
-        groups = self._state_groups()
-        with VariableLock([variable for group in groups.values() for variable in group]):
-            return as_tree(groups, read)
+        return as_tree(self, read)
 
     def set_state_tree(self, state_tree: Config) -> None:
         """Set variables from nested dicts. If any value does not fit, no variable changes.
@@ -307,10 +266,7 @@ class Model(Trainer):
         Args:
             state_tree: What `get_state_tree` gives, or a part of it.
         """
-        set_from_tree(self._state_groups(), state_tree, f"Model '{self.name}'")
-        if state_tree.get("metrics_variables"):
-            for variable in self._metric_refinements():
-                variable.assign(ops.zeros_like(variable))
+        set_from_tree(self, state_tree)
 
     def summary(
         self,
