@@ -126,3 +126,19 @@ def test_a_small_integer_counts_as_a_tensor_of_the_others_dtype(engine, dtype):
         assert ops.is_tensor(found), name
         assert ops.dtype(found) == ops.dtype(expected), name
         assert_close(found, expected, 0)
+
+
+@pytest.mark.filterwarnings("error:.*runs uncompiled")
+def test_checks_on_constants_do_not_keep_jax_from_compiling():
+    cornu.set_backend("jax")
+    counts, half = ops.convert_to_tensor([1, 2]), ops.convert_to_tensor(0.5)
+    negative = -counts
+
+    def checked(x, power):
+        draws = cornu.random.binomial((2,), counts, half, seed=0)
+        return ops.power(x, power), ops.shape(draws)[0]
+
+    powers, size = cornu.jit(checked)(counts, 2)
+    assert (powers.tolist(), size) == ([1, 4], 2)
+    with pytest.raises(ValueError, match="no negative powers"):
+        cornu.jit(lambda x: checked(x, negative))(counts)

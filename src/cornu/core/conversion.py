@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -166,6 +168,15 @@ def to_numpy(x: Any) -> Array:
         return np.asarray(x.todense() if hasattr(x, "todense") else x)
     with source.outside_trace():
         return source.to_numpy(x)
+
+
+def is_known_to_hold(test: Callable[[Tensor], Tensor], x: Tensor) -> bool:
+    """Apply a test to `x` if that has a value, as a constant may even inside a trace."""
+    engine = local.engine
+    if not engine.has_value(x):
+        return False
+    with engine.outside_trace() if engine.tracing() else contextlib.nullcontext():
+        return bool(test(x))
 
 
 def has_gradient(y: Any) -> bool:

@@ -10,7 +10,7 @@ from cornu.common.errors import ShapeError
 from cornu.common.registry import OPS
 from cornu.common.state import local
 from cornu.common.types import Selector, Sizes, Tensor, TensorLike
-from cornu.core.conversion import check_kind, is_tensor, shapes_differ, to_tensor
+from cornu.core.conversion import check_kind, is_known_to_hold, is_tensor, shapes_differ, to_tensor
 from cornu.ops.dispatch import op
 from cornu.ops.fusable import fusable
 from cornu.ops.numpy import elementwise as ew
@@ -179,7 +179,7 @@ def bincount(
     ):
         raise ShapeError("`bincount` needs at least one axis, and `weights` of the same shape.")
     x = as_indices(x)
-    if engine.has_value(x) and reductions.min(x, initial=0) < 0:
+    if is_known_to_hold(lambda x: reductions.min(x, initial=0) < 0, x):
         raise ValueError("`bincount` takes no negative values. Shift them, or use `unique`.")
     *batch, _ = engine.shape(x)
     width = max_size(_count_of(x), errors.whole_number("minlength", minlength, least=0))

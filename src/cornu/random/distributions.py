@@ -13,7 +13,7 @@ from cornu.common.errors import ShapeError
 from cornu.common.settings import settings
 from cornu.common.state import local
 from cornu.common.types import DTypeLike, Sizes, Tensor, TensorLike
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import is_known_to_hold, to_tensor
 from cornu.ops.dispatch import one_axis
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
@@ -44,7 +44,7 @@ def _standard(kind: str, shape: Sizes, dtype: str, seed: Seed) -> Tensor:
 def _parameter(name: str, value: TensorLike, shape: Sizes, dtype: str, most: float) -> Tensor:
     """Give one value for each draw. Engines differ on those out of range, so those are refused."""
     x = to_tensor(value, _sampling_dtype(name, dtype))
-    if local.engine.has_value(x) and not reductions.all(ew.equal(x, ew.clip(x, 0, most))):
+    if is_known_to_hold(lambda x: reductions.any(ew.not_equal(x, ew.clip(x, 0, most))), x):
         raise ValueError(f"`{name}` must lie from 0 to {most}, but is {value!r}.")
     return broadcast_to(x, shape)
 

@@ -12,7 +12,7 @@ from cornu.common.errors import ShapeError
 from cornu.common.registry import OPS
 from cornu.common.state import local
 from cornu.common.types import Selector, Tensor, TensorLike
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import is_known_to_hold, to_tensor
 from cornu.engines.base import Tensors
 from cornu.ops.dispatch import op
 from cornu.ops.fusable import fusable
@@ -218,7 +218,7 @@ def perspective_transform(
     )
     for name, points in (("start_points", old), ("end_points", new)):
         # Whether `solve` would notice depends on how the CPU rounds.
-        if engine.has_value(points) and OPS["any"](_collinear(points)):
+        if is_known_to_hold(lambda x: OPS["any"](_collinear(x)), points):
             raise ValueError(
                 f"Three of the `{name}` lie on one line. Give the corners of a quadrilateral."
             )

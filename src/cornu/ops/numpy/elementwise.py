@@ -9,7 +9,7 @@ from cornu.common import dtypes
 from cornu.common.registry import OPS
 from cornu.common.state import local
 from cornu.common.types import Selector, Tensor, TensorLike
-from cornu.core.conversion import to_tensor
+from cornu.core.conversion import is_known_to_hold, to_tensor
 from cornu.ops.dispatch import float_op, numeric_op, op, promoted_op
 from cornu.ops.fusable import fusable
 
@@ -329,7 +329,7 @@ def power(x1: TensorLike, x2: TensorLike) -> Tensor:
     """
     engine = local.engine
     is_integer = x1.dtype not in engine.floats and engine.dtype(x1).startswith("int")
-    if is_integer and engine.has_value(x2) and OPS["any"](less(x2, 0)):
+    if is_integer and is_known_to_hold(lambda x: OPS["any"](less(x, 0)), x2):
         raise ValueError("Integers have no negative powers. Use `float_power`.")
     return engine.power(x1, x2)
 
