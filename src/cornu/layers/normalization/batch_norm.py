@@ -161,12 +161,12 @@ class BatchNormalization(AffineNormalization):
     def _renormalize(self, mean: Tensor, stddev: Tensor) -> tuple[Tensor, Tensor]:
         """Update the averages, and give a factor and an offset that include the correction."""
         running_stddev, limits = (
-            ops.maximum(self.renorm_stddev, math.sqrt(self.epsilon)),
+            ops.maximum(upcast(self.renorm_stddev._as_tensor()), math.sqrt(self.epsilon)),
             self._limits,
         )
         r = ops.clip(ops.stop_gradient(stddev) / running_stddev, limits["rmin"], limits["rmax"])
         d = ops.clip(
-            ops.stop_gradient(mean - self.renorm_mean._as_tensor()) / running_stddev,
+            ops.stop_gradient(mean - upcast(self.renorm_mean._as_tensor())) / running_stddev,
             -limits["dmax"],
             limits["dmax"],
         )
