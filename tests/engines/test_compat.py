@@ -282,13 +282,14 @@ def the_choice_of_a_convolution_is_patched(torch, compat):
 def the_compilers_entry_points_exist(torch, compat):
     """Running them takes long: see `test_torch_compile.py`, and the tests of export."""
     from torch._higher_order_ops.scan import scan_op
-    from torch._inductor.codegen.cpp import CppKernel
+    from torch._inductor.codegen.cpp import CppKernel, CppScheduling
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.exc import InvalidCxxCompiler
 
     inspect.signature(compile_fx).bind("graph", "inputs")
     inspect.signature(scan_op).bind("body", "carry", "xs", "outer")
     inspect.signature(torch._guards.TracingContext).bind("mode")
+    assert callable(CppScheduling.try_loop_split) and torch.compiler.config.cache_key_tag == ""
     assert callable(CppKernel.need_use_acc_helper) and callable(torch._guards.tracing)
     assert all(
         issubclass(x, Exception) for x in (InvalidCxxCompiler, *compat.dynamic_shape_errors())

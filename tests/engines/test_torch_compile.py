@@ -181,3 +181,10 @@ def test_a_sum_is_not_compiled_again_for_many_values():
     total = cornu.jit(ops.sum)
     assert [float(total(np.ones(size))) for size in (5, 6, 9000)] == [5, 6, 9000]
     assert total.trace_count == 2
+
+
+@pytest.mark.slow
+def test_a_loop_with_a_divided_index_reaches_its_end():
+    cornu.set_backend("torch")
+    found = cornu.jit(lambda x: cornu.ops.arange(50) // 16 + x)(np.arange(50, dtype="int32"))
+    assert found.tolist() == [i // 16 + i for i in range(50)]

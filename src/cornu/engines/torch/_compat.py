@@ -68,29 +68,36 @@ def tensor_version(x: Tensor) -> object:
 
 
 @contextlib.contextmanager
+def _patched(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
+    """Replace a function of torch's by `wrap` of it, if this version has the function."""
+    with _patching:
+        if (original := getattr(owner, name, None)) is None:
+            yield
+            return
+        setattr(owner, name, wrap(original))
+        try:
+            yield
+        finally:
+            setattr(owner, name, original)
+
+
 def _unguarded(
     shapes: Any, owner: Any, name: str, when: Callable[..., bool] | None = None
-) -> Iterator[None]:
+) -> contextlib.AbstractContextManager[None]:
     """Patch a function of torch's so that the sizes that it looks at add no guards to `shapes`.
 
     That is safe for a function that chooses between alternatives which each suit any size.
     """
-    with _patching:
-        choose = getattr(owner, name, None)
-        if choose is None:  # another version of torch: at worst, a graph is compiled once more
-            yield
-            return
 
+    def wrap(choose: Callable[..., Any]) -> Callable[..., Any]:
         def unguarded(*args: Any, **kwargs: Any) -> Any:
             is_free = when is None or when(*args[:2])
             with shapes.suppress_guards() if is_free else contextlib.nullcontext():
                 return choose(*args, **kwargs)
 
-        setattr(owner, name, unguarded)
-        try:
-            yield
-        finally:
-            setattr(owner, name, choose)
+        return unguarded
+
+    return _patched(owner, name, wrap)
 
 
 def _conv_kernels_agree(x: Tensor, weight: Tensor) -> bool:
@@ -109,15 +116,19 @@ def unguarded_convolutions(shapes: Any) -> contextlib.AbstractContextManager[Non
 
 def compile_with_inductor(graph: Any, fakes: Tensors, mode: Any) -> Any:
     """Compile an FX graph for the fake tensors of `mode`. Give None without a C++ compiler."""
-    from torch._inductor.codegen.cpp import CppKernel
+    from torch._inductor.codegen.cpp import CppKernel, CppScheduling
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.exc import InvalidCxxCompiler
 
+    tag = torch.compiler.config.cache_key_tag  # so that no cache has code from without the patches
     try:
         with (
             torch.no_grad(),
             torch._guards.tracing(torch._guards.TracingContext(mode)),
             _unguarded(mode.shape_env, CppKernel, "need_use_acc_helper"),  # how to sum many values
+            # For an index like `i // 16` it splits the loop, and drops what 16 does not divide.
+            _patched(CppScheduling, "try_loop_split", lambda _: lambda self, nodes: nodes),
+            torch.compiler.config.patch(cache_key_tag=f"{tag}/whole loops"),
         ):
             return compile_fx(graph, fakes)
     except Exception as error:
