@@ -183,7 +183,7 @@ def test_embeddings_reach_the_projector(tmp_path):
 
 
 @pytest.mark.slow
-def test_tensorboard_profiles_and_needs_no_tensorflow(training_engine, tmp_path):
+def test_tensorboard_profiles_and_needs_no_tensorflow(large_engine, tmp_path):
     code = f"""
         import numpy as np, cornu
         model = cornu.Sequential([cornu.layers.Dense(1)])
@@ -192,10 +192,17 @@ def test_tensorboard_profiles_and_needs_no_tensorflow(training_engine, tmp_path)
         board = cornu.callbacks.TensorBoard({str(tmp_path)!r}, 1, **options)
         model.fit(np.ones((8, 1)), np.ones(8), 2, verbose=0, callbacks=[board])
     """
-    hidden = () if training_engine == "tensorflow" else ("tensorflow",)
-    run_python(code, hidden, CORNU_BACKEND=training_engine)
+    hidden = () if large_engine == "tensorflow" else ("tensorflow",)
+    run_python(code, hidden, CORNU_BACKEND=large_engine)
     assert len(curve(events(tmp_path / "train"), "epoch_loss")) == 1
     assert [path for path in (tmp_path / "train").rglob("*") if path.suffix in (".json", ".pb")]
+
+
+def test_tensorboard_says_that_numpy_has_no_profiler(tmp_path):
+    (model := cornu.Sequential([cornu.layers.Dense(1)])).compile("sgd", "mse")
+    board = cornu.callbacks.TensorBoard(tmp_path, profile_batch=1)
+    with pytest.raises(RuntimeError, match="no profiler"):
+        model.fit(np.ones((2, 1)), np.ones(2), verbose=0, callbacks=[board])
 
 
 def test_a_history_draws_its_curves(training_engine, tmp_path):
