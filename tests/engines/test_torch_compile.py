@@ -10,7 +10,7 @@ from torch._dynamo.testing import CompileCounter
 import cornu
 from cornu import layers, ops
 from cornu.common.settings import settings
-from cornu.engines.torch import lstm
+from cornu.engines.torch import opaque
 from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
@@ -80,7 +80,7 @@ def test_steps_equal_eager_ones_and_stop_compiling_after_two_sizes(name, compile
         logs = [model.train_on_batch(*batch(model, *size)) for size in sizes]
         results.append([np.array(logs), *model.get_weights()])
     assert model._runners.get("train").compiled.trace_count == 2
-    assert not lstm._records
+    assert not opaque._records
     for eager, compiled in zip(*results, strict=True):
         np.testing.assert_allclose(compiled, eager, atol=1e-4)
 

@@ -26,12 +26,15 @@ class Local(threading.local):
     captures: tuple[Any, ...] = ()  # the open `Capture`s
     pending_logits: Any = None  # tensors whose logits go when their layer is done with them
     counted_losses: Any = None  # gathers the terms of a step's loss; see `loss_tracker.Counted`
+    heads: Any = None  # the `FusedHeads` of the step in progress
+    deferral: Any = None  # asks those layers to leave their product to the loss
     undo_log: Any = None  # undoes the writes of the step in progress, if that fails
     signal_gate: Any = None  # holds signals back
     gradient_depth = 0
     portable_random = False
     defer_initialization = False
     shapes_only = False  # shapes are being inferred, so no values are to be had
+    exporting = False  # the trace is for a file, which gets an op's plain formula
     batch_trace: Any = None  # the batch of the step being traced, if part of that runs on the host
     in_pipeline = False  # `engine` was chosen for an input pipeline, and owns no variables
     element: Any = None  # the random generator for the element that a dataset is mapping

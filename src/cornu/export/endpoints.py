@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from cornu import tree
+from cornu.common.state import scoped
 from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.switching import use_backend
@@ -44,7 +45,8 @@ class Endpoint:
         return function
 
     def _outputs(self, arguments: Sequence[Nest]) -> Nest:
-        return tree.map_structure(to_tensor, self._fn(*arguments), none_is_leaf=False)
+        with scoped(exporting=True):
+            return tree.map_structure(to_tensor, self._fn(*arguments), none_is_leaf=False)
 
     def on_tensorflow(self, jit_compile: bool = False) -> Any:
         """Trace it with TensorFlow's own ops."""

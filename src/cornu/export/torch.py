@@ -7,7 +7,7 @@ from typing import Any
 
 from cornu import tree
 from cornu.common.lazy import optional
-from cornu.common.state import local
+from cornu.common.state import local, scoped
 from cornu.common.types import Nest
 from cornu.core.conversion import to_tensor
 from cornu.core.switching import device, use_backend
@@ -61,7 +61,7 @@ def to_torch(model: Any, filepath: FilePath, signature: Signature, **options: An
             sizes = given and (tuple(given.values() if isinstance(given, dict) else given),)
         arguments = tuple(signature.arguments(examples))
         try:
-            with layer_error_context("torch.export"), torch.no_grad():
+            with layer_error_context("torch.export"), torch.no_grad(), scoped(exporting=True):
                 program = torch.export.export(
                     _module(torch, model), arguments, dynamic_shapes=sizes, **options
                 )

@@ -245,21 +245,28 @@ class Loss(Configurable):
     ) -> tuple[Tensor, Tensor | None]:
         """Return the loss and, if it is a mean over masked or weighted values, its divisor."""
         values, mask = self._values(y_true, y_pred)
-        weights, count = combined_weights(values, sample_weight, mask), None
+        weights = combined_weights(values, sample_weight, mask)
         weighted = values if weights is None else values * weights
-        by_weight = self.reduction == "mean_with_sample_weight"
         if self.reduction in (None, "none"):
-            loss = weighted
-        elif self.reduction == "sum":
-            loss = ops.sum(weighted)
-            loss = loss if local.replica is None else ops.divide_no_nan(loss, _divisor(loss, None))
-        elif weights is None:
-            loss = ops.mean(values)
-        elif (counted := weights if by_weight else combined_weights(values, mask)) is not None:
-            count = _divisor(values, ops.sum(ops.broadcast_to(counted, ops.shape(values))))
-            loss = ops.divide_no_nan(ops.sum(weighted), count)
+            return to_tensor(weighted, self.dtype), None
+        if weights is None and self.reduction != "sum":
+            return to_tensor(ops.mean(values), self.dtype), None
+        return self._reduce_total(ops.sum(weighted), values, weights, mask)
+
+    def _reduce_total(
+        self, total: Tensor, values: Tensor, weights: Tensor | None, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Finish `_loss_and_count` from the weighted sum of the values."""
+        count = None
+        if self.reduction == "sum":
+            divisor = None if local.replica is None else _divisor(total, None)
         else:
-            loss = ops.divide_no_nan(ops.sum(weighted), math.prod(ops.shape(values)))
+            by_weight = self.reduction == "mean_with_sample_weight"
+            counted = weights if by_weight else combined_weights(values, mask)
+            if counted is not None:
+                count = _divisor(values, ops.sum(ops.broadcast_to(counted, ops.shape(values))))
+            divisor = math.prod(ops.shape(values)) if count is None else count
+        loss = total if divisor is None else ops.divide_no_nan(total, divisor)
         return to_tensor(loss, self.dtype), count
 
 

@@ -5,6 +5,7 @@ They take tensors of the active engine, already of one dtype, and axes that are 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -16,6 +17,7 @@ from cornu.ops.fusable import fusable
 from cornu.ops.half_precision import in_float32, upcast
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
+from cornu.ops.sizes import span
 
 
 @fusable
@@ -29,6 +31,13 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
         rows = engine.reshape(x, (math.prod(leading), width))
         y = engine.reshape(engine.matmul(rows, kernel), (*leading, kernel.shape[1]))
     return y if bias is None else engine.add(y, bias)
+
+
+@fusable
+def split_last(x: Tensor, widths: Axes) -> list[Tensor]:
+    """Cut the last axis into parts of these widths. A kernel's gradient joins them in one copy."""
+    bounds = itertools.pairwise(itertools.accumulate(widths, initial=0))
+    return [span(x, len(x.shape) - 1, *pair) for pair in bounds]
 
 
 @fusable
@@ -113,31 +122,3 @@ def softmax_where(
 def upcast_float16(x: Tensor) -> Tensor:
     """Return float16 queries or keys in float32, since their products leave its range early."""
     return upcast(x) if local.engine.dtype(x) == "float16" else x
-
-
-@fusable
-def attention_weights(
-    query: Tensor,
-    key: Tensor,
-    mask: Tensor | None,
-    scale: float,
-    bias: Tensor | None = None,
-    cap: float | None = None,
-) -> Tensor:
-    """Return weights of shape (batch, heads, queries, keys); zeros for a query that sees no key."""
-    scores = local.engine.einsum(
-        "bqhd,bkhd->bhqk", upcast_float16(query) * scale, upcast_float16(key)
-    )
-    scores = scores if cap is None else ew.multiply(ew.tanh(ew.divide(scores, cap)), cap)
-    scores = scores if bias is None else ew.add(scores, bias)
-    return to_tensor(
-        softmax_where(mask, scores, lambda x: softmax(x, 3)), local.engine.dtype(query)
-    )
-
-
-@fusable
-def attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
-) -> Tensor:
-    """Attend. Inputs are (batch, length, heads, depth); `mask` broadcasts to the weights."""
-    return local.engine.einsum("bhqk,bkhd->bqhd", attention_weights(query, key, mask, scale), value)

@@ -22,6 +22,7 @@ _OPS_BY_MODULE = {
     "binary_crossentropy categorical_crossentropy celu conv conv_transpose ctc_decode "
     "ctc_loss depth_to_space depthwise_conv dot_product_attention elu fold gelu glu "
     "hard_shrink hard_sigmoid hard_silu hard_tanh layer_normalization leaky_relu "
+    "linear_cross_entropy "
     "log_sigmoid log_softmax max_pool moments multi_hot normalize one_hot polar psnr relu "
     "relu6 rms_normalization selu separable_conv sigmoid silu soft_shrink softmax "
     "softplus softsign space_to_depth sparse_categorical_crossentropy sparse_plus "

@@ -15,6 +15,7 @@ from cornu.common.state import local
 from cornu.common.types import DTypeLike, Sizes, Tensor, TensorLike
 from cornu.core.conversion import is_known_to_hold, to_tensor
 from cornu.ops.dispatch import one_axis
+from cornu.ops.fusable import fusable
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 from cornu.ops.numpy.manipulation import broadcast_to
@@ -356,5 +357,15 @@ def dropout(
             raise ValueError(f"`noise_shape` {noise_shape} has more axes than {tuple(x.shape)}.")
         pairs = zip(noise_shape, sizes[len(sizes) - len(noise_shape) :], strict=True)
         sizes = tuple(size if asked is None else asked for asked, size in pairs)
-    dropped = ew.less(_standard("uniform", sizes, "float32", seed), rate)
-    return ew.where(dropped, 0, ew.multiply(x, 1 / (1 - rate)))
+    return _drop(x, rate, _standard("uniform", sizes, "float32", seed))
+
+
+def _drop(x: Tensor, rate: float, uniform: Tensor) -> Tensor:
+    return ew.where(ew.less(uniform, rate), 0, ew.multiply(x, 1 / (1 - rate) if rate < 1 else 0))
+
+
+@fusable
+def seeded_dropout(x: Tensor, rate: float, seed: Tensor, part: Tensor | None = None) -> Tensor:
+    """Apply dropout by a pair of int32. Each numbered `part` of a tensor gets other draws."""
+    seed = seed if part is None else portable.fold_in(seed, part)
+    return _drop(x, rate, _source().uniform(seed, local.engine.shape(x), "float32"))

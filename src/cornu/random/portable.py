@@ -55,7 +55,7 @@ def normal(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
     return math.sqrt(2) * local.engine.erfinv(2 * uniform(seed, sizes, dtype) - 1)
 
 
-def _fold_in(seed: Tensor, step: Any) -> Tensor:
+def fold_in(seed: Tensor, step: Any) -> Tensor:
     """Return a seed that is independent of `seed`, for each `step`."""
     return _scramble(ew.add(_scramble(ew.add(seed, 0x2545F491)), step))
 
@@ -65,7 +65,7 @@ def gamma(seed: Tensor, alpha: Tensor) -> Tensor:
     engine = local.engine
     sizes, dtype, is_small = engine.shape(alpha), engine.dtype(alpha), ew.less(alpha, 1)
     d = ew.where(is_small, alpha + 1, alpha) - 1 / 3
-    z, u = normal(seed, (6, *sizes), dtype), uniform(_fold_in(seed, 0), (7, *sizes), dtype)
+    z, u = normal(seed, (6, *sizes), dtype), uniform(fold_in(seed, 0), (7, *sizes), dtype)
     v = ew.power(1 + z * ew.rsqrt(9 * d), 3)
     bound = 0.5 * z * z + d * (1 - v + ew.log(ew.maximum(v, 1e-30)))
     result = d
@@ -79,7 +79,7 @@ def beta(source: Any, seed: Tensor, alphas: Tensor) -> Tensor:
 
     The gamma draws are compared as logarithms, since those for a small parameter underflow.
     """
-    unit = source.uniform(_fold_in(seed, 1), local.engine.shape(alphas), local.engine.dtype(alphas))
+    unit = source.uniform(fold_in(seed, 1), local.engine.shape(alphas), local.engine.dtype(alphas))
     logs = ew.log(source.gamma(seed, alphas + 1)) + ew.divide(ew.log1p(-unit), alphas)
     return local.engine.sigmoid(logs[0] - logs[1])
 
@@ -92,7 +92,7 @@ def binomial(seed: Tensor, counts: Tensor, probabilities: Tensor) -> Tensor:
         total, left, probability = state
         half, is_open = ew.ceil(left / 2), ew.greater(left, 0)
         alphas = ew.maximum(engine.stack([half, left + 1 - half], 0), 1)
-        median = beta(sys.modules[__name__], _fold_in(seed, step + 2), alphas)
+        median = beta(sys.modules[__name__], fold_in(seed, step + 2), alphas)
         succeed = ew.logical_and(
             ew.logical_or(ew.less(median, probability), ew.equal(probability, 1)), is_open
         )

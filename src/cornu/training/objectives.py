@@ -11,8 +11,10 @@ from cornu.common import naming
 from cornu.common.state import local
 from cornu.common.types import Nest, Shape, Tensor
 from cornu.core.call_stack import outside_traces
+from cornu.layers.core.deferred import DeferredLogits
 from cornu.losses.base import LossFunctionWrapper, uses_default_reduction
 from cornu.metrics.reductions import sample_count
+from cornu.training.fused_heads import update_from_summary
 from cornu.training.labels import LabelRange
 from cornu.training.loss_tracker import LossTracker
 from cornu.training.outputs import Outputs
@@ -68,12 +70,16 @@ class CompiledLoss:
                 )
             self.shapes[at] = getattr(predictions[at], "shape", ())
             batch = targets[at], predictions[at], weights[at]
-            value, count = (
-                fn._loss_and_count(*batch) if uses_default_reduction(fn) else (fn(*batch), None)
-            )
+            if type(scored := predictions[at]) is DeferredLogits:
+                value, count = local.heads.loss_and_count(at, fn, *batch)
+                scored = scored.projection.x
+            elif uses_default_reduction(fn):
+                value, count = fn._loss_and_count(*batch)
+            else:
+                value, count = fn(*batch), None
             if self.trackers:
                 counted = [] if count is None else [(value, count)]
-                self.trackers[number].add_batch(value, sample_count(predictions[at]), counted)
+                self.trackers[number].add_batch(value, sample_count(scored), counted)
             terms.append(value if factor is None else value * factor)
             if count is not None and local.counted_losses is not None:
                 local.counted_losses.append((terms[-1], count))
@@ -86,6 +92,10 @@ class CompiledLoss:
     def parts(self) -> list[losses.Loss]:
         """The losses that it was given."""
         return [fn for fn in tree.flatten(self._given) if fn is not None]
+
+    def at(self, position: int) -> losses.Loss | None:
+        """Give the loss of one output, once a call has shown the outputs."""
+        return next((fn for at, fn, _ in self._terms if at == position), None)
 
     def targets(self, y: Nest) -> list[Any]:
         """Give each output's part of `y`."""
@@ -182,7 +192,14 @@ class CompiledMetrics(metrics.Metric):
         predictions, targets, weights = _line_up(outputs, y_true, y_pred, sample_weight)
         for at, metric, is_weighted in self._entries.values():
             options = {"sample_weight": weights[at]} if is_weighted else {}
-            metric.update_state(targets[at], predictions[at], **options)
+            if local.heads is not None and at in local.heads.summaries:
+                update_from_summary(metric, targets[at], predictions[at], **options)
+            else:
+                metric.update_state(targets[at], predictions[at], **options)
+
+    def at(self, position: int) -> list[metrics.Metric]:
+        """List the metrics of one output, once a batch has shown which they are."""
+        return [metric for at, metric, _ in self._entries.values() if at == position]
 
     def result(self) -> dict[str, Tensor]:
         return results_by_name({name: metric for name, (_, metric, _) in self._entries.items()})

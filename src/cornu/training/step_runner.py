@@ -37,10 +37,13 @@ from cornu.engines import registry
 from cornu.ir import GraphEngine
 from cornu.training.batch_spec import step_data_spec
 from cornu.training.distributed_step import DistributedStep, PerReplicaBatch, context_of
+from cornu.training.fused_heads import FusedHeads, find_heads
 from cornu.training.host_preprocessing import HostPreprocessor, PreprocessedBatch
 from cornu.training.labels import DeviceLabelGuard, LabelRange
 from cornu.training.stateless_step import takes_state, with_own_state
 from cornu.transforms.compilation import Compiled
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 class StepRunner:
@@ -56,6 +59,7 @@ class StepRunner:
         # The data goes to the compiled loss as it is, so it can be checked beforehand.
         self.is_plain = self._is_default and own_loss and name != "predict_step"
         self._known: dict[object, tuple[dict[int, Shape], list[LabelRange]]] = {}
+        self._heads: list[Any] | None = None  # the layers that are fused with their loss
         self._untraceable: set[object] = set()
         self.guard: DeviceLabelGuard | None = None
         self._host = HostPreprocessor(functools.partial(step_data_spec, model))
@@ -140,9 +144,10 @@ class StepRunner:
             return self._host.inside(lambda data: self._step(data, checks), batch)
         model, name = self.model, self.name
         step = with_own_state(model, name) if self._threads_state else getattr(model, name)
-        if checks and self.guard is not None and model._compile_loss is not None:
-            return self.guard.run(step, batch, checks, model._compile_loss.targets)
-        return step(batch)
+        with scoped(heads=FusedHeads(self._heads)) if self._heads else _AS_IT_IS:
+            if checks and self.guard is not None and model._compile_loss is not None:
+                return self.guard.run(step, batch, checks, model._compile_loss.targets)
+            return step(batch)
 
     def __call__(self, batches: list[Nest], checks: Sequence[LabelRange] = ()) -> list[Nest]:
         """Run a step for each batch. `checks` are those that `check` has left to the device."""
@@ -349,6 +354,14 @@ class StepRunner:
                 }
             form = batch_signature(unpack_x_y_sample_weight(batch)[0])
             self._known[form] = shapes, [] if loss is None else loss.classes(shapes)
+            if self._heads is None and self._may_fuse_heads():
+                run = functools.partial(compute_output_spec, self._forward_and_measure, symbols)
+                self._heads = find_heads(self.model, [c.total for c in self._known[form][1]], run)
+
+    def _may_fuse_heads(self) -> bool:
+        # Chunks of a batch that is split over devices would each lie on one of them.
+        is_split = self.distributed is not None and self.distributed.context.sees_whole_batch
+        return self.is_plain and not (is_split or self.model._overrides("compute_metrics"))
 
     def _forward_and_measure(self, data: Nest) -> Any:
         training = self.name == "train_step"

@@ -245,7 +245,8 @@ class Trainer(Layer):
     def _forward(
         self, x: Nest, y: Nest, sample_weight: Nest, training: bool
     ) -> tuple[Tensor, Nest, Counted]:
-        y_pred = self(x, training=training)
+        heads = local.heads
+        y_pred = self(x, training=training) if heads is None else heads.forward(self, x, training)
         counted: Counted = []
         with scoped(counted_losses=counted):
             loss = self._loss_of(x, y, y_pred, sample_weight, training=training)
@@ -254,7 +255,7 @@ class Trainer(Layer):
         if counted and self._overrides("compute_loss"):
             # It may have done anything with the terms, so its result can only count as a whole.
             counted = [(loss, counted[0][1])] if len(counted) == 1 else []
-        return loss, y_pred, counted
+        return loss, y_pred if heads is None else heads.summarized(y_pred), counted
 
     def _loss_of(self, *batch: Nest, training: bool) -> Tensor:
         """Call `compute_loss`, which users may have overridden without `training`."""

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from cornu.common.errors import BackendError
+from cornu.common.state import local
+from cornu.common.types import Tensor
 from cornu.engines.base.primitives import Primitives
 from cornu.engines.base.tensors import Tensors
 
@@ -57,6 +59,18 @@ class Autodiff(Primitives):
         gradients also flow on to whatever `ys` were computed from.
         """
         return ys
+
+    def has_custom_gradients(self) -> bool:
+        """Tell whether it implements `with_gradient`."""
+        return getattr(self.with_gradient, "__func__", None) is not Autodiff.with_gradient
+
+    def wants_gradient(self, x: Tensor) -> bool:
+        """Guess whether a gradient by `x` is going to be asked for.
+
+        A wrong guess costs only time. But if it holds for one input of an op, it has to hold for
+        all that get a gradient.
+        """
+        return local.gradient_depth > 0
 
     def remat(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors | None:
         """Call `fn` with gradient checkpointing: the backward pass recomputes its intermediates.

@@ -148,6 +148,10 @@ class TensorConversion(abc.ABC):
         """Start copying `x` to the host; give a function that waits for that copy alone."""
         return lambda: self.to_numpy(x)
 
+    def is_accelerated(self) -> bool:
+        """Tell whether this thread computes on a GPU or the like, which wants larger kernels."""
+        return False
+
     def fetch(self, x: Tensor) -> Tensor:
         """Move `x` to the kind of device that this thread computes on. See `needs_fetching`."""
         return x

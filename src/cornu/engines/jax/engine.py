@@ -126,6 +126,9 @@ class JaxEngine(Engine):
     def take_over(self, array: Array) -> Tensor:
         return self.from_numpy(array) if array.dtype.itemsize > 4 else jax.device_put(array)
 
+    def is_accelerated(self) -> bool:
+        return not self._on_cpu
+
     def is_on_host(self, x: Tensor) -> bool:
         return not isinstance(x, jax.Array) or all(d.platform == "cpu" for d in x.devices())
 

@@ -13,8 +13,10 @@ from jax import lax
 from cornu.common.registry import KernelTable
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
+from cornu.engines.jax.attention import attention, suits_cudnn
 
 KERNELS = KernelTable()
+KERNELS.add("attention", attention, when=suits_cudnn)
 KERNELS.add("log_softmax", jax.jit(jax.nn.log_softmax, static_argnums=1))
 KERNELS.add("relu", jax.jit(jax.nn.relu))
 KERNELS.add("softmax", jax.jit(jax.nn.softmax, static_argnums=1))

@@ -119,6 +119,9 @@ class TensorFlowEngine(Engine):
         x = self.full(shape, 0, dtype)
         return x, _compat.numpy_view(x)
 
+    def is_accelerated(self) -> bool:
+        return self._has_gpu
+
     def is_on_host(self, x: Tensor) -> bool:
         return not isinstance(x, tf.Tensor) or "CPU" in x.device
 
@@ -389,6 +392,9 @@ class TensorFlowEngine(Engine):
 
     def remat(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> None:
         return None  # `tf.recompute_grad` loses the gradients of tensors that `fn` closes over
+
+    def wants_gradient(self, x: Tensor) -> bool:
+        return self.is_taping()
 
     def once_computed(self, xs: Tensors) -> contextlib.AbstractContextManager[Any]:
         # A graph makes each write as soon as it can, and stops wherever it is when an op fails.

@@ -89,6 +89,7 @@ KERNELS.add("inverse", tf.linalg.inv)
 KERNELS.add("top_k_indices", lambda x, k, is_stable: tf.math.top_k(sorting.keys(x), k).indices)
 KERNELS.add("log_softmax", tf.nn.log_softmax)
 KERNELS.add("softmax", nonfinite.softmax)
+KERNELS.add("split_last", lambda x, widths: tf.split(x, widths, -1))
 KERNELS.add("sparse_crossentropy", tf.nn.sparse_softmax_cross_entropy_with_logits)
 
 KERNELS.add("relu", nonfinite.relu, _is_float)

@@ -57,6 +57,16 @@ def enable_autograd() -> Any:
     return torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD_KEY, False)
 
 
+def fuses_attention(*tensors: Tensor, **options: Any) -> bool:
+    """Tell whether `scaled_dot_product_attention` has a fused back end for these arguments.
+
+    Those take a mask together with `is_causal`, which the fallback and the documentation refuse.
+    """
+    if any(map(is_batched, tensors)):
+        return False
+    return bool(torch._fused_sdp_choice(*tensors, **options) != int(torch._C._SDPBackend.MATH))
+
+
 def tensor_version(x: Tensor) -> object:
     """Implement `Engine.version`, with the counter of a tensor's in-place writes."""
     if torch.compiler.is_dynamo_compiling() or x.is_inference():

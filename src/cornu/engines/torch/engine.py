@@ -147,6 +147,9 @@ class TorchEngine(Engine):
             x = torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
         return x if self._place.is_host else x.to(self.device)
 
+    def is_accelerated(self) -> bool:
+        return not self._place.is_host
+
     def is_on_host(self, x: Tensor) -> bool:
         return bool(x.is_cpu)
 
@@ -436,6 +439,9 @@ class TorchEngine(Engine):
 
     def needs_values(self, error: Exception) -> bool:
         return True  # the ways in which torch's tracing fails share no exception type
+
+    def wants_gradient(self, x: Tensor) -> bool:
+        return bool(x.requires_grad and torch.is_grad_enabled())
 
     def no_gradients(self) -> contextlib.AbstractContextManager[Any]:
         return torch.no_grad()  # type: ignore[no-any-return]

@@ -12,6 +12,8 @@ from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
 from cornu.engines.torch import _compat, convolution
+from cornu.engines.torch.attention import attention
+from cornu.engines.torch.crossentropy import crossentropy_in_chunks, has_no_gradient
 from cornu.engines.torch.inference_kernels import UNSIGNED, is_float
 from cornu.engines.torch.lstm import has_lstm_kernel, lstm
 from cornu.engines.torch.modes import tracing
@@ -23,6 +25,7 @@ _HAS_VNNI = _compat.has_vnni()
 
 KERNELS = KernelTable()
 KERNELS.add("conv_bias", convolution.conv)
+KERNELS.add("crossentropy_in_chunks", crossentropy_in_chunks, when=has_no_gradient)
 KERNELS.add("diagonal", torch.diagonal, when=lambda x, *where: x.ndim > 1)
 KERNELS.add("elu", functional.elu)
 KERNELS.add("hard_sigmoid", functional.hardsigmoid)
@@ -33,12 +36,16 @@ KERNELS.add("relu", torch.relu, when=lambda x: x.dtype not in UNSIGNED)
 KERNELS.add("relu6", functional.relu6, when=is_float)
 KERNELS.add("silu", functional.silu)
 KERNELS.add("softmax", torch.softmax)
+KERNELS.add("split_last", lambda x, widths: list(x.split(widths, -1)))
 KERNELS.add("conv_transpose_valid", convolution.conv_transpose_valid)
 
 
 def _is_first_order(*args: Any) -> bool:
     """Hold unless a second derivative is wanted, which fused kernels do not have."""
     return local.gradient_depth < 2
+
+
+KERNELS.add("attention", attention, when=_is_first_order)
 
 
 @KERNELS.register("linear")
@@ -81,12 +88,6 @@ def _spans_last_axes(x: Tensor, axes: Axes, gamma: Tensor, beta: Tensor, epsilon
 @KERNELS.register("layer_norm", when=_spans_last_axes)
 def _layer_norm(x: Tensor, axes: Axes, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
     return torch.layer_norm(x, x.shape[axes[0] :], gamma, beta, epsilon)
-
-
-@KERNELS.register("attention", when=_is_first_order)
-def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
-    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
-    return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2)
 
 
 def _is_plain_gru(x: Tensor, *args: Any) -> bool:

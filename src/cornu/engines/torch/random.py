@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,12 +12,32 @@ import torch
 from cornu.engines.torch import _compat
 from cornu.engines.torch.modes import tracing
 
+_lending = threading.Lock()
 
-def _generator(seed: torch.Tensor) -> torch.Generator:
+
+def _as_number(seed: torch.Tensor) -> int:
     key, counter = seed.tolist()
     # The CPU generator keeps only the low 32 bits, so both halves have to reach those.
     mixed = ((key << 32) + counter) * 0x9E3779B97F4A7C15 % 2**64
-    return torch.Generator(seed.device).manual_seed(mixed ^ (mixed >> 32))
+    return int(mixed ^ (mixed >> 32))
+
+
+def _generator(seed: torch.Tensor) -> torch.Generator:
+    return torch.Generator(seed.device).manual_seed(_as_number(seed))
+
+
+@contextlib.contextmanager
+def global_generator_from(seed: torch.Tensor, device: torch.device) -> Iterator[None]:
+    """Seed a device's global generator for a block, for a kernel that takes no other."""
+    is_gpu = device.type == "cuda"
+    generator = torch.cuda.default_generators[device.index] if is_gpu else torch.default_generator
+    with _lending:
+        before = generator.get_state()
+        generator.manual_seed(_as_number(seed))
+        try:
+            yield
+        finally:
+            generator.set_state(before)
 
 
 def _sample(seed: torch.Tensor, sizes: list[int], dtype: torch.dtype, normal: bool) -> torch.Tensor:

@@ -149,5 +149,13 @@ def finish_outputs(layer: Any, inputs: Nest, mask: Nest, outputs: Nest, since: P
     return outputs
 
 
+def can_bypass(layer: Any) -> bool:
+    """Tell whether nothing would notice if a fused op took the place of a call to the layer."""
+    if local.watched is not None:
+        local.watched[id(layer)] = layer
+    is_watched = local.captures or settings.nan_check or "call" in vars(layer)
+    return not is_watched and layer.activity_regularizer is None and layer._remat is None
+
+
 def _is_outermost() -> bool:
     return local.frame is None or not isinstance(local.frame[0], LayerState)

@@ -20,6 +20,7 @@ from cornu.layers.base.input_spec import InputSpec, check_inputs
 from cornu.layers.base.quantizable import Quantizable
 from cornu.layers.base.state import CommonOptions, LayerOptions
 from cornu.ops import composites
+from cornu.ops.nn.linear_crossentropy import Projection
 from cornu.quantizers import QuantizationConfig
 from cornu.quantizers.contraction import ContractionSpec
 from cornu.regularizers import RegularizerLike
@@ -104,9 +105,12 @@ class Dense(Quantizable):
             x = inputs if is_sparse else self._to_compute_dtype(inputs)
             y = self._apply_kernel(lambda kernel: ops.matmul(x, kernel))
         else:
-            return self.activation(
-                composites.linear(self._to_compute_dtype(inputs), self.kernel._as_tensor(), bias)
-            )
+            x, kernel = self._to_compute_dtype(inputs), self.kernel._as_tensor()
+            if local.deferral is not None:
+                later = local.deferral.offer(self, Projection(x, kernel, bias), self.activation)
+                if later is not None:
+                    return later
+            return self.activation(composites.linear(x, kernel, bias))
         return self.activation(y if bias is None else y + bias)
 
     def _contractions(self) -> dict[str, ContractionSpec]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Unpack
 
-from cornu import ops
+from cornu import activations, ops
 from cornu.common import dtypes, errors
 from cornu.common.state import local
 from cornu.common.types import DTypeLike, Shape, Tensor, TensorLike
@@ -13,6 +13,7 @@ from cornu.core.conversion import to_tensor
 from cornu.initializers.base import InitializerLike
 from cornu.layers.base.quantizable import Quantizable
 from cornu.layers.base.state import LayerOptions
+from cornu.ops.nn.linear_crossentropy import Projection
 from cornu.quantizers import QuantizationConfig
 from cornu.quantizers.contraction import ContractionSpec
 from cornu.regularizers import RegularizerLike
@@ -201,10 +202,14 @@ class ReversibleEmbedding(Embedding):
         if self._schemes:
             name = "embeddings" if self.tie_weights else "reverse_embeddings"
             scores = self._quantized_product(x, name)
-        else:
-            table = ops.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings
-            scores = ops.matmul(x, ops.cast(table, dtype))
-        return scores if cap is None else ops.tanh(scores / cap) * cap
+            return scores if cap is None else ops.tanh(scores / cap) * cap
+        table = ops.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings
+        projection = Projection(x, ops.cast(table, dtype), None, cap)
+        if local.deferral is not None:
+            later = local.deferral.offer(self, projection, activations.linear)
+            if later is not None:
+                return later
+        return projection.logits()
 
     def _contractions(self) -> dict[str, ContractionSpec]:
         reverse = ContractionSpec("...d,dv->...v", (self.output_dim, self.input_dim), pack_axis=0)

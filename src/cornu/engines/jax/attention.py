@@ -1,0 +1,66 @@
+"""Attention on JAX with an NVIDIA GPU: cuDNN's flash attention."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from cornu.common.registry import COMPOSITES
+from cornu.common.state import local
+from cornu.common.types import Tensor
+
+
+def _largest_depth() -> int:
+    """Give the largest head that cuDNN takes on the default device, or zero."""
+    device = jax.config.jax_default_device or jax.local_devices()[0]
+    if isinstance(device, str):
+        device = jax.local_devices(backend=device)[0]
+    if "cuda" not in device.client.platform_version.lower():
+        return 0
+    generation = int(device.compute_capability.partition(".")[0])
+    return 256 if generation == 9 else 128 if generation >= 8 else 0
+
+
+def suits_cudnn(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *rest: Any) -> bool:
+    """Tell whether `attention` can take these arguments of the composite."""
+    _, causal, window, dropout, _, bias, cap, _ = rest
+    # It has no second derivative, and takes its seed only as a constant.
+    if local.gradient_depth > 1 or local.exporting or dropout or not bias is cap is None:
+        return False
+    if query.dtype not in (jnp.bfloat16, jnp.float16) or key.shape != value.shape:
+        return False
+    if not all(isinstance(n, int) and n > 1 for n in (query.shape[1], key.shape[1])):
+        return False
+    is_square = query.shape[1] == key.shape[1]
+    if (causal and not is_square) or (window and not (causal and mask is None)):
+        return False
+    is_padding = mask is None or mask.shape[1:3] == (1, 1)
+    return is_padding and query.shape[3] % 8 == 0 and query.shape[3] <= _largest_depth()
+
+
+def attention(*args: Any) -> Tensor:
+    """Compute the composite `attention`. Padding at the end of the keys goes in as lengths."""
+    query, key, value, mask, scale, causal, window, *_ = args
+    fused = functools.partial(
+        jax.nn.dot_product_attention,
+        scale=scale,
+        is_causal=causal,
+        local_window_size=(window - 1, 0) if window else None,
+        implementation="cudnn",
+    )
+    if mask is None:
+        return fused(query, key, value)
+    kept = jnp.broadcast_to(mask[:, 0, 0], key.shape[:2])
+    lengths = jnp.sum(kept, 1, jnp.int32)
+    is_prefix = jnp.all(kept == (jnp.arange(key.shape[1]) < lengths[:, None]))
+    return jax.lax.cond(
+        is_prefix & jnp.all(lengths > 0),
+        functools.partial(fused, key_value_seq_lengths=lengths),
+        lambda *qkv: COMPOSITES["attention"](*qkv, *args[3:]),
+        query,
+        key,
+        value,
+    )
