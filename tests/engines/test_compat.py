@@ -199,6 +199,11 @@ def the_hooks_of_a_tf_module_exist(tf, compat):
     assert hasattr(tf.Module, "_lookup_dependency")
 
 
+@checks("tensorflow", "is_deterministic")
+def determinism_is_off(tf, compat):
+    assert compat.is_deterministic() is False
+
+
 # torch.
 
 
@@ -228,6 +233,33 @@ def subclasses_can_be_bypassed(torch, compat):
     with compat.disable_subclass_dispatch():
         assert type(x + 1) is torch.Tensor
     assert compat.tree_leaves(compat.tree_map_only(torch.Tensor, len, ([x], {"a": 5}))) == [1, 5]
+
+
+@checks("torch", "function_mode_count")
+def function_modes_are_counted(torch, compat):
+    with torch.device("cpu"):
+        assert compat.function_mode_count() == 1
+    assert compat.function_mode_count() == 0
+
+
+@checks("torch", "fuses_attention")
+def fused_attention_takes_a_mask_with_is_causal(torch, compat):
+    q, v = torch.zeros(1, 1, 3, 3), torch.eye(3)[None, None]
+    options = {"attn_mask": torch.tensor([[[[True, False, True]]]]), "is_causal": True}
+    assert compat.fuses_attention(q, q, v, **options)
+    assert not compat.fuses_attention(q, q, v, dropout_p=0.5)
+    weights = torch.nn.functional.scaled_dot_product_attention(q, q, v, **options)
+    assert weights[0, 0].tolist() == [[1, 0, 0], [1, 0, 0], [0.5, 0, 0.5]]
+
+
+@checks("torch", "mkl_lacks_avx512 onednn_linear")
+def onednn_multiplies_views(torch, compat):
+    assert isinstance(compat.mkl_lacks_avx512(), bool)
+    x = torch.arange(48.0).view(6, 8)
+    for a in (x[:4, :4], x[:4, :4].t(), x[:1, :4].expand(4, 4)):
+        for b in (x[:4], x[:4, ::2], x.t()[:4], x[:4, :4].contiguous().t()):
+            bias = x[0, :1].expand(b.shape[1]) + 1
+            assert torch.equal(compat.onednn_linear(a, b, bias), a @ b + bias)
 
 
 @checks("torch", "fused_adam")

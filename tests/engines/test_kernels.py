@@ -21,6 +21,7 @@ EDGES = np.float32([-100, -1, 0, 1, 100])
 QUERY, KEY, VALUE = floats(2, 3, 2, 4), floats(2, 5, 2, 4), floats(2, 5, 2, 4, seed=1)
 MASK = (floats(2, 1, 3, 5) > 0) & np.array([True, True, False])[:, None]  # one query sees no key
 
+HOLES = np.array([[True, False, True], [False, True, False]])
 LSTM = (X, floats(2, 2), floats(2, 2, seed=1), floats(4, 8), floats(2, 8))
 GRU = (X, floats(2, 2), floats(4, 6), floats(2, 6))
 
@@ -46,12 +47,15 @@ CASES = {
     "lstm": [
         (*LSTM, floats(8), None, None, None, None),
         (*LSTM, None, None, None, None, None),
+        (*LSTM, floats(8), HOLES, None, None, None),
+        (*LSTM, None, HOLES & HOLES[:, :1], None, None, None),
         (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), None, None),
         (*LSTM, floats(8), floats(2, 3) > 0, floats(2, 2), ops.softsign, ops.relu),
     ],
     "gru": [
         (*GRU, floats(2, 6), None, None, True, None, None),
         (*GRU, None, None, None, True, None, None),
+        (*GRU, floats(2, 6), HOLES, None, True, None, None),
         (*GRU, floats(6), floats(2, 3) > 0, floats(2, 2), False, ops.softsign, None),
     ],
     "ctc": [(np.int32([[2, 0], [1, 3]]), X, np.int32([1, 2]), np.int32([2, 3]), 0)],
@@ -71,7 +75,25 @@ CASES = {
         (IMAGE, floats(3, 2, 3, 4), (2, 3), (1, 1)),
         (X, floats(2, 3, 4), (1,), (2,)),
     ],
-    "attention": [(QUERY, KEY, VALUE, None, 0.5), (QUERY, KEY, VALUE, MASK, 0.3)],
+    "attention": [
+        (QUERY, KEY, VALUE, mask, 0.3, causal, None, 0.0, None, None, None, False)
+        for mask, causal in ((None, False), (MASK, False), (MASK[:, :, :1], True))
+    ],
+    "split_last": [(X, (1, 3))],
+    "batch_norm_training": [
+        (X, 2, floats(4), floats(4, seed=1), 1e-3),
+        (IMAGE, 1, None, None, 0.1),
+    ],
+    "batch_norm_inference": [
+        (IMAGE, 3, None, floats(4), 1e-3, floats(4, seed=1), floats(4, low=0))
+    ],
+    "crossentropy_in_chunks": [
+        (X[0], floats(4, 5), bias, integers(3), floats(3), cap, wanted, 2)
+        for bias, cap, wanted in (
+            (floats(5), None, ("losses", "best", "rank", "x", "kernel", "bias")),
+            (None, 1.5, ("kernel", "x")),
+        )
+    ],
 }
 
 
@@ -119,6 +141,8 @@ def test_kernels_equal_their_composite(engine, name, monkeypatch):
     taken = [a for a in CASES[name] if _bound(kernel, a)(_floats_in(a)) is not NotImplemented]
     if name == "integer_linear" and engine == "torch" and not taken:
         pytest.skip("this device has no kernel for it")
+    if (name, engine) == ("attention", "jax") and not taken:
+        pytest.skip("cuDNN takes half precision on a GPU; see test_attention.py")
     assert taken, "add a case that the kernel does not leave to the composite"
 
     def with_kernel(*args):  # some step aside when gradients are wanted

@@ -53,6 +53,7 @@ DEDICATED = {
 }
 # `test_sparse.py` tries these, which not every engine has.
 ELSEWHERE = {"sparse", "ragged"}
+OWN = {"linear_cross_entropy"}  # which Keras does not have
 NAMESPACES = ["ops", "ops.numpy", "ops.nn", "ops.linalg", "ops.image", "random", "backend"]
 TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2}
 
@@ -110,8 +111,8 @@ def test_names_and_parameters_are_those_of_keras(keras, namespace):
         return [p.name for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
 
     ours, theirs = map(operator.attrgetter(namespace), (cornu, keras))
-    assert set(ours.__all__) == {name for name in vars(theirs) if name[0] != "_"}
-    for name in ours.__all__:
+    assert set(ours.__all__) - OWN == {name for name in vars(theirs) if name[0] != "_"}
+    for name in set(ours.__all__) - OWN:
         if callable(mine := getattr(ours, name)):
             assert parameters(mine) == parameters(getattr(theirs, name)), name
 

@@ -180,8 +180,9 @@ def test_a_batch_with_a_stray_label_is_not_trained_on(large_engine, monkeypatch,
         model.fit(
             (tuple(map(ops.convert_to_tensor, b)) for b in batches), verbose=0, callbacks=[reader]
         )
-    # The device's verdict comes at the next sync, and the good batches before that count.
-    twin.fit(iter(BATCHES[:1] * (2 if on_device and not reads else 1)), verbose=0)
+    # A compiled step's verdict comes at the next sync, and the good batches before that count.
+    is_late = on_device and not reads and large_engine != "torch"
+    twin.fit(iter(BATCHES[:1] * (1 + is_late)), verbose=0)
     assert_close(state(model), state(twin))
     assert model.fit(iter([tuple(map(ops.convert_to_tensor, BATCHES[0]))]), verbose=0).epoch == [0]
 

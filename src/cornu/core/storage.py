@@ -72,6 +72,7 @@ class VariableStorage(Operators):
     _split: ShardingSpec = ()  # empty if each of them has it whole
     _checksum = 0  # a checksum of its first value there, for processes to compare
     _is_mirrored = False  # each of them has a copy, and a thread
+    _is_widened = False  # its storage has a wider dtype
     _switches = 0  # how many calls to `set_backend` it has followed
     _handed_out: frozenset[Engine] = frozenset()  # where native code may hold its storage
     _holder = 0  # the thread that it was last handed to
@@ -88,6 +89,7 @@ class VariableStorage(Operators):
             "_split",
             "_checksum",
             "_is_mirrored",
+            "_is_widened",
             "_switches",
         ),
         *("_handed_out", "_holder", "_is_lent", "_committed", "_released", "_replicas"),
@@ -106,7 +108,12 @@ class VariableStorage(Operators):
         is_ours = trainer is None or (trainer == local.thread and self._is_lent)
         if owner is engine and is_ours and engine.reads_storage and local.snapshot is None:
             return storage
-        return self._read_on(engine) if engine.concrete is engine else engine.stand_in(self)
+        if engine.concrete is not engine:
+            return engine.stand_in(self)
+        return self._in_own_dtype(self._read_on(engine))
+
+    def _in_own_dtype(self, value: Tensor) -> Tensor:
+        return local.engine.cast(value, self.dtype) if self._is_widened else value
 
     def _read_on(self, engine: Engine) -> Tensor:
         snapshot = local.snapshot
@@ -198,6 +205,7 @@ class VariableStorage(Operators):
                     owner, storage = self._committed
                 with owner.outside_trace():
                     array = owner.to_numpy(storage)
+                array = array.astype(self.dtype) if self._is_widened else array
                 return np.array(array) if is_others else array
         if callable(storage):
             with outside_traces(), scoped(portable_random=True):
@@ -270,7 +278,8 @@ class VariableStorage(Operators):
             self._store_on(engine, self._host())
             return
         with owner.outside_trace():
-            self._store_on(engine, owner.to_numpy(storage))
+            array = owner.to_numpy(storage)
+            self._store_on(engine, array.astype(self.dtype) if self._is_widened else array)
             self._release(owner, storage)
 
     def _release(self, owner: Engine, storage: Tensor) -> None:
@@ -314,6 +323,7 @@ class VariableStorage(Operators):
                     storage = engine.store(context.lay_out(array, split), self._trainable)
                 self._checksum = zlib.crc32(array.flat[:1024].tobytes())
         self._dist_context, self._split = context, split
+        self._is_widened = engine.dtype(storage) != self.dtype
         self._is_mirrored = context is not None and context.has_threads
         self._storage = (engine, storage, None if self._is_mirrored else self._storage[2])
         self._switches, self._is_lent = counts.switches, True

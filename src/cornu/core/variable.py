@@ -332,7 +332,7 @@ class Variable(VariableStorage):
         if local.variable_scope is not None or engine.concrete is not engine or engine.tracing():
             return self.assign(OPS[op](self._uncast(), value))
         with _NO_SCOPE if self._is_held() else VariableLock(writes={self}):
-            return self.assign(OPS[op](self._storage_on(engine), value))
+            return self.assign(OPS[op](self._in_own_dtype(self._storage_on(engine)), value))
 
     def _fingerprint(self) -> object:
         baked_in = self.regularizer, self.constraint, self.overwrite_with_gradient

@@ -122,6 +122,8 @@ class TorchModuleWrapper(Layer):
 
     def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         require_engine(self, "torch")
+        if local.undo_log is not None:  # a compiled module reads its weights unseen
+            local.undo_log.catch_up()
         self.module.train(bool(training and (self.trainable or not self._buffer_names)))
         values = {key: variable.value for key, variable in self._variables.items()}
         if local.variable_scope is None and local.autocast in (None, self.variable_dtype):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +18,7 @@ from cornu.common.types import Config, Tensor, TensorLike
 from cornu.core.call_stack import inside, outside_traces
 from cornu.core.conversion import to_tensor
 from cornu.core.nan_check import require_finite
+from cornu.core.undo_log import UndoLog
 from cornu.core.variable import Variable, assign_all
 from cornu.core.variable_scope import StatelessScope, paired
 from cornu.engines.base import Tensors
@@ -343,21 +345,37 @@ class Optimizer(OptimizerState, Configurable):
             if settings.nan_check and not self._skips_overflows:
                 for grad, variable in zip(gradients, chosen, strict=True):
                     require_finite(grad, f"The gradient of '{variable.path}'")
-            undo_log = local.undo_log
-            is_last = (
-                undo_log is not None
-                and undo_log.ends_with_update
-                and self._runs_no_user_code(chosen)
-            )
-            with (
-                self._updating(),
-                undo_log.finishing() if is_last else engine.once_computed(gradients),
-            ):
-                if any(variable.overwrite_with_gradient for variable in chosen):
-                    gradients, chosen = self._overwrite(gradients, chosen)
-                if self.loss_scale_factor:
-                    gradients = [grad / self.loss_scale_factor for grad in gradients]
-                self._apply(gradients, chosen)
+            update, undo_log = functools.partial(self._write, gradients, chosen), local.undo_log
+            if undo_log is None or not self._runs_no_user_code(chosen):
+                update()
+            elif undo_log.ends_with_update:
+                with self._updating(), undo_log.finishing():
+                    self._apply_checked(gradients, chosen)
+            elif not self._postpone(undo_log, gradients, update):
+                update()
+
+    def _write(self, grads: Tensors, variables: list[Variable]) -> None:
+        engine = local.engine
+        with engine.no_gradients(), self._updating(), engine.once_computed(grads):
+            self._apply_checked(grads, variables)
+
+    def _apply_checked(self, grads: Tensors, variables: list[Variable]) -> None:
+        if any(variable.overwrite_with_gradient for variable in variables):
+            grads, variables = self._overwrite(grads, variables)
+        if self.loss_scale_factor:
+            grads = [grad / self.loss_scale_factor for grad in grads]
+        self._apply(grads, variables)
+
+    def _postpone(self, undo_log: UndoLog, grads: Tensors, update: Callable[[], None]) -> bool:
+        if local.variable_scope is not None or local.replica is not None or local.engine.tracing():
+            return False
+        with self._updating():  # which brings the variables here, and drops their replicas
+            return undo_log.postpone(self, self._updated().variables, grads, update)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if local.undo_log is not None:  # an update that has been put off needs the old options
+            local.undo_log.catch_up()
+        super().__setattr__(name, value)
 
     def _runs_no_user_code(self, variables: list[Variable]) -> bool:
         """Tell whether an update runs no code of a user's, which might raise."""

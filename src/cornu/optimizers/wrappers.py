@@ -14,6 +14,7 @@ from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.optimizers.base import LearningRate, Optimizer
 from cornu.serialization import Configurable
+from cornu.serialization.builtins import is_built_in
 
 
 def _optimizer(argument: str, value: Any) -> Optimizer:
@@ -119,6 +120,10 @@ class LossScaleOptimizer(_Wrapper):
         vars(self)["_expects_scaling"] = False
         scale = self.dynamic_scale if self.built else to_tensor(self.initial_scale, "float32")
         return ops.multiply(loss, scale)
+
+    def _runs_no_user_code(self, variables: list[Variable]) -> bool:
+        is_ready = is_built_in(self) and not self._expects_scaling
+        return is_ready and self.inner_optimizer._runs_no_user_code(variables)
 
     def check_finite(self, grads: Sequence[TensorLike]) -> Tensor:
         """Return a boolean scalar: whether all of `grads` are finite. None is skipped."""

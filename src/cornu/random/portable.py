@@ -9,6 +9,7 @@ from typing import Any
 from cornu.common.state import local
 from cornu.common.types import Sizes, Tensor
 from cornu.ops.control_flow import scan
+from cornu.ops.fusable import fusable
 from cornu.ops.numpy import elementwise as ew
 
 # The finaliser of MurmurHash3 (public domain): shifts, and multipliers as signed 32-bit integers.
@@ -53,6 +54,12 @@ def uniform(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
 def normal(seed: Tensor, sizes: Sizes, dtype: str) -> Tensor:
     """Map `uniform` through the inverse of the normal distribution function."""
     return math.sqrt(2) * local.engine.erfinv(2 * uniform(seed, sizes, dtype) - 1)
+
+
+@fusable
+def hashed_sample(seed: Tensor, sizes: Sizes, dtype: str, is_normal: bool) -> Tensor:
+    """Offer `normal` and `uniform` to an engine, whose compiler can fuse them with their use."""
+    return (normal if is_normal else uniform)(seed, sizes, dtype)
 
 
 def fold_in(seed: Tensor, step: Any) -> Tensor:

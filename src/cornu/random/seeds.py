@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -48,6 +49,10 @@ def _start(seed: int) -> Array:
     return np.array([int(seed) % 2**32, 0], np.uint32).view(np.int32)
 
 
+def _jump(pair: Any, step: Any) -> Any:
+    return (pair + 1) * 1664525 + step
+
+
 class SeedGenerator(Configurable):
     """A source of seeds that gives new random numbers every time it is used.
 
@@ -85,9 +90,10 @@ class SeedGenerator(Configurable):
             ordered: Whether the state advances by counting up. Otherwise it jumps to a distant one.
         """
         engine, state = local.engine, self.state._as_tensor()
-        seed = engine.copy(engine.fetch(state))
-        step = engine.arange(0, 2, 1, "int32")
-        self.state.assign(seed + step if ordered else (seed + 1) * 1664525 + step)
+        if engine in self.state._handed_out:  # native code may have written to it unseen
+            state = engine.copy(state)
+        seed = engine.map_seed(lambda pair, step: pair + 0 * step, state)
+        self.state.assign(engine.map_seed(operator.add if ordered else _jump, seed))
         return seed
 
 
@@ -110,7 +116,8 @@ def draw_seed(seed: Seed) -> Tensor:
     pair = _pair(seed)
     if local.replica is None or not local.replica.index:
         return pair
-    return pair + to_tensor(np.array([local.replica.index * 7919, 0], "int32"))
+    offset = local.replica.index * 7919
+    return local.engine.map_seed(lambda pair, step: pair + (1 - step) * offset, pair)
 
 
 def _pair(seed: Seed) -> Tensor:

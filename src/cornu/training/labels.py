@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from cornu import ops, tree
 from cornu.common import errors
+from cornu.common.state import local
 from cornu.common.types import Nest, Shape, Tensor
 from cornu.core.call_stack import outside_traces
 from cornu.core.conversion import to_numpy, to_tensor
@@ -62,6 +64,12 @@ class LabelRange(NamedTuple):
         return ops.logical_not(is_class)
 
 
+def _settle_step(classes: LabelRange, verdict: Callable[[], Array]) -> None:
+    is_wrong, label = verdict()
+    if is_wrong:
+        raise classes.error(label, "Its batch was skipped.")
+
+
 class DeviceLabelGuard:
     """Skips the steps whose labels, which only the device can see, are wrong, and tells later."""
 
@@ -82,16 +90,24 @@ class DeviceLabelGuard:
         """Run a step on labels that no kernel can trip over, and undo it if any was wrong."""
         x, y, sample_weight = unpack_x_y_sample_weight(batch)
         targets, sanitized, is_right = per_output(y), {}, to_tensor(True)
+        undo_log = local.undo_log  # an uncompiled training step has one, and can raise
         for number, classes in enumerate(checks):
             labels = targets[classes.at]
             invalid = classes.invalid(labels)
             sanitized[id(labels)] = ops.where(invalid, ops.zeros_like(labels), labels)
             first = ops.take(labels, ops.argmax(ops.ravel(ops.cast(invalid, "int32"))))
+            if undo_log is not None:  # by the time of the update, the verdict has long arrived
+                found = ops.stack([ops.cast(x, "float32") for x in (ops.any(invalid), first)])
+                verdict = local.engine.start_download(found)
+                undo_log.checks.append(functools.partial(_settle_step, classes, verdict))
+                continue
             found = ops.stack([to_tensor(number, "float32"), ops.cast(first, "float32")])
             is_first = ops.logical_and(ops.any(invalid), self.report[0] < 0)
             self.report.assign(ops.where(is_first, found, self.report))
             is_right = ops.logical_and(is_right, ops.logical_not(ops.any(invalid)))
         y = tree.map_structure(lambda labels: sanitized.get(id(labels), labels), y)
+        if undo_log is not None:
+            return step(pack_x_y_sample_weight(x, y, sample_weight))
         with VariableScope() as held:
             logs = step(pack_x_y_sample_weight(x, y, sample_weight))
         for variable in held.written.values():

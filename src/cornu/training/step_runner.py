@@ -72,6 +72,8 @@ class StepRunner:
                 stacklevel=2,
             )
 
+        needed_at_once: set[Any] = set()
+
         def run(batches: Any, checks: Sequence[LabelRange] = ()) -> list[Nest]:
             if self.distributed is not None and type(batches) is PerReplicaBatch:
                 is_global = self._is_default or name == "predict_step"
@@ -82,7 +84,7 @@ class StepRunner:
                 return [self._step(batch, checks) for batch in batches]
             results = []
             for batch in batches:
-                with Uninterrupted(may_hang=True), UndoLog(self._is_default and not checks):
+                with Uninterrupted(may_hang=True), UndoLog(self._is_default, needed_at_once):
                     results.append(self._step(batch, checks))
             return results
 

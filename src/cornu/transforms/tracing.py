@@ -82,7 +82,7 @@ class CapturingScope(_ArgumentScope):
         engine = local.engine
         is_here = variable._storage[0] is engine or variable._must_move_to(engine)
         if self._takes_all or is_here or engine.is_taping():
-            return self._capture(variable)
+            return variable._in_own_dtype(self._capture(variable))
         self.replicated[variable] = None
         return super()._read(variable)
 
@@ -97,7 +97,8 @@ class CapturingScope(_ArgumentScope):
 
     def _write(self, variable: Variable, value: Tensor) -> None:
         storage = self.handle(variable)
-        local.engine.assign(storage, self.checks.unless_failed(value, storage))
+        old = variable._in_own_dtype(storage)
+        local.engine.assign(storage, self.checks.unless_failed(value, old))
 
 
 class Trace:

@@ -164,6 +164,25 @@ rows(
     call(QUERY, KEY, VALUE, attn_logits_soft_cap=1.5).but(keras_lacks="that on CPUs"),
 )
 
+
+def linear_cross_entropy(
+    x, kernel, labels, bias=0, ignore_class=None, reduction="mean", logit_soft_cap=None
+):
+    logits, cap, kept = x @ kernel + bias, logit_soft_cap, labels != ignore_class
+    logs = special.log_softmax(logits if cap is None else np.tanh(logits / cap) * cap, -1)
+    losses = -np.take_along_axis(logs, labels[..., None], -1)[..., 0] * kept
+    return {None: losses, "sum": losses.sum(), "mean": losses[kept].mean()}[reduction]
+
+
+TOKENS = floats(2, 3, 4), floats(4, 6) / 2, integers(2, 3)
+rows(
+    "linear_cross_entropy",
+    linear_cross_entropy,
+    call(*TOKENS).but(keras_lacks="the op"),
+    call(*TOKENS, floats(6), 1, "sum", 1.5).but(keras_lacks="the op"),
+    call(*TOKENS, ignore_class=2, reduction=None).but(keras_lacks="the op"),
+)
+
 PLANES = floats(2, 4, 7, 6)
 rows("conv", KERAS, call(IMAGE, floats(2, 2, 4, 3), 2, "same", dilation_rate=2))
 rows(

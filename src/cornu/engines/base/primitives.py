@@ -189,6 +189,10 @@ class Primitives(TensorConversion):
     gamma: Binary  # (seed, one shape parameter for each sample)
     binomial: Callable[[Tensor, Tensor, Tensor], Tensor]  # (seed, counts, probs), all floats
 
+    def map_seed(self, fn: Callable[[Any, Any], Any], seed: Tensor) -> Tensor:
+        """Give `fn(seed, [0, 1])`, a new seed. `fn` uses operators, which work on arrays too."""
+        return fn(self.fetch(seed), self.arange(0, 2, 1, "int32"))
+
     def native_seed(self, seed: Any) -> Tensor:
         """Convert a seed in the library's own form, such as a JAX key, to a pair of int32."""
         return self.cast(seed, "int32")

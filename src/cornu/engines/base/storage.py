@@ -9,6 +9,7 @@ The defaults suit a library whose tensors are immutable.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -27,7 +28,7 @@ class Storage(Primitives):
     reads_storage: ClassVar[bool] = True  # ops may take it without `read`, even after `release`
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
-        """Make storage that owns `value`.
+        """Make storage that owns `value`. Its dtype may be a wider one, which `assign` casts to.
 
         Args:
             value: A tensor that nobody else will change.
@@ -61,6 +62,15 @@ class Storage(Primitives):
 
         Returns:
             What `store` needs in order to use the same object again.
+        """
+        return None
+
+    def watch(
+        self, tensors: Tensors, before_use: Callable[[], None]
+    ) -> contextlib.AbstractContextManager[Any] | None:
+        """Give a context manager that calls `before_use` once, before any of `tensors` is used.
+
+        That includes native code in this thread. Give None if a use could go unnoticed.
         """
         return None
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorflow.python.autograph.core import config as autograph
 from tensorflow.python.eager import record
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
-from tensorflow.python.framework import op_callbacks
+from tensorflow.python.framework import config, op_callbacks
 from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops import (
     control_flow_util,
@@ -29,6 +29,8 @@ from tensorflow.python.util import _pywrap_util_port
 
 from cornu import tree
 from cornu.common.types import Tensor
+
+is_deterministic = config.is_op_determinism_enabled
 
 # The generated wrappers of the kernels. `tf.raw_ops` has them too, but checks keywords first.
 array_ops = gen_array_ops

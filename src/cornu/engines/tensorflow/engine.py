@@ -301,7 +301,9 @@ class TensorFlowEngine(Engine):
         return distributed.context_of(self, devices)
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
-        storage = variables.make_storage(value, released)
+        # TensorFlow keeps an int32 variable on the host, where XLA on a GPU cannot reach it.
+        widens = self._has_gpu and value.dtype == tf.int32
+        storage = variables.make_storage(tf.cast(value, tf.int64) if widens else value, released)
         self.set_trainable(storage, trainable)
         return storage
 
@@ -312,7 +314,8 @@ class TensorFlowEngine(Engine):
         if (
             target := storage if local.replica is None else distributed.local_copy(storage)
         ) is not None:
-            target.assign(value, read_value=False)
+            is_same = value.dtype is target.dtype
+            target.assign(value if is_same else tf.cast(value, target.dtype), read_value=False)
         return storage
 
     def adam_in_place(
@@ -421,7 +424,9 @@ class TensorFlowEngine(Engine):
         optimize: bool | str,
         donate: bool,
     ) -> Program:
-        xla = self._has_gpu if optimize == "auto" else bool(optimize)
+        # XLA has no deterministic form of some ops, such as the gradient of max pooling.
+        suits_xla = self._has_gpu and not _compat.is_deterministic()
+        xla = suits_xla if optimize == "auto" else bool(optimize)
         return TensorFlowProgram(step, state, inputs, free_axes, xla)
 
     def stages_loops(self) -> bool:

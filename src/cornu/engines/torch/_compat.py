@@ -30,6 +30,7 @@ functorch_level = torch._C._functorch.maybe_current_level
 
 # Tensor subclasses and modes.
 disable_subclass_dispatch = torch._C.DisableTorchFunctionSubclass
+function_mode_count = torch._C._len_torch_function_stack
 tree_leaves = _pytree.tree_leaves
 tree_map_only = _pytree.tree_map_only
 
@@ -55,6 +56,21 @@ def node_number(node: Any) -> Any:
 def enable_autograd() -> Any:
     """Give a context manager that brings autograd back inside a custom op, which runs below it."""
     return torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD_KEY, False)
+
+
+def mkl_lacks_avx512() -> bool:
+    """Tell whether this is an AMD CPU with AVX-512, and torch has both MKL and oneDNN."""
+    found = getattr(torch.cpu, "get_capabilities", dict)()
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return bool(has_both and found.get("avx512_f") and "AMD" in found.get("cpu_name", ""))
+
+
+def onednn_linear(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    """Compute `x @ matrix + bias` with oneDNN. It has no gradient."""
+    if not (matrix.is_contiguous() or matrix.t().is_contiguous()):
+        matrix = matrix.contiguous()
+    bias = None if bias is None else bias.contiguous()
+    return torch.ops.mkldnn._linear_pointwise.default(x, matrix.t(), bias, "none", [], "")
 
 
 def fuses_attention(*tensors: Tensor, **options: Any) -> bool:

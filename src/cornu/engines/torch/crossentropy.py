@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from cornu.common.types import Tensor
-from cornu.engines.torch import opaque
+from cornu.engines.torch import onednn, opaque
 
 _COUNTS = ("best", "rank")
 
@@ -31,7 +31,7 @@ def crossentropy_in_chunks(*args: Any) -> list[Tensor]:
     found = {name: x.new_zeros(shape, dtype=dtype) for name, (shape, dtype) in specs.items()}
     for start in range(0, len(x), chunk):
         rows = slice(start, start + chunk)
-        logits = torch.mm(x[rows], kernel) if bias is None else torch.addmm(bias, x[rows], kernel)
+        logits = onednn.linear(x[rows], kernel, bias)
         logits = (logits if cap is None else logits.div_(cap).tanh_().mul_(cap)).to(weights.dtype)
         slope = None if cap is None else 1 - (logits / cap).square_()
         column = labels[rows, None].long()
@@ -64,8 +64,8 @@ def _add_gradients(
     """The weights go on the small side of each product."""
     narrow = grad.to(x.dtype)
     if "x" in found:
-        torch.mul(torch.mm(narrow, kernel.t()), weights, out=found["x"][rows])
+        torch.mul(onednn.linear(narrow, kernel.t()), weights, out=found["x"][rows])
     if "kernel" in found:
-        found["kernel"] += torch.mm((x * weights).to(x.dtype).t(), narrow)
+        found["kernel"] += onednn.linear((x * weights).to(x.dtype).t(), narrow)
     if "bias" in found:
         found["bias"].addmv_(grad.t(), weights[:, 0])

@@ -27,13 +27,17 @@ from cornu.engines.torch import (
     integer_matmul,
     kernels,
     parameters,
+    random,
+    transfer,
     transforms,
+    watching,
 )
 from cornu.engines.torch.modes import tracing
 from cornu.engines.torch.random import sample, sample_given
 
 _NATIVE = {name: getattr(torch, name) for name in dtypes.ALL}
 _NAMES = {native: name for name, native in _NATIVE.items()}
+_COUNTING = np.arange(2, dtype=np.int32)
 _DTYPE_FALLBACKS = {
     ("uint16 uint32 uint64", "int64"): "add argmax argmin cumprod cumsum einsum flip floor_divide "
     "left_shift less less_equal matmul max maximum min minimum mod negative power prod right_shift "
@@ -132,9 +136,17 @@ class TorchEngine(Engine):
         return self._place.moved(torch.device("cpu" if kind == "cpu" else f"cuda:{number}"))
 
     def from_numpy(self, array: Array) -> Tensor:
-        return self.feed(np.array(array, order="C") if tracing() else aligned_copy(array))
+        x = self._view(np.array(array, order="C") if tracing() else aligned_copy(array))
+        return x if self._place.is_host else x.to(self.device, non_blocking=x.nbytes < 1 << 16)
 
     def feed(self, array: Array) -> Tensor:
+        x = self._view(array)
+        return x if self._place.is_host else transfer.upload(x, self.device)
+
+    def take_over(self, array: Array) -> Tensor:
+        return self._view(array).to(self.device)
+
+    def _view(self, array: Array) -> Tensor:
         # NumPy calls an array contiguous whatever the stride of an axis of size 1; torch does not.
         has_odd_stride = min(array.shape, default=2) < 2 and any(
             stride < 0 or stride % array.itemsize for stride in array.strides
@@ -142,10 +154,9 @@ class TorchEngine(Engine):
         if has_odd_stride or not (array.flags.writeable and array.flags.c_contiguous):
             array = np.array(array, order="C")
         if array.dtype.kind == "V":  # bfloat16
-            x = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        else:  # torch knows only one of NumPy's two types for uint64
-            x = torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
-        return x if self._place.is_host else x.to(self.device)
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        # torch knows only one of NumPy's two types for uint64.
+        return torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
 
     def is_accelerated(self) -> bool:
         return not self._place.is_host
@@ -168,7 +179,9 @@ class TorchEngine(Engine):
         return read
 
     def fetch(self, x: Tensor) -> Tensor:
-        return x if x.is_cpu is self._place.is_host else x.to(self.device)
+        if x.is_cpu is self._place.is_host:
+            return x
+        return transfer.upload(x, self.device) if x.is_cpu else x.to(self.device)
 
     version = staticmethod(_compat.tensor_version)
 
@@ -309,6 +322,12 @@ class TorchEngine(Engine):
     def binomial(self, seed: Tensor, counts: Tensor, probabilities: Tensor) -> Tensor:
         return sample_given(seed, counts, probabilities)
 
+    def map_seed(self, fn: Callable[[Any, Any], Any], seed: Tensor) -> Tensor:
+        if not self.has_value(seed) or _compat.functorch_level():
+            return super().map_seed(fn, seed)
+        pair = fn(np.array(random.read_seed(seed), np.int32), _COUNTING)
+        return random.note_seed(self.from_numpy(pair), pair.tolist())
+
     def seed_native_generator(self, seed: int) -> None:
         torch.manual_seed(seed)
 
@@ -357,7 +376,7 @@ class TorchEngine(Engine):
         self.set_trainable(storage, trainable)
         return storage
 
-    release = staticmethod(parameters.release)
+    release, watch = staticmethod(parameters.release), staticmethod(watching.watch)
 
     def replicate(self, array: Array, trainable: bool, fetch: Fetch) -> Tensor:
         self.set_trainable(replica := self.from_numpy(array), trainable)
@@ -367,6 +386,8 @@ class TorchEngine(Engine):
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         target = storage.detach() if storage.requires_grad else storage
         target.copy_(value.detach() if value.requires_grad else value)
+        if value.dtype is torch.int32:
+            random.pass_seed(value, storage)
         return storage
 
     def adam_in_place(
@@ -468,7 +489,9 @@ class TorchEngine(Engine):
                 )
             else:
                 grads = [torch.zeros_like(x) for x in xs]
-        return outputs if nested else [y.detach() for y in outputs], list(grads)
+        return outputs if nested else [y.detach() if y.requires_grad else y for y in outputs], list(
+            grads
+        )
 
     def compiles_steps(self, jit_compile: bool | str) -> bool:
         return jit_compile is True  # Inductor takes too long to start for it to be the default

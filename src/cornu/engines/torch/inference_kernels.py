@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from cornu.common.registry import KernelTable
 from cornu.common.types import Tensor
+from cornu.engines.torch.integer_matmul import can_multiply
 from cornu.engines.torch.modes import tracing
 
 UNSIGNED = frozenset({torch.bool, torch.uint16, torch.uint32, torch.uint64})  # few kernels exist
@@ -96,7 +97,7 @@ KERNELS.add("bitwise_invert", torch.bitwise_not)
 KERNELS.add("conj", torch.conj_physical)
 KERNELS.add("count_nonzero", lambda x, axis: torch.count_nonzero(x).int(), _reduces_all)
 KERNELS.add("divide_no_nan", lambda a, b: torch.div(a, b).masked_fill_(b == 0, 0))
-KERNELS.add("dot", torch.dot, lambda a, b: a.ndim == b.ndim == 1)
+KERNELS.add("dot", torch.dot, lambda a, b: a.ndim == b.ndim == 1 and can_multiply(a))
 KERNELS.add("fold", functional.fold, lambda x, *rest: is_float(x) and x.ndim >= 3)
 KERNELS.add("hard_shrink", functional.hardshrink)
 KERNELS.add("hard_silu", functional.hardswish)
@@ -113,5 +114,5 @@ KERNELS.add("sort_last", lambda x: torch.sort(x).values)
 KERNELS.add("tril", torch.tril, lambda x, k: x.ndim >= 2)
 KERNELS.add("triu", torch.triu, lambda x, k: x.ndim >= 2)
 KERNELS.add("unfold", functional.unfold, lambda x, *rest: is_float(x) and x.ndim >= 4)
-KERNELS.add("vdot", lambda a, b: torch.vdot(a.reshape(-1), b.reshape(-1)))
+KERNELS.add("vdot", lambda a, b: torch.vdot(a.reshape(-1), b.reshape(-1)), can_multiply)
 KERNELS.add("vector_norm", torch.linalg.vector_norm, lambda x, order, axes, keepdims: axes)

@@ -11,7 +11,8 @@ from cornu.common.registry import KernelTable
 from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
-from cornu.engines.torch import _compat, convolution
+from cornu.engines.masked_rnn import masked_gru
+from cornu.engines.torch import _compat, batch_norm, convolution, onednn
 from cornu.engines.torch.attention import attention
 from cornu.engines.torch.crossentropy import crossentropy_in_chunks, has_no_gradient
 from cornu.engines.torch.inference_kernels import UNSIGNED, is_float
@@ -24,6 +25,8 @@ _NO_LABEL = -(2**62)  # torch would pass over the label -100 in silence
 _HAS_VNNI = _compat.has_vnni()
 
 KERNELS = KernelTable()
+KERNELS.add("batch_norm_inference", batch_norm.inference, when=batch_norm.has_kernel)
+KERNELS.add("batch_norm_training", batch_norm.training, when=batch_norm.has_kernel)
 KERNELS.add("conv_bias", convolution.conv)
 KERNELS.add("crossentropy_in_chunks", crossentropy_in_chunks, when=has_no_gradient)
 KERNELS.add("diagonal", torch.diagonal, when=lambda x, *where: x.ndim > 1)
@@ -50,11 +53,10 @@ KERNELS.add("attention", attention, when=_is_first_order)
 
 @KERNELS.register("linear")
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is None:
-        return torch.matmul(x, kernel)
     if x.ndim == 2:
-        return torch.addmm(bias, x, kernel)
-    return torch.addmm(bias, x.flatten(0, -2), kernel).view(*x.shape[:-1], kernel.shape[1])
+        return onednn.linear(x, kernel, bias)
+    rows = x.flatten(0, -2) if x.ndim > 1 else x[None]
+    return onednn.linear(rows, kernel, bias).view(*x.shape[:-1], kernel.shape[1])
 
 
 def _can_multiply_bytes(x: Tensor, codes: Tensor) -> bool:
@@ -91,13 +93,16 @@ def _layer_norm(x: Tensor, axes: Axes, gamma: Tensor, beta: Tensor, epsilon: flo
 
 
 def _is_plain_gru(x: Tensor, *args: Any) -> bool:
-    mask, noise, reset_after, *activations = args[4:]
-    is_plain = reset_after and all(option is None for option in (mask, noise, *activations))
+    noise, reset_after, *activations = args[5:]
+    is_plain = reset_after and all(option is None for option in (noise, *activations))
     return is_plain and not tracing() and _is_first_order() and has_kernel(x)
 
 
 @KERNELS.register("gru", when=_is_plain_gru)
-def _gru(x: Tensor, h: Tensor, kernel: Tensor, recurrent: Tensor, bias: Tensor, *_: Any) -> Any:
+def _gru(x: Tensor, h: Tensor, kernel: Tensor, recurrent: Tensor, bias: Tensor, *rest: Any) -> Any:
+    if rest[0] is not None:
+        return masked_gru(_gru, x, h, kernel, recurrent, bias, *rest)
+
     def reordered(weight: Tensor) -> Tensor:  # torch has the reset gate first
         update, reset, candidate = weight.chunk(3)
         return torch.cat([reset, update, candidate])

@@ -1,4 +1,8 @@
-"""Seeded random sampling that gives the same numbers eagerly and compiled."""
+"""Seeded random sampling. On the CPU it gives the same numbers eagerly and compiled.
+
+torch's generators take a seed on the host, and to read one from a GPU is to wait for all its work.
+So a seed's tensor keeps a note of its value, and a graph for a GPU hashes the seed there instead.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +13,38 @@ from typing import Any
 
 import torch
 
+from cornu.common.registry import COMPOSITES
 from cornu.engines.torch import _compat
 from cornu.engines.torch.modes import tracing
 
+_NOTE = "_cornu_seed"
 _lending = threading.Lock()
 
 
+def note_seed(seed: torch.Tensor, pair: list[int]) -> torch.Tensor:
+    """Note the value of `seed`, which holds until that is written to. Give `seed`."""
+    vars(seed)[_NOTE] = _compat.tensor_version(seed), pair
+    return seed
+
+
+def _noted(seed: torch.Tensor) -> list[int] | None:
+    version, pair = vars(seed).get(_NOTE, (None, None))
+    return pair if version is not None and version == _compat.tensor_version(seed) else None
+
+
+def pass_seed(source: torch.Tensor, copy: torch.Tensor) -> None:
+    """Give a copy of a seed the note of its value, if it has one."""
+    if not tracing() and (pair := _noted(source)) is not None:
+        note_seed(copy, pair)
+
+
+def read_seed(seed: torch.Tensor) -> list[int]:
+    """Give the value of a seed, from its note if possible."""
+    return _noted(seed) or seed.tolist()
+
+
 def _as_number(seed: torch.Tensor) -> int:
-    key, counter = seed.tolist()
+    key, counter = read_seed(seed)
     # The CPU generator keeps only the low 32 bits, so both halves have to reach those.
     mixed = ((key << 32) + counter) * 0x9E3779B97F4A7C15 % 2**64
     return int(mixed ^ (mixed >> 32))
@@ -68,7 +96,11 @@ _opaque_given.register_autograd(
 
 def sample(seed: torch.Tensor, sizes: list[int], dtype: torch.dtype, normal: bool) -> torch.Tensor:
     """Sample from the standard normal distribution, or uniformly from [0, 1)."""
-    return (_opaque if tracing() else _sample)(seed, sizes, dtype, normal)
+    if not tracing():
+        return _sample(seed, sizes, dtype, normal)
+    if seed.is_cpu:
+        return _opaque(seed, sizes, dtype, normal)
+    return COMPOSITES["hashed_sample"](seed, sizes, str(dtype).removeprefix("torch."), normal)
 
 
 def sample_given(seed: torch.Tensor, x: torch.Tensor, probs: torch.Tensor | None) -> torch.Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cornu import initializers, ops
 from cornu.common import errors
+from cornu.common.state import local
 from cornu.common.types import Shape, Tensor
 from cornu.constraints import ConstraintLike
 from cornu.core import replicas
@@ -21,6 +22,7 @@ from cornu.layers.core.masking import where_unmasked
 from cornu.layers.normalization.layer_norm import AffineNormalization
 from cornu.ops.dispatch import one_axis
 from cornu.ops.half_precision import upcast
+from cornu.ops.nn.normalization import batch_norm_inference, batch_norm_training
 from cornu.regularizers import RegularizerLike
 
 
@@ -145,9 +147,13 @@ class BatchNormalization(AffineNormalization):
     def call(
         self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None
     ) -> Tensor:
+        learns = training and self.trainable
+        is_plain = not learns or (mask is None and not (self.renorm or self.synchronized))
+        if is_plain and ops.dtype(inputs) == self.compute_dtype and not local.exporting:
+            return self._fused(ops.convert_to_tensor(inputs), bool(learns))
         x, gamma, beta = self._widened(inputs), self.gamma, self.beta
         mean, variance = self.moving_mean, self.moving_variance
-        if training and self.trainable:
+        if learns:
             mean, variance = self._moments(x, mask)
             _update_moving_average(self.moving_mean, mean, self.momentum)
             if self.renorm:
@@ -157,6 +163,18 @@ class BatchNormalization(AffineNormalization):
         return self._to_compute_dtype(
             ops.batch_normalization(x, mean, variance, self.axis, beta, gamma, self.epsilon)
         )
+
+    def _fused(self, x: Tensor, learns: bool) -> Tensor:
+        """Leave half precision to the kernel, which then keeps no wider copy for the gradient."""
+        gamma, beta = (w if w is None else upcast(w._as_tensor()) for w in (self.gamma, self.beta))
+        args = x, self.axis % len(x.shape), gamma, beta, self.epsilon
+        averages = self.moving_mean, self.moving_variance
+        if not learns:
+            return batch_norm_inference(*args, *(upcast(v._as_tensor()) for v in averages))
+        y, *statistics = batch_norm_training(*args)
+        for average, value in zip(averages, statistics, strict=True):
+            _update_moving_average(average, value, self.momentum)
+        return y
 
     def _renormalize(self, mean: Tensor, stddev: Tensor) -> tuple[Tensor, Tensor]:
         """Update the averages, and give a factor and an offset that include the correction."""

@@ -63,6 +63,32 @@ def batch_normalization(
     return to_tensor(y, engine.dtype(x))
 
 
+@fusable
+def batch_norm_training(
+    x: Tensor, axis: int, gamma: Tensor | None, beta: Tensor | None, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalise by the batch's own mean and variance, and give those too, as constants."""
+    engine, wide = local.engine, upcast(x)
+    mean, variance = moments(wide, [i for i in range(len(x.shape)) if i != axis])
+    y = batch_normalization(wide, mean, variance, axis, beta, gamma, epsilon)
+    return to_tensor(y, engine.dtype(x)), engine.stop_gradient(mean), engine.stop_gradient(variance)
+
+
+@fusable
+def batch_norm_inference(
+    x: Tensor,
+    axis: int,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    epsilon: float,
+    mean: Tensor,
+    variance: Tensor,
+) -> Tensor:
+    """Like `batch_normalization`, but `x` may be in half precision while the rest is not."""
+    y = batch_normalization(upcast(x), mean, variance, axis, beta, gamma, epsilon)
+    return to_tensor(y, local.engine.dtype(x))
+
+
 @float_op
 def layer_normalization(
     x: TensorLike,
