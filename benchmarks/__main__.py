@@ -11,16 +11,18 @@ from benchmarks import (
     files,
     generation,
     loading,
+    memory,
     ops,
     overheads,
     quantization,
     race,
 )
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import FOR_A_GPU, WORKLOADS
 
 ENGINES = ["torch", "jax", "tensorflow", "numpy"]
 PARTS = [
     *WORKLOADS,
+    "memory",
     "overheads",
     "ops",
     "files",
@@ -30,7 +32,7 @@ PARTS = [
     "generation",
     "quantization",
 ]
-USUAL = [part for part in PARTS if part != "large"]  # which is too large for a CPU
+USUAL = [part for part in PARTS if part not in FOR_A_GPU]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=USUAL)
@@ -43,6 +45,9 @@ options = parser.parse_args()
 compileall.compile_dir(os.path.dirname(cornu.__file__), quiet=1)
 if workloads := [part for part in options.parts if part in WORKLOADS]:
     race.run(options.engines, workloads, options.rounds, options.skip, options.at_once)
+if "memory" in options.parts:
+    libraries = [name for name in ("cornu", "keras") if name not in options.skip]
+    memory.run([name for name in options.engines if name != "numpy"], libraries)
 if "overheads" in options.parts:
     overheads.run()
 if "ops" in options.parts:

@@ -79,6 +79,16 @@ def prepare(who, module, name, x, y):
     return by_framework(module, name, x, y, jit_compile=who == "compiled" or "auto")
 
 
+def peak_bytes(engine):
+    """Give the GPU's peak memory if the engine uses one, and else the process's."""
+    library = sys.modules[engine]
+    if engine == "torch" and library.cuda.is_initialized():
+        return library.cuda.max_memory_allocated()
+    if engine == "jax" and library.default_backend() == "gpu":
+        return library.local_devices()[0].memory_stats()["peak_bytes_in_use"]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
 def main(who, engine, name, steps):
     x, y = WORKLOADS[name].data(steps)
     importlib.import_module(engine)
@@ -90,8 +100,7 @@ def main(who, engine, name, steps):
     print(json.dumps({"first": first}), flush=True)
     for _ in sys.stdin:
         step = run(steps) / steps
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(json.dumps({"step": step, "peak": peak}), flush=True)
+        print(json.dumps({"step": step, "peak": peak_bytes(engine) / 2**20}), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,14 +9,17 @@ import sys
 import tempfile
 import time
 
-from benchmarks.workloads import TRAINING, WORKLOADS
+from benchmarks.workloads import DECODERS, TRAINING, WORKLOADS
 
 GPU_STEPS = 40  # at least, or a round would time little but the wait at its end
 
 
 class Contestant:
     def __init__(self, who, engine, name, steps, cache):
+        # Each has compiler caches of its own, which start cold.
+        cache = os.path.join(cache, f"{who}-{engine}-{name}".replace(" ", "-"))
         environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache, "TF_CPP_MIN_LOG_LEVEL": "3"}
+        environment["JAX_COMPILATION_CACHE_DIR"] = cache
         environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contestants share a GPU
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 - it lives as long as the process
         self._process = subprocess.Popen(
@@ -58,7 +61,7 @@ class Contestant:
 
 def entrants(engine, name):
     if engine == "numpy":  # Keras does not train there, and the rival is torch
-        return ["hand", "cornu"] * (name in TRAINING)
+        return ["hand", "cornu"] * (name in TRAINING and name not in DECODERS)
     by_hand = engine != "tensorflow" and name != "predict"
     return (
         ["hand"] * by_hand
@@ -75,18 +78,32 @@ def race(field, rounds):
         contestant.close()
 
 
-def report(name, engine, field, peak):
+def first_step_again(who, engine, name, cache):
+    """Time the first step of a new process, which finds the compiler's cache warm."""
+    with contextlib.closing(Contestant(who, engine, name, 2, cache)) as contestant:
+        contestant.wait()
+        return contestant.first
+
+
+def report(name, engine, field, peak, warm):
     by_hand = [field[who] for who in field if who.startswith("hand")]
     best = min(by_hand, key=lambda runner: statistics.median(runner.steps), default=None)
     for who, runner in field.items():
         step = statistics.median(runner.steps)
-        ratios = [
-            f"{runner.ratio(rival):.2f}" if rival else "" for rival in (best, field.get("keras"))
-        ]
+        rivals = (
+            best,
+            field.get("hand compiled" if "compiled" in who else "hand"),
+            field.get("keras"),
+        )
+        ratios = [f"{runner.ratio(rival):.2f}" if rival else "" for rival in rivals]
         share = f"{WORKLOADS[name].flops / step / peak:.0%}" if name in TRAINING else ""
+        again = f"{warm[who]:.2f}" if who in warm else ""
         cells = [name, engine, who, f"{step * 1e3:.3g}", *ratios, share]
         print(
-            "|", " | ".join([*cells, f"{runner.first:.2f}", f"{runner.peak:.0f}"]), "|", flush=True
+            "|",
+            " | ".join([*cells, f"{runner.first:.2f}", again, f"{runner.peak:.0f}"]),
+            "|",
+            flush=True,
         )
 
 
@@ -94,11 +111,13 @@ def run(engines, workloads, rounds, skipped, at_once):
     gpu, peak = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.machine"]))
     print(f"Matrix-multiply peak on {gpu or 'the CPU'}: {peak / 1e9:.0f} GFLOP/s\n")
     print(
-        "| Workload | Engine | Who | ms | / best hand | / Keras | Of peak | First step, s | MiB |"
+        "| Workload | Engine | Who | ms | / best hand | / hand, same mode | / Keras | Of peak ",
+        end="",
     )
-    print("| --- " * 9 + "|")
+    print("| First step, s | From a warm cache, s | MiB |")
+    print("| --- " * 11 + "|")
     with contextlib.ExitStack() as stack:
-        cache = stack.enter_context(tempfile.TemporaryDirectory())  # Inductor starts cold
+        cache = stack.enter_context(tempfile.TemporaryDirectory())
 
         def start(name, engine):
             field, steps = {}, max(WORKLOADS[name].steps, GPU_STEPS if gpu else 0)
@@ -119,4 +138,7 @@ def run(engines, workloads, rounds, skipped, at_once):
                     contestant.wait()
         for name, engine, field in races:
             race(field, rounds)
-            report(name, engine, field, peak)
+            cached = [who for who in field if engine == "jax" or "compiled" in who]
+            cached = cached if name in DECODERS and not at_once else []
+            warm = {who: first_step_again(who, engine, name, cache) for who in cached}
+            report(name, engine, field, peak, warm)

@@ -79,6 +79,7 @@ CASES = {
         (QUERY, KEY, VALUE, mask, 0.3, causal, None, 0.0, None, None, None, False)
         for mask, causal in ((None, False), (MASK, False), (MASK[:, :, :1], True))
     ],
+    "crossentropy_and_gradient": [(integers(3), X[0]), (integers(3), X[0] * 100)],
     "split_last": [(X, (1, 3))],
     "batch_norm_training": [
         (X, 2, floats(4), floats(4, seed=1), 1e-3),

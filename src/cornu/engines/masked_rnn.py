@@ -15,17 +15,25 @@ from cornu.common.types import Tensor
 _SHUT = 1e4  # saturates a sigmoid exactly, and fits float16
 
 
+def _steps_at(x: Tensor, indices: Tensor) -> Tensor:
+    """Pick steps of each sequence, with primitives: the op would wait to check the indices."""
+    engine = local.engine
+    batch, steps, features = engine.shape(x)
+    starts = engine.multiply(engine.arange(0, batch, 1, "int32"), OPS["cast"](steps, "int32"))
+    return engine.take(engine.reshape(x, (batch * steps, features)), indices + starts[:, None], 0)
+
+
 def _packed(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """Give the steps with the real ones first and zeros after them, and the mask of those."""
-    order = OPS["argsort"](OPS["cast"](OPS["logical_not"](mask), "int32"))[..., None]
-    kept = OPS["take_along_axis"](mask[..., None], order, 1)
-    return OPS["where"](kept, OPS["take_along_axis"](x, order, 1), 0), kept
+    order = OPS["argsort"](OPS["cast"](OPS["logical_not"](mask), "int32"))
+    kept = _steps_at(mask[..., None], order)
+    return OPS["where"](kept, _steps_at(x, order), 0), kept
 
 
 def _unpacked(outputs: Tensor, start: Tensor, mask: Tensor) -> Tensor:
     """Give each step the output of the last real one so far, or else the initial state."""
-    counts = OPS["cumsum"](OPS["cast"](mask, "int32"), 1)[..., None]
-    return OPS["take_along_axis"](OPS["concatenate"]([start[:, None], outputs], 1), counts, 1)
+    counts = OPS["cumsum"](OPS["cast"](mask, "int32"), 1)
+    return _steps_at(OPS["concatenate"]([start[:, None], outputs], 1), counts)
 
 
 def masked_gru(run: Callable[..., Any], x: Tensor, h: Tensor, *rest: Any) -> Any:

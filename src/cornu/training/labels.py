@@ -95,7 +95,8 @@ class DeviceLabelGuard:
             labels = targets[classes.at]
             invalid = classes.invalid(labels)
             sanitized[id(labels)] = ops.where(invalid, ops.zeros_like(labels), labels)
-            first = ops.take(labels, ops.argmax(ops.ravel(ops.cast(invalid, "int32"))))
+            at = ops.argmax(ops.ravel(ops.cast(invalid, "int32")))
+            first = local.engine.take(ops.ravel(labels), at, 0)  # the op would wait to check it
             if undo_log is not None:  # by the time of the update, the verdict has long arrived
                 found = ops.stack([ops.cast(x, "float32") for x in (ops.any(invalid), first)])
                 verdict = local.engine.start_download(found)

@@ -163,10 +163,12 @@ class StepRunner:
             self._ask_layers()
         if self.distributed is not None:
             return [self._run_distributed(self.distributed, batch, checks) for batch in batches]
+        is_compiled = engine.compiles_steps(self._wants_jit) and not self.model.run_eagerly
         if checks:
             self.guard = self.guard or DeviceLabelGuard()
-            self.guard.expect(checks)
-        if engine.compiles_steps(self._wants_jit) and not self.model.run_eagerly:
+            if is_compiled or self.name != "train_step":  # else the step itself raises
+                self.guard.expect(checks)
+        if is_compiled:
             try:
                 more = (checks,) if checks else ()
                 if self.model.preprocessing_in_use and self._has_host_part():

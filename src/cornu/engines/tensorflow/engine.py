@@ -406,7 +406,10 @@ class TensorFlowEngine(Engine):
         return tf.control_dependencies([tf.group([x for x in xs if isinstance(x, tf.Tensor)])])  # type: ignore[no-any-return]
 
     def after(self, xs: Tensors, others: Tensors) -> Tensors:
-        return list(tf.identity_n([*xs, *others]))[: len(xs)]
+        if not self.tracing():
+            return xs
+        with tf.control_dependencies(others):  # the graph's optimiser would split an `identity_n`
+            return list(map(tf.identity, xs))
 
     def vmap(self, fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:
         traced = tf.autograph.experimental.do_not_convert(lambda xs: fn(list(xs)))

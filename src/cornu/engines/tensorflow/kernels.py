@@ -85,6 +85,11 @@ def _trace(x: Tensor, *where: int) -> Tensor:
     return tf.linalg.trace(x)
 
 
+@KERNELS.register("crossentropy_and_gradient")
+def _crossentropy_and_gradient(labels: Tensor, logits: Tensor) -> Any:
+    return tuple(tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(features=logits, labels=labels))
+
+
 KERNELS.add("inverse", tf.linalg.inv)
 KERNELS.add("top_k_indices", lambda x, k, is_stable: tf.math.top_k(sorting.keys(x), k).indices)
 KERNELS.add("log_softmax", tf.nn.log_softmax)

@@ -142,7 +142,9 @@ def score(
         is_early = summed and dtype != "float16"
         found = _with_gradients(rows, labels, factors, is_early, extras)
     else:
-        found = _measure(upcast(rows.logits()), labels, extras)
+        logits = upcast(rows.logits())
+        found = _rank(logits, labels, extras)
+        found["losses"] = composites.sparse_crossentropy(labels, logits)
     if kept is not None:
         found["losses"] = ew.where(flat(kept), found["losses"], 0)
     total = found.pop("total", None)
@@ -201,15 +203,26 @@ def _with_gradients(
     return found
 
 
-def _measure(logits: Tensor, labels: Tensor, extras: tuple[str, ...]) -> dict[str, Tensor]:
-    engine = local.engine
-    found = {"losses": composites.sparse_crossentropy(labels, logits)}
+def _rank(logits: Tensor, labels: Tensor, extras: tuple[str, ...]) -> dict[str, Tensor]:
+    engine, found = local.engine, {}
     if "best" in extras:
         found["best"] = engine.argmax(logits, 1)
     if "rank" in extras:
         own = engine.take_along_axis(logits, labels[:, None], 1)
         found["rank"] = reductions.sum(ew.logical_or(ew.greater(logits, own), ew.isnan(own)), 1)
     return found
+
+
+@fusable
+def crossentropy_and_gradient(labels: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Give the loss of each row of a matrix of logits, and its gradient by that row."""
+    engine, column = local.engine, labels[:, None]
+    largest = engine.stop_gradient(reductions.max(logits, 1, True))
+    weights = ew.exp(logits - largest)
+    total = reductions.sum(weights, 1, True)
+    losses = largest - engine.take_along_axis(logits, column, 1) + ew.log(total)
+    is_label = ew.equal(column, positions(engine.shape(logits)[1]))
+    return losses[:, 0], weights / total - to_tensor(is_label, engine.dtype(logits))
 
 
 @fusable
@@ -236,18 +249,22 @@ def crossentropy_in_chunks(
     def body(totals: Tensors, chunks: Tensors) -> tuple[Tensors, Tensors]:
         x, labels, weights = chunks
         logits = upcast(Projection(x, kernel, bias, cap).logits())
-        found = _measure(logits, labels, wanted)
+        found = _rank(logits, labels, wanted)
         if any(name in wanted for name in _GRADIENTS):
-            is_label = ew.equal(labels[:, None], positions(kernel.shape[1]))
-            grad = (composites.softmax(logits, 1) - to_tensor(is_label, wide)) * weights[:, None]
+            found["losses"], grad = crossentropy_and_gradient(labels, logits)
             grad = grad if cap is None else grad * (1 - ew.square(logits / cap))
-            narrow = to_tensor(grad, dtype)
+            # The weights go on the small side of each product.
+            narrow, column = to_tensor(grad, dtype), weights[:, None]
             rules = {
-                "x": lambda: engine.einsum("tc,fc->tf", narrow, kernel),
-                "kernel": lambda: engine.einsum("tf,tc->fc", x, narrow),
-                "bias": lambda: reductions.sum(grad, 0),
+                "x": lambda: upcast(engine.einsum("tc,fc->tf", narrow, kernel)) * column,
+                "kernel": lambda: engine.einsum(
+                    "tf,tc->fc", to_tensor(upcast(x) * column, dtype), narrow
+                ),
+                "bias": lambda: engine.matmul(weights[None], grad)[0],
             }
             found |= {name: upcast(rules[name]()) for name in wanted if name in rules}
+        else:
+            found["losses"] = composites.sparse_crossentropy(labels, logits)
         totals = [total + found[name] for total, name in zip(totals, summed, strict=True)]
         return totals, [found[name] for name in by_token]
 
