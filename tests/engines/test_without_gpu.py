@@ -22,6 +22,8 @@ from tests.layers.contract import all_rows
 from tests.sampling import sampled
 
 aten = torch.ops.aten
+# Outside a step, these wait to see that their indices are in range.
+CHECKING = {"CategoryEncoding", "Embedding", "ReversibleEmbedding"}
 _MOVES = (aten._to_copy.default, aten.copy_.default)
 _PRODUCTS = (aten.mm.default, aten.bmm.default, aten.dot.default, aten.vdot.default)
 
@@ -91,7 +93,8 @@ def test_torch_layers_stay_on_the_device(row, reads):
     step()
     reads.clear()
     loss, grads = step()
-    assert len(reads) <= ("Embedding" in row.name)  # outside a step, indices are checked at once
+    checks_indices = any(type(x).__name__ in CHECKING for x in layer._all_layers())
+    assert checks_indices or not reads
     assert all(x.is_meta for x in (loss, *grads))
 
 

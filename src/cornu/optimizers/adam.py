@@ -99,10 +99,18 @@ class Adam(RuleOptimizer):
         if self.amsgrad or not engine.updates_in_place:
             return False
         slots = [slot for v in variables for slot in self._slots[self._positions[v]]]
-        flat, count = self._storage_to_update([*variables, *slots]), len(variables)
-        storage = [flat[:count], flat[count::2], flat[count + 1 :: 2]]
-        numbers = self.beta_1, self.beta_2, self.epsilon
-        return engine.adam_in_place(storage, grads, lr, to_tensor(self.iterations), *numbers)
+        rest = grads, lr, to_tensor(self.iterations), self.beta_1, self.beta_2, self.epsilon
+        if (scope := local.variable_scope) is None or scope.writes_through:
+            flat, count = self._storage_to_update([*variables, *slots]), len(variables)
+            return engine.adam_in_place([flat[:count], flat[count::2], flat[count + 1 :: 2]], *rest)
+        # It pays only as the last thing that happens to the weights, outside any branch.
+        if scope.outer is not None or self.use_ema or any(v.constraint for v in variables):
+            return False
+        targets = [*variables, *slots[::2], *slots[1::2]]
+        values = engine.adam_in_trace([v._uncast() for v in targets], *rest)
+        for target, value in zip(targets, values or (), strict=False):
+            target.assign(value)
+        return values is not None
 
     def _rule(self, weight: Tensor, grad: Tensor, lr: Tensor, *slots: Tensor) -> Sequence[Tensor]:
         mean = moving_average(slots[0], grad, self.beta_1)

@@ -7,7 +7,6 @@ from typing import Any
 
 from cornu import ops
 from cornu.common import dtypes
-from cornu.common.state import local
 from cornu.common.types import Config, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
@@ -67,7 +66,7 @@ class RuleOptimizer(Optimizer):
         raise NotImplementedError
 
     def _update_fused(self, grads: Tensors, variables: list[Variable], lr: Tensor) -> bool:
-        """Update the storage of all weights with the engine's own kernel, if it has one."""
+        """Update all weights with the engine's own kernel, if it has one."""
         return False
 
     def build(self, var_list: Sequence[Variable]) -> None:
@@ -86,8 +85,7 @@ class RuleOptimizer(Optimizer):
         if not is_built_in(type(self).update_step):
             super()._update_all(grads, variables, lr)
             return
-        scope = local.variable_scope
-        if (scope is None or scope.writes_through) and self._update_fused(grads, variables, lr):
+        if self._update_fused(grads, variables, lr):
             return
         lr = self._step_size(lr)
         for grad, variable in zip(grads, variables, strict=True):

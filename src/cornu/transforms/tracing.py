@@ -170,7 +170,8 @@ class Trace:
             elif updates and checks.status is not None:
                 updates[GO_AHEAD] = checks.passed()
         # No two variables, and no variable and result, may end up in one buffer.
-        updates = {at: engine.copy(x) for at, x in updates.items()}
+        if not engine.updates_in_place:
+            updates = {at: engine.copy(x) for at, x in updates.items()}
         held = {id(x) for x in state}
         outputs = [engine.copy(y) if id(y) in held else y for y in outputs]
         return updates, [*outputs, *checks.finish()]

@@ -102,3 +102,17 @@ class Storage(Primitives):
             *numbers: `beta_1`, `beta_2` and `epsilon`.
         """
         return False
+
+    def adam_in_trace(
+        self,
+        state: Tensors,
+        grads: Tensors,
+        learning_rate: Tensor,
+        iterations: Tensor,
+        *numbers: float,
+    ) -> Tensors | None:
+        """Like `adam_in_place` for a step that is being compiled: give the new values, or None.
+
+        `state` has all the weights, then their first moments, and then their second ones.
+        """
+        return None

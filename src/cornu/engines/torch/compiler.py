@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,8 +17,8 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from cornu.common.settings import settings
 from cornu.common.types import Tensor
-from cornu.engines.base import Axes, Step, Tensors
-from cornu.engines.torch import _compat
+from cornu.engines.base import GO_AHEAD, Axes, Step, Tensors
+from cornu.engines.torch import _compat, adam
 
 
 class TorchProgram:
@@ -32,15 +32,30 @@ class TorchProgram:
         fakes += [_fake(mode, x, axes) for x, axes in zip(inputs, free_axes, strict=True)]
         learns = [x.requires_grad for x in state]
 
+        self._adam: tuple[list[int], Sequence[float], int] | None = None
+
         def in_place(*arguments: Tensor) -> Tensors:
             # Leaves that want gradients, for steps that call `backward` themselves.
-            values = [x.detach().requires_grad_(f) for x, f in zip(arguments, learns, strict=False)]
-            updates, outputs = step(values, list(arguments[count:]))
+            old = arguments[:count]
+            values = [
+                x.detach().requires_grad_() if f else x for x, f in zip(old, learns, strict=True)
+            ]
+            adam.traced.updates = traced = []
+            try:
+                updates, outputs = step(values, list(arguments[count:]))
+            finally:
+                adam.traced.updates = None
+            go_ahead = updates.pop(GO_AHEAD, None)
             with torch.no_grad():
+                if traced:
+                    outputs += self._leave_for_later(traced[-1], updates, go_ahead, len(outputs))
+                updates = {at: x for at, x in updates.items() if x is not values[at]}
+                if go_ahead is not None:
+                    updates = {at: torch.where(go_ahead, x, old[at]) for at, x in updates.items()}
                 # Any result may be a view of a variable that is about to be overwritten.
-                outputs = [y.clone() for y in outputs]
+                outputs = [y.clone(memory_format=torch.contiguous_format) for y in outputs]
                 for position, value in [(i, value.clone()) for i, value in updates.items()]:
-                    arguments[position].copy_(value)
+                    old[position].copy_(value)
             return outputs
 
         with _compat.unguarded_convolutions(shapes):
@@ -53,9 +68,27 @@ class TorchProgram:
             guards = shapes.produce_guards_expression(fakes[count:], ignore_static=False)
             self._guards = compile(guards or "True", "<guards>", "eval")
 
+    def _leave_for_later(
+        self, update: adam.TracedUpdate, updates: dict[int, Tensor], go_ahead: Any, start: int
+    ) -> Tensors:
+        """Take Adam's update out of `updates`, if they have it whole. Give what it will need."""
+        positions = {id(value): at for at, value in updates.items()}
+        if len(positions) < len(updates) or not all(id(x) in positions for x in update.new):
+            return []
+        places = [positions[id(x)] for x in update.new]
+        updates.update(zip(places, update.old, strict=True))
+        self._adam = places, update.numbers, start
+        skip = update.operands[-2].new_zeros(()) if go_ahead is None else (~go_ahead).float()
+        return [*update.operands, skip]
+
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         with torch.no_grad():
-            return [], self._run(*state, *[x.contiguous() for x in inputs])
+            outputs = self._run(*state, *[x.contiguous() for x in inputs])
+            if self._adam is None:
+                return [], outputs
+            places, numbers, start = self._adam
+            adam.update([state[at] for at in places], outputs[start:-1], numbers, outputs[-1])
+            return [], outputs[:start]
 
     def accepts(self, inputs: Tensors) -> bool:
         """Check the sizes against what tracing and compiling assumed."""

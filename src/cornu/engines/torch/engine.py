@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,6 @@ import torch
 from torch.nn import functional
 
 from cornu.common import dtypes
-from cornu.common.state import local
 from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import Array, Axes, Engine, Fetch, Program, ScanBody, Spec, Step, Tensors
 from cornu.engines.base.distributed import Cluster, DistributedContext
@@ -22,6 +20,7 @@ from cornu.engines.dtype_fallbacks import add_dtype_fallbacks
 from cornu.engines.memory import aligned_copy
 from cornu.engines.torch import (
     _compat,
+    adam,
     convolution,
     inference_kernels,
     integer_matmul,
@@ -46,17 +45,8 @@ _DTYPE_FALLBACKS = {
 }
 
 
-@functools.cache
-def _huge_step_count(device: Any) -> Tensor:
-    return torch.full((), 1e15, dtype=torch.float32, device=device)
-
-
 def _has_joined() -> bool:
     return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
-
-
-def _local_shard(x: Tensor) -> Tensor:
-    return x.to_local() if hasattr(x, "to_local") else x
 
 
 class _CurrentDevice(threading.local):
@@ -78,7 +68,7 @@ class TorchEngine(Engine):
 
     name = "torch"
     packages = ("torch",)
-    frees_axes = has_handles = updates_in_place = True
+    frees_axes = has_handles = skips_steps = updates_in_place = True
     tensor_class = torch.Tensor
 
     def __init__(self) -> None:
@@ -117,6 +107,7 @@ class TorchEngine(Engine):
         self.adopt(convolution, "average_pool conv max_pool")
         self.adopt(torch.linalg, "cholesky det eig eigh slogdet svd", singular_values="svdvals")
         self.adopt(torch.fft, "fft ifft irfft rfft")
+        self.adopt(adam, "adam_in_place adam_in_trace")
         self.adopt(transforms, "cond remat vmap with_gradient")
         self.adopt(torch, "all any mean", max="amax", min="amin")
         if self.needs_fetching:
@@ -389,45 +380,6 @@ class TorchEngine(Engine):
         if value.dtype is torch.int32:
             random.pass_seed(value, storage)
         return storage
-
-    def adam_in_place(
-        self,
-        storage: list[Tensors],
-        grads: Tensors,
-        learning_rate: Tensor,
-        iterations: Tensor,
-        *numbers: float,
-    ) -> bool:
-        if tracing() or not all(w.is_contiguous() and w.dtype is torch.float32 for w in storage[0]):
-            return False
-        if local.replica is not None:  # each process updates its own shards
-            layouts = [[getattr(x, "placements", None) for x in xs] for xs in (grads, *storage)]
-            if any(layout != layouts[0] for layout in layouts):
-                return False
-            grads, *storage = [list(map(_local_shard, xs)) for xs in (grads, *storage)]
-        beta_1, beta_2, epsilon = numbers
-        learning_rate, step = (
-            (learning_rate.item(), iterations.item() + 1)
-            if learning_rate.is_cpu
-            else (learning_rate, iterations + 1)
-        )
-        # torch adds epsilon after correcting the bias, and Keras before. So the correction goes
-        # into the learning rate, and the kernel is told of so many steps that it makes none.
-        _compat.fused_adam(
-            storage[0],
-            [grad.contiguous() for grad in grads],
-            *storage[1:],
-            [],
-            [_huge_step_count(grads[0].device)] * len(grads),
-            lr=learning_rate * (1 - beta_2**step) ** 0.5 / (1 - beta_1**step),
-            beta1=beta_1,
-            beta2=beta_2,
-            weight_decay=0.0,
-            eps=epsilon,
-            amsgrad=False,
-            maximize=False,
-        )
-        return True
 
     def set_trainable(self, storage: Tensor, trainable: bool) -> None:
         storage.requires_grad_(trainable and storage.is_floating_point())

@@ -11,6 +11,7 @@ import torch
 
 from cornu.common.types import Tensor
 from cornu.engines.torch import _compat
+from cornu.engines.torch.modes import tracing
 
 _IS_FASTER = _compat.mkl_lacks_avx512()
 _FEWEST_PRODUCTS = 1 << 23  # a call has more overhead
@@ -35,7 +36,20 @@ def linear(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
         return torch.mm(x, matrix) if bias is None else torch.addmm(bias, x, matrix)
     if torch.is_grad_enabled():
         return _Linear.apply(x, matrix, bias)
+    return _multiply(x, matrix, bias)
+
+
+def _multiply(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    return (_opaque if tracing() else _compat.onednn_linear)(x, matrix, bias)
+
+
+# Inductor has a rule for oneDNN's op, but only for weights that it has packed itself.
+@torch.library.custom_op("cornu::linear", mutates_args=())  # type: ignore[untyped-decorator]
+def _opaque(x: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     return _compat.onednn_linear(x, matrix, bias)
+
+
+_opaque.register_fake(lambda x, matrix, bias: x.new_empty(x.shape[0], matrix.shape[1]))
 
 
 class _Linear(torch.autograd.Function):  # type: ignore[misc]
@@ -43,7 +57,7 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
     def forward(context: Any, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x, matrix)
         context.save_for_forward(x, matrix)
-        return _compat.onednn_linear(x, matrix, bias)
+        return _multiply(x, matrix, bias)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -21,7 +21,7 @@ from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 from cornu.ops.sizes import along, is_known, positions, span
 
-_MOST_BANDS = 8  # more would skip more keys, but each one takes time to compile
+_MOST_BANDS = 4  # more would skip more keys, but each takes time and memory to compile
 
 
 def blockwise_attention(
