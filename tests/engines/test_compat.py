@@ -57,6 +57,18 @@ def jaxprs_are_read(jax, compat):
     assert compat.has_callbacks(nested.jaxpr)
 
 
+@checks("jax", "is_batching cudnn_lstm")
+def batching_is_noticed(jax, compat):
+    from jax.experimental import rnn
+
+    seen = []
+    note = jax.grad(lambda x: seen.append(compat.is_batching()) or x)
+    note(1.0), jax.vmap(note)(np.ones(2))
+    assert seen == [False, True]
+    names = "x h_0 c_0 weights seq_lengths input_size hidden_size num_layers dropout bidirectional"
+    assert list(inspect.signature(rnn.lstm).parameters)[:10] == names.split()
+
+
 @checks("jax", "allow_explicit_64_bits")
 def only_explicit_dtypes_are_wide(jax, compat):
     before = jax.config.jax_explicit_x64_dtypes

@@ -115,6 +115,8 @@ KERNELS = {
     "LSTM without bias": lambda **o: (layers.LSTM(8, use_bias=False, **o), {}),
     "GRU": lambda **o: (layers.GRU(8, **o), {"initial_state": ops.transpose(STATE)}),
     "GRU without bias": lambda **o: (layers.GRU(8, use_bias=False, **o), {}),
+    "masked LSTM": lambda **o: (layers.LSTM(8, **o), {"mask": floats(2, 8) > 0}),
+    "batch norm": lambda **o: (layers.BatchNormalization(**o), {"training": True}),
     "convolution": lambda **o: (layers.Conv1D(8, 3, padding="same", **o), {}),
     "attention": lambda **o: (
         layers.MultiHeadAttention(2, 8, **o),
@@ -139,6 +141,49 @@ def test_kernels_agree_with_the_cpu(gpu, name, policy, tolerance):
     found = results(policy)
     assert is_on_gpu(*found) and not is_on_gpu(expected[0])
     assert_close(found, expected, tolerance)
+
+
+LONG = floats(2, 320, 16) / 2
+PADDED = np.arange(320) < np.array([[320], [200]])
+ATTENTION = {
+    "causal": ({}, {}),
+    "padded": ({}, {"value_mask": PADDED, "query_mask": PADDED}),
+    "padded at the start": ({}, {"value_mask": PADDED[:, ::-1].copy()}),
+    "window": ({"sliding_window": 50}, {}),
+}
+
+
+@pytest.mark.parametrize(("policy", "tolerance"), [("float32", 1e-3), ("mixed_bfloat16", 0.25)])
+@pytest.mark.parametrize("name", ATTENTION)
+def test_long_attention_agrees_with_the_cpu(gpu, name, policy, tolerance):
+    def results(dtype):
+        cornu.utils.set_random_seed(0)
+        layer = layers.GroupedQueryAttention(8, 4, 2, dtype=dtype, **ATTENTION[name][0])
+        return value_and_grads(layer, LONG, LONG, use_causal_mask=True, **ATTENTION[name][1])
+
+    with cornu.device("cpu"):
+        expected = results("float32")
+    assert_close(results(policy), expected, tolerance)
+
+
+@pytest.mark.parametrize("gpu", ["torch"], indirect=True)
+@pytest.mark.parametrize("back_end", ["MATH", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+def test_a_query_without_keys_gives_zeros(gpu, back_end):
+    x, kinds = ops.cast(floats(2, 64, 2, 16), "bfloat16"), torch.nn.attention.SDPBackend
+    mask = np.tri(64, k=-1, dtype=bool)
+    with torch.nn.attention.sdpa_kernel([getattr(kinds, back_end), kinds.MATH], set_priority=True):
+        y = ops.dot_product_attention(x, x, x, mask=mask)
+        grad = ops.grad(lambda x: ops.dot_product_attention(x, x, x, mask=mask))(x)
+    assert not y[:, 0].any() and grad.isfinite().all()
+
+
+@pytest.mark.parametrize("gpu", ["torch"], indirect=True)
+def test_large_batches_arrive_whole(gpu):
+    batch, sums = np.zeros((256, 1024), "float32"), []
+    for value in range(20):
+        batch[:] = value  # while the copy before may still be on its way
+        sums.append(local.engine.feed(batch).mean())
+    assert_close(ops.stack(sums), np.arange(20.0))
 
 
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])

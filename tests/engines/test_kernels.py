@@ -97,6 +97,8 @@ CASES = {
     ],
 }
 
+CUDNN = {("attention", "jax"), ("gru", "tensorflow"), ("lstm", "tensorflow")}
+
 
 def _is_float(x):
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
@@ -142,8 +144,8 @@ def test_kernels_equal_their_composite(engine, name, monkeypatch):
     taken = [a for a in CASES[name] if _bound(kernel, a)(_floats_in(a)) is not NotImplemented]
     if name == "integer_linear" and engine == "torch" and not taken:
         pytest.skip("this device has no kernel for it")
-    if (name, engine) == ("attention", "jax") and not taken:
-        pytest.skip("cuDNN takes half precision on a GPU; see test_attention.py")
+    if (name, engine) in CUDNN and not taken:
+        pytest.skip("it needs cuDNN; see test_attention.py and test_cudnn_rnn.py")
     assert taken, "add a case that the kernel does not leave to the composite"
 
     def with_kernel(*args):  # some step aside when gradients are wanted

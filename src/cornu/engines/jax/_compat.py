@@ -25,6 +25,21 @@ def trace_of(x: Tensor = None) -> object:
     return find_top_trace(()) if x is None else getattr(x, "_trace", None)
 
 
+def is_batching() -> bool:
+    """Tell whether this thread is inside `jax.vmap`."""
+    trace = find_top_trace(())
+    while trace is not None and type(trace).__name__ != "BatchTrace":
+        trace = getattr(trace, "parent_trace", None)
+    return trace is not None
+
+
+def cudnn_lstm(*args: Any) -> Any:
+    """Run one layer of cuDNN's LSTM, forwards and without dropout."""
+    from jax.experimental import rnn
+
+    return rnn.lstm(*args, 1, 0.0, False)
+
+
 def eval_jaxpr(traced: Any, arguments: Sequence[Tensor]) -> Tensors:
     """Evaluate what `jax.make_jaxpr` gave, on flat arguments."""
     return list(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arguments))

@@ -30,6 +30,7 @@ from cornu.engines.base import (
 )
 from cornu.engines.base.distributed import DistributedContext
 from cornu.engines.jax import _compat, distributed, kernels, segments, sparse
+from cornu.engines.jax.cache import use_compilation_cache
 from cornu.engines.jax.compiler import JaxProgram
 from cornu.engines.jax.composites import jitted
 
@@ -108,6 +109,7 @@ class JaxEngine(Engine):
             setattr(self, name, _reduction(getattr(jnp, name)))
         self.max, self.min = _extreme(jnp.max, lax.reduce_max), _extreme(jnp.min, lax.reduce_min)
         self.fused = kernels.KERNELS
+        use_compilation_cache()
         self._on_cpu = jax.default_backend() == "cpu"
         with _compat.eval_context():
             self._no_trace = _compat.find_top_trace(())

@@ -11,8 +11,11 @@ import numpy as np
 from jax import lax
 
 from cornu.common.registry import KernelTable
+from cornu.common.settings import settings
 from cornu.common.types import Tensor
-from cornu.engines.base import Axes
+from cornu.engines.base import Axes, Tensors
+from cornu.engines.cudnn_rnn import CudnnRnn
+from cornu.engines.jax import _compat
 from cornu.engines.jax.attention import attention, suits_cudnn
 
 KERNELS = KernelTable()
@@ -44,9 +47,27 @@ _integer_linear.defjvps(lambda dx, y, x, codes: dx @ codes.astype(dx.dtype), Non
 KERNELS.add("integer_linear", jax.jit(_integer_linear))
 
 
-@KERNELS.register("lstm", when=lambda *args: _on_cpu() and args[-2] is args[-1] is None)
+def _call_cudnn(kind: str, x: Tensor, states: Tensors, weights: Tensor) -> Tensors:
+    (batch, steps, features), units = x.shape, states[0].shape[1]
+    starts, lengths = (state[None] for state in states), jnp.full(batch, steps, jnp.int32)
+    outputs, h, c = _compat.cudnn_lstm(x, *starts, weights, lengths, features, units)
+    return [outputs, h[0], c[0]]
+
+
+_CUDNN = CudnnRnn(_call_cudnn)  # JAX has no GRU of cuDNN's
+
+
+@KERNELS.register("lstm")
+def _lstm(x: Tensor, *rest: Any) -> Any:
+    if _on_cpu():
+        return _lstm_on_cpu(x, *rest) if rest[-2] is rest[-1] is None else NotImplemented
+    # Its kernel can be neither batched nor split over devices.
+    is_plain = x.dtype == jnp.float32 and not (_compat.is_batching() or settings.distribution)
+    return _CUDNN.lstm(x, *rest) if is_plain and _CUDNN.suits_lstm(x, *rest) else NotImplemented
+
+
 @jax.jit  # type: ignore[untyped-decorator]
-def _lstm(x: Tensor, h: Tensor, c: Tensor, *rest: Any) -> Any:
+def _lstm_on_cpu(x: Tensor, h: Tensor, c: Tensor, *rest: Any) -> Any:
     """Make one product of inputs, state and bias: the CPU pays for each kernel in a loop."""
     kernel, recurrent, bias, mask, noise, *_ = rest  # the activations are the default ones
     weights = jnp.concatenate([kernel, recurrent, *([] if bias is None else [bias[None]])])

@@ -9,8 +9,9 @@ import tensorflow as tf
 from cornu.common.registry import KernelTable
 from cornu.common.state import local
 from cornu.common.types import Tensor
-from cornu.engines.base import Axes
-from cornu.engines.tensorflow import nonfinite, raw_ops, sorting, workarounds
+from cornu.engines.base import Axes, Tensors
+from cornu.engines.cudnn_rnn import CudnnRnn
+from cornu.engines.tensorflow import _compat, nonfinite, raw_ops, sorting, workarounds
 
 KERNELS = KernelTable()
 
@@ -90,6 +91,28 @@ def _crossentropy_and_gradient(labels: Tensor, logits: Tensor) -> Any:
     return tuple(tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(features=logits, labels=labels))
 
 
+def _call_cudnn(kind: str, x: Tensor, states: Tensors, weights: Tensor) -> Tensors:
+    h, c = states[0][None], states[-1][None]  # a GRU ignores the second
+    outputs, *last = tf.raw_ops.CudnnRNN(
+        input=tf.transpose(x, (1, 0, 2)), input_h=h, input_c=c, params=weights, rnn_mode=kind
+    )
+    return [tf.transpose(outputs, (1, 0, 2)), *(state[0] for state in last[: len(states)])]
+
+
+def _can_call_cudnn(x: Tensor) -> bool:
+    """XLA cannot compile the call, and no CPU has it."""
+    if not local.engine.is_accelerated() or x.dtype not in (tf.float16, tf.float32):
+        return False
+    if local.in_pipeline or _compat.is_in_xla(tf.compat.v1.get_default_graph()):
+        return False
+    return "CPU" not in tf.identity(x).device.upper()
+
+
+_CUDNN = CudnnRnn(_call_cudnn)
+KERNELS.add(
+    "lstm", _CUDNN.lstm, lambda *args: _can_call_cudnn(args[0]) and _CUDNN.suits_lstm(*args)
+)
+KERNELS.add("gru", _CUDNN.gru, lambda *args: _can_call_cudnn(args[0]) and _CUDNN.suits_gru(*args))
 KERNELS.add("inverse", tf.linalg.inv)
 KERNELS.add("top_k_indices", lambda x, k, is_stable: tf.math.top_k(sorting.keys(x), k).indices)
 KERNELS.add("log_softmax", tf.nn.log_softmax)

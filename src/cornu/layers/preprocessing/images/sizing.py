@@ -9,6 +9,7 @@ import numpy as np
 
 from cornu import ops, random
 from cornu.common import errors
+from cornu.common.state import local
 from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import to_numpy, to_tensor
 from cornu.engines import registry
@@ -57,7 +58,7 @@ class _FixedSize(ImageLayer):
     def _crop_and_resize(self, x: Tensor, params: Transformation, interpolation: str) -> Tensor:
         window, target = self._window(params), self._new_size(params)
         for axis, (start, length) in enumerate(window, 1):
-            x = ops.take(x, ops.add(positions(length), start), axis)
+            x = local.engine.take(x, ops.add(positions(length), start), axis)  # they are in range
         if all(map(is_known, [length for _, length in window], target)):
             return x
         return ops.image.resize(x, target, interpolation, data_format="channels_last")
