@@ -38,7 +38,7 @@ def suits_cudnn(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, 
     if (causal and not is_square) or (window and not (causal and mask is None)):
         return False
     is_padding = mask is None or mask.shape[1:3] == (1, 1)
-    return is_padding and query.shape[3] % 8 == 0 and query.shape[3] <= _largest_depth()
+    return bool(is_padding and query.shape[3] % 8 == 0 and query.shape[3] <= _largest_depth())
 
 
 def attention(*args: Any) -> Tensor:

@@ -60,7 +60,7 @@ def enable_autograd() -> Any:
 
 def mkl_lacks_avx512() -> bool:
     """Tell whether this is an AMD CPU with AVX-512, and torch has both MKL and oneDNN."""
-    found = getattr(torch.cpu, "get_capabilities", dict)()
+    found: Any = getattr(torch.cpu, "get_capabilities", dict)()
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return bool(has_both and found.get("avx512_f") and "AMD" in found.get("cpu_name", ""))
 

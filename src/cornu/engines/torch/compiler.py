@@ -40,7 +40,7 @@ class TorchProgram:
             values = [
                 x.detach().requires_grad_() if f else x for x, f in zip(old, learns, strict=True)
             ]
-            adam.traced.updates = traced = []
+            adam.traced.updates = traced = list[adam.TracedUpdate]()
             try:
                 updates, outputs = step(values, list(arguments[count:]))
             finally:

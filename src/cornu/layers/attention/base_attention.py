@@ -281,14 +281,13 @@ class BaseAttention(WeightedLayer):
     ) -> Tensor:
         if len(batch) == len(queries) == 1:
             return mask
-        count, sizes, folded = len(queries), [], []
-        given = ops.shape(mask)
-        parts = given[: -2 * count - 1], given[-2 * count - 1 : -2 * count]
-        parts += given[-2 * count : -count], given[-count:]
-        for own, whole in zip(parts, (batch, (self.num_heads,), queries, keys), strict=True):
-            sizes += (part := own if all(is_known(n, 1) for n in own) else whole)
-            folded.append(math.prod(part))
-        return ops.reshape(ops.broadcast_to(mask, sizes), folded)
+        # Axes along which the mask does not vary stay 1, so a padding mask stays small.
+        given, sizes = iter(ops.shape(mask)), []
+        for whole in (batch, (self.num_heads,), queries, keys):
+            own = [next(given) for _ in whole]
+            sizes.append(own if all(is_known(n, 1) for n in own) else whole)
+        full = ops.broadcast_to(mask, [n for part in sizes for n in part])
+        return ops.reshape(full, list(map(math.prod, sizes)))
 
     def _penalise(self, outputs: Nest) -> None:
         """The projections apply `activity_regularizer`."""

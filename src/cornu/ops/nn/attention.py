@@ -82,8 +82,8 @@ def dot_product_attention(
     scale = shapes[0][3] ** -0.5 if scale is None else float(scale)
     is_fused = settings.flash_attention if flash_attention is None else flash_attention
     bias = None if bias is None else _with_four_axes(to_tensor(bias, engine.dtype(query)))
-    options = {"bias": bias, "cap": attn_logits_soft_cap, "is_fused": is_fused}
-    return attend(query, key, value, masks, scale, bool(is_causal), **options)
+    cap, causal = attn_logits_soft_cap, bool(is_causal)
+    return attend(query, key, value, masks, scale, causal, bias=bias, cap=cap, is_fused=is_fused)
 
 
 def _with_four_axes(x: Tensor) -> Tensor:
