@@ -247,6 +247,13 @@ def subclasses_can_be_bypassed(torch, compat):
     assert compat.tree_leaves(compat.tree_map_only(torch.Tensor, len, ([x], {"a": 5}))) == [1, 5]
 
 
+@checks("torch", "constant_for_dynamo")
+def a_function_is_marked_as_torch_marks_it(torch, compat):
+    marks = (compat.constant_for_dynamo, torch.compiler.assume_constant_result)
+    ours, theirs = (vars(mark(lambda: None)) for mark in marks)
+    assert ours == theirs
+
+
 @checks("torch", "function_mode_count")
 def function_modes_are_counted(torch, compat):
     with torch.device("cpu"):

@@ -8,7 +8,7 @@ import cornu
 from cornu import layers
 from cornu.common.registry import record_dispatches
 from cornu.common.state import local
-from cornu.engines.jax import kernels as jax_kernels
+from cornu.engines.jax import lstm as jax_kernels
 from cornu.engines.tensorflow import kernels as tf_kernels
 from tests.helpers import assert_close, floats, weighted_sum
 
@@ -51,7 +51,7 @@ def torch_reference(input, input_h, input_c, params, rnn_mode):
 def stand_in(engine, monkeypatch):
     """Give the function that puts a reference in the place of cuDNN."""
     monkeypatch.setattr(local.engine, "is_accelerated", lambda: True)
-    monkeypatch.setattr(jax_kernels, "_on_cpu", lambda: False)
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     monkeypatch.setattr(tf_kernels, "_can_call_cudnn", lambda x: True)
     for kernels in (jax_kernels, tf_kernels):
         monkeypatch.setattr(kernels._CUDNN, "_verdicts", {})

@@ -11,16 +11,15 @@ import numpy as np
 from jax import lax
 
 from cornu.common.registry import KernelTable
-from cornu.common.settings import settings
 from cornu.common.types import Tensor
-from cornu.engines.base import Axes, Tensors
-from cornu.engines.cudnn_rnn import CudnnRnn
-from cornu.engines.jax import _compat
+from cornu.engines.base import Axes
 from cornu.engines.jax.attention import attention, suits_cudnn
+from cornu.engines.jax.lstm import lstm
 
 KERNELS = KernelTable()
 KERNELS.add("attention", attention, when=suits_cudnn)
 KERNELS.add("log_softmax", jax.jit(jax.nn.log_softmax, static_argnums=1))
+KERNELS.add("lstm", lstm)
 KERNELS.add("relu", jax.jit(jax.nn.relu))
 KERNELS.add("softmax", jax.jit(jax.nn.softmax, static_argnums=1))
 KERNELS.add("sort_last", jnp.sort)
@@ -45,46 +44,6 @@ def _integer_linear(x: Tensor, codes: Tensor) -> Tensor:
 
 _integer_linear.defjvps(lambda dx, y, x, codes: dx @ codes.astype(dx.dtype), None)
 KERNELS.add("integer_linear", jax.jit(_integer_linear))
-
-
-def _call_cudnn(kind: str, x: Tensor, states: Tensors, weights: Tensor) -> Tensors:
-    (batch, steps, features), units = x.shape, states[0].shape[1]
-    starts, lengths = (state[None] for state in states), jnp.full(batch, steps, jnp.int32)
-    outputs, h, c = _compat.cudnn_lstm(x, *starts, weights, lengths, features, units)
-    return [outputs, h[0], c[0]]
-
-
-_CUDNN = CudnnRnn(_call_cudnn)  # JAX has no GRU of cuDNN's
-
-
-@KERNELS.register("lstm")
-def _lstm(x: Tensor, *rest: Any) -> Any:
-    if _on_cpu():
-        return _lstm_on_cpu(x, *rest) if rest[-2] is rest[-1] is None else NotImplemented
-    # Its kernel can be neither batched nor split over devices.
-    is_plain = x.dtype == jnp.float32 and not (_compat.is_batching() or settings.distribution)
-    return _CUDNN.lstm(x, *rest) if is_plain and _CUDNN.suits_lstm(x, *rest) else NotImplemented
-
-
-@jax.jit  # type: ignore[untyped-decorator]
-def _lstm_on_cpu(x: Tensor, h: Tensor, c: Tensor, *rest: Any) -> Any:
-    """Make one product of inputs, state and bias: the CPU pays for each kernel in a loop."""
-    kernel, recurrent, bias, mask, noise, *_ = rest  # the activations are the default ones
-    weights = jnp.concatenate([kernel, recurrent, *([] if bias is None else [bias[None]])])
-    ones = jnp.ones((len(x), 0 if bias is None else 1), x.dtype)
-
-    def step(old: Any, inputs: Any) -> Any:
-        (h, c), (x, counts) = old, inputs
-        scores = jnp.concatenate([x, h if noise is None else h * noise, ones], 1) @ weights
-        input_gate, forget_gate, candidate, output_gate = jnp.split(scores, 4, 1)
-        c = lax.logistic(forget_gate) * c + lax.logistic(input_gate) * jnp.tanh(candidate)
-        new = lax.logistic(output_gate) * jnp.tanh(c), c
-        if counts is not None:
-            new = jax.tree.map(functools.partial(jnp.where, counts[:, None]), new, old)
-        return new, new[0]
-
-    (h, c), outputs = lax.scan(step, (h, c), (x.swapaxes(0, 1), None if mask is None else mask.T))
-    return outputs.swapaxes(0, 1), h, c
 
 
 def _tiles(x: Tensor, window: Axes) -> Tensor:

@@ -48,6 +48,12 @@ _AUTOGRAD_KEY = torch._C.DispatchKey.AutogradFunctionality
 _patching = threading.RLock()
 
 
+def constant_for_dynamo(fn: Any) -> Any:
+    """Do what `torch.compiler.assume_constant_result` does, but for its slow import of Dynamo."""
+    fn._dynamo_marked_constant = True
+    return fn
+
+
 def node_number(node: Any) -> Any:
     """Give the number of an autograd node. See `next_node_number`."""
     return node._sequence_nr()

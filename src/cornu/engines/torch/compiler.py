@@ -53,7 +53,8 @@ class TorchProgram:
                 if go_ahead is not None:
                     updates = {at: torch.where(go_ahead, x, old[at]) for at, x in updates.items()}
                 # Any result may be a view of a variable that is about to be overwritten.
-                outputs = [y.clone(memory_format=torch.contiguous_format) for y in outputs]
+                storage = {id(s): s for s in (x.untyped_storage() for x in arguments)}
+                outputs = [y.clone() if id(y.untyped_storage()) in storage else y for y in outputs]
                 for position, value in [(i, value.clone()) for i, value in updates.items()]:
                     old[position].copy_(value)
             return outputs

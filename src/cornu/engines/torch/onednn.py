@@ -14,7 +14,7 @@ from cornu.engines.torch import _compat
 from cornu.engines.torch.modes import tracing
 
 _IS_FASTER = _compat.mkl_lacks_avx512()
-_FEWEST_PRODUCTS = 1 << 23  # a call has more overhead
+_FEWEST_PRODUCTS = 1 << 25  # a call has more overhead
 _PLAIN = (torch.Tensor, torch.nn.Parameter, _compat.FakeTensor)
 
 
@@ -76,5 +76,6 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
 
 
 def transposed_product(a: Tensor, b: Tensor) -> Tensor:
-    """Compute `a.T @ b`. The kernel copies its first matrix to transpose it: let that be small."""
-    return linear(a.t(), b) if a.shape[1] <= b.shape[1] else linear(b.t(), a).t()
+    """Compute `a.T @ b`, in the way that has fewer values to transpose, which is slow."""
+    (rows, m), n = a.shape, b.shape[1]
+    return linear(a.t(), b) if rows * m <= (rows + m) * n else linear(b.t(), a).t()

@@ -50,7 +50,7 @@ def call(name: str, args: Sequence[Any], results: Sequence[tuple[Sizes, torch.dt
 
 
 # Text, so that a compiled graph can be kept on disk. `torch.compile` need not trace into this.
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@_compat.constant_for_dynamo
 def _describe(name: str, args: list[Any]) -> str:
     return json.dumps([name, *args], default=_describe_object)
 
