@@ -154,6 +154,15 @@ def test_a_seed_that_a_compiled_step_has_advanced_is_read_again():
     assert seen == [[3, 0], [3, 1], [3, 2]]
 
 
+def test_a_seed_that_another_engine_has_advanced_is_read_again():
+    cornu.set_backend("torch")
+    seeds, seen = cornu.random.SeedGenerator(3), []
+    for name in ("torch", "numpy", "torch"):
+        cornu.set_backend(name)
+        seen += [seeds.next().tolist(), seeds.state._storage]  # so that its tensor is used again
+    assert seen[::2] == [[3, 0], [3, 1], [3, 2]]
+
+
 @pytest.fixture
 def for_cuda(monkeypatch):
     """Give a function that lowers another for CUDA, along the paths that cornu takes there."""

@@ -248,3 +248,34 @@ def test_layers_project_in_one_product(training_engine, kind, cross, monkeypatch
         apart = run()
     assert (products, apart[0]) == (2 + cross, 4)
     assert_close(together, apart[1], 1e-4)
+
+
+def test_torch_takes_a_gradient_for_each_sample():
+    cornu.set_backend("torch")
+    arrays, options = inputs(**CASES["causal"])
+    upstream = torch.tensor(floats(2, 13, 4, 3, seed=100))
+
+    def total(q, k, v, weights):
+        return (attend([q[None], k[None], v[None]], **options) * weights).sum()
+
+    grads = torch.vmap(torch.func.grad(total, (0, 1, 2)))(*map(torch.tensor, arrays), upstream)
+    assert_close(grads, expected(arrays, options)[1])
+
+
+@pytest.mark.parametrize("how", ["xla", "saved"])
+@pytest.mark.one_in(2)
+def test_tensorflows_own_tools_take_the_loop(how, tmp_path):
+    import tensorflow as tf
+
+    cornu.set_backend("tensorflow")
+    arrays, options = inputs(**CASES["causal window" if how == "xla" else "causal"])
+    if how == "xla":
+        run = tf.function(
+            functools.partial(with_grads, **options), autograph=False, jit_compile=True
+        )
+        assert_close(run(list(map(tf.constant, arrays))), expected(arrays, options))
+        return
+    saved, specs = tf.Module(), [tf.TensorSpec((None, None, 4, 3))] * 3
+    saved.run = tf.function(lambda *xs: attend(xs, **options), specs, autograph=False)
+    tf.saved_model.save(saved, tmp_path)
+    assert_close(tf.saved_model.load(tmp_path).run(*arrays), expected(arrays, options)[0])

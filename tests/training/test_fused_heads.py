@@ -123,6 +123,7 @@ APART = {
     "layer after": lambda: (stack(layers.Rescaling(2.0)), {}, {}),
     "penalised": lambda: (stack(activity_regularizer="l2"), {}, {}),
     "z-loss": lambda: (Subclassed(z_loss), {}, {}),
+    "kept": lambda: (Subclassed(lambda model, logits: vars(model).update(last=logits)), {}, {}),
     "native": lambda: (Subclassed(native_penalty), {}, {}),
 }
 

@@ -105,7 +105,7 @@ def _with(x: Tensor, logits: Logits) -> Tensor:
     return x
 
 
-def _stored(layer: object) -> Iterator[Any]:
+def stored_values(layer: object) -> Iterator[Any]:
     """Give a layer's attributes, and what its own lists and dicts hold."""
     for value in getattr(layer, "__dict__", {}).values():
         yield value
@@ -128,7 +128,7 @@ def release_logits(since: Pending, outputs: Nest, layer: object = None) -> None:
     if pending is not None and pending[1] is since and pending[0]() is outputs and layer is None:
         local.pending_logits = None if local.frame is None else pending  # the usual case, quickly
         return
-    wanted, lasting = set(map(id, tree.flatten(outputs))), set(map(id, _stored(layer)))
+    wanted, lasting = set(map(id, tree.flatten(outputs))), set(map(id, stored_values(layer)))
     while pending is not since and pending is not None:
         reference, pending = pending
         if (x := reference()) is None or id(x) in lasting or local.captures:

@@ -12,6 +12,7 @@ from typing import Any
 from cornu import layers, losses, metrics, ops, tree
 from cornu.common.state import local, scoped
 from cornu.common.types import Nest, Tensor
+from cornu.core.logits import stored_values
 from cornu.core.masks import get_mask, set_mask
 from cornu.layers.core.deferred import Deferral, DeferredLogits, computed
 from cornu.losses.base import as_labels, at_least_float32, combined_weights
@@ -47,7 +48,8 @@ def find_heads(model: Any, classes: Collection[int], dry_run: Callable[[], Any])
         trial = FusedHeads(candidates, always=True)
         with contextlib.suppress(Exception), scoped(heads=trial):  # such as from native code
             dry_run()
-            used = {y.layer for y in trial.made if y.is_used}
+            kept = {id(x) for layer in model._all_layers() for x in stored_values(layer)}
+            used = {y.layer for y in trial.made if y.is_used or id(y) in kept}
             return list({y.layer for y in trial.made} - used)
     return []
 

@@ -84,7 +84,7 @@ def fuses_attention(*tensors: Tensor, **options: Any) -> bool:
 
     Those take a mask together with `is_causal`, which the fallback and the documentation refuse.
     """
-    if any(map(is_batched, tensors)):
+    if functorch_level():  # there, it cannot be asked
         return False
     return bool(torch._fused_sdp_choice(*tensors, **options) != int(torch._C._SDPBackend.MATH))
 

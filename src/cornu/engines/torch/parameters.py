@@ -15,6 +15,7 @@ from cornu.common.errors import BackendError
 from cornu.common.types import Tensor
 from cornu.engines.base import Fetch
 from cornu.engines.torch import _compat
+from cornu.engines.torch.random import forget_seed
 
 _WAY_BACK = "_cornu_way_back"
 
@@ -30,6 +31,7 @@ def make_storage(value: Tensor, released: Any) -> Tensor:
         hook.remove()
     with _compat.disable_subclass_dispatch():
         storage.data.copy_(value)
+    forget_seed(storage)  # that write has left its version as it was
     _wake(storage)
     return storage
 

@@ -27,6 +27,11 @@ def note_seed(seed: torch.Tensor, pair: list[int]) -> torch.Tensor:
     return seed
 
 
+def forget_seed(seed: torch.Tensor) -> None:
+    """Drop the note of a seed's value, if it has one."""
+    vars(seed).pop(_NOTE, None)
+
+
 def _noted(seed: torch.Tensor) -> list[int] | None:
     version, pair = vars(seed).get(_NOTE, (None, None))
     return pair if version is not None and version == _compat.tensor_version(seed) else None

@@ -37,7 +37,7 @@ def with_gradient(ys: Tensors, xs: Tensors, backward: Backward) -> Tensors:
 
 def remat(fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:
     """Call `fn`, keeping nothing but its inputs for the backward pass."""
-    if not torch.is_grad_enabled():
+    if not torch.is_grad_enabled() or _compat.functorch_level():  # `torch.func` has no such thing
         return fn(xs)
     options = {"use_reentrant": False, "preserve_rng_state": not tracing()}
     return list(checkpoint(lambda *xs: fn(list(xs)), *xs, **options))

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from cornu import activations, tree
 from cornu.common.state import local
 from cornu.common.types import Tensor
+from cornu.core.conversion import to_numpy
 from cornu.core.masks import get_mask, set_mask
 from cornu.engines.operators import Operators
 from cornu.layers.base.calling import can_bypass
@@ -32,6 +35,9 @@ class DeferredLogits(Operators):
         y = activations.softmax(logits) if self.is_softmax else logits
         set_mask(y, get_mask(self))
         return y
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(to_numpy(self._as_tensor()), dtype)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
