@@ -10,6 +10,7 @@ import torch
 import cornu
 from cornu import layers, ops
 from cornu.common.registry import record_dispatches
+from cornu.common.state import local
 from cornu.engines.jax.composites import _program
 from cornu.ops.nn import attention as module
 from cornu.ops.nn import blockwise_attention
@@ -208,7 +209,8 @@ def test_jax_gives_cudnn_the_structure(options, fused, monkeypatch):
     """JAX's plain implementation stands in, which takes the same arguments."""
     import jax
 
-    from cornu.engines.jax import attention as cudnn
+    from cornu.common.state import local
+from cornu.engines.jax import attention as cudnn
 
     cornu.set_backend("jax")
     native = jax.nn.dot_product_attention
@@ -230,6 +232,7 @@ def test_jax_gives_cudnn_the_structure(options, fused, monkeypatch):
 @pytest.mark.parametrize("cross", [False, True])
 def test_layers_project_in_one_product(training_engine, kind, cross, monkeypatch):
     monkeypatch.setattr("cornu.layers.attention.projections._FEWEST_ROWS", 26)
+    monkeypatch.setattr(local.engine, "prefers_products_apart", False)
     layer = getattr(layers, kind)(*(4, 4, 2)[: 2 + (kind[0] == "G")], bias_initializer="normal")
     x = ops.convert_to_tensor(floats(2, 13, 5))
     context = ops.convert_to_tensor(floats(2, 14, 6)) if cross else x

@@ -45,6 +45,7 @@ class Compiler(Autodiff):
     threads_state: ClassVar[bool] = True  # programs take variables as arguments, not by capture
     donates: ClassVar[bool] = False  # programs can reuse the buffers of variables that they write
     skips_steps: ClassVar[bool] = False  # programs obey `GO_AHEAD`
+    prefers_products_apart: ClassVar[bool] = False  # joining kernels for one product is no gain
     frees_axes: ClassVar[bool] = False  # it has dynamic shapes: one program serves many sizes
     frees_axes_at_once: ClassVar[bool] = False  # use them from the first call on
     free_axes_round_otherwise: ClassVar[bool] = False  # they may round unlike static shapes

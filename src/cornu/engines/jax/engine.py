@@ -82,7 +82,7 @@ class JaxEngine(Engine):
     name = "jax"
     packages = ("jax", "jaxlib", "flax")
     differentiates_while = False
-    donates = skips_steps = True
+    donates = prefers_products_apart = skips_steps = True
     tensor_class = jax.Array
 
     def __init__(self) -> None:
