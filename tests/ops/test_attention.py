@@ -209,8 +209,7 @@ def test_jax_gives_cudnn_the_structure(options, fused, monkeypatch):
     """JAX's plain implementation stands in, which takes the same arguments."""
     import jax
 
-    from cornu.common.state import local
-from cornu.engines.jax import attention as cudnn
+    from cornu.engines.jax import attention as cudnn
 
     cornu.set_backend("jax")
     native = jax.nn.dot_product_attention
