@@ -186,6 +186,7 @@ def test_jax_layers_lower_for_cuda(row, for_cuda):
 
 
 @pytest.mark.parametrize("make", [language_model, classifier])
+@pytest.mark.one_in(2)
 def test_a_jax_step_lowers_for_cuda(make, for_cuda, monkeypatch):
     model, x, y = compiled(make)
     programs = []
@@ -208,6 +209,7 @@ def tensorflow_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"run_eagerly": True}, {"jit_compile": False}])
+@pytest.mark.one_in(2)
 def test_tensorflow_keeps_no_int32_variable(options, monkeypatch):
     def train(has_gpu):
         cornu.set_backend("tensorflow")

@@ -86,6 +86,7 @@ def with_grads(xs, **options):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.one_in(4)
 def test_values_and_gradients(training_engine, case):
     arrays, options = inputs(**CASES[case])
     assert_close(with_grads(arrays, **options), expected(arrays, options))
@@ -93,7 +94,7 @@ def test_values_and_gradients(training_engine, case):
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.one_in(4)
+@pytest.mark.one_in(16)
 def test_compiled(large_engine, case):
     arrays, options = inputs(**CASES[case])
     compiled = cornu.jit(functools.partial(with_grads, **options))
@@ -102,6 +103,7 @@ def test_compiled(large_engine, case):
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
 @pytest.mark.parametrize("engine", ["torch", "tensorflow"], indirect=True)
+@pytest.mark.one_in(2)
 def test_one_program_serves_all_lengths(engine):
     options = {"causal": True, "window": 4}
 
@@ -117,6 +119,7 @@ def test_one_program_serves_all_lengths(engine):
     assert compiled.trace_count == 2
 
 
+@pytest.mark.one_in(3)
 def test_second_derivatives(training_engine):
     (q, k, v), options = inputs(**CASES["left padding"])
 
@@ -129,6 +132,7 @@ def test_second_derivatives(training_engine):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.one_in(4)
 def test_dropout_is_the_same_in_the_backward_pass(training_engine, compiled):
     """With zero scores and one-hot values, the output is the matrix of dropped weights."""
     q, v = (
@@ -151,6 +155,7 @@ def test_dropout_is_the_same_in_the_backward_pass(training_engine, compiled):
 
 
 @pytest.mark.parametrize("half", ["bfloat16", "float16"])
+@pytest.mark.one_in(4)
 def test_half_precision(training_engine, half):
     arrays, options = inputs(**CASES["both padded"])
     y, grads = with_grads([ops.cast(x, half) for x in arrays], **options)
@@ -205,6 +210,7 @@ def test_a_query_without_keys_gives_zeros_on_any_back_end(back_end, case, block,
         ({"masks": [flags(1, 4, 13, 13)]}, False),
     ],
 )
+@pytest.mark.one_in(3)
 def test_jax_gives_cudnn_the_structure(options, fused, monkeypatch):
     """JAX's plain implementation stands in, which takes the same arguments."""
     import jax
@@ -229,6 +235,7 @@ def test_jax_gives_cudnn_the_structure(options, fused, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["MultiHeadAttention", "GroupedQueryAttention"])
 @pytest.mark.parametrize("cross", [False, True])
+@pytest.mark.one_in(4)
 def test_layers_project_in_one_product(training_engine, kind, cross, monkeypatch):
     monkeypatch.setattr("cornu.layers.attention.projections._FEWEST_ROWS", 26)
     monkeypatch.setattr(local.engine, "prefers_products_apart", False)

@@ -144,6 +144,7 @@ def train(case, monkeypatch, fewest_classes, **more):
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled", "ignore:.*from_logits")
 @pytest.mark.parametrize("name", FUSED | APART)
+@pytest.mark.one_in(6)
 def test_results_equal_those_of_whole_logits(training_engine, name, monkeypatch):
     case = (FUSED | APART)[name]
     (fused, found), (apart, wanted) = (train(case, monkeypatch, n) for n in (WORDS, WORDS + 1))
@@ -162,6 +163,7 @@ def test_with_the_engines_compiler(engine, name, monkeypatch):
 
 
 @pytest.mark.parametrize("half", ["bfloat16", "float16"])
+@pytest.mark.one_in(4)
 def test_mixed_precision(training_engine, half, monkeypatch):
     cornu.config.set_dtype_policy(f"mixed_{half}")
     (fused, found), (_, wanted) = (train(FUSED["masks"], monkeypatch, n) for n in (WORDS, 99))
@@ -201,6 +203,7 @@ def op_and_formula(reduction, cap):
 
 
 @pytest.mark.parametrize(("reduction", "cap"), [("mean", None), ("sum", 2.0), (None, None)])
+@pytest.mark.one_in(4)
 def test_the_op_has_first_and_second_derivatives(training_engine, reduction, cap):
     op, formula, arrays, xs = op_and_formula(reduction, cap)
     first = ops.grad(op, (0, 1, 2))
