@@ -272,7 +272,12 @@ def test_a_graphs_callback_may_read_what_the_graph_writes():
     cornu.set_backend("tensorflow")
     total = cornu.Variable(0.0)
     peek = lambda _: total.numpy()  # noqa: E731
-    step = cornu.jit(lambda: tf.numpy_function(peek, [total.assign_add(1.0)], tf.float32))
+
+    @cornu.jit
+    def step():
+        total.assign_add(1.0)
+        return tf.numpy_function(peek, [total + 0], tf.float32)  # the read waits for the write
+
     assert [float(step()), float(step())] == [1, 2]
 
 

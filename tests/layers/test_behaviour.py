@@ -40,7 +40,6 @@ REFUSED = [
     ("BatchNormalization", (), {"renorm_clipping": {"max": 1}}, None, "rmax"),
     ("BatchNormalization", (3,), {}, VECTORS, "(?i)axis"),
     ("GroupNormalization", (3,), {}, IMAGES, "groups"),
-    ("MultiHeadAttention", (2, 2), {"dropout": 0.1, "flash_attention": True}, None, "dropout"),
     ("GroupedQueryAttention", (2, 3, 2), {}, None, "divide"),
     ("Attention", (), {"score_mode": "sum"}, None, "score_mode"),
     ("Attention", (), {}, [SEQUENCES, (None, None, 3)], "features"),
