@@ -11,6 +11,7 @@ import cornu
 from cornu import layers, ops
 from cornu.common.registry import record_dispatches
 from cornu.common.state import local
+from cornu.engines.attention import Attention
 from cornu.engines.jax.composites import _program
 from cornu.ops.nn import attention as module
 from cornu.ops.nn import blockwise_attention
@@ -75,10 +76,11 @@ def expected(arrays, options):
     return y.detach().numpy(), [g.numpy() for g in grads]
 
 
-def attend(xs, masks=(), **options):
+def attend(xs, masks=(), is_fused=True, **options):
     q, k, v, *bias = map(ops.convert_to_tensor, xs)
     masks = list(map(ops.convert_to_tensor, masks))
-    return module.attend(q, k, v, masks, 0.7, bias=bias[0] if bias else None, **options)
+    call = Attention(q, k, v, None, 0.7, bias=bias[0] if bias else None, **options)
+    return module.attend(call, masks, is_fused)
 
 
 def with_grads(xs, **options):

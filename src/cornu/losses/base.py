@@ -14,6 +14,7 @@ from cornu.common.state import local
 from cornu.common.types import Config, Nest, Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.masks import get_mask, set_mask
+from cornu.ops.masks import intersect
 from cornu.serialization import Configurable, serialize
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.configurable import parameters
@@ -46,10 +47,7 @@ def combined_weights(values: Tensor, *factors: TensorLike | None) -> Tensor | No
 
 def joint_mask(values: Tensor, y_pred: Nest) -> Tensor | None:
     """Combine the masks of the predictions and of the values computed from them."""
-    loss_mask, prediction_mask = get_mask(values), get_mask(y_pred)
-    if loss_mask is None or prediction_mask is None:
-        return prediction_mask if loss_mask is None else loss_mask
-    return ops.logical_and(loss_mask, prediction_mask)
+    return intersect(get_mask(values), get_mask(y_pred))
 
 
 def convert_inputs(y_true: Nest, y_pred: Nest, dtype: str, labels: bool) -> tuple[Nest, Nest]:

@@ -108,6 +108,11 @@ def layer_norm(
     return y if beta is None else y + engine.reshape(beta, param_shape)
 
 
+def soft_cap(x: Tensor, cap: float | None) -> Tensor:
+    """Squash `x` into `(-cap, cap)`, if there is a cap."""
+    return x if cap is None else ew.multiply(ew.tanh(ew.divide(x, cap)), cap)
+
+
 def softmax_where(
     mask: Tensor | None, scores: Tensor, normalise: Callable[[Tensor], Tensor]
 ) -> Tensor:

@@ -16,6 +16,7 @@ from cornu.core.logits import stored_values
 from cornu.core.masks import get_mask, set_mask
 from cornu.layers.core.deferred import Deferral, DeferredLogits, computed
 from cornu.losses.base import as_labels, at_least_float32, combined_weights
+from cornu.ops.masks import intersect
 from cornu.ops.nn.linear_crossentropy import score
 from cornu.serialization.builtins import is_built_in
 
@@ -87,7 +88,7 @@ class FusedHeads:
         labels = as_labels(y_true, y_pred)
         ignored = getattr(fn, "ignore_class", None)
         kept = None if ignored is None else ops.not_equal(labels, ignored)
-        mask = _both(kept, get_mask(y_pred))
+        mask = intersect(kept, get_mask(y_pred))
         like = ops.zeros_like(labels, at_least_float32(local.engine.dtype(y_pred.projection.x)))
         weights = combined_weights(like, sample_weight, mask)
         found = score(y_pred.projection, labels, kept, True, weights, self._needs[at] or ())
@@ -113,12 +114,8 @@ def update_from_summary(
     elif need == "rank":
         values = ops.less(values, getattr(metric, "k", 5))
     elif (ignored := getattr(metric, "ignore_class", None)) is not None:
-        mask = _both(ops.not_equal(labels, ignored), mask)
+        mask = intersect(ops.not_equal(labels, ignored), mask)
     metric._add(values, sample_weight, mask)
-
-
-def _both(a: Tensor | None, b: Tensor | None) -> Tensor | None:
-    return b if a is None else a if b is None else ops.logical_and(a, b)
 
 
 def _metrics_at(model: Any, at: int) -> list[Any]:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from cornu.common.registry import COMPOSITES
 from cornu.common.state import local
 from cornu.common.types import Tensor
+from cornu.engines.attention import Attention
 
 
 def _largest_depth() -> int:
@@ -24,18 +25,21 @@ def _largest_depth() -> int:
     return 256 if generation == 9 else 128 if generation >= 8 else 0
 
 
-def suits_cudnn(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *rest: Any) -> bool:
+def suits_cudnn(*args: Any) -> bool:
     """Tell whether `attention` can take these arguments of the composite."""
-    _, causal, window, dropout, _, bias, cap, _ = rest
+    call = Attention(*args)
+    query, key, value, mask = call[:4]
     # It has no second derivative, and takes its seed only as a constant.
-    if local.gradient_depth > 1 or local.exporting or dropout or not bias is cap is None:
+    if local.gradient_depth > 1 or local.exporting or call.dropout:
+        return False
+    if call.bias is not None or call.cap is not None:
         return False
     if query.dtype not in (jnp.bfloat16, jnp.float16) or key.shape != value.shape:
         return False
     if not all(isinstance(n, int) and n > 1 for n in (query.shape[1], key.shape[1])):
         return False
     is_square = query.shape[1] == key.shape[1]
-    if (causal and not is_square) or (window and not (causal and mask is None)):
+    if (call.causal and not is_square) or (call.window and not (call.causal and mask is None)):
         return False
     is_padding = mask is None or mask.shape[1:3] == (1, 1)
     return bool(is_padding and query.shape[3] % 8 == 0 and query.shape[3] <= _largest_depth())
@@ -43,12 +47,13 @@ def suits_cudnn(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, 
 
 def attention(*args: Any) -> Tensor:
     """Compute the composite `attention`. Padding at the end of the keys goes in as lengths."""
-    query, key, value, mask, scale, causal, window, *_ = args
+    call = Attention(*args)
+    query, key, value, mask = call[:4]
     fused = functools.partial(
         jax.nn.dot_product_attention,
-        scale=scale,
-        is_causal=causal,
-        local_window_size=(window - 1, 0) if window else None,
+        scale=call.scale,
+        is_causal=call.causal,
+        local_window_size=(call.window - 1, 0) if call.window else None,
         implementation="cudnn",
     )
     if mask is None:

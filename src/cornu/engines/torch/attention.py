@@ -11,6 +11,7 @@ from torch.nn import functional
 from cornu.common.registry import COMPOSITES
 from cornu.common.settings import settings
 from cornu.common.types import Tensor
+from cornu.engines.attention import Attention
 from cornu.engines.torch import _compat, opaque
 from cornu.engines.torch.modes import tracing
 from cornu.engines.torch.random import global_generator_from
@@ -18,23 +19,25 @@ from cornu.engines.torch.random import global_generator_from
 
 def attention(*args: Any) -> Any:
     """Compute the composite `attention`, or give `NotImplemented`."""
-    query, key, value, mask, scale, causal, window, dropout, seed, bias, cap, is_long = args
-    fits = window is bias is cap is None and not (dropout and settings.portable_random)
+    call = Attention(*args)
+    query, mask, causal, dropout = call.query, call.mask, call.causal, call.dropout
+    fits = call.window is call.bias is call.cap is None
+    fits = fits and not (dropout and settings.portable_random)
     is_plain = fits and not dropout and not (causal and mask is not None)  # for every back end
     if tracing() and not is_plain:  # only at run time is there a seed, and a choice of back end
-        if not (opaque.is_possible() and (is_long or not query.is_cpu)):
+        if not (opaque.is_possible() and (call.is_long or not query.is_cpu)):
             return NotImplemented
-        return opaque.call("attention", args, [((*query.shape[:3], value.shape[3]), query.dtype)])[
-            0
-        ]
+        result = (*query.shape[:3], call.value.shape[3]), query.dtype
+        return opaque.call("attention", args, [result])[0]
     if not fits or dropout == 1:
         return NotImplemented
-    q, k, v = _by_head(query, key, value, mask)
-    options = {"attn_mask": mask, "dropout_p": float(dropout), "is_causal": causal, "scale": scale}
-    options["enable_gqa"] = bool(q.shape[1] != k.shape[1])
-    if not (tracing() or (is_plain and not is_long) or _compat.fuses_attention(q, k, v, **options)):
+    q, k, v = _by_head(query, call.key, call.value, mask)
+    options: dict[str, Any] = {"attn_mask": mask, "dropout_p": float(dropout), "is_causal": causal}
+    options |= {"scale": call.scale, "enable_gqa": bool(q.shape[1] != k.shape[1])}
+    is_small = is_plain and not call.is_long
+    if not (tracing() or is_small or _compat.fuses_attention(q, k, v, **options)):
         return NotImplemented  # its fallback would make the whole matrix of scores
-    with global_generator_from(seed, q.device) if dropout else contextlib.nullcontext():
+    with global_generator_from(call.seed, q.device) if dropout else contextlib.nullcontext():
         y = functional.scaled_dot_product_attention(q, k, v, **options).transpose(1, 2)
     if mask is None:
         return y

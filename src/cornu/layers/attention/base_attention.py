@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import string
 from collections.abc import Sequence
@@ -15,12 +14,14 @@ from cornu.common.settings import settings
 from cornu.common.types import Config, Nest, Shape, Tensor
 from cornu.core.conversion import shapes_differ
 from cornu.core.masks import get_mask, set_mask
+from cornu.engines.attention import Attention
 from cornu.layers.attention.projections import project_together
 from cornu.layers.base.calling import can_bypass
 from cornu.layers.base.weighted import WeightedLayer
 from cornu.layers.core.dense import EinsumDense
 from cornu.layers.regularization import Dropout
 from cornu.ops.dispatch import many_axes
+from cornu.ops.masks import intersect
 from cornu.ops.nn.attention import attend, attention_weights, repeat_heads
 from cornu.ops.nn.attention_masks import dense_mask, sees_any_key
 from cornu.ops.sizes import is_known
@@ -154,7 +155,7 @@ class BaseAttention(WeightedLayer):
                 lengths = (ops.shape(x)[self._axes[0]] for x in (q, k))
                 band = dense_mask(None, causal, window, *lengths)
                 masks.append(self._per_head(ops.squeeze(band, (0, 1)), batch_rank))
-            mask = functools.reduce(ops.logical_and, masks) if masks else None
+            mask = intersect(*masks)
             y, weights = self._compute_attention(q, k, v, mask, training, return_attention_scores)
         y = self._output_dense(y * self._gate_dense(query) if self.use_gate else y)
         return (y, weights) if return_attention_scores else y
@@ -222,7 +223,8 @@ class BaseAttention(WeightedLayer):
         else:
             rate = self._dropout_layer.rate if drops else 0.0
             seed = draw_seed(self._dropout_layer.seed_generator) if rate else None
-            y = attend(q, k, v, masks, self.key_dim**-0.5, causal, window, rate, seed)
+            call = Attention(q, k, v, None, self.key_dim**-0.5, causal, window, rate, seed)
+            y = attend(call, masks)
             if is_even:
                 seen = sees_any_key(masks, causal, window, ops.shape(q)[1], ops.shape(k)[1])
                 y = ops.where(seen, y, repeat_heads(ops.mean(v, 1, keepdims=True), self.num_heads))
@@ -248,8 +250,7 @@ class BaseAttention(WeightedLayer):
     ) -> tuple[Tensor, Tensor]:
         """Attend by way of the whole matrix of weights, and give that too."""
         k, v = (repeat_heads(x, self.num_heads) for x in (k, v))
-        mask = functools.reduce(ops.logical_and, masks) if masks else None
-        mask = dense_mask(mask, causal, window, ops.shape(q)[1], ops.shape(k)[1])
+        mask = dense_mask(intersect(*masks), causal, window, ops.shape(q)[1], ops.shape(k)[1])
         if is_even:
             seen = ops.any(mask, -1, keepdims=True)  # a zero query scores keys equally
             q = ops.where(ops.swapaxes(seen, 1, 2), q, 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -15,6 +14,7 @@ from cornu.layers.base.state import LayerOptions
 from cornu.layers.base.weighted import WeightedLayer
 from cornu.layers.core.masking import uniform_where_fully_masked, where_unmasked
 from cornu.ops import composites
+from cornu.ops.masks import intersect
 from cornu.random import SeedGenerator
 
 
@@ -125,7 +125,7 @@ class Attention(WeightedLayer):
         masks = [ops.expand_dims(m, -2) for m in key_masks if m is not None]
         if use_causal_mask:
             masks.append(ops.tri(ops.shape(query)[-2], ops.shape(key)[-2], dtype="bool"))
-        attention_mask = functools.reduce(ops.logical_and, masks) if masks else None
+        attention_mask = intersect(*masks)
         scores = self._scores(query, key)
         if attention_mask is not None and self._keras_rules.even_attention:
             scores, attention_mask = uniform_where_fully_masked(scores, attention_mask, -1)

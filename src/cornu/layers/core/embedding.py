@@ -13,6 +13,7 @@ from cornu.core.conversion import to_tensor
 from cornu.initializers.base import InitializerLike
 from cornu.layers.base.quantizable import Quantizable
 from cornu.layers.base.state import LayerOptions
+from cornu.ops.composites import soft_cap
 from cornu.ops.nn.linear_crossentropy import Projection
 from cornu.quantizers import QuantizationConfig
 from cornu.quantizers.contraction import ContractionSpec
@@ -201,8 +202,7 @@ class ReversibleEmbedding(Embedding):
         x, cap = ops.cast(inputs, dtype), self.logit_soft_cap
         if self._schemes:
             name = "embeddings" if self.tie_weights else "reverse_embeddings"
-            scores = self._quantized_product(x, name)
-            return scores if cap is None else ops.tanh(scores / cap) * cap
+            return soft_cap(self._quantized_product(x, name), cap)
         table = ops.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings
         projection = Projection(x, ops.cast(table, dtype), None, cap)
         if local.deferral is not None:

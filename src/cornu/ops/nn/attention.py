@@ -10,8 +10,9 @@ from cornu.common.settings import settings
 from cornu.common.state import local
 from cornu.common.types import Selector, Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
+from cornu.engines.attention import Attention
 from cornu.ops.chunks import can_chunk
-from cornu.ops.composites import softmax, softmax_where, upcast_float16
+from cornu.ops.composites import soft_cap, softmax, softmax_where, upcast_float16
 from cornu.ops.dispatch import float_op
 from cornu.ops.fusable import fusable
 from cornu.ops.nn.attention_masks import dense_mask, split_masks
@@ -82,8 +83,10 @@ def dot_product_attention(
     scale = shapes[0][3] ** -0.5 if scale is None else float(scale)
     is_fused = settings.flash_attention if flash_attention is None else flash_attention
     bias = None if bias is None else _with_four_axes(to_tensor(bias, engine.dtype(query)))
-    cap, causal = attn_logits_soft_cap, bool(is_causal)
-    return attend(query, key, value, masks, scale, causal, bias=bias, cap=cap, is_fused=is_fused)
+    call = Attention(
+        query, key, value, None, scale, bool(is_causal), bias=bias, cap=attn_logits_soft_cap
+    )
+    return attend(call, masks, is_fused)
 
 
 def _with_four_axes(x: Tensor) -> Tensor:
@@ -94,24 +97,11 @@ def _is_long(query: Tensor, key: Tensor) -> bool:
     return not any(isinstance(n, int) and n <= 2 * _BLOCK for n in (query.shape[1], key.shape[1]))
 
 
-def attend(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    masks: Sequence[Tensor],
-    scale: float,
-    causal: bool = False,
-    window: int | None = None,
-    dropout: float = 0.0,
-    seed: Tensor | None = None,
-    bias: Tensor | None = None,
-    cap: float | None = None,
-    is_fused: bool = True,
-) -> Tensor:
-    """Prepare the arguments of `attention`, from several masks of four axes that all apply."""
-    by_query, mask = split_masks(masks) if masks else (None, None)
-    args = query, key, value, mask, scale, causal, window, dropout, seed, bias, cap
-    y = attention(*args, _is_long(query, key)) if is_fused else _dense_attention(*args)
+def attend(call: Attention, masks: Sequence[Tensor], is_fused: bool = True) -> Tensor:
+    """Compute `call` under several masks of four axes that all apply."""
+    by_query, mask = split_masks(masks)
+    call = call._replace(mask=mask, is_long=_is_long(call.query, call.key))
+    y = attention(*call) if is_fused else _dense_attention(call)
     return y if by_query is None else ew.where(by_query, y, 0)
 
 
@@ -130,48 +120,23 @@ def attention(
     cap: float | None = None,
     is_long: bool = False,
 ) -> Tensor:
-    """Attend. A query that sees no key gives zeros.
-
-    Args:
-        query: Of shape `(batch, queries, heads, depth)`.
-        key: Of shape `(batch, keys, key_heads, depth)`.
-        value: Of shape `(batch, keys, key_heads, value_depth)`.
-        mask: Of shape `(batch, heads, queries, keys)`, where all but the last may be 1.
-        scale: The factor on the dot products.
-        causal: Whether a query sees no key after its own position.
-        window: If given, a query sees only keys that are fewer than this many positions away.
-        dropout: The fraction of the weights to drop.
-        seed: A pair of int32, if there is dropout.
-        bias: Added to the scores. It has four axes, and broadcasts.
-        cap: The soft cap on the scores, before the bias.
-        is_long: Tells kernels that the matrix of all scores may be too large to make.
-    """
-    args = query, key, value, mask, scale, causal, window, dropout, seed, bias, cap
+    """Compute an `Attention`, given field by field. Only kernels need to be told `is_long`."""
+    call = Attention(query, key, value, mask, scale, causal, window, dropout, seed, bias, cap)
     if _is_long(query, key) and can_chunk(*(local.engine.shape(x)[1] for x in (query, key))):
-        return blockwise_attention(*args, _BLOCK)
-    return _dense_attention(*args)
+        return blockwise_attention(call, _BLOCK)
+    return _dense_attention(call)
 
 
-def _dense_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    scale: float,
-    causal: bool,
-    window: int | None,
-    dropout: float,
-    seed: Tensor | None,
-    bias: Tensor | None,
-    cap: float | None,
-) -> Tensor:
-    engine = local.engine
-    key, value = (repeat_heads(x, query.shape[2]) for x in (key, value))
-    if causal or window:
-        mask = dense_mask(mask, causal, window, engine.shape(query)[1], engine.shape(key)[1])
-    weights = attention_weights(query, key, mask, scale, bias, cap)
-    if dropout:
-        weights = COMPOSITES["seeded_dropout"](weights, dropout, seed)
+def _dense_attention(call: Attention) -> Tensor:
+    engine, query = local.engine, call.query
+    key, value = (repeat_heads(x, query.shape[2]) for x in (call.key, call.value))
+    mask = call.mask
+    if call.causal or call.window:
+        lengths = engine.shape(query)[1], engine.shape(key)[1]
+        mask = dense_mask(mask, call.causal, call.window, *lengths)
+    weights = attention_weights(query, key, mask, call.scale, call.bias, call.cap)
+    if call.dropout:
+        weights = COMPOSITES["seeded_dropout"](weights, call.dropout, call.seed)
     return engine.einsum("bhqk,bkhd->bqhd", weights, value)
 
 
@@ -196,7 +161,7 @@ def attention_weights(
     scores = local.engine.einsum(
         "bqhd,bkhd->bhqk", upcast_float16(query) * scale, upcast_float16(key)
     )
-    scores = scores if cap is None else ew.multiply(ew.tanh(ew.divide(scores, cap)), cap)
+    scores = soft_cap(scores, cap)
     scores = scores if bias is None else ew.add(scores, bias)
     return to_tensor(
         softmax_where(mask, scores, lambda x: softmax(x, 3)), local.engine.dtype(query)

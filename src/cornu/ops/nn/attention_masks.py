@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.ops.fusable import fusable
+from cornu.ops.masks import intersect
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
 from cornu.ops.sizes import along, is_known, pad_axis, positions
@@ -21,10 +21,7 @@ def split_masks(masks: Sequence[Tensor]) -> tuple[Tensor | None, Tensor | None]:
     """
     by_query = [local.engine.transpose(m, (0, 2, 1, 3)) for m in masks if is_known(m.shape[3], 1)]
     by_key = [mask for mask in masks if not is_known(mask.shape[3], 1)]
-    first, second = (
-        functools.reduce(ew.logical_and, found) if found else None for found in (by_query, by_key)
-    )
-    return first, second
+    return intersect(*by_query), intersect(*by_key)
 
 
 def visible(
@@ -35,7 +32,7 @@ def visible(
         return mask
     seen = ew.less_equal(keys, queries) if causal else ew.less(keys, queries + window)
     seen = ew.logical_and(seen, ew.greater(keys, queries - window)) if window else seen
-    return seen if mask is None else ew.logical_and(mask, seen)
+    return intersect(mask, seen)
 
 
 def dense_mask(
@@ -70,5 +67,4 @@ def sees_any_key(
     engine = local.engine
     by_query, by_key = split_masks(masks)
     by_key = engine.full((1, 1, 1, keys), True, "bool") if by_key is None else by_key
-    found = has_keys(by_key, causal, window, queries)
-    return found if by_query is None else ew.logical_and(found, by_query)
+    return intersect(has_keys(by_key, causal, window, queries), by_query)

@@ -12,9 +12,10 @@ from cornu.common.registry import COMPOSITES
 from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.core.conversion import to_tensor
+from cornu.engines.attention import Attention
 from cornu.engines.base import Tensors
 from cornu.ops.chunks import chunk_count, map_chunks
-from cornu.ops.composites import softmax, upcast_float16
+from cornu.ops.composites import soft_cap, softmax, upcast_float16
 from cornu.ops.half_precision import upcast
 from cornu.ops.nn.attention_masks import visible
 from cornu.ops.numpy import elementwise as ew
@@ -24,31 +25,18 @@ from cornu.ops.sizes import along, is_known, positions, span
 _MOST_BANDS = 4  # more would skip more keys, but each takes time and memory to compile
 
 
-def blockwise_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    scale: float,
-    causal: bool,
-    window: int | None,
-    dropout: float,
-    seed: Tensor | None,
-    bias: Tensor | None,
-    cap: float | None,
-    block: int,
-) -> Tensor:
-    """Compute the composite `attention`."""
-    engine = local.engine
+def blockwise_attention(call: Attention, block: int) -> Tensor:
+    """Compute `call`, `block` queries at a time."""
+    engine, (query, key, value) = local.engine, call[:3]
     queries, keys = engine.shape(query)[1], engine.shape(key)[1]
     q, k, v = (
         engine.transpose(x, (0, 2, 1, 3))
-        for x in (upcast_float16(query) * scale, upcast_float16(key), value)
+        for x in (upcast_float16(query) * call.scale, upcast_float16(key), value)
     )
     # Those with a row for each query are cut into blocks, and all blocks share the others.
     rows = {"query": q, "at": along(positions(queries), 2, 4)}
-    whole = {"key": k, "value": v, **({"seed": seed} if dropout else {})}
-    for name, x in (("mask", mask), ("bias", bias)):
+    whole = {"key": k, "value": v, **({"seed": call.seed} if call.dropout else {})}
+    for name, x in (("mask", call.mask), ("bias", call.bias)):
         if x is not None:
             is_shared = is_known(x.shape[2], 1)
             sizes = (*engine.shape(x)[:2], 1 if is_shared else queries, keys)
@@ -56,10 +44,10 @@ def blockwise_attention(
 
     def attend(tensors: Tensors) -> Tensor:
         named = dict(zip((*rows, *whole), tensors, strict=True))
-        return _attend_block(named, causal, window, dropout, cap)
+        return _attend_block(named, call.causal, call.window, call.dropout, call.cap)
 
     results: Tensors = []
-    for start, stop in _bands(queries, keys, causal and not window, block):
+    for start, stop in _bands(queries, keys, call.causal and not call.window, block):
         parts = {name: span(x, 2, start, stop) for name, x in rows.items()} | whole
         if stop is not None and stop < keys:
             parts = _select_keys(parts, lambda x, axis, stop=stop: span(x, axis, 0, stop))
@@ -96,8 +84,7 @@ def _attend_block(
     grouped = batch, groups, heads // groups * queries
     query = engine.reshape(given["query"], (*grouped, depth))
     scores = engine.einsum("bgqd,bgkd->bgqk", query, given["key"])
-    scores = engine.reshape(upcast(scores), (batch, heads, queries, keys))
-    scores = scores if cap is None else ew.tanh(scores / cap) * cap
+    scores = soft_cap(engine.reshape(upcast(scores), (batch, heads, queries, keys)), cap)
     scores = ew.add(scores, given["bias"]) if "bias" in given else scores
     seen = visible(given.get("mask"), causal, window, given["at"], along(key_at, 3, 4))
     weights = softmax(scores if seen is None else ew.where(seen, scores, -1e30), 3)

@@ -39,8 +39,7 @@ class Projection(NamedTuple):
 
     def logits(self) -> Tensor:
         """Compute them whole."""
-        logits = composites.linear(self.x, self.kernel, self.bias)
-        return logits if self.cap is None else ew.tanh(logits / self.cap) * self.cap
+        return composites.soft_cap(composites.linear(self.x, self.kernel, self.bias), self.cap)
 
     @property
     def chunk_rows(self) -> int:
