@@ -47,14 +47,15 @@ def blockwise_attention(call: Attention, block: int) -> Tensor:
         return _attend_block(named, call.causal, call.window, call.dropout, call.cap)
 
     results: Tensors = []
-    for start, stop in _bands(queries, keys, call.causal and not call.window, block):
+    # The widest goes first, so that the others fit into the memory that it frees.
+    for start, stop in _bands(queries, keys, call.causal and not call.window, block)[::-1]:
         parts = {name: span(x, 2, start, stop) for name, x in rows.items()} | whole
         if stop is not None and stop < keys:
             parts = _select_keys(parts, lambda x, axis, stop=stop: span(x, axis, 0, stop))
         tensors = engine.after(list(parts.values()), results[-1:])  # one band at a time
         count = chunk_count(engine.shape(tensors[0])[2], block)
         results.append(map_chunks(attend, tensors[: len(rows)], tensors[len(rows) :], 2, count))
-    return engine.transpose(engine.concatenate(results, 2), (0, 2, 1, 3))
+    return engine.transpose(engine.concatenate(results[::-1], 2), (0, 2, 1, 3))
 
 
 def _bands(queries: Any, keys: Any, is_triangle: bool, block: int) -> list[tuple[int, int | None]]:
