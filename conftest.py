@@ -41,6 +41,17 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="keep the doctests, and few other cases")
 
 
+def pytest_configure():
+    """Where JAX is not to optimise, give it XLA's older code generator, which compiles faster."""
+    if os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS"):
+        import jax
+
+        # JAX reads the flags once. TensorFlow's XLA must not see this one, or it aborts.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
+            jax.devices()
+
+
 def pytest_terminal_summary(terminalreporter):
     """Say how to draw the same sample again."""
     terminalreporter.write_line(f"Sample drawn with CORNU_TEST_SEED={SEED}")
