@@ -144,14 +144,14 @@ def caller(x):
     return lambda: model(x)
 
 
-def trainer(name, example, compiled=False):
+def trainer(name, example, compiled=False, captured=False):
     model = MODELS[name]().to(DEVICE)
     mixed = (
         torch.autocast(DEVICE.type, torch.bfloat16)
         if name in FOR_A_GPU
         else contextlib.nullcontext()
     )
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True, capturable=captured)
 
     def loss_of(x, y):
         with mixed:
@@ -159,13 +159,39 @@ def trainer(name, example, compiled=False):
 
     forward = torch.compile(loss_of) if compiled else loss_of
 
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = forward(x, y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    run = as_cuda_graph(step) if captured else step
+
     def epoch(batches):
         for x, y in batches:
-            optimizer.zero_grad()
-            x, y = torch.from_numpy(x).to(DEVICE), torch.from_numpy(y).to(DEVICE)
-            loss = forward(x, y)
-            loss.backward()
-            optimizer.step()
+            loss = run(torch.from_numpy(x).to(DEVICE), torch.from_numpy(y).to(DEVICE))
         return loss.item()
 
     return epoch
+
+
+def as_cuda_graph(step):
+    """Capture `step` at its first call, and replay it on copies of each batch."""
+    graph, fixed = torch.cuda.CUDAGraph(), []
+
+    def replay(*batch):
+        if not fixed:
+            with torch.cuda.stream(torch.cuda.Stream()):  # the optimizer makes its state here
+                torch.cuda.synchronize()
+                for _ in range(3):
+                    step(*batch)
+            torch.cuda.synchronize()
+            with torch.cuda.graph(graph):
+                fixed.extend([*batch, step(*batch)])
+        for target, source in zip(fixed, batch, strict=False):
+            target.copy_(source)
+        graph.replay()
+        return fixed[-1]
+
+    return replay

@@ -72,10 +72,8 @@ def load(who, engine):
 
 
 def prepare(who, module, name, x, y):
-    if who == "hand":
-        return by_hand(module, name, x, y)
-    if who == "hand compiled":
-        return by_hand(module, name, x, y, compiled=True)
+    if who.startswith("hand"):
+        return by_hand(module, name, x, y, **dict.fromkeys(who.split()[1:], True))
     return by_framework(module, name, x, y, jit_compile=who == "compiled" or "auto")
 
 

@@ -59,7 +59,7 @@ class Contestant:
         return statistics.median(a / b for a, b in zip(self.steps, other.steps, strict=True))
 
 
-def entrants(engine, name):
+def entrants(engine, name, gpu):
     if engine == "numpy":  # Keras does not train there, and the rival is torch
         return ["hand", "cornu"] * (name in TRAINING and name not in DECODERS)
     by_hand = engine != "tensorflow" and name != "predict"
@@ -67,6 +67,7 @@ def entrants(engine, name):
         ["hand"] * by_hand
         + ["keras", "cornu"]
         + ["hand compiled", "compiled"] * (engine == "torch" and name in TRAINING)
+        + ["hand captured"] * bool(gpu and (engine, name) == ("torch", "mlp"))  # a CUDA graph
     )
 
 
@@ -121,7 +122,7 @@ def run(engines, workloads, rounds, skipped, at_once):
 
         def start(name, engine):
             field, steps = {}, max(WORKLOADS[name].steps, GPU_STEPS if gpu else 0)
-            for who in entrants(engine, name):
+            for who in entrants(engine, name, gpu):
                 if not set(who.split()) & set(skipped):
                     own = "torch" if (who, engine) == ("hand", "numpy") else engine
                     field[who] = Contestant(who, own, name, steps, cache)

@@ -51,6 +51,17 @@ def masks_and_sums(folder):
     return outcome(model, model.fit(tokens, [tokens[:, ::-1], Y], 8, 1, 0), tokens)
 
 
+def fused_loss(folder):
+    """Each replica has more than one chunk of logits, and its own share of ignored labels."""
+    tokens = integers(11, 1100, high=8) * (np.arange(1100) <= integers(11, 1, high=1100))
+    table = layers.Embedding(8, 16, mask_zero=True, name="table")
+    model = cornu.Sequential([cornu.Input((1100,), dtype="int32"), table, layers.Dense(2048)])
+    loss = cornu.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=3)
+    model.compile(cornu.optimizers.SGD(0.5), loss)
+    history = model.fit(tokens, tokens[:, ::-1], 8, 1, 0)
+    return [model.get_weights(), history.history]
+
+
 class OwnStep(cornu.Model):
     def __init__(self, is_native):
         super().__init__()
@@ -124,4 +135,6 @@ def write_start(folder):
     model.save(folder / "start.keras")
 
 
-ALL = {f.__name__: f for f in (usual, masks_and_sums, own_step, native_step, text, files)}
+ALL = {
+    f.__name__: f for f in (usual, masks_and_sums, fused_loss, own_step, native_step, text, files)
+}
