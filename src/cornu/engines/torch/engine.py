@@ -13,6 +13,7 @@ import torch
 from torch.nn import functional
 
 from cornu.common import dtypes
+from cornu.common.garbage import collecting_rarely
 from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import Array, Axes, Engine, Fetch, Program, ScanBody, Spec, Step, Tensors
 from cornu.engines.base.distributed import Cluster, DistributedContext
@@ -448,6 +449,7 @@ class TorchEngine(Engine):
     def compiles_steps(self, jit_compile: bool | str) -> bool:
         return jit_compile is True  # Inductor takes too long to start for it to be the default
 
+    @collecting_rarely()
     def compile(
         self,
         step: Step,

@@ -1,0 +1,23 @@
+"""Spares Python's garbage collector work that would find nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+_RARELY = 200_000  # new objects between collections
+
+
+@contextlib.contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Collect less often, in a block that makes many lasting objects, as imports and traces do."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _RARELY:  # it is off, or in another such block
+        yield
+        return
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
