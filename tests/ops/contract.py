@@ -47,6 +47,7 @@ class Row:
     smooth: bool = True  # finite differences apply
     fixed: bool = False  # other arguments spell out the sizes, so none can be unknown
     vague: bool = False  # an unknown input size hides an output size that does not follow it
+    stays_wide: bool = False  # it is documented to give float32 for half precision
     by_value: bool = False  # an output size follows the values, so only TensorFlow can trace it
     settle: object = None  # brings a list of outputs that are not unique into one form
     keras_lacks: str = ""  # why Keras cannot put this call into a model file

@@ -187,7 +187,8 @@ def test_half_precision(row, engine, half):
     with cornu.use_backend("numpy"):
         wide = function([x.astype("float32") for x in rounded])
     outputs = function([ops.convert_to_tensor(x) for x in rounded])
-    assert [ops.dtype(y) for y in outputs] == [y.dtype.name.replace("float32", half) for y in wide]
+    kind = "float32" if row.stays_wide else half
+    assert [ops.dtype(y) for y in outputs] == [y.dtype.name.replace("float32", kind) for y in wide]
     assert_close(outputs, wide, TOLERANCES[half])
 
 

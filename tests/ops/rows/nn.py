@@ -178,9 +178,9 @@ TOKENS = floats(2, 3, 4), floats(4, 6) / 2, integers(2, 3)
 rows(
     "linear_cross_entropy",
     linear_cross_entropy,
-    call(*TOKENS).but(keras_lacks="the op"),
-    call(*TOKENS, floats(6), 1, "sum", 1.5).but(keras_lacks="the op"),
-    call(*TOKENS, ignore_class=2, reduction=None).but(keras_lacks="the op"),
+    call(*TOKENS).but(keras_lacks="the op", stays_wide=True),
+    call(*TOKENS, floats(6), 1, "sum", 1.5).but(keras_lacks="the op", stays_wide=True),
+    call(*TOKENS, ignore_class=2, reduction=None).but(keras_lacks="the op", stays_wide=True),
 )
 
 PLANES = floats(2, 4, 7, 6)
