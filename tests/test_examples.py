@@ -7,7 +7,7 @@ import pytest
 
 import cornu
 from cornu import cli, ops
-from examples import gan, grad_cam, image_folder, tabular, text, vae
+from examples import gan, grad_cam, image_folder, llama, tabular, text, vae
 from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
@@ -55,6 +55,14 @@ def test_the_text_classifier_learns_negation(training_engine, tmp_path):
     model, names, accuracy = text.train(tmp_path, verbose=0)
     verdicts = model.predict(["The film was not dull!", "The film was DULL"], verbose=0).argmax(1)
     assert accuracy > 0.97 and [names[at] for at in verdicts] == ["pleased", "displeased"]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:`generate` runs")
+def test_the_language_model_adds(training_engine):
+    model = llama.train()
+    assert llama.complete(model, [line.rpartition(" ")[0] for line in llama.SUMS]) == llama.SUMS
+    assert len({*llama.complete(model, [""] * 20, top_p=0.9, seed=0)} & {*llama.SUMS}) > 10
 
 
 @pytest.mark.one_in(2)

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     )
     from cornu.as_keras import install_as_keras
     from cornu.dtype_policies import DTypePolicy, FloatDTypePolicy
+    from cornu.generation.generate import generate
     from cornu.initializers import Initializer
     from cornu.layers import Input, InputSpec, Layer
     from cornu.losses import Loss
@@ -66,6 +67,7 @@ else:
             "distillation visualization",
             "cornu.as_keras": "install_as_keras",
             "cornu.dtype_policies": "DTypePolicy FloatDTypePolicy",
+            "cornu.generation.generate": "generate",
             "cornu.initializers": "Initializer",
             "cornu.layers": "Input InputSpec Layer",
             "cornu.losses": "Loss",
@@ -114,6 +116,7 @@ __all__ = [
     "dtype_policies",
     "export",
     "fastest_backend",
+    "generate",
     "initializers",
     "install_as_keras",
     "jit",

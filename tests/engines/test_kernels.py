@@ -80,6 +80,7 @@ CASES = {
         for mask, causal in ((None, False), (MASK, False), (MASK[:, :, :1], True))
     ],
     "crossentropy_and_gradient": [(integers(3), X[0]), (integers(3), X[0] * 100)],
+    "write_positions": [(floats(2, 3, 5, 4), floats(2, 2, 3, 4), np.int32([[0, 1], [4, 2]]))],
     "split_last": [(X, (1, 3))],
     "batch_norm_training": [
         (X, 2, floats(4), floats(4, seed=1), 1e-3),

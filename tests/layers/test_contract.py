@@ -32,8 +32,10 @@ ROWS = all_rows()
 NOT_CALLED = {
     "Layer",
     "InputLayer",
+    "PositionEmbedding",
+    "RotaryEmbedding",
     "Wrapper",
-}  # see test_base.py, test_behaviour.py and the models' tests
+}  # see test_base.py, test_behaviour.py, test_positions.py and the models' tests
 # The first is tried in `preprocessing/`, and the other has only one value.
 UNTRIED = {"CategoryEncoding": ["sparse"], "Resizing": ["fill_mode"]}
 # See tests/quantizers.

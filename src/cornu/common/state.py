@@ -28,6 +28,7 @@ class Local(threading.local):
     counted_losses: Any = None  # gathers the terms of a step's loss; see `loss_tracker.Counted`
     heads: Any = None  # the `FusedHeads` of the step in progress
     deferral: Any = None  # asks those layers to leave their product to the loss
+    cache: Any = None  # the `GenerationCache`, while `generate` runs a model on its new tokens
     undo_log: Any = None  # undoes the writes of the step in progress, if that fails
     signal_gate: Any = None  # holds signals back
     gradient_depth = 0

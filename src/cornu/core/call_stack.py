@@ -79,6 +79,7 @@ def outside_traces() -> Iterator[None]:
             shapes_only=False,
             batch_trace=None,
             replica=None,
+            cache=None,
         ),
         engine.outside_trace(),
     ):

@@ -72,11 +72,14 @@ def _slice_length(size: Any, part: slice) -> Any:
     return Dim() if isinstance(size, Dim) and isinstance(length, int) else length
 
 
+_UNARY = (
+    "arccos arccosh arcsin arcsinh arctan arctanh ceil copy cos cosh erf erfc erfinv exp expm1 "
+    "floor i0 lgamma log log1p negative round rsqrt sigmoid sign sin sinh sqrt stop_gradient tan "
+    "tanh"
+)
 _RULES: dict[Callable[..., Tracer], str] = {
     _part: "abs imag real",
-    _same: "arccos arccosh arcsin arcsinh arctan arctanh ceil cholesky copy cos cosh cumprod "
-    "cumsum erf erfc erfinv exp expm1 fft flip floor i0 ifft lgamma log log1p "
-    "negative round rsqrt sigmoid sign sin sinh sqrt stop_gradient tan tanh",
+    _same: f"{_UNARY} cholesky cumprod cumsum fft flip ifft",
     _test: "equal isinf isnan less less_equal logical_and logical_not logical_or not_equal",
     _arithmetic: "add arctan2 bitwise_and bitwise_or bitwise_xor divide floor_divide gammainc "
     "left_shift maximum minimum mod multiply power right_shift subtract where",
@@ -87,6 +90,7 @@ _RULES: dict[Callable[..., Tracer], str] = {
 }
 _PRIMITIVES = {name: rule for rule, names in _RULES.items() for name in names.split()}
 BROADCASTING = frozenset(f"{_RULES[_test]} {_RULES[_arithmetic]}".split())
+ELEMENTWISE = BROADCASTING | {*_UNARY.split(), *_RULES[_part].split()}
 
 
 class GraphEngine(Engine):

@@ -8,6 +8,8 @@ from cornu.common.lazy import lazy_members
 from cornu.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
 from cornu.layers.attention.dot_product import AdditiveAttention, Attention
 from cornu.layers.attention.multi_head import GroupedQueryAttention, MultiHeadAttention
+from cornu.layers.attention.positions import PositionEmbedding, RotaryEmbedding
+from cornu.layers.base.generation_cache import GenerationCache
 from cornu.layers.base.input_spec import InputSpec
 from cornu.layers.base.layer import Layer
 from cornu.layers.convolution.conv import Conv1D, Conv2D, Conv3D
@@ -310,6 +312,7 @@ __all__ = [
     "GRUCell",
     "GaussianDropout",
     "GaussianNoise",
+    "GenerationCache",
     "GlobalAveragePooling1D",
     "GlobalAveragePooling2D",
     "GlobalAveragePooling3D",
@@ -356,6 +359,7 @@ __all__ = [
     "PReLU",
     "Permute",
     "Pipeline",
+    "PositionEmbedding",
     "RMSNormalization",
     "RandAugment",
     "RandomBrightness",
@@ -384,6 +388,7 @@ __all__ = [
     "Reshape",
     "Resizing",
     "ReversibleEmbedding",
+    "RotaryEmbedding",
     "STFTSpectrogram",
     "SeparableConv1D",
     "SeparableConv2D",

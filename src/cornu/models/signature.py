@@ -125,7 +125,8 @@ class Signature:
             x = self._raw(given, layer, model)
         else:
             x = self._cast(given, at, model)
-        if self._specs[at]._problem(x):
+        # `generate` gives a model of a fixed length a few positions at a time.
+        if self._specs[at]._problem(x) and local.cache is None:
             raise ShapeError(
                 f"Input '{layer.name}' of model '{model.name}' expects shape {layer.batch_shape} "
                 f"but got {static_shape(x)}. Reshape the data, and check that its first axis is "

@@ -17,7 +17,7 @@ from cornu.ops.fusable import fusable
 from cornu.ops.half_precision import in_float32, upcast
 from cornu.ops.numpy import elementwise as ew
 from cornu.ops.numpy import reductions
-from cornu.ops.sizes import span
+from cornu.ops.sizes import is_known, positions, span
 
 
 @fusable
@@ -106,6 +106,18 @@ def layer_norm(
     y = centred * ew.rsqrt(reductions.mean(centred * centred, axes, True) + epsilon)
     y = y if gamma is None else y * engine.reshape(gamma, param_shape)
     return y if beta is None else y + engine.reshape(beta, param_shape)
+
+
+@fusable
+def write_positions(table: Tensor, x: Tensor, at: Tensor) -> Tensor:
+    """Put `x[row, i]` at `table[row, :, at[row, i]]`. A kernel may write to `table` itself."""
+    engine = local.engine
+    hits = ew.equal(positions(engine.shape(table)[2])[None, :, None], at[:, None])
+    new = engine.transpose(x, (0, 2, 1, 3))
+    if not is_known(x.shape[1], 1):
+        sources = engine.argmax(engine.cast(hits, "int32"), 2)[:, None, :, None]
+        new = engine.take_along_axis(new, engine.broadcast_to(sources, engine.shape(table)), 2)
+    return engine.where(reductions.any(hits, 2)[:, None, :, None], new, table)
 
 
 def soft_cap(x: Tensor, cap: float | None) -> Tensor:

@@ -49,7 +49,7 @@ _ENGINES = {
     "TFSMLayer": "tensorflow",
     "TorchModuleWrapper": "torch",
 }
-_HELPERS = {"get", "serialize", "deserialize", "Input"}
+_HELPERS = {"get", "serialize", "deserialize", "Input", "GenerationCache"}
 
 
 def is_built_in(cls: Any) -> bool:

@@ -29,6 +29,12 @@ def _on_cpu(*args: Any) -> bool:
     return bool(jax.default_backend() == "cpu")
 
 
+@KERNELS.register("write_positions")
+@jax.jit  # type: ignore[untyped-decorator]
+def _write_positions(table: Tensor, x: Tensor, at: Tensor) -> Tensor:
+    return table.at[jnp.arange(len(at))[:, None], :, at].set(x, mode="promise_in_bounds")
+
+
 @KERNELS.register("linear")
 @jax.jit  # type: ignore[untyped-decorator]
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:

@@ -51,6 +51,14 @@ def _is_first_order(*args: Any) -> bool:
 KERNELS.add("attention", attention, when=_is_first_order)
 
 
+@KERNELS.register("write_positions")
+def _write_positions(table: Tensor, x: Tensor, at: Tensor) -> Tensor:
+    new = x.transpose(1, 2)
+    places = at.long()[:, None, :, None].expand(new.shape)
+    is_spare = not (tracing() or torch.is_grad_enabled())
+    return (table.scatter_ if is_spare else table.scatter)(2, places, new)
+
+
 @KERNELS.register("linear")
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     if x.ndim == 2:

@@ -11,6 +11,7 @@ from cornu import initializers, ops
 from cornu.common import errors
 from cornu.common.errors import ShapeError
 from cornu.common.settings import settings
+from cornu.common.state import local
 from cornu.common.types import Config, Nest, Shape, Tensor
 from cornu.core.conversion import shapes_differ
 from cornu.core.masks import get_mask, set_mask
@@ -145,7 +146,15 @@ class BaseAttention(WeightedLayer):
         if use_causal_mask and len(self._axes) > 1:
             raise ValueError("A causal mask needs a single attention axis.")
         causal, window = bool(use_causal_mask), self.sliding_window
-        if is_built_in(self._compute_attention):
+        is_own, cache = is_built_in(self._compute_attention), local.cache
+        is_simple = is_own and causal and attention_mask is None and not return_attention_scores
+        if cache is not None and is_simple and len(q.shape) == 4 and cache._is_along_text(q, k):
+            with cache._vouching():
+                kept = intersect(value_mask, key_mask)
+                k, v, seen = cache._keys_so_far(k, v, kept, window)
+                masks = [*self._masks(query_mask, (), None, batch_rank), seen]
+                y, weights = self._attend(q, k, v, masks, False, None, False, False)
+        elif is_own:
             y, weights = self._attend(
                 q, k, v, masks, causal, window, training, return_attention_scores
             )

@@ -24,7 +24,7 @@ def project_together(layers: Sequence[Any], x: Tensor) -> list[Tensor]:
     is_many = all(isinstance(n, int) for n in rows) and math.prod(rows) >= _FEWEST_ROWS
     # Other runtimes, and weights that are split over devices, are better off with each alone.
     is_local = engine.differentiates and not (local.exporting or settings.distribution)
-    is_faster = is_many and is_local and not engine.prefers_products_apart
+    is_faster = is_many and is_local and local.cache is None and not engine.prefers_products_apart
     if not (is_faster and all(_is_plain(layer, layers[0], x) for layer in layers)):
         return [layer(x) for layer in layers]
     kernels = [layer.kernel._as_tensor() for layer in layers]

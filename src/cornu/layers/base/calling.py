@@ -113,6 +113,8 @@ def run_call(layer: Any, args: Args, kwargs: Config) -> Nest:
     local.frame = layer, training, outer
     local.autocast = layer._dtype_policy.compute_dtype if layer.autocast else None
     try:
+        if local.cache is not None:
+            return local.cache._call(layer, args, kwargs)
         if layer._remat is None:
             return layer.call(*args, **kwargs)
         return layer._remat.wrap(layer, layer.call, args, kwargs)(*args, **kwargs)

@@ -154,6 +154,34 @@ class Layer(LayerState):
         """
         return super().rematerialized_call(layer_call, *args, **kwargs)  # for the argument's name
 
+    @hook
+    def cached_call(self, cache: Any, *args: Any, **kwargs: Any) -> Any:
+        """Do what `call` does, for the newest positions of a text, under `cornu.generate`.
+
+        Override this in a layer that mixes or counts positions in its own way. Other layers need
+        none, and neither do those that leave that to built-in layers.
+
+        Args:
+            cache: A `GenerationCache`, which knows the positions and keeps the layer's state.
+            *args: What `call` takes, but with only the new positions.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            What `call` on the whole text would give at these positions, or `NotImplemented`.
+
+        Example:
+            >>> class Shift(cornu.Layer):
+            ...     def call(self, x):
+            ...         return ops.pad(x, [(0, 0), (1, 0), (0, 0)])[:, :-1]
+            ...
+            ...     def cached_call(self, cache, x):
+            ...         return cache.history(x, 1)[:, :-1]
+            >>> model = cornu.Sequential([cornu.layers.Embedding(5, 5, "identity"), Shift()])
+            >>> cornu.generate(model, [1, 2], max_new_tokens=4)
+            [1, 2, 1, 2]
+        """
+        return NotImplemented
+
     def _penalise(self, outputs: Nest) -> None:
         for y in tree.flatten(outputs):
             if y is not None:

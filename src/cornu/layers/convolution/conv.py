@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack
 
 from cornu.activations import ActivationLike
 from cornu.common.errors import ShapeError
 from cornu.common.types import Config, Shape, Tensor, TensorLike
 from cornu.constraints import ConstraintLike
 from cornu.initializers.base import InitializerLike
+from cornu.layers.base.generation_cache import GenerationCache
 from cornu.layers.base.lora import LoRAMixin
 from cornu.layers.base.state import CommonOptions
 from cornu.layers.convolution.base_conv import BaseConv
@@ -64,6 +65,15 @@ class _Conv(BaseConv, LoRAMixin):
             return self._bias_and_activate(self.convolution_op(inputs, self.kernel))
         bias = None if self.bias is None else self.bias._as_tensor()
         return self.activation(self._convolve(inputs, self.kernel, bias))
+
+    def cached_call(self, cache: GenerationCache, inputs: Tensor) -> Any:
+        is_plain = type(self).convolution_op is _Conv.convolution_op and self.strides == (1,)
+        is_causal = self.padding == "causal" and self.data_format == "channels_last"
+        if not (is_plain and is_causal and cache._is_along_text(inputs)):
+            return NotImplemented
+        x = cache.history(self._to_compute_dtype(inputs), self._dilated_kernel_size[0] - 1)
+        kernel = self._to_compute_dtype(self.kernel)
+        return self._bias_and_activate(convolve(x, kernel, (1,), "valid", self.dilation_rate, None))
 
 
 class Conv1D(_Conv):

@@ -14,6 +14,7 @@ from cornu.common.types import Config, Nest, Shape, Sizes, Tensor
 from cornu.core.conversion import static_shape
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
+from cornu.layers.base.generation_cache import GenerationCache
 from cornu.layers.base.input_spec import InputSpec, check_inputs
 from cornu.layers.base.layer import Layer
 from cornu.layers.base.state import LayerOptions
@@ -26,6 +27,7 @@ from cornu.layers.rnn.cells import (
     initial_states,
     output_size,
 )
+from cornu.ops.masks import intersect
 from cornu.serialization import limits
 from cornu.serialization.configurable import parameters, without_self
 
@@ -185,6 +187,32 @@ class RNN(Layer):
         if isinstance(self.cell, StackedRNNCells):
             states = self.cell._by_cell(states)
         return (result, *states) if self.return_state else result
+
+    def cached_call(
+        self,
+        cache: GenerationCache,
+        sequences: Tensor,
+        initial_state: Nest = None,
+        mask: Tensor | None = None,
+        training: bool | None = False,
+    ) -> Any:
+        is_plain = not (self.go_backwards or self.stateful or self.return_state)
+        if not (is_plain and self.return_sequences and cache._is_along_text(sequences)):
+            return NotImplemented
+        # A masked step repeats the last output, which only these cells keep as their state.
+        keeps_output = hasattr(self.cell, "_whole_sequence") and not self.cell._is_users
+        if mask is not None and not (keeps_output and initial_state is None):
+            return NotImplemented
+        given = self._initial_states(sequences) if initial_state is None else initial_state
+        start = [ops.array(state, self.compute_dtype) for state in tree.flatten(given)]
+        kept = [cache.variable(state.shape, self.compute_dtype) for state in start]
+        is_new, mask = ops.equal(cache._starts, 0), _timestep_mask(mask)
+        start = [where_unmasked(a, is_new, b) for a, b in zip(start, kept, strict=True)]
+        sequences = ops.cast(sequences, self.compute_dtype)
+        outputs, _, states = self._run(sequences, start, intersect(mask, cache.mask), False)
+        for variable, state in zip(kept, states, strict=True):
+            variable.assign(state)
+        return where_unmasked(outputs, mask, 0) if self.zero_output_for_mask else outputs
 
     def _cells(self) -> list[Cell]:
         return [layer for layer in self.cell._walk() if isinstance(layer, Cell)]

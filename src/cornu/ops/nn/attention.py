@@ -86,6 +86,11 @@ def dot_product_attention(
     call = Attention(
         query, key, value, None, scale, bool(is_causal), bias=bias, cap=attn_logits_soft_cap
     )
+    cache = local.cache if is_causal and mask is bias is None else None
+    if cache is not None and cache._is_along_text(query, key):
+        with cache._vouching():
+            key, value, seen = cache._keys_so_far(key, value, None, None)
+            return attend(call._replace(key=key, value=value, causal=False), [seen], is_fused)
     return attend(call, masks, is_fused)
 
 
