@@ -231,3 +231,14 @@ def test_the_op_serves_the_engines_own_gradients(large_engine):
             loss = op(*tensors)
         grads = tape.gradient(loss, tensors)
     assert_close(grads, torch.autograd.grad(formula(*xs), xs))
+
+
+def test_the_spare_columns_on_torch_are_no_classes():
+    cornu.set_backend("torch")
+    xs = [torch.tensor(floats(*s), requires_grad=True) for s in [(15, 4), (4, 512), (512,)]]
+    (x, kernel, bias), labels = xs, torch.tensor(integers(15, high=512)).long()
+    ours = ops.linear_cross_entropy(x, kernel, labels, bias)
+    theirs = torch.nn.functional.cross_entropy(x @ kernel + bias, labels)
+    assert_close(*[[y, *torch.autograd.grad(y, xs)] for y in (ours, theirs)])
+    with pytest.raises((IndexError, RuntimeError), match="out of range"):
+        ops.linear_cross_entropy(x.detach(), kernel.detach(), labels * 0 + 512)

@@ -10,6 +10,7 @@ from cornu.common.types import Tensor
 from cornu.engines.torch import onednn, opaque
 
 _COUNTS = ("best", "rank")
+_SPARE_COLUMNS = 16  # rows a power of two apart would compete for one part of the cache
 
 
 def has_no_gradient(*args: Any) -> bool:
@@ -29,14 +30,23 @@ def crossentropy_in_chunks(*args: Any) -> list[Tensor]:
     if opaque.is_possible():
         return opaque.call("crossentropy_in_chunks", args, list(specs.values()))
     found = {name: x.new_zeros(shape, dtype=dtype) for name, (shape, dtype) in specs.items()}
+    buffer, classes = None, kernel.shape[1]
+    if x.dtype is weights.dtype and not onednn.suits(x[:chunk], kernel):  # else no `out=`
+        buffer = x.new_empty(min(chunk, len(x)), classes + _SPARE_COLUMNS)
     for start in range(0, len(x), chunk):
         rows = slice(start, start + chunk)
-        logits = onednn.linear(x[rows], kernel, bias)
-        logits = (logits if cap is None else logits.div_(cap).tanh_().mul_(cap)).to(weights.dtype)
-        slope = None if cap is None else 1 - (logits / cap).square_()
-        column = labels[rows, None].long()
-        grad = _score(
-            logits, column, {name: found[name][rows] for name in wanted if name not in shapes}
+        whole = _logits(x[rows], kernel, bias, buffer)
+        if cap is not None:
+            whole.div_(cap).tanh_().mul_(cap)
+        whole = whole.to(weights.dtype)
+        whole[:, classes:] = -torch.inf
+        grad, column = whole[:, :classes], labels[rows, None].long()
+        slope = None if cap is None else 1 - (grad / cap).square_()
+        _score(
+            whole,
+            classes,
+            column,
+            {name: found[name][rows] for name in wanted if name not in shapes},
         )
         if not shapes.keys().isdisjoint(wanted):
             grad.scatter_add_(1, column, grad.new_full(column.shape, -1))
@@ -45,17 +55,28 @@ def crossentropy_in_chunks(*args: Any) -> list[Tensor]:
     return list(found.values())
 
 
-def _score(logits: Tensor, labels: Tensor, results: dict[str, Tensor]) -> Tensor:
+def _logits(x: Tensor, kernel: Tensor, bias: Tensor | None, buffer: Tensor | None) -> Tensor:
+    """Compute them, in the first columns of `buffer` if there is one: new memory is slow."""
+    if buffer is None:
+        return onednn.linear(x, kernel, bias)
+    out = buffer[: len(x), : kernel.shape[1]]
+    if bias is None:
+        torch.mm(x, kernel, out=out)
+    else:
+        torch.addmm(bias, x, kernel, out=out)
+    return buffer[: len(x)]
+
+
+def _score(logits: Tensor, classes: int, labels: Tensor, results: dict[str, Tensor]) -> None:
     """Fill in the results for each token, and turn the logits into probabilities."""
-    own, largest = logits.gather(1, labels), logits.amax(1, keepdim=True)
+    own, largest = logits[:, :classes].gather(1, labels), logits.amax(1, keepdim=True)
     if "best" in results:
         results["best"].copy_(logits.argmax(1))
     if "rank" in results:
-        results["rank"].copy_(((logits > own) | own.isnan()).sum(1))
+        results["rank"].copy_(((logits > own) | own.isnan()).sum(1).clamp_(max=classes))
     probabilities = torch.softmax(logits, 1, out=logits)
     if "losses" in results:  # the label's own probability may have underflowed
         results["losses"].copy_((largest - own)[:, 0] - probabilities.amax(1).log())
-    return probabilities
 
 
 def _add_gradients(
@@ -66,6 +87,10 @@ def _add_gradients(
     if "x" in found:
         torch.mul(onednn.linear(narrow, kernel.t()), weights, out=found["x"][rows])
     if "kernel" in found:
-        found["kernel"] += onednn.linear((x * weights).to(x.dtype).t(), narrow)
+        columns = (x * weights).to(x.dtype).t()
+        if narrow is grad and not onednn.suits(columns, grad):
+            found["kernel"].addmm_(columns, grad)
+        else:
+            found["kernel"] += onednn.linear(columns, narrow)
     if "bias" in found:
         found["bias"].addmv_(grad.t(), weights[:, 0])
