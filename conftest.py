@@ -3,6 +3,7 @@
 import collections
 import gc
 import os
+from importlib.metadata import version
 
 os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
 os.environ.setdefault("CORNU_BACKEND", "jax")
@@ -43,10 +44,10 @@ def pytest_addoption(parser):
 
 def pytest_configure():
     """Where JAX is not to optimise, give it XLA's older code generator, which compiles faster."""
-    if os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS"):
+    if os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS") and version("jax").startswith("0.10."):
         import jax
 
-        # JAX reads the flags once. TensorFlow's XLA must not see this one, or it aborts.
+        # JAX reads the flags once. Other builds of XLA, such as TensorFlow's, abort on this one.
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
             jax.devices()
