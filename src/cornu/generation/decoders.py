@@ -110,9 +110,10 @@ class CachedDecoder:
 
     def __call__(self, texts: Texts) -> Array:
         """Give the logits for the token after each text that has grown since the last call."""
-        compiles, logits = self._compiles(), None
+        logits = None
         while any(new := [text[seen:] for text, seen in zip(texts, self._seen, strict=True)]):
-            longest, chunk = max(map(len, new)), _CHUNK[compiles]
+            compiles = self._compiles(longest := max(map(len, new)))
+            chunk = _CHUNK[compiles]
             length = chunk if compiles and longest > 1 else min(longest, chunk)
             tokens = np.zeros((self.batch, length), "int32")
             counts = np.array([min(len(part), length) for part in new], "int32")
@@ -126,8 +127,10 @@ class CachedDecoder:
         assert logits is not None
         return logits
 
-    def _compiles(self) -> bool:
-        if getattr(self.model, "run_eagerly", False):
+    def _compiles(self, length: int) -> bool:
+        # An engine that does well without its compiler gains too little from it on a prompt.
+        gains = length == 1 or local.engine.compiles_steps("auto")
+        if not gains or getattr(self.model, "run_eagerly", False):
             return False
         supports_jit = all(layer.supports_jit for layer in self.model._all_layers())
         return supports_jit and local.engine.compiles_steps(self._jit_compile)
