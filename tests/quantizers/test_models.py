@@ -72,7 +72,7 @@ def test_the_report_accounts_for_each_layer(filters, capsys):
     model = transformer()
     first = model.quantize("int4", filters=filters)
     assert [(p.split("/")[-1], *rest) for p, *rest in first.quantized] == [
-        ("mix", "int4", "int4/128_from_float32")
+        ("mix", "int4", "int4/32_from_float32")
     ] * 2
     assert len(first.skipped_by_reason(first.SKIP_FILTERED)) == first.num_skipped > 10
     assert "Quantised to int4: 2 layers" in capsys.readouterr().out

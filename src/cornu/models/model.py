@@ -29,7 +29,6 @@ from cornu.models.quantization import Filters
 from cornu.models.signature import Signature, input_like, is_input
 from cornu.models.state_tree import as_tree, by_path, groups_of, set_from_tree
 from cornu.quantizers import QuantizationConfig, QuantizationReport
-from cornu.quantizers.configs import chosen_config
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
 from cornu.training.trainer import Trainer
@@ -322,8 +321,10 @@ class Model(Trainer):
         starts afresh. A layer's `kernel` then gives its integer codes.
 
         Args:
-            mode: "int8" for a quarter of the size, with inputs rounded at each call; "int4" or
-                "ternary" for less still; or "float8" to train as in 8-bit floats.
+            mode: "int8" for a quarter of the size, or "int4" for about a fifth, in groups of 32.
+                Both round only the weights. "int4" leaves 8 bits to a `ReversibleEmbedding` and to
+                the smallest kernels, which cost little and matter much. "ternary" is smaller still,
+                and "float8" trains as in 8-bit floats.
             config: A config from `cornu.quantizers`, to change a mode's settings. GPTQ and AWQ need
                 theirs, which holds the calibration data.
             filters: Which layers to quantise: regular expressions of which a layer's name must
@@ -341,7 +342,7 @@ class Model(Trainer):
             >>> report.num_quantized, model.get_layer("head").kernel.dtype
             (1, 'int8')
         """
-        report = quantization.quantize_model(self, chosen_config(mode, config), filters, type_check)
+        report = quantization.quantize_model(self, mode, config, filters, type_check)
         if verbose:
             say(report.render())
         return report

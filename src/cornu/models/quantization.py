@@ -2,42 +2,51 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
+import collections
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cornu.common.console import in_bytes, printable
-from cornu.common.settings import settings
-from cornu.layers import InputLayer, Layer
-from cornu.layers.base.quantizable import Quantizable
+from cornu.layers import InputLayer, Layer, ReversibleEmbedding
+from cornu.layers.base.quantizable import Quantizable, all_or_nothing
 from cornu.models import calibration
 from cornu.quantizers import QuantizationConfig, QuantizationReport
-from cornu.quantizers.configs import CalibratedConfig
+from cornu.quantizers.configs import CalibratedConfig, chosen_config, keras_default
 from cornu.training.trainer import Trainer
 
 Filters = str | Sequence[str] | Callable[[Layer], bool] | None
+_SMALL_SHARE = 0.06  # of all values
 
 
 def quantize_model(
-    model: Any, config: QuantizationConfig, filters: Filters, type_check: bool
+    model: Any,
+    mode: str | None,
+    given: QuantizationConfig | None,
+    filters: Filters,
+    type_check: bool,
 ) -> QuantizationReport:
     """Quantise the layers that `filters` let through. See `Model.quantize`."""
-    is_wanted = _matcher(filters)
+    config, is_wanted = chosen_config(mode, given), _matcher(filters)
     model._require_built()
     leaves = [x for x in model._all_layers()[1:] if _is_leaf(x)]
     skipped = {x: why for x in leaves if (why := _skip_reason(x, is_wanted))}
-    with _all_or_nothing(model._all_layers()):
-        skipped |= _quantize(model, [x for x in leaves if x not in skipped], config, type_check)
+    with all_or_nothing(model._all_layers()):
+        chosen = [x for x in leaves if x not in skipped]
+        if isinstance(config, CalibratedConfig):
+            skipped |= _calibrate(model, chosen, config, type_check)
+        else:
+            skipped |= _round(chosen, config, given is None, type_check)
         report = QuantizationReport(config.mode)
         for layer in leaves:
             if layer in skipped:
                 report.add_skipped(_path(layer), skipped[layer])
             else:
-                report.add_quantized(_path(layer), config.mode, layer._dtype_policy.name)
+                report.add_quantized(
+                    _path(layer), layer.quantization_mode or config.mode, layer._dtype_policy.name
+                )
         if report.quantized:
             model._post_quantize(config.mode)
         if warning := report.summary_warning():  # which may be set to raise
@@ -97,20 +106,30 @@ def _skip_reason(layer: Layer, is_wanted: Callable[[Layer], bool]) -> str | None
     return None
 
 
-def _quantize(
-    model: Layer, layers: list[Any], config: QuantizationConfig, type_check: bool
+def _round(
+    layers: list[Any], config: QuantizationConfig, is_open: bool, type_check: bool
 ) -> dict[Layer, str]:
-    """Quantise `layers`, and say why some were not."""
+    """Quantise `layers`, and say why some were not. `is_open` says that the user gave no config."""
+    skipped, wide = {}, _more_bits(layers) if is_open and config.mode == "int4" else []
+    for layer in layers:
+        own = chosen_config("int8", None) if layer in wide else config
+        try:
+            layer.quantize(own.mode, type_check=type_check, config=own)
+        except NotImplementedError:
+            if isinstance(layer, Quantizable) and not layer._refusal(own.mode, type_check):
+                raise  # from a quantizer
+            skipped[layer] = QuantizationReport.SKIP_NO_SUPPORT
+        else:
+            if is_open and isinstance(layer, Quantizable):
+                vars(layer)["_keras_config"] = keras_default(config.mode)
+    return skipped
+
+
+def _calibrate(
+    model: Layer, layers: list[Any], config: CalibratedConfig, type_check: bool
+) -> dict[Layer, str]:
+    """Like `_round`, for the modes that need data."""
     skipped = {}
-    if not isinstance(config, CalibratedConfig):
-        for layer in layers:
-            try:
-                layer.quantize(config.mode, type_check=type_check, config=config)
-            except NotImplementedError:
-                if isinstance(layer, Quantizable) and not layer._refusal(config.mode, type_check):
-                    raise  # from a quantizer
-                skipped[layer] = QuantizationReport.SKIP_NO_SUPPORT
-        return skipped
     before, blocks = calibration.structure_of(model, config)
     covered = {layer for block in blocks for layer in block._all_layers()}
     if not covered.intersection(model._all_layers()):
@@ -125,16 +144,16 @@ def _quantize(
     return skipped | {x: QuantizationReport.SKIP_UNUSED for x in chosen if not x._has_codes()}
 
 
-@contextlib.contextmanager
-def _all_or_nothing(layers: list[Layer]) -> Iterator[None]:
-    """Quantising swaps variables and writes to none, so their owners' attributes undo it."""
-    changed = ("_members", "_pinned", "_fixed_weights")
-    before = [vars(x) | {name: copy.copy(vars(x)[name]) for name in changed} for x in layers]
-    try:
-        yield
-    except BaseException:
-        for layer, attributes in zip(layers, before, strict=True):
-            vars(layer).clear()
-            vars(layer).update(attributes)
-        settings.revision += 1
-        raise
+def _more_bits(layers: list[Any]) -> list[Any]:
+    """Pick the layers that int4 would harm most for what it saves, which get int8 instead.
+
+    Those are embeddings that also give the logits, and the smallest kernels, such as those for the
+    keys and values of grouped heads. Kernels of one size are treated alike.
+    """
+    able = [x for x in layers if isinstance(x, Quantizable) and "int8" in x._weight_orders]
+    sizes = {x: math.prod(x._kernel_shape()) for x in able}
+    budget, largest = _SMALL_SHARE * sum(sizes.values()), 0
+    for size, count in sorted(collections.Counter(sizes.values()).items()):
+        if (budget := budget - size * count) >= 0:
+            largest = size
+    return [x for x, size in sizes.items() if size <= largest or isinstance(x, ReversibleEmbedding)]

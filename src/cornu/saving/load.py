@@ -15,13 +15,14 @@ from cornu.common.types import Config
 from cornu.io.atomic import FilePath
 from cornu.io.stored import Contents
 from cornu.layers import Layer
+from cornu.layers.base.quantizable import all_or_nothing
 from cornu.saving import archive, repairs
 from cornu.saving.keras2 import upgrade_config
 from cornu.saving.reader import file_error_context, locate, open_contents
 from cornu.saving.save import require_built
 from cornu.serialization import limits
 from cornu.serialization.custom import CustomObjectScope, trusting
-from cornu.weights import assets, extras, legacy, matching, orbax
+from cornu.weights import assets, extras, legacy, matching, orbax, quantized
 from cornu.weights.paths import stored_objects
 from cornu.weights.plan import LoadPlan, MismatchError
 
@@ -173,7 +174,8 @@ def load_weights(
             _checked_size(checkpoint)
             orbax.read_into(model, checkpoint)
             return
-        with open_contents(path) as contents:
+        adaptable = [x for x in model._all_layers() if getattr(x, "_keras_config", None)]
+        with open_contents(path) as contents, all_or_nothing(adaptable):
             if by_name and contents.layers is None:
                 raise ValueError("by_name=True is only for Keras 2's `.h5` files. Leave it out")
             with scoped(allowance=limits.VariableBudget(contents.nbytes + _size_of(model))):
@@ -212,6 +214,8 @@ def _plan_load(
             "optimizer/": {str(i): contents.arrays[k] for i, k in enumerate(contents.optimizer)}
         }
     elif groups or extras.STATE in contents.arrays or not contents.arrays:
+        if not is_new:
+            quantized.follow_file(filled, contents, state.get("quantized", {}))
         matching.match_layers(plan, filled, contents)
     else:
         matching.match_variable_paths(plan, model, contents)

@@ -22,7 +22,7 @@ from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.saving import archive, hub
 from cornu.serialization.builtins import KERAS_VERSION
-from cornu.weights import assets, extras, legacy, shards
+from cornu.weights import assets, extras, legacy, quantized, shards
 from cornu.weights.paths import stored_objects
 from cornu.weights.writing import all_groups, own_groups
 
@@ -184,4 +184,6 @@ def _for_safetensors(objects: extras.Objects) -> tuple[dict[str, Any], dict[str,
     groups = own_groups([(path, obj) for path, obj in objects if isinstance(obj, Layer)])
     values = {f"{group.path}/{key}": x for group in groups for key, x in group.values.items()}
     paths = {key: x.path for key, x in values.items() if isinstance(x, Variable)}
-    return values, {"cornu_format_version": str(extras.FORMAT_VERSION), "paths": json.dumps(paths)}
+    notes = {"cornu_format_version": str(extras.FORMAT_VERSION), "paths": json.dumps(paths)}
+    modes = quantized.describe(objects)
+    return values, notes | {"quantized": json.dumps(modes)} if modes else notes

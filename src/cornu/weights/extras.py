@@ -20,7 +20,7 @@ from cornu.optimizers import Optimizer
 from cornu.serialization import deserialize, limits, serialize
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.reassigning import is_setting, mark_reassigned, reassigned
-from cornu.weights import changes
+from cornu.weights import changes, quantized
 from cornu.weights.paths import stored_objects, weight_keys
 from cornu.weights.ties import find_ties, retie
 
@@ -100,6 +100,8 @@ def describe(
         "seeds": {key: seed.numpy().tolist() for key, seed in seed_states(objects).items()},
         "shapes": {path: layer._build_shapes for path, layer in layers.items()},
     }
+    if modes := quantized.describe(objects):
+        state["quantized"] = modes
     arrays: dict[str, Any] = {}
     for path, layer in layers.items():
         arrays |= lora_parts(path, layer) | (running_state(path, layer) if whole else {})
@@ -121,6 +123,8 @@ def read(contents: Contents) -> Config:
     state = {}
     if STATE in contents.arrays:
         state = dict(limits.parse_json(as_text(contents.arrays[STATE]), f"/{STATE}"))
+    elif "cornu_format_version" in contents.metadata and "quantized" in contents.metadata:
+        state = {"quantized": limits.parse_json(contents.metadata["quantized"], "its metadata")}
     version = max(state.get("version", 1), int(contents.metadata.get("cornu_format_version", 1)))
     if version > FORMAT_VERSION:
         raise ValueError(f"it has format version {version}. Upgrade cornu to read it")
@@ -175,6 +179,9 @@ def _restore_settings(layer: Layer, saved: Config) -> None:
         policy, config = deserialize(saved["quantization"])
         with scoped(defer_initialization=True):
             layer._quantize(config, policy=policy)
+    elif saved.get("quantization") and isinstance(layer, Quantizable) and layer._keras_config:
+        layer._requantize(deserialize(saved["quantization"])[1])  # it was made from a policy alone
+        vars(layer)["_keras_config"] = None
     if layer._dtype_policy.name != saved["policy"]:
         layer.dtype_policy = saved["policy"]
     if saved["lora"] and isinstance(layer, LoRAMixin) and not layer.lora_enabled:

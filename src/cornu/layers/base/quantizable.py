@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +18,13 @@ from cornu.core.call_stack import outside_traces
 from cornu.core.variable import Variable
 from cornu.dtype_policies import QuantizedDTypePolicy
 from cornu.layers.base.lora import ComputedWeight, LoRAMixin
-from cornu.quantizers.configs import CalibratedConfig, QuantizationConfig, chosen_config, config_of
+from cornu.quantizers.configs import (
+    CalibratedConfig,
+    QuantizationConfig,
+    chosen_config,
+    config_of,
+    keras_default,
+)
 from cornu.quantizers.contraction import ContractionSpec
 from cornu.quantizers.rounding import on_host, upcast
 from cornu.quantizers.schemes import SCHEMES, Float8, Parts, Scheme
@@ -41,6 +49,8 @@ class Quantizable(LoRAMixin):
     # For each quantised weight, its scheme and the names of its parts by role.
     _schemes: Mapping[str, tuple[Scheme, dict[str, str]]] = {}
     quantization_config: QuantizationConfig | None = None
+    # If the user chose no config, the one that Keras would have. Then a file may choose another.
+    _keras_config: QuantizationConfig | None = None
     reverse_embeddings: Any = ComputedWeight()
 
     def _contractions(self) -> dict[str, ContractionSpec]:
@@ -76,7 +86,8 @@ class Quantizable(LoRAMixin):
             type_check: Whether to refuse a subclass that has its own `call`, since that might read
                 the codes as floats.
             config: A config from `cornu.quantizers` with the mode's settings. It makes `mode`
-                unnecessary. By default it is the layer's `quantization_config`.
+                unnecessary. By default it is the layer's `quantization_config`; without that,
+                "int8" rounds only the weights, and "int4" has groups of 32.
 
         Example:
             >>> layer = cornu.layers.Dense(4)
@@ -87,10 +98,35 @@ class Quantizable(LoRAMixin):
         """
         if config is None and mode in (None, getattr(self.quantization_config, "mode", None)):
             config = self.quantization_config
-        config = chosen_config(mode, config)
+        is_open, config = config is None, chosen_config(mode, config)
         self._require_form(config.mode, type_check)
         if isinstance(config, CalibratedConfig):
             raise ValueError(f"{config.mode!r} is calibrated on a model. Use `Model.quantize`.")
+        self._quantize(config)
+        if is_open:
+            vars(self)["_keras_config"] = keras_default(config.mode)
+
+    def _requantize(self, config: QuantizationConfig) -> None:
+        """Go over to another config, by way of floats unless the codes stay as they are."""
+        if config.dtype_policy_string() == self.quantization_config.dtype_policy_string():  # type: ignore[union-attr]
+            schemes = {
+                name: (self._scheme(scheme.contraction, config, self._dtype_policy), parts)
+                for name, (scheme, parts) in self._schemes.items()
+            }
+            vars(self).update(_schemes=schemes, quantization_config=config)
+            settings.revision += 1
+            return
+        kernels = {}
+        with outside_traces():
+            for name, (scheme, _) in self._schemes.items():
+                kernels[name] = Variable(scheme.decode(self._values(name)), name=name)
+                kernels[name].path = self._held(name).path
+        for part in {part for _, parts in self._schemes.values() for part in parts.values()}:
+            self._fixed_weights.discard(self._held(part))
+            delattr(self, f"_{part}" if part in kernels else part)
+        for name, kernel in kernels.items():
+            setattr(self, f"_{name}", kernel)
+        vars(self)["_schemes"] = {}
         self._quantize(config)
 
     def _quantize(
@@ -170,6 +206,7 @@ class Quantizable(LoRAMixin):
 
     def _follow_policy(self, policy: QuantizedDTypePolicy) -> None:
         self._require_form(policy.quantization_mode, type_check=False)
+        is_open = self.quantization_config is None
         config = self.quantization_config or config_of(policy)
         if policy.mode not in (config.mode, config.dtype_policy_string()):
             raise ValueError(
@@ -177,6 +214,8 @@ class Quantizable(LoRAMixin):
                 f"for {config.dtype_policy_string()}. Make them agree, or leave out the config."
             )
         self._quantize(config, policy=policy)
+        if is_open:
+            vars(self)["_keras_config"] = config
 
     def _has_codes(self) -> bool:
         return bool(self._schemes)
@@ -247,3 +286,18 @@ class Quantizable(LoRAMixin):
     def get_config(self) -> Config:
         config = super().get_config()  # older versions of Keras do not know the argument
         return {k: v for k, v in config.items() if k != "quantization_config" or v is not None}
+
+
+@contextlib.contextmanager
+def all_or_nothing(layers: Sequence[Any]) -> Iterator[None]:
+    """Quantising swaps variables and writes to none, so their owners' attributes undo it."""
+    changed = ("_members", "_pinned", "_fixed_weights")
+    before = [vars(x) | {name: copy.copy(vars(x)[name]) for name in changed} for x in layers]
+    try:
+        yield
+    except BaseException:
+        for layer, attributes in zip(layers, before, strict=True):
+            vars(layer).clear()
+            vars(layer).update(attributes)
+        settings.revision += 1
+        raise
