@@ -102,3 +102,15 @@ def test_a_model_that_keeps_only_policies_gets_its_settings_back(tmp_path):
     (fresh := ByPolicy("int8_from_float32"))(x)
     fresh.load_weights(path)
     assert_close(fresh(x), model(x), 0)
+
+
+@pytest.mark.parametrize("rows", [5, 70])
+def test_fitted_scales_err_less_than_those_of_the_whole_range(rows):
+    kernel, errors = floats(rows, 40) * (np.arange(40) > 0), []
+    kernel[:, 1] = abs(kernel[:, 1])
+    for config in (None, quantizers.Int4QuantizationConfig(block_size=32)):
+        (layer := layers.Dense(40, use_bias=False)).build((None, rows))
+        layer.set_weights([kernel])
+        layer.quantize("int4", config=config)
+        errors.append(np.square(layer(np.eye(rows)) - kernel).sum(0))
+    assert errors[0][0] == 0 and errors[0].sum() < 0.9 * errors[1].sum()

@@ -100,7 +100,8 @@ def quantized_files(folder):
     inputs = {"token_ids": np.arange(12).reshape(2, 6), "padding_mask": np.ones((2, 6), "int32")}
     for mode in ("int8", "int4"):
         made = hub.models.LlamaBackbone(**_small_backbones()["Llama"])
-        made.quantize(mode)
+        kind = getattr(keras.quantizers, f"{mode.title()}QuantizationConfig")
+        made.quantize(mode, config=kind())
         made.save(folder / f"{LIBRARY}-{mode}.keras")
         own, theirs = (
             keras.saving.load_model(folder / f"{library}-{mode}.keras").predict(inputs, verbose=0)

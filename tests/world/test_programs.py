@@ -24,7 +24,8 @@ def test_as_on_keras(backend, program, tmp_path):
 
 @pytest.mark.slow
 def test_quantised_distilgpt2_keeps_its_perplexity(tmp_path):
-    modes = "float32", "int8", "gptq", "awq"
-    exact, small, *calibrated = (outcome("cornu", "torch", "quantized", tmp_path, m) for m in modes)
-    assert small["bytes"] < 0.27 * exact["bytes"]
-    assert all(found["perplexity"] < 1.15 * exact["perplexity"] for found in calibrated)
+    modes = "float32", "int8", "int4", "gptq", "awq"
+    exact, int8, *others = (outcome("cornu", "torch", "quantized", tmp_path, m) for m in modes)
+    assert int8["bytes"] < 0.27 * exact["bytes"] and others[0]["bytes"] < 0.22 * exact["bytes"]
+    assert int8["perplexity"] < 1.02 * exact["perplexity"]
+    assert all(found["perplexity"] < 1.15 * exact["perplexity"] for found in others)

@@ -18,7 +18,7 @@ from cornu.quantizers.configs import CalibratedConfig, chosen_config, keras_defa
 from cornu.training.trainer import Trainer
 
 Filters = str | Sequence[str] | Callable[[Layer], bool] | None
-_SMALL_SHARE = 0.06  # of all values
+_WIDE_SHARE = 0.45  # of the values may have 8 bits under int4, which comes to a fifth of float32
 
 
 def quantize_model(
@@ -147,13 +147,15 @@ def _calibrate(
 def _more_bits(layers: list[Any]) -> list[Any]:
     """Pick the layers that int4 would harm most for what it saves, which get int8 instead.
 
-    Those are embeddings that also give the logits, and the smallest kernels, such as those for the
-    keys and values of grouped heads. Kernels of one size are treated alike.
+    Those are embeddings that also give the logits, and then the smallest kernels, such as those of
+    attention. Kernels of one size are treated alike.
     """
     able = [x for x in layers if isinstance(x, Quantizable) and "int8" in x._weight_orders]
     sizes = {x: math.prod(x._kernel_shape()) for x in able}
-    budget, largest = _SMALL_SHARE * sum(sizes.values()), 0
+    budget, largest = _WIDE_SHARE * sum(sizes.values()), 0
+    tied = [x for x in able if isinstance(x, ReversibleEmbedding)]
+    budget -= sum(map(sizes.pop, tied))
     for size, count in sorted(collections.Counter(sizes.values()).items()):
         if (budget := budget - size * count) >= 0:
             largest = size
-    return [x for x, size in sizes.items() if size <= largest or isinstance(x, ReversibleEmbedding)]
+    return [*tied, *(x for x, size in sizes.items() if size <= largest)]

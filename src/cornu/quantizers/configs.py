@@ -121,6 +121,7 @@ class Int4QuantizationConfig(QuantizationConfig):
     """
 
     _mode = "int4"
+    _fits_scales = False  # to the least squared error, where Keras takes each group's whole range
 
     def __init__(
         self,
@@ -351,7 +352,11 @@ def chosen_config(mode: str | None, config: QuantizationConfig | None) -> Quanti
     # With Keras' settings, a language model's perplexity rises by 40% and by 280%.
     if mode == "int8":
         return Int8QuantizationConfig(activation_quantizer=None)
-    return Int4QuantizationConfig(block_size=32) if mode == "int4" else keras_default(mode)
+    if mode == "int4":
+        config = Int4QuantizationConfig(block_size=32)
+        config._fits_scales = True
+        return config
+    return keras_default(mode)
 
 
 def keras_default(mode: str) -> QuantizationConfig:

@@ -151,9 +151,9 @@ class Int4(Scheme):
             codes, scale = _call(quantizer, matrix, axis=along, to_numpy=True)
             parts = {"scale": np.broadcast_to(np.ravel(scale), matrix.shape[1 - along])}
         else:
-            found = rounding.abs_max_quantize_grouped_with_zero_point(
-                matrix.swapaxes(0, along), size
-            )
+            plain = rounding.abs_max_quantize_grouped_with_zero_point
+            round_groups = solvers.least_squares_int4 if self.config._fits_scales else plain
+            found = round_groups(matrix.swapaxes(0, along), size)
             codes, scale, zero = (part.swapaxes(0, along) for part in found)
             parts = {"scale": scale, "zero": zero, "groups": np.arange(matrix.shape[along]) // size}
         return parts | {"codes": packing.pack_int4(_check_bits(codes, 4), contraction.pack_axis)[0]}

@@ -148,3 +148,25 @@ def awq(weights: Array, statistics: InputStatistics | None, config: AWQConfig) -
     grids = [grid_of(weights[g], share) for g, share in zip(groups, shares, strict=True)]
     codes = np.concatenate([grid.codes(weights[g]) for g, grid in zip(groups, grids, strict=True)])
     return _assemble(codes, grids, groups) | {"stretch": stretch[:, 0]}
+
+
+def least_squares_int4(matrix: Array, size: int) -> tuple[Array, Array, Array]:
+    """Give codes, scales and zero points for groups of rows, from the best of a few ranges."""
+    rows, columns = matrix.shape
+    size = min(size, rows)
+    x = np.pad(matrix, [(0, -rows % size), (0, 0)]).reshape(-1, size, columns)
+    codes, scale, zero = map(np.stack, zip(*map(_best_range, x), strict=True))
+    return codes.reshape(-1, columns)[:rows].astype("int8"), scale, zero.astype("int8")
+
+
+def _best_range(group: Array) -> tuple[Array, Array, Array]:
+    low, high = np.minimum(group.min(0), 0), np.maximum(group.max(0), 0)
+    shares = np.linspace(1.1, 0.8, 7, dtype=group.dtype)[:, None, None]
+    scale = np.maximum((high - low) * shares / 15, 1e-7)
+    zero = np.clip(np.rint(-0.5 - (high + low) / 2 / scale), -8, 7)
+    steps = np.clip(np.rint(group / scale) + zero, -8, 7) - zero
+    products, squares = (np.sum(steps * y, 1, keepdims=True) for y in (group, steps))
+    scale = np.where(products > 0, products / np.maximum(squares, 1), scale)
+    best = np.argmax(products * scale, 0)[None]  # what the fit takes off the squared error
+    codes, scale, zero = (np.take_along_axis(y, best, 0)[0] for y in (steps + zero, scale, zero))
+    return codes, scale[0], zero[0]
