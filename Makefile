@@ -5,8 +5,6 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Two test processes with a thread each are faster than one with two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
-# XLA compiles thousands of tiny programs, and polishing their machine code takes minutes.
-ROUGH := JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS=--xla_cpu_use_fusion_emitters=false
 
 .PHONY: demo test test-quick lint test-slow gpu bench docs
 
@@ -33,13 +31,14 @@ $(BIN)/python:
 demo: .venv/has-numpy $(BACKEND:%=.venv/has-%)
 	$(BIN)/python -m cornu demo $(if $(BACKEND),--backend $(BACKEND))
 
+# JAX compiles thousands of tiny programs here, and polishing their machine code takes minutes.
 test: lint
-	$(ROUGH) $(PYTEST)
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST)
 
 test-quick: .venv/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
-	$(ROUGH) $(PYTEST) --quick
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) --quick
 
 lint: .venv/has-test
 	$(BIN)/ruff format --check .

@@ -101,7 +101,8 @@ def test_parameters_have_keras_names_positions_and_defaults(keras, namespace):
         found = getattr(getattr(lib, namespace), name)
         return inspect.signature(found.__init__ if isinstance(found, type) else found).parameters
 
-    for name in set(getattr(cornu, namespace).__all__) - {"legacy_hard_sigmoid"}:
+    own = {"GenerationCache", "PositionEmbedding", "RotaryEmbedding", "legacy_hard_sigmoid"}
+    for name in set(getattr(cornu, namespace).__all__) - own:
         mine, other = parameters(cornu, name), parameters(keras, name)
         positional = [n for n, p in mine.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         assert positional == list(other)[: len(positional)], name
