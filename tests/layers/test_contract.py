@@ -15,6 +15,7 @@ import cornu
 from cornu import ops, tree
 from cornu.core.masks import get_mask
 from cornu.serialization import rebuild
+from cornu.serialization.builtins import NOT_IN_KERAS
 from tests.export.runtimes import exported, run_onnx
 from tests.helpers import (
     COMPILING_ENGINES,
@@ -101,7 +102,7 @@ def test_parameters_have_keras_names_positions_and_defaults(keras, namespace):
         found = getattr(getattr(lib, namespace), name)
         return inspect.signature(found.__init__ if isinstance(found, type) else found).parameters
 
-    own = {"GenerationCache", "PositionEmbedding", "RotaryEmbedding", "legacy_hard_sigmoid"}
+    own = {*NOT_IN_KERAS, "GenerationCache", "legacy_hard_sigmoid"}
     for name in set(getattr(cornu, namespace).__all__) - own:
         mine, other = parameters(cornu, name), parameters(keras, name)
         positional = [n for n, p in mine.items() if p.kind is p.POSITIONAL_OR_KEYWORD]

@@ -56,3 +56,29 @@ def test_shapes_that_do_not_fit(engine):
         layers.PositionEmbedding(4)(floats(1, 5, 2))
     with pytest.raises(ShapeError, match="pairs of features"):
         layers.RotaryEmbedding()(floats(1, 5, 3))
+
+
+def adding_positions(k):
+    class PositionEmbedding(k.Layer):
+        def __init__(self, sequence_length, **kwargs):
+            super().__init__(**kwargs)
+            self.sequence_length = sequence_length
+
+        def build(self, shape):
+            self.table = self.add_weight(shape=shape[1:])
+
+        def call(self, x):
+            return x + self.table
+
+    return PositionEmbedding
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+@pytest.mark.parametrize("writer", ["keras", "cornu"])
+def test_a_users_class_of_the_same_name_is_not_taken_for_it(keras, writer, suffix, tmp_path):
+    k, x, path = keras if writer == "keras" else cornu, floats(2, 3, 2), tmp_path / f"m{suffix}"
+    (model := k.Sequential([k.Input((3, 2)), adding_positions(k)(3)])).save(path)
+    with pytest.raises(ValueError, match="custom_objects"):
+        cornu.saving.load_model(path)
+    loaded = cornu.saving.load_model(path, {"PositionEmbedding": adding_positions(cornu)})
+    assert_close(loaded(x), model(x))

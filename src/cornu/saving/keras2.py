@@ -79,7 +79,8 @@ def _object(entry: Config, home: str, is_old: bool) -> Config:
     given = {"layers": given} if isinstance(given, list) else given  # an early Sequential
     options = {key: _value(value, key, is_old) for key, value in given.items()}
     shape = options.pop("batch_input_shape", None)
-    if get_registered_object(entry.get("registered_name") or name) is not None:
+    is_users = name in builtins.NOT_IN_KERAS  # whatever cornu has under that name
+    if is_users or get_registered_object(entry.get("registered_name") or name) is not None:
         return {**entry, "module": None, "config": options, "declared": shape}
     name = _RENAMED.get(name, name.removeprefix("Custom>"))
     module = "keras.models" if name in ("Functional", "Sequential") else f"keras.{home}"

@@ -49,6 +49,7 @@ _ENGINES = {
     "TFSMLayer": "tensorflow",
     "TorchModuleWrapper": "torch",
 }
+NOT_IN_KERAS = {"PositionEmbedding", "RotaryEmbedding"}
 _HELPERS = {"get", "serialize", "deserialize", "Input", "GenerationCache"}
 
 
