@@ -22,6 +22,7 @@ from cornu.generation.position_check import MARKED_LENGTH, PositionTracker, Use
 from cornu.ir import GraphEngine
 from cornu.layers.base.generation_cache import has_cached_call
 from cornu.layers.core.deferred import DeferredLogits
+from cornu.serialization.builtins import is_built_in
 
 _SMALLEST_CAPACITY = 128
 _MOST_IDLE = 4  # decoders that a model keeps, with their programs and their caches
@@ -36,18 +37,13 @@ class _Checked:
     """A decoder, with the verdict on it and the state of the model that this holds for."""
 
     def __init__(self, model: Any, batch: int, capacity: int) -> None:
-        self.decoder, self._reads, self._watched = (
-            CachedDecoder(model, batch, capacity),
-            Reads(),
-            {},
-        )
+        self.decoder, self._reads = CachedDecoder(model, batch, capacity), Reads()
+        self._watched: dict[int, Any] = {}
         with self._reads.recording(), scoped(watched=self._watched):
             self.obstacle = _in_structure(self.decoder)
         if self.obstacle is None:
             self.obstacle = _in_values(self.decoder)
         self._fingerprint = self._take_fingerprint()
-
-    _watched: dict[int, Any]
 
     def _take_fingerprint(self) -> object:
         model = self.decoder.model
@@ -115,9 +111,9 @@ def _in_structure(decoder: CachedDecoder) -> _Obstacle | None:
             _, written = _dry_run(decoder, tracker, length)
         except Exception as error:  # if it is a real mistake, the full pass meets it too
             failure = error
-        if length == MARKED_LENGTH:
-            for use in (use for use in tracker.uses if not use.is_by_position):
-                return _Obstacle([use.layer], f"mixes or counts positions, in `{use.primitive}`")
+        mixing = next((use for use in tracker.uses if not use.is_by_position), None)
+        if mixing is not None and length == MARKED_LENGTH:
+            return _Obstacle([mixing.layer], f"mixes or counts positions, in `{mixing.primitive}`")
         if failure is not None:
             line = (str(failure).strip().splitlines() or [type(failure).__name__])[0][:200]
             found = [
@@ -147,7 +143,7 @@ def _find_head(decoder: CachedDecoder) -> None:
 def _in_values(decoder: CachedDecoder) -> _Obstacle | None:
     """Hold users' layers against the full pass on a few tokens, which also checks their hooks."""
     model = decoder.model
-    users = [x for x in model._all_layers() if x._is_users or _has_users_hook(x)]
+    users = [x for x in model._all_layers() if x._is_users or not is_built_in(x.cached_call)]
     if not users:
         return None
     full, length = FullDecoder(model), min(longest_text(model) or 8, 8)
@@ -163,10 +159,6 @@ def _in_values(decoder: CachedDecoder) -> _Obstacle | None:
         return None
     hooked = [x for x in users if has_cached_call(x)]
     return _Obstacle(hooked or users, "gives other logits from the cache than from the whole text")
-
-
-def _has_users_hook(layer: Any) -> bool:
-    return not layer.cached_call.__module__.startswith("cornu.")
 
 
 def _tolerance(model: Any) -> float:

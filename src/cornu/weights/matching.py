@@ -20,14 +20,10 @@ from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.weights import extras
 from cornu.weights.paths import weight_keys
-from cornu.weights.plan import LoadPlan, all_fit, fits
+from cornu.weights.plan import LoadPlan, all_fit, fits, in_order
 
 # Files of some versions of Keras hold the running totals of metrics, which start afresh anyway.
 _NO_LAYER = re.compile(r"(^|/)_?(\w*optimizer\w*|\w*metrics\w*|loss_tracker)/")
-
-
-def _in_order(group: Mapping[str, StoredArray]) -> list[Any]:
-    return [group.get(str(at)) for at in range(len(group))]
 
 
 def match_layers(plan: LoadPlan, objects: extras.Objects, contents: Contents) -> None:
@@ -41,7 +37,7 @@ def match_layers(plan: LoadPlan, objects: extras.Objects, contents: Contents) ->
         group = groups.get(path, {})
         if type(layer).load_own_variables not in extras.PLAIN_LOADERS:  # only it knows its arrays
             plan.steps.append((layer, functools.partial(layer.load_own_variables, Store(group))))
-        elif plan.pair(layer, layer._stored_weights(), _in_order(group)):
+        elif plan.pair(layer, layer._stored_weights(), in_order(group)):
             _restart_lora(plan, layer)
     plan.unused += [p[:-1] or "/" for p in groups if p not in taken and not _NO_LAYER.search(p)]
 
@@ -104,7 +100,7 @@ def match_optimizers(
         if kind not in (None, *(base.__name__ for base in type(optimizer).__mro__)):
             refuse_state(plan, optimizer, f"the file has that of a {kind}")
             continue
-        arrays = _in_order(group)
+        arrays = in_order(group)
         if not optimizer.built and len(arrays) > len(optimizer.variables):
             if (keys := state.get("optimized", {}).get(path)) is not None:
                 build(optimizer, [by_key.get(key) for key in keys])

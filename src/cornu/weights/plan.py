@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,11 @@ def fits(variable: Variable, array: StoredArray | None) -> bool:
 def all_fit(variables: Sequence[Variable], arrays: Sequence[StoredArray | None]) -> bool:
     """Like `fits`, for lists."""
     return len(variables) == len(arrays) and all(map(fits, variables, arrays))
+
+
+def in_order(group: Mapping[str, StoredArray]) -> list[Any]:
+    """List the arrays under the keys "0", "1" and so on."""
+    return [group.get(str(at)) for at in range(len(group))]
 
 
 class LoadPlan:

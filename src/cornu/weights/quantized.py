@@ -14,6 +14,7 @@ from cornu.io.stored import Contents
 from cornu.layers.base.quantizable import Quantizable
 from cornu.quantizers import AbsMaxQuantizer
 from cornu.quantizers.configs import config_of
+from cornu.weights.plan import all_fit, in_order
 
 Objects = Sequence[tuple[str, Any]]
 _MODES = ("int8", "int4")
@@ -43,12 +44,11 @@ def follow_file(objects: Objects, contents: Contents, noted: Config) -> None:
             mode, rounds_inputs = noted[path]
             config = config_of(quantized(mode, "float32"))
             config.activation_quantizer = AbsMaxQuantizer() if rounds_inputs else None
-        elif config.mode == "int4" and _has_its_shapes(layer, groups[path]):
+        elif config.mode == "int4" and _fits(layer, groups[path]):
             continue  # it went through Keras, which drops the notes
         if _form(config) != _form(own):
             layer._requantize(config)
 
 
-def _has_its_shapes(layer: Quantizable, group: Any) -> bool:
-    found = [getattr(group.get(str(at)), "shape", None) for at in range(len(group))]
-    return found == [variable.shape for variable in layer._stored_weights()]
+def _fits(layer: Quantizable, group: Any) -> bool:
+    return all_fit(layer._stored_weights(), in_order(group))
