@@ -114,3 +114,16 @@ def test_fitted_scales_err_less_than_those_of_the_whole_range(rows):
         layer.quantize("int4", config=config)
         errors.append(np.square(layer(np.eye(rows)) - kernel).sum(0))
     assert errors[0][0] == 0 and errors[0].sum() < 0.9 * errors[1].sum()
+
+
+@pytest.mark.parametrize("name", ["rounded inputs", "by output"])
+def test_a_layer_that_is_skipped_keeps_its_settings(name, tmp_path):
+    (mode, config), x = CONFIGS[name], floats(2, 64)
+    other, model = (cornu.Sequential([cornu.Input((64,)), layers.Dense(n)]) for n in (4, 6))
+    other.quantize(mode, config, verbose=False)
+    other.save_weights(path := tmp_path / "other.weights.h5")
+    model.quantize(mode, verbose=False)
+    before = model(x)
+    with pytest.warns(UserWarning, match="skipped"):
+        model.load_weights(path, skip_mismatch=True)
+    assert_close(model(x), before, 0)

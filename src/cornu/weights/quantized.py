@@ -5,16 +5,18 @@ cornu's defaults are not Keras', and a policy's name does not say whether inputs
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from cornu.common.types import Config
 from cornu.dtype_policies import quantized
 from cornu.io.stored import Contents
-from cornu.layers.base.quantizable import Quantizable
+from cornu.layers.base.quantizable import Quantizable, all_or_nothing
 from cornu.quantizers import AbsMaxQuantizer
 from cornu.quantizers.configs import config_of
-from cornu.weights.plan import all_fit, in_order
+from cornu.serialization.builtins import is_built_in
+from cornu.weights.plan import MismatchError, all_fit, in_order
 
 Objects = Sequence[tuple[str, Any]]
 _MODES = ("int8", "int4")
@@ -47,7 +49,11 @@ def follow_file(objects: Objects, contents: Contents, noted: Config) -> None:
         elif config.mode == "int4" and _fits(layer, groups[path]):
             continue  # it went through Keras, which drops the notes
         if _form(config) != _form(own):
-            layer._requantize(config)
+            # A layer that still does not fit may be skipped, and then has to be as it was.
+            with contextlib.suppress(MismatchError), all_or_nothing([layer]):
+                layer._requantize(config)
+                if is_built_in(layer.load_own_variables) and not _fits(layer, groups[path]):
+                    raise MismatchError
 
 
 def _fits(layer: Quantizable, group: Any) -> bool:
