@@ -34,6 +34,12 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @fusable
+def matvec(x: Tensor, matrix: Tensor, transposed: bool, bias: Tensor | None) -> Tensor:
+    """Compute `linear` for a matrix `x` of few rows, where reading `matrix` takes all the time."""
+    return linear(x, local.engine.transpose(matrix, (1, 0)) if transposed else matrix, bias)
+
+
+@fusable
 def split_last(x: Tensor, widths: Axes) -> list[Tensor]:
     """Cut the last axis into parts of these widths. A kernel's gradient joins them in one copy."""
     bounds = itertools.pairwise(itertools.accumulate(widths, initial=0))

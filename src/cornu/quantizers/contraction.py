@@ -10,7 +10,9 @@ import numpy as np
 from cornu import ops
 from cornu.common.types import Tensor
 from cornu.engines.base import Array
+from cornu.engines.quantized_matrix import QuantizedMatrix
 from cornu.ops import composites
+from cornu.quantizers.matmul import quantized_matmul
 
 
 class ContractionSpec:
@@ -46,8 +48,8 @@ class ContractionSpec:
         kept = source[: len(source) - count]
         is_plain = (source, target) == (kept + kernel[:count], kept + kernel[count:])
         is_flipped = len(kernel) == 2 and (source, target) == (kept + kernel[1], kept + kernel[0])
-        self._is_flipped = is_flipped and count == 1 and not trails
-        self._is_matrix = self._is_flipped or (is_plain and count > 0 and not trails)
+        self.is_flipped = is_flipped and count == 1 and not trails
+        self.is_matrix = self.is_flipped or (is_plain and count > 0 and not trails)
         self.ends_outputs = kernel[-1] == target[-1] and kernel[-1] not in source and not trails
 
         self._free = [i for i, k in enumerate(kernel) if k in target]
@@ -67,11 +69,11 @@ class ContractionSpec:
     def multiply(self, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
         """Compute the product, plus `bias`. If `kernel` is int8, `x` has to hold such values."""
         is_integer = ops.dtype(kernel) == "int8"
-        if not self._is_matrix:
+        if not self.is_matrix:
             y = ops.einsum(self.equation, x, ops.cast(kernel, ops.dtype(x)))
             return y if bias is None else ops.add(y, bias)
         count, flat = len(self.summed), None
-        kernel = ops.transpose(kernel) if self._is_flipped else kernel
+        kernel = ops.transpose(kernel) if self.is_flipped else kernel
         leading, new = ops.shape(x)[:-count], tuple(kernel.shape)[count:]
         width = math.prod(tuple(kernel.shape)[:count])
         if bias is not None and tuple(bias.shape) == new:
@@ -85,9 +87,16 @@ class ContractionSpec:
         y = ops.reshape(y, (*leading, *new))
         return y if bias is None else ops.add(y, bias)
 
+    def multiply_quantized(self, x: Tensor, matrix: QuantizedMatrix) -> Tensor:
+        """Compute a product that `is_matrix`, with a kernel that is given as that matrix."""
+        leading = ops.shape(x)[: -len(self.summed)]
+        rows = ops.reshape(x, (math.prod(leading), self.by_input[0]))
+        new = [self.shape[i] for i in self._free]
+        return ops.reshape(quantized_matmul(rows, *matrix), (*leading, *new))
+
     def input_scale_for_outputs(self, scale: Tensor) -> Tensor:
         """Arrange what has the input's shape, with ones where that is summed, like the outputs."""
-        if not self._is_matrix:
+        if not self.is_matrix:
             return ops.einsum(self.equation, scale, ops.ones(self._shared, ops.dtype(scale)))
         return ops.reshape(scale, (*ops.shape(scale)[: -len(self.summed)], *[1] * len(self._free)))
 

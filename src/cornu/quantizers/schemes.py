@@ -5,17 +5,21 @@ Their shapes and meanings are those in Keras' files.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from cornu import ops
+from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.engines.base import Array
+from cornu.engines.quantized_matrix import FEW_ROWS, QuantizedMatrix
 from cornu.quantizers import float8, packing, rounding, solvers
 from cornu.quantizers.configs import QuantizationConfig
 from cornu.quantizers.contraction import ContractionSpec
+from cornu.quantizers.matmul import dequantize, unpacked
 from cornu.quantizers.rounding import AbsMaxQuantizer, straight_through, upcast
 from cornu.quantizers.solvers import Grid, InputStatistics
 from cornu.serialization.configurable import parameters
@@ -70,7 +74,13 @@ class Scheme:
         if self.config.activation_quantizer is not None:
             codes, scale = self._rounded_inputs(x)
             x = straight_through(x, ops.cast(upcast(codes) / scale, ops.dtype(x)))
+        if self.contraction.is_matrix and (matrix := self.matrix(parts)) is not None:
+            return self.contraction.multiply_quantized(x, matrix)
         return self.contraction.multiply(x, ops.cast(self.decode(parts), ops.dtype(x)))
+
+    def matrix(self, parts: Parts) -> QuantizedMatrix | None:
+        """Give the parts as `quantized_matmul` takes them, if it does."""
+        return None
 
     def _rounded_inputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
         quantizer = self.config.activation_quantizer
@@ -114,8 +124,16 @@ class Int8(Scheme):
         codes, scale = (ops.take(parts[role], indices, axis=0) for role in ("codes", "scale"))
         return upcast(codes) / scale[..., None]
 
+    def matrix(self, parts: Parts) -> QuantizedMatrix:
+        flipped = self.contraction.is_flipped
+        shape = self.contraction.shape if flipped else self.contraction.matrix
+        codes, scale = ops.reshape(parts["codes"], shape), ops.reshape(parts["scale"], (-1,))
+        return QuantizedMatrix(codes, shape, flipped, scale=scale)
+
     def product(self, x: Tensor, parts: Parts) -> Tensor:
         contraction, kernel, wide = self.contraction, parts["codes"], upcast(x)
+        if contraction.is_matrix and self.config.activation_quantizer is None:
+            return super().product(x, parts)
         scale = ops.reshape(parts["scale"], contraction.per_output)
         is_integer = False
         if self.config.activation_quantizer is not None:
@@ -123,8 +141,19 @@ class Int8(Scheme):
             is_integer = ops.dtype(codes) == "int8"
             wide = straight_through(wide * own, ops.cast(codes, ops.dtype(wide)))
             scale = scale * (contraction.input_scale_for_outputs(own) if ops.ndim(own) else own)
-        y = contraction.multiply(wide, kernel if is_integer else ops.cast(kernel, ops.dtype(wide)))
+        if contraction.is_matrix and not (is_integer and self._gains_from_integers(wide)):
+            y = contraction.multiply_quantized(wide, self.matrix(parts)._replace(scale=None))
+        else:
+            y = contraction.multiply(
+                wide, kernel if is_integer else ops.cast(kernel, ops.dtype(wide))
+            )
         return ops.cast(y / scale, ops.dtype(x))
+
+    def _gains_from_integers(self, x: Tensor) -> bool:
+        """With few rows, only reading the kernel takes time. Gradients are floats in any case."""
+        engine, leading = local.engine, x.shape[: -len(self.contraction.summed)]
+        is_few = all(type(n) is int for n in leading) and math.prod(leading) <= FEW_ROWS
+        return not (engine.wants_gradient(x) or (is_few and not engine.is_accelerated()))
 
 
 class Int4(Scheme):
@@ -158,38 +187,33 @@ class Int4(Scheme):
             parts = {"scale": scale, "zero": zero, "groups": np.arange(matrix.shape[along]) // size}
         return parts | {"codes": packing.pack_int4(_check_bits(codes, 4), contraction.pack_axis)[0]}
 
-    def _unpacked(self, parts: Parts) -> Tensor:
-        axis = self.contraction.pack_axis
-        return packing.unpack_int4(parts["codes"], self.contraction.matrix[axis], axis - 2)
+    def _stored(self, parts: Parts) -> QuantizedMatrix:
+        spec, zero = self.contraction, parts.get("zero")
+        block = 0 if zero is None else self.config.block_size
+        return QuantizedMatrix(
+            parts["codes"],
+            spec.matrix,
+            bool(spec.group_axis),
+            spec.pack_axis,
+            parts["scale"],
+            zero,
+            block,
+        )
 
-    def _matrix(self, parts: Parts) -> Tensor:
-        codes, along = self._unpacked(parts), self.contraction.group_axis - 2
-        if "zero" not in parts:
-            return upcast(codes) / ops.expand_dims(parts["scale"], along)
-        length, groups = codes.shape[along], parts["zero"].shape[along]
-        if groups > 1 and length % self.config.block_size:
-            return _by_group(codes, parts, along)
-        # Whole groups can share their numbers by broadcasting, which is much faster.
-        shape, axis = ops.shape(codes), len(codes.shape) + along
-        blocks = ops.reshape(codes, (*shape[:axis], groups, length // groups, *shape[axis + 1 :]))
-        zero, scale = (ops.expand_dims(parts[role], along) for role in ("zero", "scale"))
-        return ops.reshape(upcast(blocks - zero) * scale, shape)
+    def matrix(self, parts: Parts) -> QuantizedMatrix | None:
+        # An `EinsumDense` with its outputs first stores the same values in another shape.
+        is_in_order = self.contraction.is_flipped == bool(self.contraction.group_axis)
+        return self._stored(parts) if is_in_order else None
 
     def codes(self, parts: Parts) -> Tensor:
-        return ops.reshape(self._unpacked(parts), self.contraction.shape)
+        return ops.reshape(unpacked(self._stored(parts)), self.contraction.shape)
 
     def decode(self, parts: Parts) -> Tensor:
-        return ops.reshape(self._matrix(parts), self.contraction.shape)
+        return ops.reshape(dequantize(self._stored(parts)), self.contraction.shape)
 
     def rows(self, parts: Parts, indices: Tensor) -> Tensor:
         taken = {k: ops.take(v, indices, axis=0) for k, v in parts.items() if k != "groups"}
-        return self._matrix({**parts, **taken})
-
-
-def _by_group(codes: Tensor, parts: Parts, axis: int) -> Tensor:
-    groups = ops.cast(parts["groups"], "int32")
-    zero, scale = (ops.take(upcast(parts[role]), groups, axis) for role in ("zero", "scale"))
-    return (upcast(codes) - zero) * scale
+        return dequantize(self._stored(taken))
 
 
 class Ternary(Scheme):
@@ -265,9 +289,30 @@ class Calibrated(Scheme):
         return self.contraction.from_rows(self._unpack(parts["codes"]))
 
     def decode(self, parts: Parts) -> Tensor:
-        matrix = _by_group(self._unpack(parts["codes"]), parts, 0)
+        matrix = dequantize(self.matrix(parts))
         matrix = matrix / parts["stretch"][:, None] if "stretch" in parts else matrix
         return self.contraction.from_rows(matrix)
+
+    def matrix(self, parts: Parts) -> QuantizedMatrix:
+        is_paired = self.config.weight_bits == 4
+        return QuantizedMatrix(
+            parts["codes"] if is_paired else self._unpack(parts["codes"]),
+            self.contraction.by_input,
+            packed_axis=1 if is_paired else None,
+            scale=parts["scale"],
+            zero=parts["zero"],
+            groups=parts["groups"],
+        )
+
+    def product(self, x: Tensor, parts: Parts) -> Tensor:
+        contraction = self.contraction
+        if not contraction.is_matrix:
+            return super().product(x, parts)
+        if "stretch" not in parts:
+            return contraction.multiply_quantized(x, self.matrix(parts))
+        stretch = ops.reshape(parts["stretch"], [contraction.shape[i] for i in contraction.summed])
+        y = contraction.multiply_quantized(upcast(x) / stretch, self.matrix(parts))
+        return ops.cast(y, ops.dtype(x))
 
 
 class Float8(Scheme):

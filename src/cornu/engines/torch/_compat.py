@@ -54,6 +54,11 @@ def constant_for_dynamo(fn: Any) -> Any:
     return fn
 
 
+def is_transforming() -> bool:
+    """Tell whether `torch.func` or forward-mode differentiation is at work."""
+    return bool(functorch_level()) or torch.autograd.forward_ad._current_level >= 0
+
+
 def node_number(node: Any) -> Any:
     """Give the number of an autograd node. See `next_node_number`."""
     return node._sequence_nr()

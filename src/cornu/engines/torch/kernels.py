@@ -12,7 +12,7 @@ from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
 from cornu.engines.masked_rnn import masked_gru
-from cornu.engines.torch import _compat, batch_norm, convolution, onednn
+from cornu.engines.torch import _compat, batch_norm, convolution, matmul, onednn
 from cornu.engines.torch.attention import attention
 from cornu.engines.torch.crossentropy import crossentropy_in_chunks, has_no_gradient
 from cornu.engines.torch.inference_kernels import UNSIGNED, is_float
@@ -35,6 +35,8 @@ KERNELS.add("hard_sigmoid", functional.hardsigmoid)
 KERNELS.add("hard_tanh", functional.hardtanh)
 KERNELS.add("log_softmax", torch.log_softmax)
 KERNELS.add("lstm", lstm, when=has_lstm_kernel)
+KERNELS.add("matvec", matmul.matvec)
+KERNELS.add("quantized_matmul", matmul.quantized_matmul)
 KERNELS.add("relu", torch.relu, when=lambda x: x.dtype not in UNSIGNED)
 KERNELS.add("relu6", functional.relu6, when=is_float)
 KERNELS.add("silu", functional.silu)
