@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cornu import distribution, layers, ops, saving
+from cornu.as_keras import generation
 from cornu.common.types import Tensor
 from cornu.core import masks
 from cornu.core.conversion import to_numpy
@@ -100,6 +101,11 @@ def _masked_softmax(self: Any, scores: Tensor, mask: Tensor | None = None) -> Te
     return ops.softmax(scores)
 
 
+def _on_subclass(cls: Any, **options: Any) -> None:
+    super(Model, cls).__init_subclass__(**options)
+    generation.speed_up(cls)
+
+
 _OF_ATTENTION = (
     "num_heads key_dim value_dim dropout use_bias output_shape attention_axes kernel_initializer "
     "bias_initializer kernel_regularizer bias_regularizer activity_regularizer kernel_constraint "
@@ -125,7 +131,7 @@ _ATTRIBUTES: dict[type, dict[str, Any]] = {
         "_dot_product_equation": "bkhd,bqhd->bhqk",
         "_combine_equation": "bhqk,bkhd->bqhd",
     },
-    Model: {"_inputs_struct": _Fallback("input")},
+    Model: {"_inputs_struct": _Fallback("input"), "__init_subclass__": classmethod(_on_subclass)},
 }
 
 

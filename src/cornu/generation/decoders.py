@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,10 +16,11 @@ from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Array
 from cornu.layers.core.deferred import Deferral, DeferredLogits
 from cornu.transforms.compilation import Compiled
+from cornu.transforms.recorded import Recorded, may_compile
 
 Texts = Sequence[Sequence[int]]
 # How many tokens of a prompt go in at a time. A compiled program pads shorter ones to that.
-_CHUNK = {True: 64, False: 256}
+_COMPILED_CHUNK, _EAGER_CHUNK = 64, 256
 
 
 def fixed_length(model: Any) -> int | None:
@@ -74,10 +74,13 @@ class CachedDecoder:
         self._seen = np.zeros(batch, "int32")
         self._jit_compile = getattr(model, "jit_compile", "auto")
         # One for chunks of prompts and one for single tokens, so that neither gets a free axis.
-        self.programs = [
+        self.chunk_program, self.token_program = (
             Compiled(self.last_logits, self._jit_compile, donate=True, expected=self._variables)
             for _ in range(2)
-        ]
+        )
+        self.recording = Recorded(
+            self.last_logits, self._unrecorded, self._jit_compile, self._variables, donate=True
+        )
 
     def _variables(self) -> list[Any]:
         return [*self.model.variables, *self.cache._variables]
@@ -110,27 +113,29 @@ class CachedDecoder:
 
     def __call__(self, texts: Texts) -> Array:
         """Give the logits for the token after each text that has grown since the last call."""
-        logits = None
+        logits, engine = None, local.engine
         while any(new := [text[seen:] for text, seen in zip(texts, self._seen, strict=True)]):
-            compiles = self._compiles(longest := max(map(len, new)))
-            chunk = _CHUNK[compiles]
-            length = chunk if compiles and longest > 1 else min(longest, chunk)
+            run, length = self._eagerly, min(longest := max(map(len, new)), _EAGER_CHUNK)
+            if may_compile(self.model):
+                if longest == 1:
+                    run = self.recording
+                # An engine that does well without its compiler gains too little from it here.
+                elif engine.compiles_steps("auto") and engine.compiles_steps(self._jit_compile):
+                    run, length = self.chunk_program, _COMPILED_CHUNK
             tokens = np.zeros((self.batch, length), "int32")
             counts = np.array([min(len(part), length) for part in new], "int32")
             for row, part, count in zip(tokens, new, counts, strict=True):
                 row[:count] = part[:count]
-            run = self.programs[length > 1] if compiles else self.last_logits
-            with contextlib.nullcontext() if compiles else local.engine.no_gradients():
-                found = _on_host(run(*map(to_tensor, (tokens, self._seen.copy(), counts))))
+            found = _on_host(run(*map(to_tensor, (tokens, self._seen.copy(), counts))))
             logits = found if logits is None else np.where(counts[:, None], found, logits)
             self._seen += counts
         assert logits is not None
         return logits
 
-    def _compiles(self, length: int) -> bool:
-        # An engine that does well without its compiler gains too little from it on a prompt.
-        gains = length == 1 or local.engine.compiles_steps("auto")
-        if not gains or getattr(self.model, "run_eagerly", False):
-            return False
-        supports_jit = all(layer.supports_jit for layer in self.model._all_layers())
-        return supports_jit and local.engine.compiles_steps(self._jit_compile)
+    def _unrecorded(self, *args: Tensor) -> Tensor:
+        compiles = local.engine.compiles_steps(self._jit_compile)
+        return (self.token_program if compiles else self._eagerly)(*args)
+
+    def _eagerly(self, *args: Tensor) -> Tensor:
+        with local.engine.no_gradients():
+            return self.last_logits(*args)

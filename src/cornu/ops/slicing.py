@@ -89,6 +89,12 @@ def dynamic_update_slice(x: Tensor, starts: Sequence[Any], updates: Tensor) -> T
     return ew.where(inside, updates, x)
 
 
+@fusable
+def overwrite_slice(x: Tensor, starts: Sequence[Any], updates: Tensor) -> Tensor:
+    """Like `dynamic_update_slice`, but a kernel may write to `x` itself."""
+    return dynamic_update_slice(x, starts, updates)
+
+
 @op
 def slice_update(inputs: TensorLike, start_indices: Sizes, updates: TensorLike) -> Tensor:
     """Return a copy of `inputs` with a block overwritten, as when writing to a KV cache.

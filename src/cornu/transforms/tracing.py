@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,7 +20,9 @@ from cornu.core.storage import StepVariables
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import GO_AHEAD, Axes, Engine, Program, Tensors
+from cornu.engines.base.compiler import UntraceableLoopError
 from cornu.transforms.index_checks import IndexChecks
+from cornu.transforms.replay import NotRecordableError, compile_recording
 
 _MOST_ATTEMPTS = 5
 
@@ -120,6 +124,7 @@ class Trace:
         inputs: Tensors,
         expected: Iterable[Variable],
         logits: bool,
+        records: bool = False,
         **options: Any,
     ) -> None:
         self.engine: Engine = local.engine
@@ -130,10 +135,20 @@ class Trace:
         def compile_once() -> Program:
             with VariableLock(self.variables):
                 state = self._state()
-            return self.engine.compile(self._step, state, inputs, **options)
+            record = functools.partial(compile_recording, self.engine, self._step, state, inputs)
+            if records:
+                return record(self.engine.compiles_steps(options["optimize"]), self._trains)
+            try:
+                return self.engine.compile(self._step, state, inputs, **options)
+            except UntraceableLoopError:
+                with contextlib.suppress(NotRecordableError):
+                    return record(True, self._trains)
+                raise
 
         self.program = until_complete(compile_once, self, self._refuse_endless_variables)
         self._calls_python = getattr(self.program, "calls_python", bool)
+        is_interruptible = getattr(self.program, "is_interruptible", False)
+        self._signals = contextlib.nullcontext if is_interruptible else Uninterrupted
         self._fingerprint, self._revision = self._take_fingerprint(), settings.revision
 
     def _refuse_endless_variables(self, attempts: int) -> None:
@@ -165,7 +180,7 @@ class Trace:
             self._note_variables(scope)
             self._written = sorted(scope.written.values(), key=lambda v: positions[id(v)])
             updates = {positions[id(v)]: values[id(v)] for v in self._written}
-            if not engine.skips_steps:
+            if not self.engine.skips_steps:
                 updates = {at: checks.unless_failed(x, state[at]) for at, x in updates.items()}
             elif updates and checks.status is not None:
                 updates[GO_AHEAD] = checks.passed()
@@ -230,7 +245,7 @@ class Trace:
     def __call__(self, inputs: Tensors) -> Nest:
         engine, thread = self.engine, local.thread
         # In between, the old values may be gone.
-        with Uninterrupted(), VariableLock(self._used, self._updated.variables, self._calls_python):
+        with self._signals(), VariableLock(self._used, self._updated.variables, self._calls_python):
             if not self._updated.is_taken():
                 for variable in self._captured:
                     variable._storage_on(engine)

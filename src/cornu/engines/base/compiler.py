@@ -25,10 +25,15 @@ GO_AHEAD = -1
 ScanBody = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 
 
+class UntraceableLoopError(Exception):
+    """The engine's traces cannot hold a `while_loop`. cornu then compiles the loop's body alone."""
+
+
 class Program(Protocol):
     """A compiled `Step`.
 
     One that can call back into Python also has a method `calls_python()`, which says if it does.
+    One that holds signals back by itself while it writes has `is_interruptible = True`.
     """
 
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
@@ -45,6 +50,7 @@ class Compiler(Autodiff):
     threads_state: ClassVar[bool] = True  # programs take variables as arguments, not by capture
     donates: ClassVar[bool] = False  # programs can reuse the buffers of variables that they write
     skips_steps: ClassVar[bool] = False  # programs obey `GO_AHEAD`
+    replays: ClassVar[bool] = False  # generation gains from `transforms/replay.py`
     prefers_products_apart: ClassVar[bool] = False  # joining kernels for one product is no gain
     frees_axes: ClassVar[bool] = False  # it has dynamic shapes: one program serves many sizes
     frees_axes_at_once: ClassVar[bool] = False  # use them from the first call on

@@ -1,10 +1,6 @@
 // Multiplies floats by a quantised matrix, of which there is never a float copy.
-//
-// `parallel(n, task)` calls `task(i)` for each i below n. The tasks are the same for any number of
-// threads, and so is the rounding.
+#pragma once
 #include "matrix.h"
-
-#define UNROLLED _Pragma("GCC unroll 8")
 
 constexpr int64_t BAND = 96;  // a task's rows of the matrix, or its outputs
 
@@ -20,7 +16,7 @@ static INLINE int64_t add_rows(Matrix w, int64_t r, int64_t c, int64_t end, floa
   for (int64_t m = 0; m < w.count; m++)
     for (int i = 0; i < N; i++) totals[m] += w.x[m * w.rows + r + i];
   for (int64_t at = w.group(r) * w.columns; c + STEP <= end; c += STEP) {
-    if (N == 8) w.prefetch((r + N) * w.columns + c * N);  // rows are too short for the CPU to guess
+    if (N == 8) w.prefetch((r + N) * w.columns + c * N);
     T codes[N];
     UNROLLED for (int i = 0; i < N; i++) codes[i] = w.template code<T>(r + i, c);
     for (int64_t m = 0; m < (SINGLE ? 1 : w.count); m++) {
@@ -70,11 +66,9 @@ static INLINE void dots(Matrix w, int64_t r, int64_t apart, int64_t m) {
         for (int j = 0; j < M; j++) rest[i][j] += value * x[j * w.columns + c];
       }
   }
-  UNROLLED for (int i = 0; i < N * M; i++) {
-    Floats s = sums[i / M][i % M];
-    float total = ((s[0] + s[4]) + (s[1] + s[5])) + ((s[2] + s[6]) + (s[3] + s[7]));
-    w.y[(m + i % M) * w.rows + r + i / M * apart] = total + rest[i / M][i % M];
-  }
+  UNROLLED for (int i = 0; i < N; i++)
+    UNROLLED for (int j = 0; j < M; j++)
+      w.y[(m + j) * w.rows + r + i * apart] = total(sums[i][j]) + rest[i][j];
 }
 
 // A band's outputs of `x @ matrix.T`. Four places are read at once, each in order.

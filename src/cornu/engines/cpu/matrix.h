@@ -1,15 +1,12 @@
 // Reads the values of a quantised matrix from its codes, as files store them.
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
+#pragma once
+#include "common.h"
 
-typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
 typedef int32_t Ints __attribute__((vector_size(32)));
 typedef uint32_t Unsigneds __attribute__((vector_size(32)));
-#define INLINE inline __attribute__((always_inline))
 #define EIGHT(p) {(p)[0], (p)[1], (p)[2], (p)[3], (p)[4], (p)[5], (p)[6], (p)[7]}
 
-// How a matrix is stored. `FORMS` in matmul.py has the same order.
+// How a matrix is stored. `_FORMS` in operands.py has these numbers.
 enum Form { FLOAT32, INT8, UINT8, INT4, UINT4, INT4_DOWN };  // "down": two rows share each byte
 
 // `y = x @ matrix + bias`. See `QuantizedMatrix` for the meaning of the matrix's fields.
@@ -25,16 +22,6 @@ struct Product {
   int64_t rows, columns, form, transposed, block, group_count;
   int64_t backward;  // multiply by the transpose instead, as the gradient does
 };
-
-static INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
-static INLINE int64_t parts(int64_t total, int64_t each) { return (total + each - 1) / each; }
-
-template <typename T>
-static INLINE T load(const float* at) {
-  T values;
-  memcpy(&values, at, sizeof values);
-  return values;
-}
 
 // The methods give one value for T = float, and eight along the row for T = Floats.
 template <Form FORM, bool HAS_GROUPS>
@@ -73,11 +60,10 @@ struct Matrix : Product {
     }
   }
 
-  // Starts to fetch 64 values, from about this one on.
-  INLINE void prefetch(int64_t value) const {
-    constexpr int BITS = FORM == FLOAT32 ? 32 : FORM == INT8 || FORM == UINT8 ? 8 : 4;
-    for (int at = 0; at < 8 * BITS; at += 64)
-      __builtin_prefetch((const void*)(uintptr_t(codes) + value * BITS / 8 + at));
+  // Starts to fetch the codes around this one. Rows of floats are long enough for the CPU to guess.
+  INLINE void prefetch(int64_t at) const {
+    if constexpr (FORM != FLOAT32)
+      __builtin_prefetch((const void*)(uintptr_t(codes) + (FORM >= INT4 ? at / 2 : at)));
   }
 
   // The group of a row, if the matrix is not transposed. A damaged file must not read astray.

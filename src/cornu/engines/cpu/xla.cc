@@ -1,8 +1,9 @@
-// The product as a custom call of XLA's, on XLA's threads.
+// The kernels as custom calls of XLA's, on XLA's threads.
 #include <sched.h>
 
 #include <atomic>
 
+#include "attention.h"
 #include "matmul.h"
 #include "xla/ffi/api/c_api.h"
 
@@ -45,8 +46,9 @@ static void parallel(XLA_FFI_CallFrame* frame, int64_t count, Task task) {
   tasks->leave();
 }
 
-// The operands are the tensors of a `Product`, empty where it has none, and then its numbers.
-extern "C" XLA_FFI_Error* product(XLA_FFI_CallFrame* frame) {
+// Calls `kernel(operand, y, parallel)`, where `operand(i)` is null for an empty one.
+template <typename Kernel>
+static XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, Kernel kernel) {
   if (auto* extension = frame->extension_start;
       extension && extension->type == XLA_FFI_Extension_Metadata) {
     XLA_FFI_Metadata* metadata = ((XLA_FFI_Metadata_Extension*)extension)->metadata;
@@ -55,16 +57,31 @@ extern "C" XLA_FFI_Error* product(XLA_FFI_CallFrame* frame) {
     metadata->traits = 0;
     return nullptr;
   }
-  auto data = [&](int at) {
+  auto operand = [&](int at) {
     auto* buffer = (XLA_FFI_Buffer*)frame->args.args[at];
     return (const float*)(buffer->dims[0] ? buffer->data : nullptr);
   };
-  auto* n = (const int32_t*)data(6);
   float* y = (float*)((XLA_FFI_Buffer*)frame->rets.rets[0])->data;
-  Product p = {data(0), data(1), data(2), data(3), data(4), data(5), y,
-               n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7]};
-  if (multiply(p, [=](int64_t count, auto task) { parallel(frame, count, task); })) return nullptr;
+  if (kernel(operand, y, [=](int64_t count, auto task) { parallel(frame, count, task); }))
+    return nullptr;
   XLA_FFI_Error_Create_Args error = {XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr,
                                      "Out of memory.", XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};
   return frame->api->XLA_FFI_Error_Create(&error);
+}
+
+// The operands are the fields of the kernel's struct, with its integers as one vector.
+extern "C" XLA_FFI_Error* product(XLA_FFI_CallFrame* frame) {
+  return handle(frame, [](auto at, float* y, auto parallel) {
+    auto* n = (const int32_t*)at(6);
+    return multiply({at(0), at(1), at(2), at(3), at(4), at(5), y,
+                     n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7]}, parallel);
+  });
+}
+
+extern "C" XLA_FFI_Error* attention(XLA_FFI_CallFrame* frame) {
+  return handle(frame, [](auto at, float* y, auto parallel) {
+    auto* n = (const int32_t*)at(4);
+    return attend({at(0), at(1), at(2), (const bool*)at(3), y,
+                   n[0], n[1], n[2], n[3], n[4], n[5], *at(5)}, parallel);
+  });
 }

@@ -29,7 +29,7 @@ from cornu.engines.base import (
     Tensors,
 )
 from cornu.engines.base.distributed import DistributedContext
-from cornu.engines.jax import _compat, distributed, kernels, segments, sparse
+from cornu.engines.jax import _compat, cpu_kernels, distributed, kernels, segments, sparse
 from cornu.engines.jax.cache import use_compilation_cache
 from cornu.engines.jax.compiler import JaxProgram
 from cornu.engines.jax.composites import jitted
@@ -82,7 +82,7 @@ class JaxEngine(Engine):
     name = "jax"
     packages = ("jax", "jaxlib", "flax")
     differentiates_while = False
-    donates = prefers_products_apart = skips_steps = True
+    donates = replays = prefers_products_apart = skips_steps = True
     tensor_class = jax.Array
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class JaxEngine(Engine):
         for name in ("all", "any", "mean", "sum"):
             setattr(self, name, _reduction(getattr(jnp, name)))
         self.max, self.min = _extreme(jnp.max, lax.reduce_max), _extreme(jnp.min, lax.reduce_min)
-        self.fused = kernels.KERNELS
+        self.fused = kernels.KERNELS | cpu_kernels.KERNELS
         use_compilation_cache()
         self._on_cpu = jax.default_backend() == "cpu"
         with _compat.eval_context():

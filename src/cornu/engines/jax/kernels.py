@@ -13,7 +13,6 @@ from jax import lax
 from cornu.common.registry import KernelTable
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
-from cornu.engines.jax import matmul
 from cornu.engines.jax.attention import attention, suits_cudnn
 from cornu.engines.jax.lstm import lstm
 
@@ -21,8 +20,6 @@ KERNELS = KernelTable()
 KERNELS.add("attention", attention, when=suits_cudnn)
 KERNELS.add("log_softmax", jax.jit(jax.nn.log_softmax, static_argnums=1))
 KERNELS.add("lstm", lstm)
-KERNELS.add("matvec", matmul.matvec)
-KERNELS.add("quantized_matmul", matmul.quantized_matmul)
 KERNELS.add("relu", jax.jit(jax.nn.relu))
 KERNELS.add("softmax", jax.jit(jax.nn.softmax, static_argnums=1))
 KERNELS.add("sort_last", jnp.sort)

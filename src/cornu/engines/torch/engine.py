@@ -16,6 +16,7 @@ from cornu.common import dtypes
 from cornu.common.garbage import collecting_rarely
 from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import Array, Axes, Engine, Fetch, Program, ScanBody, Spec, Step, Tensors
+from cornu.engines.base.compiler import UntraceableLoopError
 from cornu.engines.base.distributed import Cluster, DistributedContext
 from cornu.engines.dtype_fallbacks import add_dtype_fallbacks
 from cornu.engines.memory import aligned_copy
@@ -23,6 +24,7 @@ from cornu.engines.torch import (
     _compat,
     adam,
     convolution,
+    cpu_kernels,
     inference_kernels,
     integer_matmul,
     kernels,
@@ -69,7 +71,7 @@ class TorchEngine(Engine):
 
     name = "torch"
     packages = ("torch",)
-    frees_axes = has_handles = skips_steps = updates_in_place = True
+    frees_axes = has_handles = replays = skips_steps = updates_in_place = True
     tensor_class = torch.Tensor
 
     def __init__(self) -> None:
@@ -114,7 +116,7 @@ class TorchEngine(Engine):
         if self.needs_fetching:
             self.adopt(integer_matmul, "einsum matmul")
         add_dtype_fallbacks(self, _NATIVE, _DTYPE_FALLBACKS)
-        self.fused = kernels.KERNELS | inference_kernels.KERNELS
+        self.fused = kernels.KERNELS | inference_kernels.KERNELS | cpu_kernels.KERNELS
 
     @property
     def device(self) -> Any:
@@ -398,6 +400,13 @@ class TorchEngine(Engine):
         from cornu.engines.torch import export_scan
 
         return export_scan.scan(body, carry, xs, reverse)
+
+    def while_loop(
+        self, test: Callable[[Tensors], Tensor], body: Callable[[Tensors], Tensors], carry: Tensors
+    ) -> Tensors:
+        if tracing() and not torch.compiler.is_dynamo_compiling():
+            raise UntraceableLoopError("A trace on torch cannot hold a `while_loop`.")
+        return super().while_loop(test, body, carry)
 
     def peek(self, x: Tensor) -> Any:
         return x.item() if x.is_cpu and self.has_value(x) else None

@@ -12,7 +12,7 @@ from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.engines.base import Axes
 from cornu.engines.masked_rnn import masked_gru
-from cornu.engines.torch import _compat, batch_norm, convolution, matmul, onednn
+from cornu.engines.torch import _compat, batch_norm, convolution, onednn
 from cornu.engines.torch.attention import attention
 from cornu.engines.torch.crossentropy import crossentropy_in_chunks, has_no_gradient
 from cornu.engines.torch.inference_kernels import UNSIGNED, is_float
@@ -35,8 +35,6 @@ KERNELS.add("hard_sigmoid", functional.hardsigmoid)
 KERNELS.add("hard_tanh", functional.hardtanh)
 KERNELS.add("log_softmax", torch.log_softmax)
 KERNELS.add("lstm", lstm, when=has_lstm_kernel)
-KERNELS.add("matvec", matmul.matvec)
-KERNELS.add("quantized_matmul", matmul.quantized_matmul)
 KERNELS.add("relu", torch.relu, when=lambda x: x.dtype not in UNSIGNED)
 KERNELS.add("relu6", functional.relu6, when=is_float)
 KERNELS.add("silu", functional.silu)
@@ -128,13 +126,32 @@ def _ctc(labels: Tensor, logits: Tensor, sizes: Tensor, lengths: Tensor, blank: 
     return functional.ctc_loss(logs.transpose(0, 1), labels.long(), *pair, blank, "none", True)
 
 
-@KERNELS.register(
-    "dynamic_update_slice", when=lambda x, starts, _: not any(map(torch.is_tensor, starts))
-)
-def _dynamic_update_slice(x: Tensor, starts: Any, updates: Tensor) -> Tensor:
-    result = x.clone()
-    result[tuple(slice(i, i + n) for i, n in zip(starts, updates.shape, strict=True))] = updates
+@KERNELS.register("overwrite_slice")
+def _overwrite_slice(x: Tensor, starts: Any, updates: Tensor, copies: bool = False) -> Any:
+    known, moving = [], []
+    for axis, (start, size, bound) in enumerate(zip(starts, updates.shape, x.shape, strict=True)):
+        if isinstance(start, torch.Tensor):
+            if _compat.functorch_level():
+                return NotImplemented
+            if tracing() or not start.is_cpu:
+                moving.append((axis, start + torch.arange(size, device=x.device)))
+                continue
+            start = int(start)
+        if not (type(size) is type(bound) is int and size == bound):
+            known.append((axis, start, size))
+    if len(moving) > 1:
+        return NotImplemented
+    block = result = x.clone() if copies else x
+    for where in known:
+        block = block.narrow(*where)
+    if moving:
+        block.index_copy_(*moving[0], updates)
+    else:
+        block.copy_(updates)
     return result
+
+
+KERNELS.add("dynamic_update_slice", lambda *args: _overwrite_slice(*args, copies=True))
 
 
 def _interpolates_alike(x: Tensor, sizes: Axes, method: str, antialias: bool) -> bool:

@@ -132,6 +132,19 @@ def attention(
     return _dense_attention(call)
 
 
+@fusable
+def decode_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, heads_first: bool
+) -> Tensor:
+    """Compute `attention` for one query in each row, under a mask of shape `(batch, keys)`.
+
+    With `heads_first`, keys and values have the shape `(batch, heads, keys, depth)`.
+    """
+    if heads_first:
+        key, value = (local.engine.transpose(x, (0, 2, 1, 3)) for x in (key, value))
+    return attention(query, key, value, mask[:, None, None], scale)
+
+
 def _dense_attention(call: Attention) -> Tensor:
     engine, query = local.engine, call.query
     key, value = (repeat_heads(x, query.shape[2]) for x in (call.key, call.value))
