@@ -23,9 +23,15 @@ $(BIN)/python:
 
 # KerasHub and KerasTuner, and as their oracle the last Keras that KerasHub imports on.
 .venv/has-world: tests/world/requirements.txt | .venv/has-test
-	rm -rf .venv/world
+	rm -rf .venv/world/hub .venv/world/keras
 	$(BIN)/python -m pip install --quiet --no-deps --target .venv/world/hub --requirement $<
 	$(BIN)/python -m pip install --quiet --no-deps --target .venv/world/keras keras==3.15.1
+	touch $@
+
+# The runtimes that generation is measured against.
+.venv/has-rivals: benchmarks/rivals.txt | .venv/has-world
+	rm -rf .venv/world/rivals
+	$(BIN)/python -m pip install --quiet --no-deps --target .venv/world/rivals --requirement $<
 	touch $@
 
 demo: .venv/has-numpy $(BACKEND:%=.venv/has-%)
@@ -58,7 +64,7 @@ gpu:
 		--rounds 3 --at-once --skip keras
 
 # ARGS narrows it down, as in `make bench ARGS="--parts mlp --engines torch"`.
-bench: .venv/has-test .venv/has-world
+bench: .venv/has-test .venv/has-world .venv/has-rivals
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # The reference imports the layers that wrap each engine's own modules.

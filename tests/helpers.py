@@ -3,6 +3,7 @@
 import numpy as np
 
 from cornu import ops, tree
+from cornu.transforms.compilation import Compiled
 
 TRAINING_ENGINES = ("jax", "torch", "tensorflow", "numpy")
 COMPILING_ENGINES = ("jax", "torch", "tensorflow", "openvino")
@@ -29,6 +30,13 @@ def assert_close(actual, expected, tolerance=1e-5):
         else:
             wide = complex if "c" in (got.dtype.kind, wanted.dtype.kind) else float
             np.testing.assert_allclose(got.astype(wide), wanted.astype(wide), *[tolerance] * 2)
+
+
+def recorded(fn, optimize="auto"):
+    """Run `fn` as generation does on torch and JAX, but with an error if it has no recording."""
+    compiled = Compiled(fn, optimize)
+    compiled._options["records"] = True
+    return compiled
 
 
 def finite_differences(fn, arrays, step=1e-6):

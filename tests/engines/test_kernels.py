@@ -61,7 +61,11 @@ CASES = {
     "ctc": [(np.int32([[2, 0], [1, 3]]), X, np.int32([1, 2]), np.int32([2, 3]), 0)],
     "inverse": [(floats(2, 3, 3) + np.eye(3, dtype="float32") * 4,)],
     "top_k_indices": [(X, 2, True), (X, 4, False), (integers(2, 6), 3, True)],
-    "dynamic_update_slice": [(X, [0, 1, 2], floats(2, 2, 1))],
+    "dynamic_update_slice": [
+        (X, [0, 1, 2], floats(2, 2, 1)),
+        (X, [0, np.array(1, "int32"), 0], X[:, :1] * 2),
+    ],
+    "overwrite_slice": [(integers(2, 3), [np.array(1, "int32"), 0], integers(1, 2, seed=1))],
     "partition_last": [(X[..., :3], 1)],
     "scatter_rows": [(X, np.int32([1, 2, 1]), floats(3, 3, 4))],
     "resample": [(IMAGE, (3, 8), "bilinear", False), (IMAGE, (2, 3), "bicubic", True)],
@@ -98,6 +102,8 @@ CASES = {
     ],
 }
 
+# See test_cpu_kernels.py.
+OWN = {"decode_attention", "matvec", "quantized_matmul"}
 CUDNN = {("attention", "jax"), ("gru", "tensorflow"), ("lstm", "tensorflow")}
 
 
@@ -132,7 +138,7 @@ def _value_and_grads(kernel, args):
 
 
 def test_every_kernel_has_cases(engine):
-    assert local.engine.fused.keys() <= COMPOSITES.keys() & {*CASES, *ops.__all__}
+    assert local.engine.fused.keys() <= COMPOSITES.keys() & {*CASES, *OWN, *ops.__all__}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -174,10 +174,11 @@ def test_lengths_and_new_weights_need_no_new_program(compiling_engine):
         prompt = TEXTS[0][:length]
         assert cornu.generate(model, prompt, count) == greedy(model, prompt, count)
     with decoder_for(model, 1, 100) as decoder:
-        assert [program.trace_count for program in decoder.programs] == [
-            1,
-            compiling_engine != "torch",
-        ]
+        single = (
+            decoder.recording if compiling_engine in ("jax", "torch") else decoder.token_program
+        )
+        assert single.trace_count == 1
+        assert decoder.chunk_program.trace_count == (compiling_engine != "torch")
 
 
 def test_a_text_may_fill_the_cache():

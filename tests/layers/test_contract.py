@@ -23,6 +23,7 @@ from tests.helpers import (
     TRAINING_ENGINES,
     assert_close,
     floats,
+    recorded,
     weighted_sum,
 )
 from tests.layers.contract import all_rows, arrays, custom_objects
@@ -174,6 +175,14 @@ def test_symbolic_outputs(keras, row, engine):
 def test_compiled(keras, row, engine):
     layer, expected = row.ready(cornu), oracle(keras, row)
     compiled = cornu.jit(lambda tensors: row.run(cornu, layer, tensors))
+    assert_close(compiled(row.arrays) + compiled(row.arrays), expected.outputs)
+    assert_close(layer.get_weights(), expected.weights)
+
+
+@matrix(["torch"], one_in=8)
+def test_recorded(keras, row, engine):
+    layer, expected = row.ready(cornu), oracle(keras, row)
+    compiled = recorded(lambda tensors: row.run(cornu, layer, tensors))
     assert_close(compiled(row.arrays) + compiled(row.arrays), expected.outputs)
     assert_close(layer.get_weights(), expected.weights)
 

@@ -16,6 +16,7 @@ from cornu.common.state import local
 from cornu.core.conversion import shapes_differ
 from cornu.ir.recorder import UnsupportedOpError
 from cornu.transforms.compilation import Compiled
+from cornu.transforms.recorded import Recorded
 from tests.export.runtimes import Calling, exported, run_onnx
 from tests.helpers import (
     COMPILING_ENGINES,
@@ -241,6 +242,14 @@ _FACTORISING = (
 )
 LACKING = {"onnx": {*_FACTORISING.split(), "gammainc", "ldexp", "nextafter", "view"}}
 LACKING["openvino"] = LACKING["onnx"] | {"det"}
+
+
+@matrix(WITH_TENSORS, ["torch"], one_in=4)
+def test_recorded(row, engine):
+    def run(*xs):
+        return row.run(*xs)
+
+    check(row, Recorded(run, run, "auto", tuple)(*tensors(row)))
 
 
 @pytest.mark.parametrize("sizes", ["fixed", "open"])

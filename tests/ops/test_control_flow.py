@@ -18,7 +18,7 @@ def run(request):
 
 @pytest.fixture
 def run_loop(run, request):
-    """Like `run`. torch cannot trace a loop of unknown length, and says so."""
+    """Like `run`. torch cannot compile the gradient of a loop of unknown length, and says so."""
 
     def wrap(fn):
         def call(*args):
@@ -147,21 +147,21 @@ def test_scan_refuses(engine, body, options, words):
 
 
 @pytest.mark.parametrize(("limit", "steps"), [(None, 5), (2, 2), (0, 0)])
-def test_while_loop(engine, run_loop, limit, steps):
+def test_while_loop(engine, run, limit, steps):
     def grow(x):
         return ops.while_loop(lambda x, n: x < 20, lambda x, n: (x * 2, n + 1), (x, 0), limit)
 
-    assert_close(run_loop(grow)(np.array(1, "float32")), (2.0**steps, steps))
+    assert_close(run(grow)(np.array(1, "float32")), (2.0**steps, steps))
 
 
-def test_while_loop_reads_what_its_body_writes(engine, run_loop):
+def test_while_loop_reads_what_its_body_writes(engine, run):
     total = cornu.Variable(0)
 
     def body(n):
         total.assign_add(n)
         return n + 1
 
-    count = run_loop(lambda n: ops.while_loop(lambda _: total < 10, body, n))
+    count = run(lambda n: ops.while_loop(lambda _: total < 10, body, n))
     assert_close((count(np.array(1, "int32")), total), (5, 10))
 
 

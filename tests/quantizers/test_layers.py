@@ -261,3 +261,44 @@ def test_the_constructors_config_shapes_what_a_policy_builds(name):
     layer = type(_model(cornu, name)[1]).from_config(config)
     layer(LAYERS[name][1])
     assert_close(layer.g_idx, np.float32([0, 0, 1, 1, 2]))
+
+
+def _wide(mode):
+    """A model whose kernels are large enough for the engines' own products."""
+    cornu.utils.set_random_seed(0)
+    ids, table = cornu.Input((3,), dtype="int32"), layers.ReversibleEmbedding(260, 256)
+    heads = layers.EinsumDense("abc,cde->abde", (3, 4, 64))(table(ids))
+    x = layers.Dense(256, name="dense")(layers.EinsumDense("abde,dec->abc", (3, 256))(heads))
+    untied = layers.ReversibleEmbedding(260, 256, tie_weights=False)
+    model = cornu.Model(ids, table(x, reverse=True) + untied(x, reverse=True))
+    config = _config(cornu, mode, floats(8, 3, 256), model.get_layer("dense"))
+    if mode == "int4":
+        config = quantizers.Int4QuantizationConfig(block_size=32)
+    elif mode in ("gptq", "awq"):
+        config.group_size = 64
+    model.quantize(config=config, verbose=False)
+    return model
+
+
+WIDE = ["int8", "int8-weights", "int4", "int4-channel", "gptq", "awq"]
+
+
+@pytest.mark.parametrize("mode", WIDE)
+@pytest.mark.one_in(2)
+def test_large_kernels_give_what_keras_gives(keras, engine, mode, tmp_path):
+    (model := _wide(mode)).save(tmp_path / "model.keras")
+    expected = np.asarray(keras.saving.load_model(tmp_path / "model.keras")(IDS)) * 10
+    # An input that lies between two codes may go either way.
+    for rows in (1, 6):
+        found = model.predict(IDS[:rows], verbose=0) * 10
+        assert_close(found, expected[:rows], 1e-2 if mode == "int8" else 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"), [("onnx", "int8"), ("openvino", "int8-weights"), ("openvino", "int4")]
+)
+def test_exports_keep_the_codes(format, mode, tmp_path):
+    model, name = _wide(mode), {"onnx": "model.onnx", "openvino": "model.xml"}[format]
+    model.export(tmp_path / name, format=format, verbose=False)
+    stored = sum(path.stat().st_size for path in tmp_path.iterdir())
+    assert stored < 1.8 * sum(v.nbytes for v in model.weights)

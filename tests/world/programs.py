@@ -4,7 +4,6 @@ Each runs unchanged on both libraries, and gives what is to be compared.
 """
 
 import pickle
-import statistics
 import sys
 import time
 import timeit
@@ -39,16 +38,45 @@ def generate(folder):
     return {"logits": logits, "text": [*text, beams], "layout": layout(model.backbone)}
 
 
-def generation_time(folder):
-    model = hub.models.CausalLM.from_preset("hf://distilbert/distilgpt2")
-    model.compile(sampler="greedy")
+def samplers(folder):
+    """Small models of many families, with each sampler that draws nothing at random."""
 
-    def seconds():
-        start = time.perf_counter()
-        model.generate(PROMPTS[0], max_length=64, stop_token_ids=None)
-        return time.perf_counter() - start
+    class Counting(hub.samplers.GreedySampler):  # on torch, its Python runs for each token
+        calls = 0
 
-    return {"first": seconds(), "later": statistics.median(seconds() for _ in range(5))}
+        def get_next_token(self, probabilities):
+            self.calls += 1
+            return (super().get_next_token(probabilities) + self.calls) % 50
+
+    sizes = {"vocabulary_size": 300, "num_layers": 2, "hidden_dim": 256, "intermediate_dim": 256}
+    heads, groups = {"num_heads": 4}, {"num_query_heads": 4, "num_key_value_heads": 2}
+    families = dict.fromkeys(("GPT2", "OPT", "Bloom"), heads)
+    families |= dict.fromkeys(("Llama", "Mistral", "Phi3", "Qwen"), groups)
+    inputs = {"token_ids": np.arange(24).reshape(2, 12), "padding_mask": np.arange(12) < [[3], [5]]}
+    found = {}
+    for family, options in (families | {"Gemma": groups | {"head_dim": 64}}).items():
+        backbone = getattr(hub.models, f"{family}Backbone")(**sizes, **options)
+        rng = np.random.default_rng(0)
+        backbone.set_weights([rng.normal(0, 0.2, w.shape) for w in backbone.weights])
+        model = getattr(hub.models, f"{family}CausalLM")(backbone=backbone, preprocessor=None)
+        choices = ["greedy", hub.samplers.TopKSampler(1), hub.samplers.BeamSampler(2)]
+        choices += [hub.samplers.ContrastiveSampler(2)] * (family == "Llama")
+        choices += [Counting()] * (keras.config.backend() == "torch")
+        for at, sampler in enumerate(choices):
+            model.compile(sampler=sampler)
+            text = model.generate(inputs, stop_token_ids=None)["token_ids"]
+            stopped = model.generate(inputs, stop_token_ids=text[:, 7].tolist())
+            found[family, at] = [x.tolist() for x in (text, *keras.tree.flatten(stopped))]
+        model.compile(sampler=hub.samplers.TopKSampler(50, temperature=9.0, seed=1))
+        texts = [model.generate(inputs, stop_token_ids=None)["token_ids"].tolist() for _ in "ab"]
+        assert texts[0] != texts[1]
+        if LIBRARY == "cornu":
+            model.sampler.k = 1
+            text = model.generate(inputs, stop_token_ids=None)["token_ids"].tolist()
+            assert text == found[family, 0][0]
+            with cornu.use_backend("torch" if keras.config.backend() == "jax" else "jax"):
+                assert model.generate(inputs, stop_token_ids=None)["token_ids"].tolist() == text
+    return found
 
 
 def _language_model():

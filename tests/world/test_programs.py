@@ -9,7 +9,7 @@ from tests.world.running import outcome
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "program", "generate fine_tune lora resnet vit presets quantized_files search".split()
+    "program", "generate samplers fine_tune lora resnet vit presets quantized_files search".split()
 )
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_as_on_keras(backend, program, tmp_path):

@@ -101,7 +101,7 @@ def _masked_softmax(self: Any, scores: Tensor, mask: Tensor | None = None) -> Te
     return ops.softmax(scores)
 
 
-def _on_subclass(cls: Any, **options: Any) -> None:
+def _on_subclass(cls: Any, /, **options: Any) -> None:
     super(Model, cls).__init_subclass__(**options)
     generation.speed_up(cls)
 

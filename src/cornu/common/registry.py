@@ -32,6 +32,13 @@ def register(table: dict[str, Callable[..., Any]], name: str, fn: F) -> F:
     return fn
 
 
+def number_positions(composite: Callable[..., Any]) -> list[int]:
+    """List the arguments that are floats. Kernels do not take a tensor in place of one."""
+    code, hints = composite.__code__, composite.__annotations__
+    names = code.co_varnames[: code.co_argcount]
+    return [at for at, name in enumerate(names) if hints[name].startswith("float")]
+
+
 class KernelTable(dict[str, Callable[..., Any]]):
     """An engine's kernels, by the name of their composite.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from cornu.ir.graph import tensors_in
 from cornu.ir.recorder import Block, Node
 from cornu.ir.shape_rules import BROADCASTING
@@ -28,7 +30,7 @@ def _views(x: Tracer, nodes: list[Node]) -> set[Tracer]:
 
 def _safe_updates(body: Block, slot: int) -> list[int]:
     """Give the places of the updates from a slot's input to its output, if all are safe."""
-    x, final, places = body.inputs[slot], body.outputs[slot + 1], []
+    x, final, places = body.inputs[slot], body.outputs[slot + 1], list[int]()
     others = [y for at, y in enumerate(body.outputs) if at != slot + 1]
     for at, node in enumerate(body.nodes):
         if node.op == _UPDATE and node.args[0] is x and x is not final:
@@ -44,7 +46,7 @@ def update_in_place(block: Block) -> Block:
     """Turn loops' `dynamic_update_slice` into `overwrite_slice`, on a copy made before the loop."""
     nodes: list[Node] = []
     for node in block.nodes:
-        args = tuple(update_in_place(x) if isinstance(x, Block) else x for x in node.args)
+        args: Any = tuple(update_in_place(x) if isinstance(x, Block) else x for x in node.args)
         if node.op == "while_loop":
             go, body, start = args[0], args[1], list(args[2])
             changed = list(body.nodes)

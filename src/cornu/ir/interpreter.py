@@ -76,7 +76,7 @@ class Interpreter:
         # A loop writes into its copy.
         if node.op in ("copy", OVERWRITE, *_CONTROL) or self._engine.tracing():
             return False
-        return all(math.prod(y.sizes) <= _FOLDED_SIZE for y in node.outputs)  # type: ignore[type-var,operator]
+        return all(math.prod(y.sizes) <= _FOLDED_SIZE for y in node.outputs)  # type: ignore[operator]
 
     def _call(self, node: Node) -> tuple[Callable[..., Any], Any]:
         """Give the function that computes a node, and its arguments."""

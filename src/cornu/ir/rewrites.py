@@ -31,7 +31,7 @@ def _transposed(g: Graph, x: Tracer, axes: Sequence[int]) -> Tracer:
 
 
 def _size(x: Tracer) -> Any:
-    return math.prod(x.sizes)  # type: ignore[type-var]
+    return math.prod(x.sizes)
 
 
 def _reshape(g: Graph, y: Tracer, x: Tracer, sizes: Any) -> Tracer | None:
@@ -62,7 +62,7 @@ def _index(g: Graph, y: Tracer, x: Tracer, key: tuple[Any, ...]) -> Tracer | Non
 
 def _linear(g: Graph, y: Tracer, x: Tracer, kernel: Tracer, bias: Any = None) -> Tracer | None:
     """Few rows get a kernel that reads the matrix once, as it is stored."""
-    rows = math.prod(x.shape[:-1])  # type: ignore[type-var]
+    rows = math.prod(x.shape[:-1])  # type: ignore[arg-type]
     if "matvec" not in g.engine.fused or len(kernel.sizes) != 2 or y.dtype != "float32":
         return None
     if not 0 < rows <= FEW_ROWS:

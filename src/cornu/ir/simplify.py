@@ -10,6 +10,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cornu.common.registry import COMPOSITES, number_positions
 from cornu.engines.base import Array, Engine
 from cornu.ir import rewrites
 from cornu.ir.graph import mapped, tensors_in, without_dead_code
@@ -50,7 +51,7 @@ class Simplifier:
         node = self._sources.get(x)
         return node.args if node is not None and node.op == op else None
 
-    def emit(self, op: str, sizes: Sequence[int], dtype: str, *args: Any) -> Tracer:
+    def emit(self, op: str, sizes: Sequence[Any], dtype: str, *args: Any) -> Tracer:
         """Add a node with one output, or what the rules make of it."""
         return self._add(Node(op, args, [Tracer(sizes, dtype)], ""))[0]
 
@@ -78,9 +79,12 @@ class Simplifier:
 
     def _stays_whole(self, node: Node) -> bool:
         """A composite does if the engine has a kernel for it. Its primitives have less overhead."""
-        is_apart = set(node.outputs).isdisjoint(tensors_in(node.args))
         name = node.op.removeprefix("fused.")
-        return name in self.engine.fused and is_apart and _is_plain(node.args)
+        if name not in self.engine.fused or not _is_plain(node.args):
+            return False
+        numbers = (node.args[at] for at in number_positions(COMPOSITES[name]))
+        is_apart = set(node.outputs).isdisjoint(tensors_in(node.args))
+        return is_apart and not any(isinstance(x, Tracer) for x in numbers)
 
     def _add(self, node: Node) -> list[Tracer]:
         rule = rewrites.RULES.get(node.op)

@@ -120,6 +120,11 @@ class Builder:
         except onnx.defs.SchemaError:
             return False
 
+    @property
+    def has_int4(self) -> bool:
+        """Whether a constant may have four bits for each value."""
+        return self.opset >= 21
+
     def require(self, opset: int, what: str) -> None:
         """Refuse to go on below a version."""
         if self.opset < opset:

@@ -16,7 +16,7 @@ from cornu.engines.base import Array
 from cornu.ir.dims import Dim
 from cornu.ir.recorder import Block, Node, UnsupportedOpError
 from cornu.ir.tracer import Tracer
-from cornu.onnx import complex_numbers, elementwise, manipulation, nn, rnn
+from cornu.onnx import complex_numbers, elementwise, manipulation, nn, quantized, rnn
 from cornu.onnx.builder import Body, Builder, MissingOperatorError, Value
 from cornu.onnx.complex_numbers import Pair
 
@@ -148,6 +148,8 @@ class Lowering:
             return b.expand(b.constant(0, y.dtype), y.sizes)
         if op in manipulation.MOVES:
             return manipulation.MOVES[op](b, y, *args)
+        if op == "fused.quantized_matmul":  # whose codes must not be widened
+            return quantized.quantized_matmul(b, node.outputs[0], *args)
         if op not in elementwise.RULES and op not in _RULES:
             raise MissingOperatorError("it has no such operation")
         wide = [

@@ -7,9 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
-from cornu.common import dtypes
 from cornu.onnx.builder import SMALL, Body, Builder, Call, Value, element_type
 
 MOST_BYTES = 2**31 - 2**26  # what a protocol buffer can hold, less room for the graph itself
@@ -74,9 +73,10 @@ class Model:
     def serialized(self, data: IO[bytes] | None = None, location: str = "") -> bytes:
         """Give the model's file. The weights go to `data` if there is that, known as `location`."""
         for name, array in self._arrays.items():
-            tensor = self._proto.graph.initializer.add(
-                name=name, dims=array.shape, data_type=element_type(dtypes.from_numpy(array.dtype))
-            )
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            tensor = self._proto.graph.initializer.add(name=name, dims=array.shape, data_type=kind)
+            if array.dtype.name in ("int4", "uint4"):  # which NumPy does not pack
+                array = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8)
             if data is None or array.nbytes <= SMALL:
                 tensor.raw_data = array.tobytes()
                 continue

@@ -208,8 +208,8 @@ def while_loop(
 ) -> Nest:
     """Repeat a function for as long as a condition holds: a `while` that can be compiled.
 
-    The body may assign to variables. torch cannot trace the loop, so there `cornu.jit` runs the
-    function uncompiled, with a warning.
+    The body may assign to variables. On torch, `cornu.jit` compiles the body and loops in Python.
+    If the function also takes gradients there, it runs uncompiled, with a warning.
 
     Args:
         cond: Takes the loop variables as arguments, and returns a boolean scalar.

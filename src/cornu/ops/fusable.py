@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from cornu.common.registry import COMPOSITES, Dispatch, register
+from cornu.common.registry import COMPOSITES, Dispatch, number_positions, register
 from cornu.common.state import local
 from cornu.core.conversion import to_tensor
 from cornu.core.devices import fetched
@@ -20,9 +20,7 @@ def fusable(composite: F) -> F:
     names = code.co_varnames[: code.co_argcount]
     count, tail = len(names), composite.__defaults__ or ()
     defaults = dict(zip(names[::-1], tail[::-1], strict=False))
-    numbers = [
-        i for i, key in enumerate(names) if composite.__annotations__[key].startswith("float")
-    ]
+    numbers = number_positions(composite)
     register(COMPOSITES, name, composite)
 
     @functools.wraps(composite)

@@ -72,7 +72,7 @@ class Compiled(Generic[P, R]):
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._expected, self._lent = fn, expected, lent
         self._open_axes, self._repeatable = open_axes, repeatable
-        self._options = {"optimize": optimize, "donate": donate}
+        self._options: dict[str, Any] = {"optimize": optimize, "donate": donate}
         self._logits = logits
         self._declaring = getattr(fn, "_in_declared_dtypes", None)  # a layer knows what it takes
         self._caches: dict[Any, _TraceCache] = {}

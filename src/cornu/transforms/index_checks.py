@@ -134,7 +134,7 @@ class IndexChecks:
                 self.carrier._carries_index_status = True
         self.carrier.assign(_first(self.carrier._uncast(), status))
         # A native transform drops the status. Then JAX's NaN says more than a row that exists.
-        return sanitized if self.engine.updates_in_place else indices
+        return sanitized if self.engine.concrete.updates_in_place else indices
 
     def merge(self, status: Tensor) -> None:
         """Keep a status, unless an earlier one has found something."""

@@ -68,11 +68,9 @@ def _of_product(
     return rows, columns, form, int(transposed), block, count
 
 
-def of_attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, heads_first: bool
-) -> Numbers | None:
-    """Give the integers of an `Attention`, or None if the kernel does not take these operands."""
-    return _of_attention(heads_first, *[(t.shape, t.dtype) for t in (query, key, value, mask)])
+def of_attention(tensors: list[Tensor], heads_first: bool) -> Numbers | None:
+    """Give an `Attention`'s integers for query, keys, values and mask; None if unsuited."""
+    return _of_attention(heads_first, *[(t.shape, t.dtype) for t in tensors])
 
 
 @functools.lru_cache(maxsize=1024)

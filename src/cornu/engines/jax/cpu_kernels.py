@@ -25,6 +25,7 @@ def _is_alone(x: Tensor, *rest: Any) -> bool:
 
 
 KERNELS = KernelTable(when=_is_alone)
+_STILL = (jax.custom_derivatives.SymbolicZero, type(None))  # tangents that move nothing
 
 
 @functools.cache
@@ -61,21 +62,40 @@ def _like(kernel: Callable[..., Tensor], formula: Callable[..., Tensor]) -> Call
     return jax.jit(call, inline=True)  # type: ignore[no-any-return]
 
 
-_STILL = (jax.custom_derivatives.SymbolicZero, type(None))
-
-
 @functools.lru_cache(maxsize=1024)
-def _product(form: QuantizedMatrix, numbers: Numbers) -> Callable[..., Tensor]:
+def _product(form: QuantizedMatrix, numbers: Numbers, reverse_mode: bool) -> Callable[..., Tensor]:
+    """Give a function of `x` and the parts: the codes, scale, zero, groups and bias."""
+    engine, inputs = local.engine, form.shape[form.transposed]
+
     def formula(x: Tensor, codes: Tensor, scale: Any, zero: Any, groups: Any, bias: Any) -> Tensor:
         matrix = form._replace(codes=codes, scale=scale, zero=zero, groups=groups)
-        y = COMPOSITES["quantized_matmul"](x, *matrix)
+        with scoped(engine=engine):
+            y = COMPOSITES["quantized_matmul"](x, *matrix)
         return y if bias is None else y + bias
 
-    def kernel(x: Tensor, *parts: Tensor | None) -> Tensor:
-        shape, integers = (len(x), form.outputs), np.int32([len(x), *numbers, 0])
+    def kernel(backward: bool, x: Tensor, *parts: Tensor | None) -> Tensor:
+        shape = len(x), inputs if backward else form.outputs
+        integers = np.array([len(x), *numbers, backward], "int32")
         return _call("product", shape, x.astype(jnp.float32), *parts, integers).astype(x.dtype)
 
-    return _like(kernel, formula)
+    forward = _like(functools.partial(kernel, False), formula)
+    if not reverse_mode:
+        return forward
+
+    def transposed(upstream: Tensor, *parts: Tensor | None) -> Tensor:
+        zeros = jnp.zeros((len(upstream), inputs), upstream.dtype)
+        return jax.vjp(lambda x: formula(x, *parts), zeros)[1](upstream)[0]
+
+    def gradients(kept: Any, upstream: Tensor) -> Any:
+        x, *parts = kept
+        of_x = _like(functools.partial(kernel, True), transposed)(upstream, *parts[:-1], None)
+        # The parts are frozen as a rule, and then XLA drops theirs.
+        return of_x, *jax.vjp(functools.partial(formula, x), *parts)[1](upstream)
+
+    # The formula's gradient would have XLA dequantise all layers at once.
+    call = jax.custom_vjp(lambda *args: forward(*args))
+    call.defvjp(lambda *args: (forward(*args), args), gradients)
+    return jax.jit(call, inline=True)  # type: ignore[no-any-return]
 
 
 def _linear(x: Tensor, matrix: QuantizedMatrix, bias: Tensor | None) -> Any:
@@ -83,7 +103,8 @@ def _linear(x: Tensor, matrix: QuantizedMatrix, bias: Tensor | None) -> Any:
     if numbers is None or x.dtype.itemsize > 4 or not _are_registered():
         return NotImplemented
     form = matrix._replace(codes=None, scale=None, zero=None, groups=None)
-    return _product(form, numbers)(x, matrix.codes, matrix.scale, matrix.zero, matrix.groups, bias)
+    product = _product(form, numbers, local.gradient_depth > 0)
+    return product(x, matrix.codes, matrix.scale, matrix.zero, matrix.groups, bias)
 
 
 @KERNELS.register("quantized_matmul")
@@ -99,7 +120,9 @@ def _matvec(x: Tensor, matrix: Tensor, transposed: bool, bias: Tensor | None) ->
 @functools.lru_cache(maxsize=1024)
 def _attention(numbers: Numbers, scale: float) -> Callable[..., Tensor]:
     return _like(
-        lambda *xs: _call("attention", xs[0].shape, *xs, np.int32(numbers), np.float32([scale])),
+        lambda *xs: _call(
+            "attention", xs[0].shape, *xs, np.array(numbers, "int32"), np.full(1, scale, "float32")
+        ),
         lambda *xs: COMPOSITES["decode_attention"](*xs, scale, bool(numbers[-1])),
     )
 
@@ -107,6 +130,6 @@ def _attention(numbers: Numbers, scale: float) -> Callable[..., Tensor]:
 @KERNELS.register("decode_attention")
 def _decode_attention(*args: Any) -> Any:
     *tensors, scale, heads_first = args
-    if (numbers := operands.of_attention(*args[:4], heads_first)) is None or not _are_registered():
+    if (numbers := operands.of_attention(tensors, heads_first)) is None or not _are_registered():
         return NotImplemented
     return _attention(numbers, scale)(*tensors)

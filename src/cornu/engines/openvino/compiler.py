@@ -125,6 +125,7 @@ class OpenVinoProgram:
 
 def _compiled(model: serialize.Model, nodes: Sequence[Any]) -> Any:
     options = _compat.NO_SNIPPETS | {"INFERENCE_PRECISION_HINT": _precision(nodes)}
+    options["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"  # or inputs to compressed weights become int8
     try:
         with runtime.read(model) as converted:
             return runtime.core().compile_model(converted, "CPU", options)

@@ -131,6 +131,6 @@ def _decode_attention(*args: Any) -> Any:
     *tensors, scale, heads_first = args
     if not _are_plain(tensors) or _learns(tensors):
         return NotImplemented
-    if (numbers := operands.of_attention(*args[:4], heads_first)) is None or _library() is None:
+    if (numbers := operands.of_attention(tensors, heads_first)) is None or _library() is None:
         return NotImplemented
     return (_attend_op if tracing() else _attend)(tensors, numbers, scale)

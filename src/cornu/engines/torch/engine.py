@@ -404,9 +404,17 @@ class TorchEngine(Engine):
     def while_loop(
         self, test: Callable[[Tensors], Tensor], body: Callable[[Tensors], Tensors], carry: Tensors
     ) -> Tensors:
-        if tracing() and not torch.compiler.is_dynamo_compiling():
-            raise UntraceableLoopError("A trace on torch cannot hold a `while_loop`.")
-        return super().while_loop(test, body, carry)
+        if not tracing() or torch.compiler.is_dynamo_compiling():
+            return super().while_loop(test, body, carry)
+
+        def holds(values: Tensors) -> bool:
+            go = test(values)
+            try:
+                return bool(go)  # a trace knows what follows from constants, and unrolls the loop
+            except RuntimeError as error:
+                raise UntraceableLoopError("A trace on torch holds no `while_loop`.") from error
+
+        return super().while_loop(holds, body, carry)
 
     def peek(self, x: Tensor) -> Any:
         return x.item() if x.is_cpu and self.has_value(x) else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -21,8 +22,6 @@ from cornu.engines.torch.modes import tracing
 from cornu.engines.torch.rnn import has_kernel, run_layer
 
 _NO_LABEL = -(2**62)  # torch would pass over the label -100 in silence
-# Without these instructions, torch multiplies bytes in a plain loop.
-_HAS_VNNI = _compat.has_vnni()
 
 KERNELS = KernelTable()
 KERNELS.add("batch_norm_inference", batch_norm.inference, when=batch_norm.has_kernel)
@@ -69,12 +68,15 @@ def _linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
 
 def _can_multiply_bytes(x: Tensor, codes: Tensor) -> bool:
     is_plain = x.is_cpu and type(codes) in (torch.Tensor, torch.nn.Parameter) and not tracing()
-    return is_plain and _HAS_VNNI and not (x.requires_grad or local.gradient_depth)
+    return is_plain and not (x.requires_grad or local.gradient_depth)
 
 
-@KERNELS.register("integer_linear", when=_can_multiply_bytes)
 def _integer_linear(x: Tensor, codes: Tensor) -> Tensor:
     return _compat.int8_matmul(x.to(torch.int8), codes).to(x.dtype)
+
+
+if _compat.has_vnni():  # without these instructions, torch multiplies bytes in a plain loop
+    KERNELS.add("integer_linear", _integer_linear, when=_can_multiply_bytes)
 
 
 @KERNELS.register("gelu")
@@ -151,7 +153,7 @@ def _overwrite_slice(x: Tensor, starts: Any, updates: Tensor, copies: bool = Fal
     return result
 
 
-KERNELS.add("dynamic_update_slice", lambda *args: _overwrite_slice(*args, copies=True))
+KERNELS.add("dynamic_update_slice", functools.partial(_overwrite_slice, copies=True))
 
 
 def _interpolates_alike(x: Tensor, sizes: Axes, method: str, antialias: bool) -> bool:

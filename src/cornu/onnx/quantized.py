@@ -1,0 +1,61 @@
+"""Lowers `quantized_matmul` so that the codes stay integers, in files and in OpenVINO."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from cornu.engines.base import Array
+from cornu.engines.quantized_matrix import QuantizedMatrix
+from cornu.ir.tracer import Tracer
+from cornu.onnx.builder import Builder, Value, element_type
+
+_WHOLE = 16  # OpenVINO gives wrong results for some groups, and rows of int4, of other lengths
+
+
+def _unpacked(matrix: QuantizedMatrix) -> Array:
+    codes: Array = matrix.codes
+    if (axis := matrix.packed_axis) is None:
+        return codes
+    halves = np.stack([codes << 4 >> 4, codes >> 4], axis + 1)
+    whole = halves.reshape([2 * n if at == axis else n for at, n in enumerate(codes.shape)])
+    return whole[: matrix.shape[0], : matrix.shape[1]]
+
+
+def _as_floats(b: Builder, integers: Array, is_packed: bool) -> Value:
+    """Make a constant, and a cast of it that is left to the runtime."""
+    stored = b.constant(integers)
+    if is_packed and b.has_int4 and not integers.shape[-1] % _WHOLE:
+        kind = ml_dtypes.int4 if integers.dtype == np.int8 else ml_dtypes.uint4
+        stored = b.fresh(stored.dtype, integers.shape, "codes")
+        b.arrays[stored.name] = integers.astype(kind)
+    return b.op("Cast", stored, dtype="float32", to=element_type("float32"))
+
+
+def quantized_matmul(b: Builder, y: Tracer, x: Value, *fields: Any) -> Value | None:
+    """Write what runtimes know as compressed weights, with a row of codes for each output."""
+    if any(isinstance(f, Value) and f.array is None for f in fields) or x.dtype == "float64":
+        return None
+    matrix: Any = QuantizedMatrix._make(f.array if isinstance(f, Value) else f for f in fields)
+    scale, zero, is_packed = matrix.scale, matrix.zero, matrix.packed_axis is not None
+    codes = _unpacked(matrix) if matrix.transposed else _unpacked(matrix).T
+    outputs, inputs = codes.shape
+    if zero is None:
+        factors = np.ones(outputs, "float32") if scale is None else 1 / scale
+        weights = _as_floats(b, codes, is_packed) * b.constant(factors[:, None], "float32")
+    else:
+        scale, zero = (
+            np.asarray(t if matrix.transposed else t.T)[..., None] for t in (scale, zero)
+        )
+        count, order = zero.shape[1], np.arange(inputs)
+        groups = order // matrix.block if matrix.groups is None else matrix.groups
+        if inputs % (count * _WHOLE) or not np.array_equal(groups, order // (inputs // count)):
+            return None
+        blocks = _as_floats(b, codes.reshape(outputs, count, -1), is_packed)
+        weights = (blocks - b.constant(zero, "float32")) * b.constant(scale, "float32")
+        weights = b.op("Reshape", weights, b.ints(codes.shape))
+    product = b.MatMul(b.cast(x, "float32"), b.op("Transpose", weights, perm=[1, 0]))
+    return dataclasses.replace(product, sizes=y.sizes)
