@@ -36,6 +36,7 @@ ctranslate2.converters.TransformersConverter(sys.argv[1]).convert(sys.argv[2])""
 def _environment(words):
     paths = [WORLD / "hub", WORLD / "rivals", *[WORLD / "keras"] * ("keras" in words)]
     more = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    more["USE_HUB_KERNELS"] = "0"  # or transformers downloads code and runs it
     return os.environ | more | {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 

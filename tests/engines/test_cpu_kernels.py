@@ -181,7 +181,7 @@ def test_the_number_of_threads_changes_no_bit(engine):
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
 @pytest.mark.parametrize("packed", [None, 1])
 @pytest.mark.parametrize(
-    ("inputs", "block"), [(20, 5), (24, 6), (33, 0), (48, 0), (48, 16), (96, 32)]
+    ("inputs", "block"), [(20, 5), (24, 6), (33, 0), (64, 0), (96, 48), (96, 32)]
 )
 @pytest.mark.parametrize("engine", ["openvino"], indirect=True)
 def test_openvinos_compressed_weights(engine, inputs, block, packed):

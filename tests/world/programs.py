@@ -3,6 +3,7 @@
 Each runs unchanged on both libraries, and gives what is to be compared.
 """
 
+import inspect
 import pickle
 import sys
 import time
@@ -38,6 +39,11 @@ def generate(folder):
     return {"logits": logits, "text": [*text, beams], "layout": layout(model.backbone)}
 
 
+def _is_recorded(model):
+    made = inspect.getclosurevars(model.generate_function).nonlocals["made"]
+    return all(recorded.is_recordable for _, recorded in made.values())
+
+
 def samplers(folder):
     """Small models of many families, with each sampler that draws nothing at random."""
 
@@ -67,6 +73,8 @@ def samplers(folder):
             text = model.generate(inputs, stop_token_ids=None)["token_ids"]
             stopped = model.generate(inputs, stop_token_ids=text[:, 7].tolist())
             found[family, at] = [x.tolist() for x in (text, *keras.tree.flatten(stopped))]
+            if LIBRARY == "cornu":
+                assert _is_recorded(model) != isinstance(sampler, Counting), (family, sampler)
         model.compile(sampler=hub.samplers.TopKSampler(50, temperature=9.0, seed=1))
         texts = [model.generate(inputs, stop_token_ids=None)["token_ids"].tolist() for _ in "ab"]
         assert texts[0] != texts[1]

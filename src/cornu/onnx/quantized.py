@@ -13,7 +13,8 @@ from cornu.engines.quantized_matrix import QuantizedMatrix
 from cornu.ir.tracer import Tracer
 from cornu.onnx.builder import Builder, Value, element_type
 
-_WHOLE = 16  # OpenVINO gives wrong results for some groups, and rows of int4, of other lengths
+# OpenVINO gives wrong results for groups of some other sizes, and for rows of int4 of some lengths.
+_GROUP_SIZES, _WHOLE = (32, 64, 128, 256), 32
 
 
 def _unpacked(matrix: QuantizedMatrix) -> Array:
@@ -52,7 +53,8 @@ def quantized_matmul(b: Builder, y: Tracer, x: Value, *fields: Any) -> Value | N
         )
         count, order = zero.shape[1], np.arange(inputs)
         groups = order // matrix.block if matrix.groups is None else matrix.groups
-        if inputs % (count * _WHOLE) or not np.array_equal(groups, order // (inputs // count)):
+        size = inputs / count
+        if size not in _GROUP_SIZES or not np.array_equal(groups, order // size):
             return None
         blocks = _as_floats(b, codes.reshape(outputs, count, -1), is_packed)
         weights = (blocks - b.constant(zero, "float32")) * b.constant(scale, "float32")
