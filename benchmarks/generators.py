@@ -3,12 +3,11 @@
 For each line "prompt new" on its input, it prints the seconds for one token and for all of them.
 """
 
-import ctypes
-import gc
 import json
 import os
 import sys
 import time
+import warnings
 
 import numpy as np
 
@@ -53,7 +52,7 @@ def ctranslate2(model, folder, compute_type):
         (result,) = generator.generate_batch(
             [words[FIRST_ID : FIRST_ID + prompt]],
             max_length=new,
-            min_length=new,
+            end_token=[],
             include_prompt_in_result=False,
         )
         return result.sequences_ids[0]
@@ -70,7 +69,7 @@ def transformers(model, folder):
 
     def run(prompt, new, total):
         ids, options = torch.tensor(_ids(prompt)), {"do_sample": False, "pad_token_id": 0}
-        options |= {"attention_mask": torch.ones_like(ids), "min_new_tokens": new}
+        options |= {"attention_mask": torch.ones_like(ids), "eos_token_id": []}
         return loaded.generate(ids, max_new_tokens=new, **options)[0, prompt:].tolist()
 
     yield run
@@ -114,17 +113,12 @@ def generate(model, folder, engine):
     yield lambda prompt, new, total: cornu.generate(made, _ids(prompt)[0], new) and None
 
 
-def _held():
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
-    return mebibytes("VmRSS")
-
-
 def serve(model, folder, name, *options):
+    warnings.simplefilter("ignore")
     sys.modules["tensorflow"] = None  # KerasHub would import it, and needs it here for nothing
     steps = globals()[name](model, folder, *options)
     next(steps)
-    imports, run = _held(), next(steps)
+    imports, run = mebibytes("VmRSS"), next(steps)
     for line in sys.stdin:
         (prompt, new), found = map(int, line.split()), {}
         for key, count in (("first", 1), ("all", new)):

@@ -1,4 +1,4 @@
-"""How much memory a training step adds, for long attention and for a wide last layer.
+"""How much memory a training step adds, for long attention, LoRA and a wide last layer.
 
 Each case runs in a process of its own. The figure is its peak during two steps, less what it holds
 once the model and the optimizer's state exist. It includes compiling.
@@ -16,7 +16,8 @@ ATTENTION = {
     "causal attention, window of 512": {"sliding_window": 512},
     "causal attention, dropout": {"dropout": 0.1},
 }
-CASES = (*ATTENTION, "Dense(65536) and cross-entropy")
+LORA = {f"LoRA on {mode}": mode for mode in ("float32", "int8", "int4")}
+CASES = (*ATTENTION, *LORA, "Dense(65536) and cross-entropy")
 
 
 def attention(keras, mask_zero=False, **options):
@@ -45,6 +46,17 @@ def wide_head(keras):
     )
 
 
+def lora(keras, mode):
+    """The frozen weights take 512 MiB in float32."""
+    stack = [keras.layers.Dense(2048, "tanh") for _ in range(32)]
+    model = keras.Sequential([keras.Input((2048,)), *stack])
+    if mode != "float32":
+        model.quantize(mode, verbose=False)
+    for layer in stack:
+        layer.enable_lora(4)
+    return model, "mse", *np.ones((2, 64, 2048), "float32")
+
+
 def mebibytes(field):
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
@@ -52,9 +64,10 @@ def mebibytes(field):
 
 def measure(library, case):
     keras = __import__(library)
-    model, loss, x, y = (
-        attention(keras, **ATTENTION[case]) if case in ATTENTION else wide_head(keras)
-    )
+    if case in ATTENTION:
+        model, loss, x, y = attention(keras, **ATTENTION[case])
+    else:
+        model, loss, x, y = lora(keras, LORA[case]) if case in LORA else wide_head(keras)
     model.compile(keras.optimizers.Adam(), loss)
     model.optimizer.build(model.trainable_variables)
     for variable in (*model.variables, *model.optimizer.variables):

@@ -1,5 +1,7 @@
 """`Model.quantize`: choosing layers, calibrating, failing, and what follows."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -213,3 +215,16 @@ def test_lora_steps_compile(large_engine, mode):
         model.fit(x, x, epochs=3, verbose=0)
         found.append(model.get_weights())
     assert_close(*found)
+
+
+def test_the_float_weights_are_let_go(engine):
+    inner = cornu.Sequential([layers.Embedding(9, 4), layers.Dense(9)])
+    model, ids = cornu.Sequential([inner]), np.ones((2, 3), "int32")
+    model.predict(ids, verbose=0)
+    cornu.generate(model, [1], 2)
+    if engine != "openvino":
+        model.compile("adam", "mse")
+        model.fit(ids, np.ones((2, 3, 9)), verbose=0)
+    kernels = [weakref.ref(v) for v in inner.weights if len(v.shape) == 2]
+    model.quantize("int8", verbose=False)
+    assert [kernel() for kernel in kernels] == [None, None]

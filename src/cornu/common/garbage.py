@@ -1,9 +1,11 @@
-"""Spares Python's garbage collector work that would find nothing."""
+"""Has memory collected less often where that finds nothing, and at once where it finds much."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
+import sys
 from collections.abc import Iterator
 
 _RARELY = 200_000  # new objects between collections
@@ -21,3 +23,10 @@ def collecting_rarely() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def release_memory() -> None:
+    """Give freed memory back to the system. glibc would keep what lies between living arrays."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -38,9 +38,10 @@ def generate(
     If a layer mixes or counts positions in a way of its own, the model runs on the whole text for
     each token instead, and a warning names the layer. `Layer.cached_call` cures that.
 
-    The model is compiled if its `jit_compile` says so, as in `predict`. It keeps the programs and
-    their cache for the next call. A new batch size needs new ones, and so does a text that
-    outgrows the cache, which has room for 128 tokens, or 256, 512 and so on.
+    The model is compiled if its `jit_compile` says so, as in `predict`; on torch, "auto" records
+    the step without Inductor. It keeps the programs and their cache for the next call. A new batch
+    size needs new ones, and so does a text that outgrows the cache, which has room for 128 tokens,
+    or 256, 512 and so on.
 
     Args:
         model: Maps token ids of shape `(batch, length)` to logits or probabilities of shape

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cornu.common.console import in_bytes, printable
+from cornu.common.garbage import release_memory
 from cornu.layers import InputLayer, Layer, ReversibleEmbedding
 from cornu.layers.base.quantizable import Quantizable, all_or_nothing
 from cornu.models import calibration
@@ -52,6 +53,10 @@ def quantize_model(
         if warning := report.summary_warning():  # which may be set to raise
             warnings.warn(warning, stacklevel=3)
     vars(model)["_quantization_report"] = report
+    for layer in model._all_layers():  # these would keep the float weights alive
+        layer._cache.clear()
+        vars(layer).pop("_idle_decoders", None)
+    release_memory()
     return report
 
 

@@ -69,8 +69,8 @@ class QuantizationConfig(Configurable):
 class Int8QuantizationConfig(QuantizationConfig):
     """Quantise weights to 8-bit integers, with one scale per output channel.
 
-    The kernels shrink to a quarter of their float32 size. Large layers may also run faster, on
-    torch and some CPUs.
+    The kernels shrink to a quarter of their float32 size. On a CPU, large layers also run faster
+    for a few rows, as in generation.
 
     Args:
         weight_quantizer: A `Quantizer` that gives int8 values; by default an `AbsMaxQuantizer`.
