@@ -239,6 +239,14 @@ def vmap_is_noticed(torch, compat):
     assert compat.functorch_level() is None
 
 
+@checks("torch", "is_transforming")
+def forward_mode_is_noticed(torch, compat):
+    with torch.autograd.forward_ad.dual_level():
+        assert compat.is_transforming()
+    assert torch.vmap(lambda x: x + compat.is_transforming())(torch.zeros(1)) == 1
+    assert not compat.is_transforming()
+
+
 @checks("torch", "disable_subclass_dispatch tree_leaves tree_map_only")
 def subclasses_can_be_bypassed(torch, compat):
     x = torch.ones(1).as_subclass(type("Subclass", (torch.Tensor,), {}))

@@ -52,9 +52,10 @@ def _run(name: str, tensors: Parts, y: Tensor, *numbers: float) -> Tensor:
 
 def _register(name: str, schema: str, kernel: Any, shapes: Any) -> Any:
     """Make an op for traces. `custom_op` would add more time than a small product takes."""
-    torch.library.define(f"cornu::{name}", f"({schema}) -> Tensor")
-    torch.library.impl(f"cornu::{name}", "cpu", kernel)
-    torch.library.register_fake(f"cornu::{name}", shapes)
+    if not hasattr(torch.ops.cornu, name):  # else this module is being reloaded
+        torch.library.define(f"cornu::{name}", f"({schema}) -> Tensor")
+        torch.library.impl(f"cornu::{name}", "cpu", kernel)
+        torch.library.register_fake(f"cornu::{name}", shapes)
     return getattr(torch.ops.cornu, name).default
 
 
