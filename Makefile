@@ -28,7 +28,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --no-deps --target .venv/world/keras keras==3.15.1
 	touch $@
 
-# The runtimes that generation is measured against.
+# The runtimes that generation is measured against. transformers also gives models to import.
 .venv/has-rivals: benchmarks/rivals.txt | .venv/has-world
 	rm -rf .venv/world/rivals
 	$(BIN)/python -m pip install --quiet --no-deps --target .venv/world/rivals --requirement $<
@@ -53,7 +53,7 @@ lint: .venv/has-test
 	$(BIN)/lint-imports
 
 # PART narrows it down, as in `make test-slow PART=tests/ops`.
-test-slow: .venv/has-test .venv/has-world .venv/has-docs
+test-slow: .venv/has-test .venv/has-world .venv/has-rivals .venv/has-docs
 	$(PYTEST) -m slow $(PART)
 
 # Runs in the active environment, whose builds of JAX and torch have to match the GPU's driver.

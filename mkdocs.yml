@@ -50,6 +50,7 @@ nav:
       - guides/fine-tuning.md
       - guides/custom-layers.md
       - guides/custom-training.md
+      - guides/importing.md
       - guides/generation.md
       - guides/engines.md
       - guides/saving.md

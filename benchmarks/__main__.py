@@ -10,6 +10,7 @@ from benchmarks import (
     distributed,
     files,
     generation,
+    importing,
     loading,
     memory,
     ops,
@@ -31,6 +32,7 @@ PARTS = [
     "distributed",
     "generation",
     "quantization",
+    "importing",
 ]
 USUAL = [part for part in PARTS if part not in FOR_A_GPU]
 
@@ -60,6 +62,8 @@ if "loading" in options.parts:
     loading.run(min(options.rounds, 5))
 if "generation" in options.parts:
     generation.run(options.rounds)
+if "importing" in options.parts:
+    importing.run(min(options.rounds, 5))
 if "quantization" in options.parts:
     quantization.run()
 if "distributed" in options.parts:

@@ -7,7 +7,7 @@ import pytest
 
 import cornu
 from cornu import cli, ops
-from examples import gan, grad_cam, image_folder, llama, tabular, text, vae
+from examples import gan, grad_cam, image_folder, imported, llama, tabular, text, vae
 from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
@@ -34,6 +34,12 @@ def test_the_vae_reconstructs_far_better_than_the_mean_image(training_engine):
     held_out = vae.digits()[1]
     error = ((vae.train(verbose=0).predict(held_out, verbose=0) - held_out) ** 2).mean()
     assert error < 0.7 * held_out.var(0).mean()
+
+
+@pytest.mark.one_in(4)
+def test_a_torch_module_learns_on_jax_and_is_served():
+    served, back = imported.main()
+    assert served == back > 0.9
 
 
 @pytest.mark.one_in(4)

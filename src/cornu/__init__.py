@@ -48,6 +48,9 @@ if TYPE_CHECKING:
     from cornu.as_keras import install_as_keras
     from cornu.dtype_policies import DTypePolicy, FloatDTypePolicy
     from cornu.generation.generate import generate
+    from cornu.importing.api import from_onnx, from_torch
+    from cornu.importing.model import to_state_dict
+    from cornu.importing.rules import register_import_rule
     from cornu.initializers import Initializer
     from cornu.layers import Input, InputSpec, Layer
     from cornu.losses import Loss
@@ -68,6 +71,9 @@ else:
             "cornu.as_keras": "install_as_keras",
             "cornu.dtype_policies": "DTypePolicy FloatDTypePolicy",
             "cornu.generation.generate": "generate",
+            "cornu.importing.api": "from_onnx from_torch",
+            "cornu.importing.model": "to_state_dict",
+            "cornu.importing.rules": "register_import_rule",
             "cornu.initializers": "Initializer",
             "cornu.layers": "Input InputSpec Layer",
             "cornu.losses": "Loss",
@@ -116,6 +122,8 @@ __all__ = [
     "dtype_policies",
     "export",
     "fastest_backend",
+    "from_onnx",
+    "from_torch",
     "generate",
     "initializers",
     "install_as_keras",
@@ -131,10 +139,12 @@ __all__ = [
     "preprocessing",
     "quantizers",
     "random",
+    "register_import_rule",
     "regularizers",
     "remat",
     "saving",
     "set_backend",
+    "to_state_dict",
     "tree",
     "use_backend",
     "utils",

@@ -68,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _convert(options: argparse.Namespace) -> int:
     from cornu.saving.save import suffix_of
+    from cornu.serialization.custom import trusting
 
     target = Path(local_or_hub_path(options.target))
     classes: dict[str, Any] = {}
@@ -80,7 +81,12 @@ def _convert(options: argparse.Namespace) -> int:
             runpy.run_path(name) if name.endswith(".py") else vars(importlib.import_module(name))
         )
     is_whole = suffix in (".keras", ".h5", ".weights.h5")
-    model = cornu.saving.load_model(options.source, classes, is_whole, not options.trust)
+    model: Any
+    if options.source.lower().endswith(".onnx"):
+        with trusting(options.trust):
+            model = cornu.from_onnx(options.source)
+    else:
+        model = cornu.saving.load_model(options.source, classes, is_whole, not options.trust)
     if suffix in _SUFFIXES:
         model.export(target, _SUFFIXES[suffix])
     else:
@@ -118,6 +124,8 @@ def _dispatch(options: argparse.Namespace) -> int:
         output = options.output and Path(local_path(options.output))
         return int(importlib.import_module("cornu.cli.demo").show(backends, options.epochs, output))
     if options.command == "inspect":
+        if options.file.lower().endswith(".onnx"):
+            return int(importlib.import_module("cornu.cli.onnx_inspection").report(options.file))
         return int(importlib.import_module("cornu.cli.inspection").report(options.file))
     return _convert(options)
 

@@ -65,7 +65,9 @@ def _custom_objects(config: Any) -> Iterator[str]:
     """Yield what a config names that is not built in."""
     if is_config(config) and config["class_name"] == "__lambda__":
         yield "a lambda's bytecode"
-    elif is_config(config) and not str(config.get("module")).startswith(("keras.", "builtins")):
+    elif is_config(config) and not str(config.get("module")).startswith(
+        ("keras.", "cornu.", "builtins")
+    ):
         yield from filter(None, [str(config.get("registered_name") or "")])
     if isinstance(config, (dict, list)):
         for item in config.values() if isinstance(config, dict) else config:

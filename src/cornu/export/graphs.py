@@ -30,6 +30,7 @@ def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
 
     target = walk.target
     batch, recorder, names = Dim(), Recorder(local.engine.concrete), list[str]()
+    recorder.narrows_integers = target == "OpenVINO"
     inputs = [
         Tracer(
             [(Dim() if at else batch) if n is None else n for at, n in enumerate(x.shape)], x.dtype

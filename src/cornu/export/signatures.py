@@ -86,7 +86,8 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 
 def of_model(model: Any, given: Nest) -> Signature:
     """Give the signature that a user passed, or else that which a model was built for."""
-    graph = getattr(model, "_graph", None)
+    # An imported model has symbolic inputs, but no graph of layers.
+    graph = getattr(model, "_graph", None) or (model if hasattr(model, "_description") else None)
     names = _keyed(model.input, [x.name for x in graph.inputs]) if graph else []
     if given is not None:
         arguments = list(given) if isinstance(given, (list, tuple)) else [given]

@@ -105,7 +105,7 @@ class GraphEngine(Engine):
         super().__init__()
         vars(self).update(_PRIMITIVES)
         self.adopt(shape_rules_linalg, " ".join(shape_rules_linalg.__all__))
-        self.concrete = concrete
+        self.concrete, self.narrows_integers = concrete, concrete.narrows_integers
         self.types = {Tracer}
         self.use_dtypes({name: name for name in dtypes.ALL})
         self.scalars[Dim] = "int"

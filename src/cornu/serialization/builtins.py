@@ -16,6 +16,7 @@ _KERAS_MODULES = {
     "cornu.constraints": "keras.constraints",
     "cornu.distillation": "keras.distillation",
     "cornu.dtype_policies": "keras.dtype_policies",
+    "cornu.importing": "cornu.importing",
     "cornu.initializers": "keras.initializers",
     "cornu.interop": "keras.layers",
     "cornu.layers": "keras.layers",

@@ -106,6 +106,8 @@ class TensorConversion(abc.ABC):
             self.kinds[kind] = {native[name] for name in names if name in native}
         self.floats, self.native_dtypes = self.kinds["float"], native
 
+    narrows_integers = False  # its compiled programs hold int64 in 32 bits
+
     def supports(self, dtype: str) -> bool:
         """Tell whether tensors can have the dtype of that name."""
         return True

@@ -17,7 +17,7 @@ class OpenVinoEngine(NumpyEngine):
     name = "openvino"
     packages = ("openvino",)
     differentiates = False
-    compiles = frees_axes = frees_axes_at_once = True
+    compiles = frees_axes = frees_axes_at_once = narrows_integers = True
     updates_in_place = False
     value_and_grad = Engine.value_and_grad
 

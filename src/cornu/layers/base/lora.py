@@ -119,7 +119,7 @@ class LoRAMixin(WeightedLayer):
                 "ab", shapes, (a_initializer, b_initializer), strict=True
             ):
                 weight = self._weight(f"lora_{name}_{part}", shape, name, initializer=start)
-                weight.path = f"{base.path.rpartition('/')[0]}/{weight.name}"
+                weight.path = f"{base.path.rpartition('/')[0] or self.name}/{weight.name}"
                 setattr(self, weight.name, weight)
         if name in vars(self):
             vars(self)[f"_{name}"] = vars(self).pop(name)

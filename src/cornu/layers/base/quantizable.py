@@ -196,7 +196,7 @@ class Quantizable(LoRAMixin):
             with scoped(defer_initialization=True):
                 dtype = wide if dtype == "float" else dtype
                 part = Variable("zeros", shape, dtype, scheme.trains, False, name=names[role])
-            part.path = f"{kernel.path.rpartition('/')[0]}/{part.name}"
+            part.path = f"{kernel.path.rpartition('/')[0] or self.name}/{part.name}"
             if scheme.trains:
                 part.overwrite_with_gradient = True
             if values:

@@ -1,0 +1,310 @@
+"""`from_torch` against the modules themselves, and what users then do with the model."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import cornu
+from cornu import layers, ops
+from cornu.common.errors import ShapeError
+from cornu.importing import rules
+from tests.helpers import ENGINES, assert_close
+from tests.importing import modules
+from tests.importing.comparing import assert_near, assert_same
+from tests.importing.modules import Fn
+from tests.sampling import sampled
+
+REFUSED = {
+    "CTCLoss": "cannot trace",
+    "CrossMapLRN2d": "cannot trace",
+    "FractionalMaxPool2d": "no rule",
+    "FractionalMaxPool3d": "no rule",
+    "MultiLabelMarginLoss": "differs from the module's",  # as does torch's own decomposition
+}
+ABSTRACT = (
+    "Container LinearCrossEntropyOptions Module ModuleDict ModuleList NLLLoss2d ParameterDict "
+    "ParameterList RNNBase RNNCellBase Sequential"
+)
+
+
+def test_every_module_of_torch_has_a_case():
+    assert set(nn.modules.__all__) - modules.CASES.keys() == set(ABSTRACT.split())
+
+
+@pytest.mark.parametrize("name", [sampled(n, name=n, one_in=40) for n in modules.CASES])
+def test_modules(name):
+    module = modules.make(name)
+    with cornu.use_backend("numpy"):
+        if name in REFUSED:
+            with pytest.raises((NotImplementedError, ValueError), match=REFUSED[name]):
+                cornu.from_torch(module, modules.inputs(name, 2))
+            return
+        model = cornu.from_torch(module, modules.inputs(name, 2))
+    given = modules.inputs(name, 2 if name == "LSTM projected" else 3, 1)  # torch fixes its batch
+    for engine in ("numpy", "torch", "jax", "tensorflow"):
+        with cornu.use_backend(engine):
+            assert_same(model, module, given)
+    with cornu.use_backend("numpy"):
+        arrays = [x.numpy() for x in given]
+        trained, plain = (cornu.tree.flatten(model(arrays, training=t)) for t in (True, False))
+    assert [y.shape for y in trained] == [y.shape for y in plain]
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(9, 8), nn.Linear(8, 9)
+        self.head.weight = self.words.weight
+        self.conv = nn.Sequential(nn.Conv1d(8, 8, 3, padding=1), nn.BatchNorm1d(8))
+        self.project, self.norm, self.drop = nn.Linear(8, 8), nn.LayerNorm(8), nn.Dropout(0.0)
+        self.gain = nn.Parameter(torch.rand(8))
+        self.register_buffer("steps", torch.zeros(()))
+
+    def forward(self, ids, mask, scale=1.0):
+        if self.training:
+            self.steps += 1
+        x = self.conv(self.words(ids).transpose(1, 2)).transpose(1, 2)[:, None]
+        seen = mask[:, None, None].bool()
+        x = nn.functional.scaled_dot_product_attention(self.project(x), x, x, seen)[:, 0]
+        return {"logits": self.head(self.drop(self.norm(x)) * self.gain * scale)}
+
+
+def batch(rows, length):
+    ids = torch.randint(9, (rows, length), generator=torch.Generator().manual_seed(rows))
+    return ids, (torch.arange(length) < length - torch.arange(rows)[:, None] % 2).long()
+
+
+X = [x.numpy() for x in batch(4, 6)]
+
+
+@pytest.fixture(scope="module")
+def pickled():
+    torch.manual_seed(0)
+    module, (ids, mask) = Net().eval(), batch(1, 5)
+    module.conv[1].train()
+    with cornu.use_backend("numpy"):
+        model = cornu.from_torch(module, (ids,), {"mask": mask, "scale": 2.0})
+    assert (module.training, module.conv[1].training, float(module.steps)) == (False, True, 0)
+    return pickle.dumps((model, module))
+
+
+@pytest.fixture
+def net(pickled):
+    return pickle.loads(pickled)
+
+
+def assert_predicts_alike(model, module, tolerance=1e-4):
+    wanted = module.eval()(*batch(4, 6), 2.0)["logits"]
+    assert_near(model.predict(X, verbose=0)["logits"], wanted, tolerance)
+
+
+@pytest.mark.filterwarnings("error:.*runs uncompiled")
+def test_predicts_at_other_sizes(net, engine):
+    model, module = net
+    for size in ((3, 7), (1, 1), (2, 4)):
+        ids, mask = batch(*size)
+        found = model.predict({"mask": mask.numpy(), "ids": ids.numpy()}, verbose=0)
+        assert_near(found["logits"], module.eval()(ids, mask, 2.0)["logits"], 1e-4)
+
+
+def test_training_updates_what_torch_updates(net, training_engine):
+    model, module = net
+    assert_same(model, module, (*batch(4, 6), 2.0), training=True)
+    state = cornu.to_state_dict(model)
+    assert state.keys() == module.state_dict().keys()
+    for key, wanted in module.state_dict().items():
+        torch.testing.assert_close(state[key], wanted)
+    assert float(state["steps"]) == 1
+
+
+@pytest.mark.filterwarnings("error:.*runs uncompiled")
+def test_fine_tunes_under_a_new_head(net, training_engine):
+    model, module = net
+    before, inputs = (
+        model.get_layer("project").kernel.numpy(),
+        [cornu.Input((None,), dtype="int32") for _ in X],
+    )
+    model.get_layer("conv.0").trainable = False
+    larger = cornu.Model(inputs, layers.Dense(1)(ops.mean(model(inputs)["logits"], 1)))
+    larger.compile(cornu.optimizers.Adam(0.01), "mse")
+    losses = larger.fit(X, np.arange(4.0), batch_size=4, epochs=8, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] and not np.allclose(
+        model.get_layer("project").kernel.numpy(), before
+    )
+    assert_near(cornu.to_state_dict(model)["conv.0.weight"], module.conv[0].weight, 0)
+    module.load_state_dict(cornu.to_state_dict(larger))
+    assert_predicts_alike(model, module)
+
+
+def test_layers_have_the_modules_names(net, capsys):
+    model, module = net
+    assert {x.name: type(x).__name__ for x in model.layers} == {
+        "words": "ReversibleEmbedding",
+        "conv.0": "Conv1D",
+        "conv.1": "BatchNormalization",
+        "project": "Dense",
+        "norm": "LayerNormalization",
+    }
+    model.summary()
+    assert "conv.1" in capsys.readouterr().out
+    with model.capture("conv.0") as seen:
+        model(X)
+    assert_near(seen["conv.0"], module.conv[0](module.words(batch(4, 6)[0]).transpose(1, 2)), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*form,")
+@pytest.mark.parametrize("mode", [None, "int8"])
+def test_lora_and_quantising(net, mode, tmp_path):
+    model, module = net
+    if mode:
+        assert model.quantize(mode, verbose=False).num_quantized == 2
+        assert_predicts_alike(model, module, 0.05)
+    for name in ("project", "words"):
+        model.get_layer(name).enable_lora(2, b_initializer="uniform")
+    module.load_state_dict(cornu.to_state_dict(model))
+    assert_predicts_alike(model, module)
+    model.save(tmp_path / "model.keras")
+    assert_predicts_alike(cornu.saving.load_model(tmp_path / "model.keras"), module)
+
+
+def test_mixed_precision(net, tmp_path):
+    cornu.config.set_dtype_policy("mixed_bfloat16")
+    model = cornu.from_torch(net[1], (*batch(2, 5), 2.0))
+    assert model.get_layer("project").compute_dtype == "bfloat16"
+    assert_near(
+        ops.cast(model(X)["logits"], "float32"), net[1].eval()(*batch(4, 6), 2.0)["logits"], 0.05
+    )
+
+
+def test_loads_without_torch_and_onnx(net, tmp_path):
+    model, module = net
+    model.save(tmp_path / "model.keras")
+    np.save(tmp_path / "x.npy", X)
+    code = """if True:
+        import sys
+        sys.modules["torch"] = sys.modules["onnx"] = None
+        import cornu, numpy as np
+        cornu.set_backend("numpy")
+        model = cornu.saving.load_model("model.keras")
+        print(sorted(v.path for v in model.trainable_weights))
+        np.save("y.npy", model(list(np.load("x.npy")))["logits"])"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == str(sorted(dict(module.named_parameters()))), done.stderr
+    assert_close(np.load(tmp_path / "y.npy"), model(X)["logits"])
+
+
+def test_exports_to_onnx_and_comes_back(net, tmp_path):
+    import onnxruntime
+
+    model, _ = net
+    model.export(tmp_path / "model.onnx", "onnx", verbose=False)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert_close(session.run(None, {"ids": X[0], "mask": X[1]})[0], model(X)["logits"])
+    assert_close(cornu.from_onnx(tmp_path / "model.onnx").predict(X, verbose=0), model(X)["logits"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [("openvino", "m.xml"), ("tf_saved_model", "m"), ("litert", "m.tflite"), ("torch", "m.pt2")],
+)
+def test_exports_to_other_formats(net, format, name, tmp_path):
+    net[0].export(path := tmp_path / name, format, verbose=False)
+    if format == "openvino":
+        found = __import__("openvino").compile_model(
+            path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+        )(X)[0]
+    elif format == "tf_saved_model":
+        loaded = __import__("tensorflow").saved_model.load(path)
+        found = loaded.serve(X)
+    elif format == "torch":
+        found = torch.export.load(path).module()(list(batch(4, 6)))
+    else:
+        from ai_edge_litert.interpreter import Interpreter
+
+        found = Interpreter(str(path)).get_signature_runner()(ids=X[0], mask=X[1])
+    assert_close(cornu.tree.flatten(found)[0], net[0](X)["logits"], 1e-4)
+
+
+@pytest.mark.parametrize("engine", ENGINES[:2], indirect=True)
+def test_dropout_follows_training(engine):
+    model, x = cornu.from_torch(nn.Dropout(0.25).eval(), (torch.ones(2, 3),)), np.ones((50, 40))
+    first, second = (ops.convert_to_numpy(model(x, training=True)) for _ in range(2))
+    assert_close(model(x), x)
+    assert set(np.unique(first)) == {0, np.float32(1 / 0.75)} and (first != second).any()
+    assert 0.2 < (first == 0).mean() < 0.3
+
+
+def test_a_size_of_one_that_takes_another_branch_is_refused():
+    model = cornu.from_torch(Fn(lambda x: x * 2 if x.shape[1] == 1 else x), (torch.ones(2, 4),))
+    assert_close(model(np.ones((1, 3))), np.ones((1, 3)))
+    with pytest.raises(ShapeError, match=r"shape\[1\] != 1"):
+        model(np.ones((3, 1)))
+
+
+def test_random_outputs_do_not_excuse_the_others(monkeypatch):
+    monkeypatch.setattr(rules, "_USERS", {})
+    module, x = Fn(lambda x: (x + torch.randn_like(x), x.sin())), torch.ones(2, 3)
+    assert_near(cornu.from_torch(module, (x,))(x.numpy())[1], x.sin(), 1e-6)
+    cornu.register_import_rule("aten::sin")(ops.cos)
+    with pytest.raises(ValueError, match="Output 1"):
+        cornu.from_torch(module, (x,))
+
+
+def test_sizes_that_take_another_branch_are_refused(engine):
+    module = Fn(lambda x: x * 2 if x.shape[1] % 2 else x)
+    model = cornu.from_torch(module, (torch.ones(2, 4),))
+    for width in (6, 2, 8):  # which invites a program for any width
+        assert_close(model.predict(np.ones((3, width)), verbose=0), np.ones((3, width)))
+    with pytest.raises(ShapeError, match=r"imported for inputs with .*shape\[1\]"):
+        model.predict(np.ones((3, 5)), verbose=0)
+    fixed = cornu.from_torch(
+        module, (torch.ones(2, 4),), dynamic_shapes=[({0: torch.export.Dim("n")},)]
+    )
+    assert fixed.input_shape == (None, 4)
+
+
+def test_one_error_lists_what_has_no_rule_and_users_add_rules(monkeypatch):
+    monkeypatch.setattr(rules, "_USERS", {})
+    module, x = nn.Sequential(Fn(torch.special.i1), Fn(torch.digamma)), torch.rand(2, 3) + 1
+    with pytest.raises(NotImplementedError, match=r"digamma, in 1\n  aten::special_i1, in 0"):
+        cornu.from_torch(module, (x,))
+    cornu.register_import_rule("aten::digamma")(ops.log)
+    with pytest.raises(ValueError, match="differs from the module's"):
+        cornu.from_torch(module[1], (x,))
+    cornu.register_import_rule("aten::digamma")(
+        lambda x: ops.grad(lambda x: ops.sum(ops.lgamma(x)))(x)
+    )
+    assert_near(cornu.from_torch(module[1], (x,))(x.numpy() * 2), torch.digamma(x * 2), 1e-4)
+
+
+def test_a_module_whose_training_cannot_be_traced_still_predicts():
+    class Skipping(nn.Module):
+        def forward(self, x):
+            return x if self.training and torch.rand([]) < 0.5 else x + 1
+
+    with pytest.warns(UserWarning, match="inference only"):
+        model = cornu.from_torch(Skipping(), (torch.ones(2),))
+    assert_close(model(np.zeros(3)), np.ones(3))
+    with pytest.raises(NotImplementedError, match="inference only"):
+        model(np.zeros(3), training=True)
+
+
+@pytest.mark.parametrize(
+    ("module", "args", "words"),
+    [
+        (torch.relu, (torch.ones(2),), "torch.nn.Module"),
+        (nn.ReLU(), torch.ones(2), "tuple"),
+        (nn.ReLU(), (np.ones(2),), "as_tensor"),
+    ],
+)
+def test_bad_arguments(module, args, words):
+    with pytest.raises(TypeError, match=words):
+        cornu.from_torch(module, args)
