@@ -239,6 +239,18 @@ def vmap_is_noticed(torch, compat):
     assert compat.functorch_level() is None
 
 
+@checks("torch", "drop_input_guards")
+def guards_can_be_dropped(torch, compat):
+    class Even(torch.nn.Module):
+        def forward(self, x):
+            return x if len(x) % 2 else x + 1
+
+    free = ({0: torch.export.Dim.AUTO},)
+    program = torch.export.export(Even(), (torch.ones(4),), dynamic_shapes=free)
+    compat.drop_input_guards(program)
+    assert program.module()(torch.ones(3)).tolist() == [2] * 3
+
+
 @checks("torch", "is_transforming")
 def forward_mode_is_noticed(torch, compat):
     with torch.autograd.forward_ad.dual_level():

@@ -64,6 +64,10 @@ def verdict(case):
         return "passed"
     if any(word in case.name for word in RANDOM) or case.name in DISPUTED:
         return "random or disputed"
+    if "dynamicquantize" in case.name and ops.dtype(ys[0]) == "uint8":
+        # It has a value halfway between two codes, and XLA divides by way of the reciprocal.
+        is_tie = np.abs(pairs[0][0].astype(int) - pairs[0][1]).sum() == 1
+        pairs = pairs[int(is_tie) :]
     for y, wanted in pairs:
         step = (
             np.finfo(y.dtype).eps * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
@@ -302,9 +306,9 @@ def test_minilm(training_engine):
         assert_close(model.predict(xs, verbose=0), by_runtime(source, *xs)[0], 1e-3)
     # onnxruntime has no gradients, so one direction is held against its differences.
     bias, weights = model.get_layer("encoder.layer.0.intermediate.dense").bias, floats(3, 11, 384)
-    _, grad = cornu.value_and_grad(lambda: ops.sum(model(xs) * weights), bias)()
+    _, grad = cornu.value_and_grad(lambda: ops.sum(ops.multiply(model(xs), weights)), bias)()
     stored, sums = next(x for x in source.graph.initializer if x.name == bias.path), []
     for step in (0.003, -0.003):
         stored.CopyFrom(numpy_helper.from_array(bias.numpy() + step * floats(1536), bias.path))
         sums.append(np.sum(by_runtime(source, *xs)[0] * weights, dtype=float))
-    assert_close(ops.sum(grad * floats(1536)), (sums[0] - sums[1]) / 0.006, 1e-2)
+    assert_close(ops.sum(ops.multiply(grad, floats(1536))), (sums[0] - sums[1]) / 0.006, 1e-2)

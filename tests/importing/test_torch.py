@@ -249,6 +249,13 @@ def test_a_size_of_one_that_takes_another_branch_is_refused():
         model(np.ones((3, 1)))
 
 
+def test_a_module_for_one_row_keeps_its_batch():
+    model = cornu.from_torch(Fn(lambda x: x if len(x) % 2 else -x), (torch.ones(1, 4),))
+    assert_close(model(np.ones((1, 3))), np.ones((1, 3)))
+    with pytest.raises(ShapeError, match=r"shape\[0\] == 1"):
+        model(np.ones((2, 3)))
+
+
 def test_random_outputs_do_not_excuse_the_others(monkeypatch):
     monkeypatch.setattr(rules, "_USERS", {})
     module, x = Fn(lambda x: (x + torch.randn_like(x), x.sin())), torch.ones(2, 3)

@@ -195,7 +195,7 @@ class _Description:
                 continue
             if not holds:
                 raise ShapeError(
-                    f"'{model}' was imported for inputs with {text}, but got the shapes "
+                    f"'{model}' was imported for inputs with {text:.200}, but got the shapes "
                     f"{[tuple(x.shape) for x in xs]}. Import it with an example of such a size."
                 )
 

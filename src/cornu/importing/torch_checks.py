@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from cornu.interop.torch_export import Example, as_array, is_tensor
 _TOLERANCE, _OF_HALVES = 1e-3, 0.05  # of an output's largest value
 
 
-def conditions(sizes: Mapping[str, Any]) -> list[Any]:
+def _assumptions(sizes: Mapping[str, Any]) -> list[Any]:
     """List what tracing has assumed of the inputs' sizes, each as a formula and as text."""
     free = {name: n.node for name, n in sizes.items() if not isinstance(n, int)}
     names = {node.expr: name for name, node in reversed(free.items()) if node.expr.is_symbol}
@@ -62,6 +62,31 @@ def conditions(sizes: Mapping[str, Any]) -> list[Any]:
     return found
 
 
+def _input_shapes(exported: Any) -> dict[str, Any]:
+    specs = exported.graph_signature.input_specs
+    pairs = zip(specs, exported.graph.find_nodes(op="placeholder"), strict=True)
+    given = {node.name: node.meta.get("val") for spec, node in pairs if spec.target is None}
+    return {name: x.shape for name, x in given.items() if is_tensor(x)}
+
+
+def _by_axis(names: Iterable[str], shapes: Iterable[Any]) -> dict[str, Any]:
+    pairs = zip(names, shapes, strict=True)
+    return {f"{name}.shape[{at}]": n for name, shape in pairs for at, n in enumerate(shape)}
+
+
+def conditions(exported: Any, example: Example) -> list[Any]:
+    """List the conditions on sizes. The example may have a smaller batch than was traced."""
+    shapes = _input_shapes(exported)
+    sizes = _by_axis(shapes, (x.shape for x in torch_export.leaves(example) if is_tensor(x)))
+    found = _assumptions(_by_axis(shapes, shapes.values()))
+    broken = [pair for pair in found if not symbolic_sizes.evaluate(pair[0], sizes)]
+    # Tracing takes no size for 1. Where the example has that, comparing on it shows if it matters.
+    for formula, text in broken:
+        if formula[::2] != ["Unequality", 1]:
+            raise ValueError(f"its graph holds only for {text}")
+    return [pair for pair in found if pair not in broken]
+
+
 def _gap(found: Array, wanted: Array, is_coarse: bool = False) -> str | None:
     """Say how two outputs differ, if they do."""
     if found.shape != wanted.shape:
@@ -75,12 +100,9 @@ def _gap(found: Array, wanted: Array, is_coarse: bool = False) -> str | None:
 
 def sizes_that_cannot_be_one(module: Any, exported: Any, example: Example) -> list[Any]:
     """Give conditions for the axes where a size of 1 matters. Tracing takes it that none does."""
-    specs = exported.graph_signature.input_specs
-    pairs = zip(specs, exported.graph.find_nodes(op="placeholder"), strict=True)
     shapes = {
-        node.name: [None if isinstance(n, int) else n.node.expr for n in node.meta["val"].shape]
-        for spec, node in pairs
-        if spec.target is None and is_tensor(node.meta.get("val"))
+        name: [None if isinstance(n, int) else n.node.expr for n in shape]
+        for name, shape in _input_shapes(exported).items()
     }
     names = {
         size: f"{name}.shape[{axis}]"

@@ -31,7 +31,8 @@ def _place(node: Any) -> str:
 
 
 class _Reader:
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, example: Example) -> None:
+        self._example = example
         self.blueprint, self._names = Blueprint(), torch_export.names_by_tensor(module)
         self.complaints: list[tuple[str | None, str]] = []
         stored = module.state_dict(keep_vars=True)
@@ -106,7 +107,7 @@ class _Reader:
     def exported(self, exported: Any) -> tuple[Config, list[Config]]:
         """Give the graph, and the inputs."""
         self._places: dict[str, str] = {}
-        given, inputs, sizes = list[Any](), list[Config](), dict[str, Any]()
+        given, inputs = list[Any](), list[Config]()
         placeholders = exported.graph.find_nodes(op="placeholder")
         for spec, node in zip(exported.graph_signature.input_specs, placeholders, strict=True):
             x = node.meta.get("val")
@@ -114,7 +115,6 @@ class _Reader:
                 given.append(self._stored(spec.target, exported))
             elif is_tensor(x):
                 shape = [n if isinstance(n, int) else n.node.expr for n in x.shape]
-                sizes |= {f"{node.name}.shape[{at}]": n for at, n in enumerate(x.shape)}
                 known = [int(n) if isinstance(n, int) or n.is_number else None for n in shape]
                 inputs.append({"name": node.name, "shape": known, "dtype": _dtype(x)})
                 given.append({"value": f"%{node.name}"})
@@ -131,10 +131,8 @@ class _Reader:
             for spec, y in pairs
             if spec.target in self._names and (y["value"] in made or y in given)
         }
-        graph["inputs"], graph["conditions"] = (
-            [f"%{x['name']}" for x in inputs],
-            torch_checks.conditions(sizes),
-        )
+        graph["inputs"] = [f"%{x['name']}" for x in inputs]
+        graph["conditions"] = torch_checks.conditions(exported, self._example)
         graph = program.pruned(graph)
         for node in program.all_nodes(graph):
             self.complaints.append(
@@ -177,7 +175,9 @@ def _first_line(error: Exception) -> str:
 def _export(module: Any, example: Example, dynamic_shapes: Any) -> tuple[Any, Example]:
     for variant in torch_export.variants(example, dynamic_shapes is None):
         try:
-            return torch_export.export(module, variant, dynamic_shapes, False), variant
+            exported = torch_export.export(module, variant, dynamic_shapes, False)
+            torch_checks.conditions(exported, example)
+            return exported, variant
         except Exception as error:
             failure = error
     raise ValueError(
@@ -199,7 +199,7 @@ def read(module: Any, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any) ->
         )
     wanted = torch_export.run(module, example)  # which also makes the weights of lazy modules
     exported, variant = _export(module, example, dynamic_shapes)
-    reader = _Reader(module)
+    reader = _Reader(module, example)
     graph, inputs = reader.exported(exported)
     graphs: list[Any] = [graph]
     not_one = torch_checks.sizes_that_cannot_be_one(module, exported, variant)

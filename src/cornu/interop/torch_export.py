@@ -157,6 +157,7 @@ def export(module: Any, example: Example, dynamic_shapes: Any, training: bool) -
         warnings.simplefilter("ignore")  # they are about torch's own insides
         with _NoLayerDrop() if training else contextlib.nullcontext():
             program = torch.export.export(module, *example, dynamic_shapes=shapes, strict=False)
+        _compat.drop_input_guards(program)  # cornu has conditions of its own
         return program.run_decompositions(table)
 
 

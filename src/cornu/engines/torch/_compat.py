@@ -181,6 +181,11 @@ def scan_op(body: Callable[..., Tensors], carry: Tensors, xs: Tensors, outer: An
     return operator(body, carry, xs, outer)
 
 
+def drop_input_guards(program: Any) -> None:
+    """Remove an exported program's checks of sizes, which decomposing would trace for minutes."""
+    program._guards_code = []
+
+
 def dynamic_shape_errors() -> tuple[type[Exception], ...]:
     """Give the errors of `torch.export` for a size that cannot stay dynamic."""
     from torch._dynamo.exc import UserError
