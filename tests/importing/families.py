@@ -103,7 +103,11 @@ def example(module, batch, length):
 def check(name, engines):
     module, start = load(name), time.perf_counter()
     with cornu.use_backend(engines[0]):
-        model = cornu.from_torch(module, (), example(module, 1, 7))
+        if name == "swin":  # with free sizes of images, torch traces it for minutes
+            free = {"pixel_values": {0: torch.export.Dim.AUTO}}
+            model = cornu.from_torch(module, (), example(module, 2, 7), free)
+        else:
+            model = cornu.from_torch(module, (), example(module, 1, 7))
     print(f"{name}: imported in {time.perf_counter() - start:.0f} s", flush=True)
     for engine in engines:
         with cornu.use_backend(engine):

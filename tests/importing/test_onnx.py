@@ -214,6 +214,43 @@ def test_graphs_compile(engine, name):
         assert_close(model.predict(x, verbose=0), wanted, 0.1 if name == "quantised" else 1e-5)
 
 
+@pytest.mark.filterwarnings("error:.*runs uncompiled")
+@pytest.mark.parametrize("axis", [-1, 2])
+def test_norms_and_attention_are_put_together(engine, axis):
+    text = f"""g (float[N, 2, 4, 4] x) => (float[N, 2, 4, 4] y) {{
+        mean = ReduceMean <axes = [{axis}]> (x)
+        c = Sub (x, mean)
+        squares = Pow (c, two)
+        variance = ReduceMean <axes = [{axis}]> (squares)
+        more = Add (variance, tiny)
+        deviation = Sqrt (more)
+        normal = Div (c, deviation)
+        scaled = Mul (normal, "norm.weight")
+        q = Add (scaled, "norm.bias")
+        products = MatMul (q, x)
+        scores = Div (products, two)
+        biased = Add (scores, offsets)
+        weights = Softmax <axis = {axis}> (biased)
+        y = MatMul (weights, c)
+    }}"""
+    numbers = {"two": np.array(2, "float32"), "tiny": np.array(0.01, "float32")}
+    source = parsed(
+        text,
+        13,
+        norm_weight=floats(4),
+        norm_bias=floats(4, seed=1),
+        offsets=floats(4, 4),
+        **numbers,
+    )
+    model, x = cornu.from_onnx(source), floats(3, 2, 4, 4)
+    assert_close(model.predict(x, verbose=0), by_runtime(source, x)[0], 1e-4)
+    assert (
+        ("cornu::attention" in model.program)
+        == ("cornu::layer_norm" in model.program)
+        == (axis == -1)
+    )
+
+
 def test_softmax_before_opset_13_joins_axes():
     source = parsed("g (float[N, 2, 3] x) => (float[N, 2, 3] y) {y = Softmax (x)}", 11)
     assert_close(cornu.from_onnx(source)(floats(2, 2, 3)), by_runtime(source, floats(2, 2, 3))[0])
@@ -299,6 +336,7 @@ def test_minilm(training_engine):
     from huggingface_hub import hf_hub_download
 
     model = cornu.from_onnx(path := hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    assert [model.program.count(f"cornu::{op}") for op in ("attention", "layer_norm")] == [6, 13]
     source, rng = onnx.load(path), np.random.default_rng(0)
     for shape in ((2, 7), (3, 11)):
         xs = [rng.integers(999, 2999, shape), np.ones(shape, "int64"), np.zeros(shape, "int64")]

@@ -147,6 +147,7 @@ def test_layers_have_the_modules_names(net, capsys):
         "words": "ReversibleEmbedding",
         "conv.0": "Conv1D",
         "conv.1": "BatchNormalization",
+        "head": "ImportedModule",
         "project": "Dense",
         "norm": "LayerNormalization",
     }
@@ -155,6 +156,25 @@ def test_layers_have_the_modules_names(net, capsys):
     with model.capture("conv.0") as seen:
         model(X)
     assert_near(seen["conv.0"], module.conv[0](module.words(batch(4, 6)[0]).transpose(1, 2)), 1e-5)
+
+
+def test_any_module_can_be_frozen_and_captured(tmp_path):
+    block = nn.Sequential(nn.Linear(3, 3), nn.PReLU(), nn.Sequential(nn.Linear(3, 3), nn.Tanh()))
+    module, x = nn.Sequential(block, nn.Linear(3, 1)), torch.randn(4, 3)
+    model = cornu.from_torch(module, (x,))
+    with model.capture("0", "0.1") as seen:
+        model(x.numpy())
+    assert_near(seen["0"], block(x), 1e-5)
+    assert_near(seen["0.1"], block[:2](x), 1e-5)
+    with model.capture("0") as seen:
+        slopes = cornu.value_and_grad(lambda: ops.sum(model(x.numpy())), seen)()[1]
+    assert_near(slopes["0"], module[1].weight.expand(4, 3), 1e-5)
+    model.get_layer("0").trainable = False
+    model.get_layer("0.2.0").trainable = True
+    model.save(tmp_path / "model.keras")
+    for each in (model, cornu.saving.load_model(tmp_path / "model.keras")):
+        assert {v.path[:-7] for v in each.trainable_weights if "weight" in v.path} == {"0.2.0", "1"}
+        assert each.count_params() == sum(x.count_params() for x in each.layers) == 29
 
 
 @pytest.mark.filterwarnings("ignore:.*form,")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from cornu.common.state import scoped
 from cornu.common.types import Config
 from cornu.engines.base import Array
-from cornu.importing import program, rules
+from cornu.importing import modules, program, rules
 from cornu.importing.model import ImportedModel
 
 Roles = dict[str, tuple[str | None, Sequence[int] | None]]  # by attribute: a weight, and its axes
@@ -162,6 +162,14 @@ class Blueprint:
         inputs = [None, *shape, *[None] * (rank - 2)]
         return self._layer(name, "BatchNormalization", inputs, roles, **options)
 
+    def with_modules(self, graph: Config, paths: Mapping[str, str]) -> Config:
+        """Mark where modules end. `paths` has each node's, by the name of its first output."""
+
+        def place(node: Any) -> str:
+            return as_name(path) if (path := paths.get(node[3][0])) else ""
+
+        return modules.with_modules(graph, place, self.layers.__contains__)
+
     def model(self, name: str, graphs: list[Any], **description: Any) -> ImportedModel:
         """Make the model, and read each weight into it."""
         whole = [graph for graph in graphs if isinstance(graph, dict)]
@@ -174,6 +182,19 @@ class Blueprint:
             for key, facts in self.weights.items()
             if key in used or "layer" in facts or facts.get("keys")
         }
+        shown = [
+            node[2]["layer"]
+            for graph in whole
+            for node in graph["nodes"]
+            if node[0] == "cornu::module"
+        ]
+        owners = [
+            as_name(key).rpartition(".")[0] for key, facts in weights.items() if facts["trainable"]
+        ]
+        paths = {
+            above for path in (*shown, *owners, *self.layers) for above in modules.paths_of(path)
+        }
+        description["modules"] = sorted(paths - self.layers.keys())
         text = json.dumps({"version": 1, "layers": self.layers, "weights": weights, **description})
         with scoped(defer_initialization=True):
             model = ImportedModel(text, name=as_name(name))

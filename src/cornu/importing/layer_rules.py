@@ -1,4 +1,4 @@
-"""The operators that call an imported model's layers."""
+"""The operators that call an imported model's layers, and the fused attention."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from cornu import ops
 from cornu.common.types import Tensor
 from cornu.importing import indexing, windows
-from cornu.importing.rules import Namespace
+from cornu.importing.rules import Namespace, find
 
 rule = Namespace("cornu")
 
@@ -65,3 +65,30 @@ def _batch_norm(
 def _tied_head(x: Tensor, bias: Tensor, *, layer: str, context: Any) -> Tensor:
     y = _dense(x, layer=layer, context=context, reverse=True)
     return y if bias is None else ops.add(y, bias)
+
+
+@rule("attention")
+def _attention(
+    query: Tensor,
+    columns: Tensor,
+    value: Tensor,
+    bias: Tensor,
+    scale: float,
+    softmax: str,
+    axis: int,
+) -> Tensor:
+    """Compute `softmax(query @ columns * scale + bias) @ value`, fused unless it broadcasts."""
+    tensors = query, columns, value
+    outer = {tuple(x.shape[:2]) for x in tensors}
+    if len(outer) > 1 or any(len(x.shape) != 4 for x in tensors) or not _fits(bias, query, columns):
+        scores = ops.multiply(ops.matmul(query, columns), scale)
+        normalise: Any = find(softmax)
+        return ops.matmul(normalise(scores if bias is None else ops.add(scores, bias), axis), value)
+    q, k, v = ops.swapaxes(query, 1, 2), ops.moveaxis(columns, 3, 1), ops.swapaxes(value, 1, 2)
+    return ops.swapaxes(ops.dot_product_attention(q, k, v, bias, scale=scale), 1, 2)
+
+
+def _fits(bias: Tensor, query: Tensor, columns: Tensor) -> bool:
+    scores, sizes = (*query.shape[:3], columns.shape[3]), () if bias is None else tuple(bias.shape)
+    pairs = zip(sizes[::-1], scores[::-1], strict=False)
+    return len(sizes) <= 4 and all(n == 1 or m != 1 for n, m in pairs)

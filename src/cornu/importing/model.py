@@ -17,6 +17,7 @@ from cornu.core.host_values import NeedsValuesError
 from cornu.core.variable import Variable
 from cornu.data.data_spec import DataSpec
 from cornu.importing import program, rules, symbolic_sizes, values
+from cornu.importing.modules import ImportedModule
 from cornu.layers.base.state import LayerOptions
 from cornu.models import Model
 from cornu.models.signature import Signature
@@ -32,7 +33,7 @@ class ImportedModel(Model):
     """What `from_torch` and `from_onnx` give: a model that runs their graph with cornu's ops.
 
     Its `layers` are named by the source's module paths, and its variables' paths are the source's
-    names. Weights that belong to no such layer are the model's own.
+    names.
 
     Args:
         program: The graph, as JSON text. It names operators and layers, and holds no code.
@@ -45,16 +46,20 @@ class ImportedModel(Model):
         if found.get("version", _VERSION) != _VERSION:
             raise ValueError("This model was imported by a later version of cornu. Upgrade cornu.")
         vars(self).update(_description=_Description(found))
-        self.parts = [_layer(name, **facts) for name, facts in found["layers"].items()]
+        by_name = self._description.layers
+        self.parts: list[Any] = [ImportedModule(path, by_name) for path in found["modules"]]
+        self.parts += [_layer(name, **facts) for name, facts in found["layers"].items()]
         self.seed_generator = random.SeedGenerator() if found["is_random"] else None
-        self._description.layers.update({layer.name: layer for layer in self.parts})
+        by_name.update({layer.name: layer for layer in self.parts})
         for at, (name, facts) in enumerate(found["weights"].items()):
             if "layer" not in facts:
+                owner = by_name.get(name.rpartition(".")[0])
+                owner = owner if isinstance(owner, ImportedModule) else self
                 options = {
                     "dtype": facts.get("stored", facts["dtype"]),
                     "trainable": facts["trainable"],
                 }
-                made = self.add_weight(facts["shape"], "zeros", name=f"weight_{at}", **options)
+                made = owner.add_weight(facts["shape"], "zeros", name=f"weight_{at}", **options)
                 self._description.own[name] = made
             variable = self._variable(name)
             variable.path, variable.trainable = name, facts["trainable"]
@@ -109,6 +114,22 @@ class ImportedModel(Model):
         return tree.map_structure(
             lambda at: ys[at], description.stored(bool(training))["structure"]
         )
+
+    @property
+    def layers(self) -> list[Any]:
+        """The layers that have weights. `get_layer` also finds the source's other modules."""
+        return [layer for layer in self.parts if layer.weights]
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
+        """Give one of `layers`, or what stands for any module of the source.
+
+        Args:
+            name: The module's path, such as "encoder.layer.0". Setting `trainable` there holds for
+                all that lies below.
+            index: The position in `layers`.
+        """
+        is_known = name in self._description.layers and index is None
+        return self._description.layers[str(name)] if is_known else super().get_layer(name, index)
 
     @property
     def input(self) -> Nest:

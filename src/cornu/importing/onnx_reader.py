@@ -12,7 +12,7 @@ import onnx
 from cornu.common import dtypes
 from cornu.common.types import Config
 from cornu.engines.base import Array
-from cornu.importing import onnx_layers, program, rules
+from cornu.importing import onnx_layers, onnx_patterns, program, rules
 from cornu.importing.blueprint import Blueprint, as_name
 from cornu.importing.model import ImportedModel
 from cornu.importing.onnx_file import OnnxFile, opsets, schema
@@ -191,7 +191,11 @@ def read(source: Any) -> ImportedModel:
         for x in (*top.input, *top.value_info)
         if x.type.tensor_type.HasField("shape")
     }
+    graph = onnx_patterns.fused(graph, ranks)
     graph = onnx_layers.with_layers(graph, reader.blueprint, reader.places, ranks)
+    # torch's exporter names a node after its module, as in "/encoder/layer.0/Add".
+    paths = {name: ".".join(place.split("/")[1:-1]) for name, place in reader.places.items()}
+    graph = reader.blueprint.with_modules(graph, paths)
     # A graph that was traced for one row has that size in its constants, so it runs row by row.
     shapes = [x["shape"] for x in inputs] + list(map(_shape, top.output))
     is_single = bool(inputs) and all(shape[:1] == [1] and shape[1:] for shape in shapes)

@@ -43,6 +43,12 @@ def encode_array(array: Any) -> Config:
     return {"array": data, "dtype": array.dtype.name, "shape": list(array.shape)}
 
 
+def decode_array(argument: Config) -> Any:
+    """Undo `encode_array`."""
+    dtype = dtypes.to_numpy(dtypes.standardize_dtype(argument["dtype"]))
+    return np.frombuffer(base64.b64decode(argument["array"]), dtype).reshape(argument["shape"])
+
+
 def names_in(argument: Any) -> Iterator[str]:
     """Give the names of the values that an argument uses, also in its graphs."""
     if isinstance(argument, dict) and "value" in argument:
@@ -86,8 +92,7 @@ def _getter(argument: Any) -> Callable[[_Scope], Any]:
     if "graph" in argument:
         graph = Graph(argument["graph"])
         return lambda scope: lambda *xs: graph.run(xs, scope.__getitem__, scope.context)
-    dtype = dtypes.to_numpy(dtypes.standardize_dtype(argument["dtype"]))
-    array = np.frombuffer(base64.b64decode(argument["array"]), dtype).reshape(argument["shape"])
+    array = decode_array(argument)
     return lambda scope: array
 
 

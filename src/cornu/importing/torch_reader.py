@@ -138,7 +138,7 @@ class _Reader:
             self.complaints.append(
                 (rules.complaint(node[0], len(node[1]), node[2]), self._places[node[3][0]])
             )
-        return graph, inputs
+        return self.blueprint.with_modules(graph, self._places), inputs
 
     def _stored(self, target: str, exported: Any) -> Any:
         if target in self._names:
