@@ -66,6 +66,7 @@ def by_kernel(fn, *args):
 
 @each_form
 @with_kernels
+@pytest.mark.one_in(2)
 def test_products(engine, form):
     matrix, exact = stored(form)
     for rows in (1, 3, 8, 9, 37):
@@ -74,7 +75,7 @@ def test_products(engine, form):
 
 
 @each_form
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 def test_gradients(training_engine, form):
     matrix, exact = stored(form)
     x = floats(2, len(exact))

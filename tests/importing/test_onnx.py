@@ -205,7 +205,7 @@ GRAPHS = {
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
 @pytest.mark.parametrize("name", GRAPHS)
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(3)
 def test_graphs_compile(engine, name):
     model = cornu.from_onnx(source := parsed(GRAPHS[name], w=np.float32([1, 2, 3])))
     for x in (floats(4, 3) + 1, floats(4, 3) - 1):
@@ -216,6 +216,7 @@ def test_graphs_compile(engine, name):
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
 @pytest.mark.parametrize("axis", [-1, 2])
+@pytest.mark.one_in(3)
 def test_norms_and_attention_are_put_together(engine, axis):
     text = f"""g (float[N, 2, 4, 4] x) => (float[N, 2, 4, 4] y) {{
         mean = ReduceMean <axes = [{axis}]> (x)

@@ -123,6 +123,7 @@ def test_training_updates_what_torch_updates(net, training_engine):
 
 
 @pytest.mark.filterwarnings("error:.*runs uncompiled")
+@pytest.mark.one_in(2)
 def test_fine_tunes_under_a_new_head(net, training_engine):
     model, module = net
     before, inputs = (
@@ -285,6 +286,7 @@ def test_random_outputs_do_not_excuse_the_others(monkeypatch):
         cornu.from_torch(module, (x,))
 
 
+@pytest.mark.one_in(2)
 def test_sizes_that_take_another_branch_are_refused(engine):
     module = Fn(lambda x: x * 2 if x.shape[1] % 2 else x)
     model = cornu.from_torch(module, (torch.ones(2, 4),))

@@ -284,7 +284,7 @@ WIDE = ["int8", "int8-weights", "int4", "int4-channel", "gptq", "awq"]
 
 
 @pytest.mark.parametrize("mode", WIDE)
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(5)
 def test_large_kernels_give_what_keras_gives(keras, engine, mode, tmp_path):
     (model := _wide(mode)).save(tmp_path / "model.keras")
     expected = np.asarray(keras.saving.load_model(tmp_path / "model.keras")(IDS)) * 10

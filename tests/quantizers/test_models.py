@@ -1,5 +1,6 @@
 """`Model.quantize`: choosing layers, calibrating, failing, and what follows."""
 
+import gc
 import weakref
 
 import numpy as np
@@ -227,4 +228,5 @@ def test_the_float_weights_are_let_go(engine):
         model.fit(ids, np.ones((2, 3, 9)), verbose=0)
     kernels = [weakref.ref(v) for v in inner.weights if len(v.shape) == 2]
     model.quantize("int8", verbose=False)
+    gc.collect()
     assert [kernel() for kernel in kernels] == [None, None]

@@ -19,6 +19,7 @@ from cornu.quantizers.configs import CalibratedConfig, chosen_config, keras_defa
 from cornu.training.trainer import Trainer
 
 Filters = str | Sequence[str] | Callable[[Layer], bool] | None
+_LARGE = 1 << 22  # bytes; for a smaller model, collecting garbage takes longer than it is worth
 _WIDE_SHARE = 0.45  # of the values may have 8 bits under int4, which comes to a fifth of float32
 
 
@@ -56,7 +57,8 @@ def quantize_model(
     for layer in model._all_layers():  # these would keep the float weights alive
         layer._cache.clear()
         vars(layer).pop("_idle_decoders", None)
-    release_memory()
+    if sum(v.nbytes for v in model.weights) > _LARGE:
+        release_memory()
     return report
 
 
