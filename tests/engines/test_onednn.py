@@ -30,3 +30,14 @@ def test_linear(sizes, monkeypatch):
     found = derivatives(composites.linear, xs)
     assert len(calls) > 6
     assert_close(found, derivatives(lambda x, w, b: x @ w + b, xs))
+
+
+@pytest.mark.parametrize("engine", ["torch"], indirect=True)
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_strided_pointwise_convolution_with_few_channels_has_a_gradient(engine, channels):
+    """oneDNN's own corrupts the heap."""
+    for size in (48, 32, 16, 7):
+        x, kernel = floats(3, size, size, channels), floats(1, 1, channels, 8)
+        slope = cornu.ops.grad(lambda k, x=x: cornu.ops.mean(cornu.ops.conv(x, k, 2, "same")))
+        wanted = x[:, ::2, ::2].mean((0, 1, 2), float)[:, None] / 8 + 0 * kernel
+        assert_close(slope(kernel), wanted)

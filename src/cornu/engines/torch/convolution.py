@@ -33,6 +33,10 @@ def conv(
         pads = same_padding(x.shape[1:-1], kernel.shape[:-2], strides, dilation)
         margin = [before for before, _ in pads]  # torch pads both ends alike
         x = _pad(x, [(0, after - before) for before, after in pads], 0)
+    # With few channels, oneDNN's gradient of a strided pointwise convolution writes out of bounds.
+    if x.is_cpu and max(strides) > 1 and max(kernel.shape[:-2]) == 1:
+        x = x[(slice(None), *[slice(None, None, step) for step in strides])]
+        strides = (1,) * rank
     weight = kernel.permute(rank + 1, *range(rank + 1)).contiguous().movedim(-1, 1)
     groups = x.shape[-1] // kernel.shape[-2]
     y = _CONV[rank - 1](x.movedim(-1, 1), weight, bias, strides, margin, dilation, groups)
