@@ -27,6 +27,11 @@ def unknown(kind: str, name: object, known: Collection[str], advice: str = "") -
     )
 
 
+def first_line(error: BaseException, most: int = 200) -> str:
+    """Give the start of an error's message, to quote in a sentence of another."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:most].rstrip(".")
+
+
 def one_of(argument: str, value: T, known: Collection[T]) -> T:
     """Return `value` if it is one of `known`."""
     if value not in known:

@@ -86,8 +86,7 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 
 def of_model(model: Any, given: Nest) -> Signature:
     """Give the signature that a user passed, or else that which a model was built for."""
-    # An imported model has symbolic inputs, but no graph of layers.
-    graph = getattr(model, "_graph", None) or (model if hasattr(model, "_description") else None)
+    graph = model if getattr(model, "_declares_inputs", False) else getattr(model, "_graph", None)
     names = _keyed(model.input, [x.name for x in graph.inputs]) if graph else []
     if given is not None:
         arguments = list(given) if isinstance(given, (list, tuple)) else [given]

@@ -13,6 +13,7 @@ import numpy as np
 from cornu import layers
 from cornu.common import dtypes
 from cornu.common.attributes import Reads
+from cornu.common.errors import first_line
 from cornu.common.settings import settings
 from cornu.common.state import local, scoped
 from cornu.core.variable_scope import VariableScope
@@ -115,11 +116,10 @@ def _in_structure(decoder: CachedDecoder) -> _Obstacle | None:
         if mixing is not None and length == MARKED_LENGTH:
             return _Obstacle([mixing.layer], f"mixes or counts positions, in `{mixing.primitive}`")
         if failure is not None:
-            line = (str(failure).strip().splitlines() or [type(failure).__name__])[0][:200]
             found = [
                 x for x in model._all_layers() if x.name == getattr(failure, "_cornu_layer", None)
             ]
-            return _Obstacle(found, f"cannot be traced on a part of it ({line.rstrip('.')})")
+            return _Obstacle(found, f"cannot be traced on a part of it ({first_line(failure)})")
         if written:
             return _Obstacle([], f"writes to the variable '{written[0].path}'")
         runs.append(tracker.uses)

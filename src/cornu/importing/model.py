@@ -66,6 +66,7 @@ class ImportedModel(Model):
         self.built = True
 
     _description: _Description
+    _declares_inputs = True  # for `export`: it has symbolic inputs, but no graph of layers
 
     def _variable(self, name: str) -> Variable:
         facts = self._description.weights[name]
@@ -197,15 +198,13 @@ class _Description:
 
     def check_sizes(self, xs: list[Tensor], training: bool, model: str) -> None:
         """Refuse sizes for which the source might compute otherwise than the graph."""
-        sizes: dict[str, int] = {}
-        for condition, text in self.stored(training).get("conditions", ()):
-            if not sizes:
-                sizes = {
-                    f"{facts['name']}.shape[{axis}]": size
-                    for x, facts in zip(xs, self.inputs, strict=True)
-                    for axis, size in enumerate(x.shape)
-                    if type(size) is int
-                }
+        sizes = {
+            f"{facts['name']}.shape[{axis}]": size
+            for x, facts in zip(xs, self.inputs, strict=True)
+            for axis, size in enumerate(x.shape)
+            if type(size) is int
+        }
+        for condition, text in self.stored(training)["conditions"]:
             try:
                 holds = symbolic_sizes.evaluate(condition, sizes)
             except KeyError:  # the size is symbolic

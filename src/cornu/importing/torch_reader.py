@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cornu.common import dtypes
+from cornu.common.errors import first_line
 from cornu.common.types import Config
 from cornu.importing import program, rules, torch_checks, torch_layers
 from cornu.importing.blueprint import Blueprint, as_name
@@ -168,10 +169,6 @@ def _structure(exported: Any, graph_outputs: list[Any]) -> Any:
     return nested(exported.call_spec.out_spec)
 
 
-def _first_line(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
-
-
 def _export(module: Any, example: Example, dynamic_shapes: Any) -> tuple[Any, Example]:
     for variant in torch_export.variants(example, dynamic_shapes is None):
         try:
@@ -181,8 +178,8 @@ def _export(module: Any, example: Example, dynamic_shapes: Any) -> tuple[Any, Ex
         except Exception as error:
             failure = error
     raise ValueError(
-        f"torch.export cannot trace this {type(module).__name__}: {_first_line(failure)}. It must "
-        "give only tensors, and not branch on their values; for transformers' models, pass "
+        f"torch.export cannot trace this {type(module).__name__}: {first_line(failure, 300)}. "
+        "It must give only tensors, and not branch on their values; for transformers' models, pass "
         "use_cache=False. `layers.TorchModuleWrapper` runs any module, on torch alone."
     ) from failure
 
@@ -208,7 +205,7 @@ def read(module: Any, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any) ->
             trained := torch_export.export(module, variant, dynamic_shapes, True)
         )
     except Exception as error:
-        graphs.append(f"torch.export cannot trace it after `train()`: {_first_line(error)}.")
+        graphs.append(f"torch.export cannot trace it after `train()`: {first_line(error, 300)}.")
         warnings.warn(
             f"This {type(module).__name__} is imported for inference only: {graphs[1]}",
             stacklevel=3,

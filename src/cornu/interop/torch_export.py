@@ -19,7 +19,7 @@ from cornu.importing import rules
 Example = tuple[tuple[Any, ...], dict[str, Any]]
 # These stay whole, since they are cornu's layers or have kernels, or would fix a length.
 _KEPT = frozenset(
-    """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d affine_grid_generator
+    """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     _adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d einsum
     grid_sampler_2d grid_sampler_3d group_norm gru layer_norm linear lstm matmul max_pool1d
     max_pool2d max_pool3d rms_norm rnn_relu rnn_tanh scaled_dot_product_attention

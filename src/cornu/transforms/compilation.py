@@ -12,7 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from cornu import tree
-from cornu.common.errors import BackendError, ShapeError
+from cornu.common.errors import BackendError, ShapeError, first_line
 from cornu.common.settings import settings
 from cornu.common.state import local
 from cornu.common.types import Shape
@@ -198,11 +198,10 @@ class Compiled(Generic[P, R]):
     def _warn_uncompiled(self, error: Exception) -> None:
         if not self._warned:
             self._warned = True
-            reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
             advice = "" if isinstance(error, UnsupportedOpError) else _ADVICE
             warnings.warn(
                 f"{self._name} runs uncompiled, because {_users_line(error)} could not be traced "
-                f"({reason.rstrip('.')}).{advice}",
+                f"({first_line(error)}).{advice}",
                 stacklevel=3,
             )
 
