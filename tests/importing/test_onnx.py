@@ -9,6 +9,7 @@ import onnx.parser
 import onnxruntime
 import pytest
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import cornu
 from cornu import ops
@@ -250,6 +251,18 @@ def test_norms_and_attention_are_put_together(engine, axis):
         == ("cornu::layer_norm" in model.program)
         == (axis == -1)
     )
+
+
+@pytest.mark.one_in(3)
+def test_the_attention_operator_is_fused(engine):
+    text = """g (float[N, 2, 3, 4] x, bool[3, 3] seen) => (float[N, 2, 3, 4] y) {
+        y = Attention <is_causal = 1> (x, x, x, seen)
+    }"""
+    source, xs = parsed(text, 23), [floats(2, 2, 3, 4), ~np.eye(3, dtype=bool)]
+    model = cornu.from_onnx(source)
+    assert "cornu::attention" in model.program
+    (wanted,) = ReferenceEvaluator(source).run(None, {"x": xs[0], "seen": xs[1]})
+    assert_close(model(xs), wanted, 1e-4)
 
 
 def test_softmax_before_opset_13_joins_axes():

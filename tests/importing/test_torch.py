@@ -1,5 +1,6 @@
 """`from_torch` against the modules themselves, and what users then do with the model."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -231,27 +232,99 @@ def test_exports_to_onnx_and_comes_back(net, tmp_path):
     assert_close(cornu.from_onnx(tmp_path / "model.onnx").predict(X, verbose=0), model(X)["logits"])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("format", "name"),
-    [("openvino", "m.xml"), ("tf_saved_model", "m"), ("litert", "m.tflite"), ("torch", "m.pt2")],
-)
-def test_exports_to_other_formats(net, format, name, tmp_path):
-    net[0].export(path := tmp_path / name, format, verbose=False)
-    if format == "openvino":
-        found = __import__("openvino").compile_model(
-            path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
-        )(X)[0]
-    elif format == "tf_saved_model":
-        loaded = __import__("tensorflow").saved_model.load(path)
-        found = loaded.serve(X)
-    elif format == "torch":
-        found = torch.export.load(path).module()(list(batch(4, 6)))
-    else:
+SUFFIXES = {
+    "onnx": ".onnx",
+    "openvino": ".xml",
+    "tf_saved_model": "",
+    "litert": ".tflite",
+    "torch": ".pt2",
+}
+
+
+def exported(model, format, folder):
+    """Give a function from a list of inputs to the first output, in the format's own runtime."""
+    model.export(path := folder / f"model{SUFFIXES[format]}", format, verbose=False)
+
+    def run(xs):
+        named = {x.name: array for x, array in zip(model.inputs, xs, strict=True)}
+        if format == "onnx":
+            return __import__("onnxruntime").InferenceSession(path).run(None, named)
+        if format == "openvino":
+            options = {"INFERENCE_PRECISION_HINT": "f32"}
+            return __import__("openvino").compile_model(path, "CPU", options)(xs)[0]
+        if format == "tf_saved_model":
+            loaded = __import__("tensorflow").saved_model.load(path)
+            return loaded.serve(xs if xs[1:] else xs[0])
+        if format == "torch":
+            xs = list(map(torch.tensor, xs))
+            return torch.export.load(path).module()(xs if xs[1:] else xs[0])
         from ai_edge_litert.interpreter import Interpreter
 
-        found = Interpreter(str(path)).get_signature_runner()(ids=X[0], mask=X[1])
-    assert_close(cornu.tree.flatten(found)[0], net[0](X)["logits"], 1e-4)
+        return Interpreter(str(path)).get_signature_runner()(**named)
+
+    return lambda xs: ops.convert_to_numpy(cornu.tree.flatten(run(xs))[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", list(SUFFIXES)[1:])
+def test_exports_to_other_formats(net, format, tmp_path):
+    assert_close(exported(net[0], format, tmp_path)(X), net[0](X)["logits"], 1e-4)
+
+
+@pytest.mark.parametrize(
+    "format", ["onnx", *(pytest.param(x, marks=pytest.mark.slow) for x in list(SUFFIXES)[1:])]
+)
+def test_an_export_gives_nan_for_sizes_that_take_another_branch(format, tmp_path):
+    module = Fn(lambda x: x * 2 if x.shape[1] % 2 or x.shape[0] > 5 else x + 1)
+    with cornu.use_backend("numpy"):
+        run = exported(cornu.from_torch(module, (torch.ones(2, 4),)), format, tmp_path)
+    assert_close(run([np.ones((3, 6), "float32")]), np.full((3, 6), 2))
+    assert np.isnan(run([np.ones((3, 5), "float32")])).all()
+    assert np.isnan(run([np.ones((6, 4), "float32")])).all()
+
+
+def written_out(x, mask):
+    x = x * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + 0.01)
+    scores = x @ x.transpose(2, 3) / 2
+    return (mask(scores).softmax(-1, dtype=torch.float32) @ x).contiguous()
+
+
+@pytest.mark.parametrize("masking", ["none", "bias", "fill"])
+@pytest.mark.one_in(3)
+def test_norms_and_attention_that_are_written_out_are_fused(masking, engine):
+    def mask(scores):
+        later = torch.ones(scores.shape[2:]).triu(1)
+        filled = scores.masked_fill(later.bool(), -np.inf)
+        return {"none": scores, "bias": scores + later, "fill": filled}[masking]
+
+    module = nn.Sequential(nn.Linear(4, 4), Fn(lambda x: written_out(x, mask)))
+    model = cornu.from_torch(module, (torch.randn(2, 3, 5, 4),))
+    assert "cornu::rms_norm" in model.program and "cornu::attention" in model.program
+    assert_same(model, module, (torch.randn(3, 3, 7, 4),))
+
+
+@pytest.mark.slow
+def test_layouts_shard_its_weights():
+    code = """if True:
+        import numpy as np, torch, cornu
+        from cornu import distribution as d
+        layouts = d.LayoutMap(d.DeviceMesh((1, 2), ["batch", "model"]))
+        layouts["0.weight"] = (None, "model")
+        d.set_distribution(d.ModelParallel(layout_map=layouts, batch_dim_name="batch"))
+        module, x = torch.nn.Sequential(torch.nn.Linear(4, 8)), torch.randn(4, 4)
+        model = cornu.from_torch(module, (x,))
+        model.compile(cornu.optimizers.SGD(0.1), "mse")
+        model.train_on_batch(x.numpy(), np.zeros((4, 8)))
+        module(x).square().mean().backward()
+        torch.optim.SGD(module.parameters(), 0.1).step()
+        torch.testing.assert_close(cornu.to_state_dict(model), module.state_dict())
+        print(model.get_layer("0").kernel.value.addressable_shards[0].data.shape)
+    """
+    more = {"CORNU_BACKEND": "jax", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | more, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == "(4, 4)", done.stderr
 
 
 @pytest.mark.parametrize("engine", ENGINES[:2], indirect=True)

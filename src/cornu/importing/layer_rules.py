@@ -67,25 +67,44 @@ def _tied_head(x: Tensor, bias: Tensor, *, layer: str, context: Any) -> Tensor:
     return y if bias is None else ops.add(y, bias)
 
 
+@rule("rms_norm")
+def _rms_norm(x: Tensor, *, epsilon: float) -> Tensor:
+    return ops.rms_normalization(x, epsilon=epsilon)
+
+
 @rule("attention")
 def _attention(
     query: Tensor,
     columns: Tensor,
     value: Tensor,
     bias: Tensor,
+    hidden: Tensor = None,
+    blind: Tensor = None,
+    *,
     scale: float,
     softmax: str,
     axis: int,
 ) -> Tensor:
-    """Compute `softmax(query @ columns * scale + bias) @ value`, fused unless it broadcasts."""
-    tensors = query, columns, value
-    outer = {tuple(x.shape[:2]) for x in tensors}
-    if len(outer) > 1 or any(len(x.shape) != 4 for x in tensors) or not _fits(bias, query, columns):
+    """Compute `softmax(query @ columns * scale + bias) @ value`, fused unless it broadcasts.
+
+    Keys that are `hidden` get no weight, and queries that are `blind` give zeros.
+    """
+    is_fusable = all(
+        len(x.shape) == 4 and x.shape[:2] == query.shape[:2] for x in (query, columns, value)
+    )
+    if is_fusable and all(_fits(x, query, columns) for x in (bias, hidden, blind)):
+        q, k, v = ops.swapaxes(query, 1, 2), ops.moveaxis(columns, 3, 1), ops.swapaxes(value, 1, 2)
+        seen = None if hidden is None else ops.logical_not(hidden)
+        if blind is not None and bias is not None:  # whose gradient would be NaN otherwise
+            bias = ops.where(blind, 0, bias)
+        y = ops.swapaxes(ops.dot_product_attention(q, k, v, bias, seen, scale), 1, 2)
+    else:
         scores = ops.multiply(ops.matmul(query, columns), scale)
+        scores = scores if bias is None else ops.add(scores, bias)
+        scores = scores if hidden is None else ops.where(hidden, -math.inf, scores)
         normalise: Any = find(softmax)
-        return ops.matmul(normalise(scores if bias is None else ops.add(scores, bias), axis), value)
-    q, k, v = ops.swapaxes(query, 1, 2), ops.moveaxis(columns, 3, 1), ops.swapaxes(value, 1, 2)
-    return ops.swapaxes(ops.dot_product_attention(q, k, v, bias, scale=scale), 1, 2)
+        y = ops.matmul(normalise(scores, axis), value)
+    return y if blind is None else ops.where(blind, 0, y)
 
 
 def _fits(bias: Tensor, query: Tensor, columns: Tensor) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
 
 from cornu import layers, ops, random, tree
-from cornu.common import errors
+from cornu.common import dtypes, errors
 from cornu.common.errors import ShapeError
 from cornu.common.state import local
 from cornu.common.types import Config, Nest, Tensor
@@ -101,12 +103,12 @@ class ImportedModel(Model):
         graph = description.graph(bool(training), self.name)
 
         def run(xs: list[Tensor]) -> list[Tensor]:
-            description.check_sizes(xs, bool(training), self.name)
+            checks = description.check_sizes(xs, bool(training), self.name)
             results = graph.run(xs, self._weight, program.Context(self, bool(training)))
             results, count = list(map(values.tensor, results)), len(results) - len(graph.updated)
             for name, value in zip(graph.updated, results[count:], strict=True):
                 (variable := self._variable(name)).assign(ops.cast(value, variable.dtype))
-            return results[:count]
+            return [_spoiled_unless(checks, y) for y in results[:count]]
 
         if description.takes_single_rows and xs[0].shape[0] != 1:
             ys = ops.map(lambda rows: [y[0] for y in run([x[None] for x in rows])], xs)
@@ -150,6 +152,15 @@ class ImportedModel(Model):
         keys = tuple(((name,),) for name in signature.names)
         default = super()._declare_dtypes().default._replace(dtype=None)
         return Declarations(default, tuple(signature.declared(self)), keys)
+
+
+def _spoiled_unless(checks: list[Tensor], y: Tensor) -> Tensor:
+    """An exported file cannot raise, so it gives NaN, or the lowest integer, or False."""
+    if not checks:
+        return y
+    dtype = ops.dtype(y)
+    spoiled = math.nan if dtype in dtypes.INEXACT else dtypes.extreme(dtype, False)
+    return ops.where(functools.reduce(ops.logical_and, checks), y, ops.full((), spoiled, dtype))
 
 
 def _layer(name: str, kind: str, options: Config, inputs: Any) -> Any:
@@ -196,28 +207,36 @@ class _Description:
             self._graphs[training] = program.Graph(stored)
         return self._graphs[training]
 
-    def check_sizes(self, xs: list[Tensor], training: bool, model: str) -> None:
-        """Refuse sizes for which the source might compute otherwise than the graph."""
-        sizes = {
-            f"{facts['name']}.shape[{axis}]": size
+    def check_sizes(self, xs: list[Tensor], training: bool, model: str) -> list[Tensor]:
+        """Refuse sizes for which the source might compute otherwise than the graph.
+
+        Give the conditions on sizes that an export leaves free, as tensors.
+        """
+        places = {
+            f"{facts['name']}.shape[{axis}]": (x, axis)
             for x, facts in zip(xs, self.inputs, strict=True)
-            for axis, size in enumerate(x.shape)
-            if type(size) is int
+            for axis in range(len(x.shape))
         }
+        sizes = {name: n for name, (x, at) in places.items() if type(n := x.shape[at]) is int}
+        undecided = []
         for condition, text in self.stored(training)["conditions"]:
             try:
                 holds = symbolic_sizes.evaluate(condition, sizes)
             except KeyError:  # the size is symbolic
                 # Inputs that have to match fail by themselves if they do not.
-                is_match = condition[0] == "Equality" and all(isinstance(x, str) for x in condition)
-                if local.reads is not None and not (is_match or local.engine.abstract):
-                    raise NeedsValuesError("It has to be compiled for exact sizes.") from None
+                if condition[0] != "Equality" or not all(isinstance(x, str) for x in condition):
+                    undecided.append(condition)
                 continue
             if not holds:
                 raise ShapeError(
                     f"'{model}' was imported for inputs with {text:.200}, but got the shapes "
                     f"{[tuple(x.shape) for x in xs]}. Import it with an example of such a size."
                 )
+        if undecided and local.reads is not None and not local.engine.abstract:
+            raise NeedsValuesError("It has to be compiled for exact sizes.")
+        for name, (x, axis) in places.items() if undecided else ():
+            sizes.setdefault(name, ops.convert_to_tensor(ops.shape(x)[axis], "int32"))
+        return [symbolic_sizes.evaluate(condition, sizes) for condition in undecided]
 
 
 def to_state_dict(model: Model) -> dict[str, Any]:

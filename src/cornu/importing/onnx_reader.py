@@ -12,7 +12,7 @@ import onnx
 from cornu.common import dtypes
 from cornu.common.types import Config
 from cornu.engines.base import Array
-from cornu.importing import onnx_layers, onnx_patterns, program, rules
+from cornu.importing import onnx_layers, patterns, program, rules
 from cornu.importing.blueprint import Blueprint, as_name
 from cornu.importing.model import ImportedModel
 from cornu.importing.onnx_file import OnnxFile, opsets, schema
@@ -186,12 +186,9 @@ def read(source: Any) -> ImportedModel:
     top = file.model.graph
     declared = sum(math.prod(x.dims) for x in file.large.values())
     limits.require_stored(declared, file.stored_bytes())
-    ranks = {
-        x.name: len(_shape(x))
-        for x in (*top.input, *top.value_info)
-        if x.type.tensor_type.HasField("shape")
-    }
-    graph = onnx_patterns.fused(graph, ranks)
+    typed = [x for x in (*top.input, *top.value_info) if x.type.tensor_type.elem_type]
+    ranks = {x.name: len(_shape(x)) for x in typed if x.type.tensor_type.HasField("shape")}
+    graph = patterns.fused(graph, ranks, {x.name: x.type.tensor_type.elem_type for x in typed})
     graph = onnx_layers.with_layers(graph, reader.blueprint, reader.places, ranks)
     # torch's exporter names a node after its module, as in "/encoder/layer.0/Add".
     paths = {name: ".".join(place.split("/")[1:-1]) for name, place in reader.places.items()}

@@ -5,12 +5,15 @@ A size stays a Python value through these, so that what is known of a shape stay
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+
+from cornu import ops
 
 
 def _each(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,8 +104,44 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(formula: Any, sizes: Mapping[str, int]) -> Any:
-    """Compute a number, a size's name, or `[function, *formulas]`."""
-    if isinstance(formula, list):
-        return FUNCTIONS[formula[0]](*(evaluate(x, sizes) for x in formula[1:]))
-    return sizes[formula] if isinstance(formula, str) else formula
+# For sizes that only the running program knows.
+_ON_TENSORS: dict[str, Callable[..., Any]] = {
+    **{
+        name: lambda *xs, _op=op: functools.reduce(_op, xs)
+        for name, op in {
+            "Add": ops.add,
+            "And": ops.logical_and,
+            "Max": ops.maximum,
+            "Min": ops.minimum,
+            "Mul": ops.multiply,
+            "Or": ops.logical_or,
+        }.items()
+    },
+    "Equality": ops.equal,
+    "GreaterThan": ops.greater_equal,
+    "LessThan": ops.less_equal,
+    "Not": ops.logical_not,
+    "Pow": ops.power,
+    "StrictGreaterThan": ops.greater,
+    "StrictLessThan": ops.less,
+    "ToFloat": lambda x: ops.cast(x, "float32"),
+    "Unequality": ops.not_equal,
+    **dict.fromkeys(("CeilToInt", "ceiling"), ops.ceil),
+    **dict.fromkeys(("CleanDiv", "FloorDiv"), ops.floor_divide),
+    **dict.fromkeys(("FloatTrueDiv", "IntTrueDiv"), ops.divide),
+    **dict.fromkeys(("FloorToInt", "floor"), ops.floor),
+    **dict.fromkeys(("Mod", "PythonMod"), ops.mod),
+    **dict.fromkeys(("TruncToFloat", "TruncToInt"), ops.trunc),
+}
+
+
+def evaluate(formula: Any, sizes: Mapping[str, Any]) -> Any:
+    """Compute a number, a size's name, or `[function, *formulas]`. Sizes may be tensors."""
+    if not isinstance(formula, list):
+        return sizes[formula] if isinstance(formula, str) else formula
+    args = [evaluate(x, sizes) for x in formula[1:]]
+    if not any(map(ops.is_tensor, args)):
+        return FUNCTIONS[formula[0]](*args)
+    # A bound such as the largest int64 fits into no tensor of int32.
+    args = [float(x) if type(x) is int and abs(x) >= 2**31 else x for x in args]
+    return _ON_TENSORS[formula[0]](*args)

@@ -10,7 +10,7 @@ from typing import Any
 from cornu.common import dtypes
 from cornu.common.errors import first_line
 from cornu.common.types import Config
-from cornu.importing import program, rules, torch_checks, torch_layers
+from cornu.importing import patterns, program, rules, torch_checks, torch_layers
 from cornu.importing.blueprint import Blueprint, as_name
 from cornu.importing.model import ImportedModel
 from cornu.interop import torch_export
@@ -26,9 +26,8 @@ def _dtype(x: Any) -> str | None:
 
 def _place(node: Any) -> str:
     """Give the path of the innermost module that a node comes from."""
-    return next(
-        (path for path, _ in reversed((node.meta.get("nn_module_stack") or {}).values())), ""
-    )
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    return "" if not paths or paths[-1].startswith("_empty_nn_module_stack") else paths[-1]
 
 
 class _Reader:
@@ -69,6 +68,7 @@ class _Reader:
         if (rule := rules.find(operator)) and "dtype" in rules.parameters(rule):
             keywords["dtype"] = kinds[0]
         names = [f"%{node.name}.{at}" for at in range(len(results))]
+        self._ranks[names[0]] = getattr(found, "ndim", 0)
         several = isinstance(found, (list, tuple))
         known[node] = [{"value": name} for name in names] if several else {"value": names[0]}
         named = {key: self._argument(x, known) for key, x in keywords.items()}
@@ -108,6 +108,7 @@ class _Reader:
     def exported(self, exported: Any) -> tuple[Config, list[Config]]:
         """Give the graph, and the inputs."""
         self._places: dict[str, str] = {}
+        self._ranks: dict[str, int] = {}
         given, inputs = list[Any](), list[Config]()
         placeholders = exported.graph.find_nodes(op="placeholder")
         for spec, node in zip(exported.graph_signature.input_specs, placeholders, strict=True):
@@ -134,7 +135,8 @@ class _Reader:
         }
         graph["inputs"] = [f"%{x['name']}" for x in inputs]
         graph["conditions"] = torch_checks.conditions(exported, self._example)
-        graph = program.pruned(graph)
+        typed = {y: x for node in graph["nodes"] for y, x in zip(*node[3:], strict=True)}
+        graph = patterns.fused(graph, self._ranks, typed)
         for node in program.all_nodes(graph):
             self.complaints.append(
                 (rules.complaint(node[0], len(node[1]), node[2]), self._places[node[3][0]])

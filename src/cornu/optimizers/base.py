@@ -461,15 +461,23 @@ class Optimizer(OptimizerState, Configurable):
             if limit := getattr(self, option):
                 grads = clip(grads, limit)
         learning_rate = to_tensor(self.learning_rate, "float32")
-        decays = [self._weight_decay_of(variable) for variable in variables]
-        factors = {decay: 1 - learning_rate * decay for decay in set(decays) if decay}
-        for variable, decay in zip(variables, decays, strict=True):
-            if decay and self._is_decayed(variable):
-                variable.assign(variable * factors[decay])
+        decayed: dict[float, list[Variable]] = {}
+        for variable in variables:
+            if (decay := self._weight_decay_of(variable)) and self._is_decayed(variable):
+                decayed.setdefault(decay, []).append(variable)
+        for decay, group in decayed.items():
+            self._multiply(group, 1 - learning_rate * decay)
         self._update_all(grads, variables, learning_rate)
         for variable in variables:
             if variable.constraint is not None:
                 variable.assign(variable.constraint(variable._as_tensor()))
+
+    def _multiply(self, variables: list[Variable], factor: Tensor) -> None:
+        engine, scope = local.engine, local.variable_scope
+        is_direct = engine.updates_in_place and scope is None and not engine.tracing()
+        if not (is_direct and engine.multiply_in_place(self._storage_to_update(variables), factor)):
+            for variable in variables:
+                variable.assign(variable * factor)
 
     def _update_all(self, grads: Tensors, variables: list[Variable], learning_rate: Tensor) -> None:
         for grad, variable in zip(grads, variables, strict=True):

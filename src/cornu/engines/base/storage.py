@@ -84,6 +84,10 @@ class Storage(Primitives):
         """Give a tensor that represents a variable, on an engine that wraps the `concrete` one."""
         return self.full(variable.shape, 0, variable.dtype)
 
+    def multiply_in_place(self, storage: Tensors, factor: Tensor) -> bool:
+        """Multiply variables by a scalar with no copy, or return False to have ops do it."""
+        return False
+
     def adam_in_place(
         self,
         storage: list[Tensors],

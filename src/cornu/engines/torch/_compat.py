@@ -36,6 +36,7 @@ tree_map_only = _pytree.tree_map_only
 
 # Kernels.
 fused_adam = torch._fused_adam_
+foreach_multiply = torch._foreach_mul_
 int8_matmul = torch._int_mm
 has_vnni = torch.cpu._is_vnni_supported
 standard_gamma = torch._standard_gamma

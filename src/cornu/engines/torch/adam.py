@@ -92,6 +92,14 @@ def adam_in_place(
     return True
 
 
+def multiply_in_place(storage: Tensors, factor: Tensor) -> bool:
+    """See `Engine.multiply_in_place`."""
+    if tracing() or any(w.dtype is not torch.float32 for w in storage):
+        return False
+    _compat.foreach_multiply([_local_shard(w.detach()) for w in storage], factor)
+    return True
+
+
 @torch.library.custom_op("cornu::adam", mutates_args=())  # type: ignore[untyped-decorator]
 def _updated(
     state: list[torch.Tensor], operands: list[torch.Tensor], numbers: list[float]

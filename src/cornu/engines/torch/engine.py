@@ -110,7 +110,7 @@ class TorchEngine(Engine):
         self.adopt(convolution, "average_pool conv max_pool")
         self.adopt(torch.linalg, "cholesky det eig eigh slogdet svd", singular_values="svdvals")
         self.adopt(torch.fft, "fft ifft irfft rfft")
-        self.adopt(adam, "adam_in_place adam_in_trace")
+        self.adopt(adam, "adam_in_place adam_in_trace multiply_in_place")
         self.adopt(transforms, "cond remat vmap with_gradient")
         self.adopt(torch, "all any mean", max="amax", min="amin")
         if self.needs_fetching:
