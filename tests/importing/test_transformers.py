@@ -16,7 +16,7 @@ def test_outputs_and_gradients(name):
     assert (WORLD / "rivals").exists(), "Run `make .venv/has-rivals` first."
     # Without the last, transformers downloads code and runs it.
     more = {
-        "PYTHONPATH": str(WORLD / "rivals"),
+        "PYTHONPATH": os.pathsep.join(map(str, (ROOT / "src", WORLD / "rivals"))),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "USE_HUB_KERNELS": "0",
     }
