@@ -2,8 +2,12 @@
 
 import collections
 import gc
+import inspect
+import multiprocessing
 import os
+import sys
 from importlib.metadata import version
+from multiprocessing.reduction import ForkingPickler
 
 os.environ.setdefault("KERAS_BACKEND", "jax")  # the oracle's
 os.environ.setdefault("CORNU_BACKEND", "jax")
@@ -18,6 +22,7 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # torch's threads spin while they wait for a busy core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import cloudpickle
 import hypothesis
 import numpy as np
 import pytest
@@ -38,12 +43,26 @@ _TABLE = 4  # from this many cases on one engine, a test counts as a table
 
 def pytest_addoption(parser):
     """Add the options that narrow a run down."""
-    parser.addoption("--engines", help="keep only the cases for these engines, as in jax,torch")
+    parser.addoption("--engines", help="keep only the cases for these engines, as in jax,none")
     parser.addoption("--quick", action="store_true", help="keep the doctests, and few other cases")
+    parser.addoption("--as-on-windows", action="store_true", help="spawn processes, without fcntl")
 
 
-def pytest_configure():
-    """Where JAX is not to optimise, give it XLA's older code generator, which compiles faster."""
+def _local_by_value(pickler, x):
+    """Let workers that are not forked have the classes and functions that a test defines."""
+    is_code = inspect.isclass(x) or inspect.isfunction(x)
+    if is_code and x.__module__.startswith("tests.") and "<" in x.__qualname__:
+        return cloudpickle.loads, (cloudpickle.dumps(x),)
+    return NotImplemented
+
+
+def pytest_configure(config):
+    """Apply `--as-on-windows`, and have JAX compile faster where it is not to optimise."""
+    if config.getoption("as_on_windows"):
+        multiprocessing.set_start_method("spawn")
+        sys.modules["fcntl"] = None
+    if multiprocessing.get_all_start_methods()[0] != "fork" or config.getoption("as_on_windows"):
+        ForkingPickler.reducer_override = _local_by_value
     if os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS") and version("jax").startswith("0.10."):
         import jax
 
@@ -101,7 +120,7 @@ def pytest_collection_modifyitems(config, items):
     """Draw the sample, and apply `--engines` and `--quick`."""
     _leave_undrawn_cases_for_later(items)
     if engines := config.getoption("engines"):
-        items[:] = [item for item in items if _engine_of(item) in engines.split(",")]
+        items[:] = [item for item in items if (_engine_of(item) or "none") in engines.split(",")]
     if config.getoption("quick"):
         items[:] = filter(_is_quick, items)
 

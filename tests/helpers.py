@@ -1,6 +1,9 @@
 """What many test files need: comparisons, test data and finite differences."""
 
+import importlib.metadata
+
 import numpy as np
+import pytest
 
 from cornu import ops, tree
 from cornu.transforms.compilation import Compiled
@@ -62,3 +65,9 @@ def weighted_sum(outputs):
             y = ops.view_as_real(y)
         total = ops.add(total, ops.sum(ops.multiply(y, floats(*y.shape, seed=100 + seed))))
     return total
+
+
+def skip_where_jax_is_narrow(request):
+    """Before 0.8, jax has 64 bits for all arrays or for none."""
+    if "jax" in request.node.name and importlib.metadata.version("jax").startswith("0.7."):
+        pytest.skip("jax has explicit 64 bits from 0.8 on")

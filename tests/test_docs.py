@@ -43,7 +43,7 @@ def test_links(page):
 
 def test_the_examples_for_maintainers_run():
     apart = [page.name for page in PAGES if code_of(page, "py")]
-    assert apart == ["architecture.md", "coming-from-keras.md"]
+    assert apart == ["architecture.md", "fine-tuning.md"]
     code = code_of(ROOT / "docs/architecture.md", "py") + "print(Scale(4)(softsign(1.0)))"
     assert (
         run_python(f"__name__ = 'cornu.ops.nn.activations'\n{code}", CORNU_BACKEND="numpy") == "2.0"
@@ -52,7 +52,7 @@ def test_the_examples_for_maintainers_run():
 
 @pytest.mark.slow
 def test_the_example_with_keras_hub_runs():
-    code = code_of(ROOT / "docs/coming-from-keras.md", "py")
+    code = code_of(ROOT / "docs/guides/fine-tuning.md", "py")
     assert "The sea" in run_python(code, ("tensorflow",), PYTHONPATH=str(WORLD / "hub"))
 
 

@@ -107,14 +107,17 @@ def register_container(
     optree.register_pytree_node(cls, flatten, unflatten, namespace=_SPACE)
 
 
-def register_stand_in(cls: type, kind: type) -> None:
-    """Make a wrapper around a list, tuple or dict count as that `kind`, and rebuild as it."""
+def register_stand_in(cls: type, kind: type, keeps_type: bool = False) -> None:
+    """Make a wrapper around a list, tuple or dict count as that `kind`, and rebuild as one."""
 
     def split(wrapper: Any) -> tuple[Any, ...]:
         children, spec = _one_level(_unwrap(wrapper, kind))
         return children, spec, spec.entries()
 
-    register_container(cls, split, lambda spec, children: spec.unflatten(children))
+    def join(spec: Any, children: Any) -> Any:
+        return cls(spec.unflatten(children)) if keeps_type else spec.unflatten(children)
+
+    register_container(cls, split, join)
     _KINDS[cls] = _KINDS.get(kind, kind)
 
 
@@ -244,14 +247,19 @@ def map_structure(func: Callable[..., Any], *structures: Nest, none_is_leaf: boo
     return spec.unflatten(map(func, *columns))
 
 
+def flatten_up_to(shallow_structure: Nest, structure: Nest) -> list[Any]:
+    """List what `structure` has at the leaves of the other. A layer's own lists count as plain."""
+    return list(_align(shallow_structure, structure, (), prefix=True))
+
+
 def map_structure_up_to(
     shallow_structure: Nest, func: Callable[..., Any], *structures: Nest
 ) -> Nest:
     """Apply a function to the parts of nested structures, down to a given depth.
 
     Args:
-        shallow_structure: The outer levels that all structures share, with None wherever `func` is
-            to be called. The result is nested like it.
+        shallow_structure: The outer levels that all structures share, with a leaf wherever `func`
+            is to be called. The result is nested like it.
         func: Takes what each structure has at such a place, which may itself be nested.
         *structures: One or more structures.
 
@@ -261,10 +269,10 @@ def map_structure_up_to(
     """
     if not structures or not callable(func):
         raise TypeError("`map_structure_up_to` takes a structure, a function and more structures.")
-    leaves, spec = flatten_with_spec(shallow_structure)
-    if any(leaf is not None for leaf in leaves):
-        raise ValueError(f"The shallow structure's leaves must be None: {shallow_structure!r}.")
-    columns = [_align(shallow_structure, other, (), prefix=True) for other in structures]
+    spec = flatten_with_spec(shallow_structure)[1]
+    columns = [flatten_up_to(shallow_structure, other) for other in structures]
+    for other in structures:
+        _require_same_tracking(shallow_structure, other, ())
     return spec.unflatten(map(func, *columns))
 
 
@@ -337,7 +345,7 @@ def assert_same_structure(a: Nest, b: Nest, check_types: bool | None = None) -> 
     """Check that two structures are nested alike, whatever their leaves are.
 
     All kinds of dict count as one type. Lists, tuples, deques and each namedtuple class are
-    different types.
+    different types, and so is a list or dict that is a layer's attribute.
 
     Args:
         a: One structure.
@@ -356,6 +364,20 @@ def assert_same_structure(a: Nest, b: Nest, check_types: bool | None = None) -> 
         warnings.warn(advice, DeprecationWarning, stacklevel=2)
     if flatten_with_spec(a)[1] != flatten_with_spec(b)[1]:
         _align(a, b, ())
+        _require_same_tracking(a, b, ())
+
+
+def _require_same_tracking(a: Nest, b: Nest, path: Path) -> None:
+    """As in Keras, a layer's own list or dict is another type than a plain one."""
+    if not is_nested(a):
+        return
+    if type(a) is not type(b) and any(hasattr(type(x), "_plain") for x in (a, b)):
+        raise ValueError(
+            f"The structures differ at {_format_path(path)}: the first has a {type(a).__name__}, "
+            f"the second a {type(b).__name__}. `assert_same_paths` ignores types."
+        )
+    for key, child in _children(a).items():
+        _require_same_tracking(child, _children(b)[key], (*path, key))
 
 
 def assert_same_paths(a: Nest, b: Nest) -> None:

@@ -49,7 +49,7 @@ def generator():
 
 DATA = {
     "arrays": lambda: {"x": X, "y": Y, "batch_size": 8},
-    "several passes": lambda: {"x": X, "y": Y, "batch_size": 16, "steps_per_epoch": 7},
+    "several passes": lambda: {"x": X, "y": Y, "batch_size": 5, "steps_per_epoch": 7},
     "PyDataset": lambda: {"x": Reshuffled()},
     "processes": lambda: {"x": Reshuffled(workers=2, use_multiprocessing=True)},
     "DataLoader": lambda: {"x": loader()},

@@ -176,3 +176,50 @@ def test_splitting(kind):
         assert [[len(y) for _, y in part] for part in (left, right)] == [[4, 3], [3]]
         left, right = split_dataset(make().batch(4).unbatch().prefetch(1), 0.7)
         assert [[int(y) for _, y in part] for part in (left, right)] == labels(0.7)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda kind, d: kind.zip((d, d.skip(1))),
+        lambda kind, d: kind.zip({"a": d.repeat(), "b": d}),
+        lambda kind, d: d.concatenate(d.take(2)),
+        lambda kind, d: d.enumerate(3),
+        lambda kind, d: d.apply(lambda x: x.batch(2)).map(lambda x: x * 2, deterministic=False),
+    ],
+)
+@pytest.mark.one_in(2)
+def test_combining_is_that_of_tf_data(change):
+    import tensorflow as tf
+
+    ours, theirs = (change(x, x.from_tensor_slices([1, 2, 3])) for x in (Dataset, tf.data.Dataset))
+    assert len(ours) == len(theirs)
+    np.testing.assert_equal(list(ours.as_numpy_iterator()), list(theirs.as_numpy_iterator()))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_errors_are_ignored_only_where_asked(threads):
+    inverses = Dataset.from_tensor_slices([1, 0, 2]).map(lambda x: 2 // int(x), threads)
+    assert int(inverses.ignore_errors().reduce(10, np.add).numpy()) == 13
+    with pytest.warns(UserWarning, match="left out.*by zero"):
+        assert [x.tolist() for x in inverses.batch(2).ignore_errors(True)] == [[2, 1]]
+    with pytest.raises(ZeroDivisionError):
+        list(inverses)
+
+
+def test_a_cache_in_a_file_is_whole_or_absent_and_lasts(tmp_path):
+    parts = {"text": np.array(["é", ""], object), "raw": np.array([b"a\0", b""], object)}
+    calls, source = [], Dataset.from_tensor_slices((parts, np.eye(2)))
+    cached = source.map(lambda *x: calls.append(1) or x).cache(tmp_path / "kept")
+    assert len(list(cached.take(1))) == 1 and not (tmp_path / "kept").exists()
+    wanted, count = list(cached.as_numpy_iterator()), len(calls)
+    for again in (cached, source.take(0).cache(tmp_path / "kept")):
+        np.testing.assert_equal(list(again.as_numpy_iterator()), wanted)
+    assert len(calls) == count
+
+
+def test_the_idioms_of_tf_data():
+    dataset = Dataset.from_tensor_slices([5, 1]).batch(2)
+    assert dataset.as_numpy_iterator().next().tolist() == [5, 1]
+    label = next(iter(dataset))[1]
+    assert label.numpy() == 1 and ["a", "b"][label] == {1: "b"}[label]

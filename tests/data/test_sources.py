@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import pickle
 import threading
 import time
 
@@ -155,7 +156,7 @@ def test_epochs_carry_on_and_take_no_more_than_they_use():
         assert spy(seen).fit(generator, steps_per_epoch=3, epochs=5, **QUIET).epoch == [0, 1]
     for data in (Listed(numbered(3)), dict(enumerate(numbered(3))).values()):
         spy(seen := []).fit(data, steps_per_epoch=2, epochs=3, shuffle=False, **QUIET)
-        assert seen == [0, 1, 2] * 2
+        assert seen == [0, 1, 2, 0, 1]  # the second epoch ends with the pass
 
 
 @pytest.mark.parametrize(
@@ -344,3 +345,11 @@ def test_memory_stays_flat_on_ten_times_the_data(
         growth := float(run_python(code, CORNU_BACKEND=training_engine)),
     )
     assert growth < 32
+
+
+def test_a_dataset_that_cannot_reach_spawned_workers_is_explained(monkeypatch):
+    monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("spawn").Process)
+    data = Listed(numbered(2), workers=1, use_multiprocessing=True)
+    data.lock = threading.Lock()
+    with pytest.raises(pickle.PicklingError, match=r"lock.*use_multiprocessing=False"):
+        spy([]).fit(data, **QUIET)

@@ -69,8 +69,11 @@ def batching_is_noticed(jax, compat):
     assert list(inspect.signature(rnn.lstm).parameters)[:10] == names.split()
 
 
-@checks("jax", "allow_explicit_64_bits")
+@checks("jax", "allow_explicit_64_bits has_explicit_64_bits")
 def only_explicit_dtypes_are_wide(jax, compat):
+    if not compat.has_explicit_64_bits:
+        with pytest.warns(UserWarning, match="keeps to 32 bits"):
+            return compat.allow_explicit_64_bits(True)
     before = jax.config.jax_explicit_x64_dtypes
     try:
         compat.allow_explicit_64_bits(True)
@@ -99,6 +102,13 @@ def top_k_is_made_stable(openvino, compat):
 
 
 # TensorFlow.
+
+
+@checks("tensorflow", "track_with")
+def checkpoints_take_layers(tf, compat):
+    cornu.set_backend("tensorflow")
+    (layer := cornu.layers.Dense(1)).build((None, 2))
+    assert len(tf.train.TrackableView(tf.train.Checkpoint(layer=layer)).descendants()) == 4
 
 
 @checks("tensorflow", "array_ops math_ops nn_ops REDUCTIONS")
@@ -217,6 +227,12 @@ def determinism_is_off(tf, compat):
 
 
 # torch.
+
+
+@checks("torch", "foreach_multiply")
+def tensors_are_multiplied_in_place(torch, compat):
+    compat.foreach_multiply(xs := [torch.ones(2), torch.ones(())], torch.tensor(3.0))
+    assert [x.tolist() for x in xs] == [[3, 3], 3]
 
 
 @checks("torch", "FAKE_MODE_KEY FakeTensor FakeTensorMode disable_dispatch_modes get_dispatch_mode")

@@ -23,6 +23,10 @@ ORDINARY = {*range(1, 8), *range(9, 14)}
 RANDOM = ("bernoulli", "training_dropout")
 # It counts the overhang of `ceil_mode` as padding, which onnxruntime and torch do not.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+IS_OLD = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+if IS_OLD:  # later versions expect other results of these
+    DISPUTED |= {f"test_resize_downsample_scales_{x}_align_corners" for x in ("linear", "cubic")}
+    DISPUTED |= {"test_maxunpool_export_with_output_shape"}
 
 
 @functools.cache
@@ -96,7 +100,7 @@ def test_onnxs_node_tests(engine, one_in):
     found = [verdict(case) for case in node_cases() if is_drawn(case.name, one_in)]
     print({kind: found.count(kind) for kind in set(found)})
     assert set(found) - {"passed", "refused", "close", "random or disputed"} == set()
-    assert one_in > 1 or found.count("passed") >= 0.9 * len(found) > 1700
+    assert one_in > 1 or found.count("passed") >= 0.9 * len(found) > (1300 if IS_OLD else 1700)
 
 
 def parsed(text, opset=21, **initializers):
@@ -254,6 +258,7 @@ def test_norms_and_attention_are_put_together(engine, axis):
 
 
 @pytest.mark.one_in(3)
+@pytest.mark.skipif(IS_OLD, reason="its reference gives NaN wherever a key is hidden")
 def test_the_attention_operator_is_fused(engine):
     text = """g (float[N, 2, 3, 4] x, bool[3, 3] seen) => (float[N, 2, 3, 4] y) {
         y = Attention <is_causal = 1> (x, x, x, seen)

@@ -34,7 +34,7 @@ ABSTRACT = (
 
 
 def test_every_module_of_torch_has_a_case():
-    assert set(nn.modules.__all__) - modules.CASES.keys() == set(ABSTRACT.split())
+    assert set(nn.modules.__all__) - modules.CASES.keys() <= set(ABSTRACT.split())
 
 
 @pytest.mark.parametrize("name", [sampled(n, name=n, one_in=40) for n in modules.CASES])

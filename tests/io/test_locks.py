@@ -1,7 +1,6 @@
 """Saves lock as network file systems need it, and never disturb one another."""
 
 import errno
-import fcntl
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,8 @@ from cornu.io.atomic import replacing
 from cornu.io.locks import sole_writer
 from tests.helpers import assert_close
 from tests.saving.files import FORMATS, save, small
+
+fcntl = pytest.importorskip("fcntl")
 
 
 @pytest.fixture

@@ -140,3 +140,24 @@ def test_a_bidirectional_copy_needs_nothing_registered(engine):
 def test_an_activity_regularizer_counts(engine):
     y = (layer := layers.SimpleRNN(2, activity_regularizer=cornu.regularizers.L2(1.0)))(X)
     assert_close(layer.losses, [ops.sum(y * y) / 2])
+
+
+@pytest.mark.parametrize("options", [{}, {"unroll": True}, {"go_backwards": True}], ids=str)
+@pytest.mark.one_in(2)
+def test_a_cell_with_several_inputs(engine, options):
+    class Cell(cornu.layers.Layer):
+        state_size = 2
+
+        def build(self, shapes):
+            self.kernel = self.add_weight((shapes["a"][-1], 2), "ones")
+
+        def call(self, inputs, states):
+            state = states[0] / 2 + ops.matmul(inputs["a"], self.kernel) * inputs["b"]
+            return state, [state]
+
+    given = {"a": floats(2, 4, 3), "b": floats(2, 4, 1, seed=1)}
+    inputs = {name: cornu.Input(x.shape[1:]) for name, x in given.items()}
+    model = cornu.Model(inputs, cornu.layers.RNN(Cell(), **options)(inputs))
+    decay = 0.5 ** np.arange(4)[:: 1 if options.get("go_backwards") else -1]
+    wanted = (given["a"].sum(2) * given["b"][..., 0]) @ decay
+    assert_close(model.predict(given, verbose=0), np.stack([wanted] * 2, 1))

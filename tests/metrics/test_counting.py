@@ -140,8 +140,9 @@ def test_an_f_score_of_one_column_splits_at_a_half(engine):
     assert_close(metrics.F1Score("macro")([1, 0, 1, 0], [[0.9], [0.1], [0.2], [0.3]]), 2 / 3)
 
 
-def test_a_label_that_is_no_class_shows(engine):
-    assert np.isnan(float(metrics.MeanIoU(2)([0, 1, 255], [0, 1, 1])))
+def test_void_labels_are_passed_over_and_a_prediction_of_no_class_shows(engine):
+    assert float(metrics.MeanIoU(2)([0, 1, 255], [0, 1, 0])) == 1
+    assert np.isnan(float(metrics.MeanIoU(2)([0, 1, 1], [0, 1, 255])))
 
 
 def test_they_work_in_fit(training_engine):

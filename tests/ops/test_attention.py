@@ -13,6 +13,7 @@ from cornu.common.registry import record_dispatches
 from cornu.common.state import local
 from cornu.engines.attention import Attention
 from cornu.engines.jax.composites import _program
+from cornu.engines.torch import _compat
 from cornu.ops.nn import attention as module
 from cornu.ops.nn import blockwise_attention
 from tests.helpers import assert_close, floats, weighted_sum
@@ -177,6 +178,8 @@ def test_torch_gets_the_structure_and_no_dense_mask(case, monkeypatch):
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
     arrays, options = inputs(**CASES[case])
     attend(arrays, **options)
+    if not seen and options.get("causal") and not _compat._takes_both_masks():
+        pytest.skip("this torch takes no mask together with is_causal")
     ((groups, mask, causal),) = seen
     assert (groups, causal) == (arrays[1].shape[2], options.get("causal", False))
     assert mask is None or mask.shape == (2, 1, 1, 13)

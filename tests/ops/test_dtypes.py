@@ -10,7 +10,7 @@ import cornu
 from cornu import ops, tree
 from cornu.common import dtypes
 from cornu.core.shape_inference import is_ours
-from tests.helpers import ENGINES, assert_close
+from tests.helpers import ENGINES, assert_close, skip_where_jax_is_narrow
 from tests.ops.contract import all_rows
 from tests.sampling import sampled
 
@@ -76,8 +76,9 @@ def test_engines_agree(row, dtype, engine):
 
 
 @pytest.fixture
-def explicit_x64():
+def explicit_x64(request):
     cornu.config.set_x64_mode("explicit_x64")
+    skip_where_jax_is_narrow(request)
     yield
     cornu.config.set_x64_mode("off")
 

@@ -148,3 +148,20 @@ def test_ragged_tensors_are_padded_only_on_request(engine, ragged):
         for use in (lambda: ops.exp(ragged), lambda: cornu.Input((None,), ragged=True)):
             with pytest.raises(ValueError, match="no ragged tensors; tensorflow has"):
                 use()
+
+
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_ragged_data_reaches_a_ragged_input(as_dataset):
+    import tensorflow as tf
+
+    cornu.set_backend("tensorflow")
+    rows, layers = [[1, 2, 3], [4], [2, 2]], cornu.layers
+    ids = cornu.Input((None,), dtype="int32", ragged=True)
+    x, lstm = (table := layers.Embedding(5, 2))(ids), layers.LSTM(2)
+    model, given = cornu.Model(ids, [ops.mean(x, 1), lstm(x)]), tf.ragged.constant(rows)
+    model.compile("sgd", ["mse", "mse"])
+    model.fit(given, [np.ones((3, 2))] * 2, batch_size=2, verbose=0)
+    given = tf.data.Dataset.from_tensor_slices(given).batch(2) if as_dataset else given
+    each = [table(np.array([row])) for row in rows]
+    wanted = [np.concatenate([fn(x) for x in each]) for fn in (lambda x: np.mean(x, 1), lstm)]
+    assert_close(model.predict(given, verbose=0), wanted)

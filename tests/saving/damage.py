@@ -43,7 +43,7 @@ def written(kind, folder):
     if kind in FOREIGN:
         archive, name = FOREIGN[kind]
         with tarfile.open(Path(__file__).with_name("fixtures") / f"{archive}.tar.xz") as files:
-            files.extract(name, folder, filter="data")
+            (folder / name).write_bytes(files.extractfile(name).read())
         (model := zoo.convnet(cornu)[0]).load_weights(folder / name)
         return folder / name, model
     model = stepped(small())

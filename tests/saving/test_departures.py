@@ -11,6 +11,7 @@ import pytest
 
 import cornu
 from cornu import layers
+from cornu.io.extraction import extract
 from cornu.saving import load_model
 from tests.helpers import ENGINES, assert_close
 from tests.sampling import sampled
@@ -39,8 +40,9 @@ def cases():
 def unpacked(tmp_path_factory):
     @functools.cache
     def unpack(version):
-        with tarfile.open(FOLDER / f"{version}.tar.xz") as archive:
-            archive.extractall(folder := tmp_path_factory.mktemp("departures"), filter="data")
+        extract(
+            FOLDER / f"{version}.tar.xz", folder := tmp_path_factory.mktemp("departures"), ["tar"]
+        )
         return folder
 
     return unpack

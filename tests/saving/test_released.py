@@ -1,13 +1,13 @@
 """What users stored with a release opens whole. `released/make.py` has each release write it."""
 
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cornu
+from cornu.io.extraction import extract
 from cornu.saving import load_model
 from tests.helpers import ENGINES, TRAINING_ENGINES, assert_close
 from tests.sampling import sampled
@@ -24,8 +24,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.name.partition(".")[0])
 def release(request, tmp_path_factory):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
+    extract(request.param, folder := tmp_path_factory.mktemp("release"), ["tar"])
     return folder
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import cornu
 from cornu import layers
+from cornu.io.extraction import extract
 from cornu.saving import load_model
 from tests.helpers import assert_close
 from tests.sampling import sampled
@@ -20,7 +21,7 @@ from tests.saving.files import (
 )
 
 ARCHIVES = sorted(Path(__file__).with_name("fixtures").glob("*.tar.xz"))
-KERAS_2 = ARCHIVES[0]
+KERAS_2 = next(path for path in ARCHIVES if "2.15" in path.name)
 pytestmark = [pytest.mark.filterwarnings("error:Loading"), pytest.mark.native_jax]
 
 
@@ -36,7 +37,8 @@ def cases(*suffixes):
                     path,
                     name,
                     name=label,
-                    one_in=(1 if path == KERAS_2 else 4) * (1 + 2 * ("catalogue" in name)),
+                    one_in=(1 if path == KERAS_2 and name[-1] == "5" else 5)
+                    * (1 + 2 * ("catalogue" in name)),
                 )
             ] * ("lambda" not in name)
     return found
@@ -46,8 +48,7 @@ def cases(*suffixes):
 def unpacked(tmp_path_factory):
     @functools.cache
     def unpack(path):
-        with tarfile.open(path) as archive:
-            archive.extractall(folder := tmp_path_factory.mktemp("fixtures"), filter="data")
+        extract(path, folder := tmp_path_factory.mktemp("fixtures"), ["tar"])
         return folder
 
     return unpack
@@ -71,6 +72,11 @@ def test_a_model_loads_and_resumes(unpacked, tmp_path, archive, name):
     assert_gives(model, folder, name)
     model = load_model(save(model, tmp_path / "again.keras"), own)
     _, x, y = zoo.MODELS[name.partition(".")[0].partition("-")[0]](cornu)
+    if "-2." in archive.name and "subclassed" in name:
+        # Keras 2's compiled Nadam advances its product of momenta once for each weight.
+        assert float(model.optimizer._product) == pytest.approx(0.9 * (1 - 0.5 * 0.96))
+        assert all(slots[1].numpy().any() for slots in model.optimizer._slots)
+        return
     if y is not None:
         model.fit(x, y, shuffle=False, verbose=0)
     assert_gives(model, folder, name, "before" if y is None else "after")

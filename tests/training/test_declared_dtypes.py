@@ -7,7 +7,7 @@ import pytest
 
 import cornu
 from cornu import layers, losses, metrics, ops
-from tests.helpers import assert_close
+from tests.helpers import assert_close, skip_where_jax_is_narrow
 
 # Float32 holds none of these, and rounds them all to the same number.
 SECONDS = 1_700_000_000 + np.arange(1.0, 5)[:, None]
@@ -19,8 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*runs uncompiled.*OpenVINO")
 
 
 @pytest.fixture
-def wide_engine(engine):
+def wide_engine(engine, request):
     cornu.config.set_x64_mode("explicit_x64")
+    skip_where_jax_is_narrow(request)
     yield engine
     cornu.config.set_x64_mode("off")
 

@@ -1,5 +1,6 @@
 """Whatever goes wrong, the model holds the weights of a whole step; and it serves many threads."""
 
+import itertools
 import os
 import signal
 import threading
@@ -92,9 +93,7 @@ def test_a_signal_at_any_moment_leaves_a_whole_step(training_engine, kind, optio
         for delay in np.random.default_rng(0).uniform(0, 0.02, 12):
             with pytest.raises(error):
                 model.fit(
-                    X,
-                    Y,
-                    shuffle=False,
+                    itertools.repeat((X, Y)),
                     steps_per_epoch=10**5,
                     verbose=0,
                     callbacks=[Signaller(delay, number)],

@@ -139,7 +139,7 @@ def test_results_by_name_and_in_a_list(engine):
     model = network(cornu, arrange)
     model.compile(**options, weighted_metrics={"z": "accuracy"})
     named = model.evaluate(X, y, verbose=0, return_dict=True)
-    order = ["loss", "z_loss", "a_loss", "a_mae", "a_mse", "weighted_z_accuracy", "z_accuracy"]
+    order = ["loss", "z_loss", "a_loss", "a_mae", "a_mse", "z_weighted_accuracy", "z_accuracy"]
     assert list(named) == sorted(order)
     assert model.evaluate(X, y, verbose=0) == model.test_on_batch(X, y) == [named[n] for n in order]
 
@@ -265,7 +265,7 @@ def test_several_steps_at_once_with_some_left_over(training_engine):
     note = cornu.callbacks.LambdaCallback(on_train_batch_end=lambda at, logs: seen.append(at))
     for one in (model, twin):
         one.fit(X, LABELS, 4, verbose=0, shuffle=False, callbacks=[note])
-    assert seen == [1, 2, 0, 1, 2]
+    assert seen == [1, 3, 0, 1, 2]
     assert_close(model.weights, twin.weights)
 
 

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 import cornu
+from cornu.common.settings import settings
 from cornu.serialization.builtins import KERAS_VERSION
 
 _ROOTS = ("keras._tf_keras.keras", "tensorflow.keras", "keras._tf_keras", "keras")
@@ -86,6 +87,9 @@ def install_as_keras() -> None:
     Keras need not be installed. `keras.version()` then gives the version of Keras that cornu
     follows. Of the private `keras.src`, only what those two libraries use exists.
 
+    cornu then takes Keras' defaults: the backend is TensorFlow unless another is chosen, and the
+    loaders give `tf.data`, if TensorFlow is installed. The older names of `tf.keras` exist too.
+
     A spawned process has to call it again. To run a script unchanged, use `cornu run script.py`.
 
     Raises:
@@ -107,5 +111,8 @@ def install_as_keras() -> None:
             "`install_as_keras` before you import TensorFlow or a library that uses Keras."
         )
     importlib.import_module("cornu.as_keras.private").add_attributes()
+    importlib.import_module("cornu.as_keras.tf_keras").add_names()
+    importlib.import_module("cornu.as_keras.torch_modules").add_methods()
+    settings.stored_backend = settings.stored_backend or "tensorflow"  # as in Keras, if it is there
     sys.modules.pop("keras", None)
     sys.meta_path.insert(0, _Aliases())

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cornu import distribution, layers, ops, saving
-from cornu.as_keras import generation
+from cornu.as_keras import generation, text
+from cornu.callbacks import ModelCheckpoint
 from cornu.common.types import Tensor
 from cornu.core import masks
 from cornu.core.conversion import to_numpy
@@ -15,6 +16,7 @@ from cornu.core.pipelines import is_worker
 from cornu.core.variable import Variable
 from cornu.io.atomic import FilePath, replacing
 from cornu.io.remote import local_path
+from cornu.layers.preprocessing.base import Preprocessing
 from cornu.losses.base import LossFunctionWrapper
 from cornu.models import Model
 from cornu.saving import archive
@@ -61,6 +63,7 @@ def _public(module: Any) -> dict[str, Any]:
 MODULES: dict[str, dict[str, Any]] = {
     "backend": {"get_keras_mask": masks.get_mask, "set_keras_mask": masks.set_mask},
     "distribution.distribution_lib": _public(distribution),
+    "legacy.preprocessing.text": {"Tokenizer": text.Tokenizer},  # for pickles
     "losses.losses": {"LossFunctionWrapper": LossFunctionWrapper},
     "ops": _public(ops),
     "saving": _public(saving),
@@ -101,6 +104,11 @@ def _masked_softmax(self: Any, scores: Tensor, mask: Tensor | None = None) -> Te
     return ops.softmax(scores)
 
 
+def _seed_of(self: Any, backend: Any = None) -> Any:
+    seed = self._pipeline_seeds.next() if hasattr(self, "_pipeline_seeds") else None
+    return self.generator if seed is None else seed
+
+
 def _on_subclass(cls: Any, /, **options: Any) -> None:
     super(Model, cls).__init_subclass__(**options)
     generation.speed_up(cls)
@@ -122,6 +130,14 @@ _ATTRIBUTES: dict[type, dict[str, Any]] = {
         "_non_trainable_variables": _Fallback(
             lambda x: [v for v in x._own_weights() if v in x._fixed_weights]
         ),
+    },
+    Preprocessing: {"_get_seed_generator": _seed_of},
+    type(Preprocessing.backend): {"_backend": _Fallback("name")},
+    ModelCheckpoint: {
+        "_current_epoch": _Fallback("_epoch"),
+        "_get_file_path": lambda self, epoch, batch, logs: self._path(logs or {}),
+        "_save_model": lambda self, epoch, batch, logs: self._on_interval(batch, logs or {}),
+        "_should_save_on_batch": ModelCheckpoint._is_due,
     },
     layers.Embedding: {"_embeddings": _Fallback("embeddings")},
     layers.MultiHeadAttention: {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -69,6 +70,10 @@ class Callback:
         """Tell whether some weight is sharded, so that all processes must take part to read it."""
         is_many = self._dist_context is not None and self._dist_context.processes > 1
         return is_many and any(variable._split for variable in self.model.variables)
+
+    def _steps_done(self, batch: int) -> int:
+        """A batch's number may lie past the end, with `steps_per_execution`."""
+        return min(batch + 1, (self.params or {}).get("steps") or batch + 1)
 
     def _cleanup(self) -> None:
         """Restore state and release resources, whether the run has ended or failed."""
@@ -196,6 +201,6 @@ class LambdaCallback(Callback):
         given = {name: hook for name, hook in locals().items() if name in HOOKS} | kwargs
         for name, hook in given.items():
             if name not in HOOKS:
-                raise errors.unknown("hook", name, HOOKS)
+                warnings.warn(str(errors.unknown("hook", name, HOOKS)), stacklevel=2)
             if hook is not None:
                 setattr(self, name, hook)

@@ -32,7 +32,7 @@ class _Checkpoint(PeriodicCallback, MonitorCallback):
         raise NotImplementedError
 
     def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
-        value = self._monitored_value(logs) if self.save_best_only else None
+        value = self.get_monitor_value(logs) if self.save_best_only else None
         if self.save_best_only and (value is None or not self._is_improvement(value, self.best)):
             message = f"{self.monitor} is no better than {self.best}, so nothing is saved"
         else:
@@ -99,15 +99,18 @@ class ModelCheckpoint(_Checkpoint):
                 f"`{suffixes[0]}`, unlike {self.filepath!r}."
             )
 
-    def _save(self, batch: int | None, logs: dict[str, Any]) -> str:
+    def _path(self, logs: dict[str, Any]) -> str:
         fields = {**logs, "epoch": self._epoch + 1, "batch": self._in_epoch}
         try:
-            path = self.filepath.format(**fields)
+            return self.filepath.format(**fields)
         except (KeyError, IndexError) as error:
             raise ValueError(
                 f"`filepath` {self.filepath!r} has the field {error}, which is none of "
                 f"{list(fields)}."
             ) from None
+
+    def _save(self, batch: int | None, logs: dict[str, Any]) -> str:
+        path = self._path(logs)
         save = self.model.save_weights if self.save_weights_only else self.model.save
         if self._is_chief:
             if not is_on_hub(path):

@@ -64,7 +64,7 @@ class EarlyStopping(MonitorCallback):
         self.best_weights: list[Any] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        if epoch < self.start_from_epoch or (value := self._monitored_value(logs)) is None:
+        if epoch < self.start_from_epoch or (value := self.get_monitor_value(logs)) is None:
             return
         if self._is_improvement(value, self.best):
             self.best, self.best_epoch = value, epoch

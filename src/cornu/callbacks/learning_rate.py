@@ -15,6 +15,7 @@ from cornu.callbacks.monitoring import (
     require_settable_learning_rate,
 )
 from cornu.common import errors
+from cornu.common.obsolete import ignoring
 
 
 class LearningRateScheduler(Callback):
@@ -91,6 +92,7 @@ class ReduceLROnPlateau(MonitorCallback):
 
     backed_up = ("best", "wait", "cooldown_counter")
 
+    @ignoring("epsilon", "Use `min_delta`.")
     def __init__(
         self,
         monitor: str = "val_loss",
@@ -109,12 +111,16 @@ class ReduceLROnPlateau(MonitorCallback):
         self._set_monitor(monitor, mode)
         self.wait = self.cooldown_counter = 0
 
+    def in_cooldown(self) -> bool:
+        """Tell whether it is still waiting after the last reduction."""
+        return self.cooldown_counter > 0
+
     def on_train_begin(self, logs: Logs = None) -> None:
         require_settable_learning_rate(self)
         self.best, self.wait, self.cooldown_counter = None, 0, 0
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        value, lr = self._monitored_value(logs), learning_rate_of(self.model) or 0.0
+        value, lr = self.get_monitor_value(logs), learning_rate_of(self.model) or 0.0
         if logs is not None:
             logs["learning_rate"] = lr
         if value is None:
@@ -122,7 +128,7 @@ class ReduceLROnPlateau(MonitorCallback):
         self.cooldown_counter = max(self.cooldown_counter - 1, 0)
         if self._is_improvement(value, self.best):
             self.best, self.wait = value, 0
-        elif not self.cooldown_counter:
+        elif not self.in_cooldown():
             self.wait += 1
             if self.wait >= self.patience and lr > np.float32(self.min_lr):
                 self.model.optimizer.learning_rate = lr = max(lr * self.factor, self.min_lr)

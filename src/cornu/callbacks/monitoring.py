@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cornu.callbacks.base import Callback, Logs
-from cornu.common import errors
+from cornu.common import errors, naming
 from cornu.core.conversion import to_numpy
 from cornu.core.variable import Variable
 
@@ -29,16 +30,38 @@ def require_settable_learning_rate(callback: Callback) -> None:
         )
 
 
+def _words(name: str) -> list[str]:
+    return sorted(naming.snake_case(name).lower().split("_"))
+
+
 class MonitorCallback(Callback):
     """Follows the log entry `monitor`, which is best at its "min" or "max"; "auto" finds out."""
 
     min_delta = 0.0
+    _own_op: Any = None
 
     def _set_monitor(self, monitor: str, mode: str, best: float | None = None) -> None:
-        self.monitor, self.mode = monitor, errors.one_of("mode", mode, ("auto", "min", "max"))
-        self.best = best
+        if (known := str(mode).lower()) not in ("auto", "min", "max"):
+            warnings.warn(
+                f'The mode {mode!r} is taken as "auto". Use "min" or "max".', stacklevel=3
+            )
+            known = "auto"
+        self.monitor, self.mode, self.best = monitor, known, best
+
+    @property
+    def monitor_op(self) -> Callable[[Any, Any], Any] | None:
+        """`np.greater` if the metric should rise, else `np.less`; None while that is not known."""
+        if self._own_op is None and self.mode == "auto" and self.model is None:
+            return None
+        return self._own_op or (np.greater if self._direction() > 0 else np.less)
+
+    @monitor_op.setter
+    def monitor_op(self, op: Callable[[Any, Any], Any] | None) -> None:
+        self._own_op = op
 
     def _direction(self) -> int:
+        if self._own_op is not None:
+            return 1 if self._own_op(1, 0) else -1
         if self.mode != "auto":
             return 1 if self.mode == "max" else -1
         name = self.monitor.removeprefix("val_")
@@ -58,9 +81,15 @@ class MonitorCallback(Callback):
             'Give it mode="max" or mode="min".'
         )
 
-    def _monitored_value(self, logs: Logs) -> float | None:
+    def get_monitor_value(self, logs: Logs) -> float | None:
+        """Give the entry `monitor` of the `logs`; None, with a warning, if there is none."""
         value = (logs or {}).get(self.monitor)
         if value is None:
+            if alike := [name for name in logs or () if _words(name) == _words(self.monitor)]:
+                raise ValueError(
+                    f"{type(self).__name__} follows {self.monitor!r}, which the logs call "
+                    f"{alike[0]!r}. Pass that as `monitor`."
+                )
             warnings.warn(
                 f"{type(self).__name__} follows {self.monitor!r}, but the logs have only "
                 f"{list(logs or ())}.",
@@ -96,11 +125,15 @@ class PeriodicCallback(Callback):
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch, self._in_epoch = epoch, 0
 
+    def _is_due(self, batch: int) -> bool:
+        """Count the steps up to this batch, and tell whether an interval has ended."""
+        before, done = self._batches, self._steps_done(batch)
+        self._batches += done - self._in_epoch  # several steps may run at once
+        self._in_epoch, every = done, self.save_freq
+        return bool(every and every != "epoch" and self._batches // every > before // every)
+
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        before = self._batches
-        self._batches += batch + 1 - self._in_epoch  # several steps may run at once
-        self._in_epoch, every = batch + 1, self.save_freq
-        if every and every != "epoch" and self._batches // every > before // every:
+        if self._is_due(batch):
             self._on_interval(batch, {} if logs is None else logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:

@@ -189,7 +189,7 @@ class ProgbarLogger(Callback):
             self._bar._skipped = batch
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        self._done = batch + 1
+        self._done = self._steps_done(batch)
         self._show(logs, final=False)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:

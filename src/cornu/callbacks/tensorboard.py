@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from cornu.callbacks.monitoring import PeriodicCallback, learning_rate_of
 from cornu.common import errors
 from cornu.common.state import local
 from cornu.core.conversion import to_numpy
+from cornu.engines import registry
 from cornu.io.atomic import FilePath, replacing
 from cornu.io.remote import local_path
 from cornu.layers import Embedding
@@ -67,7 +69,8 @@ class TensorBoard(PeriodicCallback):
         write_images: Whether to write the weights as greyscale images with each histogram.
         write_steps_per_second: Whether to write the speed of training.
         update_freq: "epoch" writes metrics only after each epoch. "batch" also writes them after
-            each batch, and a number every so many batches, which waits for the device.
+            each batch, and a number every so many batches, which waits for the device. With
+            either, your own calls to `tf.summary` write to the same run.
         profile_batch: The batch to profile, counted from 1, or a pair of the first and the last; 0
             for none. It uses the profiler of JAX, torch or TensorFlow; other backends have none.
         embeddings_freq: Write the tables of `Embedding` layers for the projector every so many
@@ -113,6 +116,7 @@ class TensorBoard(PeriodicCallback):
         self.update_freq, self._profiled = self.save_freq, _batch_range(profile_batch)
         self._files: dict[str, EventFile] = {}
         self._profile: contextlib.ExitStack | None = None
+        self._summaries = contextlib.ExitStack()
 
     def _file(self, run: str) -> EventFile:
         if run not in self._files:
@@ -121,6 +125,7 @@ class TensorBoard(PeriodicCallback):
 
     def _cleanup(self) -> None:
         self._stop_profile()
+        self._summaries.close()
         while self._files:
             self._files.popitem()[1].close()
 
@@ -155,6 +160,17 @@ class TensorBoard(PeriodicCallback):
         self._batches, events = 0, self._file("train")
         if self.write_graph:
             events.graph(_nodes(self.model, self.model.name))
+        if self.update_freq != "epoch" and self.update_freq and "tensorflow" in sys.modules:
+            engine: Any = registry.load("tensorflow")
+            writing = engine.summaries(os.path.join(self.log_dir, "train"), self.update_freq)
+            vars(self)["_set_step"] = self._summaries.enter_context(writing)
+            self._summaries.callback(vars(self).pop, "_set_step")
+            # A compiled step keeps the writer that it was traced with.
+            self._summaries.callback(self.model.make_train_function, True)
+            self.model.make_train_function(True)
+
+    def _set_step(self, step: int) -> None:
+        """Number the user's summaries. There are none unless `on_train_begin` replaces this."""
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._cleanup()
@@ -164,6 +180,7 @@ class TensorBoard(PeriodicCallback):
         self._first: tuple[float, int] | None = None
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        self._set_step(self._batches)
         self._first = self._first or (time.perf_counter(), batch)
         numbers = range(self._batches + 1, self._batches + 1 + self.model.steps_per_execution)
         if self._profile is None and any(number in self._profiled for number in numbers):

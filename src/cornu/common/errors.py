@@ -14,6 +14,10 @@ class ShapeError(ValueError):
     """Tensors' shapes do not fit an op or a layer."""
 
 
+class ArgumentError(TypeError, ValueError):
+    """An argument is unknown or malformed. Callers catch either of the two for that."""
+
+
 class BackendError(RuntimeError):
     """The active backend cannot do this, or cannot be switched now."""
 
@@ -30,6 +34,14 @@ def unknown(kind: str, name: object, known: Collection[str], advice: str = "") -
 def first_line(error: BaseException, most: int = 200) -> str:
     """Give the start of an error's message, to quote in a sentence of another."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:most].rstrip(".")
+
+
+def refuse_unknown(owner: str, given: Collection[str], known: Collection[str]) -> None:
+    """Raise if any of the keywords `given` is not `known`."""
+    if extra := sorted(set(given) - set(known)):
+        close = ["learning_rate"] * ("lr" in extra) or difflib.get_close_matches(extra[0], known, 1)
+        guess = f" Did you mean {close[0]}?" if close and close[0] in known else ""
+        raise ArgumentError(f"{owner} has no argument named {', '.join(extra)}.{guess}")
 
 
 def one_of(argument: str, value: T, known: Collection[T]) -> T:

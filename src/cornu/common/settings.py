@@ -30,6 +30,8 @@ class Settings:
         self.epsilon: float = stored.get("epsilon", 1e-7)
         self.dtype_policy: str | None = None
         self.distribution: Any = None
+        self.dataset_format: str | None = None  # what loaders give by default
+        self.tapes_frozen_weights = False  # as Keras does, whose Grad-CAM recipes count on it
         self.portable_random = False
         self.flash_attention = True
         self.unsafe_deserialization = self.nan_check = False

@@ -55,7 +55,7 @@ class Function(Operation):
 
     def call(self, inputs: Nest) -> Nest:
         """Compute the outputs, for inputs that are structured like the symbolic ones."""
-        given = tree.flatten(tree.map_structure_up_to(self._structure, as_it_is, inputs))
+        given = [as_it_is(x) for x in tree.flatten_up_to(self._structure, inputs)]
         for x, symbol in zip(given, self.inputs, strict=True):
             if shapes_differ(tuple(x.shape), symbol.shape):
                 raise ShapeError(
@@ -66,8 +66,7 @@ class Function(Operation):
 
     def compute_output_shape(self, input_shape: Nest) -> Nest:
         """Give the outputs' shapes for `input_shape`, the shapes of the inputs."""
-        dtypes = iter([x.dtype for x in self.inputs])
-        symbols = tree.map_structure_up_to(
-            self._structure, lambda shape: KerasTensor(shape, next(dtypes)), input_shape
-        )
+        shapes = tree.flatten_up_to(self._structure, input_shape)
+        flat = [KerasTensor(shape, x.dtype) for shape, x in zip(shapes, self.inputs, strict=True)]
+        symbols = tree.pack_sequence_as(self._structure, flat)
         return tree.map_structure(lambda y: y.shape, self.compute_output_spec(symbols))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import opcode
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from cornu.common.state import local, scoped
 from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import is_array, static_shape, to_tensor
 from cornu.core.host_values import TEXT, HostValue
+from cornu.core.masks import get_mask, set_mask
 from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
@@ -56,7 +58,14 @@ def compute_output_spec(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
 
 def _standing_for(symbol: KerasTensor, x: Tensor) -> Any:
-    return HostValue(tuple(x.shape), TEXT) if symbol.dtype == TEXT else x
+    if symbol.dtype == TEXT:
+        return HostValue(tuple(x.shape), TEXT)
+    if isinstance(mask := get_mask(symbol), KerasTensor):
+        # Its open sizes are those of the tensor, as far as that has axes.
+        own = itertools.chain(local.engine.shape(x), itertools.repeat(1))
+        sizes = [n if known is None else known for known, n in zip(mask.shape, own, strict=False)]
+        set_mask(x, local.engine.full(sizes, 1, mask.dtype))
+    return x
 
 
 def _as_tensor(leaf: Any) -> Tensor:

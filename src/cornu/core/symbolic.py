@@ -20,6 +20,10 @@ class KerasHistory(NamedTuple):
     tensor_index: int
 
 
+class NoValuesError(TypeError, ValueError, NotImplementedError):
+    """A symbolic tensor is used as an array. Keras raises each of these, depending on the use."""
+
+
 class KerasTensor(Operators):
     """A shape and a dtype without values. Layers and ops called on it build a graph.
 
@@ -82,10 +86,13 @@ class KerasTensor(Operators):
         return f"<KerasTensor shape={self._shape}, dtype={self.dtype}{kind}, name={self.name}>"
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
+        raise NoValuesError(
             f"{self!r} is symbolic and has no values. Use `cornu.ops` on it, or put this code "
             "in the `call` method of a layer."
         )
+
+    def __iter__(self) -> Any:
+        return super().__iter__() if self._shape[:1] != (None,) else self.__array__()
 
     __bool__ = __float__ = __int__ = __jax_array__ = __tf_tensor__ = _as_tensor = __array__
 

@@ -10,6 +10,8 @@ from typing import Any, Self
 from cornu import tree
 from cornu.common.settings import settings
 
+_watchers: weakref.WeakKeyDictionary[Any, Callable[[], None]] = weakref.WeakKeyDictionary()
+
 
 class Tracking:
     """Keeps what is assigned to its attributes, also inside containers, in order of arrival.
@@ -83,6 +85,12 @@ class Tracking:
     def _changed(self, arrival: Any) -> None:
         vars(self)["_revision"] = self._revision + 1
         settings.revision += 1
+        if arrival is not None and _watchers and self in _watchers:
+            _watchers[self]()
+
+    def _watch(self, callback: Callable[[], None]) -> None:
+        """Have a function called whenever a member has arrived."""
+        _watchers[self] = callback
 
     def _of_kind(self, kind: str) -> list[Any]:
         return [member for member in self._members.values() if member._tracked_as == kind]
@@ -251,4 +259,5 @@ _WRAPPERS: dict[type, Any] = {
     for kind in (wrapper, wrapper._plain)
 }
 for _wrapper in (TrackedList, TrackedDict, TrackedOrderedDict):
-    tree.register_stand_in(_wrapper, _wrapper._plain)
+    tree.register_stand_in(_wrapper, _wrapper._plain, keeps_type=True)
+tree.register_container(TrackedSet, lambda x: (list(x), None), lambda _, items: TrackedSet(items))

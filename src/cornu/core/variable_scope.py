@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from cornu.common.errors import ShapeError
+from cornu.common.errors import BackendError, ShapeError
 from cornu.common.state import local
 from cornu.common.types import Tensor, TensorLike
 from cornu.core.conversion import to_tensor
@@ -17,6 +17,7 @@ class VariableScope:
 
     writes_through = False  # values are the variables' own storage, and may be updated in place
     notes_reads = False  # no read may go past it
+    traps_losses = False  # it is a traced loop or branch, which no loss can leave
     is_sealed = False  # tensors made here are of no use outside
     _scope: object = None
 
@@ -135,7 +136,7 @@ class StatelessScope(VariableScope):
         """Learn of a layer's loss, and collect it if asked to."""
         super().note_loss(layer, loss)
         if self.collect_losses:
-            self.add_loss(loss)
+            self.add_loss(*require_reachable([loss]))
 
     def add_loss(self, loss: Tensor) -> None:
         """Add the tensor `loss` to `losses`."""
@@ -148,6 +149,23 @@ class StatelessScope(VariableScope):
     def get_current_value(self, variable: Variable) -> Tensor | None:
         """Give the variable's value in this scope; None if it was neither mapped nor written."""
         return self.values.get(id(variable))
+
+
+class TrappedLoss(NamedTuple):
+    """Stands for a loss that could not leave a traced loop. Only asking for it is an error."""
+
+    layer: str
+
+
+def require_reachable(losses: list[Any]) -> list[Tensor]:
+    """Give the losses, unless one of them is trapped."""
+    for loss in losses:
+        if type(loss) is TrappedLoss:
+            raise BackendError(
+                f"Layer '{loss.layer}' adds a loss inside a traced branch or loop, which it "
+                "cannot leave. Return the value from there, and call `add_loss` outside."
+            )
+    return losses
 
 
 def paired(variables: list[Variable], values: Any, what: str) -> list[tuple[Variable, TensorLike]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +50,8 @@ def release_pages(array: Any) -> None:
 def _rows(array: Any, rows: slice | Array, convert: Callable[[Any], Array]) -> Any:
     if type(array) is np.ndarray and type(rows) is not slice and array.flags.carray:
         return convert(array.take(rows, 0))  # faster than indexing, but would copy other arrays
+    if hasattr(array, "flat_values"):  # TensorFlow's ragged tensor
+        return array[rows] if type(rows) is slice else sys.modules["tensorflow"].gather(array, rows)
     if not isinstance(array, np.memmap):
         return None if array is None else convert(array[rows])
     # A single row may bring megabytes of its neighbours in, so scattered ones go a few at a time.
@@ -80,7 +83,7 @@ class Arrays(Indexed):
         ]
         self._leaves, self._spec = tree.flatten_with_spec(data := pack_x_y_sample_weight(*parts))
         self._declared = data_spec.declared_for(data)
-        is_single = len(self._leaves) == 1 and getattr(parts[0], "shape", ())[:1] > (0,)
+        is_single = len(self._leaves) == 1 and tuple(getattr(parts[0], "shape", ()))[:1] > (0,)
         self.y, self.count = parts[1], parts[0].shape[0] if is_single else count_samples(*parts)
         self._size = 32 if batch_size is None else errors.whole_number("batch_size", batch_size)
         self._shuffle, self.seed = shuffle, shuffle_seed() if shuffle else None
@@ -108,10 +111,8 @@ class Arrays(Indexed):
         pairs = zip(self._leaves, self._declared, strict=True)
         return self._spec.unflatten([_rows(array, key, kind.convert) for array, kind in pairs])
 
-    def read(
-        self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
-    ) -> Reading:
-        reading = super().read(cursor, count, wraps, stack)
+    def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
+        reading = super().read(cursor, count, stack)
         # Handing a batch over from a thread takes longer than cutting it from memory.
         is_quick = all(a is None or type(a) is np.ndarray for a in self._leaves)
         return reading if is_quick else read_ahead(reading, stack)

@@ -90,7 +90,7 @@ def as_arrays(
                 "Data must be arrays or tensors, perhaps in lists or dicts, not a "
                 f"{type(part).__name__}.{_TEXT_ADVICE * isinstance(part, (str, bytes))}"
             )
-        array = convert(part)
+        array = part if data_spec.ragged and local.engine.is_ragged(part) else convert(part)
         if isinstance(array, np.ndarray) and not data_spec.raw:
             to_host(array[:0] if array.ndim else array)  # refuses text
         return array

@@ -24,6 +24,7 @@ class DataSpec(NamedTuple):
     is_table: bool = False  # any table's columns go to it one by one
     splits_text: bool = False  # so do those of a table with text
     raw_targets: bool = False  # a step of the user's may encode its targets itself
+    ragged: bool = False  # it has a ragged `Input`, so such data is not padded
     # The dtypes of the inputs, the targets and the sample weights.
     declared: tuple[Declarations, ...] = (Declarations(),) * 3
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +19,10 @@ from cornu.common.state import scoped
 from cornu.common.types import Nest
 from cornu.core.host_values import as_array, is_text
 from cornu.core.symbolic import KerasTensor
+from cornu.data import file_cache
 from cornu.data.workers import in_threads, read_ahead
+from cornu.io.atomic import FilePath
+from cornu.io.remote import local_path
 from cornu.random.seeds import fresh_seed
 
 ENDLESS, UNKNOWN = -1, -2  # the values of `cardinality`, as in `tf.data`
@@ -29,6 +34,7 @@ class PassSpec(NamedTuple):
 
     number: int
     keeps_order: bool = False  # of the first pass, so that `take` and `skip` share no sample
+    on_error: str = "raise"  # or "skip" or "warn", for an element that fails to load or to map
 
 
 class ElementArray(np.ndarray[Any, Any]):
@@ -38,8 +44,36 @@ class ElementArray(np.ndarray[Any, Any]):
         """Return a plain array, or a plain scalar."""
         return self.view(np.ndarray)[()]
 
+    def __getitem__(self, key: Any) -> Any:
+        """A single number also has `numpy`."""
+        part = super().__getitem__(key)
+        return (
+            _scalar_class(cast(Any, type(part)))(part)
+            if isinstance(part, (np.number, str))
+            else part
+        )
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return np.asarray(array)[()]
+
+
+@functools.cache
+def _scalar_class(kind: type) -> Any:
+    """It stays a scalar in every way, as an index or a key, and is pickled as a plain one."""
+    methods = {"numpy": lambda x: kind(x), "__reduce__": lambda x: (kind, (np.array(x).item(),))}
+    return type(kind.__name__, (kind,), methods)
+
+
+class _Elements(Iterator[Nest]):
+    """An iterator with the `next` method that code written for `tf.data` calls."""
+
+    def __init__(self, elements: Iterator[Nest]) -> None:
+        self._elements = elements
+
+    def __next__(self) -> Nest:
+        return next(self._elements)
+
+    next = __next__
 
 
 def cpu_count() -> int:
@@ -86,11 +120,10 @@ class Dataset:
     element is an array, or a tuple or dict of arrays. `fit` expects batches of `x`, `(x, y)` or
     `(x, y, sample_weight)`.
 
-    As in `tf.data`, the methods `map`, `filter`, `take`, `skip`, `batch`, `unbatch`, `shuffle`,
-    `repeat`, `cache` and `prefetch` each return a new dataset, and nothing is computed until you
-    iterate. One iteration is a pass. Its shuffling, and the draws of random preprocessing layers in
-    `map`, depend only on the seeds and the number of the pass, so training resumes exactly from a
-    backup.
+    As in `tf.data`, methods such as `map`, `filter`, `batch`, `shuffle`, `zip` and `cache` each
+    return a new dataset, and nothing is computed until you iterate. One iteration is a pass. Its
+    shuffling, and the draws of random preprocessing layers in `map`, depend only on the seeds and
+    the number of the pass, so training resumes exactly from a backup.
 
     Args:
         read: Internal: a function that returns the iterator for one pass.
@@ -138,13 +171,10 @@ class Dataset:
         The arrays of an ordinary `for` loop also have the `numpy()` method of `tf.data`'s tensors.
         """
         self._passes += 1
-        return self._pass(self._passes - 1)
+        return _Elements(self._pass(self._passes - 1))
 
     def __iter__(self) -> Iterator[Nest]:
-        return (
-            tree.map_structure(lambda x: x.view(ElementArray), element, none_is_leaf=False)
-            for element in self.as_numpy_iterator()
-        )
+        return map(_with_numpy, self.as_numpy_iterator())
 
     def cardinality(self) -> Any:
         """Return the number of elements: -1 if the dataset is infinite, and -2 if it is unknown."""
@@ -167,7 +197,12 @@ class Dataset:
             lambda x: KerasTensor(x.shape, x.dtype), first, none_is_leaf=False
         )
 
-    def map(self, map_func: Callable[..., Nest], num_parallel_calls: int | None = None) -> Dataset:
+    def map(
+        self,
+        map_func: Callable[..., Nest],
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+    ) -> Dataset:
         """Apply a function to each element, as for preprocessing or data augmentation.
 
         Preprocessing layers compute with NumPy here, whichever backend trains the model.
@@ -177,6 +212,7 @@ class Dataset:
                 arrays, and may return arrays or any backend's tensors.
             num_parallel_calls: The number of threads, or -1 for one per core. The order of the
                 elements is kept.
+            deterministic: False allows another order, as in `tf.data`. It is kept all the same.
         """
         threads = _count("num_parallel_calls", num_parallel_calls or 1, cpu_count())
         seed = fresh_seed()
@@ -186,7 +222,7 @@ class Dataset:
                 with scoped(element=np.random.default_rng([seed, pass_spec.number, job[0]])):
                     return as_element(_call_with_element(map_func, job[1]))
 
-            return parallel_map(apply, enumerate(self._read(pass_spec)), threads)
+            return parallel_map(apply, enumerate(self._read(pass_spec)), threads, False, pass_spec)
 
         return self._derive(read, self._count)
 
@@ -207,7 +243,7 @@ class Dataset:
     def _slice(self, start: int, stop: int | None, count: int) -> Dataset:
         return self._derive(
             lambda pass_spec: itertools.islice(
-                self._read(PassSpec(pass_spec.number, True)), start, stop
+                self._read(pass_spec._replace(keeps_order=True)), start, stop
             ),
             count,
         )
@@ -311,20 +347,98 @@ class Dataset:
             )
         return self._derive(read, self._count * times)
 
-    def cache(self) -> Dataset:
-        """Keep the elements in memory after the first complete pass, and reuse them.
+    @staticmethod
+    def zip(*datasets: Nest) -> Dataset:
+        """Make a dataset of tuples, with an element of each of several, until the shortest ends.
 
-        Every pass then repeats the first, so shuffle and augment after `cache`. Caching in a file
-        is not supported.
+        Args:
+            *datasets: The datasets, or one tuple or dict of them.
+
+        Example:
+            >>> numbers = cornu.utils.Dataset.from_tensor_slices([1, 2])
+            >>> [int(a + b) for a, b in cornu.utils.Dataset.zip(numbers, numbers.skip(1))]
+            [3]
         """
+        parts, spec = tree.flatten_with_spec(datasets if datasets[1:] else datasets[0])
+        counts = [part._count for part in parts if part._count != ENDLESS]
+
+        def read(pass_spec: PassSpec) -> Iterator[Nest]:
+            # To leave out an element of one would pair the later ones wrongly.
+            each = (part._read(pass_spec._replace(on_error="raise")) for part in parts)
+            return map(spec.unflatten, zip(*each, strict=False))
+
+        return Dataset(read, min(counts, default=ENDLESS))
+
+    def concatenate(self, dataset: Dataset) -> Dataset:
+        """Give these elements, and then those of another `dataset`."""
+        counts = self._count, dataset._count
+        return self._derive(
+            lambda pass_spec: (x for part in (self, dataset) for x in part._read(pass_spec)),
+            ENDLESS if ENDLESS in counts else UNKNOWN if UNKNOWN in counts else sum(counts),
+        )
+
+    def enumerate(self, start: int = 0) -> Dataset:
+        """Give pairs of a number, counted from `start`, and an element."""
+        return self._derive(
+            lambda spec: ((np.array(at), x) for at, x in enumerate(self._read(spec), start)),
+            self._count,
+        )
+
+    def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
+        """Give `transformation_func(dataset)`, so that a step of your own fits into a chain."""
+        return transformation_func(self)
+
+    def ignore_errors(self, log_warning: bool = False) -> Dataset:
+        """Leave out each element for which an earlier `map`, or a loader, raises an error.
+
+        A loader with a `batch_size` loses the whole batch, so `batch` afterwards.
+
+        Args:
+            log_warning: Whether to warn of each error.
+        """
+        policy = "warn" if log_warning else "skip"
+        return self._derive(
+            lambda pass_spec: self._read(pass_spec._replace(on_error=policy)),
+            ENDLESS if self._count == ENDLESS else UNKNOWN,
+        )
+
+    def reduce(self, initial_state: Nest, reduce_func: Callable[[Nest, Nest], Nest]) -> Nest:
+        """Fold one pass into a value.
+
+        Args:
+            initial_state: What to start from.
+            reduce_func: Gives the next state for a state and an element.
+
+        Example:
+            >>> int(cornu.utils.Dataset.from_tensor_slices([1, 2]).reduce(0, np.add))
+            3
+        """
+        return _with_numpy(as_element(functools.reduce(reduce_func, self, initial_state)))
+
+    def cache(self, filename: FilePath = "") -> Dataset:
+        """Keep the elements after the first complete pass, and reuse them.
+
+        Every pass then repeats the first, so shuffle and augment after `cache`.
+
+        Args:
+            filename: A file to keep them in; by default they stay in memory. Later runs read it
+                too, so delete it when the data or the steps before it change.
+        """
+        path = filename and local_path(filename)
         kept: dict[str, list[Nest]] = {}
 
         def read(pass_spec: PassSpec) -> Iterator[Nest]:
+            source = _lazily(
+                self._read, PassSpec(0, on_error=pass_spec.on_error)
+            )  # any pass may fill it
+            if path:
+                yield from file_cache.through(path, source)
+                return
             if "all" in kept:
                 yield from (tree.map_structure(_copy, element) for element in kept["all"])
                 return
             seen = []
-            for element in self._read(PassSpec(0)):  # whichever pass fills it
+            for element in source:
                 seen.append(tree.map_structure(_copy, element))
                 yield element
             kept["all"] = seen
@@ -350,6 +464,14 @@ class Dataset:
         return f"<Dataset of {count} elements>"
 
 
+def _lazily(read: Callable[[PassSpec], Iterator[Nest]], pass_spec: PassSpec) -> Iterator[Nest]:
+    yield from read(pass_spec)
+
+
+def _with_numpy(element: Nest) -> Nest:
+    return tree.map_structure(lambda x: x.view(ElementArray), element, none_is_leaf=False)
+
+
 def _copy(x: Any) -> Any:
     """A function that changes its argument in place must not change the cache."""
     return x if x is None else x.copy()
@@ -363,12 +485,23 @@ def _rows_in(batch: Nest) -> int:
 
 
 def parallel_map(
-    fn: Callable[[Any], Nest], jobs: Iterator[Any], threads: int, ahead: bool = False
+    fn: Callable[[Any], Nest], jobs: Iterator[Any], threads: int, ahead: bool, pass_spec: PassSpec
 ) -> Iterator[Nest]:
     """Apply a function in `threads` threads, a little ahead of the reader, and keep the order."""
-    if threads == 1 and not ahead:
-        yield from map(fn, jobs)
-        return
+
+    def attempt(job: Any) -> list[Nest]:
+        try:
+            return [fn(job)]
+        except Exception as error:
+            if pass_spec.on_error == "raise":
+                raise
+            if pass_spec.on_error == "warn":
+                warnings.warn(f"An element is left out: {errors.first_line(error)}.", stacklevel=1)
+            return []
+
     with contextlib.ExitStack() as stack:
-        tagged = ((job, None) for job in jobs)
-        yield from (result for result, _ in in_threads(fn, tagged, threads, threads + 1, stack))
+        results: Iterator[Any] = map(attempt, jobs)
+        if threads > 1 or ahead:
+            tagged = ((job, None) for job in jobs)
+            results = (x for x, _ in in_threads(attempt, tagged, threads, threads + 1, stack))
+        yield from itertools.chain.from_iterable(results)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -94,8 +95,6 @@ class Feed:
     @property
     def steps(self) -> int | None:
         """How many batches an epoch has, if that is known."""
-        if self._carries_on:
-            return self._limit
         return min((n for n in (self._limit, self.source.size()) if n is not None), default=None)
 
     @contextlib.contextmanager
@@ -103,7 +102,8 @@ class Feed:
         """Yield the rest of this epoch's batches. No more than those are loaded."""
         source = self.source
         source.set_in_epoch(True)
-        if not self.done and not self._carries_on and self.cursor[1] and source.restarts:
+        is_inside_pass = self._carries_on and self.cursor[1] < (source.size() or math.inf)
+        if not self.done and not is_inside_pass and self.cursor[1] and source.restarts:
             self.cursor = (self.cursor[0] + 1, 0)
         count = None if self._limit is None else max(self._limit - self.done, 0)
 
@@ -111,13 +111,26 @@ class Feed:
             for batch, self.cursor in reading:
                 self.done += 1
                 yield batch
+            if not self.done and self.cursor[1] and source.restarts:  # its end shows only now
+                self.cursor = (self.cursor[0] + 1, 0)
+                yield from counted(source.read(self.cursor, count, stack))
 
         try:
             with contextlib.ExitStack() as stack:
-                yield counted(source.read(self.cursor, count, self._carries_on, stack))
+                yield counted(source.read(self.cursor, count, stack))
         finally:
             source.reached(self.cursor)
         source.set_in_epoch(False)
+        if (
+            self._carries_on
+            and (source.size() or math.inf) < (self._limit or 0)
+            and source.restarts
+        ):
+            warnings.warn(
+                f"`steps_per_epoch` is {self._limit}, but the data has {source.size()} batches, so "
+                "each epoch ends after those. To go on, `repeat` the dataset.",
+                stacklevel=2,
+            )
         self.has_run_out = not source.restarts and self.done < (self._limit or 1)
         self.done = 0
 

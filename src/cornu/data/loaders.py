@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cornu.common import errors
+from cornu.common.settings import settings
 from cornu.common.types import Config, Nest
 from cornu.core.symbolic import KerasTensor
 from cornu.data import folders
@@ -320,7 +321,7 @@ def audio_dataset_from_directory(
             errors.whole_number(name, arguments[name])
     if ragged and length is not None:
         raise ValueError("Choose one of `ragged` and `output_sequence_length`.")
-    if ragged and batch_size is not None and format != "tf":
+    if ragged and batch_size is not None and (format or settings.dataset_format) != "tf":
         raise ValueError('Only format="tf" has ragged batches. Or use batch_size=None.')
 
     def one(path: str) -> Array:

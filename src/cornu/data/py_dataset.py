@@ -114,16 +114,14 @@ class DatasetSource(Indexed):
     def _fetch(self, key: Any) -> Nest:
         return as_batch(self._dataset[key], True, self.data_spec)
 
-    def read(
-        self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
-    ) -> Reading:
+    def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
         workers, depth = self._dataset.workers, self._dataset.max_queue_size
-        plan = functools.partial(self._plan, cursor, count, wraps)
+        plan = functools.partial(self._plan, cursor, count)
         if workers and self._dataset.use_multiprocessing:
             return in_processes(self._fetch, plan, workers, self.seed or 0, depth, stack)
         if workers > 1:
             return in_threads(self._fetch, plan(), workers, depth, stack)
-        reading = super().read(cursor, count, wraps, stack)
+        reading = super().read(cursor, count, stack)
         return read_ahead(reading, stack, depth) if workers else reading
 
     def set_in_epoch(self, is_inside: bool) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from cornu import tree
 from cornu.common import errors, lazy
+from cornu.common.settings import settings
 from cornu.common.types import Nest
 from cornu.core.host_values import is_text
 from cornu.core.symbolic import KerasTensor
@@ -53,9 +54,9 @@ def _as_cornu_dataset(samples: Samples, size: int | None) -> Dataset:
     def read(pass_spec: PassSpec) -> Iterator[Nest]:
         order, threads = samples.order(pass_spec), cpu_count() if samples.is_slow else 1
         if size is None:
-            return parallel_map(samples.one, iter(order), threads, ahead=samples.is_slow)
+            return parallel_map(samples.one, iter(order), threads, samples.is_slow, pass_spec)
         groups = (order[at : at + size] for at in range(0, samples.count, size))
-        return parallel_map(samples.load, groups, threads, ahead=samples.is_slow)
+        return parallel_map(samples.load, groups, threads, samples.is_slow, pass_spec)
 
     dataset = Dataset(read, math.ceil(samples.count / (size or 1)))
     dataset._batch_size = size
@@ -80,7 +81,7 @@ def _as_grain_dataset(samples: Samples, size: int | None) -> Any:
 
 def as_dataset(samples: Samples, size: int | None, format: Format, ragged: bool = False) -> Any:
     """Return the samples in batches of some size, or with None one by one."""
-    if format is None:
+    if format is None and settings.dataset_format is None:
         return _as_cornu_dataset(samples, size)
     if format == "grain":
         return _as_grain_dataset(samples, size)

@@ -36,15 +36,12 @@ class Source:
         """Return a batch without using one up."""
         raise NotImplementedError
 
-    def read(
-        self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
-    ) -> Reading:
+    def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
         """Return batches, each with the cursor after it.
 
         Args:
             cursor: Where to start.
             count: How many at most; None for the rest of the pass.
-            wraps: Whether to go on with further passes until there are that many.
             stack: Stops whatever workers this starts.
         """
         raise NotImplementedError
@@ -77,17 +74,12 @@ class Indexed(Source):
     def _fetch(self, key: Any) -> Nest:
         raise NotImplementedError
 
-    def _plan(self, cursor: Cursor, count: int | None, wraps: bool) -> Iterator[tuple[Any, Cursor]]:
+    def _plan(self, cursor: Cursor, count: int | None) -> Iterator[tuple[Any, Cursor]]:
         size, (passes, start) = self.size(), cursor
         stop = sys.maxsize if count is None else start + count
-        if size is not None and not (wraps and size):
-            stop = min(stop, size)
-        keyed = None
-        for step in range(start, stop):
-            turns, position = divmod(step, size or sys.maxsize)
-            if keyed != turns:
-                key_at, keyed = self._keys(passes + turns), turns
-            yield key_at(position), (passes + turns, position + 1)
+        key_at = self._keys(passes)
+        for position in range(start, stop if size is None else min(stop, size)):
+            yield key_at(position), (passes, position + 1)
 
     def reached(self, cursor: Cursor) -> None:
         if self.seed is not None:
@@ -96,7 +88,5 @@ class Indexed(Source):
     def _order(self, passes: int, count: int) -> Array:
         return np.random.default_rng((self.seed or 0) + passes).permutation(count)
 
-    def read(
-        self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
-    ) -> Reading:
-        return ((self._fetch(key), after) for key, after in self._plan(cursor, count, wraps))
+    def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
+        return ((self._fetch(key), after) for key, after in self._plan(cursor, count))

@@ -72,21 +72,16 @@ class Stream(Source):
             self._held.append(batch)
         return self._held[0]
 
-    def _batches(self, count: int | None, wraps: bool) -> Reading:
+    def _batches(self, count: int | None) -> Reading:
         for _ in itertools.count() if count is None else range(count):
             batch = self._take()
-            if batch is _END and wraps and count is not None and self.restarts:
-                self._seek((self._at[0] + 1, 0))
-                batch = self._take()
             if batch is _END:
                 return
             yield batch, self._at
 
-    def read(
-        self, cursor: Cursor, count: int | None, wraps: bool, stack: contextlib.ExitStack
-    ) -> Reading:
+    def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
         self._seek(cursor)
-        return read_ahead(self._batches(count, wraps), stack)
+        return read_ahead(self._batches(count), stack)
 
     def close(self) -> None:
         if self.restarts:  # otherwise the iterator is the user's, who may go on with it

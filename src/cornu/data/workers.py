@@ -172,7 +172,14 @@ def in_processes(
                 process = multiprocessing.Process(
                     None, _serve, "cornu-worker", arguments, daemon=True
                 )
-                process.start()
+                try:
+                    process.start()
+                except (pickle.PicklingError, AttributeError, TypeError) as error:
+                    raise pickle.PicklingError(
+                        f"Workers that are not forked get the dataset as a pickle: {error}. Define "
+                        "its class at the top of a module and open files in `__getitem__`, or "
+                        "pass use_multiprocessing=False for threads."
+                    ) from error
             processes.append(process)
     reading = read_ahead(results(), stack, depth)
     stack.callback(kill)  # first of all, since that thread may be waiting for a process

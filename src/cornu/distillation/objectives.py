@@ -46,7 +46,7 @@ class DistillationLoss(Configurable):
 
         By default they must have the same nested structure.
         """
-        tree.assert_same_structure(teacher_outputs, student_outputs)
+        tree.map_structure(lambda *_: None, teacher_outputs, student_outputs)
 
     def validate_model_compatibility(self, teacher: Model, student: Model) -> None:
         """Raise an error if this loss cannot be used with `teacher` and `student`.
@@ -78,7 +78,7 @@ class _PerOutput(DistillationLoss):
         elif len(chosen) != len(outputs):
             raise ValueError(f"There are {len(chosen)} losses for {len(outputs)} outputs.")
         elif isinstance(self.loss, dict):
-            tree.assert_same_structure(self.loss, teacher)
+            tree.map_structure(lambda *_: None, self.loss, teacher)
         triples = zip(chosen, outputs, tree.flatten(student), strict=True)
         return [triple for triple in triples if triple[0] is not None]
 

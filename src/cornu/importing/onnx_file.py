@@ -194,6 +194,17 @@ def _inlined(model: Any) -> Any:
             return onnx.shape_inference.infer_shapes(model)
         tried |= names
         typed = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        model = inliner.inline_selected_functions(
-            typed, [("", name) for name in names], inline_schema_functions=True
-        )
+        for node in all_nodes(typed.graph):  # older inliners lose the attributes' defaults
+            if node.op_type in names and (found := schema(node, opsets(typed))):
+                given = {attribute.name for attribute in node.attribute}
+                defaults = (x.default_value for k, x in found.attributes.items() if k not in given)
+                node.attribute.extend(default for default in defaults if default.name)
+        try:
+            model = inliner.inline_selected_functions(
+                typed, [("", name) for name in names], inline_schema_functions=True
+            )
+        except RuntimeError as error:
+            raise NotImplementedError(
+                f"onnx {onnx.__version__} cannot write {', '.join(sorted(names))} out in simpler "
+                "operators, and cornu has no rule of its own. A newer onnx may."
+            ) from error

@@ -54,7 +54,8 @@ class _Patterns:
         if (node := self._sources.get(_name(x))) is None:
             return None
         rule, (source, _, name) = rules.find(node[0]), node[0].partition("::")
-        is_plain = node[2].get("alpha", 1) == 1 and not node[2].get("rounding_mode")
+        alpha = node[1][2] if name == "add.Scalar" else node[2].get("alpha", 1)
+        is_plain = alpha == 1 and not node[2].get("rounding_mode")
         if not (rule and rules.is_built_in(rule) and is_plain):
             return None
         return name.partition(".")[0] if source == "onnx" else _FROM_ATEN.get(name.split(".")[0])
@@ -69,7 +70,7 @@ class _Patterns:
 
     def _args(self, x: Any, kind: str) -> Any:
         _require(self._kind(x) == kind)
-        return list(map(self._origin, self._sources[_name(x)][1]))
+        return list(map(self._origin, self._sources[_name(x)][1][: 2 if kind == "Add" else None]))
 
     def _number(self, x: Any) -> Any:
         if self._sources.get(_name(x), [""])[0] == "aten::scalar_tensor":

@@ -163,7 +163,8 @@ def _structure(exported: Any, graph_outputs: list[Any]) -> Any:
     def nested(spec: Any) -> Any:
         if spec.is_leaf():
             return next(leaves)
-        parts, keys = list(map(nested, spec.children())), spec.context
+        children = spec.children() if hasattr(spec, "children") else spec.children_specs  # 2.8's
+        parts, keys = list(map(nested, children)), spec.context
         if issubclass(spec.type, Mapping) and isinstance(keys, list) and len(keys) == len(parts):
             return {str(key): x for key, x in zip(keys, parts, strict=True) if x is not None}
         return [x for x in parts if x is not None]

@@ -53,13 +53,14 @@ def get(identifier: Any) -> Any:
 
     Args:
         identifier: A name such as "he_normal", a config from `serialize`, a class, or a callable,
-            which is returned as it is. None stays None.
+            which is returned as it is. An array or tensor gives a `Constant`. None stays None.
 
     Example:
         >>> type(cornu.initializers.get("he_normal")).__name__
         'HeNormal'
     """
-    return _LOOKUP.get(identifier)
+    is_values = hasattr(identifier, "shape") and not callable(identifier)
+    return Constant(identifier) if is_values else _LOOKUP.get(identifier)
 
 
 def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:

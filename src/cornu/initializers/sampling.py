@@ -148,7 +148,9 @@ class VarianceScaling(_Random):
         self.scale, self.input_axes, self.output_axes = scale, input_axes, output_axes
         self.mode = errors.one_of("mode", mode, ("fan_in", "fan_out", "fan_avg"))
         self.distribution = errors.one_of(
-            "distribution", distribution, ("truncated_normal", "untruncated_normal", "uniform")
+            "distribution",
+            str(distribution).lower(),
+            ("truncated_normal", "untruncated_normal", "uniform"),
         )
 
     def _fans(self, shape: tuple[int, ...]) -> tuple[int, int]:

@@ -40,11 +40,13 @@ class Activation(Layer):
         [0.0, 2.0]
     """
 
+    _has_no_weights = True
+
     supports_masking = _rounds_last = True
 
     def __init__(self, activation: ActivationLike, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
-        self.activation, self.built = activations.get(activation), True
+        self.activation = activations.get(activation)
 
     def call(self, inputs: Tensor) -> Tensor:
         return self.activation(inputs)
@@ -65,6 +67,8 @@ class ReLU(Layer):
         >>> cornu.layers.ReLU(max_value=6)(np.array([-1.0, 2.0, 9.0])).tolist()
         [0.0, 2.0, 6.0]
     """
+
+    _has_no_weights = True
 
     supports_masking = _rounds_last = True
 
@@ -99,6 +103,8 @@ class LeakyReLU(Layer):
         [-1.0, 2.0]
     """
 
+    _has_no_weights = True
+
     supports_masking = _rounds_last = True
     _unsaved = ("alpha",)
 
@@ -130,6 +136,8 @@ class ELU(Layer):
         >>> cornu.layers.ELU()(np.array([-100.0, 2.0])).tolist()
         [-1.0, 2.0]
     """
+
+    _has_no_weights = True
 
     supports_masking = _rounds_last = True
 
@@ -209,6 +217,8 @@ class Softmax(Layer):
         >>> cornu.layers.Softmax()(np.zeros((1, 3)), mask=mask).tolist()
         [[0.5, 0.5, 0.0]]
     """
+
+    _has_no_weights = True
 
     supports_masking = _rounds_last = True
 

@@ -71,6 +71,8 @@ class _Elementwise(_Merge):
     A step is masked where it is in all inputs.
     """
 
+    _keeps_sparse = all
+
     _combine: Callable[[Tensor, Tensor], Tensor]
     _makes_masks = False
 
@@ -216,6 +218,8 @@ class Multiply(_MaskSkipping):
         [[3.0, 8.0]]
     """
 
+    _keeps_sparse = any
+
     _combine = staticmethod(ops.multiply)
 
     def _merge(self, inputs: Sequence[Tensor]) -> Tensor:
@@ -295,6 +299,8 @@ class Concatenate(_Merge):
         >>> cornu.layers.Concatenate()([a, b]).tolist()
         [[1.0, 4.0, 3.0, 2.0]]
     """
+
+    _keeps_sparse = all
 
     _makes_masks = _rounds_last = False
 

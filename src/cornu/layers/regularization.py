@@ -18,6 +18,14 @@ from cornu.random import SeedGenerator, dropout
 _SELU_SATURATION = -1.7580993408473766  # what `selu` tends to for very negative inputs
 
 
+def _check_noise_shape(shape: Any) -> None:
+    sizes = list(shape) if hasattr(shape, "__iter__") else [0]
+    if not all(n is None or (hasattr(n, "__index__") and n > 0) for n in sizes):
+        raise errors.ArgumentError(
+            f"`noise_shape` must be a tuple of positive integers and None, but is {shape!r}."
+        )
+
+
 class Dropout(Layer):
     """Set a random fraction of the inputs to zero while training, to reduce overfitting.
 
@@ -44,6 +52,8 @@ class Dropout(Layer):
         {1.0}
     """
 
+    _has_no_weights = True
+
     supports_masking = True
 
     def __init__(
@@ -54,9 +64,10 @@ class Dropout(Layer):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
+        if noise_shape is not None:
+            _check_noise_shape(noise_shape)
         self.rate, self.noise_shape, self.seed = errors.fraction("rate", rate), noise_shape, seed
         self.seed_generator = SeedGenerator(seed) if rate else None
-        self.built = True
 
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         if training and self.rate:
@@ -215,11 +226,12 @@ class AlphaDropout(Dropout):
 
 
 class _Gaussian(Layer):
+    _has_no_weights = True
     supports_masking = True
 
     def __init__(self, seed: int | None, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
-        self.seed, self.seed_generator, self.built = seed, SeedGenerator(seed), True
+        self.seed, self.seed_generator = seed, SeedGenerator(seed)
 
     def _noise(self, inputs: Tensor, mean: float, stddev: float) -> Tensor:
         return random.normal(
@@ -314,11 +326,13 @@ class ActivityRegularization(Layer):
         2.0
     """
 
+    _has_no_weights = True
+
     supports_masking = True
 
     def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Unpack[CommonOptions]) -> None:
         super().__init__(**kwargs)
-        self.l1, self.l2, self.built = l1, l2, True
+        self.l1, self.l2 = l1, l2
         self.activity_regularizer = regularizers.L1L2(l1, l2)
 
     def call(self, inputs: Tensor) -> Tensor:

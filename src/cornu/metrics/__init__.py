@@ -1,5 +1,6 @@
 """Metrics: numbers that are accumulated over batches."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -76,6 +77,7 @@ from cornu.metrics.loss_metrics import (
     SquaredHinge,
 )
 from cornu.metrics.reductions import Mean, MeanMetricWrapper, Sum
+from cornu.serialization.builtins import is_built_in
 from cornu.serialization.lookup import Lookup
 
 _lookup = Lookup("metrics", **SHORT_NAMES)
@@ -161,7 +163,8 @@ def get(identifier: Any) -> Any:
 
     Args:
         identifier: The name of a class or function ("AUC", "binary_accuracy"), a short name such as
-            "mae", a config from `serialize`, or a class. A callable or None is returned as it is.
+            "mae", a config from `serialize`, or a class. A name gives a `Metric`. A callable or
+            None is returned as it is.
 
     Raises:
         ValueError: If there is no such metric.
@@ -170,7 +173,7 @@ def get(identifier: Any) -> Any:
         >>> type(cornu.metrics.get("AUC")).__name__
         'AUC'
     """
-    return _lookup.get(identifier)
+    return _as_class(identifier, _lookup.get(identifier))
 
 
 def serialize(metric: Any) -> Any:
@@ -198,4 +201,13 @@ def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) ->
         >>> cornu.metrics.deserialize(config).curve
         'PR'
     """
-    return _lookup.deserialize(config, custom_objects)
+    return _as_class(config, _lookup.deserialize(config, custom_objects))
+
+
+def _as_class(identifier: Any, found: Any) -> Any:
+    """The name of a built-in function stands for the metric that averages it."""
+    if isinstance(identifier, str) and inspect.isfunction(found) and is_built_in(found):
+        for name in __all__:
+            if name[0].isupper() and name.lower() == found.__name__.replace("_", ""):
+                return globals()[name]()
+    return found

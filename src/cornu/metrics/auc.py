@@ -33,8 +33,8 @@ class AUC(ConfusionMetric):
 
     Args:
         num_thresholds: The number of evenly spaced thresholds from 0 to 1; at least 2.
-        curve: "ROC" for the true positive rate against the false positive rate, or "PR" for
-            precision against recall.
+        curve: "ROC" for the true positive rate against the false positive rate, "PR" for
+            precision against recall, or "PRGAIN" for how far those two lie above guessing.
         summation_method: How the area between two thresholds is estimated: by "interpolation", by
             the lower end ("minoring"), or by the higher end ("majoring").
         thresholds: Your own thresholds between 0 and 1, instead of `num_thresholds` even ones.
@@ -66,7 +66,7 @@ class AUC(ConfusionMetric):
         from_logits: bool = False,
     ) -> None:
         super().__init__(dtype, name)
-        self.curve = errors.one_of("curve", str(curve).upper(), ("ROC", "PR"))
+        self.curve = errors.one_of("curve", str(curve).upper(), ("ROC", "PR", "PRGAIN"))
         methods = ("interpolation", "minoring", "majoring")
         self.summation_method = errors.one_of(
             "summation_method", str(summation_method).lower(), methods
@@ -134,6 +134,14 @@ class AUC(ConfusionMetric):
             ops.divide_no_nan(areas, (tp + self.false_negatives._as_tensor())[1:])
         )
 
+    def _gain(self, mistakes: Any) -> Tensor:
+        """Rescale recall or precision so that guessing gets 0 (Flach and Kull, 2015)."""
+        hits = self.true_positives._as_tensor()
+        odds = ops.divide_no_nan(
+            self.false_negatives + hits, self.true_negatives + self.false_positives
+        )
+        return ops.where(hits > 0, ops.maximum(1 - odds * ops.divide_no_nan(mistakes, hits), 0), 0)
+
     def _sum_areas(self, strips: Tensor) -> Tensor:
         areas = ops.sum(strips, 0)
         if self.multi_label and self.label_weights:
@@ -146,6 +154,8 @@ class AUC(ConfusionMetric):
             return ops.zeros((), self.dtype)
         if self.curve == "ROC":
             x, y = 1 - self._specificity(), self._recall()
+        elif self.curve == "PRGAIN":
+            x, y = self._gain(self.false_negatives), self._gain(self.false_positives)
         elif self.summation_method == "interpolation":
             return self.interpolate_pr_auc()
         else:

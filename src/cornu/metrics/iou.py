@@ -24,8 +24,8 @@ class IoU(Metric):
 
     A class's IoU (Jaccard index) is `TP / (TP + FP + FN)` over all pixels seen. A class that occurs
     in neither targets nor predictions is left out of the mean. Counts are floats, so sample weights
-    may be fractions. A label outside the classes makes the result NaN, unless it is a target equal
-    to `ignore_class`.
+    may be fractions. Targets outside the classes, such as 255 for void pixels, are passed over. A
+    prediction outside them makes the result NaN.
 
     Args:
         num_classes: The number of classes.
@@ -95,6 +95,8 @@ class IoU(Metric):
         if self.ignore_class is not None:
             weights = ops.where(ops.equal(pair[0], self.ignore_class), 0, weights)
         count = self.num_classes
+        is_void = ops.logical_or(pair[0] < 0, pair[0] >= count)  # such as 255, for an outline
+        weights = ops.where(is_void, 0, weights)
         is_class = ops.logical_and(*[ops.logical_and(x >= 0, x < count) for x in pair])
         row, column = (ops.cast(x, "int32") for x in pair)
         cells = ops.where(is_class, row * count + column, count**2)
@@ -117,8 +119,8 @@ class MeanIoU(IoU):
 
     A class's IoU (Jaccard index) is `TP / (TP + FP + FN)` over all pixels seen. A class that occurs
     in neither targets nor predictions is left out of the mean. Counts are floats, so sample weights
-    may be fractions. A label outside the classes makes the result NaN, unless it is a target equal
-    to `ignore_class`.
+    may be fractions. Targets outside the classes, such as 255 for void pixels, are passed over. A
+    prediction outside them makes the result NaN.
 
     Args:
         num_classes: The number of classes.

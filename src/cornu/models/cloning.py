@@ -12,6 +12,7 @@ from cornu.layers import InputLayer, Layer
 from cornu.models.model import Model
 from cornu.models.sequential import Sequential
 from cornu.serialization.builtins import is_built_in
+from cornu.serialization.configurable import by_name
 
 LayerT = TypeVar("LayerT", bound=Layer)
 
@@ -56,7 +57,16 @@ def clone_model(
     given = tree.map_structure(
         lambda x: x.output if isinstance(x, InputLayer) else x, input_tensors
     )
-    return _Cloner(clone_function or _rebuilt, call_function, recursive).model(model, given)
+    clone = _Cloner(clone_function or _rebuilt, call_function, recursive).model(model, given)
+    if model.compiled and type(model).compile is Model.compile:
+        options = by_name(Model.compile, *model._compile_arguments) | {"optimizer": model.optimizer}  # type: ignore[misc]
+        clone.compile(**tree.map_structure(_afresh, options))
+    return clone
+
+
+def _afresh(x: Any) -> Any:
+    """A clone must not share the state of an optimizer or a metric."""
+    return serialization.rebuild(x) if hasattr(x, "variables") else x
 
 
 def _rebuilt(layer: LayerT) -> LayerT:

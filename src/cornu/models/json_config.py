@@ -29,11 +29,12 @@ def model_from_json(json_string: str, custom_objects: Mapping[str, Any] | None =
     """
     with file_error_context("the config"):
         config = limits.parse_json(json_string, "its text")
-        if is_config(config) and "module" not in config:
+        version = str(config.get("keras_version", "")) if is_config(config) else ""
+        if is_config(config) and ("module" not in config or version.startswith("2")):
             with CustomObjectScope(custom_objects):
-                config = upgrade_config(config)
-        if is_config(config) and "keras_version" in config:
-            follow_keras(config, str(config["keras_version"]))
+                config = upgrade_config(config, version=version)
+        if version:
+            follow_keras(config, version)
         model = deserialize_keras_object(config, custom_objects)
         if not isinstance(model, Model):
             raise ValueError("it does not describe a model")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Self
 from cornu import ops, serialization, tree
 from cornu.common import errors, naming
 from cornu.common.console import say
+from cornu.common.obsolete import ignoring
 from cornu.common.types import Config, Nest, hook
 from cornu.core.conversion import static_shape
 from cornu.core.declared_dtypes import Declarations
@@ -22,6 +24,7 @@ from cornu.data.data_spec import DataSpec
 from cornu.io.atomic import FilePath
 from cornu.layers import InputSpec, Layer
 from cornu.layers.base.call_plan import shapes_of
+from cornu.layers.base.state import KEYWORDS
 from cornu.models import quantization
 from cornu.models.graph_config import graph_from_config, graph_to_config
 from cornu.models.layer_search import find_layer
@@ -74,6 +77,12 @@ class Model(Trainer):
     def __init__(
         self, inputs: Nest = None, outputs: Nest = None, name: str | None = None, **kwargs: Any
     ) -> None:
+        if inputs is not None and outputs is not None and (extra := kwargs.keys() - set(KEYWORDS)):
+            # Keras drops them, and KerasHub relies on that to load a preset into another task.
+            warnings.warn(
+                f"{type(self).__name__} ignores {', '.join(sorted(extra))}.", stacklevel=2
+            )
+            kwargs = {key: value for key, value in kwargs.items() if key not in extra}
         super().__init__(name=name, **kwargs)
         if inputs is not None or outputs is not None:
             graph = self._connect(inputs, outputs)
@@ -132,7 +141,9 @@ class Model(Trainer):
         if graph is None:  # several columns with text can only be meant one by one
             return data_spec._replace(splits_text=data_spec.raw)
         raw = data_spec.raw or any(x.dtype == TEXT for x in graph.inputs)
-        return DataSpec(raw, names=tuple(self._signature.names))
+        return DataSpec(
+            raw, tuple(self._signature.names), ragged=any(x.ragged for x in graph.inputs)
+        )
 
     def _declare_dtypes(self) -> Declarations:
         if self._graph is None:
@@ -183,6 +194,11 @@ class Model(Trainer):
         if self._graph is not None and self._counts_own_node:
             return [x for x in self._graph.operations if isinstance(x, Layer)]
         return self._of_kind("layer")
+
+    @property
+    def operations(self) -> list[Any]:
+        """The layers and the ops that a graph calls, in the order of `layers`."""
+        return list(self._symbolic("operations").operations)
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
         """Give one of the layers directly inside this model.
@@ -421,6 +437,7 @@ class Model(Trainer):
         """
         return json.dumps(serialization.serialize(self), **kwargs)
 
+    @ignoring("save_format", "The ending of the path chooses the format.")
     def save(
         self,
         filepath: FilePath,

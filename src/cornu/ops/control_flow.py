@@ -7,28 +7,28 @@ from typing import Any
 
 from cornu import tree
 from cornu.common import errors
-from cornu.common.errors import BackendError, ShapeError
+from cornu.common.errors import ShapeError
 from cornu.common.state import local
 from cornu.common.types import Nest, Tensor, TensorLike
 from cornu.core.conversion import shapes_differ, to_tensor
 from cornu.core.packing import Layout, pack
 from cornu.core.retracing import Retrace, until_complete
 from cornu.core.variable import Variable
-from cornu.core.variable_scope import VariableScope
+from cornu.core.variable_scope import TrappedLoss, VariableScope
 from cornu.engines.base import Engine, Tensors
 from cornu.ops.dispatch import raw_op
 from cornu.ops.numpy import elementwise as ew
 
 
 class _BodyScope(VariableScope):
-    is_sealed = True
+    is_sealed = traps_losses = True
 
     def note_loss(self, layer: Any, loss: Tensor) -> None:
         if not local.engine.abstract:
-            raise BackendError(
-                f"Layer '{layer.name}' adds a loss inside a traced branch or loop, which it "
-                "cannot leave. Return the value from there, and call `add_loss` outside."
-            )
+            trapped = TrappedLoss(layer.name)
+            if self.outer is not None:
+                self.outer.note_loss(layer, trapped)
+            layer._losses.append(trapped)
 
 
 class _Writes:

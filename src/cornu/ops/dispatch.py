@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 from cornu import tree
 from cornu.common import dtypes
+from cornu.common.errors import ArgumentError
 from cornu.common.registry import OPS, register
 from cornu.common.state import local
 from cornu.common.types import Axis, Config, Tensor
@@ -273,8 +274,12 @@ def _tensor(x: Any) -> Tensor:
     return to_tensor(x)
 
 
-def one_axis(axis: int, rank: int) -> int:
+def one_axis(axis: Any, rank: int) -> int:
     """Return `axis` counted from the front."""
+    if axis is None or isinstance(axis, (tuple, list)):
+        if axis is None or len(axis) != 1:
+            raise ArgumentError(f"This takes a single axis, not {axis}.")
+        (axis,) = axis
     if not -rank <= axis < rank:
         raise ValueError(f"Axis {axis} is out of range for a tensor with {rank} axes.")
     return int(axis % rank)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from cornu import ops
@@ -157,6 +158,10 @@ class Nadam(RuleOptimizer):
         if not self.built:
             super().build(var_list)
             self._product = self.add_variable((), "ones", "float32", name="momentum_product")
+
+    def _implied_by(self, steps: int) -> dict[Variable, float]:
+        counted = range(1, min(steps, 10_000) + 1)  # by then nothing is left of it
+        return {self._product: math.prod(map(self._momentum, counted))} if self.built else {}
 
     def _momentum(self, step: Tensor) -> Tensor:
         return self.beta_1 * (1 - 0.5 * 0.96**step)

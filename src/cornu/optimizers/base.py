@@ -7,11 +7,12 @@ import functools
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, cast
 
 from cornu import ops, serialization
 from cornu.common import errors, naming
 from cornu.common.errors import ShapeError
+from cornu.common.obsolete import F, ignoring
 from cornu.common.settings import settings
 from cornu.common.state import local
 from cornu.common.types import Config, Tensor, TensorLike
@@ -27,6 +28,7 @@ from cornu.optimizers.schedules import LearningRateSchedule
 from cornu.optimizers.state import OptimizerState
 from cornu.serialization import Configurable
 from cornu.serialization.builtins import is_built_in
+from cornu.serialization.configurable import parameters
 from cornu.serialization.custom import CustomObjectScope
 
 LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Any]
@@ -36,6 +38,19 @@ _CLIPPERS = {
     "global_clipnorm": clipping.by_global_norm,
     "clipvalue": clipping.by_value,
 }
+
+
+def _checking_keywords(init: F) -> F:
+    names, takes_any = parameters(init)
+
+    @ignoring("decay", "Use a schedule such as `InverseTimeDecay` as the learning rate.")
+    @functools.wraps(init)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+        if not takes_any:
+            errors.refuse_unknown(type(self).__name__, kwargs, names)
+        init(self, *args, **kwargs)
+
+    return cast(F, checked)
 
 
 class Optimizer(OptimizerState, Configurable):
@@ -86,6 +101,12 @@ class Optimizer(OptimizerState, Configurable):
         *("ema_overwrite_frequency", "loss_scale_factor", "gradient_accumulation_steps"),
     )
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls) and is_built_in(cls):
+            cls.__init__ = _checking_keywords(cls.__init__)  # type: ignore[method-assign]
+
+    @_checking_keywords
     def __init__(
         self,
         learning_rate: LearningRate,

@@ -77,6 +77,10 @@ class OptimizerState(Tracking):
             for variable, initializer in part.items()
         }
 
+    def _implied_by(self, steps: int) -> dict[Variable, float]:
+        """Give the scalars that follow from the number of steps. Keras 2 does not store them."""
+        return {}
+
     def _restore_unbuilt_state(self, values: Sequence[TensorLike]) -> bool:
         """If `values` are the state of an unbuilt optimizer, load them and reset the slots."""
         initial = self._slot_initializers()

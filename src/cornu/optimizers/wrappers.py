@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from cornu import initializers, ops
 from cornu.common import errors
 from cornu.common.path_map import PathMap
-from cornu.common.types import Tensor, TensorLike
+from cornu.common.types import Config, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
@@ -91,6 +91,14 @@ class LossScaleOptimizer(_Wrapper):
         self.initial_scale = errors.positive("initial_scale", initial_scale)
         self.dynamic_growth_steps = errors.whole_number(
             "dynamic_growth_steps", dynamic_growth_steps
+        )
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        # Early Keras 3 wrote options here that only the inner optimizer uses.
+        idle = set(Optimizer._options) - {"name"}
+        return super().from_config(
+            {k: v for k, v in config.items() if k not in idle}, custom_objects
         )
 
     def build(self, var_list: Sequence[Variable]) -> None:

@@ -1,4 +1,4 @@
-"""Rewrites the config of a `.h5` file, from Keras 2 or 3, as that of a `.keras` file."""
+"""Rewrites a config from Keras 2, or that of any `.h5` file, as that of Keras 3's `.keras`."""
 
 from __future__ import annotations
 
@@ -32,13 +32,23 @@ _IDLE = frozenset(
 )
 
 
-def upgrade_config(config: Config, compile: bool = True) -> Config:
+_NEEDLESS = ("sample_weight_mode", "pss_evaluation_shards")
+_CUDNN = {"CuDNNGRU": {"reset_after": True}, "CuDNNLSTM": {}}  # they are GRU and LSTM with these
+
+
+def upgrade_config(config: Config, compile: bool = True, version: str = "") -> Config:
     """Return the config in today's form."""
+    if version.startswith(("0.", "1.")) or _has_key(config, "init", "W_regularizer"):
+        raise ValueError(
+            "it comes from Keras 1. Load it with Keras 2.2, which converts it, and save it again"
+        )
     config = dict(config)
     training = config.pop("compile_config", None)
-    config = _object(config, "layers", _is_keras_2(config))
+    config = _object(
+        config, "layers", version.startswith("2") or _has_key(config, "batch_input_shape")
+    )
     if training and compile:
-        training = {k: v for k, v in training.items() if k != "sample_weight_mode"}
+        training = {k: v for k, v in training.items() if k not in _NEEDLESS and v is not None}
         for key in ("metrics", "weighted_metrics"):  # Keras 2 writes a list for each output
             lists = training.get(key)
             if isinstance(lists, list) and len(lists) == 1 and isinstance(lists[0], list):
@@ -47,12 +57,11 @@ def upgrade_config(config: Config, compile: bool = True) -> Config:
     return config
 
 
-def _is_keras_2(value: Any) -> bool:
-    """Keras 3 has `batch_shape` where Keras 2 has `batch_input_shape`."""
+def _has_key(value: Any, *keys: str) -> bool:
+    """Tell whether a dict at any depth has all of these keys."""
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return (isinstance(value, dict) and "batch_input_shape" in value) or any(
-        map(_is_keras_2, items)
-    )
+    is_here = isinstance(value, dict) and all(key in value for key in keys)
+    return is_here or any(_has_key(item, *keys) for item in items)
 
 
 def _value(value: Any, key: str, is_old: bool) -> Any:
@@ -65,7 +74,10 @@ def _value(value: Any, key: str, is_old: bool) -> Any:
         return tuple(_value(value["items"], key, is_old))
     if not is_config(value):
         return {name: _value(item, key, is_old) for name, item in value.items()}
-    if value["class_name"].startswith("__") or value["class_name"] == "function":
+    if value["class_name"] == "function":
+        is_steeper = is_old and value["config"] == "hard_sigmoid"
+        return _function("legacy_hard_sigmoid") if is_steeper else {**value, "module": "builtins"}
+    if value["class_name"].startswith("__"):
         return value
     return _object(
         value, next((h for end, h in _HOMES.items() if key.endswith(end)), "layers"), is_old
@@ -74,14 +86,25 @@ def _value(value: Any, key: str, is_old: bool) -> Any:
 
 def _object(entry: Config, home: str, is_old: bool) -> Config:
     name, given = entry["class_name"], entry["config"]
+    kept = {key: value for key, value in entry.items() if not key.endswith("_config")}
     if name in keras2_graphs.OP_LAYERS:
-        return entry
+        return kept
     given = {"layers": given} if isinstance(given, list) else given  # an early Sequential
     options = {key: _value(value, key, is_old) for key, value in given.items()}
     shape = options.pop("batch_input_shape", None)
     is_users = name in builtins.NOT_IN_KERAS  # whatever cornu has under that name
     if is_users or get_registered_object(entry.get("registered_name") or name) is not None:
-        return {**entry, "module": None, "config": options, "declared": shape}
+        return {
+            **entry,
+            "compile_config": None,
+            "module": None,
+            "config": options,
+            "declared": shape,
+        }
+    if name in _CUDNN:
+        name, options = name.removeprefix("CuDNN"), options | _CUDNN[name]
+    if name.startswith("LossScaleOptimizer"):
+        name, options = "LossScaleOptimizer", _loss_scale_options(options)
     name = _RENAMED.get(name, name.removeprefix("Custom>"))
     module = "keras.models" if name in ("Functional", "Sequential") else f"keras.{home}"
     if home == "layers" and "trainable" not in options and not {"layers", "sparse"} & set(options):
@@ -96,7 +119,14 @@ def _object(entry: Config, home: str, is_old: bool) -> Config:
         options |= keras2_graphs.upgrade_graph(options)
     elif (cls := builtins.find(module, name)) is not None:
         options = _options(cls, options)
-    return {**entry, "class_name": name, "module": module, "config": options, "declared": shape}
+    # Only a stack may need its `build_config`, which is too little for layers of several inputs.
+    kept |= {"build_config": entry.get("build_config")} if name == "Sequential" else {}
+    return {**kept, "class_name": name, "module": module, "config": options, "declared": shape}
+
+
+def _loss_scale_options(options: Config) -> Config:
+    known = parameters(builtins.find("keras.optimizers", "LossScaleOptimizer").__init__)[0]
+    return {key: value for key, value in options.items() if key in known and value is not None}
 
 
 def _start_with_input(layers: list[Config]) -> None:
@@ -116,6 +146,7 @@ def _options(cls: Any, options: Config) -> Config:
         del options["groups"]
     if options.get("time_major"):
         raise ValueError(f"its layer '{options['name']}' has time_major=True, which Keras 3 lacks")
+    options.pop("time_major", None)
     if options.get("reduction") == "auto":
         del options["reduction"]
     if cls.__name__ == "BatchNormalization" and isinstance(options["axis"], list):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -22,7 +23,7 @@ from cornu.saving.reader import file_error_context, locate, open_contents
 from cornu.saving.save import require_built
 from cornu.serialization import limits
 from cornu.serialization.custom import CustomObjectScope, trusting
-from cornu.weights import assets, extras, legacy, matching, orbax, quantized
+from cornu.weights import assets, extras, legacy, matching, older_paths, orbax, quantized
 from cornu.weights.paths import stored_objects
 from cornu.weights.plan import LoadPlan, MismatchError
 
@@ -82,10 +83,11 @@ def load_model(
                     "it holds only weights. Make the model, and use its `load_weights`"
                 )
             is_ours = "cornu_format_version" in contents.metadata
-            if contents.layers is not None and not is_ours:
-                config = upgrade_config(config, compile)
-            if not is_ours and "keras_version" in contents.metadata:
-                repairs.follow_keras(config, str(contents.metadata["keras_version"]))
+            version = str(contents.metadata.get("keras_version", ""))
+            if not is_ours and (contents.layers is not None or version.startswith("2")):
+                config = upgrade_config(config, compile, version)
+            if not is_ours and version:
+                repairs.follow_keras(config, version)
 
             def attempt(config: Config) -> tuple[Model, LoadPlan]:
                 with _building_scope(contents.nbytes):
@@ -200,8 +202,11 @@ def _plan_load(
     by_name: bool = False,
     skipped: Sequence[Any] = (),
 ) -> LoadPlan:
-    plan, groups = LoadPlan(name), contents.by_object()
     objects = list(extras.built(stored_objects(model, skipped), state))
+    if contents.layers is None and not skipped:
+        contents = dataclasses.replace(contents)  # a second attempt starts from the file's paths
+        older_paths.to_own_paths(contents, objects)
+    plan, groups = LoadPlan(name), contents.by_object()
     filled = [
         (path, x) for path, x in objects if not (is_new and extras.is_newly_built(path, x, state))
     ]

@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import struct
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,6 +33,10 @@ _STRANGERS = {
 }
 
 
+# What zipfile and h5py raise for bytes that make no sense.
+_OF_READING = (EOFError, OSError, struct.error, zipfile.BadZipFile, zlib.error)
+
+
 class MissingFileError(FileNotFoundError, ValueError):
     """Keras raises the one or the other, depending on the function."""
 
@@ -43,7 +50,9 @@ def file_error_context(path: FilePath) -> Iterator[None]:
         raise
     except Exception as error:
         is_explained = isinstance(error, (ValueError, BackendError))
-        reason = error if is_explained else f"it is damaged or does not fit ({error!r})"
+        is_unreadable = isinstance(error, _OF_READING)
+        verdict = "it is damaged" if is_unreadable else "cornu can make no model of what it holds"
+        reason = error if is_explained else f"{verdict} ({error!r})"
         raise ValueError(f"Cannot load {os.fspath(path)}: {str(reason).rstrip('.')}.") from error
 
 

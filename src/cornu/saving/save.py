@@ -12,6 +12,7 @@ from typing import Any
 
 from cornu import serialization
 from cornu.common import errors
+from cornu.common.obsolete import ignoring
 from cornu.common.types import Config
 from cornu.core.locking import VariableLock
 from cornu.core.variable import Variable
@@ -68,6 +69,7 @@ def _pause_training(objects: extras.Objects) -> VariableLock:
     return VariableLock({v for _, obj in objects for v in getattr(obj, "variables", ())})
 
 
+@ignoring("save_format", "The ending of the path chooses the format.")
 def save_model(
     model: Layer,
     filepath: FilePath,

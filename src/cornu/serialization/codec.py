@@ -17,7 +17,12 @@ from cornu.common.registry import OPS
 from cornu.common.types import Config
 from cornu.engines import registry
 from cornu.serialization import builtins, lambdas
-from cornu.serialization.custom import CustomObjectScope, get_registered_name, get_registered_object
+from cornu.serialization.custom import (
+    CustomObjectScope,
+    get_registered_name,
+    get_registered_object,
+    registered_function,
+)
 from cornu.serialization.forms import forms_in, with_forms
 from cornu.serialization.reassigning import is_setting, mark_reassigned, reassigned
 
@@ -254,7 +259,8 @@ def _locate(config: Mapping[str, Any], default_module: str | None) -> Any:
         node = builtins.find_op(name)
         found = node.function if node and is_function else node
     else:
-        found = builtins.find(module, name)
+        # Early Keras 3 wrote a registered function without its package.
+        found = builtins.find(module, name) or (registered_function(name) if is_function else None)
     if found is None:
         raise ValueError(
             f"Unknown {'function' if is_function else 'class'} {name!r} (module {module}). If it "
@@ -304,6 +310,12 @@ def resolve(package: str, identifier: Any, aliases: Mapping[str, str] | None = N
         found = get_registered_object(identifier)
         identifier = found or _by_name(home, identifier, aliases or {})
     elif is_config(identifier):
+        if "module" not in identifier and not get_registered_object(
+            name := identifier["class_name"]
+        ):
+            spelled = {member.lower(): member for member in builtins.members(home)}
+            if name not in spelled.values():  # Keras 2 wrote "adam"
+                identifier = {**identifier, "class_name": spelled.get(name.lower(), name)}
         return deserialize(identifier, module=home)
     return identifier() if isinstance(identifier, type) else identifier
 

@@ -126,6 +126,12 @@ def get_registered_name(obj: Any) -> str:
     return _names.get(obj) or str(obj.__name__)
 
 
+def registered_function(name: str) -> Any:
+    """Give the function that is registered under this name in some package, if just one is."""
+    found = {fn for key, fn in _registered.items() if key.endswith(f">{name}")}
+    return found.pop() if len(found) == 1 else None
+
+
 def get_registered_object(
     name: str,
     custom_objects: Mapping[str, Any] | None = None,

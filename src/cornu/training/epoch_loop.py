@@ -167,5 +167,7 @@ class EpochLoop:
                     keep(result)  # type: ignore[misc]
                 if end:
                     logs = {"outputs": results[-1]} if keep else LazyLogs(self.logs, self._settle)
-                    end(feed.done - 1, logs)
+                    end(
+                        feed.done - len(group) + at_once - 1, logs
+                    )  # as in Keras, even past the end
         return None if self.logs is None else plain_logs(self.logs)

@@ -14,10 +14,11 @@ from cornu.core.call_stack import outside_traces
 from cornu.layers.core.deferred import DeferredLogits
 from cornu.losses.base import LossFunctionWrapper, uses_default_reduction
 from cornu.metrics.reductions import sample_count
+from cornu.serialization.builtins import is_built_in
 from cornu.training.fused_heads import update_from_summary
 from cornu.training.labels import LabelRange
 from cornu.training.loss_tracker import LossTracker
-from cornu.training.outputs import Outputs
+from cornu.training.outputs import Outputs, Path
 
 _BY_SHAPES = {
     "accuracy": "accuracy",
@@ -42,18 +43,34 @@ class CompiledLoss:
         self.shapes: dict[int, Any] = {}  # of the outputs that have a loss, in the last call
 
     def _build(self, outputs: Outputs) -> None:
-        fns = outputs.per_output(self._given, "loss")
-        weights = outputs.per_output(self._given_weights, "loss_weights")
-        self._terms = [(at, fn, weights[at]) for at, fn in enumerate(fns) if fn is not None]
-        if isinstance(self._given, Mapping) and self._given.keys() <= set(outputs.keys):
-            order = list(self._given)  # as in Keras, whose users unpack `evaluate`'s list
-            self._terms.sort(key=lambda term: order.index(outputs.keys[term[0]]))
-        if len(self._terms) > 1:
+        self._terms: list[tuple[int, losses.Loss, Any]] = []
+        self._joint: list[tuple[Path, losses.Loss, Any]] = []  # each sees several outputs
+        for given, factors, is_listed in outputs.alternatives(self._given, self._given_weights):
+            self._add_terms(outputs, given, factors, is_listed)
+        names = [outputs.names[at] for at, _, _ in self._terms]
+        names += ["_".join(map(str, path or outputs.names)) for path, _, _ in self._joint]
+        if len(names) > 1:
             with outside_traces():
                 self.trackers = [
-                    LossTracker(f"{outputs.names[at]}_loss") for at, _, _ in self._terms
+                    LossTracker(naming.numbered(f"{name}_loss", names[:at].count(name)))
+                    for at, name in enumerate(names)
                 ]
         self._outputs = outputs
+
+    def _add_terms(self, outputs: Outputs, given: Nest, factors: Nest, is_listed: bool) -> None:
+        weights, each = outputs.per_output(factors, "loss_weights"), []
+        for path, fn in tree.flatten_with_path(given):
+            covered = outputs.under(path) if path or is_listed else []
+            # A built-in loss takes single tensors, so it applies to each.
+            is_joint = len(covered) > 1 and not (fn is None or is_built_in(getattr(fn, "fn", fn)))
+            self._joint += [(path, fn, weights[covered[0]])] if is_joint else []
+            each.append(None if is_joint else fn)
+        fns = outputs.per_output(tree.pack_sequence_as(given, each), "loss")
+        terms = [(at, fn, weights[at]) for at, fn in enumerate(fns) if fn is not None]
+        if isinstance(given, Mapping) and given.keys() <= set(outputs.keys):
+            order = list(given)  # as in Keras, whose users unpack `evaluate`'s list
+            terms.sort(key=lambda term: order.index(outputs.keys[term[0]]))
+        self._terms += terms
 
     def __call__(self, y: Nest, y_pred: Nest, sample_weight: Nest, names: Any) -> list[Tensor]:
         if self._outputs is None:
@@ -83,6 +100,13 @@ class CompiledLoss:
             terms.append(value if factor is None else value * factor)
             if count is not None and local.counted_losses is not None:
                 local.counted_losses.append((terms[-1], count))
+        for number, (path, fn, factor) in enumerate(self._joint, len(self._terms)):
+            first, nests = self._outputs.under(path)[0], (targets, predictions)
+            pair = [self._outputs.part(flat, path) for flat in nests]
+            value = fn(pair[0], pair[1], weights[first])
+            if self.trackers:
+                self.trackers[number].add_batch(value, sample_count(pair[1]), [])
+            terms.append(value if factor is None else value * factor)
         return terms
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,6 +160,7 @@ def _as_metric(identifier: Any, y_true: Tensor, y_pred: Tensor) -> metrics.Metri
         found = f"{kind}_{_BY_SHAPES[identifier]}"
     found = metrics.get(found)
     if isinstance(found, metrics.Metric):
+        found.name = identifier if isinstance(identifier, str) else found.name
         return found
     name = identifier if isinstance(identifier, str) else getattr(found, "name", None)
     return metrics.MeanMetricWrapper(found, name)
@@ -174,12 +199,11 @@ class CompiledMetrics(metrics.Metric):
                         metric = _as_metric(identifier, targets[at], predictions[at])
                         if any(metric is entry[1] for entry in entries.values()):
                             metric = metric.from_config(metric.get_config())
+                    prefix = f"{outputs.names[at]}_" * (len(predictions) > 1)
+                    name = f"{prefix}{metric.name}"
                     name = (
-                        f"{outputs.names[at]}_{metric.name}"
-                        if len(predictions) > 1
-                        else metric.name
+                        f"{prefix}weighted_{metric.name}" if is_weighted and name in used else name
                     )
-                    name = f"weighted_{name}" if is_weighted and name in used else name
                     entries[naming.numbered(name, used[name])] = (at, metric, bool(is_weighted))
                     used[name] += 1
         self._entries = entries

@@ -49,7 +49,8 @@ class Trainer(Layer):
     stop_training = stop_evaluating = stop_predicting = False
     compiled = False
     optimizer: Any = None
-    loss: Nest
+    loss: Nest = None
+    train_function = test_function = predict_function = None  # see `make_train_function`
     output_names: list[str] | None = None
     _checked_only = ("output_names",)
     run_eagerly = False
@@ -80,7 +81,8 @@ class Trainer(Layer):
         """Choose the optimizer, the loss and the metrics. Call this before `fit` or `evaluate`.
 
         For a model with several outputs, give `loss`, `loss_weights` and the metrics as lists in
-        the order of the outputs, or as dicts by the outputs' names.
+        the order of the outputs, or as dicts by the outputs' names. A loss of your own that stands
+        for a nested part of the outputs gets that part whole; a built-in one takes each tensor.
 
         Args:
             optimizer: An optimizer, or the name of one with its default learning rate, such as
@@ -425,6 +427,17 @@ class Trainer(Layer):
         known = vars(self).get("_runners") or vars(self).setdefault("_runners", StepRunners(self))
         return cast(StepRunners, known)
 
+    def make_train_function(self, force: bool = False) -> None:
+        """Have the steps compiled anew at their next use, if `force` is set.
+
+        Programs for Keras call this, `make_test_function` and `make_predict_function`. cornu
+        compiles a step when it is first used, and again when the model changes.
+        """
+        if force:
+            self._runners.clear()
+
+    make_test_function = make_predict_function = make_train_function
+
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__() | {"_run": None}
         state.pop("_runners", None)  # a copy compiles its own steps
@@ -487,7 +500,7 @@ class Trainer(Layer):
             sample_weight: A weight in the loss for each sample, or for each step of a sequence.
             initial_epoch: How many epochs are done already, to carry on from an earlier run.
             steps_per_epoch: How many batches make an epoch; by default one pass over the data.
-                Otherwise each epoch goes on where the last ended, and starts a new pass if need be.
+                Otherwise each epoch goes on where the last ended, and ends early with the pass.
                 When a generator runs out, training stops with a warning.
             validation_steps: The most batches to validate on; by default all.
             validation_batch_size: The batch size for validation; by default `batch_size`.

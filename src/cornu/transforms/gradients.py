@@ -13,7 +13,10 @@ from cornu.common.registry import OPS
 from cornu.common.state import local
 from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import has_gradient, to_tensor
+from cornu.core.operation import Operation
 from cornu.core.packing import pack
+from cornu.core.shape_inference import compute_output_spec
+from cornu.core.symbolic import KerasTensor, symbols_in
 from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Tensors
@@ -231,6 +234,25 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
     return gradient
 
 
+class _Jvp(Operation):
+    """A `jvp` in a graph."""
+
+    def __init__(self, fun: Callable[..., Nest], has_aux: bool, name: str | None = None) -> None:
+        super().__init__(name)
+        self.fun, self.has_aux = fun, has_aux
+
+    def call(self, primals: Nest, tangents: Nest) -> Nest:
+        return jvp(self.fun, primals, tangents, self.has_aux)
+
+    def compute_output_spec(self, primals: Nest, tangents: Nest) -> Nest:
+        result = compute_output_spec(self.fun, *primals)
+        value, *extras = result if self.has_aux else (result,)
+        return value, tree.map_structure(lambda y: KerasTensor(y.shape, y.dtype), value), *extras
+
+    def get_config(self) -> Any:
+        raise TypeError("A graph with `ops.jvp` cannot be saved. Call that in a layer of your own.")
+
+
 def jvp(fun: Callable[..., Nest], primals: Nest, tangents: Nest, has_aux: bool = False) -> Nest:
     """Compute a Jacobian-vector product: how a function changes as its arguments move a given way.
 
@@ -249,7 +271,9 @@ def jvp(fun: Callable[..., Nest], primals: Nest, tangents: Nest, has_aux: bool =
         >>> [float(y) for y in ops.jvp(lambda x: x * x, (3.0,), (0.5,))]
         [9.0, 3.0]
     """
-    tree.assert_same_structure(tuple(primals), tuple(tangents))
+    tree.map_structure(lambda *_: None, tuple(primals), tuple(tangents))  # which compares them
+    if symbols_in((primals, tangents)):
+        return _Jvp(fun, has_aux)(tuple(primals), tuple(tangents))
     leaves, spec = tree.flatten_with_spec(tuple(primals))
     engine, xs = local.engine, [to_tensor(leaf) for leaf in leaves]
     pairs = zip(tree.flatten(tuple(tangents)), xs, strict=True)

@@ -13,7 +13,7 @@ from cornu.common.types import Config
 from cornu.core.call_stack import inside
 from cornu.core.variable import Variable
 from cornu.io.stored import Contents, as_bytes, as_text
-from cornu.layers import Layer
+from cornu.layers import Layer, ReversibleEmbedding
 from cornu.layers.base.lora import LoRAMixin
 from cornu.layers.base.quantizable import Quantizable
 from cornu.optimizers import Optimizer
@@ -175,6 +175,8 @@ def restore(model: Layer, state: Config) -> None:
 
 def _restore_settings(layer: Layer, saved: Config) -> None:
     layer._trainable, layer.autocast = bool(saved["trainable"]), bool(saved["autocast"])
+    if isinstance(layer, ReversibleEmbedding) and layer.built and saved["weights"]:
+        layer._tie(not any(x["name"].startswith("reverse_") for x in saved["weights"]))
     if saved.get("quantization") and isinstance(layer, Quantizable) and not layer._has_codes():
         policy, config = deserialize(saved["quantization"])
         with scoped(defer_initialization=True):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.serialization import limits
 from cornu.weights.extras import Objects
-from cornu.weights.matching import build, refuse_state
+from cornu.weights.matching import add_implied, build, refuse_state
 from cornu.weights.plan import LoadPlan, all_fit
 
 _TOP, _WEIGHTS, _OPTIMIZER = "top_level_model_weights", "model_weights", "optimizer_weights"
@@ -43,6 +44,22 @@ def _keys(group: Any) -> list[str]:
     return [f"{group.name}/{name}".lstrip("/") for name in _names(group, "weight_names")]
 
 
+def _from_cudnn(arrays: dict[str, StoredArray], keys: list[str]) -> None:
+    """cuDNN stores each gate's matrix transposed, and an LSTM's bias as two that add up."""
+    for three in zip(keys, keys[1:], keys[2:], strict=False):
+        kernel, recurrent, bias = (arrays[key] for key in three)
+        if "recurrent_kernel" not in three[1] or len(recurrent.shape) != 2:
+            continue
+        units, width = recurrent.shape
+        if bias.shape != (2 * width,) or width not in (3 * units, 4 * units):
+            continue
+        for key, stored in zip(three, (kernel, recurrent), strict=False):
+            gates = np.split(stored.read(), width // units, 1)
+            arrays[key] = StoredArray.of(np.hstack([x.reshape(units, -1).T for x in gates]))
+        halves = bias.read().reshape(2, width)
+        arrays[three[2]] = StoredArray.of(halves if width == 3 * units else halves.sum(0))
+
+
 def read(root: Any, contents: Contents) -> None:
     """Fill in what a file says of its layers, model and optimizer, if it has this layout."""
     group = root.get(_WEIGHTS, root)
@@ -54,6 +71,8 @@ def read(root: Any, contents: Contents) -> None:
     for key in itertools.chain(contents.optimizer, *contents.layers.values()):
         if key not in contents.arrays:
             raise ValueError(f"it lists the weight {key}, and does not have it")
+    for keys in contents.layers.values():
+        _from_cudnn(contents.arrays, keys)
     contents.metadata = {
         k: _text(root.attrs[k])
         for k in ("keras_version", "cornu_format_version")
@@ -161,9 +180,13 @@ def match_keras_2_optimizer(plan: LoadPlan, model: Any, contents: Contents) -> N
     counters: list[StoredArray] = []
     kinds: dict[str, list[StoredArray]] = {}
     is_first_kind = contents.optimizer[0].endswith("/iter:0")  # with names like "Adam/x/kernel/m:0"
+    is_unnamed = re.match(r"2\.[0-3]\.\d+$", contents.metadata.get("keras_version", ""))
     for key in contents.optimizer:
         words, array = key.split("/")[1:], contents.arrays[key]
-        if len(words) < 3:
+        if is_unnamed and array.shape:  # whole sets of slots, one after the other
+            full = sum(map(len, kinds.values())) // max(len(model.trainable_variables), 1)
+            kinds.setdefault(str(full), []).append(array)
+        elif is_unnamed or len(words) < 3:
             counters.append(array)
         else:
             kinds.setdefault(words[-1] if is_first_kind else words[1], []).append(array)
@@ -174,9 +197,14 @@ def match_keras_2_optimizer(plan: LoadPlan, model: Any, contents: Contents) -> N
     rate = vars(optimizer).get("_learning_rate")
     ours = [v for v in optimizer.variables if v not in in_slots and v is not rate]
     ours += itertools.chain.from_iterable(slots)
+    if is_unnamed:  # they may lack counters, and Adam has stubs in place of AMSGrad's slots
+        kinds, counted = dict(list(kinds.items())[: len(slots)]), len(ours) - len(in_slots)
+        del ours[len(counters) : counted]
     # Keras 2 makes slots for SGD even without momentum.
     theirs = counters + list(itertools.chain.from_iterable(kinds.values() if slots else ()))
     if all_fit(ours, theirs):
         plan.pairs.update(zip(ours, theirs, strict=True))
+        for steps in counters[:1]:
+            add_implied(plan, optimizer, steps)
     else:
         refuse_state(plan, optimizer, "that of Keras 2 in the file does not fit")

@@ -142,6 +142,9 @@ def _match_optimizer(plan: LoadPlan, optimizer: Optimizer, group: Any, arrays: l
         plan.pairs.update(zip(optimizer.variables, arrays, strict=True))
     elif all_fit(older, arrays):  # earlier versions put Nadam's product ahead of its slots
         plan.pairs.update(zip(older, arrays, strict=True))
+    elif (fitting := _without_rate(optimizer, arrays, optimizer.variables, older)) is not None:
+        plan.pairs.update(zip(fitting, arrays, strict=False))
+        add_implied(plan, optimizer, arrays[0])
     elif all_fit(early, arrays):  # the saved one had not run yet
         plan.steps.append(
             (optimizer, lambda: optimizer._restore_unbuilt_state([x.read() for x in arrays]))
@@ -151,6 +154,20 @@ def _match_optimizer(plan: LoadPlan, optimizer: Optimizer, group: Any, arrays: l
             f"it has {len(optimizer.variables)} variables, and the file's {len(arrays)} do not fit"
         )
         refuse_state(plan, optimizer, why)
+
+
+def _without_rate(optimizer: Any, arrays: list[Any], *orders: list[Variable]) -> Any:
+    """Keras 2 stores no learning rate, and makes slots for SGD even without momentum."""
+    rate, implied = vars(optimizer).get("_learning_rate"), optimizer._implied_by(0)
+    is_idle = not optimizer._slot_initializers() and all(x.shape for x in arrays[1:])
+    lists = ([v for v in order if v is not rate and v not in implied] for order in orders)
+    return next((x for x in lists if all_fit(x, arrays[:1] if is_idle else arrays)), None)
+
+
+def add_implied(plan: LoadPlan, optimizer: Optimizer, steps: StoredArray) -> None:
+    """Plan to set what follows from the number of steps."""
+    for variable, value in optimizer._implied_by(int(steps.read())).items():
+        plan.pairs.setdefault(variable, StoredArray.of(np.array(value, "float32")))
 
 
 def refuse_state(plan: LoadPlan, optimizer: Optimizer, why: str) -> None:

@@ -17,7 +17,7 @@ SKIPPED = frozenset(
     "_arguments _cache _compile_arguments _first_values _graph _inbound_nodes _members _pinned "
     "_run _runners _sequence".split()
 )
-_CONTAINERS = (list, tuple, set, dict)
+CONTAINERS = (list, tuple, set, dict)
 
 
 def stored_objects(
@@ -29,7 +29,7 @@ def stored_objects(
     pending: list[tuple[str, Any, dict[int, Any]]] = [("", root, {})]
     while pending:
         path, item, containers = pending.pop()
-        if isinstance(item, _CONTAINERS):
+        if isinstance(item, CONTAINERS):
             children = [] if id(item) in containers else _members(item)
             containers[id(item)] = item
         elif id(item) in seen:
@@ -37,7 +37,7 @@ def stored_objects(
         else:
             seen.add(id(item))
             yield path, item
-            children, containers = _attributes(item), {}
+            children, containers = attributes_of(item), {}
         pending += [(f"{path}{name}/", child, containers) for name, child in children[::-1]]
 
 
@@ -50,10 +50,11 @@ def weight_keys(objects: Sequence[tuple[str, Any]]) -> dict[Variable, str]:
 
 
 def _is_visited(value: Any) -> bool:
-    return isinstance(value, (Layer, Optimizer, *_CONTAINERS))
+    return isinstance(value, (Layer, Optimizer, *CONTAINERS))
 
 
-def _attributes(obj: Any) -> list[tuple[str, Any]]:
+def attributes_of(obj: Any) -> list[tuple[str, Any]]:
+    """List what an object leads to, by name and in the order of visiting."""
     found = {name: value for name, value in vars(obj).items() if name not in SKIPPED}
     for cls in type(obj).__mro__:
         for name, member in vars(cls).items():
@@ -74,7 +75,7 @@ def _members(container: Any) -> list[tuple[str, Any]]:
         if _is_visited(item):
             stem = (
                 "container"
-                if isinstance(item, _CONTAINERS)
+                if isinstance(item, CONTAINERS)
                 else naming.snake_case(type(item).__name__)
             )
             members.append((naming.numbered(stem, used[stem]), item))

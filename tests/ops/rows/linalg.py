@@ -62,7 +62,12 @@ rows(
     call(HERMITIAN).but(settle=sizes, keras_lacks="real eigenvalues in its node"),
 )
 rows(
-    "lu_factor", each(scipy.linalg.lu_factor), call(SQUARE), call(floats(3, 6, 6)).but(smooth=False)
+    "lu_factor",
+    each(scipy.linalg.lu_factor),
+    call(SQUARE),
+    call(floats(3, 6, 6)).but(smooth=False),
+    call(floats(2, 4, 3)).but(smooth=False),
+    call(floats(2, 3, 4)).but(smooth=False),
 )
 rows(
     "qr",
@@ -134,7 +139,7 @@ rows(
 )
 
 invalid(
-    "cholesky det inv eig eigh lu_factor slogdet cholesky_inverse",
+    "cholesky det inv eig eigh slogdet cholesky_inverse",
     ValueError,
     call(TALL),
     call(VECTOR),

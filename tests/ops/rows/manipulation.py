@@ -26,6 +26,7 @@ rows("transpose", np.transpose, call(X), call(X, (1, -1, 0)), call(SCALAR))
 rows("swapaxes", np.swapaxes, call(X, 0, -1))
 rows("moveaxis", np.moveaxis, call(X, 0, -1), call(X, (0, -1), (1, 0)))
 rows("flip", np.flip, call(X), call(X, -1), call(MASK, (0, -1)), call(SCALAR))
+rows("concatenate", np.concatenate, call([X, VECTOR], None))
 rows(
     "concatenate",
     np.concatenate,

@@ -6,6 +6,7 @@ Those on hot paths are plain aliases, which cost no extra call.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,9 @@ from cornu.engines.base import Tensors
 
 Tracer = jax.core.Tracer
 eval_context = jax.core.eval_context  # suspends all traces
-find_top_trace = jax.extend.core.find_top_trace  # given `()`, it gives the innermost trace
+# Given `()`, it gives the innermost trace. Older versions have it in `jax.core`.
+find_top_trace: Any = getattr(jax.extend.core, "find_top_trace", None) or jax.core.find_top_trace
+has_explicit_64_bits = "jax_explicit_x64_dtypes" in jax.config.values  # from 0.8 on
 
 
 def trace_of(x: Tensor = None) -> object:
@@ -61,4 +64,10 @@ def has_callbacks(jaxpr: Any) -> bool:
 
 def allow_explicit_64_bits(allowed: bool) -> None:
     """Let arrays have a 64-bit dtype that is asked for by name, while the defaults stay at 32."""
-    jax.config.update("jax_explicit_x64_dtypes", "allow" if allowed else "warn")
+    if has_explicit_64_bits:
+        jax.config.update("jax_explicit_x64_dtypes", "allow" if allowed else "warn")
+    elif allowed and not jax.config.jax_enable_x64:
+        warnings.warn(
+            f"jax {jax.__version__} keeps to 32 bits. Upgrade it, or set JAX_ENABLE_X64=1.",
+            stacklevel=3,
+        )

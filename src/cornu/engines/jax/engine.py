@@ -151,7 +151,9 @@ class JaxEngine(Engine):
         return np.asarray(value, dtypes.to_numpy(dtype))
 
     def supports(self, dtype: str) -> bool:
-        return dtype not in dtypes.NARROW or settings.x64_mode != "off" or jax.config.jax_enable_x64
+        if dtype not in dtypes.NARROW or jax.config.jax_enable_x64:
+            return True
+        return settings.x64_mode != "off" and _compat.has_explicit_64_bits
 
     allow_64_bits = staticmethod(_compat.allow_explicit_64_bits)
 

@@ -6,6 +6,7 @@ entry. Those on hot paths are plain aliases, which cost no extra call.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,10 +25,12 @@ from tensorflow.python.ops import (
     gen_resource_variable_ops,
     resource_variable_ops,
 )
+from tensorflow.python.saved_model import save as saved_model
 from tensorflow.python.trackable import data_structures
 from tensorflow.python.util import _pywrap_util_port
 
 from cornu import tree
+from cornu.common.settings import settings
 from cornu.common.types import Tensor
 
 is_deterministic = config.is_op_determinism_enabled
@@ -106,7 +109,7 @@ def is_named(variable: Tensor) -> bool:
 def set_trainable(storage: Tensor, trainable: bool) -> None:
     """Implement `Engine.set_trainable`. A `tf.Variable`'s property has no setter."""
     for copy in (storage, *getattr(storage, "values", ())):  # a strategy keeps several
-        copy._trainable = trainable and storage.dtype.is_floating
+        copy._trainable = (trainable or settings.tapes_frozen_weights) and storage.dtype.is_floating
 
 
 def act_as_variable(cls: Any, get_storage: Callable[[Any], Tensor]) -> None:
@@ -151,6 +154,43 @@ def register_container_wrappers() -> None:
     tree.register_stand_in(data_structures.ListWrapper, list)
     tree.register_stand_in(data_structures._DictWrapper, dict)
     tree.register_stand_in(data_structures._TupleWrapper, tuple)
+
+
+def track_with(adapted: Callable[[Any], Any], exported: Callable[[Any, str], bool]) -> None:
+    """Patch checkpoints, modules and `tf.saved_model.save` to track what `adapted` gives.
+
+    It gives None for objects that are not cornu's. `exported` may write a SavedModel by itself.
+    """
+    checkpoint, kept = tf.train.Checkpoint, "_cornu_kept"
+    start, assign = checkpoint.__init__, checkpoint.__setattr__
+    children, lookup = AutoTrackable._trackable_children, AutoTrackable._lookup_dependency
+    write = saved_model.save_and_return_nodes
+
+    def swapped(holder: Any, value: Any) -> Any:
+        if all(adapted(x) is None for x in tree.flatten(value)):
+            return value
+        vars(holder).setdefault(kept, collections.UserList()).append(value)  # stand-ins are weak
+        return tree.map_structure(lambda x: x if (y := adapted(x)) is None else y, value)
+
+    def held(module: Any) -> dict[str, Any]:
+        leaves = () if isinstance(module, RebindingModule) else tree.flatten_with_path(vars(module))
+        found = {"_".join(map(str, path)): adapted(x) for path, x in leaves}
+        return {k: x for k, x in found.items() if x is not None and not k.startswith("_self_")}
+
+    def save(
+        obj: Any, folder: str, signatures: Any = None, options: Any = None, **more: Any
+    ) -> Any:
+        if signatures is options is None and exported(obj, folder):
+            return None
+        return write(obj if (y := adapted(obj)) is None else y, folder, signatures, options, **more)
+
+    checkpoint.__init__ = lambda self, root=None, **more: start(self, swapped(self, root), **more)
+    checkpoint.__setattr__ = lambda self, name, value: assign(self, name, swapped(self, value))
+    AutoTrackable._trackable_children = lambda self, *a, **k: children(self, *a, **k) | held(self)
+    AutoTrackable._lookup_dependency = lambda self, name, *more: (
+        held(self).get(name) if (found := lookup(self, name, *more)) is None else found
+    )
+    saved_model.save_and_return_nodes = save
 
 
 class RebindingModule(tf.Module):  # type: ignore[misc]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from cornu.engines.dtype_fallbacks import add_dtype_fallbacks
 from cornu.engines.memory import ALIGNMENT
 from cornu.engines.tensorflow import (
     _compat,
+    checkpoints,
     control_flow,
     distributed,
     kernels,
@@ -100,6 +101,7 @@ class TensorFlowEngine(Engine):
         self._has_gpu = bool(tf.config.list_physical_devices("GPU"))
         _compat.exclude_from_autograph()
         _compat.register_container_wrappers()
+        checkpoints.register()
 
     def from_numpy(self, array: Array) -> Tensor:
         return self.feed(np.array(array))  # TensorFlow aliases suitably aligned arrays
@@ -124,6 +126,14 @@ class TensorFlowEngine(Engine):
 
     def is_on_host(self, x: Tensor) -> bool:
         return not isinstance(x, tf.Tensor) or "CPU" in x.device
+
+    @contextlib.contextmanager
+    def summaries(self, folder: str, every: int) -> Iterator[Callable[[int], Any]]:
+        """Have `tf.summary` write to a folder, every so many steps. Give what sets the step."""
+        writer, step = tf.summary.create_file_writer(folder), tf.Variable(0, dtype=tf.int64)
+        with writer.as_default(step), tf.summary.record_if(lambda: step % every == 0):
+            yield step.assign
+        writer.close()
 
     def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
         return tf.profiler.experimental.Profile(folder)  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -85,12 +86,29 @@ def onednn_linear(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(x, matrix.t(), bias, "none", [], "")
 
 
+@functools.cache
+def _takes_both_masks() -> bool:
+    x = torch.ones(1, 1, 1, 8, device="cpu")
+    try:
+        torch._C._nn.scaled_dot_product_attention(x, x, x, x[..., :1] > 0, is_causal=True)
+    except RuntimeError:
+        return False
+    return True
+
+
 def fuses_attention(*tensors: Tensor, **options: Any) -> bool:
     """Tell whether `scaled_dot_product_attention` has a fused back end for these arguments.
 
-    Those take a mask together with `is_causal`, which the fallback and the documentation refuse.
+    Up to some version, those take a mask together with `is_causal`, which the fallback and the
+    documentation refuse.
     """
     if functorch_level():  # there, it cannot be asked
+        return False
+    if (
+        options.get("is_causal")
+        and options.get("attn_mask") is not None
+        and not _takes_both_masks()
+    ):
         return False
     return bool(torch._fused_sdp_choice(*tensors, **options) != int(torch._C._SDPBackend.MATH))
 

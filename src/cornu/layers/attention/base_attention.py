@@ -165,9 +165,12 @@ class BaseAttention(WeightedLayer):
                 band = dense_mask(None, causal, window, *lengths)
                 masks.append(self._per_head(ops.squeeze(band, (0, 1)), batch_rank))
             mask = intersect(*masks)
-            y, weights = self._compute_attention(q, k, v, mask, training, return_attention_scores)
+            y, weights = self._overridden(q, k, v, mask, training, return_attention_scores)
         y = self._output_dense(y * self._gate_dense(query) if self.use_gate else y)
         return (y, weights) if return_attention_scores else y
+
+    def _overridden(self, *args: Any) -> Any:
+        return self._compute_attention(*args)
 
     def _project(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         layers = self._query_dense, self._key_dense, self._value_dense
@@ -185,12 +188,13 @@ class BaseAttention(WeightedLayer):
         attention_mask: Tensor | None = None,
         training: bool | None = None,
         return_attention_scores: bool = False,
+        use_causal_mask: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """Give each head's result for projected tensors, and the weights if they are asked for."""
         batch_rank = len(query.shape) - 2 - len(self._axes)
         masks = [] if attention_mask is None else [self._per_head(attention_mask, batch_rank)]
         return self._attend(
-            query, key, value, masks, False, None, training, return_attention_scores
+            query, key, value, masks, use_causal_mask, None, training, return_attention_scores
         )
 
     def _attend(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from cornu.common import errors
+from cornu.common.types import Tensor
 from cornu.constraints import ConstraintLike
 from cornu.initializers.base import InitializerLike
 from cornu.layers.attention.base_attention import BaseAttention
@@ -221,3 +222,20 @@ class GroupedQueryAttention(BaseAttention):
                 f"`num_key_value_heads` ({groups}) must divide `num_query_heads` "
                 f"({self.num_heads})."
             )
+
+    def _overridden(self, *args: Any) -> Any:
+        q, k, v, mask, training, _ = args
+        return self._compute_attention(q, k, v, attention_mask=mask, training=training)
+
+    def _compute_attention(  # type: ignore[override]
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attention_mask: Tensor | None = None,
+        training: bool | None = None,
+        use_causal_mask: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """In Keras this has another signature than that of `MultiHeadAttention`."""
+        given = query, key, value, attention_mask, training
+        return super()._compute_attention(*given, not self.flash_attention, use_causal_mask)

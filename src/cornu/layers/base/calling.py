@@ -80,7 +80,7 @@ def _prepare_nested(layer: Any, args: Args, kwargs: Config, floats: str | None) 
 def build_and_check(layer: Any, inputs: Nest, args: Args, kwargs: Config) -> None:
     """Build the layer if this is its first call, and hold the inputs against its `input_spec`."""
     try:
-        if not layer.built:
+        if not layer.built or layer._awaits_shapes:
             layer._build_for(args, kwargs)
         if layer.input_spec is not None:
             check_inputs(layer, inputs)
@@ -115,9 +115,11 @@ def run_call(layer: Any, args: Args, kwargs: Config) -> Nest:
     try:
         if local.cache is not None:
             return local.cache._call(layer, args, kwargs)
+        is_own = layer._has_quantized_call and layer.quantization_mode
+        call = layer.quantized_call if is_own else layer.call
         if layer._remat is None:
-            return layer.call(*args, **kwargs)
-        return layer._remat.wrap(layer, layer.call, args, kwargs)(*args, **kwargs)
+            return call(*args, **kwargs)
+        return layer._remat.wrap(layer, call, args, kwargs)(*args, **kwargs)
     except Exception as error:
         add_call_note(error, layer, args, kwargs)
         local.pending_logits = pending
@@ -156,6 +158,7 @@ def can_bypass(layer: Any) -> bool:
     if local.watched is not None:
         local.watched[id(layer)] = layer
     is_watched = local.captures or settings.nan_check or "call" in vars(layer)
+    is_watched = is_watched or layer._has_quantized_call
     return not is_watched and layer.activity_regularizer is None and layer._remat is None
 
 

@@ -78,6 +78,7 @@ class Layer(LayerState):
         activity_regularizer: A penalty on its outputs, which is added to the loss. It is divided by
             the batch size.
         input_shape: For the first layer of a `Sequential`: the shape of one sample.
+            `input_dim=n` is short for `(n,)`.
 
     Attributes:
         built: Whether it has made its weights.
@@ -105,6 +106,8 @@ class Layer(LayerState):
     _plan: ClassVar[CallPlan]
     _is_users = False  # its `call` may hold an engine's own code
     _makes_masks = False
+    _has_quantized_call = False
+    _keeps_sparse: Any = None  # `all` or `any` of the inputs being sparse makes the outputs so
     # Under half precision, its outputs are cast instead of its inputs, which may be out of range.
     _rounds_last = False
     _takes_floats = False  # it would make floats of integers anyway
@@ -115,6 +118,7 @@ class Layer(LayerState):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._plan, cls._is_users = CallPlan(cls.call), not is_built_in(cls.call)
+        cls._has_quantized_call = not is_built_in(cls.quantized_call)
         cls._rounds_last = cls._rounds_last and not cls._is_users
         if "build" in vars(cls):
             cls.build = _building(cls.build)  # type: ignore[method-assign]
@@ -226,6 +230,7 @@ class Layer(LayerState):
         shapes = {name: shape for name, shape in shapes.items() if shape is not None}
         with inside(self):
             vars(self).update(built=True, path=current_path(), _build_shapes=shapes)
+            vars(self).pop("_awaits_shapes", None)
 
     def _build_sublayers(self, shapes: Config) -> None:
         if not all(layer.built for layer in self._all_layers()):
@@ -329,15 +334,26 @@ class Layer(LayerState):
     def symbolic_call(self, *args: Any, **kwargs: Any) -> Nest:
         """Give symbolic outputs that remember this call."""
         self._choose_policy()
-        if not self.built:
+        if not self.built or self._awaits_shapes:
             self._build_for(args, kwargs)
-        outputs = self._record(args, kwargs, self.compute_output_spec(*args, **kwargs))
+        given, (names, _) = dict(kwargs), parameters(type(self).compute_output_spec)
+        if self._plan.masks.keys() & names:  # an override may want them
+            self._plan.pass_masks(args, given)
+        outputs = self._record(args, kwargs, self.compute_output_spec(*args, **given))
+        self._mark_kinds(symbols_in((args, kwargs)), symbols_in(outputs))
         # Masks are passed again when the graph runs; these are for users who ask for them.
         if self.supports_masking and symbols_in(inputs := self._plan.first(args, kwargs)):
             mask = self._plan.pass_masks(args, dict(kwargs))
             if mask is not None or self._makes_masks:
                 mask_outputs(self, inputs, mask, outputs)
         return outputs
+
+    def _mark_kinds(self, inputs: list[KerasTensor], outputs: list[KerasTensor]) -> None:
+        for y in outputs:
+            y.sparse |= bool(self._keeps_sparse and self._keeps_sparse(x.sparse for x in inputs))
+            y.ragged |= (
+                self._has_no_weights and any(x.ragged for x in inputs) and None in y.shape[1:]
+            )
 
     def stateless_call(
         self,
@@ -389,7 +405,7 @@ class Layer(LayerState):
         This moves the weights to torch. The parameters keep working after a switch of backend:
         using one brings its weight back.
         """
-        return (parameter for _, parameter in self.named_parameters())
+        return (parameter for _, parameter in native_modules.torch_parameters(self.weights))
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Yield the path and the torch `Parameter` of each of `weights`."""

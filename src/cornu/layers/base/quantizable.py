@@ -29,6 +29,7 @@ from cornu.quantizers.contraction import ContractionSpec
 from cornu.quantizers.rounding import on_host, upcast
 from cornu.quantizers.schemes import SCHEMES, Float8, Parts, Scheme
 from cornu.quantizers.solvers import InputStatistics
+from cornu.serialization.builtins import is_built_in
 
 _STATISTICS = " ".join(f"{x}_scale {x}_amax_history" for x in Float8._ROUNDED)
 
@@ -48,7 +49,6 @@ class Quantizable(LoRAMixin):
     }
     # For each quantised weight, its scheme and the names of its parts by role.
     _schemes: Mapping[str, tuple[Scheme, dict[str, str]]] = {}
-    quantization_config: QuantizationConfig | None = None
     # If the user chose no config, the one that Keras would have. Then a file may choose another.
     _keras_config: QuantizationConfig | None = None
     reverse_embeddings: Any = ComputedWeight()
@@ -165,6 +165,27 @@ class Quantizable(LoRAMixin):
         vars(self).update(_schemes=schemes, quantization_config=config)
         self._take_policy(policy)
         settings.revision += 1
+        if not is_built_in(self.quantized_build) and self._calls_hook:
+            self.quantized_build(self._kernel_shape(), config.mode)
+
+    _calls_hook = True
+
+    def quantized_build(
+        self, input_shape: Any, mode: str, config: QuantizationConfig | None = None
+    ) -> None:
+        if not self._schemes:  # a subclass has called it by itself
+            vars(self)["_calls_hook"] = False
+            self._quantize(chosen_config(mode, config))
+
+    @property
+    def inputs_quantizer(self) -> Any:
+        """What rounds the inputs of the quantised layer; None if they stay as they are."""
+        return getattr(self.quantization_config, "activation_quantizer", None)
+
+    @property
+    def kernel_shape(self) -> tuple[int, ...]:
+        """The shape of the float kernel, also once that is quantised."""
+        return self._kernel_shape()
 
     def _scheme(
         self, contraction: ContractionSpec, config: QuantizationConfig, policy: Any

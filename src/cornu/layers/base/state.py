@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 from cornu import constraints, dtype_policies, initializers, ops, regularizers, tree
-from cornu.common import dtypes
+from cornu.common import dtypes, errors
 from cornu.common.settings import settings
 from cornu.common.state import local
 from cornu.common.types import Config, DTypeLike, Tensor, TensorLike
@@ -17,6 +17,7 @@ from cornu.core.conversion import to_tensor
 from cornu.core.operation import Operation
 from cornu.core.tracking import Tracking
 from cornu.core.variable import Variable, assign_all, read_all
+from cornu.core.variable_scope import require_reachable
 from cornu.data.data_spec import DataSpec
 from cornu.dtype_policies import DTypePolicy, DTypePolicyMap, QuantizedDTypePolicy
 from cornu.engines.base import Array
@@ -48,6 +49,10 @@ class LayerOptions(CommonOptions, total=False):
     activity_regularizer: RegularizerLike
 
 
+# `input_dim` is Keras 2's short form of `input_shape`. `Embedding` has a parameter of that name.
+KEYWORDS = (*LayerOptions.__annotations__, "input_dim")
+
+
 class LayerState(Tracking, Operation):
     """Keeps a layer's weights and sublayers. `Layer` adds building and calling."""
 
@@ -59,14 +64,15 @@ class LayerState(Tracking, Operation):
     _takes_raw = False  # it gets arrays as they are, also of text
     _keras_rules = KerasRules()  # in a layer from Keras, those of the version that wrote it
     _awaits_policy = False  # it has a `DTypePolicyMap`, but no path to look up yet
+    _has_no_weights = False  # so it starts out built
+    _awaits_shapes = False  # it started out built, and has not been called yet
     built = lora_enabled = False
+    quantization_config: QuantizationConfig | None = None
     path: str | None = None
 
     def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
-        if unknown := kwargs.keys() - LayerOptions.__annotations__.keys():
-            raise ValueError(
-                f"{type(self).__name__} has no argument named {', '.join(sorted(unknown))}."
-            )
+        if kwargs:
+            errors.refuse_unknown(type(self).__name__, kwargs, KEYWORDS)
         super().__init__(kwargs.get("name"))
         # Files list the weights that were trainable when made first, whatever is frozen later.
         vars(self).update(_losses=[], _cache={}, _fixed_weights=set())
@@ -76,7 +82,11 @@ class LayerState(Tracking, Operation):
         self._take_policy(kwargs.get("dtype"))
         self.autocast = kwargs.get("autocast", True)
         self.activity_regularizer = regularizers.get(kwargs.get("activity_regularizer"))
-        self._declared_shape = kwargs.get("input_shape")
+        width: Any = dict(kwargs).get("input_dim")
+        self._declared_shape = kwargs.get("input_shape") if width is None else (width,)
+        # A subclass that has a `build` may have weights after all.
+        if self._has_no_weights and is_built_in(type(self).build):  # type: ignore[attr-defined]
+            vars(self).update(built=True, _awaits_shapes=True)
 
     _losses: list[Tensor]
     _cache: dict[str, tuple[int, Any]]
@@ -418,12 +428,19 @@ class LayerState(Tracking, Operation):
         for term in map(ops.convert_to_tensor, tree.flatten(loss)):
             if local.variable_scope is not None:
                 local.variable_scope.note_loss(self, term)
-            self._losses.append(term)
+            if not (local.variable_scope and local.variable_scope.traps_losses):
+                self._losses.append(term)
+
+    def add_metric(self, *args: Any, **kwargs: Any) -> None:
+        """Refuse this method of Keras 2, as Keras 3 does."""
+        raise NotImplementedError(
+            "`add_metric` is gone. Keep a `metrics.Mean` in an attribute of the layer, and call "
+            "its `update_state` in `call`."
+        )
 
     def _added_losses(self) -> list[Tensor]:
-        return (
-            [loss for x in self._all_layers() for loss in x._losses] if self.losses_in_use else []
-        )
+        added = [y for x in self._all_layers() for y in x._losses] if self.losses_in_use else []
+        return require_reachable(added)
 
     def _clear_losses(self) -> None:
         # Reading the cache would have `torch.compile` start again whenever any layer changes.
@@ -499,6 +516,25 @@ class LayerState(Tracking, Operation):
             NotImplementedError: If the layer has no form in that mode.
         """
         self._require_form(chosen_config(mode, config).mode, type_check)
+
+    def quantized_build(
+        self, input_shape: Any, mode: str, config: QuantizationConfig | None = None
+    ) -> None:
+        """Make the weights that stand for the kernel in a mode. `quantize` calls an override.
+
+        Args:
+            input_shape: The shape of the kernel.
+            mode: Such as "int8".
+            config: The settings of that mode, if the user has chosen any.
+        """
+        if not self._has_codes():
+            LayerState.quantize(self, mode, False, config)
+
+    def quantized_call(self, *args: Any, **kwargs: Any) -> Any:
+        """Do what `call` does. An override takes its place while the layer is quantised."""
+        if not self._plan.takes_training:  # type: ignore[attr-defined]
+            kwargs.pop("training", None)
+        return self.call(*args, **kwargs)
 
     def _refusal(self, mode: str, type_check: bool = True) -> str | None:
         return f"has no {mode} form. Leave it in floats"

@@ -27,6 +27,11 @@ class WeightedLayer(Layer):
 
     _takes_floats = True
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Programs set it to None to get a trained classifier's logits.
+        is_off = name == "activation" and value is None
+        super().__setattr__(name, activations.linear if is_off else value)
+
     def _store_arguments(self, arguments: Config) -> None:
         """Store a constructor's `locals()` as attributes, with names turned into objects."""
         for name, value in without_self(arguments).items():

@@ -200,6 +200,11 @@ class EinsumDense(Quantizable):
                 f"`bias_axes` {bias_axes!r} must be among the output's letters in {equation!r}."
             )
 
+    @property
+    def partial_output_shape(self) -> tuple[int | None, ...]:
+        """Keras' name for `output_shape`."""
+        return self.output_shape
+
     def _sizes(self, shape: Shape) -> tuple[dict[str, Any], dict[str, int]]:
         """Give each letter's size, and the axis of each of the input's letters."""
         source, kernel, target = self._letters

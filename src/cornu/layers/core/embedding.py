@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Unpack
 
 from cornu import activations, ops
 from cornu.common import dtypes, errors
+from cornu.common.obsolete import ignoring
 from cornu.common.state import local
 from cornu.common.types import DTypeLike, Shape, Tensor, TensorLike
 from cornu.constraints import ConstraintLike
@@ -65,6 +66,7 @@ class Embedding(Quantizable):
     }
     mask_zero: bool
 
+    @ignoring("input_length", "For a fixed length, start the model with an `Input`.")
     def __init__(
         self,
         input_dim: int,
@@ -190,10 +192,20 @@ class ReversibleEmbedding(Embedding):
     def build(self, input_shape: Shape | None = None) -> None:
         super().build(input_shape)
         if not self.tie_weights:
-            shape = (self.output_dim, self.input_dim)
-            self.reverse_embeddings = self._weight(
-                "reverse_embeddings", shape, initializer=self.embeddings_initializer
-            )
+            self._add_reverse()
+
+    def _add_reverse(self) -> None:
+        shape, start = (self.output_dim, self.input_dim), self.embeddings_initializer
+        self.reverse_embeddings = self._weight("reverse_embeddings", shape, initializer=start)
+
+    def _tie(self, tie_weights: bool) -> None:
+        """Follow a file. The configs of some of KerasHub's backbones leave this setting out."""
+        if self.tie_weights != tie_weights and not (self._schemes or self.lora_enabled):
+            self.tie_weights = tie_weights
+            if tie_weights:
+                del self.reverse_embeddings
+            else:
+                self._add_reverse()
 
     def call(self, inputs: Tensor, reverse: bool = False) -> Tensor:
         if not reverse:

@@ -28,6 +28,9 @@ class Identity(Layer):
         [1.0, 2.0]
     """
 
+    _keeps_sparse = all
+    _has_no_weights = True
+
     supports_masking = True
 
     def call(self, inputs: Nest) -> Nest:

@@ -46,6 +46,8 @@ class Masking(Layer):
         [[3.0]]
     """
 
+    _has_no_weights = True
+
     _rounds_last = True
 
     def __init__(self, mask_value: float = 0.0, **kwargs: Unpack[LayerOptions]) -> None:

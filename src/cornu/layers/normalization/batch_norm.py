@@ -80,6 +80,9 @@ class BatchNormalization(AffineNormalization):
         [2.0]
     """
 
+    moving_mean: Any = None
+    moving_variance: Any = None
+
     axis: int
     momentum: float
     renorm: bool

@@ -23,6 +23,9 @@ from cornu.regularizers import RegularizerLike
 class AffineNormalization(WeightedLayer):
     """The base of normalisations that end with a learned factor and offset."""
 
+    gamma: Any = None
+    beta: Any = None
+
     supports_masking = _rounds_last = True
     center: bool
     scale: bool
@@ -238,6 +241,8 @@ class UnitNormalization(WeightedLayer):
         >>> cornu.layers.UnitNormalization()(np.array([[0.0, -4.0]])).tolist()
         [[0.0, -1.0]]
     """
+
+    _has_no_weights = True
 
     supports_masking = _rounds_last = True
 

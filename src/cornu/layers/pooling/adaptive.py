@@ -15,6 +15,7 @@ from cornu.ops.nn.convolution import Window, chosen_format
 
 
 class _AdaptivePooling(Layer):
+    _has_no_weights = True
     rank: int
     _pool: Callable[..., Tensor]
     _rounds_last = True

@@ -16,6 +16,7 @@ from cornu.ops.nn.convolution import chosen_format
 
 
 class _GlobalPooling(Layer):
+    _has_no_weights = True
     rank: int
     _reduce: Callable[..., Tensor]
     _rounds_last = True
@@ -121,6 +122,9 @@ class GlobalAveragePooling1D(_GlobalPooling):
     """
 
     rank, _reduce = 1, staticmethod(ops.mean)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
+        return None
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         if mask is None:

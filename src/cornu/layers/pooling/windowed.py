@@ -14,6 +14,7 @@ from cornu.ops.nn.convolution import Window, chosen_format
 
 
 class _Pooling(Layer):
+    _has_no_weights = True
     rank: int
     _pool: Callable[..., Tensor]
 
@@ -40,11 +41,12 @@ class _Pooling(Layer):
 
 
 class _MaxPooling(_Pooling):
-    _pool = staticmethod(ops.max_pool)
+    _pool, pool_mode = staticmethod(ops.max_pool), "max"
 
 
 class _AveragePooling(_Pooling):
     _pool, _rounds_last = staticmethod(ops.average_pool), True
+    pool_mode = "average"
 
 
 class MaxPooling1D(_MaxPooling):

@@ -5,12 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from cornu import tree
+from cornu import ops, random, tree
+from cornu.common.state import local
 from cornu.common.types import Nest, Tensor, TensorLike
 from cornu.core.conversion import to_tensor
 from cornu.data.adapting import batches_of
 from cornu.layers.base.layer import Layer
 from cornu.layers.base.state import LayerState
+
+
+class _Backend:
+    """`cornu.ops`, under the names that subclasses of Keras' layers use. It follows pipelines."""
+
+    core = math = ops
+    random = random
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(ops, name)
+
+    @property
+    def name(self) -> str:
+        return local.engine.name
 
 
 class Preprocessing(Layer):
@@ -23,6 +38,7 @@ class Preprocessing(Layer):
     """
 
     _prepares_data = True
+    backend = _Backend()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         LayerState.preprocessing_in_use = True  # here, since unpickling calls no constructor

@@ -150,6 +150,8 @@ class Discretization(Encoding, Adaptable):
         return encode_indices(indices, self.output_mode, depth, self.output_dtype)
 
     def call(self, inputs: Tensor) -> Tensor:
+        if local.engine.is_ragged(inputs) and self.output_mode == "int":
+            return inputs.with_flat_values(self._discretize(inputs.flat_values))
         return self._maybe_sparse(
             host_calls.replayable(self._discretize, inputs)
         )  # it may be crossed next

@@ -184,6 +184,9 @@ class CategoryEncoding(Encoding):
     def call(self, inputs: Tensor, count_weights: Tensor | None = None) -> Tensor:
         if count_weights is not None and self.output_mode != "count":
             raise ValueError('`count_weights` needs output_mode="count".')
+        if (engine := local.engine).is_ragged(inputs):
+            inputs = engine.padded(inputs + 1) - 1
+            count_weights = None if count_weights is None else engine.padded(count_weights)
         values = to_numpy(inputs) if local.engine.has_value(inputs) else np.zeros(0)
         if (odd := values[(values < -1) | (values >= self.num_tokens)]).size:
             raise ValueError(

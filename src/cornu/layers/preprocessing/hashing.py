@@ -20,6 +20,7 @@ from cornu.engines.base import Array
 from cornu.layers.base import host_calls
 from cornu.layers.base.state import LayerOptions
 from cornu.layers.preprocessing.encoding import HostEncoding, encoded_sizes
+from cornu.layers.preprocessing.fingerprint import fingerprint64
 
 Salt = int | Sequence[int] | None
 _CROSSING_KEY, _MULTIPLIER = 0xDECAFCAFFE, np.uint64(0xC6A4A7935BD1E995)
@@ -42,8 +43,6 @@ def as_bytes(value: Any) -> bytes:
 def fingerprints(values: Iterable[bytes], salt: Sequence[int] | None = None) -> Array:
     """Hash with FarmHash's 64-bit fingerprint, or with a salt by SipHash-2-4."""
     if salt is None:
-        from farmhash import fingerprint64
-
         return np.fromiter(map(fingerprint64, values), np.uint64)
     from siphashc import siphash
 

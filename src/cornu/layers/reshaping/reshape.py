@@ -33,6 +33,9 @@ class Flatten(Layer):
         (None, 48)
     """
 
+    _keeps_sparse = all
+    _has_no_weights = True
+
     def __init__(self, data_format: str | None = None, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.data_format = chosen_format(data_format)
@@ -56,6 +59,9 @@ class Reshape(Layer):
         >>> cornu.layers.Reshape((3, -1))(cornu.Input((12,))).shape
         (None, 3, 4)
     """
+
+    _keeps_sparse = all
+    _has_no_weights = True
 
     def __init__(self, target_shape: Sequence[int], **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -89,6 +95,9 @@ class Permute(Layer):
         (None, 64, 10)
     """
 
+    _keeps_sparse = all
+    _has_no_weights = True
+
     def __init__(self, dims: Sequence[int], **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.dims = tuple(dims)
@@ -113,6 +122,8 @@ class RepeatVector(Layer):
         >>> cornu.layers.RepeatVector(3)(np.array([[1.0, 2.0]])).tolist()
         [[[1.0, 2.0], [1.0, 2.0], [1.0, 2.0]]]
     """
+
+    _has_no_weights = True
 
     def __init__(self, n: int, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)

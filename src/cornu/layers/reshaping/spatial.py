@@ -20,6 +20,7 @@ Margins = int | Sequence[int | Sequence[int]]
 
 
 class _Spatial(Layer):
+    _has_no_weights = True
     rank: int
 
     def __init__(self, data_format: str | None, **kwargs: Unpack[LayerOptions]) -> None:

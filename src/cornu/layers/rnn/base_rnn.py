@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
 from cornu import ops, tree
@@ -106,22 +106,28 @@ class RNN(Layer):
         self.input_spec = InputSpec(min_ndim=3)
 
     def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
-        check_inputs(self, KerasTensor(sequences_shape))
-        batch, steps, *features = sequences_shape
+        given = tree.map_shape_structure(KerasTensor, sequences_shape)
+        first, *others = tree.flatten(given)
+        if others and not self.cell._is_users:
+            raise ValueError(f"It takes one tensor, not {len(others) + 1}. Concatenate them.")
+        self.input_spec = [InputSpec(min_ndim=3)] * (len(others) + 1) if others else self.input_spec
+        check_inputs(self, given)
+        batch, steps = (sequences_shape := first.shape)[:2]
         if self.unroll and steps is None:
             raise ShapeError(f"`unroll` needs a fixed number of steps, unlike {sequences_shape}.")
         if self.unroll:
             limits.require_count(steps or 0, "unrolled steps", limits.UNROLLED_STEPS)
-        build_cell(self.cell, (batch, *features))
-        self.input_spec = InputSpec(
-            ndim=len(sequences_shape), axes=self._fixed_sizes(sequences_shape)
-        )
+        build_cell(self.cell, tree.map_structure(lambda x: (x.shape[0], *x.shape[2:]), given))
+        specs = [
+            InputSpec(ndim=len(x.shape), axes=self._fixed_sizes(x.shape)) for x in (first, *others)
+        ]
+        self.input_spec = specs if others else specs[0]
         if self.stateful:
             if batch is None:
                 raise ShapeError(
                     f"Stateful layer '{self.name}' needs a fixed `batch_size` on the Input."
                 )
-            self.input_spec.axes[0] = batch
+            specs[0].axes[0] = batch
             vars(self)["states"] = [  # not tracked, since they are no weights
                 Variable("zeros", (batch, *shape), self.dtype, trainable=False, name="rnn_state")
                 for shape in self._state_shapes(sequences_shape)
@@ -147,7 +153,7 @@ class RNN(Layer):
         return initial_states(self.cell, batch_size, self.compute_dtype)
 
     def _initial_states(self, sequences: Tensor) -> list[Tensor]:
-        return self.get_initial_state(ops.shape(sequences)[0])
+        return self.get_initial_state(ops.shape(tree.flatten(sequences)[0])[0])
 
     def reset_state(self) -> None:
         """Set the states of a stateful layer to zero, before a new set of sequences."""
@@ -163,14 +169,18 @@ class RNN(Layer):
         mask: Tensor | None = None,
         training: bool | None = False,
     ) -> Any:
+        if local.engine.is_ragged(sequences):
+            lengths, sequences = sequences.row_lengths(), local.engine.padded(sequences)
+            mask = ops.less(ops.arange(ops.shape(sequences)[1]), lengths[:, None])
         given = self.states if initial_state is None else initial_state
         start = self._initial_states(sequences) if given is None else tree.flatten(given)
         if len(start) != len(self.state_size):
             raise ValueError(f"The cell has {len(self.state_size)} states, but got {len(start)}.")
         start = [ops.array(state, self.compute_dtype) for state in start]
-        sequences, mask = ops.cast(sequences, self.compute_dtype), _timestep_mask(mask)
+        sequences = _each(lambda x: ops.cast(x, self.compute_dtype), sequences)
+        mask = _timestep_mask(mask)
         if self.go_backwards:
-            sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
+            sequences, mask = _each(lambda x: ops.flip(x, 1), (sequences, mask))
         with self._fresh_dropout_masks():
             outputs, last, states = self._run(sequences, start, mask, training)
         for variable, state in zip(self.states or (), states, strict=False):
@@ -236,7 +246,8 @@ class RNN(Layer):
         self, sequences: Tensor, states: list[Tensor], mask: Tensor | None, training: bool | None
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Give all outputs, the last output and the last states."""
-        cell, steps = self.cell, static_shape(sequences)[1]
+        first = tree.flatten(sequences)[0]
+        cell, steps = self.cell, static_shape(first)[1]
         inner = list(cell._walk())
         # Neither losses nor captured outputs can leave a traced loop.
         is_unrolled = self.unroll or any(
@@ -272,21 +283,17 @@ class RNN(Layer):
         # Masked steps at the start repeat this.
         initial_output = None if mask is None else states[0]
         if mask is not None and output_size(cell) != self.state_size[0]:
-            initial_output = ops.zeros(
-                (ops.shape(sequences)[0], output_size(cell)), self.compute_dtype
-            )
+            initial_output = ops.zeros((ops.shape(first)[0], output_size(cell)), self.compute_dtype)
         carry = (initial_output, states)
         if is_unrolled and steps:
             each = []
             for at in range(steps):
-                carry, output = step(
-                    carry, (sequences[:, at], None if mask is None else mask[:, at])
-                )
+                carry, output = step(carry, _each(lambda x, at=at: x[:, at], (sequences, mask)))
                 each.append(output)
             return ops.stack(each, 1), each[-1], carry[1]
         if training:
-            self._draw_dropout(sequences[:, 0], states)
-        inputs = (ops.swapaxes(sequences, 0, 1), None if mask is None else ops.swapaxes(mask, 0, 1))
+            self._draw_dropout(first[:, 0], states)
+        inputs = _each(lambda x: ops.swapaxes(x, 0, 1), (sequences, mask))
         (_, states), outputs = ops.scan(step, carry, inputs)
         return ops.swapaxes(outputs, 0, 1), outputs[-1], states
 
@@ -310,9 +317,14 @@ class RNN(Layer):
         return [mask, *[None] * len(self.state_size)] if self.return_state else mask
 
 
+def _each(fn: Callable[..., Tensor], tensors: Nest) -> Nest:
+    return tree.map_structure(fn, tensors, none_is_leaf=False)
+
+
 def _timestep_mask(mask: Nest) -> Tensor | None:
     """Give a mask of shape (batch, steps): a step counts if any part of it does."""
-    mask = mask[0] if isinstance(mask, (list, tuple)) and hasattr(mask[0], "shape") else mask
+    if tree.is_nested(mask) and not isinstance(tree.flatten(mask)[0], (bool, int, float)):
+        mask = next((x for x in tree.flatten(mask) if x is not None), None)  # of several inputs
     if mask is None:
         return None
     mask = ops.cast(mask, "bool")

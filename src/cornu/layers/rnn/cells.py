@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from cornu import activations, ops, random, tree
 from cornu.common import errors
+from cornu.common.obsolete import ignoring
 from cornu.common.state import local
 from cornu.common.types import Config, Nest, Shape, Tensor
 from cornu.core.symbolic import KerasTensor
@@ -14,6 +15,8 @@ from cornu.layers.base.layer import Layer
 from cornu.layers.base.state import LayerOptions
 from cornu.layers.base.weighted import WeightedLayer
 from cornu.random import SeedGenerator
+
+takes_implementation = ignoring("implementation", "The fastest one is always used.")
 
 
 def check_cell(cell: Any) -> None:
@@ -32,8 +35,10 @@ def initial_states(cell: Any, batch_size: Any, dtype: str) -> list[Tensor]:
 def build_cell(cell: Any, step_shape: Shape) -> None:
     """Build a cell for one step's inputs."""
     if not cell.built:
-        states = [KerasTensor((step_shape[0], size)) for size in tree.flatten(cell.state_size)]
-        cell._build_for((KerasTensor(step_shape), states), {})
+        inputs = tree.map_shape_structure(KerasTensor, step_shape)
+        batch = tree.flatten(inputs)[0].shape[0]
+        states = [KerasTensor((batch, size)) for size in tree.flatten(cell.state_size)]
+        cell._build_for((inputs, states), {})
 
 
 def output_size(cell: Any) -> int:

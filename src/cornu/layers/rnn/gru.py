@@ -13,7 +13,7 @@ from cornu.engines.base import Tensors
 from cornu.initializers.base import InitializerLike
 from cornu.layers.base.state import LayerOptions
 from cornu.layers.rnn.base_rnn import CellRNN
-from cornu.layers.rnn.cells import Cell
+from cornu.layers.rnn.cells import Cell, takes_implementation
 from cornu.ops import composites
 from cornu.ops.nn.gru import gru, gru_step, split_bias
 from cornu.regularizers import RegularizerLike
@@ -235,6 +235,7 @@ class GRUCell(Cell):
 
     reset_after: bool
 
+    @takes_implementation
     def __init__(
         self,
         units: int,
@@ -365,6 +366,7 @@ class GRU(CellRNN):
         (None, 10, 8)
     """
 
+    @takes_implementation
     def __init__(
         self,
         units: int,

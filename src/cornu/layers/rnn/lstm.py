@@ -14,7 +14,7 @@ from cornu.engines.base import Tensors
 from cornu.initializers.base import InitializerLike
 from cornu.layers.base.state import LayerOptions
 from cornu.layers.rnn.base_rnn import CellRNN
-from cornu.layers.rnn.cells import Cell
+from cornu.layers.rnn.cells import Cell, takes_implementation
 from cornu.ops import composites
 from cornu.ops.nn.lstm import lstm, lstm_step
 from cornu.regularizers import RegularizerLike
@@ -83,6 +83,7 @@ class LSTMCell(BaseLSTMCell):
         (2, 8)
     """
 
+    @takes_implementation
     def __init__(
         self,
         units: int,
@@ -210,6 +211,7 @@ class LSTM(CellRNN):
         ((None, 10, 8), (None, 8), (None, 8))
     """
 
+    @takes_implementation
     def __init__(
         self,
         units: int,

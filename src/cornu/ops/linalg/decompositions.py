@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from cornu.common import errors
 from cornu.common.registry import OPS
 from cornu.common.state import local
 from cornu.common.types import Tensor, TensorLike
+from cornu.core.conversion import to_tensor
 from cornu.ops.dispatch import wide_op
 from cornu.ops.linalg.common import (
     adjoint,
@@ -15,6 +18,7 @@ from cornu.ops.linalg.common import (
     check_solved,
     hermitian_part,
 )
+from cornu.ops.sizes import positions
 
 
 @wide_op
@@ -81,12 +85,12 @@ def eigh(x: TensorLike) -> tuple[Tensor, Tensor]:
 
 @wide_op
 def lu_factor(x: TensorLike) -> tuple[Tensor, Tensor]:
-    """Compute the LU decomposition of square matrices, with partial pivoting.
+    """Compute the LU decomposition of matrices, with partial pivoting.
 
     A singular matrix raises an error only on TensorFlow.
 
     Args:
-        x: Square matrices, of shape `(..., n, n)`.
+        x: Matrices of shape `(..., m, n)`.
 
     Returns:
         A pair `(lu, pivots)`. `lu` holds `U` on and above the diagonal, and `L` below it, without
@@ -97,8 +101,33 @@ def lu_factor(x: TensorLike) -> tuple[Tensor, Tensor]:
         >>> lu.tolist(), pivots.tolist()
         ([[2.0, 4.0], [0.5, 1.0]], [1, 1])
     """
-    factors, pivots = local.engine.lu(check_matrices(x, square=True))
-    return factors, pivots
+    m, n = check_matrices(x).shape[-2:]
+    if not (isinstance(m, int) and isinstance(n, int)) or m == n:
+        factors, pivots = local.engine.lu(x)
+        return factors, pivots
+    if m < n:  # the further columns only undergo the steps
+        size = *local.engine.shape(x)[:-2], n - m, n
+        rest = OPS["broadcast_to"](to_tensor(np.eye(n - m, n, m), local.engine.dtype(x)), size)
+        factors, pivots = local.engine.lu(local.engine.concatenate([x, rest], len(x.shape) - 2))
+        return factors[..., :m, :], pivots[..., :m]
+    return _tall_lu(x, m, n)
+
+
+def _tall_lu(x: Tensor, m: int, n: int) -> tuple[Tensor, Tensor]:
+    """Eliminate column by column: columns added to make it square would swap further rows."""
+    rows, columns, pivots = positions(m)[:, None], positions(n), []
+    for k in range(n):
+        best = OPS["argmax"](abs(x[..., k:, k : k + 1]), -2, True) + k
+        is_best, is_own, is_below = (
+            OPS[op](rows, at) for op, at in (("equal", best), ("equal", k), ("greater", k))
+        )
+        top = OPS["take_along_axis"](x, best, -2)
+        x = OPS["where"](is_own, top, OPS["where"](is_best, x[..., k : k + 1, :], x))
+        shares = OPS["divide_no_nan"](x[..., k : k + 1], top[..., k : k + 1])
+        reduced = OPS["where"](columns > k, x - shares * top, OPS["where"](columns < k, x, shares))
+        x = OPS["where"](is_below, reduced, x)
+        pivots.append(best[..., 0, 0])
+    return x, OPS["stack"](pivots, -1)
 
 
 @wide_op

@@ -24,7 +24,9 @@ _PADDINGS = ("valid", "same")
 
 def chosen_format(data_format: str | None) -> str:
     """Check a `data_format` argument; None is `config.image_data_format()`."""
-    return errors.one_of("data_format", data_format or settings.data_format, DATA_FORMATS)
+    return errors.one_of(
+        "data_format", str(data_format or settings.data_format).lower(), DATA_FORMATS
+    )
 
 
 def channels_last(fn: Callable[[Tensor], Tensor], x: Tensor, data_format: str | None) -> Tensor:

@@ -184,7 +184,7 @@ def normalize(
     return ew.divide(x, ew.maximum(size, settings.epsilon if epsilon is None else epsilon))
 
 
-@wide_op
+@float_op
 def moments(
     x: TensorLike, axes: Axis, keepdims: bool = False, synchronized: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -201,6 +201,14 @@ def moments(
         >>> float(mean), float(variance)
         (3.0, 4.0)
     """
+    dtype = local.engine.dtype(x)
+    mean, variance = _moments(upcast(x), axes, keepdims, synchronized)
+    if dtype == "float16":  # a variance soon leaves its range, and infinity would spread as NaN
+        variance = ew.minimum(variance, 65504)
+    return to_tensor(mean, dtype), to_tensor(variance, dtype)
+
+
+def _moments(x: Tensor, axes: Axis, keepdims: bool, synchronized: bool) -> tuple[Tensor, Tensor]:
     if not synchronized:
         return reductions.mean(x, axes, keepdims), reductions.var(x, axes, keepdims)
     engine, sizes = local.engine, local.engine.shape(x)

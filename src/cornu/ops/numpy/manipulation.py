@@ -12,6 +12,7 @@ from cornu.core.logits import pass_logits
 from cornu.ops.dispatch import many_axes, one_axis, op, promoted_op
 from cornu.ops.fusable import fusable
 from cornu.ops.log_probabilities import transpose_logits
+from cornu.ops.sizes import flat
 from cornu.ops.tensors import as_sizes
 
 
@@ -163,12 +164,12 @@ def flip(x: TensorLike, axis: Axis = None) -> Tensor:
 
 
 @promoted_op
-def concatenate(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
+def concatenate(xs: Sequence[TensorLike], axis: int | None = 0) -> Tensor:
     """Join tensors along an existing axis.
 
     Args:
         xs: The tensors. Their shapes must match, apart from `axis`.
-        axis: The axis to join along.
+        axis: The axis to join along. None flattens each tensor first.
 
     Example:
         >>> ops.concatenate([[[1, 2]], [[3, 4]]], axis=1).tolist()
@@ -176,6 +177,8 @@ def concatenate(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """
     if not xs:
         raise ValueError("`concatenate` needs at least one tensor.")
+    if axis is None:
+        return local.engine.concatenate(list(map(flat, xs)), 0)
     return local.engine.concatenate(list(xs), one_axis(axis, len(xs[0].shape)))
 
 

@@ -25,6 +25,7 @@ from cornu.ops.tensors import as_sizes, resolve_dtype
 def _ends(start: Any, stop: Any, dtype: DTypeLike) -> tuple[Tensor, Tensor, str]:
     """Return both ends in the float dtype to compute in, and the dtype of the result."""
     engine = local.engine
+    start, stop = (int(end) if isinstance(end, np.integer) else end for end in (start, stop))
     found = [engine.scalars.get(type(end)) or engine.dtype(to_tensor(end)) for end in (start, stop)]
     name = dtypes.inexact(dtypes.promote(found)) if dtype is None else resolve_dtype(dtype)
     work = dtypes.promote([*found, dtypes.inexact(name), "float32"])

@@ -246,6 +246,8 @@ def roll(x: TensorLike, shift: Any, axis: Axis = None) -> Tensor:
     if axis is None:
         return engine.reshape(roll(flat(x), shifts, 0), engine.shape(x))
     axes = [one_axis(one, len(x.shape)) for one in np.ravel(axis)]
+    if not axes:
+        return x
     if len({len(shifts), len(axes)} - {1}) > 1:
         raise ValueError(f"There are {len(shifts)} shifts for the axes {axis}. Give one for each.")
     for i in range(max(len(shifts), len(axes))):

@@ -35,7 +35,8 @@ def blend_with_grayscale(x: Tensor, amount: Tensor) -> Tensor:
     return x + (ops.image.rgb_to_grayscale(x, "channels_last") - x) * per_image(amount)
 
 
-def _in_hsv(x: Tensor, turn: Any, gain: Any) -> Tensor:
+def in_hsv(x: Tensor, turn: Any, gain: Any) -> Tensor:
+    """Turn the hue by a share of the circle, and multiply the saturation."""
     hsv = ops.image.rgb_to_hsv(ops.clip(x, 0, 1), "channels_last")
     parts = [ops.mod(hsv[..., :1] + turn, 1), ops.minimum(hsv[..., 1:2] * gain, 1), hsv[..., 2:]]
     return ops.image.hsv_to_rgb(ops.concatenate(parts, -1), "channels_last")
@@ -43,12 +44,17 @@ def _in_hsv(x: Tensor, turn: Any, gain: Any) -> Tensor:
 
 def adjust_hue(x: Tensor, amount: Tensor) -> Tensor:
     """Rotate the hue; by half the circle for an amount of 1."""
-    return _in_hsv(x, per_image(amount) / 2, 1)
+    return in_hsv(x, per_image(amount) / 2, 1)
+
+
+def saturation_gain(amount: Tensor) -> Tensor:
+    """Give the factor that an amount of `adjust_saturation` stands for."""
+    return amount / ops.maximum(1 - amount, 1e-6)
 
 
 def adjust_saturation(x: Tensor, amount: Tensor) -> Tensor:
     """Make grey with 0, change nothing with 0.5, and saturate fully with 1."""
-    return _in_hsv(x, 0, per_image(amount / ops.maximum(1 - amount, 1e-6)))
+    return in_hsv(x, 0, per_image(saturation_gain(amount)))
 
 
 def _convolve_axis(x: Tensor, weights: Sequence[Any], axis: int) -> Tensor:

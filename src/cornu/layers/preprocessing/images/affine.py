@@ -81,11 +81,17 @@ def perspective(xs: Tensors, ys: Tensors, size: Sizes) -> Matrix:
     return compose([width, 0, 0, 0, height, 0, 0, 0, 1], unit)
 
 
+def as_rows(m: Matrix) -> Tensor:
+    """Give the first eight entries, in a row for each image."""
+    zero = sum(ops.zeros_like(entry) for entry in m if len(getattr(entry, "shape", ())))
+    return ops.stack([entry + zero for entry in m[:8]], -1)
+
+
 def warp(x: Tensor, m: Matrix, interpolation: str, fill_mode: str, fill: float) -> Tensor:
     """Apply a transform, whose last entry is one, to a channels-last batch."""
-    zero = sum(ops.zeros_like(entry) for entry in m if len(getattr(entry, "shape", ())))
-    rows = ops.stack([entry + zero for entry in m[:8]], -1)
-    return ops.image.affine_transform(x, rows, interpolation, fill_mode, fill, "channels_last")
+    return ops.image.affine_transform(
+        x, as_rows(m), interpolation, fill_mode, fill, "channels_last"
+    )
 
 
 def transform_points(xs: Tensor, ys: Tensor, m: Matrix) -> tuple[Tensor, Tensor]:

@@ -67,7 +67,7 @@ def checked_value_range(value_range: Sequence[float]) -> tuple[float, float]:
 
 def per_image(values: Tensor, rank: int = 4) -> Tensor:
     """Reshape one value for each image so that it broadcasts over the batch."""
-    return along(values, 0, rank)
+    return along(values, 0, rank)  # it may have further axes of size 1
 
 
 def box_mask(patch: Tensors, height: Any, width: Any) -> Tensor:
@@ -100,8 +100,11 @@ class ImageLayer(Preprocessing):
             it.
     """
 
+    _has_no_weights = True
+
     _is_random = True
     _moves_boxes = False
+    _selection = "selected"  # the transformation's entry that says which images change at all
 
     def __init__(
         self,
@@ -117,7 +120,21 @@ class ImageLayer(Preprocessing):
         if self._is_random:
             self.generator = SeedGenerator(seed)
             self._pipeline_seeds = PipelineSeeds(self.generator)
-        self.built = True
+
+    @property
+    def channel_axis(self) -> int:
+        """Where images have their channels, counted from the end."""
+        return -3 if self.data_format == "channels_first" else -1
+
+    @property
+    def width_axis(self) -> int:
+        """Where images have their columns, counted from the end."""
+        return -1 if self.data_format == "channels_first" else -2
+
+    @property
+    def height_axis(self) -> int:
+        """Where images have their rows, counted from the end."""
+        return self.width_axis - 1
 
     def get_config(self) -> Config:
         config = super().get_config() | {"data_format": self.data_format}
@@ -127,7 +144,7 @@ class ImageLayer(Preprocessing):
     # Subclasses write these, for batches with their channels last.
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        """Draw the parameters for each image. "selected" may say which images change at all."""
+        """Draw the parameters for each image, under the names and in the units of Keras."""
         return {}
 
     def _images(self, x: Tensor, params: Transformation) -> Tensor:
@@ -175,9 +192,10 @@ class ImageLayer(Preprocessing):
             The parameters, or None if nothing is to change.
         """
         sizes = ops.shape(self._images_in(data))
-        height, width = sizes[-2:] if self.data_format == "channels_first" else sizes[-3:-1]
+        height, width = sizes[self.height_axis], sizes[self.width_axis]
         keys = set(data) if isinstance(data, Mapping) else set()
         known = {
+            "input_shape": sizes,
             "size": (height, width),
             "has_boxes_or_masks": bool(keys & {"bounding_boxes", "segmentation_masks"}),
         }
@@ -196,8 +214,8 @@ class ImageLayer(Preprocessing):
 
     def _apply(self, fn: Callable[..., Tensor], x: Tensor, params: Transformation) -> Tensor:
         def apply(x: Tensor) -> Tensor:
-            y = fn(x, params)
-            return ops.where(per_image(params["selected"]), y, x) if "selected" in params else y
+            y, chosen = fn(x, {"size": ops.shape(x)[1:3], **params}), params.get(self._selection)
+            return y if chosen is None else ops.where(per_image(chosen), y, x)
 
         return channels_last(apply, x, self.data_format)
 
@@ -275,6 +293,12 @@ class ImageLayer(Preprocessing):
             return bounding_boxes
         if (name := self.bounding_box_format) is None:
             raise ValueError(f"Layer '{self.name}' got boxes. Give it a `bounding_box_format`.")
+        if "size" not in transformation:  # a subclass has made it
+            shape = transformation["input_shape"]
+            transformation = {
+                **transformation,
+                "size": (shape[self.height_axis], shape[self.width_axis]),
+            }
         corners = boxes.to_corners(bounding_boxes["boxes"], name, *transformation["size"])
         corners, labels = self._boxes(corners, to_tensor(bounding_boxes["labels"]), transformation)
         size = self._new_size(transformation)

@@ -19,6 +19,7 @@ from cornu.layers.preprocessing.images.base import (
     Transformation,
     checked_range,
     checked_value_range,
+    per_image,
 )
 from cornu.layers.preprocessing.images.sampling import Sampler
 
@@ -29,6 +30,10 @@ class ColorAugmentation(ImageLayer):
     def __init__(self, value_range: Sequence[float], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.value_range = checked_value_range(value_range)
+
+    @property
+    def _span(self) -> float:
+        return self.value_range[1] - self.value_range[0]
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
         """Change images whose values lie from 0 to 1."""
@@ -91,10 +96,10 @@ class RandomBrightness(ColorAugmentation):
         self.factor = checked_range("factor", factor, -1, 1, mirrored=True)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"amount": sampler.uniform(*self.factor)}
+        return {"rgb_delta": per_image(sampler.uniform(*self.factor) * self._span)}
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
-        return adjustments.adjust_brightness(x, params["amount"])
+        return adjustments.adjust_brightness(x, params["rgb_delta"] / self._span)
 
 
 class RandomContrast(ColorAugmentation):
@@ -132,10 +137,10 @@ class RandomContrast(ColorAugmentation):
         self.factor = _contrast_range("factor", factor)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"amount": _draw_contrast(sampler, *self.factor)}
+        return {"contrast_factor": per_image(1 + _draw_contrast(sampler, *self.factor))}
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
-        return adjustments.adjust_contrast(x, params["amount"])
+        return adjustments.adjust_contrast(x, params["contrast_factor"] - 1)
 
 
 class RandomSaturation(ColorAugmentation):
@@ -174,10 +179,10 @@ class RandomSaturation(ColorAugmentation):
         self.factor = unit_range("factor", factor)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"amount": sampler.uniform(*self.factor)}
+        return {"factor": adjustments.saturation_gain(sampler.uniform(*self.factor))}
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
-        return adjustments.adjust_saturation(x, params["amount"])
+        return adjustments.in_hsv(x, 0, per_image(params["factor"]))
 
 
 class RandomHue(ColorAugmentation):
@@ -216,10 +221,10 @@ class RandomHue(ColorAugmentation):
         self.factor = unit_range("factor", factor)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"amount": sampler.signed(*self.factor)}
+        return {"factor": sampler.signed(*self.factor) / 2}
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
-        return adjustments.adjust_hue(x, params["amount"])
+        return adjustments.adjust_hue(x, params["factor"] * 2)
 
 
 class RandomColorDegeneration(ColorAugmentation):
@@ -258,10 +263,10 @@ class RandomColorDegeneration(ColorAugmentation):
         self.factor = unit_range("factor", factor)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"amount": sampler.uniform(*self.factor)}
+        return {"factor": per_image(sampler.uniform(*self.factor))}
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
-        return adjustments.blend_with_grayscale(x, params["amount"])
+        return adjustments.blend_with_grayscale(x, params["factor"])
 
 
 class RandomColorJitter(ColorAugmentation):

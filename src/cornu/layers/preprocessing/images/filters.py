@@ -58,10 +58,10 @@ class RandomSharpness(ColorAugmentation):
         self.factor = unit_range("factor", factor)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"amount": sampler.uniform(*self.factor)}
+        return {"factor": sampler.uniform(*self.factor)}
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
-        return adjustments.adjust_sharpness(x, params["amount"])
+        return adjustments.adjust_sharpness(x, params["factor"])
 
 
 class RandomGaussianBlur(ColorAugmentation):
@@ -94,6 +94,8 @@ class RandomGaussianBlur(ColorAugmentation):
         [[[127.0], [173.0]]]
     """
 
+    _selection = "should_apply_blur"
+
     def __init__(
         self,
         factor: Factor = 1.0,
@@ -115,7 +117,10 @@ class RandomGaussianBlur(ColorAugmentation):
             raise ValueError(f"`kernel_size` must be odd, but is {kernel_size}.")
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"sigma": sampler.uniform(*self.sigma), "selected": sampler.bernoulli(*self.factor)}
+        return {
+            "sigma": sampler.uniform(*self.sigma),
+            self._selection: sampler.bernoulli(*self.factor),
+        }
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
         return adjustments.gaussian_blur(x, params["sigma"], self.kernel_size)

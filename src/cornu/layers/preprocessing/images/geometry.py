@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Self, Unpack
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, Unpack
 
 from cornu import ops, random
 from cornu.common import errors
@@ -68,10 +68,16 @@ class RandomFlip(ImageLayer):
         self.mode = errors.one_of("mode", mode, _FLIPS)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"flips": {axis: sampler.bernoulli(0, 1) for axis in _FLIPS[self.mode]}}
+        names = ("flips", "second_flips")[: len(_FLIPS[self.mode])]
+        return {name: per_image(sampler.bernoulli(0, 1)) for name in names}
+
+    def _flips(self, params: Transformation) -> Iterable[tuple[int, Tensor]]:
+        """Keras has one entry for both axes, and so only ever turns an image by half a circle."""
+        both = params["flips"], params.get("second_flips", params["flips"])
+        return zip(_FLIPS[self.mode], both, strict=False)
 
     def _images(self, x: Tensor, params: Transformation) -> Tensor:
-        for axis, flips in params["flips"].items():
+        for axis, flips in self._flips(params):
             x = ops.where(per_image(flips), ops.flip(x, axis), x)
         return x
 
@@ -81,7 +87,7 @@ class RandomFlip(ImageLayer):
         self, corners: Tensors, labels: Tensor, params: Transformation
     ) -> tuple[Tensors, Tensor]:
         result = list(corners)
-        for axis, flips in params["flips"].items():
+        for axis, flips in self._flips(params):
             size, near, far = ops.cast(params["size"][axis - 1], "float32"), 2 - axis, 4 - axis
             result[near] = ops.where(per_image(flips, 2), size - corners[far], corners[near])
             result[far] = ops.where(per_image(flips, 2), size - corners[near], corners[far])
@@ -89,7 +95,7 @@ class RandomFlip(ImageLayer):
 
 
 class Warping(ImageLayer):
-    """The base of layers that resample images by the transformation's "matrix"."""
+    """The base of layers that resample images by a projective transform."""
 
     _moves_boxes = True
     fill_mode, fill_value = "reflect", 0.0
@@ -99,8 +105,11 @@ class Warping(ImageLayer):
         self.fill_mode = errors.one_of("fill_mode", fill_mode, FILL_MODES)
         self.fill_value = fill_value
 
+    def _matrix(self, params: Transformation) -> Any:
+        return params["matrix"]
+
     def _warp(self, x: Tensor, params: Transformation, interpolation: str, fill: float) -> Tensor:
-        return affine.warp(x, params["matrix"], interpolation, self.fill_mode, fill)
+        return affine.warp(x, self._matrix(params), interpolation, self.fill_mode, fill)
 
     def _images(self, x: Tensor, params: Transformation) -> Tensor:
         return self._warp(x, params, self.interpolation, self.fill_value)
@@ -111,15 +120,15 @@ class Warping(ImageLayer):
     def _transform_points(
         self, xs: Tensor, ys: Tensor, params: Transformation
     ) -> tuple[Tensor, Tensor]:
-        return affine.transform_points(xs, ys, params["matrix"])
+        return affine.transform_points(xs, ys, self._matrix(params))
 
     def _boxes(
         self, corners: Tensors, labels: Tensor, params: Transformation
     ) -> tuple[Tensors, Tensor]:
         new = boxes.enclosing_boxes(*self._transform_points(*boxes.corner_points(corners), params))
-        if "selected" in params:
+        if self._selection in params:
             pairs = zip(new, corners, strict=True)
-            new = [ops.where(per_image(params["selected"], 2), x, old) for x, old in pairs]
+            new = [ops.where(per_image(params[self._selection], 2), x, old) for x, old in pairs]
         return new, labels
 
 
@@ -175,7 +184,17 @@ class RandomRotation(Warping):
         return super().from_config(options, custom_objects)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"matrix": affine.rotation(sampler.uniform(*self.factor), sampler.size)}
+        turns = sampler.uniform(*self.factor)
+        return {
+            "angle": turns * 360,
+            "rotation_matrix": affine.as_rows(affine.rotation(turns, sampler.size)),
+            "image_height": sampler.size[0],
+            "image_width": sampler.size[1],
+            "batch_size": sampler.count,
+        }
+
+    def _matrix(self, params: Transformation) -> Any:
+        return [*ops.unstack(params["rotation_matrix"], 8, 1)[:6], 0, 0, 1]
 
 
 class RandomTranslation(Warping):
@@ -227,8 +246,12 @@ class RandomTranslation(Warping):
         self._set_interpolation(interpolation, fill_mode, fill_value)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        shifts = sampler.uniform(*self.height_factor), sampler.uniform(*self.width_factor)
-        return {"matrix": affine.translation(*shifts, sampler.size)}
+        pairs = zip((self.height_factor, self.width_factor), sampler.size, strict=True)
+        shifts = [sampler.uniform(*ends) * ops.cast(size, "float32") for ends, size in pairs]
+        return {"translations": ops.stack(shifts[::-1], 1)}
+
+    def _matrix(self, params: Transformation) -> Any:
+        return affine.translation(*ops.unstack(params["translations"], 2, 1)[::-1], (1, 1))  # type: ignore[call-arg]
 
 
 class RandomZoom(Warping):
@@ -287,8 +310,11 @@ class RandomZoom(Warping):
     def _draw(self, sampler: Sampler) -> Transformation:
         down = sampler.uniform(*self.height_factor)
         across = down if self.width_factor is None else sampler.uniform(*self.width_factor)
-        scales = (ops.maximum(1 + x, 1e-3) for x in (down, across))
-        return {"matrix": affine.zoom(*scales, sampler.size)}  # type: ignore[call-arg]
+        scales = (per_image(ops.maximum(1 + x, 1e-3), 2) for x in (down, across))
+        return dict(zip(("height_zoom", "width_zoom"), scales, strict=True))
+
+    def _matrix(self, params: Transformation) -> Any:
+        return affine.zoom(params["height_zoom"][:, 0], params["width_zoom"][:, 0], params["size"])
 
 
 class RandomShear(Warping):
@@ -342,7 +368,10 @@ class RandomShear(Warping):
 
     def _draw(self, sampler: Sampler) -> Transformation:
         slopes = sampler.signed(*self.y_factor), sampler.signed(*self.x_factor)
-        return {"matrix": affine.shear(*slopes)}
+        return {"shear_factor": ops.stack(slopes[::-1], 1)}
+
+    def _matrix(self, params: Transformation) -> Any:
+        return affine.shear(params["shear_factor"][:, 1], params["shear_factor"][:, 0])
 
 
 class RandomPerspective(Warping):
@@ -377,6 +406,8 @@ class RandomPerspective(Warping):
         (2, 8, 8, 3)
     """
 
+    _selection = "apply_perspective"
+
     def __init__(
         self,
         factor: Factor = 1.0,
@@ -396,7 +427,7 @@ class RandomPerspective(Warping):
         points = sampler.uniform(-reach, reach, 8) + to_tensor([0, 1, 1, 0, 0, 0, 1, 1], "float32")
         xs, ys = ([points[:, start + at] for at in range(4)] for start in (0, 4))
         matrix = affine.perspective(xs, ys, sampler.size)
-        return {"matrix": matrix, "selected": sampler.bernoulli(*self.factor)}
+        return {"matrix": matrix, self._selection: sampler.bernoulli(*self.factor)}
 
 
 class RandomElasticTransform(Warping):
@@ -434,6 +465,8 @@ class RandomElasticTransform(Warping):
         (2, 16, 16, 3)
     """
 
+    _selection = "apply_transform"
+
     _KNOTS = 12  # along each side; the shifts between them are interpolated
 
     def __init__(
@@ -458,7 +491,7 @@ class RandomElasticTransform(Warping):
         reach = sampler.uniform(*self.scale) * 0.033 * ops.cast(min_size(*sampler.size), "float32")
         knots = random.normal(shape, dtype="float32", seed=sampler.seed()) * per_image(reach)
         shifts = ops.image.resize(knots, sampler.size, "bicubic", data_format="channels_last")
-        return {"shifts": shifts, "selected": sampler.bernoulli(*self.factor)}
+        return {"shifts": shifts, self._selection: sampler.bernoulli(*self.factor)}
 
     def _warp(self, x: Tensor, params: Transformation, interpolation: str, fill: float) -> Tensor:
         grid = [along(positions(size), at + 1, 3) for at, size in enumerate(params["size"])]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -30,13 +30,22 @@ from cornu.ops.sizes import along, flat, positions
 
 
 class _Mixing(ImageLayer):
-    """Mixes the images that "sources" lists, with the weights in "shares"."""
+    """Mixes each image with others of the batch."""
 
     _moves_boxes = True
 
+    def _sources(self, params: Transformation) -> Tensors:
+        """Give for each part which images of the batch it comes from."""
+        order = params["permutation_order"]
+        return [positions(ops.shape(order)[0]), order]
+
+    def _shares(self, params: Transformation) -> Tensors:
+        """Give each part's weight in the labels."""
+        return [params["mix_weight"], 1 - params["mix_weight"]]
+
     def _blend(self, x: Tensor, params: Transformation) -> Tensor:
         x = ops.cast(x, dtypes.inexact(ops.dtype(x)))
-        pairs = zip(params["sources"], params["shares"], strict=True)
+        pairs = zip(self._sources(params), self._shares(params), strict=True)
         parts = [ops.take(x, source, 0) * per_image(share, len(x.shape)) for source, share in pairs]
         return ops.cast(sum(parts), ops.dtype(x))
 
@@ -60,7 +69,7 @@ class _Mixing(ImageLayer):
                 *self._place_boxes(at, [ops.take(x, source, 0) for x in corners], params),
                 ops.take(labels, source, 0),
             ]
-            for at, source in enumerate(params["sources"])
+            for at, source in enumerate(self._sources(params))
         ]
         *corners, labels = (ops.concatenate(list(parts), 1) for parts in zip(*groups, strict=True))
         return corners, labels
@@ -104,11 +113,7 @@ class MixUp(_Mixing):
         self.alpha = errors.positive("alpha", alpha)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        share = sampler.beta(self.alpha)
-        return {
-            "sources": [positions(sampler.count), sampler.permutation()],
-            "shares": [share, 1 - share],
-        }
+        return {"mix_weight": sampler.beta(self.alpha), "permutation_order": sampler.permutation()}
 
     _images = _masks = _Mixing._blend
 
@@ -154,12 +159,17 @@ class CutMix(_Mixing):
         side = ops.sqrt(sampler.beta(random.uniform((), *self.factor, "float32", sampler.seed())))
         left, top, right, bottom = patch = sampler.patch(side, side)
         share = (right - left) * (bottom - top) / ops.cast(math.prod(sampler.size), "float32")
-        sources = [positions(sampler.count), sampler.permutation()]
-        return {"sources": sources, "shares": [1 - share, share], "patch": patch}
+        inside = box_mask(patch, *sampler.size)
+        return {
+            "batch_masks": inside if self.channel_axis == -1 else ops.moveaxis(inside, 3, 1),
+            "mix_weight": per_image(1 - share),
+            "patch": patch,
+            "permutation_order": sampler.permutation(),
+        }
 
     def _images(self, x: Tensor, params: Transformation) -> Tensor:
-        inside = box_mask(params["patch"], *params["size"])
-        return ops.where(inside, ops.take(x, params["sources"][1], 0), x)
+        inside = ops.moveaxis(params["batch_masks"], self.channel_axis, 3)[..., :1]
+        return ops.where(inside, ops.take(x, params["permutation_order"], 0), x)
 
     _masks = _images
 
@@ -223,6 +233,12 @@ class Mosaic(_Mixing):
             "point": point,
         }
 
+    def _sources(self, params: Transformation) -> Any:
+        return params["sources"]
+
+    def _shares(self, params: Transformation) -> Any:
+        return params["shares"]
+
     def _images(self, x: Tensor, params: Transformation) -> Tensor:
         height, width = params["size"]
         ys, xs = (
@@ -277,6 +293,8 @@ class RandomErasing(ImageLayer):
         0.75
     """
 
+    _selection = "apply_erasing"
+
     def __init__(
         self,
         factor: Factor = 1.0,
@@ -298,7 +316,7 @@ class RandomErasing(ImageLayer):
         return {
             "patch": patch,
             "noise": sampler.seed(),
-            "selected": sampler.bernoulli(*self.factor),
+            self._selection: sampler.bernoulli(*self.factor),
         }
 
     def _images(self, x: Tensor, params: Transformation) -> Tensor:

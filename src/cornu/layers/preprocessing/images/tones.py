@@ -15,6 +15,7 @@ from cornu.layers.preprocessing.images.base import (
     ImageOptions,
     Transformation,
     checked_range,
+    per_image,
 )
 from cornu.layers.preprocessing.images.colors import ColorAugmentation
 from cornu.layers.preprocessing.images.sampling import Sampler
@@ -60,10 +61,10 @@ class RandomPosterization(ColorAugmentation):
 
     def _draw(self, sampler: Sampler) -> Transformation:
         low, high = self.factor
-        return {"bits": ops.minimum(ops.floor(sampler.uniform(low, high + 1)), high)}
+        return {"shift_factor": 8 - ops.minimum(ops.floor(sampler.uniform(low, high + 1)), high)}
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
-        return adjustments.posterize(x, params["bits"])
+        return adjustments.posterize(x, 8 - ops.cast(params["shift_factor"], "float32"))
 
 
 class RandomInvert(ColorAugmentation):
@@ -90,6 +91,8 @@ class RandomInvert(ColorAugmentation):
         [[[155.0], [55.0]]]
     """
 
+    _selection = "apply_inversion"
+
     def __init__(
         self,
         factor: Factor = 1.0,
@@ -102,7 +105,7 @@ class RandomInvert(ColorAugmentation):
         self.factor = checked_range("factor", factor)
 
     def _draw(self, sampler: Sampler) -> Transformation:
-        return {"selected": sampler.bernoulli(*self.factor)}
+        return {self._selection: sampler.bernoulli(*self.factor)}
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
         return 1 - x
@@ -146,10 +149,10 @@ class Solarization(ColorAugmentation):
 
     def _draw(self, sampler: Sampler) -> Transformation:
         return {
-            "addition": sampler.uniform(*self.addition_factor),
-            "threshold": sampler.uniform(*self.threshold_factor),
+            "additions": per_image(sampler.uniform(*self.addition_factor) * self._span),
+            "thresholds": per_image(sampler.uniform(*self.threshold_factor) * self._span),
         }
 
     def _adjust(self, x: Tensor, params: Transformation) -> Tensor:
-        x = ops.clip(adjustments.adjust_brightness(x, params["addition"]), 0, 1)
-        return adjustments.solarize(x, params["threshold"])
+        x = ops.clip(adjustments.adjust_brightness(x, params["additions"] / self._span), 0, 1)
+        return adjustments.solarize(x, params["thresholds"] / self._span)
