@@ -34,6 +34,12 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --no-deps --target .venv/world/rivals --requirement $<
 	touch $@
 
+# An S3 server and its client, with all that they need.
+.venv/has-s3: tests/io/requirements.txt | .venv/has-test
+	rm -rf .venv/world/s3
+	$(BIN)/python -m pip install --quiet --target .venv/world/s3 --requirement $<
+	touch $@
+
 demo: .venv/has-numpy $(BACKEND:%=.venv/has-%)
 	$(BIN)/python -m cornu demo $(if $(BACKEND),--backend $(BACKEND))
 
@@ -53,7 +59,7 @@ lint: .venv/has-test
 	$(BIN)/lint-imports
 
 # PART narrows it down, as in `make test-slow PART=tests/ops`.
-test-slow: .venv/has-test .venv/has-world .venv/has-rivals .venv/has-docs
+test-slow: .venv/has-test .venv/has-world .venv/has-rivals .venv/has-s3 .venv/has-docs
 	$(PYTEST) -m slow $(PART)
 
 # Runs in the active environment, whose builds of JAX and torch have to match the GPU's driver.

@@ -17,6 +17,7 @@ from benchmarks import (
     overheads,
     quantization,
     race,
+    tables,
 )
 from benchmarks.workloads import FOR_A_GPU, WORKLOADS
 
@@ -27,6 +28,7 @@ PARTS = [
     "overheads",
     "ops",
     "files",
+    "tables",
     "deployment",
     "loading",
     "distributed",
@@ -66,5 +68,8 @@ if "importing" in options.parts:
     importing.run(min(options.rounds, 5))
 if "quantization" in options.parts:
     quantization.run()
+if "tables" in options.parts:
+    tables.run(options.engines, options.rounds)
+    tables.run_checkpoints(options.engines)
 if "distributed" in options.parts:
     distributed.run(options.rounds)

@@ -1,4 +1,4 @@
-"""A distributed `fit` beside hand-written DDP and hand-sharded JAX, and what each device holds."""
+"""A distributed `fit` beside hand-written DDP, FSDP2 and sharded JAX, and what a device holds."""
 
 import itertools
 import os
@@ -17,17 +17,24 @@ SIZES, BATCH, STEPS = [512, 1024, 1024, 1024, 16], 512, 20
 JOBS = {
     "torch, 2 processes, data": ("torch", 2, 1),
     "torch, 2 processes, model": ("torch", 1, 2),
+    "torch, 2 processes, fully sharded": ("torch",),
+    "JAX, 8 devices, fully sharded": ("jax",),
     "JAX, 8 devices, data": ("jax", 8, 1),
     "JAX, 8 devices, 2 x 4": ("jax", 2, 4),
 }
 
 
-def _by_ddp(x, y):
+def _by_torch(x, y, is_sharded):
     import torch
+    from torch.distributed.fsdp import fully_shard
 
     stack = [[torch.nn.Linear(*pair), torch.nn.ReLU()] for pair in itertools.pairwise(SIZES)]
     model = torch.nn.Sequential(*list(itertools.chain(*stack))[:-1])
-    model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    if is_sharded:
+        for module in (*model[::2], model):
+            fully_shard(module)
+    else:
+        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     optimizer, rank = torch.optim.Adam(model.parameters(), fused=True), torch.distributed.get_rank()
 
     def epoch():
@@ -40,13 +47,15 @@ def _by_ddp(x, y):
     return epoch
 
 
-def _by_jax(x, y, mesh, weights):
+def _by_jax(x, y, chosen, variables):
     import jax
     import optax
     from jax.sharding import NamedSharding, PartitionSpec
 
     def put(array, *axes):
-        return jax.device_put(array, NamedSharding(mesh, PartitionSpec(*axes)))
+        return jax.device_put(
+            array, NamedSharding(chosen.device_mesh.backend_mesh, PartitionSpec(*axes))
+        )
 
     def loss(weights, h, targets):
         for at in range(0, len(weights), 2):
@@ -59,20 +68,22 @@ def _by_jax(x, y, mesh, weights):
 
     optimizer, weights = (
         optax.adam(1e-3),
-        [put(w, *[None] * (w.ndim - 1), "model") for w in weights],
+        [put(v.numpy(), *chosen.get_variable_layout(v).axes) for v in variables],
     )
     state, step = (weights, optimizer.init(weights)), jax.jit(step, donate_argnums=0)
 
     def epoch():
         nonlocal state
         for start in range(0, len(x), BATCH):
-            state = step(state, *(put(a[start : start + BATCH], "batch") for a in (x, y)))
+            state = step(
+                state, *(put(a[start : start + BATCH], chosen.batch_dim_name) for a in (x, y))
+            )
         jax.block_until_ready(state)
 
     return epoch
 
 
-def _held(variable):
+def held_bytes(variable):
     x = variable._storage[1]
     if hasattr(x, "addressable_shards"):
         return x.addressable_shards[0].data.nbytes
@@ -81,18 +92,20 @@ def _held(variable):
 
 def _job(name, rounds):
     engine, *shape = JOBS[name]
-    layouts = distribution.LayoutMap(mesh := distribution.DeviceMesh(shape, ["batch", "model"]))
-    layouts[".*kernel"], layouts[".*bias"] = (None, "model"), ("model",)
-    distribution.set_distribution(distribution.ModelParallel(layout_map=layouts))
+    if shape:
+        layouts = distribution.LayoutMap(distribution.DeviceMesh(shape, ["batch", "model"]))
+        layouts[".*kernel"], layouts[".*bias"] = (None, "model"), ("model",)
+        chosen = distribution.ModelParallel(layout_map=layouts)
+    else:
+        chosen = distribution.FullyShardedDataParallel()
+    distribution.set_distribution(chosen)
     hidden = [layers.Dense(size, "relu") for size in SIZES[1:-1]]
     model = cornu.Sequential([cornu.Input(SIZES[:1]), *hidden, layers.Dense(SIZES[-1])])
     model.compile("adam", "mse")
     chance = np.random.default_rng(0)
     x, y = (chance.standard_normal((BATCH * STEPS, SIZES[at]), "float32") for at in (0, -1))
     by_hand = (
-        _by_ddp(x, y)
-        if engine == "torch"
-        else _by_jax(x, y, mesh.backend_mesh, model.get_weights())
+        _by_torch(x, y, not shape) if engine == "torch" else _by_jax(x, y, chosen, model.weights)
     )
 
     def seconds(epoch):
@@ -105,7 +118,7 @@ def _job(name, rounds):
 
     times = [(seconds(ours), seconds(by_hand)) for _ in range(rounds + 2)][2:]
     state = [*model.weights, *model.optimizer.variables]
-    share = sum(map(_held, state)) / sum(4 * np.prod(v.shape) for v in state)
+    share = sum(map(held_bytes, state)) / sum(4 * np.prod(v.shape) for v in state)
     ratio, step = statistics.median(a / b for a, b in times), statistics.median(a for a, _ in times)
     if os.environ.get("RANK", "0") == "0":
         print(f"| {name} | {step * 1e3:.0f} | {ratio:.2f} | {share:.3f} |", flush=True)

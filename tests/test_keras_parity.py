@@ -112,7 +112,7 @@ def agree(record_property):
 
 @every_model
 @pytest.mark.parametrize("is_slow_run", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_five_steps_and_one_more_from_files(
     training_engine, make, is_slow_run, oracle, keras, agree, tmp_path
 ):

@@ -179,7 +179,6 @@ def test_checkpoints(training_engine, options, names, tmp_path):
     [
         (lambda: callbacks.ModelCheckpoint("m.weights.h5"), r"\.keras"),
         (lambda: callbacks.ModelCheckpoint("m.keras", save_freq="batch"), "save_freq"),
-        (lambda: callbacks.EarlyStopping(mode="best"), "mode"),
         (lambda: callbacks.ReduceLROnPlateau(factor=1.0), "factor"),
         (lambda: callbacks.BackupAndRestore("b", 0), "save_freq"),
         (lambda: callbacks.CSVLogger("log", ", "), "separator"),
@@ -190,6 +189,11 @@ def test_checkpoints(training_engine, options, names, tmp_path):
 def test_bad_arguments(make, words):
     with pytest.raises(ValueError, match=words):
         make()
+
+
+def test_an_unknown_mode_is_auto_with_a_warning_as_in_keras():
+    with pytest.warns(UserWarning, match="mode 'best'"):
+        assert callbacks.EarlyStopping(mode="best").mode == "auto"
 
 
 @pytest.mark.parametrize(
@@ -204,10 +208,10 @@ def test_orbax_checkpoints_resume_training(training_engine, options, kept, tmp_p
     model.compile("adam", model.loss)
     saver = callbacks.OrbaxCheckpoint(tmp_path, **options)
     model.fit(
-        X,
-        Y,
+        np.concatenate([X] * 4),
+        np.concatenate([Y] * 4),
         4,
-        steps_per_epoch=4 if options else None,
+        steps_per_epoch=4 if options else 2,
         epochs=2 if options else 3,
         callbacks=[saver],
         **QUIET,

@@ -82,12 +82,15 @@ def test_a_cache_is_filled_by_a_whole_pass_and_cannot_be_changed():
 
 
 def test_errors_arrive_in_turn_and_threads_end():
+    before = set(threading.enumerate())
     dataset = Dataset.from_tensor_slices([1, 0, 2]).map(lambda x: 1 // int(x), 2).prefetch()
     assert listed(dataset.take(1)) == [1]
     with pytest.raises(ZeroDivisionError):
         listed(dataset)
     for _ in range(500):
-        if not any(thread.name.startswith("cornu-") for thread in threading.enumerate()):
+        if not any(
+            thread.name.startswith("cornu-") for thread in set(threading.enumerate()) - before
+        ):
             return
         time.sleep(0.01)
     pytest.fail("A thread is left.")

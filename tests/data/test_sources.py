@@ -226,12 +226,19 @@ def failing_generator(error):
     raise error
 
 
+def raising_anew(kind, args):
+    """A worker that is not forked could not be sent an exception that does not unpickle."""
+    return lambda: raising(kind.__new__(kind, *args))()
+
+
 FAILURES = {
     "generator": failing_generator,
     "thread": lambda error: Listed([BATCHES[0], raising(error)]),
     "threads": lambda error: Listed([BATCHES[0], raising(error), *BATCHES], workers=2),
     "processes": lambda error: Listed(
-        [BATCHES[0], raising(error), *BATCHES], workers=2, use_multiprocessing=True
+        [BATCHES[0], raising_anew(type(error), error.args), *BATCHES],
+        workers=2,
+        use_multiprocessing=True,
     ),
 }
 

@@ -51,6 +51,16 @@ def masks_and_sums(folder):
     return outcome(model, model.fit(tokens, [tokens[:, ::-1], Y], 8, 1, 0), tokens)
 
 
+def adapted_in_blocks(folder):
+    """LoRA, rematerialisation, a constraint and accumulated gradients."""
+    with cornu.RematScope():
+        model = network(
+            layers.Dense(16, "tanh", lora_rank=4), layers.Dense(8, kernel_constraint="unit_norm")
+        )
+    model.compile(cornu.optimizers.SGD(0.1, 0.9, gradient_accumulation_steps=2), "mse")
+    return outcome(model, model.fit(X, Y, 8, 1, 0), X)
+
+
 def fused_loss(folder):
     """Each replica has more than one chunk of logits, and its own share of ignored labels."""
     tokens = integers(11, 1100, high=8) * (np.arange(1100) <= integers(11, 1, high=1100))
@@ -136,5 +146,15 @@ def write_start(folder):
 
 
 ALL = {
-    f.__name__: f for f in (usual, masks_and_sums, fused_loss, own_step, native_step, text, files)
+    f.__name__: f
+    for f in (
+        usual,
+        masks_and_sums,
+        adapted_in_blocks,
+        fused_loss,
+        own_step,
+        native_step,
+        text,
+        files,
+    )
 }

@@ -30,13 +30,19 @@ SETUPS = [
     ("tensorflow", "scope", 1, 2),
     ("tensorflow", "data", 2, 1),
     ("tensorflow", "scope", 2, 1),
+    ("jax", "sharded", 2, 1),
+    ("jax", "hybrid", 2, 2),
+    ("torch", "sharded", 2, 1),
+    ("torch", "sharded", 4, 1),
+    ("torch", "hybrid", 4, 1),
 ]
 
 
 def parts_of(setup):
     _, kind, processes, _ = setup
     more = {"memory": kind == "model", "native_ddp": kind == "torchrun"}
-    more["own_data"] = processes > 1 and kind != "scope"
+    more["share"] = kind in ("sharded", "hybrid")
+    more["own_data"] = processes > 1 and kind != "scope" and not (more["share"] and processes > 2)
     usual = ("dropout", "other_seeds", "mistakes", "synchronization", "wide_inputs")
     return [*scenarios.ALL, *usual, *filter(more.get, more)]
 
@@ -132,7 +138,9 @@ def test_processes_with_other_seeds_follow_the_first(job, setup):
     found = job(setup, "other_seeds")
     (model := network()).compile("sgd", "mse")
     expected = outcome(model, model.fit(X, Y, 8, 1, 0), X)
-    if setup[1] == "model" and setup[2] > 1:  # its shards are each process's own
+    if (
+        setup[1] in ("model", "sharded", "hybrid") and setup[2] > 1
+    ):  # its shards are each process's own
         expected = found[0]
     assert_close(found, [expected] * len(found))
 
@@ -161,6 +169,12 @@ def test_a_device_has_only_its_part_from_the_start(job, setup):
         assert fractions == [1 / parts] * 6 + [True]
 
 
+@having("share")
+def test_full_sharding_divides_weights_and_slots(job, setup):
+    parts = 2 if setup[1] == "hybrid" else setup[2] * setup[3]
+    assert all(1 / parts <= share < 1.05 / parts for share in job(setup, "share"))
+
+
 @having("native_ddp")
 def test_torchs_own_wrapper(job, setup):
     found = job(setup, "native_ddp")
@@ -184,6 +198,17 @@ def test_a_lost_worker_ends_the_job_and_a_restart_resumes(setup, how, tmp_path):
     assert (
         "Epoch 1/3" not in (printed := (tmp_path / "out0").read_text()) and "Epoch 2/3" in printed
     )
+    (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
+    model.fit(X, Y, 8, 3, 0)
+    assert_close([each["resumed"] for each in found], [model.get_weights()] * 2)
+
+
+@pytest.mark.parametrize("setup", [SETUPS[2], SETUPS[14]], ids=name_of)
+def test_sigterm_to_one_process_stops_all_with_a_backup(setup, tmp_path):
+    with started(setup, tmp_path, "resumed", FAIL="SIGTERM") as processes:
+        assert [process.wait(200) for process in processes] == [143, 143]
+    found = finished(setup, tmp_path, "resumed")
+    assert "Epoch 1/3" not in (tmp_path / "out0").read_text()
     (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
     model.fit(X, Y, 8, 3, 0)
     assert_close([each["resumed"] for each in found], [model.get_weights()] * 2)

@@ -14,7 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import cornu
+from benchmarks.distributed import held_bytes
 from cornu import distribution, layers, ops
+from cornu.distribution import fully_sharded
 from tests.distribution import scenarios
 from tests.distribution.scenarios import X, Y, network, outcome
 
@@ -52,6 +54,10 @@ def set_up(**options):
         count = distribution.get_device_count()
         shape = (2, count // 2) if count > 2 else (1, 2)
         chosen = distribution.ModelParallel(layout_map=split_map(*shape), **options)
+    elif KIND in ("sharded", "hybrid"):
+        fully_sharded._FEWEST_VALUES = 1
+        size = 2 if KIND == "hybrid" else None
+        chosen = distribution.FullyShardedDataParallel(shard_size=size, **options)
     else:
         chosen = distribution.DataParallel(**options)
     distribution.set_distribution(chosen)
@@ -162,6 +168,14 @@ def memory(folder):
         *map(fraction, [*held, tensor]),
         made.sharding == held[0].sharding if hasattr(made, "sharding") else made is held[0],
     ]
+
+
+def share(folder):
+    """Give the fraction of weights and slots that a device has after training."""
+    (model := network(layers.Dense(256), layers.Dense(256))).compile("adam", "mse")
+    model.fit(X, Y, 8, verbose=0)
+    state = [*model.weights, *model.optimizer.variables]
+    return sum(map(held_bytes, state)) / sum(variable.nbytes for variable in state)
 
 
 def native_ddp(folder):

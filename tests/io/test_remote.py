@@ -1,4 +1,4 @@
-"""A URL is refused wherever a path is taken, and never becomes a local folder."""
+"""A URL that cannot be opened is refused wherever a path is taken, and is never made a folder."""
 
 from pathlib import Path, PureWindowsPath
 
@@ -70,8 +70,8 @@ def test_a_url_is_refused(nothing_is_made, taker):
     "command", ["inspect {}", "convert {} m.onnx", "convert here.keras {}", "demo --output {}"]
 )
 def test_the_command_refuses_a_url(nothing_is_made, capsys, command):
-    assert main(command.format("gs://bucket/m.keras").split()) == 1
-    assert "gs://bucket/m.keras is a URL" in capsys.readouterr().err
+    assert main(command.format("mock://bucket/m.keras").split()) == 1
+    assert "mock://bucket/m.keras is a URL" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,7 @@ def test_every_argument_gets_another_value_than_its_default(name):
             if key in untried and repr(value) != repr(untried[key]):
                 del untried[key]
     # test_mixed_precision sets the dtype. For the last, which Keras refuses, see test_behaviour.py.
+    untried.pop("lazy_updates", None)  # which Keras lacks; see test_row_gradients.py
     assert untried.keys() <= {"name", "dtype", "synchronized", *UNTRIED.get(name, ())}
 
 

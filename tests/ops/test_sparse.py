@@ -105,7 +105,6 @@ def test_other_engines_refuse_to_make_sparse_tensors(engine):
         lambda: sparse(A),
         lambda: ops.one_hot([1], 2, sparse=True),
         lambda: ops.bincount([1], sparse=True),
-        lambda: cornu.Input((3,), sparse=True),
     ):
         with pytest.raises(ValueError, match=f"{engine} backend has no sparse tensors; jax and"):
             make()

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import cornu
-from cornu.io.backups import read_backup, write_backup
+from cornu.io.backups import backup_writer, read_backup
 from tests.saving import zoo
 from tests.saving.files import FORMATS, WHOLE, X, Y, save, small, state, stepped
 from tests.saving.mutations import is_refused
@@ -48,7 +48,7 @@ def written(kind, folder):
         return folder / name, model
     model = stepped(small())
     if kind == "backup":
-        write_backup(folder / "backup.h5", {"weights": model.weights})
+        backup_writer(folder / "backup.h5", {"weights": model.weights})()
         return folder / "backup.h5", model
     if kind == "Orbax":
         model.fit(X, Y, verbose=0, callbacks=[cornu.callbacks.OrbaxCheckpoint(folder / "run")])

@@ -9,6 +9,7 @@ import urllib.parse
 
 import pytest
 
+from cornu.saving.hub import _parse_address
 from tests.helpers import assert_close
 from tests.processes import run_python
 from tests.saving.files import save, small
@@ -119,3 +120,16 @@ def test_files_in_the_caches_shared_store(tmp_path, name):
     (tmp_path / "blobs" / shared.SHARED_BLOBS_MARKER_NAME).unlink()  # now it is anybody's folder
     with pytest.raises(ValueError, match="link to a file elsewhere"):
         model.load_weights(path)
+
+
+@pytest.mark.parametrize(
+    ("address", "kind", "revision"),
+    [
+        ("hf://me/net@refs/pr/3/a/m.keras", "model", "refs/pr/3"),
+        ("hf://models/me/net@my%2Fbranch/a/m.keras", "model", "my/branch"),
+        ("hf://datasets/me/net/a/m.keras", "dataset", None),
+    ],
+)
+def test_addresses_mean_what_they_do_to_the_hub(address, kind, revision):
+    where = {"repo_type": kind, "revision": revision}
+    assert _parse_address(address) == ("me/net", where, "a/m.keras")

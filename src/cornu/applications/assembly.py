@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias
 
@@ -17,7 +16,8 @@ from cornu.common.types import Config, Tensor
 from cornu.core.graph import get_source_inputs
 from cornu.core.symbolic import KerasTensor
 from cornu.io.atomic import FilePath
-from cornu.io.remote import local_path
+from cornu.io.remote import path_or_url
+from cornu.io.urls import kind_of
 from cornu.models import Model
 from cornu.models.signature import is_input
 
@@ -76,7 +76,7 @@ class Network(NamedTuple):
 
     def _check_weights(self, arguments: Config) -> None:
         weights = arguments["weights"]
-        if weights not in (None, "imagenet") and not os.path.exists(local_path(weights)):
+        if weights not in (None, "imagenet") and not kind_of(path_or_url(weights)):
             raise ValueError(f'`weights` is "imagenet", None or a file, and {weights!r} is none.')
         if weights == "imagenet" and arguments["include_top"]:
             if arguments["classes"] != 1000:

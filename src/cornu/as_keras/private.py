@@ -15,7 +15,7 @@ from cornu.core.conversion import to_numpy
 from cornu.core.pipelines import is_worker
 from cornu.core.variable import Variable
 from cornu.io.atomic import FilePath, replacing
-from cornu.io.remote import local_path
+from cornu.io.remote import path_or_url
 from cornu.layers.preprocessing.base import Preprocessing
 from cornu.losses.base import LossFunctionWrapper
 from cornu.models import Model
@@ -34,9 +34,13 @@ class H5IOStore:
         self._path, self._writes = path, mode == "w"
         self._groups: dict[str, dict[str, Any]] = {}
         if self._writes:
-            self._path = local_path(path)
+            self._path = path_or_url(path)
         else:
-            with file_error_context(str(path)), open_contents(locate(path)) as contents:
+            with (
+                locate(path) as file,
+                file_error_context(str(path)),
+                open_contents(file) as contents,
+            ):
                 for name, group in contents.by_object().items():
                     self._groups[name[:-1]] = {key: x.read() for key, x in group.items()}
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import signal
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
 from cornu.callbacks.base import Logs
 from cornu.callbacks.monitoring import PeriodicCallback
+from cornu.callbacks.preemption import Preemption
 from cornu.common.types import Config
-from cornu.io.atomic import FilePath
-from cornu.io.remote import local_path
+from cornu.io import urls
+from cornu.io.atomic import FilePath, make_folder_for
+from cornu.io.remote import is_url, path_or_url
 
 
 class BackupAndRestore(PeriodicCallback):
@@ -46,18 +50,23 @@ class BackupAndRestore(PeriodicCallback):
     `config.enable_portable_random()` is on. One from a model with other layers, shapes or metrics,
     or another kind of optimizer, is refused with a `ValueError`.
 
+    On SIGTERM, as before a preemption, it lets the step or the validation finish, backs up, and
+    raises `SystemExit(143)`. A handler of your own takes precedence.
+
     The backup is one HDF5 file, `backup.h5`, that is replaced whole or not at all. It has the
     attribute `cornu_backup_version`, which is 1, JSON as bytes in `state`, and the `arrays` that
     the JSON refers to. Keras does not read it. To keep models for later use, use `ModelCheckpoint`.
 
     Args:
-        backup_dir: A local folder for this run alone. The processes of a distributed run must all
-            see it.
+        backup_dir: A folder for this run alone, which may be a URL. The processes of a distributed
+            run must all see it.
         save_freq: "epoch" to back up after each epoch, a number to do so every so many batches, or
             False to restore without saving.
         double_checkpoint: Whether to keep the backup before the last too, as `previous.h5`. It is
             used if the last one cannot be read.
         delete_checkpoint: Whether to delete the backup once `fit` has finished.
+        save_on_background: Whether training waits only for a copy of the variables, which is kept
+            in memory. `fit` raises what a write raises, and returns when the last is done.
 
     Example:
         >>> import contextlib, tempfile
@@ -79,6 +88,7 @@ class BackupAndRestore(PeriodicCallback):
     """
 
     _run: Any = None
+    _preemption: Preemption | None = None
     _runs_last = True  # it saves what the others have done, and overrides how they start
 
     def __init__(
@@ -87,36 +97,40 @@ class BackupAndRestore(PeriodicCallback):
         save_freq: str | int = "epoch",
         double_checkpoint: bool = False,
         delete_checkpoint: bool = True,
+        *,
+        save_on_background: bool = True,
     ) -> None:
         if not backup_dir:
             raise ValueError("`backup_dir` is empty. Name a folder.")
-        self.backup_dir, self.save_freq = local_path(backup_dir), False
+        self.backup_dir, self.save_freq = path_or_url(backup_dir), False
+        self.save_on_background = save_on_background
         if save_freq is not False:
             self._set_frequency(save_freq)
         self.double_checkpoint, self.delete_checkpoint = double_checkpoint, delete_checkpoint
         self._latest, self._previous = (
-            Path(backup_dir, f"{name}.h5") for name in ("backup", "previous")
+            urls.join(self.backup_dir, f"{name}.h5") for name in ("backup", "previous")
         )
         self._unfinished: Config | None = None
 
     def _read(self) -> Config | None:
         from cornu.io.backups import read_backup  # h5py is slow to import
 
-        if not self._previous.exists():
-            return read_backup(self._latest) if self._latest.exists() else None
-        if self._latest.exists():
+        if not urls.kind_of(self._previous):
+            return read_backup(self._latest) if urls.kind_of(self._latest) else None
+        if urls.kind_of(self._latest):
             try:
                 return read_backup(self._latest)
             except ValueError as error:
                 warnings.warn(f"Using the backup before the last. {error}", stacklevel=2)
                 state = read_backup(self._previous)
-                self._latest.unlink(True)  # or the next save would make it the previous one
+                urls.remove(self._latest)  # or the next save would make it the previous one
                 return state
         return read_backup(self._previous)
 
     def _remove_temporary_files(self) -> None:
-        for path in self._latest.parent.glob(f".{self._latest.name}.*.tmp"):  # left by a kill
-            path.unlink(missing_ok=True)
+        if not is_url(self.backup_dir):
+            for path in Path(self.backup_dir).glob(".backup.h5.*.tmp"):  # left by a kill
+                path.unlink(missing_ok=True)
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._run = getattr(self.model, "_run", None)
@@ -124,9 +138,10 @@ class BackupAndRestore(PeriodicCallback):
             raise ValueError("BackupAndRestore works only as a callback of `fit`.")
         _ = self._run.identity  # as a new run finds it, before callbacks change any setting
         if self._is_chief:
-            self._latest.parent.mkdir(parents=True, exist_ok=True)
+            make_folder_for(self._latest)
             self._remove_temporary_files()
         self._batches, self._unfinished = 0, None
+        self._preemption = Preemption(self._dist_context) if self.save_freq else None
         state = self._read()
         if (
             self._dist_context is not None
@@ -153,23 +168,57 @@ class BackupAndRestore(PeriodicCallback):
             self._run.restore(state)
 
     def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
-        from cornu.io.backups import write_backup
+        from cornu.io.backups import backup_writer
 
         state = self._run.state()
         if not self._is_chief:
             for variable in state["variables"] if self._spans_processes() else ():
                 variable.numpy()  # hands its shards over
             return
-        if self.double_checkpoint and self._latest.exists():
-            self._latest.replace(self._previous)
-        write_backup(self._latest, state)
+        staging = self._in_background() if self.save_on_background else None
+        write = backup_writer(self._latest, state, *([staging.copy] if staging else ()))
+
+        def replace() -> None:
+            if self.double_checkpoint and urls.kind_of(self._latest):
+                urls.keep_as(self._latest, self._previous)
+            write()
+
+        if staging is None:
+            self._run.writer.finish()  # the backup counts on the checkpoints before it
+            replace()
+        else:
+            staging.start(replace)
+
+    def _leave_if_preempted(self, is_saved: bool) -> None:
+        if self._preemption is not None and self._preemption.is_due():
+            if not is_saved:
+                self._on_interval(None, {})
+            self._finish_writing()
+            if self._dist_context is not None:
+                self._dist_context.gather(None)  # a launcher kills all once one has left
+            raise SystemExit(128 + signal.SIGTERM)
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        super().on_train_batch_end(batch, logs)
+        self._leave_if_preempted(is_saved=self.save_freq == 1)
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        self._leave_if_preempted(is_saved=self.save_freq == "epoch")
 
     def _cleanup(self) -> None:
+        preemption, self._preemption = self._preemption, None
         self._run = self._unfinished = None
+        try:
+            self._finish_writing()
+        finally:
+            has_come = preemption is not None and preemption.close()
+        if has_come and sys.exc_info()[0] is None:  # after the last step, or in the last write
+            raise SystemExit(128 + signal.SIGTERM)
 
     def on_train_end(self, logs: Logs = None) -> None:
         if self.delete_checkpoint and self._is_chief:
             for path in (self._previous, self._latest):
-                path.unlink(missing_ok=True)
-            with contextlib.suppress(OSError):  # it holds something of the user's
-                self._latest.parent.rmdir()
+                urls.remove(path)
+            with contextlib.suppress(OSError):  # it holds something of the user's, or is a URL
+                Path(self.backup_dir).rmdir()

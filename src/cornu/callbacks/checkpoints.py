@@ -8,11 +8,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from cornu.callbacks.base import LambdaCallback, Logs
 from cornu.callbacks.monitoring import MonitorCallback, PeriodicCallback
 from cornu.common import errors
+from cornu.common.state import scoped
 from cornu.common.types import Config
-from cornu.io.atomic import FilePath
-from cornu.io.remote import is_on_hub, local_or_hub_path, local_path
+from cornu.io.atomic import FilePath, make_folder_for
+from cornu.io.remote import local_path, path_or_url
+from cornu.serialization.builtins import is_built_in
 from cornu.weights import orbax
 
 
@@ -53,7 +56,7 @@ class ModelCheckpoint(_Checkpoint):
         filepath: Where to save. It ends in ".keras" or ".h5", or with `save_weights_only` in
             ".weights.h5" or ".safetensors". It may have format fields for `epoch` and `batch`,
             which count from 1, and for any log entry, as in "{epoch}-{val_loss:.2f}.keras". Missing
-            folders are created.
+            folders are created. It may be a URL.
         monitor: The name of the log entry to follow, such as "val_loss" or "val_accuracy". If the
             logs lack it, you get a warning.
         verbose: 1 to print what it does, or 0 to stay silent.
@@ -65,6 +68,10 @@ class ModelCheckpoint(_Checkpoint):
             Validation results are in the logs only after an epoch.
         initial_value_threshold: With `save_best_only`, the value that `monitor` has to beat before
             the first save.
+        save_on_background: Whether training waits only for a copy of the variables, which is kept
+            in memory. `fit` raises what a write raises, and returns when the last is done. By
+            default it does, unless code of yours may want the file at once: a subclass, an
+            overridden `save`, or a callback that comes later in the list.
 
     Example:
         >>> import os, tempfile
@@ -88,9 +95,11 @@ class ModelCheckpoint(_Checkpoint):
         mode: str = "auto",
         save_freq: str | int = "epoch",
         initial_value_threshold: float | None = None,
+        *,
+        save_on_background: bool | None = None,
     ) -> None:
         self._set_up(locals())
-        self.filepath = local_or_hub_path(filepath)
+        self.filepath, self.save_on_background = path_or_url(filepath), save_on_background
         name = self.filepath.lower()
         suffixes = (".weights.h5", ".safetensors") if save_weights_only else (".keras", ".h5")
         if not name.endswith(suffixes) or (name.endswith(".weights.h5") and not save_weights_only):
@@ -109,13 +118,37 @@ class ModelCheckpoint(_Checkpoint):
                 f"{list(fields)}."
             ) from None
 
+    def _is_watched(self, save: Any) -> bool:
+        """Tell whether code of the user's runs next, which may look for the file."""
+        callbacks = getattr(getattr(self.model, "_run", None), "callbacks", None)
+        listed = [] if callbacks is None else callbacks.callbacks
+        later = listed[listed.index(self) :] if self in listed else [None]
+        is_ours = all(is_built_in(type(x)) and not isinstance(x, LambdaCallback) for x in later)
+        return not (is_ours and is_built_in(save))
+
+    def _cleanup(self) -> None:
+        try:
+            self._finish_writing()
+        except Exception:
+            self.best = self._best_on_disk
+            raise
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        if self._dist_context is not None:
+            self._dist_context.gather(None)  # the first process has finished writing by now
+
     def _save(self, batch: int | None, logs: dict[str, Any]) -> str:
         path = self._path(logs)
         save = self.model.save_weights if self.save_weights_only else self.model.save
         if self._is_chief:
-            if not is_on_hub(path):
-                Path(local_path(path)).parent.mkdir(parents=True, exist_ok=True)
-            save(path)
+            wanted = self.save_on_background
+            is_later = not self._is_watched(save) if wanted is None else wanted
+            if (staging := self._in_background() if is_later else None) is not None:
+                staging.wait()
+            self._best_on_disk = self.best
+            make_folder_for(path)
+            with scoped(staging=staging):
+                save(path)
         elif self._spans_processes():  # it has to hand its shards over, in the file's order
             with tempfile.TemporaryDirectory() as scratch:
                 save(Path(scratch, Path(path).name))

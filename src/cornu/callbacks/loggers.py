@@ -9,14 +9,14 @@ import math
 import urllib.parse
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cornu.callbacks.base import Callback, Logs
-from cornu.io.atomic import FilePath, replacing
-from cornu.io.remote import local_path
+from cornu.io.atomic import FilePath, make_folder_for, replacing
+from cornu.io.remote import is_url, path_or_url
+from cornu.io.urls import kind_of, open_bytes
 
 
 def _cell(value: Any) -> str:
@@ -33,7 +33,7 @@ class CSVLogger(Callback):
     leading apostrophe.
 
     Args:
-        filename: The path of the file. Missing folders are created.
+        filename: The path or URL of the file. Missing folders are created.
         separator: The single character between cells.
         append: Whether to add to the rows of an existing file, instead of replacing it.
 
@@ -58,13 +58,13 @@ class CSVLogger(Callback):
             raise ValueError(
                 f"`separator` must be a single character such as ',', not {separator!r}."
             )
-        self.filename, self.sep, self.append = local_path(filename), separator, append
+        self.filename, self.sep, self.append = path_or_url(filename), separator, append
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        path, self._table, self._is_on_disk = Path(self.filename), [["epoch"]], False
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if self.append and path.exists():
-            with path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
+        path, self._table, self._is_on_disk = self.filename, [["epoch"]], False
+        make_folder_for(path)
+        if self.append and kind_of(path):
+            with io.TextIOWrapper(open_bytes(path), "utf-8-sig", "surrogateescape", "") as file:
                 try:
                     rows = [row for row in csv.reader(file, delimiter=self.sep, strict=True) if row]
                 except csv.Error:
@@ -96,7 +96,7 @@ class CSVLogger(Callback):
         else:
             with replacing(self.filename) as file:
                 file.write(self._text(self._table))
-            self._is_on_disk = True
+            self._is_on_disk = not is_url(self.filename)  # an object cannot be appended to
 
 
 def _plain(value: Any) -> Any:

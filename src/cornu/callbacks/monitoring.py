@@ -13,6 +13,7 @@ from cornu.callbacks.base import Callback, Logs
 from cornu.common import errors, naming
 from cornu.core.conversion import to_numpy
 from cornu.core.variable import Variable
+from cornu.io import background
 
 
 def learning_rate_of(model: Any) -> float | None:
@@ -119,6 +120,21 @@ class PeriodicCallback(Callback):
             save_freq if save_freq == "epoch" else errors.whole_number(argument, save_freq)
         )
 
+    _staging: Any = None  # for writes in the background
+
+    def _in_background(self) -> Any:
+        """Give the `Staging` for a write, or None if copies of the variables are out of reach."""
+        run = getattr(self.model, "_run", None)
+        if self._staging is None and run is not None and not self._spans_processes():
+            is_small = background.has_room_for_copies(run.variables())
+            self._staging = background.Staging(run.writer) if is_small else None
+        return self._staging
+
+    def _finish_writing(self) -> None:
+        staging, self._staging = self._staging, None
+        if staging is not None:
+            staging.wait()
+
     def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
         raise NotImplementedError
 
@@ -133,6 +149,8 @@ class PeriodicCallback(Callback):
         return bool(every and every != "epoch" and self._batches // every > before // every)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        if self._staging is not None:
+            self._staging.wait(blocks=False)
         if self._is_due(batch):
             self._on_interval(batch, {} if logs is None else logs)
 

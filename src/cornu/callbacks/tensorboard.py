@@ -21,7 +21,8 @@ from cornu.common.state import local
 from cornu.core.conversion import to_numpy
 from cornu.engines import registry
 from cornu.io.atomic import FilePath, replacing
-from cornu.io.remote import local_path
+from cornu.io.remote import is_url, path_or_url
+from cornu.io.urls import Mirror
 from cornu.layers import Embedding
 
 
@@ -104,7 +105,8 @@ class TensorBoard(PeriodicCallback):
         embeddings_freq: int = 0,
         embeddings_metadata: str | Mapping[str, str] | None = None,
     ) -> None:
-        self.log_dir = local_path(log_dir)
+        self.log_dir = path_or_url(log_dir)
+        self._mirror: Mirror | None = None
         self.histogram_freq = errors.whole_number("histogram_freq", int(histogram_freq), least=0)
         self.embeddings_freq = errors.whole_number("embeddings_freq", int(embeddings_freq), least=0)
         self.write_graph, self.write_images = write_graph, write_images
@@ -118,9 +120,15 @@ class TensorBoard(PeriodicCallback):
         self._profile: contextlib.ExitStack | None = None
         self._summaries = contextlib.ExitStack()
 
+    def _folder(self) -> str:
+        """Give the local folder to write in."""
+        if self._mirror is None and is_url(self.log_dir):
+            self._mirror = Mirror(self.log_dir)
+        return self.log_dir if self._mirror is None else self._mirror.folder
+
     def _file(self, run: str) -> EventFile:
         if run not in self._files:
-            self._files[run] = EventFile(Path(self.log_dir, run))
+            self._files[run] = EventFile(Path(self._folder(), run))
         return self._files[run]
 
     def _cleanup(self) -> None:
@@ -128,6 +136,9 @@ class TensorBoard(PeriodicCallback):
         self._summaries.close()
         while self._files:
             self._files.popitem()[1].close()
+        if self._mirror is not None:
+            mirror, self._mirror = self._mirror, None
+            mirror.close()
 
     def _stop_profile(self) -> None:
         profile, self._profile = self._profile, None
@@ -162,7 +173,7 @@ class TensorBoard(PeriodicCallback):
             events.graph(_nodes(self.model, self.model.name))
         if self.update_freq != "epoch" and self.update_freq and "tensorflow" in sys.modules:
             engine: Any = registry.load("tensorflow")
-            writing = engine.summaries(os.path.join(self.log_dir, "train"), self.update_freq)
+            writing = engine.summaries(os.path.join(self._folder(), "train"), self.update_freq)
             vars(self)["_set_step"] = self._summaries.enter_context(writing)
             self._summaries.callback(vars(self).pop, "_set_step")
             # A compiled step keeps the writer that it was traced with.
@@ -185,7 +196,9 @@ class TensorBoard(PeriodicCallback):
         numbers = range(self._batches + 1, self._batches + 1 + self.model.steps_per_execution)
         if self._profile is None and any(number in self._profiled for number in numbers):
             self._profile = contextlib.ExitStack()
-            self._profile.enter_context(local.engine.profiling(os.path.join(self.log_dir, "train")))
+            self._profile.enter_context(
+                local.engine.profiling(os.path.join(self._folder(), "train"))
+            )
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         self._last = time.perf_counter()
@@ -219,6 +232,8 @@ class TensorBoard(PeriodicCallback):
                     self._file("train").image(f"{weight.path}/image", weight.numpy(), epoch)
         if self.embeddings_freq and epoch % self.embeddings_freq == 0:
             self._write_embeddings()
+        if self._mirror is not None:
+            self._mirror.sync()
 
     def on_test_end(self, logs: Logs = None) -> None:
         optimizer = self.model.optimizer
@@ -230,9 +245,9 @@ class TensorBoard(PeriodicCallback):
         entries = []
         for number, (layer, labels) in enumerate(self._embeddings()):
             table, name = to_numpy(layer.embeddings).astype("float32"), f"embeddings_{number}.bytes"
-            with replacing(Path(self.log_dir, name)) as file:
+            with replacing(Path(self._folder(), name)) as file:
                 file.write(table.tobytes())
             entry = {"tensor_name": layer.name, "tensor_path": name, "tensor_shape": table.shape}
             entries.append(entry | {"metadata_path": labels and os.fspath(labels)})
-        with replacing(Path(self.log_dir, "projector_config.pbtxt")) as file:
+        with replacing(Path(self._folder(), "projector_config.pbtxt")) as file:
             file.write(projector_config(entries))

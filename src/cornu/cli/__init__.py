@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 import cornu
 from cornu.common.console import printable
 from cornu.engines import registry
-from cornu.io.remote import local_or_hub_path, local_path
+from cornu.io.remote import is_on_hub, local_path, path_or_url
+from cornu.io.urls import kind_of
 
 _SUFFIXES = {".onnx": "onnx", ".xml": "openvino", ".tflite": "litert", ".pt2": "torch"}
 
@@ -70,10 +71,10 @@ def _convert(options: argparse.Namespace) -> int:
     from cornu.saving.save import suffix_of
     from cornu.serialization.custom import trusting
 
-    target = Path(local_or_hub_path(options.target))
+    target = path_or_url(options.target)
     classes: dict[str, Any] = {}
     suffix = suffix_of(target, ".weights.h5", ".safetensors", ".keras", ".h5", *_SUFFIXES)
-    if target.exists() and not options.force:
+    if not is_on_hub(target) and kind_of(target) and not options.force:
         raise FileExistsError(f"{target} exists. Pass --force to replace it.")
     for name in options.modules:
         cornu.install_as_keras()

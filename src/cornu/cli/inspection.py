@@ -76,8 +76,8 @@ def _custom_objects(config: Any) -> Iterator[str]:
 
 def report(file: str) -> int:
     """Print what the file holds."""
-    console, path = Console(highlight=False), locate(file)
-    with file_error_context(file), open_contents(path) as contents:
+    console = Console(highlight=False)
+    with locate(file) as path, file_error_context(file), open_contents(path) as contents:
         arrays, config = contents.arrays, contents.config or {}
         state = contents.optimizer or [key for key in arrays if key.startswith("optimizer/")]
         spare = {

@@ -30,6 +30,8 @@ class Local(threading.local):
     deferral: Any = None  # asks those layers to leave their product to the loss
     cache: Any = None  # the `GenerationCache`, while `generate` runs a model on its new tokens
     undo_log: Any = None  # undoes the writes of the step in progress, if that fails
+    lookups: Any = None  # notes the rows that a training step reads of large tables
+    staging: Any = None  # takes copies of what is saved, and writes them in the background
     signal_gate: Any = None  # holds signals back
     gradient_depth = 0
     portable_random = False

@@ -214,10 +214,13 @@ class Variable(VariableStorage):
             return self._for_ops(value)
         return value
 
-    def _for_ops(self, value: Tensor) -> Tensor:
+    def _gathered(self, value: Tensor) -> Tensor:
         if self._split and local.engine is self._dist_context.engine:  # type: ignore[union-attr]
             value = self._dist_context.for_ops(value)  # type: ignore[union-attr]
-        wanted = local.autocast
+        return value
+
+    def _for_ops(self, value: Tensor) -> Tensor:
+        value, wanted = self._gathered(value), local.autocast
         if wanted is not None and self._autocasts and wanted != self.dtype:
             return local.engine.cast(value, wanted)
         return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import mmap
 import sys
@@ -17,6 +18,7 @@ from cornu.common.types import Nest
 from cornu.core.conversion import to_numpy
 from cornu.data.batches import (
     as_arrays,
+    converted,
     count_samples,
     is_sparse_matrix,
     pack_x_y_sample_weight,
@@ -109,7 +111,9 @@ class Arrays(Indexed):
 
     def _fetch(self, key: Any) -> Nest:
         pairs = zip(self._leaves, self._declared, strict=True)
-        return self._spec.unflatten([_rows(array, key, kind.convert) for array, kind in pairs])
+        return self._spec.unflatten(
+            [_rows(array, key, functools.partial(converted, kind)) for array, kind in pairs]
+        )
 
     def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
         reading = super().read(cursor, count, stack)

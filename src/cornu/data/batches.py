@@ -130,6 +130,8 @@ def convert_inputs(data: Nest, data_spec: DataSpec) -> Nest:
 
 
 def _tensor_or_array(part: Any, raw: bool) -> Any:
+    if is_sparse_matrix(part):
+        return part
     owner = registry.owner(part)
     if (
         owner is local.engine
@@ -142,7 +144,16 @@ def _tensor_or_array(part: Any, raw: bool) -> Any:
     return to_numpy(part)
 
 
+def converted(declared: Declared, part: Any) -> Any:
+    """Give an array in its declared dtype. A sparse matrix stays one if the step can use that."""
+    if declared.keeps_sparse and is_sparse_matrix(part) and part.ndim == 2:
+        return part.tocsr().astype("float32")
+    return declared.convert(part)
+
+
 def _for_a_step(part: Any, declared: Declared, copies: bool) -> Any:
+    if is_sparse_matrix(part):
+        return converted(declared, part)
     if isinstance(part, np.ndarray):
         array = declared.convert(part)
         return array.copy() if copies and np.may_share_memory(array, part) else array

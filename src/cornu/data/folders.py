@@ -6,7 +6,7 @@ import itertools
 import os
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from cornu.common import errors
 from cornu.common.console import say
 from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
+from cornu.io import urls
 from cornu.io.atomic import FilePath
-from cornu.io.remote import local_path
+from cornu.io.remote import is_url, path_or_url
 from cornu.random.seeds import fresh_seed
 
 _SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"})
@@ -50,11 +51,15 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def _files_in(
-    folder: str, suffixes: Sequence[str], follow_links: bool, skipped: list[str]
-) -> list[str]:
-    """List the files at any depth in order, and add what is left out to `skipped`."""
-    found: dict[str, list[str]] = {}
+def _walk(folder: str, follow_links: bool, skipped: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield each folder that is not hidden, with the names of its files."""
+    if is_url(folder):  # one listing for all depths
+        by_folder: dict[str, list[str]] = {}
+        for *above, name in (path.split("/") for path in urls.files_in(folder)):
+            if not any(map(_is_system_file, above)):
+                by_folder.setdefault("/".join([folder.rstrip("/"), *above]), []).append(name)
+        yield from by_folder.items()
+        return
     for parent, inner, names in os.walk(folder, onerror=_raise, followlinks=follow_links):
         here = Path(parent).resolve()
         for name in list(inner):
@@ -65,11 +70,20 @@ def _files_in(
             if _is_system_file(name) or is_barred:
                 inner.remove(name)
                 skipped += [path] * (not _is_system_file(name))
+        yield parent, names
+
+
+def _files_in(
+    folder: str, suffixes: Sequence[str], follow_links: bool, skipped: list[str]
+) -> list[str]:
+    """List the files at any depth in order, and add what is left out to `skipped`."""
+    found: dict[str, list[str]] = {}
+    for parent, names in _walk(folder, follow_links, skipped):
         for name in sorted(itertools.filterfalse(_is_system_file, names), key=_nfc):
             wanted = (
                 found.setdefault(parent, []) if name.lower().endswith(tuple(suffixes)) else skipped
             )
-            wanted.append(os.path.join(parent, name))
+            wanted.append(urls.join(parent, name))
     return [path for parent in sorted(found, key=_nfc) for path in found[parent]]
 
 
@@ -77,10 +91,14 @@ def _classes(
     directory: str, class_names: Sequence[str] | None, skipped: list[str]
 ) -> dict[str, str]:
     """Return each class's folder by its name."""
-    entries = [entry for entry in os.scandir(directory) if not _is_system_file(entry.name)]
-    skipped += sorted(entry.path for entry in entries if not entry.is_dir())
-    folders = dict(sorted((_nfc(entry.name), entry.path) for entry in entries if entry.is_dir()))
-    if len(folders) < sum(entry.is_dir() for entry in entries):
+    entries = {
+        name: is_folder
+        for name, is_folder in urls.entries(directory).items()
+        if not _is_system_file(name)
+    }
+    skipped += sorted(urls.join(directory, name) for name in entries if not entries[name])
+    folders = dict(sorted((_nfc(x), urls.join(directory, x)) for x in entries if entries[x]))
+    if len(folders) < sum(entries.values()):
         raise ValueError(
             f"Two folders in {directory} spell one name in different ways. Merge them."
         )
@@ -115,9 +133,9 @@ def list_files(
     follow_links: bool,
 ) -> Listing:
     """Find the files. Hidden ones are ignored, and all others are used or warned of."""
-    directory, skipped = local_path(directory), list[str]()
+    directory, skipped = path_or_url(directory), list[str]()
     errors.one_of("label_mode", label_mode, ("int", "categorical", "binary", None))
-    if not os.path.isdir(directory):
+    if urls.kind_of(directory) != "directory":
         raise FileNotFoundError(f"There is no folder {directory}.")
     is_inferred = isinstance(labels, str) and errors.one_of("labels", labels, ["inferred"])
     if class_names is not None and not is_inferred:

@@ -18,7 +18,7 @@ from cornu.common.types import DTypeLike, TensorLike
 from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
 from cornu.io.atomic import FilePath, replacing
-from cornu.io.remote import local_path
+from cornu.io.urls import open_bytes
 from cornu.ops.image.resizing import aspect_ratio_window
 from cornu.ops.nn.convolution import chosen_format
 
@@ -54,7 +54,7 @@ def decode_image(
 
     mode = COLOR_MODES[errors.one_of("color_mode", color_mode, COLOR_MODES)]
     is_path = isinstance(source, (str, bytes, os.PathLike))
-    with open(local_path(source), "rb") if is_path else contextlib.nullcontext(source) as file:  # type: ignore[arg-type]
+    with open_bytes(source) if is_path else contextlib.nullcontext(source) as file:  # type: ignore[arg-type]
         try:
             image: Image.Image = Image.open(file)
             if prepare is not None:

@@ -18,6 +18,7 @@ from cornu.data.samples import Format, Samples, as_dataset, check_format
 from cornu.engines.base import Array
 from cornu.io.atomic import FilePath
 from cornu.io.text import read_text
+from cornu.io.urls import open_bytes
 from cornu.ops.nn.convolution import chosen_format
 
 Labels = Literal["inferred"] | Sequence[int] | None
@@ -222,7 +223,7 @@ def text_dataset_from_directory(
 def _read_audio(read: Callable[..., Any], path: str, **options: Any) -> Any:
     import soundfile
 
-    with open(path, "rb") as file:
+    with open_bytes(path) as file:
         try:
             return read(file, **options)
         except soundfile.SoundFileError as error:

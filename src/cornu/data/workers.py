@@ -102,13 +102,14 @@ def _serve(
     share: slice,
     seed: int,
     pipes: list[Any],
+    on_sigterm: signal.Handlers,
 ) -> None:
     """Be a worker process, which ends by itself when nobody reads its pipe."""
     *others, pipe = pipes
     for other in others:
         other.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends Ctrl-C to all of us
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, on_sigterm)
     local.engine = registry.load("numpy")  # the other engines' threads do not survive a fork
     with contextlib.suppress(BrokenPipeError):
         for key, tag in itertools.islice(plan(), share.start, None, share.step):
@@ -161,6 +162,8 @@ def in_processes(
                 ) from RuntimeError(f"In the worker process:\n{trace}")
             yield batch, tag
 
+    is_spared = getattr(signal.getsignal(signal.SIGTERM), "spares_workers", False)
+    on_sigterm = signal.SIG_IGN if is_spared else signal.SIG_DFL
     stack.callback(kill)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*fork")  # of threads, which the workers do not use
@@ -170,7 +173,7 @@ def in_processes(
             arguments = fetch, plan, slice(number, None, workers), seed, [*readers, writer]
             with writer:
                 process = multiprocessing.Process(
-                    None, _serve, "cornu-worker", arguments, daemon=True
+                    None, _serve, "cornu-worker", (*arguments, on_sigterm), daemon=True
                 )
                 try:
                     process.start()

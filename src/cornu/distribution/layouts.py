@@ -64,7 +64,7 @@ class DeviceMesh:
                 f"not {names}."
             )
         self._devices = np.array(names).reshape(self._shape)
-        self._contexts: dict[tuple[Engine, str], DistributedContext | None] = {}
+        self._contexts: dict[tuple[Engine, tuple[str, ...]], DistributedContext | None] = {}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,9 +92,9 @@ class DeviceMesh:
         return self._shape[self._axis_names.index(axis)]
 
     def _context_on(
-        self, engine: Engine, batch_axis: str | None = None
+        self, engine: Engine, batch_axes: tuple[str, ...] = ()
     ) -> DistributedContext | None:
-        key = engine, batch_axis or self._axis_names[0]
+        key = engine, batch_axes or (self._axis_names[0],)
         if key not in self._contexts:
             known = engine.devices(self._devices.flat[0].partition(":")[0])
             absent = [name for name in self._devices.ravel().tolist() if name not in known]

@@ -25,7 +25,7 @@ from cornu.engines.base.distributed import DistributedContext, ShardingSpec
 
 
 class Distribution:
-    """The base of `DataParallel` and `ModelParallel`, which shard batches along a mesh axis.
+    """The base of the distributions, which shard batches along a mesh axis.
 
     Args:
         device_mesh: The devices.
@@ -38,6 +38,7 @@ class Distribution:
     ) -> None:
         device_mesh._size(batch_dim_name)
         self._device_mesh, self._batch_dim_name = device_mesh, batch_dim_name
+        self._batch_axes: tuple[str, ...] = (batch_dim_name,)
         self.auto_shard_dataset = auto_shard_dataset
 
     @property
@@ -103,9 +104,12 @@ class Distribution:
         if isinstance(given, Variable):
             return self.get_variable_layout(given)
         if not isinstance(given, TensorLayout) and variable._follows_path:
-            given = self.get_tensor_layout(variable.path)
+            given = self._layout_for(variable)
         axes = given.axes if isinstance(given, TensorLayout) else [None] * len(variable.shape)
         return TensorLayout(axes, self._device_mesh)
+
+    def _layout_for(self, variable: Variable) -> TensorLayout | None:
+        return self.get_tensor_layout(variable.path)
 
     def get_tensor_layout(self, path: str) -> TensorLayout | None:
         """Give the layout that the layout map has for a path, or None if it has none.
@@ -130,7 +134,7 @@ class Distribution:
             set_distribution(before)
 
     def _context_on(self, engine: Engine) -> DistributedContext | None:
-        if (context := self._device_mesh._context_on(engine, self._batch_dim_name)) is not None:
+        if (context := self._device_mesh._context_on(engine, self._batch_axes)) is not None:
             context.distribution = self
         return context
 
@@ -286,7 +290,7 @@ class ModelParallel(Distribution):
 
 
 def distribution() -> Distribution | None:
-    """Give the active `DataParallel` or `ModelParallel`, or None if there is none.
+    """Give the active distribution, such as a `DataParallel`, or None if there is none.
 
     Example:
         >>> parallel = cornu.distribution.DataParallel()
@@ -303,8 +307,8 @@ def set_distribution(value: Distribution | None) -> None:
     In a job of several processes, each has to make this call, before it makes the model.
 
     Args:
-        value: A `DataParallel` or a `ModelParallel`. With None, new models are no longer
-            distributed, while those that are keep their devices.
+        value: A `DataParallel`, `FullyShardedDataParallel` or `ModelParallel`. With None, new
+            models are no longer distributed, while those that are keep their devices.
 
     Example:
         >>> cornu.distribution.set_distribution(cornu.distribution.DataParallel())
@@ -314,6 +318,6 @@ def set_distribution(value: Distribution | None) -> None:
     """
     if value is not None:
         if not isinstance(value, Distribution):
-            raise ValueError(f"Pass a DataParallel, a ModelParallel or None, not {value!r}.")
+            raise ValueError(f"Pass a distribution such as DataParallel, or None, not {value!r}.")
         value._context_on(local.engine.concrete)  # all processes are here together
     settings.change(distribution=value)

@@ -19,7 +19,8 @@ from cornu.engines import registry
 from cornu.export.signatures import Signature
 from cornu.export.tracing import inference, layer_error_context
 from cornu.io.atomic import FilePath, replacing_folder, require_only, sync_files
-from cornu.io.remote import local_path
+from cornu.io.remote import path_or_url
+from cornu.io.urls import uploading
 from cornu.layers import Layer
 
 _PLATFORMS = "native_serialization_platforms"
@@ -247,7 +248,7 @@ class ExportArchive:
         Raises:
             ValueError: If no endpoint has been added.
         """
-        filepath = local_path(filepath)
+        filepath = path_or_url(filepath)
         if not self._endpoints:
             raise ValueError("The archive has no endpoint. Call `add_endpoint` first.")
         require_only(filepath, _PARTS, "exporting")
@@ -258,7 +259,7 @@ class ExportArchive:
         lists |= {"_found": list(self._found.values()), **self._collections}
         engine = registry.load("tensorflow")
         ours = [v for listed in lists.values() for v in listed if isinstance(v, Variable)]
-        with borrowing(ours), replacing_folder(filepath) as folder:
+        with uploading(filepath) as target, borrowing(ours), replacing_folder(target) as folder:
             for name, listed in lists.items():
                 setattr(
                     self._root,

@@ -11,7 +11,8 @@ from cornu.common.types import Nest
 from cornu.core.call_stack import outside_traces
 from cornu.export import signatures
 from cornu.io.atomic import FilePath
-from cornu.io.remote import local_path
+from cornu.io.remote import path_or_url
+from cornu.io.urls import uploading
 from cornu.layers import InputLayer
 
 _WRITERS = {
@@ -33,7 +34,7 @@ def export(
     **options: Any,
 ) -> None:
     """See `Model.export`."""
-    filepath = local_path(filepath)
+    filepath = path_or_url(filepath)
     module, name = _WRITERS[errors.one_of("format", format, _WRITERS)].split(".")
     signature = signatures.of_model(model, input_signature)
     model._require_built()
@@ -44,9 +45,9 @@ def export(
             f"Layer '{layer.name}' ({type(layer).__name__}) runs in Python, so it cannot be "
             "exported. Export a model of the layers after it, and encode the data beforehand."
         )
-    with outside_traces():
+    with outside_traces(), uploading(filepath) as target:
         getattr(importlib.import_module(f"cornu.export.{module}"), name)(
-            model, filepath, signature, **options
+            model, target, signature, **options
         )
     if verbose:
         inputs = ", ".join(f"{x.name}: {x.dtype}{list(x.shape)}" for x in signature.specs)

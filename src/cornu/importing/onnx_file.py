@@ -15,7 +15,8 @@ from onnx import inliner, numpy_helper, version_converter
 
 from cornu.engines.base import Array
 from cornu.importing import rules
-from cornu.io.remote import local_path
+from cornu.io.remote import is_url, path_or_url
+from cornu.io.urls import open_bytes
 from cornu.saving.archive import inside_of
 from cornu.serialization import limits
 
@@ -56,9 +57,11 @@ class OnnxFile:
         if isinstance(source, onnx.ModelProto):
             given = source
         elif isinstance(source, (str, os.PathLike)):
-            self._folder, given = (path := Path(local_path(source))).parent, onnx.ModelProto()
+            path, given = path_or_url(source), onnx.ModelProto()
+            self._folder = None if is_url(path) else Path(path).parent
             try:
-                given.ParseFromString(path.read_bytes())
+                with open_bytes(path) as file:
+                    given.ParseFromString(file.read())
             except DecodeError:
                 given.Clear()
         else:

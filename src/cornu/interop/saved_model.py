@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import weakref
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -16,7 +18,8 @@ from cornu.engines import registry
 from cornu.engines.base import Tensors
 from cornu.interop.base import require_engine
 from cornu.io.atomic import FilePath
-from cornu.io.remote import local_path
+from cornu.io.remote import path_or_url
+from cornu.io.urls import local_copy
 from cornu.layers.base.layer import Layer
 from cornu.serialization.custom import require_trust, trusting
 
@@ -57,11 +60,16 @@ class TFSMLayer(Layer):
         dtype: Any = None,
     ) -> None:
         super().__init__(trainable=trainable, name=name, dtype=dtype)
-        self.filepath, self.call_endpoint = local_path(filepath), call_endpoint
+        self.filepath, self.call_endpoint = path_or_url(filepath), call_endpoint
         self.call_training_endpoint, self.autocast = call_training_endpoint, False
-        if not tf.saved_model.contains_saved_model(self.filepath):
-            raise ValueError(f"{self.filepath} is no SavedModel. Write one with `model.export`.")
-        vars(self)["_loaded"] = tf.saved_model.load(self.filepath)
+        with contextlib.ExitStack() as stack:
+            folder = str(stack.enter_context(local_copy(self.filepath)))
+            if not tf.saved_model.contains_saved_model(folder):
+                raise ValueError(
+                    f"{self.filepath} is no SavedModel. Write one with `model.export`."
+                )
+            vars(self)["_loaded"] = tf.saved_model.load(folder)
+            weakref.finalize(self, stack.pop_all().close)  # its assets may be read at any time
         names = (call_endpoint, call_training_endpoint or call_endpoint)
         traces = [
             t for f in map(self._endpoint, names) for t in getattr(f, "concrete_functions", [f])

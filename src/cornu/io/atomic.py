@@ -13,8 +13,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from cornu.io import urls
 from cornu.io.locks import lock, sole_writer
-from cornu.io.remote import local_path
+from cornu.io.remote import is_url, local_path, path_or_url
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -22,6 +23,10 @@ FilePath: TypeAlias = str | os.PathLike[str]
 @contextlib.contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a new file, which replaces `path` once the block has ended and it is on disk."""
+    if is_url(path := path_or_url(path)):
+        with urls.uploading(path) as local, open(local, "x+b") as file:
+            yield file
+        return
     target = file_target(path)
     _remove_abandoned_files(target)
     temporary = _beside(target, "tmp")
@@ -80,6 +85,12 @@ def file_target(path: FilePath) -> Path:
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Choose another name.")
     return target
+
+
+def make_folder_for(path: str) -> None:
+    """Make the folders above a file. Those of a URL come with the upload."""
+    if not is_url(path):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
 
 
 def require_only(folder: FilePath, own: set[str], doing: str) -> None:
@@ -180,7 +191,7 @@ def _sync(path: Path) -> None:
 
 def may_write(path: FilePath, overwrite: bool) -> bool:
     """Return whether to go on. Without `overwrite`, a person at a terminal is asked first."""
-    if overwrite or not os.path.exists(path):
+    if overwrite or not urls.kind_of(os.fspath(path)):
         return True
     if sys.stdin is None or not sys.stdin.isatty():
         raise FileExistsError(f"{path} exists. Pass overwrite=True, or choose another name.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,15 @@ from cornu.io import hdf5
 from cornu.io.atomic import FilePath, replacing
 from cornu.io.regions import Region
 from cornu.io.stored import as_bytes, as_text
+from cornu.io.urls import local_copy
 
 BACKUP_VERSION = 1
 
 
-def write_backup(path: FilePath, state: Config) -> None:
-    """Replace the file, once the new one is whole and on disk."""
+def backup_writer(
+    path: FilePath, state: Config, keep: Callable[[Any], Any] = lambda x: x
+) -> Callable[[], None]:
+    """Give a function that replaces the file whole, with what `keep` now gives for each array."""
     arrays: list[Any] = []
 
     def encode(value: Any) -> Any:
@@ -32,7 +36,7 @@ def write_backup(path: FilePath, state: Config) -> None:
         if isinstance(value, np.generic):
             return value.item()
         if isinstance(value, Variable) or is_array(value):
-            arrays.append(value)
+            arrays.append(keep(value))
             return {"array": len(arrays) - 1}
         if value is None or isinstance(value, (int, float, str)):
             return value
@@ -41,14 +45,18 @@ def write_backup(path: FilePath, state: Config) -> None:
         )
 
     text = json.dumps(encode(state))
-    with replacing(path) as file, hdf5.writing(file) as writer:
-        writer.root.attrs["cornu_backup_version"] = BACKUP_VERSION
-        writer.add("/", {"state": as_bytes(text)})
-        writer.add("arrays", {str(at): x for at, x in enumerate(arrays)})
+
+    def write() -> None:
+        with replacing(path) as file, hdf5.writing(file) as writer:
+            writer.root.attrs["cornu_backup_version"] = BACKUP_VERSION
+            writer.add("/", {"state": as_bytes(text)})
+            writer.add("arrays", {str(at): x for at, x in enumerate(arrays)})
+
+    return write
 
 
 def read_backup(path: FilePath) -> Config:
-    """Undo `write_backup`. Variables come back as arrays."""
+    """Undo `backup_writer`. Variables come back as arrays."""
 
     def decode(value: Any) -> Any:
         if isinstance(value, list):
@@ -60,12 +68,13 @@ def read_backup(path: FilePath) -> Config:
             return arrays[f"arrays/{content}"].read()
         return tuple(decode(content)) if kind == "tuple" else dict(decode(content))
 
-    try:
-        with open(path, "rb") as file, hdf5.reading(Region(file)) as (root, arrays):
-            if (version := root.attrs["cornu_backup_version"]) > BACKUP_VERSION:
-                raise ValueError(f"it has format version {version}, for a later cornu")
-            return dict(decode(json.loads(as_text(arrays["state"]))))
-    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"The backup {path} cannot be read: {error}. Delete it to start afresh."
-        ) from None
+    with local_copy(os.fspath(path)) as copy:  # a failed download is no damaged backup
+        try:
+            with open(copy, "rb") as file, hdf5.reading(Region(file)) as (root, arrays):
+                if (version := root.attrs["cornu_backup_version"]) > BACKUP_VERSION:
+                    raise ValueError(f"it has format version {version}, for a later cornu")
+                return dict(decode(json.loads(as_text(arrays["state"]))))
+        except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"The backup {path} cannot be read: {error}. Delete it to start afresh."
+            ) from None

@@ -6,6 +6,8 @@ import os
 import re
 from typing import Any
 
+from cornu.common.lazy import optional
+
 # `pathlib` makes one slash of the two, or a backslash. A single letter is a drive on Windows.
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)(?:::[a-z0-9]+)*:[/\\]", re.IGNORECASE)
 
@@ -21,6 +23,11 @@ def is_on_hub(path: str | os.PathLike[str]) -> bool:
     return _scheme(path) == "hf"
 
 
+def is_url(path: str | bytes | os.PathLike[Any]) -> bool:
+    """Return whether a path names a place that the operating system cannot open."""
+    return _scheme(path) is not None
+
+
 def local_path(path: str | bytes | os.PathLike[Any]) -> str:
     """Return a user's path as text, unless it is a URL."""
     if scheme := _scheme(path):
@@ -32,6 +39,27 @@ def local_path(path: str | bytes | os.PathLike[Any]) -> str:
     return os.fsdecode(path)
 
 
-def local_or_hub_path(path: str | os.PathLike[str]) -> str:
-    """Like `local_path`, for models and weights, which may also be on the Hub."""
-    return os.fspath(path) if is_on_hub(path) else local_path(path)
+def path_or_url(path: str | bytes | os.PathLike[Any]) -> str:
+    """Return a user's path as text. A URL must be the Hub's, or one that fsspec can open here."""
+    if not (scheme := _scheme(path)):
+        return os.fsdecode(path)
+    if getattr(path, "storage_options", None):
+        raise ValueError(
+            f"{path!s} carries storage options, which cornu would lose. Give them to fsspec's "
+            "configuration or the environment, and pass the URL as text."
+        )
+    url = str(path) if _URL.match(str(path)) else os.fsdecode(path)
+    start, _, rest = url.partition(":")
+    if not rest.startswith(("//", ":")):  # it has been through `pathlib`
+        url = f"{start}:/{'/' * (scheme == 'file')}{rest}".replace("\\", "/")
+    if scheme == "hf":
+        return url
+    fsspec = optional("fsspec", "remote", f"The URL {url}")
+    try:
+        fsspec.get_filesystem_class(scheme)  # its ImportError names the package to install
+    except ValueError:
+        raise ValueError(
+            f"{url} is a URL of a kind that fsspec does not know. For a local folder that is "
+            f"really named '{scheme}:', give its absolute path."
+        ) from None
+    return str(fsspec.core.strip_protocol(url)) if scheme == "file" else url

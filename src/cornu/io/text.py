@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import codecs
 import os
-from pathlib import Path
 
 from cornu.io.atomic import FilePath
-from cornu.io.remote import local_path
+from cornu.io.urls import open_bytes
 
 _MARKS = {  # UTF-32's first, since one of them starts like UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
@@ -23,7 +22,8 @@ def read_text(path: FilePath, encoding: str = "utf-8") -> str:
 
     A byte-order mark overrides `encoding`. Nothing else is guessed.
     """
-    data = Path(local_path(path)).read_bytes()
+    with open_bytes(path) as file:
+        data = file.read()
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), encoding)
     try:
         text = data.decode(encoding)

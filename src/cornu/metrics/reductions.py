@@ -25,6 +25,8 @@ from cornu.serialization import serialize
 def sample_count(data: Nest) -> Any:
     """Give the size of a batch."""
     first = data if hasattr(data, "shape") else next(x for x in tree.flatten(data) if x is not None)
+    if hasattr(first, "times"):  # sparse rows, which an op would make dense
+        return first.count
     return ops.shape(first)[0] if ops.ndim(first) else 1
 
 

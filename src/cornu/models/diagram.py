@@ -15,7 +15,7 @@ from cornu.common.console import printable
 from cornu.common.lazy import optional
 from cornu.core.symbolic import KerasTensor, Node, node_of
 from cornu.io.atomic import FilePath, replacing
-from cornu.io.remote import local_path
+from cornu.io.remote import path_or_url
 from cornu.models.model import Model
 from cornu.models.signature import output_shape
 
@@ -189,7 +189,7 @@ def plot_model(
         cornu.utils.plot_model(model, "model.svg", show_shapes=True)
         ```
     """
-    suffix = Path(local_path(to_file)).suffix[1:].lower()
+    suffix = Path(path_or_url(to_file)).suffix[1:].lower()
     kind = errors.one_of("to_file's suffix", suffix or "png", _FORMATS)
     shown = show_shapes, show_dtype, show_layer_names
     dpi = 72 if kind == "svg" else dpi  # any other crops it

@@ -22,6 +22,8 @@ from cornu.layers import InputLayer, InputSpec, Layer
 from cornu.layers.base.call_plan import shapes_of
 from cornu.layers.base.host_calls import replayable, with_last_axis
 from cornu.layers.base.input_dtypes import by_policy, declarations, rounds_float64
+from cornu.layers.core.dense import Dense
+from cornu.layers.core.sparse_rows import SparseRows
 
 
 def is_input(x: Any) -> bool:
@@ -73,7 +75,7 @@ class Signature:
                 declared = declared._replace(keeps_float64=False)
             if x.dtype == TEXT or _reaches_host(x, graph, model):
                 declared = declared._replace(dtype=None, is_strict=False, is_raw=True)
-            inputs.append(declared)
+            inputs.append(declared._replace(keeps_sparse=_only_feeds_dense(x, graph)))
         if not isinstance(self.structure, Mapping):
             keys: list[Any] = [((layer.name,),) for layer in self._layers]
         else:
@@ -113,6 +115,8 @@ class Signature:
 
     def _fit(self, given: Any, at: int, model: Any) -> Tensor:
         layer, engine = self._layers[at], local.engine
+        if type(given) is SparseRows and given.shape[1:] == layer.batch_shape[1:]:
+            return given
         if type(given) in engine.types and engine.dtype(given) == layer.dtype != TEXT:
             if (shape := tuple(given.shape)) and (None, *shape[1:]) == self._specs[at].shape:
                 return given
@@ -174,6 +178,12 @@ def _declared(layer: InputLayer, model: Any) -> Declared:
 
 def _is_numbers(x: Any) -> bool:
     return all(isinstance(leaf, (int, float)) for leaf in tree.flatten(x))
+
+
+def _only_feeds_dense(x: KerasTensor, graph: Graph) -> bool:
+    users = [node.operation for node in graph.nodes if any(y is x for y in node.input_tensors)]
+    is_matrix = x.ndim == 2 and x.dtype == "float32" and all(y is not x for y in graph.outputs)
+    return is_matrix and all(type(layer) is Dense and layer._remat is None for layer in users)
 
 
 def _is_rounded(x: KerasTensor, graph: Graph) -> bool:

@@ -64,6 +64,8 @@ class Adam(RuleOptimizer):
         0.9
     """
 
+    _is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,

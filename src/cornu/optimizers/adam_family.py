@@ -54,6 +54,8 @@ class Adamax(RuleOptimizer):
         0.9
     """
 
+    _is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,
@@ -302,6 +304,8 @@ class Lion(RuleOptimizer):
         >>> round(float(w), 3)
         0.9
     """
+
+    _is_elementwise = True
 
     def __init__(
         self,

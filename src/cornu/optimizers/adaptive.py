@@ -51,6 +51,8 @@ class Adagrad(RuleOptimizer):
         0.915
     """
 
+    _is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,
@@ -72,6 +74,9 @@ class Adagrad(RuleOptimizer):
             "initial_accumulator_value", initial_accumulator_value, or_zero=True
         )
         self.epsilon = errors.positive("epsilon", epsilon, or_zero=True)
+
+    def _keeps_idle_weights(self) -> bool:
+        return bool(self.initial_accumulator_value or self.epsilon)
 
     def _slot_groups(self) -> list[list[str]]:
         return [["accumulator"]]
@@ -124,6 +129,8 @@ class Adadelta(RuleOptimizer):
         >>> round(float(w), 3)
         0.999
     """
+
+    _is_elementwise = True
 
     def __init__(
         self,
@@ -318,6 +325,8 @@ class Ftrl(RuleOptimizer):
         >>> [round(value, 3) for value in w.numpy().tolist()]
         [0.0, 0.066]
     """
+
+    _is_elementwise = True
 
     def __init__(
         self,

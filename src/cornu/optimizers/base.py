@@ -24,6 +24,7 @@ from cornu.core.variable import Variable, assign_all
 from cornu.core.variable_scope import StatelessScope, paired
 from cornu.engines.base import Tensors
 from cornu.optimizers import clipping
+from cornu.optimizers.rows import RowGradient
 from cornu.optimizers.schedules import LearningRateSchedule
 from cornu.optimizers.state import OptimizerState
 from cornu.serialization import Configurable
@@ -276,6 +277,10 @@ class Optimizer(OptimizerState, Configurable):
         excluded, patterns = self._undecayed
         return variable not in excluded and not any(re.search(p, variable.name) for p in patterns)
 
+    def _decay_of(self, variable: Variable) -> float:
+        decay = self._weight_decay_of(variable)
+        return decay if decay and self._is_decayed(variable) else 0.0
+
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         """Update one variable in place. Subclasses define this, and `apply` calls it.
 
@@ -358,7 +363,27 @@ class Optimizer(OptimizerState, Configurable):
                 self.build(list(variables))
         if local.watched is not None:
             local.watched[id(self)] = self
-        replica = local.replica
+        if by_rows := {
+            v: g for g, v in zip(grads, variables, strict=False) if type(g) is RowGradient
+        }:
+            grads = [
+                by_rows[v].sums if v in by_rows else g
+                for g, v in zip(grads, variables, strict=True)
+            ]
+        vars(self)["_by_rows"] = by_rows
+        try:
+            self._apply_given(grads, variables)
+        finally:
+            vars(self)["_by_rows"] = {}
+
+    _by_rows: dict[Variable, RowGradient] = {}  # noqa: RUF012
+
+    def _takes_rows(self, variable: Variable, is_lazy: bool) -> bool:
+        """Tell whether `apply` takes a `RowGradient`, with the same result unless `is_lazy`."""
+        return False
+
+    def _apply_given(self, grads: Sequence[Any], variables: Sequence[Variable]) -> None:
+        engine, replica = local.engine, local.replica
         with engine.no_gradients(), _NO_SCOPE if replica is None else replica.updating(variables):
             gradients, chosen = self._check_gradients(grads, variables)
             if replica is not None:
@@ -372,7 +397,7 @@ class Optimizer(OptimizerState, Configurable):
             elif undo_log.ends_with_update:
                 with self._updating(), undo_log.finishing():
                     self._apply_checked(gradients, chosen)
-            elif not self._postpone(undo_log, gradients, update):
+            elif self._by_rows or not self._postpone(undo_log, gradients, update):
                 update()
 
     def _write(self, grads: Tensors, variables: list[Variable]) -> None:
@@ -448,7 +473,11 @@ class Optimizer(OptimizerState, Configurable):
                 grad = grad.to_dense()
             gradients.append(grad := to_tensor(grad, variable.dtype))
             chosen.append(variable)
-            if grad.shape != variable.shape and None not in tuple(grad.shape):
+            if (
+                variable not in self._by_rows
+                and grad.shape != variable.shape
+                and None not in tuple(grad.shape)
+            ):
                 raise ShapeError(
                     f"Variable '{variable.path}' has shape {variable.shape}, but its gradient "
                     f"{tuple(grad.shape)}. Check the order of the gradients."
@@ -484,14 +513,23 @@ class Optimizer(OptimizerState, Configurable):
         learning_rate = to_tensor(self.learning_rate, "float32")
         decayed: dict[float, list[Variable]] = {}
         for variable in variables:
-            if (decay := self._weight_decay_of(variable)) and self._is_decayed(variable):
+            if variable not in self._by_rows and (decay := self._decay_of(variable)):
                 decayed.setdefault(decay, []).append(variable)
         for decay, group in decayed.items():
             self._multiply(group, 1 - learning_rate * decay)
-        self._update_all(grads, variables, learning_rate)
+        if self._by_rows:
+            pairs = dict(zip(variables, grads, strict=True))
+            for table, found in self._by_rows.items():
+                self._update_rows(table, found._replace(sums=pairs.pop(table)), learning_rate)
+            grads, variables = list(pairs.values()), list(pairs)
+        if variables:
+            self._update_all(grads, variables, learning_rate)
         for variable in variables:
             if variable.constraint is not None:
                 variable.assign(variable.constraint(variable._as_tensor()))
+
+    def _update_rows(self, table: Variable, gradient: RowGradient, learning_rate: Tensor) -> None:
+        raise NotImplementedError
 
     def _multiply(self, variables: list[Variable], factor: Tensor) -> None:
         engine, scope = local.engine, local.variable_scope

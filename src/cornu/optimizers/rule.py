@@ -7,12 +7,14 @@ from typing import Any
 
 from cornu import ops
 from cornu.common import dtypes
+from cornu.common.state import local
 from cornu.common.types import Config, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.variable import Variable
 from cornu.engines.base import Tensors
 from cornu.initializers.base import InitializerLike
 from cornu.optimizers.base import Optimizer
+from cornu.optimizers.rows import RowGradient
 from cornu.serialization.builtins import is_built_in
 
 
@@ -33,6 +35,12 @@ def root_mean_square(x: Tensor) -> Tensor:
 
 class RuleOptimizer(Optimizer):
     """An optimizer that is a pure rule on one weight and its slots (state such as momentum)."""
+
+    _is_elementwise = False  # the rule needs only a value, its gradient and its slots' values
+
+    def _keeps_idle_weights(self) -> bool:
+        """Tell whether the rule changes nothing where the gradient is zero."""
+        return False
 
     def _slot_groups(self) -> list[list[str]]:
         """Name the slots. Files interleave those of a group, and put groups one after another."""
@@ -90,6 +98,28 @@ class RuleOptimizer(Optimizer):
         lr = self._step_size(lr)
         for grad, variable in zip(grads, variables, strict=True):
             self._apply_rule(grad, variable, lr)
+
+    def _takes_rows(self, variable: Variable, is_lazy: bool) -> bool:
+        needs_all = self.use_ema or self.gradient_accumulation_steps or variable.constraint
+        is_same = self._keeps_idle_weights() and not self._decay_of(variable)
+        is_plain = is_built_in(type(self)) and not variable.overwrite_with_gradient
+        return is_plain and self._is_elementwise and not needs_all and (is_lazy or is_same)
+
+    def _update_rows(self, table: Variable, gradient: RowGradient, learning_rate: Tensor) -> None:
+        engine, scope, ids = local.engine, local.variable_scope, gradient.ids
+        targets = [table, *self._slots[self._get_variable_index(table)]]
+        is_direct = not engine.tracing() if scope is None else scope.writes_through
+        is_direct = is_direct and engine.updates_in_place
+        wholes = self._storage_to_update(targets) if is_direct else [v._uncast() for v in targets]
+        weight, *slots = (engine.take(whole, ids, 0) for whole in wholes)
+        if decay := self._decay_of(table):
+            weight = weight * (1 - learning_rate * decay)
+        grad = engine.take(gradient.sums, gradient.places, 0)
+        rows = self._rule(weight, grad, self._step_size(learning_rate), *slots)
+        for target, whole, new in zip(targets, wholes, rows, strict=True):
+            updated = engine.update_rows(whole, ids, new, is_direct)
+            if not is_direct:
+                target.assign(updated)
 
     def _apply_rule(self, grad: Tensor, variable: Variable, lr: Tensor) -> None:
         slots = self._slots[self._get_variable_index(variable)]

@@ -51,6 +51,8 @@ class SGD(RuleOptimizer):
         0.95
     """
 
+    _is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.01,
@@ -73,6 +75,9 @@ class SGD(RuleOptimizer):
     def build(self, variables: Sequence[Variable]) -> None:  # under Keras' name for the argument
         """Create the optimizer's state for `variables`. The first update does this if need be."""
         super().build(variables)
+
+    def _keeps_idle_weights(self) -> bool:
+        return not self.momentum
 
     def _slot_groups(self) -> list[list[str]]:
         return [["momentum"]] if self.momentum else []
@@ -125,6 +130,8 @@ class RMSprop(RuleOptimizer):
         >>> round(float(w), 3)
         0.684
     """
+
+    _is_elementwise = True
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from cornu.common import errors
 from cornu.common.types import Config, TensorLike
 from cornu.engines.base import Array
 from cornu.io.atomic import FilePath, replacing
-from cornu.io.remote import local_path
+from cornu.io.remote import path_or_url
 from cornu.io.stored import on_host
 from cornu.layers import Layer
 from cornu.saving.archive import write_groups
@@ -51,7 +51,11 @@ class KerasFileEditor:
     def __init__(self, filepath: FilePath) -> None:
         self.filepath = filepath
         self.weights_dict: dict[str, Any] = {}
-        with file_error_context(filepath), open_contents(locate(filepath)) as contents:
+        with (
+            locate(filepath) as file,
+            file_error_context(filepath),
+            open_contents(file) as contents,
+        ):
             if contents.layers is not None or (
                 contents.arrays and not contents.by_object() and not extras.read(contents)
             ):
@@ -192,7 +196,7 @@ class KerasFileEditor:
 
     def save(self, filepath: FilePath) -> None:
         """Write the edited weights atomically to `filepath`, which must end in `.weights.h5`."""
-        suffix_of(local_path(filepath), ".weights.h5")
+        suffix_of(path_or_url(filepath), ".weights.h5")
         groups = [Group(f"{p}vars", own) for p, own in self._groups().items() if own or not p]
         with replacing(filepath) as file:
             write_groups(file, [*groups, Group(extras.GROUP, self._state)])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,11 +17,17 @@ from cornu.serialization import limits
 from cornu.weights import assets, shards
 
 
-def _parse_address(address: str) -> tuple[str, str | None, str]:
-    found = re.fullmatch(r"hf://?([^/@]+/[^/@]+)(?:@([^/]+))?/?(.*)", address)
-    if found is None:
-        raise ValueError(f"Write {address!r} as hf://owner/name, perhaps with @revision and /file.")
-    return found[1], found[2], found[3]
+def _parse_address(address: str) -> Any:
+    hub = _library()
+    try:
+        found = hub.parse_hf_uri(address)
+    except hub.errors.HfUriError as error:
+        raise ValueError(
+            f"Write {address!r} as hf://owner/name, perhaps with @revision and /file. {error}"
+        ) from None
+    if found.is_bucket:
+        raise ValueError(f"{address} is in a bucket. Models and weights go in a repository.")
+    return found.id, {"repo_type": found.type, "revision": found.revision}, found.path_in_repo
 
 
 def _library() -> Any:
@@ -31,25 +36,27 @@ def _library() -> Any:
 
 def download(address: str) -> Path:
     """Fetch a model's parts or one file, and no others, into the Hub's cache."""
-    repository, revision, name = _parse_address(address)
+    repository, where, name = _parse_address(address)
     hub = _library()
     if not name:
         wanted = [*PARTS, f"{assets.FOLDER}/*"]
-        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=wanted))
-    path = Path(hub.hf_hub_download(repository, name, revision=revision))
-    if name.lower().endswith(shards.SUFFIX):
+        return Path(hub.snapshot_download(repository, **where, allow_patterns=wanted))
+    path = Path(hub.hf_hub_download(repository, name, **where))
+    if name.lower().endswith(shards.INDEXES):
         commit = path.parents[name.count("/")].name  # the branch may move on meanwhile
         for shard in shards.names_in(limits.parse_json(path.read_bytes(), name)):
-            hub.hf_hub_download(repository, name[: -len(path.name)] + shard, revision=commit)
+            hub.hf_hub_download(
+                repository, name[: -len(path.name)] + shard, **where | {"revision": commit}
+            )
     return path
 
 
 @contextlib.contextmanager
 def upload_on_exit(path: FilePath, overwrite: bool) -> Iterator[Path]:
     """Yield a local path to save to. What is there when the block ends goes up in one commit."""
-    repository, revision, name = _parse_address(os.fspath(path))
+    repository, where, name = _parse_address(os.fspath(path))
     api = _library().HfApi()
-    if not overwrite and api.file_exists(repository, name or PARTS[0], revision=revision):
+    if not overwrite and api.file_exists(repository, name or PARTS[0], **where):
         raise FileExistsError(f"{path} exists. Pass overwrite=True, or choose another name.")
     with tempfile.TemporaryDirectory() as scratch:
         target = Path(scratch, "model", name)
@@ -57,11 +64,11 @@ def upload_on_exit(path: FilePath, overwrite: bool) -> Iterator[Path]:
         yield target
         stem = glob.escape(name.rpartition(".weights.")[0])
         outdated = f"{stem}-????????_?????.weights.h5" if name else f"{assets.FOLDER}/*"
-        api.create_repo(repository, exist_ok=True)
+        api.create_repo(repository, repo_type=where["repo_type"], exist_ok=True)
         api.upload_folder(
             repo_id=repository,
             folder_path=Path(scratch, "model"),
-            revision=revision,
+            **where,
             delete_patterns=None
             if name.lower().endswith(".weights.h5") and target.exists()
             else outdated,

@@ -45,7 +45,8 @@ def load_model(
     Args:
         filepath: A `.keras` file or folder, a `.h5` file, or a folder that `OrbaxCheckpoint` wrote.
             The format is recognised by the content, not the name. With `cornu[hub]` it may be
-            `hf://owner/name`, optionally with `@revision` and `/file`. Other URLs are refused.
+            `hf://owner/name`, optionally with `@revision` and `/file`. With `cornu[remote]` it may
+            be another URL, such as `s3://bucket/model.keras`.
         custom_objects: Your own classes and functions by name, unless they are registered with
             `saving.register_keras_serializable`.
         compile: Whether to restore the optimizer with its state, the losses and the metrics.
@@ -65,9 +66,14 @@ def load_model(
         >>> loaded.count_params()
         10
     """
-    path, name = locate(filepath), os.fspath(filepath)
+    name = os.fspath(filepath)
     model: Model
-    with file_error_context(name), CustomObjectScope(custom_objects), trusting(not safe_mode):
+    with (
+        locate(filepath) as path,
+        file_error_context(name),
+        CustomObjectScope(custom_objects),
+        trusting(not safe_mode),
+    ):
         if checkpoint := orbax.find(path):
             size = _checked_size(checkpoint)
             with _building_scope(size):
@@ -150,7 +156,8 @@ def load_weights(
         model: The model, which must be built.
         filepath: Anything that `saving.save_weights` writes or `saving.load_model` reads, or a
             Keras 2 `.h5` file of weights. The keys of a `.safetensors` file from another library
-            must be the ends of the variables' paths, as in "head.kernel".
+            must be the ends of the variables' paths, as in "head.kernel". Its shards load from
+            their `model.safetensors.index.json`.
         skip_mismatch: Whether to skip layers that do not fit, with a warning, and load the rest.
         by_name: Only for Keras 2's `.h5` layout: whether to match layers by name rather than by
             order, and leave the others alone.
@@ -168,8 +175,8 @@ def load_weights(
         ...     cornu.saving.load_weights(model, f"{folder}/model.weights.h5")
     """
     require_built(model)
-    path, name = locate(filepath), os.fspath(filepath)
-    with file_error_context(name):
+    name = os.fspath(filepath)
+    with locate(filepath) as path, file_error_context(name):
         if checkpoint := orbax.find(path):
             if skip_mismatch or by_name or objects_to_skip:
                 raise ValueError("an Orbax checkpoint loads as a whole. Leave out the options")

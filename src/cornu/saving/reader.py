@@ -8,16 +8,17 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from cornu import serialization
 from cornu.common.errors import BackendError
-from cornu.io import hdf5, safetensors
+from cornu.io import hdf5, safetensors, urls
 from cornu.io.atomic import FilePath, find_interrupted_save
+from cornu.io.background import wait_for_writes
 from cornu.io.regions import Region
-from cornu.io.remote import is_on_hub, local_path
-from cornu.io.stored import Contents
+from cornu.io.remote import is_on_hub, is_url, path_or_url
+from cornu.io.stored import Contents, StoredArray
 from cornu.saving import archive, hub
 from cornu.serialization import limits
 from cornu.weights import legacy, shards
@@ -56,20 +57,27 @@ def file_error_context(path: FilePath) -> Iterator[None]:
         raise ValueError(f"Cannot load {os.fspath(path)}: {str(reason).rstrip('.')}.") from error
 
 
-def locate(path: FilePath) -> Path:
-    """Return the file or folder that a user means, which an `hf://` address has to fetch."""
-    if is_on_hub(path):
-        return hub.download(os.fspath(path))
-    found = Path(name := local_path(path))
-    if found.exists():
-        return found
+@contextlib.contextmanager
+def locate(path: FilePath) -> Iterator[Path]:
+    """Yield the local file or folder that a user means. That of a URL is downloaded."""
+    wait_for_writes()
+    if is_on_hub(name := path_or_url(path)):
+        yield hub.download(name)
+        return
     # Saving in shards under the name of a single file gives this index.
-    index = Path(name[: -len(".weights.h5")] + shards.SUFFIX)
-    if name.lower().endswith(".weights.h5") and index.exists():
-        return index
-    if (previous := find_interrupted_save(found)) is None:
-        raise MissingFileError(f"Cannot load {name}: there is no such file or folder.")
-    return previous
+    indexes = [name[: -len(".weights.h5")] + shards.SUFFIX] * name.lower().endswith(".weights.h5")
+    found = next(filter(urls.kind_of, [name, *indexes]), None)
+    if found is None:
+        if is_url(name) or (previous := find_interrupted_save(name)) is None:
+            raise MissingFileError(f"Cannot load {name}: there is no such file or folder.")
+        found = str(previous)
+    with urls.local_copy(found) as copy:
+        if is_url(found) and found.lower().endswith(shards.INDEXES):
+            with file_error_context(name):
+                names = shards.names_in(limits.parse_json(copy.read_bytes(), "its text"))
+            for shard in names:
+                urls.download(urls.join(found.rpartition("/")[0], shard), copy.with_name(shard))
+        yield copy
 
 
 @contextlib.contextmanager
@@ -105,14 +113,18 @@ def _with_weights(
         formats = "it is none of `.keras`, HDF5, safetensors and an index of shards"
         raise ValueError(next(known, formats).replace("it", what, 1))
     root, arrays = stack.enter_context(hdf5.reading(region))
-    if repeated := contents.arrays.keys() & arrays.keys():
-        raise ValueError(f"two of its shards have {min(repeated)}")
-    contents.arrays |= arrays
+    _add(contents, arrays)
     if what == "it":
         legacy.read(root, contents)
         if contents.layers is None and not ("vars" in root or contents.by_object()):
             raise ValueError("it is an HDF5 file, but holds no weights of a Keras model")
     return contents
+
+
+def _add(contents: Contents, arrays: Mapping[str, StoredArray]) -> None:
+    if repeated := contents.arrays.keys() & arrays.keys():
+        raise ValueError(f"two of its shards have {min(repeated)}")
+    contents.arrays |= arrays
 
 
 def _sharded(path: Path, stack: contextlib.ExitStack) -> Contents:
@@ -131,5 +143,13 @@ def _sharded(path: Path, stack: contextlib.ExitStack) -> Contents:
     )
     for name in shards.names_in(index):
         file = stack.enter_context(archive.inside_of(folder, folder / name).open("rb"))
-        _with_weights(contents, Region(file), stack, f"its shard {name}")
+        if not safetensors.is_start(file.read(1024)):
+            _with_weights(contents, Region(file), stack, f"its shard {name}")
+            continue
+        arrays, notes = safetensors.read(Region(file))
+        listed = {key for key, shard in index["weight_map"].items() if shard == name}
+        if absent := listed - arrays.keys():
+            raise ValueError(f"its shard {name} lacks {min(absent)}")
+        _add(contents, {key: x for key, x in arrays.items() if key in listed})
+        contents.metadata |= notes
     return contents

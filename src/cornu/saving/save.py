@@ -7,25 +7,26 @@ import datetime
 import json
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from cornu import serialization
 from cornu.common import errors
 from cornu.common.obsolete import ignoring
+from cornu.common.state import local
 from cornu.common.types import Config
 from cornu.core.locking import VariableLock
 from cornu.core.variable import Variable
-from cornu.io import hdf5, safetensors
+from cornu.io import hdf5, safetensors, urls
 from cornu.io.atomic import FilePath, may_write, replacing
-from cornu.io.remote import is_on_hub, local_or_hub_path
+from cornu.io.remote import is_on_hub, is_url, path_or_url
 from cornu.layers import Layer
 from cornu.optimizers import Optimizer
 from cornu.saving import archive, hub
 from cornu.serialization.builtins import KERAS_VERSION
 from cornu.weights import assets, extras, legacy, quantized, shards
 from cornu.weights.paths import stored_objects
-from cornu.weights.writing import all_groups, own_groups
+from cornu.weights.writing import Group, all_groups, own_groups
 
 
 def suffix_of(filepath: FilePath, *known: str) -> str:
@@ -69,6 +70,32 @@ def _pause_training(objects: extras.Objects) -> VariableLock:
     return VariableLock({v for _, obj in objects for v in getattr(obj, "variables", ())})
 
 
+def _write(
+    filepath: str,
+    overwrite: bool,
+    objects: extras.Objects,
+    groups: Iterable[Group],
+    write: Callable[[str, Iterable[Group]], None],
+    held: contextlib.ExitStack | None = None,
+) -> None:
+    """Call `write` with a path and the groups: now, or for a callback later and with copies."""
+
+    def run(groups: Iterable[Group], paused: extras.Objects) -> None:
+        with _target(filepath, overwrite) as path, _pause_training(paused):
+            if path is not None:
+                write(os.fspath(path), groups)
+
+    if (staging := local.staging) is None:
+        run(groups, objects)
+        return
+    staging.wait()
+    with _pause_training(objects):
+        copies = [
+            g._replace(values={k: staging.copy(x) for k, x in g.values.items()}) for g in groups
+        ]
+    staging.start(lambda: run(copies, []), held)
+
+
 @ignoring("save_format", "The ending of the path chooses the format.")
 def save_model(
     model: Layer,
@@ -86,7 +113,8 @@ def save_model(
     Args:
         model: The model to save.
         filepath: A `.keras` file; a `.h5` file in Keras 2's layout, which cannot hold assets such
-            as vocabularies; or, with `cornu[hub]`, `hf://owner/name`.
+            as vocabularies; or, with `cornu[hub]`, `hf://owner/name`. With `cornu[remote]` it may
+            be a URL, such as `s3://bucket/model.keras`.
         overwrite: Whether to replace an existing file without asking.
         zipped: Whether to write one archive, rather than a folder of its parts. The default is an
             archive, except for a repository on the Hub.
@@ -98,7 +126,7 @@ def save_model(
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     cornu.saving.save_model(model, f"{folder}/model.keras")
     """
-    filepath = local_or_hub_path(filepath)
+    filepath = path_or_url(filepath)
     name = filepath.lower()
     if zipped is None:
         zipped = not is_on_hub(filepath) or name.endswith((".keras", ".h5"))
@@ -116,20 +144,25 @@ def save_model(
         "date_saved": datetime.datetime.now().strftime("%Y-%m-%d@%H:%M:%S"),
         "cornu_format_version": extras.FORMAT_VERSION,
     }
-    with (
-        _target(filepath, overwrite) as path,
-        _pause_training(objects),
-        assets.collect_assets(objects) as files,
-    ):
-        if path is not None and is_legacy:
-            if files:
-                raise ValueError(f"A `.h5` file has no place for {list(files)}. Use `.keras`.")
-            with replacing(path) as file, hdf5.writing(file) as writer:
-                places = legacy.write(writer, model, config, metadata)
-                writer.add(extras.GROUP, extras.describe(model, objects, True, places))
-        elif path is not None:
-            write = archive.write_zip if zipped else archive.write_folder
-            write(path, config, metadata, all_groups(model, objects, whole=True), files)
+    with contextlib.ExitStack() as held:
+        files = held.enter_context(assets.collect_assets(objects))
+        if is_legacy and files:
+            raise ValueError(f"A `.h5` file has no place for {list(files)}. Use `.keras`.")
+
+        def write(path: str, groups: Iterable[Group]) -> None:
+            with urls.uploading(path) as target:
+                (archive.write_zip if zipped else archive.write_folder)(
+                    target, config, metadata, groups, files
+                )
+
+        if not is_legacy:
+            _write(filepath, overwrite, objects, all_groups(model, objects, True), write, held)
+            return
+        with _target(filepath, overwrite) as path, _pause_training(objects):
+            if path is not None:
+                with replacing(path) as file, hdf5.writing(file) as writer:
+                    places = legacy.write(writer, model, config, metadata)
+                    writer.add(extras.GROUP, extras.describe(model, objects, True, places))
 
 
 def save_weights(
@@ -158,7 +191,7 @@ def save_weights(
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     cornu.saving.save_weights(model, f"{folder}/model.safetensors")
     """
-    filepath = local_or_hub_path(filepath)
+    filepath = path_or_url(filepath)
     suffixes = [".safetensors"] if max_shard_size is None else [shards.SUFFIX]
     if max_shard_size is None and filepath.lower().endswith(shards.SUFFIX):
         raise ValueError(f"{filepath} is a name for an index of shards. Give `max_shard_size`.")
@@ -169,23 +202,31 @@ def save_weights(
             filepath = filepath[: -len(suffix)] + shards.SUFFIX
     require_built(model)
     objects = list(stored_objects(model, objects_to_skip or ()))
-    groups = all_groups(model, objects, whole=False)
-    with _target(filepath, overwrite) as path, _pause_training(objects):
-        if path is not None and max_shard_size is not None:
-            shards.write(path, groups, int(max_shard_size * 2**30))
-        elif path is not None:
-            with replacing(path) as file:
-                if suffix == ".safetensors":
-                    safetensors.write(file, *_for_safetensors(objects))
-                else:
-                    archive.write_groups(file, groups)
+    notes = {"cornu_format_version": str(extras.FORMAT_VERSION)}
+
+    def write(path: str, groups: Iterable[Group]) -> None:
+        if max_shard_size is not None:
+            (shards.upload if is_url(path) else shards.write)(
+                path, groups, int(max_shard_size * 2**30)
+            )
+            return
+        with replacing(path) as file:
+            if suffix == ".safetensors":
+                (only,) = groups
+                safetensors.write(file, only.values, notes)
+            else:
+                archive.write_groups(file, groups)
+
+    is_flat = suffix == ".safetensors"
+    groups = _for_safetensors(objects, notes) if is_flat else all_groups(model, objects, False)
+    _write(filepath, overwrite, objects, groups, write)
 
 
-def _for_safetensors(objects: extras.Objects) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return the layers' arrays by key, and notes that say which variable each is."""
+def _for_safetensors(objects: extras.Objects, notes: dict[str, str]) -> Iterator[Group]:
+    """Yield the layers' arrays as one group, and add to `notes` which variable each is."""
     groups = own_groups([(path, obj) for path, obj in objects if isinstance(obj, Layer)])
     values = {f"{group.path}/{key}": x for group in groups for key, x in group.values.items()}
-    paths = {key: x.path for key, x in values.items() if isinstance(x, Variable)}
-    notes = {"cornu_format_version": str(extras.FORMAT_VERSION), "paths": json.dumps(paths)}
-    modes = quantized.describe(objects)
-    return values, notes | {"quantized": json.dumps(modes)} if modes else notes
+    notes["paths"] = json.dumps({k: x.path for k, x in values.items() if isinstance(x, Variable)})
+    if modes := quantized.describe(objects):
+        notes["quantized"] = json.dumps(modes)
+    yield Group("", values)

@@ -32,6 +32,15 @@ def _declare_batches(model: Any, has_raw_targets: bool) -> tuple[Declarations, .
     inputs = declarations(model)
     if has_own_step := model._overrides("train_step", "test_step", "predict_step"):
         inputs = inputs.loosened()
+    if (
+        has_own_step
+        or model._is_users
+        or model._data_spec().raw
+        or model._overrides("compute_loss", "compute_metrics")
+    ):
+        inputs = inputs._replace(
+            inputs=tuple(x._replace(keeps_sparse=False) for x in inputs.inputs)
+        )
     losses = [] if model._compile_loss is None else model._compile_loss.parts
     given = () if model._compile_metrics is None else tree.flatten(model._compile_metrics._given)
     metrics = [metric for metric in given if isinstance(metric, Metric)]

@@ -171,6 +171,7 @@ class Fit:
             hooks = _callbacks(model, self._callbacks, self._verbose, fits=True, **params)
             model.history = next(c for c in hooks.callbacks if isinstance(c, History))
             state = TrainState(training, hooks, self._first)
+            stack.callback(state.writer.close)
             # `BackupAndRestore` finds it there. A callback may run a `fit` of its own.
             stack.callback(vars(model).__setitem__, "_run", vars(model).get("_run"))
             vars(model)["_run"], model.stop_training = state, False

@@ -40,6 +40,7 @@ from cornu.training.distributed_step import DistributedStep, PerReplicaBatch, co
 from cornu.training.fused_heads import FusedHeads, find_heads
 from cornu.training.host_preprocessing import HostPreprocessor, PreprocessedBatch
 from cornu.training.labels import DeviceLabelGuard, LabelRange
+from cornu.training.sparse_batches import SparseBatch, with_entries
 from cornu.training.stateless_step import takes_state, with_own_state
 from cornu.transforms.compilation import Compiled
 
@@ -142,6 +143,7 @@ class StepRunner:
         }
 
     def _step(self, batch: Nest, checks: Sequence[LabelRange] = ()) -> Nest:
+        batch = batch.opened() if type(batch) is SparseBatch else batch
         if type(batch) is PreprocessedBatch:
             return self._host.inside(lambda data: self._step(data, checks), batch)
         model, name = self.model, self.name
@@ -161,6 +163,8 @@ class StepRunner:
         if self._asked != settings.revision:
             self._asked = settings.revision
             self._ask_layers()
+        may_stay = self.distributed is None and engine.updates_rows
+        batches = [with_entries(batch, may_stay) for batch in batches]
         if self.distributed is not None:
             return [self._run_distributed(self.distributed, batch, checks) for batch in batches]
         is_compiled = engine.compiles_steps(self._wants_jit) and not self.model.run_eagerly
@@ -224,7 +228,7 @@ class StepRunner:
 
     def _as_tensor(self, x: Any) -> Any:
         """Like `_fed`, for a run that no program of the engine's takes."""
-        if x is None or self._stays_on_host(x):
+        if x is None or type(x) is int or self._stays_on_host(x):
             return x
         if isinstance(x, np.ndarray):
             return to_tensor(array := supported(x), dtypes.from_numpy(array.dtype))
@@ -254,7 +258,8 @@ class StepRunner:
         sharded = [v for v in self.model.variables if context and v._dist_context is context]
         values = {id(v): context.one_copy(v._stored()) for v in sharded if context}
         with VariableScope(values), context.stepping() if context else contextlib.nullcontext():
-            self._run(fetched(tree.map_structure(self._as_tensor, list(batches))))
+            given = [with_entries(batch, context is None) for batch in batches]
+            self._run(fetched(tree.map_structure(self._as_tensor, given)))
 
     def outputs_for(self, batch: Nest) -> tuple[dict[int, Shape], list[LabelRange]]:
         """Give the shapes of the outputs that have a loss, and the classes of those with labels."""

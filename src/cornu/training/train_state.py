@@ -17,6 +17,7 @@ from cornu.common import dtypes, naming
 from cornu.common.types import Config
 from cornu.core.interrupts import Uninterrupted
 from cornu.core.variable import Variable, assign_all
+from cornu.io.background import WriterThread
 from cornu.losses.base import at_least_float32
 from cornu.random.seeds import random_state, restore_random_state
 from cornu.serialization.builtins import is_built_in
@@ -47,12 +48,12 @@ class TrainState:
     def __init__(self, training: EpochLoop, callbacks: CallbackList, epoch: int) -> None:
         self.training, self.callbacks, self.epoch = training, callbacks, epoch
         self.logs: dict[str, Any] = {}
-        self._model = training.model
+        self._model, self.writer = training.model, WriterThread()
 
     def _optimizers(self) -> list[Any]:
         return [o for layer in self._model._all_layers() for o in layer._of_kind("optimizer")]
 
-    def _variables(self, state: Config | None = None) -> list[Variable]:
+    def variables(self, state: Config | None = None) -> list[Variable]:
         """Give those to back up, or those that `state` should have values for."""
         slots = [variable for optimizer in self._optimizers() for variable in optimizer.variables]
         found = dict.fromkeys([*self._model.variables, *slots, *self._model.metrics_variables])
@@ -90,7 +91,7 @@ class TrainState:
             self.training.claim_metrics()
         return {
             "model": self.identity,
-            "variables": self._variables(),
+            "variables": self.variables(),
             "refinements": self._refinements(),
             "settings": changes.describe(stored_objects(self._model), for_backup=True),
             "epoch": self.epoch,
@@ -107,9 +108,9 @@ class TrainState:
 
     def misfit(self, state: Config) -> str | None:
         """Say why a state is not this model's."""
-        if len(self._variables(state)) < len(state["variables"]):  # a user's step makes them late
+        if len(self.variables(state)) < len(state["variables"]):  # a user's step makes them late
             self.training.runner.dry_run(self.training.example)
-        ours, theirs = self._variables(state), state["variables"]
+        ours, theirs = self.variables(state), state["variables"]
         if len(ours) != len(theirs):
             return f"with optimizer and metrics it has {len(theirs)} variables, not {len(ours)}"
         totals = set(self._model.metrics_variables)
@@ -132,7 +133,7 @@ class TrainState:
         with Uninterrupted():
             if self.training.feed.done:
                 self.training.claim_metrics()
-            assign_all(self._variables(state), state["variables"], "The model")
+            assign_all(self.variables(state), state["variables"], "The model")
             ours, theirs = self._refinements(), state.get("refinements", ())
             if [v.shape for v in ours] == [value.shape for value in theirs]:
                 assign_all(ours, theirs, "The model")

@@ -25,9 +25,9 @@ from cornu.training import loops
 from cornu.training.loops import Callbacks, Verbosity, entry_point
 from cornu.training.loss_tracker import Counted, LossTracker
 from cornu.training.objectives import CompiledLoss, CompiledMetrics, results_by_name
+from cornu.training.row_gradients import results_and_gradients
 from cornu.training.stateless_step import also_threading_state
 from cornu.training.step_runner import StepRunners
-from cornu.transforms import value_and_grad
 
 
 def _remembering(compile: Callable[..., None]) -> Callable[..., None]:
@@ -311,7 +311,7 @@ class Trainer(Layer):
             results = self._forward(x, y, sample_weight, training=True)
             return self.optimizer.scale_loss(results[0]), results
 
-        (_, results), grads = value_and_grad(objective, variables, has_aux=True)()
+        results, grads = results_and_gradients(self, objective, variables, x)
         logs = self._measure(data, *results)  # first, so that its failure changes no weight
         with local.engine.once_computed(tree.flatten(logs)):
             self.optimizer.apply(grads, variables)

@@ -25,7 +25,7 @@ from cornu.transforms.capture import Capture
 P = ParamSpec("P")
 
 
-def _differentiate(
+def differentiate(
     fn: Callable[[Tensors], tuple[Tensor, Nest]],
     primals: Tensors,
     keys: Sequence[int],
@@ -94,7 +94,7 @@ def pull_back(fn: Callable[[Tensors], Tensors], xs: Tensors, upstream: Tensors) 
         terms = [_total(_inner(y, weight)) for y, weight in zip(ys, upstream, strict=True)]
         return functools.reduce(OPS["add"], terms), None
 
-    grads = iter(_differentiate(weighed, list(filter(is_float, xs)), ())[2])
+    grads = iter(differentiate(weighed, list(filter(is_float, xs)), ())[2])
     return [next(grads) if is_float(x) else None for x in xs]
 
 
@@ -133,7 +133,7 @@ def _by_outputs(
             seen.nudges = None
 
     start = len(seen.records)
-    value, extras, grads = _differentiate(scalar, [OPS["zeros_like"](y) for y in outputs], ())
+    value, extras, grads = differentiate(scalar, [OPS["zeros_like"](y) for y in outputs], ())
     fill = iter(grads)
     by_name = {
         name: tree.map_structure(lambda y: next(fill) if has_gradient(y) else None, outputs)
@@ -185,7 +185,7 @@ def value_and_grad(
             return _scalar_and_extras(fn(*args, **kwargs), has_aux)
 
         primals = [variable._uncast() for variable in unique.values()]
-        value, extras, grads = _differentiate(scalar, primals, list(unique), list(unique.values()))
+        value, extras, grads = differentiate(scalar, primals, list(unique), list(unique.values()))
         if len(unique) != len(leaves):
             by_id = dict(zip(unique, grads, strict=True))
             grads = [by_id[id(variable)] for variable in leaves]
@@ -228,7 +228,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
 
         # A variable that is passed in is also followed where `f` reads it directly.
         keys = [id(leaf) if isinstance(leaf, Variable) else 0 for leaf in leaves]
-        grads = spec.unflatten(_differentiate(total, primals, keys)[2])
+        grads = spec.unflatten(differentiate(total, primals, keys)[2])
         return grads[0] if isinstance(argnums, int) else grads
 
     return gradient

@@ -8,19 +8,22 @@ import itertools
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from cornu.common.types import Config
-from cornu.io import hdf5
+from cornu.io import hdf5, urls
 from cornu.io.atomic import FilePath, file_target, replacing
 from cornu.io.locks import sole_writer
+from cornu.io.remote import is_url
 from cornu.io.stored import on_host
 from cornu.serialization import limits
 from cornu.weights.writing import Group
 
 SUFFIX = ".weights.json"
+INDEXES = SUFFIX, ".index.json"  # the second is the Hub's, for shards of safetensors
 _FIRST = "_00000.weights.h5"
 _OVERHEAD = 2048  # more than HDF5 needs for one array and its groups
 
@@ -35,10 +38,22 @@ def names_in(index: Any) -> list[str]:
     return names
 
 
-def _named_by(index: Path) -> set[str]:
+def _named_by(index: FilePath) -> set[str]:
     try:
-        return set(names_in(limits.parse_json(index.read_bytes(), index.name)))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        with urls.open_bytes(index) as file:
+            return set(names_in(limits.parse_json(file.read(), "the index")))
+    except (
+        FileNotFoundError,
+        IsADirectoryError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ):
+        return set()
+    except OSError:
+        if is_url(index):  # its shards may well be in use
+            raise
         return set()
 
 
@@ -57,6 +72,23 @@ def write(path: FilePath, groups: Iterable[Group], limit: int) -> None:
                 file.write(json.dumps(listing, indent=1).encode())
         finally:
             _remove_stale_shards(index.parent, stem, before)
+
+
+def upload(url: str, groups: Iterable[Group], limit: int) -> None:
+    """Like `write`, to a URL. Without locks there, only the replaced index's shards are removed."""
+    folder, name = url.rpartition("/")[::2]
+    first, stale = name[: -len(SUFFIX)] + _FIRST, _named_by(url)
+    with tempfile.TemporaryDirectory() as scratch:
+        write(index := Path(scratch, name), groups, limit)
+        for each in (*sorted(_named_by(index)), name):
+            urls.upload(Path(scratch, each), urls.join(folder, each))
+        others = [x for x in urls.entries(folder) if ".json" in x.lower()]
+        used = set[str]().union(*(_named_by(urls.join(folder, other)) for other in others))
+        if first not in used:
+            urls.upload(Path(scratch, first), urls.join(folder, first))
+    for each in stale - used - {first}:
+        if each.startswith(name[: -len(SUFFIX)]):
+            urls.remove(urls.join(folder, each))
 
 
 def _write_shards(prefix: Path, groups: Iterable[Group], limit: int) -> Config:

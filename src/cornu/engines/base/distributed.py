@@ -130,14 +130,14 @@ class Distributed:
         return ["cpu:0"] * (kind in (None, "cpu"))
 
     def distributed_context(
-        self, devices: Array, axis_names: Sequence[str], batch_axis: str
+        self, devices: Array, axis_names: Sequence[str], batch_axes: tuple[str, ...]
     ) -> DistributedContext | None:
         """Make the context for a mesh, or give None if the engine uses only one device.
 
         Args:
             devices: The names of the devices, in an array of the mesh's shape.
             axis_names: A name for each axis of the mesh.
-            batch_axis: The axis that batches are sharded over.
+            batch_axes: The axes that batches are sharded over.
         """
         return None
 

@@ -25,6 +25,7 @@ class Storage(Primitives):
     """Making, writing and releasing the storage of variables."""
 
     has_handles: ClassVar[bool] = False  # storage is an object that native optimizers keep
+    updates_rows: ClassVar[bool] = False  # it implements `update_rows`
     reads_storage: ClassVar[bool] = True  # ops may take it without `read`, even after `release`
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
@@ -83,6 +84,13 @@ class Storage(Primitives):
     def stand_in(self, variable: Any) -> Tensor:
         """Give a tensor that represents a variable, on an engine that wraps the `concrete` one."""
         return self.full(variable.shape, 0, variable.dtype)
+
+    def update_rows(self, table: Tensor, ids: Tensor, rows: Tensor, in_place: bool) -> Tensor:
+        """Give a matrix with new `rows` at `ids`, whose repeats have equal rows.
+
+        Only for an engine with `updates_rows`. With `in_place`, `table` is a variable's storage.
+        """
+        raise NotImplementedError
 
     def multiply_in_place(self, storage: Tensors, factor: Tensor) -> bool:
         """Multiply variables by a scalar with no copy, or return False to have ops do it."""

@@ -19,7 +19,7 @@ from cornu.engines.base import Tensors
 Tracer = jax.core.Tracer
 eval_context = jax.core.eval_context  # suspends all traces
 # Given `()`, it gives the innermost trace. Older versions have it in `jax.core`.
-find_top_trace: Any = getattr(jax.extend.core, "find_top_trace", None) or jax.core.find_top_trace
+find_top_trace = getattr(jax.extend.core, "find_top_trace", None) or jax.core.find_top_trace
 has_explicit_64_bits = "jax_explicit_x64_dtypes" in jax.config.values  # from 0.8 on
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -79,13 +80,14 @@ class JaxDistributedContext(DistributedContext):
     sees_whole_batch = True
 
     def __init__(
-        self, engine: Engine, names: Array, axis_names: Sequence[str], batch_axis: str
+        self, engine: Engine, names: Array, axis_names: Sequence[str], batch_axes: tuple[str, ...]
     ) -> None:
         super().__init__(engine)
         known = devices(names.flat[0].partition(":")[0])
         self.mesh = Mesh(np.vectorize(known.get, [object])(names), tuple(axis_names))
         self.process, self.processes = jax.process_index(), jax.process_count()
-        self.replicas, self._batch_axis = self.mesh.shape[batch_axis], batch_axis
+        self.replicas = math.prod(self.mesh.shape[axis] for axis in batch_axes)
+        self._batch_axes: Any = batch_axes
 
     def gather(self, value: T) -> list[T]:
         if self.processes == 1:
@@ -116,7 +118,7 @@ class JaxDistributedContext(DistributedContext):
             return self._placed(rows, total)
 
     def _placed(self, rows: Array, total: int) -> Tensor:
-        sharding = self.native_layout((self._batch_axis,))
+        sharding = self.native_layout((self._batch_axes,))
         if len(rows) != total:
             return jax.make_array_from_process_local_data(sharding, rows, (total, *rows.shape[1:]))
         if total % self.replicas:  # an input has to be split evenly, but not what is made of it
@@ -127,4 +129,4 @@ class JaxDistributedContext(DistributedContext):
 
     def by_rows(self, x: Tensor) -> Tensor:
         is_uneven = isinstance(x, _compat.Tracer) and x.ndim and x.shape[0] % self.replicas
-        return self.lay_out(x, (self._batch_axis,)) if is_uneven else x
+        return self.lay_out(x, (self._batch_axes,)) if is_uneven else x

@@ -285,9 +285,9 @@ class JaxEngine(Engine):
         return list(distributed.devices(kind))
 
     def distributed_context(
-        self, devices: Array, axis_names: Sequence[str], batch_axis: str
+        self, devices: Array, axis_names: Sequence[str], batch_axes: tuple[str, ...]
     ) -> DistributedContext:
-        return distributed.JaxDistributedContext(self, devices, axis_names, batch_axis)
+        return distributed.JaxDistributedContext(self, devices, axis_names, batch_axes)
 
     def takes_layout(self, layout: Any) -> bool:
         return isinstance(layout, jax.sharding.Sharding)
@@ -297,6 +297,11 @@ class JaxEngine(Engine):
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
         return value.astype(value.dtype) if value.weak_type else value
+
+    updates_rows = True
+
+    def update_rows(self, table: Tensor, ids: Tensor, rows: Tensor, in_place: bool) -> Tensor:
+        return table.at[ids].set(rows)
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         # A copy, because training donates a variable's buffer, and the caller keeps theirs.

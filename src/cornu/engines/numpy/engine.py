@@ -164,6 +164,13 @@ class NumpyEngine(Engine):
         replica.flags.writeable = False
         return replica
 
+    updates_rows = True
+
+    def update_rows(self, table: Array, ids: Array, rows: Array, in_place: bool) -> Array:
+        table = table if in_place else table.copy()
+        table[ids] = rows
+        return table
+
     def adam_in_place(
         self,
         storage: list[Tensors],

@@ -306,7 +306,7 @@ class TensorFlowEngine(Engine):
         return distributed.ambient(self)
 
     def distributed_context(
-        self, devices: Array, axis_names: Sequence[str], batch_axis: str
+        self, devices: Array, axis_names: Sequence[str], batch_axes: tuple[str, ...]
     ) -> DistributedContext:
         return distributed.context_of(self, devices)
 
@@ -327,6 +327,14 @@ class TensorFlowEngine(Engine):
             is_same = value.dtype is target.dtype
             target.assign(value if is_same else tf.cast(value, target.dtype), read_value=False)
         return storage
+
+    updates_rows = True
+
+    def update_rows(self, table: Tensor, ids: Tensor, rows: Tensor, in_place: bool) -> Tensor:
+        if not in_place:
+            return tf.tensor_scatter_nd_update(table, ids[:, None], rows)
+        tf.raw_ops.ResourceScatterUpdate(resource=table.handle, indices=ids, updates=rows)
+        return table
 
     def adam_in_place(
         self,

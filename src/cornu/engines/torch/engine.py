@@ -350,7 +350,7 @@ class TorchEngine(Engine):
         return [f"{kind or own}:{rank}" for rank in range(count) if kind in (None, own, "cpu")]
 
     def distributed_context(
-        self, devices: Array, axis_names: Sequence[str], batch_axis: str
+        self, devices: Array, axis_names: Sequence[str], batch_axes: tuple[str, ...]
     ) -> DistributedContext | None:
         if not _has_joined():
             return None
@@ -376,6 +376,13 @@ class TorchEngine(Engine):
         self.set_trainable(replica := self.from_numpy(array), trainable)
         parameters.forward_gradients(replica, fetch)
         return replica
+
+    updates_rows = True
+
+    def update_rows(self, table: Tensor, ids: Tensor, rows: Tensor, in_place: bool) -> Tensor:
+        if in_place:
+            return table.detach().index_copy_(0, ids.long(), rows)
+        return table.index_copy(0, ids.long(), rows)
 
     def assign(self, storage: Tensor, value: Tensor) -> Tensor:
         target = storage.detach() if storage.requires_grad else storage

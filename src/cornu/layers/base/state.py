@@ -451,7 +451,10 @@ class LayerState(Tracking, Operation):
     def losses(self) -> list[Tensor]:
         """What the last call added with `add_loss`, and the penalties on trainable weights."""
         penalised = [v for v in self.trainable_weights if v.regularizer is not None]
-        return [*self._added_losses(), *(v.regularizer(v._uncast()) for v in penalised)]
+        return [
+            *self._added_losses(),
+            *(v.regularizer(v._gathered(v._uncast())) for v in penalised),
+        ]
 
     @property
     def dtype_policy(self) -> DTypePolicy:

@@ -19,6 +19,7 @@ from cornu.initializers.base import InitializerLike
 from cornu.layers.base.input_spec import InputSpec, check_inputs
 from cornu.layers.base.quantizable import Quantizable
 from cornu.layers.base.state import CommonOptions, LayerOptions
+from cornu.layers.core.sparse_rows import SparseRows
 from cornu.ops import composites
 from cornu.ops.nn.linear_crossentropy import Projection
 from cornu.quantizers import QuantizationConfig
@@ -98,7 +99,9 @@ class Dense(Quantizable):
     def call(self, inputs: Tensor) -> Tensor:
         bias = None if self.bias is None else self.bias._as_tensor()
         is_sparse = type(inputs) not in local.engine.types and local.engine.is_sparse(inputs)
-        if self._schemes:
+        if type(inputs) is SparseRows and not self._schemes:
+            y = self._apply_kernel(lambda kernel: inputs.times(kernel, self.compute_dtype))
+        elif self._schemes:
             x = ops.convert_to_tensor(inputs, sparse=False) if is_sparse else inputs
             y = self._quantized_product(self._to_compute_dtype(x))
         elif is_sparse or self.lora_enabled:

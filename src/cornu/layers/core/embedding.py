@@ -8,9 +8,10 @@ from cornu import activations, ops
 from cornu.common import dtypes, errors
 from cornu.common.obsolete import ignoring
 from cornu.common.state import local
-from cornu.common.types import DTypeLike, Shape, Tensor, TensorLike
+from cornu.common.types import Config, DTypeLike, Shape, Tensor, TensorLike
 from cornu.constraints import ConstraintLike
-from cornu.core.conversion import to_tensor
+from cornu.core.lookups import take_rows
+from cornu.core.variable import Variable
 from cornu.initializers.base import InitializerLike
 from cornu.layers.base.quantizable import Quantizable
 from cornu.layers.base.state import LayerOptions
@@ -42,6 +43,12 @@ class Embedding(Quantizable):
         lora_alpha: The LoRA update is scaled by `lora_alpha / lora_rank`. By default that is 1.
         quantization_config: The settings that `quantize` uses by default, and that a quantised
             `dtype` such as "int8_from_float32" follows.
+        lazy_updates: Whether `fit` updates only the rows that a batch looks up, so that a step's
+            time does not grow with the table. Other rows then get no momentum or weight decay.
+            Plain `SGD` and `Adagrad` do that anyway, since it changes nothing for them. It needs
+            one device, the usual `train_step`, a float32 table that nothing else reads or
+            constrains, and `Adam`, `AdamW`, `Adamax`, `Adadelta`, `Ftrl`, `Lion`, `RMSprop` or one
+            of those two, without loss-scale wrapper, accumulation or moving averages.
 
     Shapes:
         Indices `(batch, ...)` to `(batch, ..., output_dim)`. The weight `embeddings` has the shape
@@ -65,6 +72,7 @@ class Embedding(Quantizable):
         "int4": "embeddings embeddings_scale embeddings_zero g_idx",
     }
     mask_zero: bool
+    lazy_updates: bool
 
     @ignoring("input_length", "For a fixed length, start the model with an `Input`.")
     def __init__(
@@ -79,6 +87,8 @@ class Embedding(Quantizable):
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
         quantization_config: QuantizationConfig | None = None,
+        *,
+        lazy_updates: bool = False,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
@@ -96,6 +106,10 @@ class Embedding(Quantizable):
             )
             self.set_weights(weights if is_listed else [weights])
 
+    def get_config(self) -> Config:
+        config = {key: x for key, x in super().get_config().items() if key != "lazy_updates"}
+        return config | {"lazy_updates": True} if self.lazy_updates else config  # Keras lacks it
+
     def build(self, input_shape: Shape | None = None) -> None:
         self.embeddings = self._weight("embeddings", (self.input_dim, self.output_dim))
 
@@ -109,8 +123,8 @@ class Embedding(Quantizable):
             local.trusts_indices = False
 
     def _look_up(self, inputs: Tensor) -> Tensor:
-        def rows(table: TensorLike) -> Tensor:
-            return ops.take(to_tensor(table), inputs, 0)
+        def rows(table: Variable) -> Tensor:
+            return take_rows(table, inputs)
 
         if not self._schemes:
             return self._to_compute_dtype(self._apply_kernel(rows))

@@ -40,7 +40,8 @@ class InputLayer(Layer):
         batch_size: A fixed number of samples in each batch, as stateful recurrent layers need. By
             default any number is allowed.
         dtype: The input's dtype; by default `cornu.config.floatx()`. Use "string" for text.
-        sparse: Whether the input is a sparse tensor, on a backend that has those.
+        sparse: Whether the input is a sparse tensor. On a backend without those, pass SciPy's
+            sparse matrices.
         ragged: Whether the input is a ragged tensor, on a backend that has those.
         batch_shape: The whole shape with the batch axis, instead of `shape` and `batch_size`.
         input_tensor: An existing symbolic tensor to use as the output.
@@ -85,7 +86,7 @@ class InputLayer(Layer):
         if self.dtype == TEXT:
             self._takes_raw = LayerState.preprocessing_in_use = True
         self.sparse, self.ragged = bool(sparse), bool(ragged)
-        check_kind(self.sparse, self.ragged)
+        check_kind(None, self.ragged)  # any engine takes SciPy's sparse matrices
         tensor = KerasTensor(
             batch_shape or (), self.dtype, self.sparse, self.ragged, name=self.name
         )
@@ -122,7 +123,8 @@ def Input(  # noqa: N802
         dtype: The dtype that data is converted to; by default `cornu.config.floatx()`. Use "string"
             for text. Data of 64 bits keeps its precision only if this has 64 bits, and integers
             that do not fit are refused.
-        sparse: Whether the input is a sparse tensor, on a backend that has those.
+        sparse: Whether the input is a sparse tensor. On a backend without those, pass SciPy's
+            sparse matrices.
         ragged: Whether the input is a ragged tensor, on a backend that has those.
         batch_shape: The whole shape with the batch axis, instead of `shape` and `batch_size`.
         name: The input's key when data comes as a dict, and its name in exported models.
