@@ -72,4 +72,4 @@ if "tables" in options.parts:
     tables.run(options.engines, options.rounds)
     tables.run_checkpoints(options.engines)
 if "distributed" in options.parts:
-    distributed.run(options.rounds)
+    distributed.run(options.rounds, options.engines)

@@ -1,6 +1,7 @@
 """What many test files need: comparisons, test data and finite differences."""
 
 import importlib.metadata
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -71,3 +72,9 @@ def skip_where_jax_is_narrow(request):
     """Before 0.8, jax has 64 bits for all arrays or for none."""
     if "jax" in request.node.name and importlib.metadata.version("jax").startswith("0.7."):
         pytest.skip("jax has explicit 64 bits from 0.8 on")
+
+
+needs_new_dynamo = pytest.mark.skipif(
+    tuple(map(int, version("torch").split(".")[:2])) < (2, 13),
+    reason="`torch.compile` traces through cornu from torch 2.13 on",
+)

@@ -61,6 +61,89 @@ def adapted_in_blocks(folder):
     return outcome(model, model.fit(X, Y, 8, 1, 0), X)
 
 
+def transformer(folder, **options):
+    """Tied embeddings, grouped heads, rotary positions, masks and a gated feed-forward block."""
+    tokens = integers(11, 6, high=8) * (np.arange(6) <= integers(11, 1, high=6))
+    table = layers.ReversibleEmbedding(8, 16, mask_zero=True, name="table")
+    x = table(inputs := cornu.Input((6,), dtype="int32"))
+    x = x + layers.MultiHeadAttention(4, 4)(x, x, use_causal_mask=True)
+    h = layers.LayerNormalization()(x)
+    x = x + layers.GroupQueryAttention(4, 4, 2)(h, h, use_causal_mask=True)
+    gate, up = (layers.Dense(32, f, name=f"{f}_wide")(x) for f in ("silu", "linear"))
+    model = cornu.Model(inputs, table(x + layers.Dense(16, name="narrow")(gate * up), reverse=True))
+    loss = cornu.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(cornu.optimizers.AdamW(1e-2, epsilon=1e-3), loss, metrics=["accuracy"], **options)
+    return outcome(model, model.fit(tokens, tokens[:, ::-1], 8, 2, 0), tokens)
+
+
+def compiled(folder):
+    model = network(layers.BatchNormalization(synchronized=True))
+    model.compile(cornu.optimizers.SGD(0.1, 0.9, clipnorm=1.0), "mse", jit_compile=True)
+    found = outcome(model, model.fit(X, Y, 8, 1, 0), X)
+    assert model._runners.get("train").compiled.trace_count
+    return found, transformer(folder, jit_compile=True)
+
+
+def images(folder):
+    x = floats(11, 6, 6, 4)
+    stack = layers.Conv2D(8, 3, activation="relu", name="conv"), layers.Conv2D(4, 1, groups=2)
+    model = cornu.Sequential([cornu.Input((6, 6, 4)), *stack, layers.Flatten(), layers.Dense(2)])
+    model.compile(cornu.optimizers.SGD(0.05), "mse")
+    return outcome(model, model.fit(x, Y[:11], 8, 1, 0), x)
+
+
+def imported(folder):
+    import torch
+
+    torch.manual_seed(0)
+    block = torch.nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
+    model = cornu.from_torch(block, (torch.ones(2, 3, 8),))
+    model.compile(cornu.optimizers.SGD(0.1, 0.9), "mse")
+    x = floats(11, 3, 8)
+    return outcome(model, model.fit(x, x[:, ::-1], 8, 1, 0), x)
+
+
+class Native(layers.Layer):
+    """Does with a sharded tensor what only torch allows."""
+
+    def call(self, x):
+        if cornu.config.backend() != "torch" or not ops.is_tensor(x) or not hasattr(x, "clone"):
+            return 2 * ops.concatenate([3 * x[:, :4], x[:, 4:]], 1) + x[:, ::-1]
+        import torch
+
+        class Double(torch.autograd.Function):
+            forward = backward = staticmethod(lambda context, y: 2 * y)
+
+        changed = x.clone()
+        changed[:, :4] *= 3
+        return Double.apply(changed * 1) + Double.apply(x).flip(1) / 2
+
+
+def native_code(folder):
+    (model := network(Native())).compile(cornu.optimizers.SGD(0.02), "mse")
+    return outcome(model, model.fit(X, Y, 8, 1, 0), X)
+
+
+def mixed_precision(folder):
+    """Give how a few steps with a loss scale change the weights."""
+    stack = [layers.Dense(16, "tanh", name=n, dtype="mixed_float16") for n in ("wide", "narrow")]
+    model = cornu.Sequential([cornu.Input((8,)), *stack, layers.Dense(2)])
+    model.compile(cornu.optimizers.LossScaleOptimizer(cornu.optimizers.SGD(0.1), 256.0), "mse")
+    before = model.get_weights()
+    model.fit(X, Y, 16, 1, 0)
+    return [a - b for a, b in zip(model.get_weights(), before, strict=True)]
+
+
+def pipeline(folder):
+    dataset = cornu.utils.Dataset.from_tensor_slices(np.arange(41))
+    dataset = dataset.map(lambda at: (X[at], Y[at]), 2).shuffle(16)
+    (model := network()).compile("sgd", "mse", steps_per_execution=2)
+    history = model.fit(dataset.batch(8).prefetch(), epochs=2, verbose=0)
+    centred = dataset.batch(8).map(lambda x, y: (x - x.mean(0), y))  # which needs whole batches
+    found = outcome(model, history, X), model.predict(dataset.batch(8), verbose=0)
+    return [*found, model.evaluate(centred, verbose=0)]
+
+
 def fused_loss(folder):
     """Each replica has more than one chunk of logits, and its own share of ignored labels."""
     tokens = integers(11, 1100, high=8) * (np.arange(1100) <= integers(11, 1, high=1100))
@@ -151,6 +234,12 @@ ALL = {
         usual,
         masks_and_sums,
         adapted_in_blocks,
+        transformer,
+        compiled,
+        images,
+        imported,
+        native_code,
+        pipeline,
         fused_loss,
         own_step,
         native_step,

@@ -1,6 +1,8 @@
 """Real jobs, on virtual devices and in processes that talk over loopback, against one device."""
 
 import functools
+import re
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -41,9 +43,18 @@ SETUPS = [
 def parts_of(setup):
     _, kind, processes, _ = setup
     more = {"memory": kind == "model", "native_ddp": kind == "torchrun"}
+    more["own_rows"] = processes > 1
+    more["collectives"] = setup[:3] == ("torch", "model", 2)
     more["share"] = kind in ("sharded", "hybrid")
     more["own_data"] = processes > 1 and kind != "scope" and not (more["share"] and processes > 2)
-    usual = ("dropout", "other_seeds", "mistakes", "synchronization", "wide_inputs")
+    usual = (
+        "dropout",
+        "other_seeds",
+        "mistakes",
+        "synchronization",
+        "wide_inputs",
+        "mixed_precision",
+    )
     return [*scenarios.ALL, *usual, *filter(more.get, more)]
 
 
@@ -93,6 +104,14 @@ def test_weights_metrics_and_predictions_are_those_of_one_device(job, setup, sce
         assert_close(each, expected, 1e-5)
 
 
+@having("mixed_precision")
+def test_mixed_precision_differs_by_its_rounding_alone(job, setup, tmp_path):
+    found = job(setup, "mixed_precision")
+    expected = scenarios.mixed_precision(tmp_path)
+    assert min(abs(change).max() for change in expected) > 5e-3
+    assert_close(found, [expected] * len(found), 2e-4)
+
+
 @having("files")
 def test_one_process_reports_and_its_checkpoint_loads_anywhere(job, setup):
     weights, _, predictions = job(setup, "files")[0]
@@ -113,7 +132,8 @@ def test_no_two_rows_get_the_same_random_numbers(job, setup):
 
 @having("synchronization")
 def test_variables_combine_when_they_are_told_to(job, setup):
-    replicas = 1 if setup[0] == "jax" else setup[2] * setup[3]  # JAX sees the whole batch
+    replicas = setup[2] * setup[3] // (2 if setup[1] == "model" else 1)
+    replicas = 1 if setup[0] == "jax" else replicas  # which sees the whole batch
     added = np.arange(1.0, 9).reshape(replicas, -1).max(1)
     combined = {"mean": added.mean(), "only_first_replica": added[0], "sum": added.sum()}
     for read, held in job(setup, "synchronization"):
@@ -153,13 +173,20 @@ def test_processes_with_their_own_uneven_data(job, setup):
     assert_close(found, [outcome(model, history, X[:18])] * len(found))
 
 
+@having("own_rows")
+def test_a_process_loads_only_its_own_rows_and_one_example(job, setup):
+    sharing = 2 if setup[1] == "model" and setup[3] == 1 else 1
+    for counts in job(setup, "own_rows"):
+        assert counts == [8 + 40 * sharing // setup[2]] * 3
+
+
 @having("mistakes")
 def test_mistakes_are_named(job, setup):
     for said in job(setup, "mistakes"):
         assert ("given different batches" in said["unlike"]) == (setup[2] > 1)
         if setup[1] == "model":
             assert "Variable 'wide/kernel' has shape (3, 7)" in said["odd"]
-            assert "['.*table/embeddings'] of the LayoutMap match no variable" in said["idle"]
+            assert re.search("table/embeddings.* of the LayoutMap match no variable", said["idle"])
 
 
 @having("memory")
@@ -173,6 +200,14 @@ def test_a_device_has_only_its_part_from_the_start(job, setup):
 def test_full_sharding_divides_weights_and_slots(job, setup):
     parts = 2 if setup[1] == "hybrid" else setup[2] * setup[3]
     assert all(1 / parts <= share < 1.05 / parts for share in job(setup, "share"))
+
+
+@having("collectives")
+def test_tensor_parallelism_only_all_reduces(job, setup):
+    """Forward after the table and each half of the block, and backward before four products."""
+    for moves, error in job(setup, "collectives"):
+        assert moves == ["P(sum)R"] * 7
+        assert "8" in error
 
 
 @having("native_ddp")
@@ -201,6 +236,57 @@ def test_a_lost_worker_ends_the_job_and_a_restart_resumes(setup, how, tmp_path):
     (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
     model.fit(X, Y, 8, 3, 0)
     assert_close([each["resumed"] for each in found], [model.get_weights()] * 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [(SETUPS[14], SETUPS[7]), (SETUPS[12], SETUPS[4]), (SETUPS[14], SETUPS[12])],
+    ids=name_of,
+)
+def test_each_process_writes_its_shards_and_they_resume_on_other_devices(first, then, tmp_path):
+    with started(first, tmp_path, "resumed", FAIL="SIGTERM") as processes:
+        assert [process.wait(200) for process in processes] == [143, 143]
+    (shards,) = (tmp_path / "backup").glob("shards-*")
+    assert len([*shards.glob("*.distcp"), *shards.glob("ocdbt.process_*")]) == 2
+    for name in ("alone", "damaged"):
+        shutil.copytree(tmp_path / "backup", tmp_path / name)
+    found = [each["resumed"] for each in finished(then, tmp_path, "resumed")]
+    assert "Epoch 1/3" not in (tmp_path / "out0").read_text()
+    assert not (tmp_path / "backup").exists()
+
+    def trained(*folder):
+        cornu.utils.set_random_seed(0)
+        (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
+        model.fit(X, Y, 8, 3, 0, [cornu.callbacks.BackupAndRestore(tmp_path / x) for x in folder])
+        return model.get_weights()
+
+    cornu.set_backend("numpy")
+    assert_close([*found, trained("alone")], [trained()] * (len(found) + 1), 1e-5)
+    files = (x for x in (tmp_path / "damaged" / shards.name).rglob("*") if x.is_file())
+    max(files, key=lambda file: file.stat().st_size).write_bytes(b"")
+    with pytest.raises(ValueError, match="is missing or cut short"):
+        trained("damaged")
+
+
+@pytest.mark.parametrize("setup", [SETUPS[12], SETUPS[14]], ids=name_of)
+def test_a_kill_before_the_commit_leaves_the_last_backup(setup, tmp_path):
+    with started(setup, tmp_path, "killed_in_a_backup") as (first, _):
+        assert first.wait(200) == -9
+    assert len(list((tmp_path / "backup").glob("shards-*"))) == 2
+    found = [each["resumed"] for each in finished(setup, tmp_path, "resumed")]
+    assert "Epoch 1/3" not in (tmp_path / "out0").read_text()
+    cornu.set_backend("numpy")
+    cornu.utils.set_random_seed(0)
+    (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
+    model.fit(X, Y, 8, 3, 0)
+    assert_close(found, [model.get_weights()] * 2, 1e-5)
+
+
+@pytest.mark.parametrize("setup", [SETUPS[15], ("jax", "sharded", 4, 1)], ids=name_of)
+def test_no_process_holds_the_whole_model(setup, tmp_path):
+    for each in finished(setup, tmp_path, "peaks", MALLOC_MMAP_THRESHOLD_="65536"):
+        assert not isinstance(each["peaks"], str), each["peaks"]
+        assert max(each["peaks"].values()) < 0.75, each["peaks"]
 
 
 @pytest.mark.parametrize("setup", [SETUPS[2], SETUPS[14]], ids=name_of)

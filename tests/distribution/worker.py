@@ -1,15 +1,18 @@
 """One process of a job: `python -m tests.distribution.worker KIND DEVICES FOLDER [PART...]`."""
 
 import contextlib
+import itertools
 import json
 import math
 import os
 import pickle
+import re
 import signal
 import sys
 import traceback
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -17,8 +20,9 @@ import cornu
 from benchmarks.distributed import held_bytes
 from cornu import distribution, layers, ops
 from cornu.distribution import fully_sharded
+from cornu.io.sharded import ShardWriter
 from tests.distribution import scenarios
-from tests.distribution.scenarios import X, Y, network, outcome
+from tests.distribution.scenarios import X, Y, mixed_precision, network, outcome  # noqa: F401
 
 PROCESS = int(os.environ.get("RANK") or os.environ.get("KERAS_DISTRIBUTION_PROCESS_ID", 0))
 
@@ -27,6 +31,9 @@ def split_map(*shape):
     layouts = distribution.LayoutMap(distribution.DeviceMesh(shape, ["batch", "model"]))
     layouts[".*wide/kernel"], layouts[".*wide/bias"] = (None, "model"), ("model",)
     layouts[".*table/embeddings"] = ("model", None)
+    layouts[".*(narrow|attention_output|linear2)/kernel"] = ("model",)
+    layouts[".*(query|key|value|linear1)/kernel"] = (None, "model")
+    layouts[".*conv.*/kernel"] = (None, None, None, "model")
     return layouts
 
 
@@ -56,6 +63,10 @@ def set_up(**options):
         chosen = distribution.ModelParallel(layout_map=split_map(*shape), **options)
     elif KIND in ("sharded", "hybrid"):
         fully_sharded._FEWEST_VALUES = 1
+        if cornu.config.backend() == "torch":
+            from cornu.engines.torch import gathering
+
+            gathering._BUCKET_BYTES = 3000
         size = 2 if KIND == "hybrid" else None
         chosen = distribution.FullyShardedDataParallel(shard_size=size, **options)
     else:
@@ -129,6 +140,26 @@ def own_data(folder):
     return [model.get_weights(), history.history, predictions]
 
 
+def own_rows(folder):
+    """Count the rows that this process loads of 40, from arrays, a pipeline and a folder."""
+    from cornu.data import arrays, loaders
+
+    (texts := folder / f"texts{PROCESS}" / "all").mkdir(parents=True)
+    for at in range(40):
+        (texts / f"{at}.txt").write_text("a")
+    counts, seen = [], []
+    (model := network()).compile("sgd", "mse")
+    with mock.patch.object(arrays, "_rows", wraps=arrays._rows) as cut:
+        model.predict(X[:40], 8, 0)
+    counts.append(sum(len(X[call.args[1]]) for call in cut.call_args_list))
+    dataset = cornu.utils.Dataset.from_tensor_slices(X[:40]).map(lambda x: (seen.append(x), x)[1])
+    model.predict(dataset.batch(8), verbose=0)
+    files = cornu.utils.text_dataset_from_directory(texts.parent, None, batch_size=None, verbose=0)
+    with mock.patch.object(loaders, "read_text", wraps=loaders.read_text) as read:
+        model.predict(files.map(lambda text: X[0]).batch(8), verbose=0)
+    return [*counts, len(seen), read.call_count]
+
+
 def mistakes(folder):
     def said(act):
         with warnings.catch_warnings(record=True) as seen:
@@ -178,6 +209,26 @@ def share(folder):
     return sum(map(held_bytes, state)) / sum(variable.nbytes for variable in state)
 
 
+def collectives(folder):
+    """Count those of a transformer block's step; and give the error for a row that no shard has."""
+    from cornu.engines.torch import collectives
+
+    table = layers.Embedding(8, 16, name="table")
+    x = table(inputs := cornu.Input((6,), dtype="int32"))
+    x = x + layers.MultiHeadAttention(4, 4, use_bias=False)(x, x, use_causal_mask=True)
+    x = x + layers.Dense(16, name="narrow")(layers.Dense(32, "gelu", name="wide")(x))
+    (model := cornu.Model(inputs, x)).compile("adam", "mse")
+    with mock.patch.object(collectives, "moved", wraps=collectives.moved) as moved:
+        model.train_on_batch(np.ones((2, 6)), np.ones((2, 6, 16)))
+    moves = [
+        (a, b) for (a,), (b,) in (c.args[2] for c in moved.call_args_list if c.args[1].ndim == 1)
+    ]
+    try:
+        model.predict(np.full((2, 6), 8), verbose=0)
+    except IndexError as error:
+        return [f"{a}{b}" for a, b in moves if a != b], str(error)
+
+
 def native_ddp(folder):
     import torch
 
@@ -210,6 +261,43 @@ def resumed(folder):
     callbacks = [cornu.callbacks.BackupAndRestore(folder / "backup", 2), Fail()]
     model.fit(X, Y, 8, 3, 2, callbacks)
     return model.get_weights()
+
+
+def killed_in_a_backup(folder):
+    describe, count = ShardWriter.describe, itertools.count()
+
+    def unless_killed(shards):
+        if next(count) == 4:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return describe(shards)
+
+    ShardWriter.describe = unless_killed
+    resumed(folder)
+
+
+def peaks(folder):
+    """Give for each stage the most memory in use, as a fraction of the whole model's."""
+
+    def memory(kind):
+        return 1024 * int(re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    def stages(width):
+        stack = [layers.Dense(width, use_bias=False) for _ in range(48)]
+        model = cornu.Sequential([cornu.Input((width,)), *stack])
+        yield "build"
+        model.save(path := folder / f"{width}.keras")
+        distribution.distribution()._context_on(cornu.common.state.local.engine).gather(None)
+        yield "save"
+        model.load_weights(path)
+        yield "load_weights"
+        cornu.saving.load_model(path)  # a second one
+        yield "load_model"
+
+    list(stages(8))  # for the imports
+    found, start = {}, memory("VmRSS")
+    for stage in stages(2048):
+        found[stage] = (memory("VmHWM") - start) / (48 * 4 * 2048**2)
+    return found
 
 
 if __name__ == "__main__":

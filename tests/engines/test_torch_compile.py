@@ -11,6 +11,7 @@ import cornu
 from cornu import layers, ops
 from cornu.common.settings import settings
 from cornu.engines.torch import opaque
+from tests.helpers import needs_new_dynamo
 from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
@@ -107,8 +108,9 @@ def test_a_module_compiles_as_one_graph(name, compiler):
     x = torch.from_numpy(batch(model, 4, 5)[0])
     counter = CompileCounter()
     module, start = model.as_module(), [variable.numpy() for variable in model.variables]
+    is_whole = torch.__version__ >= "2.13"  # before, the module stays out of the graph
     compiled = torch.compile(
-        module, fullgraph=True, backend=counter if compiler == "none" else compiler
+        module, fullgraph=is_whole, backend=counter if compiler == "none" else compiler
     )
     results = []
     for fn in (module, compiled, compiled):
@@ -120,7 +122,7 @@ def test_a_module_compiles_as_one_graph(name, compiler):
         y.square().sum().backward()
         grads = [variable.value.grad for variable in model.trainable_variables]
         results.append([ops.convert_to_numpy(t) for t in (y, *grads, *model.variables)])
-    assert compiler != "none" or counter.frame_count == 1
+    assert compiler != "none" or not is_whole or counter.frame_count == 1
     for eager, _, last in zip(*results, strict=True):
         np.testing.assert_allclose(last, eager, atol=1e-4)
 
@@ -135,6 +137,7 @@ UNCALLED = {
 
 
 @pytest.mark.parametrize("name", UNCALLED)
+@needs_new_dynamo
 def test_a_layer_that_has_never_been_called_compiles_as_one_graph(name):
     torch._dynamo.reset()
     layer, x = UNCALLED[name](), torch.rand(2, 3, 4)
@@ -142,6 +145,7 @@ def test_a_layer_that_has_never_been_called_compiles_as_one_graph(name):
     torch.testing.assert_close(torch.compile(layer, fullgraph=True, backend="eager")(x), layer(x))
 
 
+@needs_new_dynamo
 def test_a_threads_first_layer_call_compiles_as_one_graph():
     torch._dynamo.reset()
     layer, x = layers.Dropout(0.5), torch.rand(2, 3)
@@ -151,6 +155,7 @@ def test_a_threads_first_layer_call_compiles_as_one_graph():
     torch.testing.assert_close(y, x)
 
 
+@needs_new_dynamo
 def test_other_engines_see_what_a_compiled_module_writes():
     layer = layers.BatchNormalization(momentum=0.5)
     layer(torch.ones(2, 1))

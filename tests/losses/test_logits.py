@@ -10,7 +10,7 @@ from scipy import special
 
 import cornu
 from cornu import layers, losses, metrics, ops
-from tests.helpers import assert_close, finite_differences, floats, integers
+from tests.helpers import assert_close, finite_differences, floats, integers, needs_new_dynamo
 
 # Far beyond where float32 probabilities become 0 and 1.
 SCORES, LABELS = floats(4, 3, 5) * 70, integers(4, 3, high=5)
@@ -248,6 +248,7 @@ def test_logits_in_a_variable_that_has_moved_on(engine):
     assert_close(got, categorical(SCORES))
 
 
+@needs_new_dynamo
 def test_under_torch_compile():
     import torch
 

@@ -1,6 +1,7 @@
 """Each layer in each of its modes: outputs, gradients, LoRA, and files to and from Keras."""
 
 import pickle
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -182,6 +183,8 @@ def test_inputs_get_the_gradient_of_the_decoded_kernel(training_engine, mode):
     [("unbiased", "float8"), ("per head", "float8"), ("ternary", None), ("threshold", None)],
 )
 def test_training_goes_as_in_keras(training_engine, keras, name, mode):
+    if (name, mode) == ("per head", "float8") and version("jax").startswith("0.7."):
+        pytest.skip("on this jax, Keras' own result differs from what it gives on later ones")
     found = []
     for k in (cornu, keras):
         model, _, x = _model(k, name, mode)

@@ -3,6 +3,7 @@
 This runs in a process of its own, since a parser in C may crash or hang.
 """
 
+import contextlib
 import random
 import tarfile
 from pathlib import Path
@@ -65,7 +66,8 @@ def run(kind, folder, rounds):
 
     def load(path):
         if kind == "backup":
-            return model.set_weights(read_backup(path)["weights"])
+            with contextlib.ExitStack() as stack:
+                return model.set_weights(read_backup(path, stack)["weights"])
         return model.load_weights(path)
 
     for file in chance.choices([file for file in files if file.stat().st_size], k=rounds):

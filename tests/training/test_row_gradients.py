@@ -1,11 +1,15 @@
 """Steps that touch only some rows of a table, and sparse batches, against dense ones."""
 
+import importlib
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 import cornu
 from cornu import layers, ops, optimizers
+from cornu.layers.core.sparse_rows import SparseRows
 from cornu.optimizers.rule import RuleOptimizer
 from cornu.training import row_gradients, sparse_batches
 from tests.helpers import assert_close, floats, integers
@@ -137,6 +141,26 @@ def test_sparse_batches_give_what_dense_ones_do(training_engine, case, by_rows, 
     assert by_rows == {"sgd": {"kernel"}, "lora": {"lora_kernel_a"}}.get(case, set())
     cornu.set_backend("numpy")
     assert_close(found, run(dense), 2e-5)
+
+
+@pytest.mark.parametrize("library", ["torch", "torch csr", "tensorflow", "jax"])
+def test_engines_own_sparse_batches_stay_sparse(library):
+    x = scipy.sparse.random(8, 2000, 0.002, random_state=0, dtype="float32").toarray()
+    if library == "tensorflow":
+        given = importlib.import_module(library).sparse.from_dense(x)
+    elif library == "jax":
+        given = importlib.import_module("jax.experimental.sparse").BCOO.fromdense(x, nse=40)
+    else:
+        given = importlib.import_module("torch").tensor(x)
+        given = given.to_sparse_csr() if "csr" in library else given.to_sparse()
+    with cornu.use_backend("numpy"):
+        model = cornu.Sequential([cornu.Input((2000,)), layers.Dense(2)])
+        with mock.patch.object(
+            SparseRows, "times", autospec=True, side_effect=SparseRows.times
+        ) as times:
+            found = [model.predict(data, verbose=0) for data in (given, iter([given]))]
+    assert times.call_count == 2
+    assert_close(found, [x @ model.get_weights()[0]] * 2)
 
 
 def test_a_sparse_batch_of_another_width_is_refused():

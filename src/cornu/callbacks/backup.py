@@ -15,7 +15,9 @@ from cornu.callbacks.preemption import Preemption
 from cornu.common.types import Config
 from cornu.io import urls
 from cornu.io.atomic import FilePath, make_folder_for
+from cornu.io.background import Staging
 from cornu.io.remote import is_url, path_or_url
+from cornu.io.sharded import ShardWriter, remove_shards
 
 
 class BackupAndRestore(PeriodicCallback):
@@ -53,9 +55,12 @@ class BackupAndRestore(PeriodicCallback):
     On SIGTERM, as before a preemption, it lets the step or the validation finish, backs up, and
     raises `SystemExit(143)`. A handler of your own takes precedence.
 
-    The backup is one HDF5 file, `backup.h5`, that is replaced whole or not at all. It has the
-    attribute `cornu_backup_version`, which is 1, JSON as bytes in `state`, and the `arrays` that
-    the JSON refers to. Keras does not read it. To keep models for later use, use `ModelCheckpoint`.
+    The backup is one HDF5 file, `backup.h5`, that is replaced whole or not at all. If weights are
+    sharded over processes, each first writes its own shards to a folder beside it, through
+    `torch.distributed.checkpoint` or Orbax. Such a backup resumes on any number of devices, and on
+    another backend if that library is installed. On JAX without Orbax, or with a URL, the shards
+    pass through the first process instead, while training waits. Keras reads no backup. To keep
+    models for later use, use `ModelCheckpoint`.
 
     Args:
         backup_dir: A folder for this run alone, which may be a URL. The processes of a distributed
@@ -88,6 +93,8 @@ class BackupAndRestore(PeriodicCallback):
     """
 
     _run: Any = None
+    _opened: Any = None  # the files of a backup, until it has been restored
+    _shards: str | None = None  # the folder that the last backup names
     _preemption: Preemption | None = None
     _runs_last = True  # it saves what the others have done, and overrides how they start
 
@@ -116,16 +123,16 @@ class BackupAndRestore(PeriodicCallback):
         from cornu.io.backups import read_backup  # h5py is slow to import
 
         if not urls.kind_of(self._previous):
-            return read_backup(self._latest) if urls.kind_of(self._latest) else None
+            return read_backup(self._latest, self._opened) if urls.kind_of(self._latest) else None
         if urls.kind_of(self._latest):
             try:
-                return read_backup(self._latest)
+                return read_backup(self._latest, self._opened)
             except ValueError as error:
                 warnings.warn(f"Using the backup before the last. {error}", stacklevel=2)
-                state = read_backup(self._previous)
-                urls.remove(self._latest)  # or the next save would make it the previous one
+                state = read_backup(self._previous, self._opened)
+                self._is_damaged = True
                 return state
-        return read_backup(self._previous)
+        return read_backup(self._previous, self._opened)
 
     def _remove_temporary_files(self) -> None:
         if not is_url(self.backup_dir):
@@ -142,6 +149,7 @@ class BackupAndRestore(PeriodicCallback):
             self._remove_temporary_files()
         self._batches, self._unfinished = 0, None
         self._preemption = Preemption(self._dist_context) if self.save_freq else None
+        self._opened, self._is_damaged = contextlib.ExitStack(), False
         state = self._read()
         if (
             self._dist_context is not None
@@ -151,8 +159,11 @@ class BackupAndRestore(PeriodicCallback):
                 f"The processes find different backups in {self.backup_dir}. Use a folder that "
                 "they all share."
             )
+        self._shards = state["shards"] if state else None
         if state is None:
             return
+        if self._is_damaged and self._is_chief:  # or the next save would make it the previous one
+            urls.remove(self._latest)
         if problem := self._run.misfit(state):
             raise ValueError(
                 f"The backup in {self.backup_dir} is of another model: {problem}. Use another "
@@ -166,22 +177,38 @@ class BackupAndRestore(PeriodicCallback):
         if self._unfinished is not None:  # this epoch has begun once already
             state, self._unfinished = self._unfinished, None
             self._run.restore(state)
+        self._opened.close()
 
     def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
         from cornu.io.backups import backup_writer
 
-        state = self._run.state()
-        if not self._is_chief:
+        state, shards = self._run.state(), None
+        if self._spans_processes():
+            self._finish_writing()
+            shards = ShardWriter.of(state["variables"], self._dist_context, self.backup_dir)
+        if shards is not None and self.save_on_background:
+            self._staging = Staging(self._run.writer)
+        if not self._is_chief and shards is None:
             for variable in state["variables"] if self._spans_processes() else ():
                 variable.numpy()  # hands its shards over
             return
         staging = self._in_background() if self.save_on_background else None
-        write = backup_writer(self._latest, state, *([staging.copy] if staging else ()))
+        keep = staging.copy if staging else lambda x: x
+        write = backup_writer(self._latest, state, keep, shards) if self._is_chief else None
 
         def replace() -> None:
+            if shards is not None:
+                shards.write()
+            if write is None:
+                return
             if self.double_checkpoint and urls.kind_of(self._latest):
                 urls.keep_as(self._latest, self._previous)
-            write()
+            write()  # which commits the shards
+            before, self._shards = self._shards, shards.name if shards else None
+            if before or shards:
+                remove_shards(
+                    self.backup_dir, (self._shards, before if self.double_checkpoint else None)
+                )
 
         if staging is None:
             self._run.writer.finish()  # the backup counts on the checkpoints before it
@@ -209,6 +236,8 @@ class BackupAndRestore(PeriodicCallback):
     def _cleanup(self) -> None:
         preemption, self._preemption = self._preemption, None
         self._run = self._unfinished = None
+        if self._opened is not None:
+            self._opened.close()
         try:
             self._finish_writing()
         finally:
@@ -217,8 +246,13 @@ class BackupAndRestore(PeriodicCallback):
             raise SystemExit(128 + signal.SIGTERM)
 
     def on_train_end(self, logs: Logs = None) -> None:
+        self._finish_writing()
+        self._opened.close()
+        if self._dist_context is not None:
+            self._dist_context.gather(None)  # the first process has committed by now
         if self.delete_checkpoint and self._is_chief:
             for path in (self._previous, self._latest):
                 urls.remove(path)
+            remove_shards(self.backup_dir)
             with contextlib.suppress(OSError):  # it holds something of the user's, or is a URL
                 Path(self.backup_dir).rmdir()

@@ -214,16 +214,16 @@ class Variable(VariableStorage):
             return self._for_ops(value)
         return value
 
-    def _gathered(self, value: Tensor) -> Tensor:
+    def _gathered(self, value: Tensor, dtype: str | None = None) -> Tensor:
         if self._split and local.engine is self._dist_context.engine:  # type: ignore[union-attr]
-            value = self._dist_context.for_ops(value)  # type: ignore[union-attr]
+            value = self._dist_context.for_ops(value, dtype)  # type: ignore[union-attr]
         return value
 
     def _for_ops(self, value: Tensor) -> Tensor:
-        value, wanted = self._gathered(value), local.autocast
+        wanted = local.autocast
         if wanted is not None and self._autocasts and wanted != self.dtype:
-            return local.engine.cast(value, wanted)
-        return value
+            return local.engine.cast(self._gathered(value, wanted), wanted)
+        return self._gathered(value)
 
     def _uncast(self) -> Tensor:
         return self._stored() if local.variable_scope is None else local.variable_scope.read(self)

@@ -18,13 +18,14 @@ from cornu.common.types import Nest
 from cornu.core.conversion import to_numpy
 from cornu.data.batches import (
     as_arrays,
+    as_sparse_matrix,
     converted,
     count_samples,
-    is_sparse_matrix,
     pack_x_y_sample_weight,
     unpack_x_y_sample_weight,
 )
 from cornu.data.data_spec import NUMBERS, DataSpec
+from cornu.data.deferred import DeferredBatch
 from cornu.data.source import Cursor, Indexed, Reading
 from cornu.data.workers import read_ahead
 from cornu.engines.base import Array
@@ -34,8 +35,8 @@ from cornu.random.seeds import shuffle_seed
 def _sliceable(part: Any) -> Any:
     if type(part) is np.ndarray:
         return part
-    if is_sparse_matrix(part):
-        return part.tocsr()
+    if (matrix := as_sparse_matrix(part)) is not None:
+        return matrix.tocsr()
     return part if isinstance(part, np.memmap) else to_numpy(part)
 
 
@@ -115,8 +116,20 @@ class Arrays(Indexed):
             [_rows(array, key, functools.partial(converted, kind)) for array, kind in pairs]
         )
 
+    def _deferred(self, key: Any) -> DeferredBatch:
+        numbers = range(self.count)[key] if type(key) is slice else key
+
+        def load(rows: slice) -> Nest:
+            own = numbers[rows]
+            return self._fetch(slice(own.start, own.stop) if type(own) is range else own)
+
+        return DeferredBatch(len(numbers), load)
+
     def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
         reading = super().read(cursor, count, stack)
+        if (choose := self.own_rows) is not None:
+            plan = self._plan(cursor, count)
+            reading = ((self._deferred(key).with_own(choose), after) for key, after in plan)
         # Handing a batch over from a thread takes longer than cutting it from memory.
         is_quick = all(a is None or type(a) is np.ndarray for a in self._leaves)
         return reading if is_quick else read_ahead(reading, stack)

@@ -71,6 +71,22 @@ def is_sparse_matrix(x: Any) -> bool:
     return module is not None and bool(module.issparse(x))
 
 
+def as_sparse_matrix(x: Any) -> Any:
+    """Return SciPy's form of any library's sparse matrix, and None for anything else."""
+    if is_sparse_matrix(x):
+        return x
+    is_jax = type(x).__module__.startswith("jax.experimental.sparse")  # which are no `jax.Array`
+    if (owner := registry.load("jax") if is_jax else registry.owner(x)) is None or len(
+        x.shape
+    ) != 2:
+        return None
+    if (entries := owner.stored_entries(x)) is None or entries[1].itemsize == 2:  # SciPy has none
+        return None
+    import scipy.sparse
+
+    return scipy.sparse.csr_matrix((entries[1], entries[0].T), tuple(x.shape))
+
+
 def as_arrays(
     data: Nest, convert: Callable[[Any], Any] = to_numpy, data_spec: DataSpec = NUMBERS
 ) -> Nest:
@@ -130,8 +146,8 @@ def convert_inputs(data: Nest, data_spec: DataSpec) -> Nest:
 
 
 def _tensor_or_array(part: Any, raw: bool) -> Any:
-    if is_sparse_matrix(part):
-        return part
+    if (matrix := as_sparse_matrix(part)) is not None:
+        return matrix
     owner = registry.owner(part)
     if (
         owner is local.engine

@@ -20,6 +20,7 @@ from cornu.common.types import Nest
 from cornu.core.host_values import as_array, is_text
 from cornu.core.symbolic import KerasTensor
 from cornu.data import file_cache
+from cornu.data.deferred import DeferredBatch, DeferredElement, loaded
 from cornu.data.workers import in_threads, read_ahead
 from cornu.io.atomic import FilePath
 from cornu.io.remote import local_path
@@ -35,6 +36,7 @@ class PassSpec(NamedTuple):
     number: int
     keeps_order: bool = False  # of the first pass, so that `take` and `skip` share no sample
     on_error: str = "raise"  # or "skip" or "warn", for an element that fails to load or to map
+    defers: bool = False  # whether to put off loading; only for a dataset whose `_defers` says so
 
 
 class ElementArray(np.ndarray[Any, Any]):
@@ -142,6 +144,8 @@ class Dataset:
     class_names: list[str] | None = None
     file_paths: list[str] | None = None
     _batch_size: int | None = None
+    _defers: type | None = None  # what it can give in place of its elements
+    _threads = 1  # how many are to load those
 
     def __init__(self, read: Callable[[PassSpec], Iterator[Nest]], count: int = UNKNOWN) -> None:
         self._read, self._count, self._passes = read, count, 0
@@ -161,6 +165,17 @@ class Dataset:
         result = Dataset(read, count)
         result.class_names, result._batch_size = self.class_names, self._batch_size
         return result
+
+    def _passing_on(self, read: Callable[[PassSpec], Iterator[Nest]], count: int) -> Dataset:
+        """Like `_derive`, for a step that does not look into the elements."""
+        result = self._derive(read, count)
+        result._defers, result._threads = self._defers, self._threads
+        return result
+
+    def _read_deferred(self, pass_spec: PassSpec) -> Iterator[Nest]:
+        """Give the elements, for `loaded`."""
+        may_defer = pass_spec.defers and self._defers is DeferredElement
+        return self._read(pass_spec._replace(defers=may_defer))
 
     def _pass(self, number: int) -> Iterator[Nest]:
         return self._read(PassSpec(number))
@@ -219,12 +234,18 @@ class Dataset:
 
         def read(pass_spec: PassSpec) -> Iterator[Nest]:
             def apply(job: tuple[int, Nest]) -> Nest:
+                element = loaded(job[1])
                 with scoped(element=np.random.default_rng([seed, pass_spec.number, job[0]])):
-                    return as_element(_call_with_element(map_func, job[1]))
+                    return as_element(_call_with_element(map_func, element))
 
-            return parallel_map(apply, enumerate(self._read(pass_spec)), threads, False, pass_spec)
+            jobs = enumerate(self._read_deferred(pass_spec))
+            if pass_spec.defers:
+                return (DeferredElement(functools.partial(apply, job)) for job in jobs)
+            return parallel_map(apply, jobs, threads, False, pass_spec)
 
-        return self._derive(read, self._count)
+        result = self._derive(read, self._count)
+        result._defers, result._threads = DeferredElement, max(threads, self._threads)
+        return result
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset:
         """Keep the elements that pass a test. The length of the result is unknown.
@@ -241,7 +262,7 @@ class Dataset:
         )
 
     def _slice(self, start: int, stop: int | None, count: int) -> Dataset:
-        return self._derive(
+        return self._passing_on(
             lambda pass_spec: itertools.islice(
                 self._read(pass_spec._replace(keeps_order=True)), start, stop
             ),
@@ -256,7 +277,7 @@ class Dataset:
         `reshuffle_each_iteration=False`.
         """
         if count == -1:
-            return self._derive(self._read, self._count)
+            return self._passing_on(self._read, self._count)
         count = errors.whole_number("count", count, least=0)
         known = {ENDLESS: count, UNKNOWN: UNKNOWN}.get(self._count, min(count, self._count))
         return self._slice(0, count, known)
@@ -276,14 +297,18 @@ class Dataset:
         size = errors.whole_number("batch_size", batch_size)
 
         def read(pass_spec: PassSpec) -> Iterator[Nest]:
-            elements = self._read(pass_spec)
+            elements = self._read_deferred(pass_spec)
             while len(group := list(itertools.islice(elements, size))) >= least:
-                yield tree.map_structure(stack_samples, *group)
+                batch = DeferredBatch(len(group), functools.partial(stack, group))
+                yield batch if pass_spec.defers else batch.whole()
+
+        def stack(group: list[Nest], rows: slice) -> Nest:
+            return tree.map_structure(stack_samples, *map(loaded, group[rows]))
 
         least = size if drop_remainder else 1
         count = self._count if self._count < 0 else (self._count + size - least) // size
         result = self._derive(read, count)
-        result._batch_size = size
+        result._batch_size, result._defers, result._threads = size, DeferredBatch, self._threads
         return result
 
     def unbatch(self) -> Dataset:
@@ -324,7 +349,7 @@ class Dataset:
                 buffer[at] = element
             yield from (buffer[at] for at in rng.permutation(len(buffer)))
 
-        return self._derive(read, self._count)
+        return self._passing_on(read, self._count)
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Repeat the dataset `count` times, or for ever with None or -1.
@@ -342,10 +367,10 @@ class Dataset:
                 yield from itertools.chain(first, elements)
 
         if times is None or self._count < 0:
-            return self._derive(
+            return self._passing_on(
                 read, (ENDLESS if self._count else 0) if is_endless else self._count
             )
-        return self._derive(read, self._count * times)
+        return self._passing_on(read, self._count * times)
 
     @staticmethod
     def zip(*datasets: Nest) -> Dataset:
@@ -457,7 +482,7 @@ class Dataset:
             with contextlib.ExitStack() as stack:
                 yield from read_ahead(self._read(pass_spec), stack, depth)
 
-        return self._derive(read, self._count)
+        return self._passing_on(read, self._count)
 
     def __repr__(self) -> str:
         count = {ENDLESS: "endless", UNKNOWN: "an unknown number of"}.get(self._count, self._count)

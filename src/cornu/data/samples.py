@@ -16,6 +16,7 @@ from cornu.common.types import Nest
 from cornu.core.host_values import is_text
 from cornu.core.symbolic import KerasTensor
 from cornu.data.dataset import Dataset, PassSpec, cpu_count, parallel_map
+from cornu.data.deferred import DeferredBatch, DeferredElement
 from cornu.engines import registry
 from cornu.engines.base import Array
 
@@ -52,14 +53,26 @@ def check_format(format: Format, batch_size: int | None) -> None:
 
 def _as_cornu_dataset(samples: Samples, size: int | None) -> Dataset:
     def read(pass_spec: PassSpec) -> Iterator[Nest]:
-        order, threads = samples.order(pass_spec), cpu_count() if samples.is_slow else 1
+        order = samples.order(pass_spec)
         if size is None:
+            if pass_spec.defers:
+                return (DeferredElement(functools.partial(samples.one, at)) for at in order)
             return parallel_map(samples.one, iter(order), threads, samples.is_slow, pass_spec)
         groups = (order[at : at + size] for at in range(0, samples.count, size))
+        if pass_spec.defers:
+            return (DeferredBatch(len(group), functools.partial(load, group)) for group in groups)
         return parallel_map(samples.load, groups, threads, samples.is_slow, pass_spec)
 
+    def load(numbers: Array, rows: slice) -> Nest:
+        return samples.load(numbers[rows])
+
+    threads = cpu_count() if samples.is_slow else 1
     dataset = Dataset(read, math.ceil(samples.count / (size or 1)))
-    dataset._batch_size = size
+    dataset._batch_size, dataset._threads = size, threads
+    if size is None:
+        dataset._defers = DeferredElement
+    elif all(None not in x.shape for x in tree.flatten(samples.specs)):  # else padded together
+        dataset._defers = DeferredBatch
     return dataset
 
 

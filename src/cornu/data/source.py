@@ -11,6 +11,7 @@ import numpy as np
 
 from cornu.common.types import Config, Nest
 from cornu.data.data_spec import NUMBERS
+from cornu.data.deferred import RowChooser
 from cornu.engines.base import Array
 from cornu.random.seeds import shuffle_seed
 
@@ -27,6 +28,7 @@ class Source:
     is_endless = False
     seed: int | None = None
     data_spec = NUMBERS
+    own_rows: RowChooser | None = None  # with this, `read` may give a `DeferredBatch` that has them
 
     def size(self) -> int | None:
         """Count the batches in a pass, if that is known."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -14,9 +15,10 @@ import numpy as np
 from cornu.common.errors import ShapeError
 from cornu.common.types import Config, Nest
 from cornu.data.batches import as_batch
-from cornu.data.dataset import ENDLESS, Dataset
+from cornu.data.dataset import ENDLESS, Dataset, PassSpec
+from cornu.data.deferred import DeferredBatch
 from cornu.data.source import NO_DATA, Cursor, Reading, Source
-from cornu.data.workers import read_ahead
+from cornu.data.workers import in_threads, read_ahead
 
 _END = object()
 
@@ -45,7 +47,10 @@ class Stream(Source):
     def _next(self) -> Nest:
         assert self._iterator is not None
         given = next(self._iterator, _END)
-        return given if given is _END else as_batch(given, self._copies, self.data_spec)
+        return given if given is _END else self._as_batch(given)
+
+    def _as_batch(self, given: Any) -> Nest:
+        return as_batch(given, self._copies, self.data_spec)
 
     def _take(self) -> Nest:
         batch = self._held.pop() if self._held else self._next()
@@ -93,7 +98,7 @@ class Stream(Source):
 class DatasetStream(Stream):
     """Reads a `Dataset`, whose passes are numbered, so that one can be repeated."""
 
-    _copies = False
+    _copies = _defers = False
 
     def __init__(self, data: Dataset) -> None:
         super().__init__(data)
@@ -101,7 +106,25 @@ class DatasetStream(Stream):
         self.seed = data._passes
 
     def _start(self, passes: int) -> None:
-        self._iterator = self._data._pass((self.seed or 0) + passes)
+        self._defers = self.own_rows is not None and self._data._defers is DeferredBatch
+        self._iterator = self._data._read(PassSpec((self.seed or 0) + passes, defers=self._defers))
+
+    def _as_batch(self, given: Any) -> Nest:
+        convert = super()._as_batch
+        if not self._defers:
+            return convert(given)
+        return DeferredBatch(given.size, lambda rows: convert(given.load(rows)))
+
+    def example(self) -> Nest:
+        batch = super().example()
+        return batch.whole() if self._defers else batch
+
+    def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
+        self._seek(cursor)
+        if not self._defers:
+            return super().read(cursor, count, stack)
+        load, threads = operator.methodcaller("with_own", self.own_rows), self._data._threads
+        return in_threads(load, self._batches(count), threads, threads + 1, stack)
 
     def reached(self, cursor: Cursor) -> None:
         self._data._passes = max(self._data._passes, (self.seed or 0) + cursor[0] + 1)

@@ -166,7 +166,7 @@ class DataParallel(Distribution):
       TensorFlow, the variables of a metric of your own must be sums.
     - `BatchNormalization` uses the global batch on JAX, and elsewhere with `synchronized=True`.
     - On torch and TensorFlow, each replica writes its own copy of a variable, and the copies are
-      combined by the variable's `aggregation`. There, `jit_compile=True` only gives a warning.
+      combined by the variable's `aggregation`. On TensorFlow, `jit_compile=True` only warns.
     - Random numbers differ between replicas. Initial weights and the order of the data follow the
       first process, and only that one prints and writes logs. Every process has to call `save`.
 
@@ -210,9 +210,9 @@ class ModelParallel(Distribution):
 
     Use it when a model does not fit on one device. A device holds only its shard of each weight
     in `layout_map`, and of the optimizer's state for that weight; other weights are replicated.
-    JAX partitions the computation too, which is tensor parallelism. torch all-gathers a weight
-    while it is in use and divides the batch among all processes, as fully sharded data
-    parallelism (FSDP) does. TensorFlow cannot shard weights.
+    The computation is partitioned too, which is tensor parallelism. On torch that holds for
+    products, convolutions, attention, embeddings and elementwise ops; any other op gathers its
+    input first. TensorFlow cannot shard weights.
 
     Make the model while the distribution is active, so that no device ever holds all of it. Saved
     files know nothing of the mesh: they load on another, on one device, or on another backend. A

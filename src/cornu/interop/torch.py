@@ -17,7 +17,7 @@ from cornu.core.switching import use_backend
 from cornu.core.symbolic import KerasTensor
 from cornu.core.variable import Variable
 from cornu.engines import registry
-from cornu.engines.torch._compat import RebindingModule
+from cornu.engines.torch._compat import RebindingModule, hidden_from_old_dynamo
 from cornu.interop.base import require_engine
 from cornu.layers.base.layer import Layer
 from cornu.serialization.custom import require_trust, trusting
@@ -45,6 +45,7 @@ class LayerModule(RebindingModule):
             parameters[naming.numbered(stem, count)] = variable._hand_out(self._engine)
         self._set_parameters(parameters)
 
+    @hidden_from_old_dynamo  # type: ignore[untyped-decorator]
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the layer."""
         if local.engine is not self._engine:

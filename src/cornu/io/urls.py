@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,6 +66,15 @@ def files_in(url: str) -> list[str]:
     return sorted(name for name in names if name and not name.endswith("/"))
 
 
+def sizes_in(folder: str) -> dict[str, int]:
+    """Give the size of each file below a folder, local or not, by its relative name."""
+    if not is_url(folder):
+        return {name: Path(folder, name).stat().st_size for name in _local_files(Path(folder))}
+    system, path = _resolve(folder)
+    found = system.find(path, detail=True)
+    return {name[len(path.rstrip("/")) + 1 :]: x["size"] for name, x in found.items()}
+
+
 def open_bytes(path: str | bytes | os.PathLike[Any]) -> IO[bytes]:
     """Open a local file or a URL for reading."""
     if not is_url(path := path_or_url(path)):
@@ -81,6 +91,15 @@ def remove(path: str) -> None:
             system.rm_file(inner)
         else:
             os.unlink(path)
+
+
+def remove_folder(folder: str) -> None:
+    """Remove a folder, local or not, with all in it."""
+    if is_url(folder):
+        system, path = _resolve(folder)
+        system.rm(path, recursive=True)
+    else:
+        shutil.rmtree(folder)
 
 
 def keep_as(path: str, other: str) -> None:

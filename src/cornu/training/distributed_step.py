@@ -74,9 +74,18 @@ class DistributedStep:
         return self.context.processes > 1 and chosen is not None and not chosen.auto_shard_dataset
 
     def agree_on_order(self, source: Source) -> None:
-        """Have all processes shuffle alike."""
+        """Have all processes shuffle alike, and each load only its own rows."""
         if self.context.processes > 1 and not self._has_own_data:
             source.seed = self.context.gather(source.seed)[0]
+            # What stays on the host is needed whole by a program for the whole batch.
+            if not (self.context.sees_whole_batch and self._model._data_spec().raw):
+                source.own_rows = self._own_rows
+
+    def _own_rows(self, total: int) -> slice:
+        if self.context.sees_whole_batch:
+            return self.context.own_rows(total)
+        spans = self._spans(total)
+        return slice(spans[0][0], spans[-1][1]) if spans[0][0] < spans[-1][1] else slice(1)
 
     def check_example(self, batch: Nest) -> None:
         """Learn what the data looks like, and notice if processes that should share it do not."""
@@ -85,6 +94,8 @@ class DistributedStep:
             targets = tree.flatten(
                 unpack_x_y_sample_weight(batch)[1] if type(batch) is tuple else ()
             )
+            if self.context.replicas < self.context.processes:  # some have to share their inputs
+                targets = tree.flatten(batch)
             marks = [
                 zlib.crc32(y.tobytes()) for y in targets if y is not None and y.dtype != object
             ]
@@ -126,35 +137,53 @@ class DistributedStep:
         count, chosen = self.context.processes, self.context.distribution
         return [chosen._shard_of(at, count) if self._has_own_data else 0 for at in range(count)]
 
-    def run(self, call: Callable[..., list[Nest]], batch: Nest, predicts: bool) -> Nest:
-        """Run one step. `call` takes batches, and a function that goes around the program."""
+    def _spans(self, count: int) -> list[tuple[int, int]]:
+        """Deal out a batch among the replicas that have it; give the rows of this process's."""
+        context, shards = self.context, self._shards()
+        peers = [at for at, shard in enumerate(shards) if shard == shards[context.process]]
+        replicas = sorted({index for at in peers for index in context.replicas_of(at)})
+        first = replicas.index(context.own[0])
+        # The first replicas get the rows that are left over, so that replica 0 is never empty.
+        ends = -(-np.arange(first, first + len(context.own) + 1) * count // len(replicas))
+        return list(itertools.pairwise(ends.tolist()))
+
+    def run(
+        self, call: Callable[..., list[Nest]], batch: Nest, predicts: bool, total: int | None
+    ) -> Nest:
+        """Run one step.
+
+        Args:
+            call: Takes batches, and a function that goes around the program.
+            batch: The data.
+            predicts: Whether the results are rows, which are to be joined.
+            total: If `batch` has only this process's rows, how many the whole has.
+        """
         batch, context = _on_host(batch), self.context
         if context.sees_whole_batch:
-            return self._run_on_global_batch(call, batch)
-        shards, count, local_replicas = self._shards(), _rows(batch), len(context.own)
+            return self._run_on_global_batch(call, batch, total or _rows(batch))
+        shards, count = self._shards(), total or _rows(batch)
+        spans = self._spans(count)
+        if total:
+            spans = [(start - spans[0][0], stop - spans[0][0]) for start, stop in spans]
         counts = context.gather(count) if self._has_own_data else [count] * context.processes
         total = sum(dict(zip(shards, counts, strict=True)).values())
-        peers = [at for at, shard in enumerate(shards) if shard == shards[context.process]]
-        first = peers.index(context.process) * local_replicas
-        # The first replicas get the rows that are left over, so that replica 0 is never empty.
-        ends = -(
-            -np.arange(first, first + local_replicas + 1) * count // (len(peers) * local_replicas)
-        )
-        spans = list(itertools.pairwise(ends.tolist()))
         self._filler = _slice_rows(batch, 0, 1) if count else self._filler
         parts = [_slice_rows(batch, *span) if span[0] < span[1] else self._filler for span in spans]
-        fractions = (np.diff(ends) / total).astype("float32")
+        fractions = (np.diff(spans)[:, 0] / total).astype("float32")
         results = call(parts, lambda run, parts: run(PerReplicaBatch(parts, fractions)))
         if not predicts:
             return results[0]
         own = [_on_host(y) for y, span in zip(results, spans, strict=True) if span[0] < span[1]]
-        found = sorted(zip(shards, context.gather(own), strict=True), key=lambda pair: pair[0])
+        places = [(shard, context.replicas_of(at)[0]) for at, shard in enumerate(shards)]
+        found = sorted(dict(zip(places, context.gather(own), strict=True)).items())
         return tree.map_structure(
             concatenate_batches, *[y for _, ys in found for y in ys], none_is_leaf=False
         )
 
-    def _run_on_global_batch(self, call: Callable[..., list[Nest]], batch: Nest) -> Nest:
-        context, total = self.context, _rows(batch)
+    def _run_on_global_batch(
+        self, call: Callable[..., list[Nest]], batch: Nest, total: int
+    ) -> Nest:
+        context = self.context
         if self._has_own_data:
             shards = self._shards()
             forms = context.gather([np.shape(x) for x in tree.flatten(batch)])
@@ -187,7 +216,7 @@ class DistributedStep:
         def one(at: int) -> Nest:
             replica = Replica(context, at, fractions[at], model._all_layers(), counters)
             with scoped(replica=replica), context.stepping():
-                result = step(given.parts[at])
+                result = tree.map_structure(context.whole, step(given.parts[at]))
                 replica.sync_variables(is_last=True)
                 if is_default or not isinstance(result, Mapping):
                     return result

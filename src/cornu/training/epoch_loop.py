@@ -13,6 +13,7 @@ from cornu.common.state import local
 from cornu.common.types import Nest
 from cornu.core.variable import Variable
 from cornu.data.arrays import Arrays
+from cornu.data.deferred import DeferredBatch
 from cornu.data.feed import Feed
 from cornu.engines.base import Array
 from cornu.training.labels import LabelRange, weighted_by_class
@@ -95,8 +96,13 @@ class EpochLoop:
         """Run the step on each of some batches."""
         with self._runners.lock:
             runner = self._runners.get(self.mode)
+            totals: list[int] = []
+            if type(batches[0]) is DeferredBatch:
+                if getattr(runner.distributed, "context", None) is self.distributed.context:  # type: ignore[union-attr]
+                    totals = [batch.size for batch in batches]
+                batches = [batch.own if totals else batch.whole() for batch in batches]
             if self.mode == "predict":
-                return runner(batches)
+                return runner(batches, (), totals)
             checks: tuple[LabelRange, ...] = ()
             if runner.is_plain and not isinstance(self.feed.source, Arrays):
                 checks = tuple(dict.fromkeys(c for batch in batches for c in runner.check(batch)))
@@ -106,7 +112,7 @@ class EpochLoop:
             self._pending.steps_per_call = len(batches) if runner.distributed is None else 1
             outer, local.pending_checks = local.pending_checks, self._pending
             try:
-                results: list[Nest] = runner(batches, checks)
+                results: list[Nest] = runner(batches, checks, totals)
             finally:
                 local.pending_checks = outer
             self._guard, self.logs = runner.guard, results[-1] or {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -67,7 +68,7 @@ class StepRunner:
         self._setting, context = (settings.revision, local.engine), context_of(model)
         self.distributed = None if context is None else DistributedStep(context, model)
         self._adopted = -1
-        if context is not None and not context.sees_whole_batch and self.jit_compile is True:
+        if context is not None and not context.optimizes and self.jit_compile is True:
             warnings.warn(
                 f"On {context.engine.name}, a distributed step cannot use `jit_compile`.",
                 stacklevel=2,
@@ -99,10 +100,9 @@ class StepRunner:
         return self._supports_jit and self.jit_compile
 
     def _compile(self) -> Compiled[..., list[Nest]]:
-        is_replicated = (
-            self.distributed is not None and not self.distributed.context.sees_whole_batch
-        )
-        optimize = not is_replicated and self._wants_jit
+        optimize = (
+            self.distributed is None or self.distributed.context.optimizes
+        ) and self._wants_jit
         # Only training donates: the other steps write little, and no signal waits for them.
         trains = self.name == "train_step"
         return Compiled(
@@ -153,8 +153,13 @@ class StepRunner:
                 return self.guard.run(step, batch, checks, model._compile_loss.targets)
             return step(batch)
 
-    def __call__(self, batches: list[Nest], checks: Sequence[LabelRange] = ()) -> list[Nest]:
-        """Run a step for each batch. `checks` are those that `check` has left to the device."""
+    def __call__(
+        self, batches: list[Nest], checks: Sequence[LabelRange] = (), totals: Sequence[int] = ()
+    ) -> list[Nest]:
+        """Run a step for each batch. `checks` are those that `check` has left to the device.
+
+        With `totals`, the batches have only this process's rows, out of so many.
+        """
         engine = local.engine
         if self.name == "train_step" and not engine.differentiates:
             raise engine.cannot_train()
@@ -166,7 +171,8 @@ class StepRunner:
         may_stay = self.distributed is None and engine.updates_rows
         batches = [with_entries(batch, may_stay) for batch in batches]
         if self.distributed is not None:
-            return [self._run_distributed(self.distributed, batch, checks) for batch in batches]
+            pairs = itertools.zip_longest(batches, totals)
+            return [self._run_distributed(self.distributed, checks, *pair) for pair in pairs]
         is_compiled = engine.compiles_steps(self._wants_jit) and not self.model.run_eagerly
         if checks:
             self.guard = self.guard or DeviceLabelGuard()
@@ -188,7 +194,11 @@ class StepRunner:
             return self._run(batches, checks)
 
     def _run_distributed(
-        self, distributed: DistributedStep, batch: Nest, checks: Sequence[LabelRange]
+        self,
+        distributed: DistributedStep,
+        checks: Sequence[LabelRange],
+        batch: Nest,
+        total: int | None,
     ) -> Nest:
         engine, context = local.engine, distributed.context
         if checks:  # the batch goes through the host anyway
@@ -202,8 +212,9 @@ class StepRunner:
                 self.dry_run(batch)  # for the variables that the step makes
             distributed.adopt(self._expected())
             self._adopted = settings.revision
-        may_compile = self._supports_jit or not context.sees_whole_batch  # replicas use no compiler
-        is_compiled = context.compiles and may_compile and not self.model.run_eagerly
+        may_compile = context.compiles and (self._supports_jit or not context.optimizes)
+        is_compiled = may_compile or engine.compiles_steps(self._wants_jit)
+        is_compiled = is_compiled and not self.model.run_eagerly
 
         def eagerly(batches: Any) -> list[Nest]:
             needs_gradients = self.name == "train_step" or not self._is_default
@@ -216,7 +227,7 @@ class StepRunner:
                 return self._host.run(program, parts)  # type: ignore[no-any-return]
             return program(parts)
 
-        return distributed.run(call, batch, self.name == "predict_step")
+        return distributed.run(call, batch, self.name == "predict_step", total)
 
     def _stays_on_host(self, x: Any) -> bool:
         return stays_on_host(x) and (is_text(x) or self._has_host_part())

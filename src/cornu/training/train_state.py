@@ -16,8 +16,10 @@ from cornu.callbacks.callback_list import plain_logs
 from cornu.common import dtypes, naming
 from cornu.common.types import Config
 from cornu.core.interrupts import Uninterrupted
+from cornu.core.locking import VariableLock
 from cornu.core.variable import Variable, assign_all
 from cornu.io.background import WriterThread
+from cornu.io.sharded import assign_stored
 from cornu.losses.base import at_least_float32
 from cornu.random.seeds import random_state, restore_random_state
 from cornu.serialization.builtins import is_built_in
@@ -133,7 +135,9 @@ class TrainState:
         with Uninterrupted():
             if self.training.feed.done:
                 self.training.claim_metrics()
-            assign_all(self.variables(state), state["variables"], "The model")
+            variables = self.variables(state)
+            with VariableLock(writes=frozenset(variables)):
+                assign_stored(variables, state["variables"])
             ours, theirs = self._refinements(), state.get("refinements", ())
             if [v.shape for v in ours] == [value.shape for value in theirs]:
                 assign_all(ours, theirs, "The model")

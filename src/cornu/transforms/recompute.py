@@ -20,7 +20,7 @@ from cornu.transforms.gradients import is_float, pull_back
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_SCOPES = ("engine", "autocast", "frame", "portable_random", "gradient_depth", "index_checks")
+_SCOPES = "engine autocast frame portable_random gradient_depth index_checks replica".split()
 
 
 class _Recording(VariableScope):

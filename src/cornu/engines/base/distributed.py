@@ -39,7 +39,8 @@ class DistributedContext:
     """
 
     sees_whole_batch = False
-    compiles = True  # steps can be compiled in this context
+    compiles = True  # steps are compiled in this context, whatever `jit_compile` says
+    optimizes = True  # they can use the engine's optimising compiler
     has_threads = False  # its replicas are threads that alternate, and can make no variables
     process, processes, replicas = 0, 1, 1  # this process's rank, and the counts in the whole job
     own: Sequence[int] = (0,)  # the replicas that this process runs
@@ -64,8 +65,8 @@ class DistributedContext:
         """Give the context manager in which `Engine.store` makes variables for these devices."""
         return contextlib.nullcontext()
 
-    def for_ops(self, x: Tensor) -> Tensor:
-        """Give the value of a sharded variable in a form that all ops take."""
+    def for_ops(self, x: Tensor, dtype: str | None = None) -> Tensor:
+        """Give a sharded variable's value in a form that all ops take, perhaps cast to `dtype`."""
         return x
 
     def one_copy(self, storage: Tensor) -> Tensor:
@@ -76,17 +77,36 @@ class DistributedContext:
         """Give the context manager that a replica's step runs in."""
         return contextlib.nullcontext()
 
+    def shard_writer(self, folder: str, tensors: dict[str, Tensor]) -> Callable[[], None] | None:
+        """Copy this process's shards, and give a function for any thread that writes them.
+
+        It returns once all processes have written theirs. None means that the engine cannot.
+        """
+        return None
+
     # For an engine that sees the whole batch.
 
     def shard_batch(self, rows: Array, total: int) -> Tensor:
         """Make a step's input of `total` rows, from all of them or from this process's."""
         raise NotImplementedError
 
+    def own_rows(self, total: int) -> slice:
+        """Give the rows that `shard_batch` needs of this process."""
+        return slice(None)
+
     def by_rows(self, x: Tensor) -> Tensor:
         """Inside a step, shard an input that `shard_batch` could not divide evenly."""
         return x
 
     # For replicas.
+
+    def replicas_of(self, process: int) -> Sequence[int]:
+        """Give the replicas that a process runs, alone or together with other processes."""
+        return range(process * len(self.own), (process + 1) * len(self.own))
+
+    def whole(self, x: Any) -> Any:
+        """Gather a tensor that is sharded within a replica, and give anything else as it is."""
+        return x
 
     def run(self, step: Callable[[int], Nest]) -> list[Nest]:
         """Call `step` in each of this process's replicas, with the replica's position in `own`."""
@@ -144,6 +164,14 @@ class Distributed:
     def ambient_context(self) -> DistributedContext | None:
         """Give the context for a native scope that the user has opened, such as a strategy's."""
         return None
+
+    def shard_reader(self, folder: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        """Give a function that reads some of what a `shard_writer` of this engine has written.
+
+        For each key it takes a sharded tensor, and gives one that is sharded alike; or it takes
+        None, and gives the whole array.
+        """
+        raise NotImplementedError
 
     def takes_layout(self, layout: Any) -> bool:
         """Tell whether `layout` is one of the library's own descriptions of a sharding."""

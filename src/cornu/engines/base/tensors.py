@@ -171,6 +171,13 @@ class TensorConversion(abc.ABC):
         """Tell whether `x` is a sparse tensor of this engine."""
         return False
 
+    def stored_entries(self, x: Any) -> tuple[Array, Array] | None:
+        """Give a sparse tensor's positions, of shape (entries, rank), and values; else None."""
+        if self.sparse is None or not self.is_sparse(x):
+            return None
+        positions, values = map(self.to_numpy, self.sparse.entries(x))
+        return positions, values
+
     def is_ragged(self, x: Any) -> bool:
         """Tell whether `x` is a ragged tensor of this engine."""
         return False

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ from cornu.common.errors import BackendError
 from cornu.common.types import Tensor
 from cornu.engines.base import Array, Engine
 from cornu.engines.base.distributed import Cluster, DistributedContext, ShardingSpec, T
-from cornu.engines.jax import _compat
+from cornu.engines.jax import _compat, checkpoint
 
 
 def join(cluster: Cluster) -> None:
@@ -113,6 +114,9 @@ class JaxDistributedContext(DistributedContext):
                 array.shape, sharding, lambda at: np.array(array[at])
             )
 
+    def shard_writer(self, folder: str, tensors: dict[str, Tensor]) -> Callable[[], None] | None:
+        return checkpoint.writer(folder, tensors)
+
     def shard_batch(self, rows: Array, total: int) -> Tensor:
         with _keeping_dtype(rows):
             return self._placed(rows, total)
@@ -126,6 +130,14 @@ class JaxDistributedContext(DistributedContext):
         if self.processes == 1:
             return jax.device_put(rows, sharding)
         return jax.make_array_from_callback(rows.shape, sharding, rows.__getitem__)
+
+    def own_rows(self, total: int) -> slice:
+        if total % self.replicas:
+            return slice(None)
+        places = self.native_layout((self._batch_axes,)).addressable_devices_indices_map((total,))
+        spans = sorted({rows.indices(total)[:2] for (rows,) in places.values()})
+        is_one_span = all(a[1] == b[0] for a, b in itertools.pairwise(spans))
+        return slice(spans[0][0], spans[-1][1]) if is_one_span else slice(None)
 
     def by_rows(self, x: Tensor) -> Tensor:
         is_uneven = isinstance(x, _compat.Tracer) and x.ndim and x.shape[0] % self.replicas

@@ -29,7 +29,15 @@ from cornu.engines.base import (
     Tensors,
 )
 from cornu.engines.base.distributed import DistributedContext
-from cornu.engines.jax import _compat, cpu_kernels, distributed, kernels, segments, sparse
+from cornu.engines.jax import (
+    _compat,
+    checkpoint,
+    cpu_kernels,
+    distributed,
+    kernels,
+    segments,
+    sparse,
+)
 from cornu.engines.jax.cache import use_compilation_cache
 from cornu.engines.jax.compiler import JaxProgram
 from cornu.engines.jax.composites import jitted
@@ -288,6 +296,9 @@ class JaxEngine(Engine):
         self, devices: Array, axis_names: Sequence[str], batch_axes: tuple[str, ...]
     ) -> DistributedContext:
         return distributed.JaxDistributedContext(self, devices, axis_names, batch_axes)
+
+    def shard_reader(self, folder: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        return checkpoint.reader(folder)
 
     def takes_layout(self, layout: Any) -> bool:
         return isinstance(layout, jax.sharding.Sharding)

@@ -91,7 +91,7 @@ def local_copy(storage: Any) -> Any:
 class TensorFlowDistributedContext(DistributedContext):
     """Each device is a replica, with its own copy of every variable."""
 
-    has_threads = True
+    has_threads, optimizes = True, False
 
     def __init__(self, engine: Engine, strategy: Any) -> None:
         super().__init__(engine)

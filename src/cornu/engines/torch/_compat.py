@@ -31,6 +31,7 @@ functorch_level = torch._C._functorch.maybe_current_level
 
 # Tensor subclasses and modes.
 disable_subclass_dispatch = torch._C.DisableTorchFunctionSubclass
+wrapper_subclass = torch.Tensor._make_wrapper_subclass
 function_mode_count = torch._C._len_torch_function_stack
 tree_leaves = _pytree.tree_leaves
 tree_map_only = _pytree.tree_map_only
@@ -54,6 +55,11 @@ def constant_for_dynamo(fn: Any) -> Any:
     """Do what `torch.compiler.assume_constant_result` does, but for its slow import of Dynamo."""
     fn._dynamo_marked_constant = True
     return fn
+
+
+def hidden_from_old_dynamo(fn: Any) -> Any:
+    """Keep `fn` out of compiled graphs on the versions whose Dynamo trips over a layer's call."""
+    return fn if torch.__version__ >= "2.13" else torch._disable_dynamo(fn)
 
 
 def is_transforming() -> bool:
@@ -147,7 +153,7 @@ def _unguarded(
 
     def wrap(choose: Callable[..., Any]) -> Callable[..., Any]:
         def unguarded(*args: Any, **kwargs: Any) -> Any:
-            is_free = when is None or when(*args[:2])
+            is_free = when is None or when(*[*args, *kwargs.values()][:2])
             with shapes.suppress_guards() if is_free else contextlib.nullcontext():
                 return choose(*args, **kwargs)
 
@@ -219,6 +225,25 @@ def dynamic_shape_errors() -> tuple[type[Exception], ...]:
 def set_group_timeout(group: Any, timeout: datetime.timedelta) -> None:
     """Set the timeout of a process group that a `DeviceMesh` has made with the default one."""
     torch.distributed.distributed_c10d._set_pg_timeout(timeout, group)
+
+
+def all_reduce(x: Tensor, group: Any) -> Tensor:
+    """Give the sum over a process group, by the form of the collective that can be traced."""
+    from torch.distributed import _functional_collectives
+
+    return once_arrived(_functional_collectives.all_reduce(x, "sum", group))
+
+
+def once_arrived(x: Tensor) -> Tensor:
+    """Give the plain tensor for what such a collective returns."""
+    return x.wait() if type(x).__name__ == "AsyncCollectiveTensor" else x
+
+
+def checkpoint_reader(folder: str) -> Any:
+    """Give the reader that `torch.distributed.checkpoint` chooses for a path or a URL."""
+    from torch.distributed.checkpoint._storage_utils import _storage_setup
+
+    return _storage_setup(None, folder, reader=True)
 
 
 def shut_down_workers(iterator: Any) -> None:

@@ -19,6 +19,7 @@ from cornu.common.types import Tensor
 from cornu.engines.base import Tensors
 from cornu.engines.torch import _compat
 from cornu.engines.torch.modes import tracing
+from cornu.engines.torch.parameters import local_shard, sharded_like
 
 
 class TracedUpdate(NamedTuple):
@@ -73,8 +74,10 @@ def update(
     )
 
 
-def _local_shard(x: Tensor) -> Tensor:
-    return x.to_local() if hasattr(x, "to_local") else x
+def _are_sharded_alike(grads: Tensors, *state: Tensors) -> bool:
+    """Tell whether each process can update its own shards."""
+    layouts = [[getattr(x, "placements", None) for x in xs] for xs in (grads, *state)]
+    return all(layout == layouts[0] for layout in layouts)
 
 
 def adam_in_place(
@@ -83,11 +86,10 @@ def adam_in_place(
     """See `Engine.adam_in_place`."""
     if tracing() or not all(w.is_contiguous() and w.dtype is torch.float32 for w in storage[0]):
         return False
-    if local.replica is not None:  # each process updates its own shards
-        layouts = [[getattr(x, "placements", None) for x in xs] for xs in (grads, *storage)]
-        if any(layout != layouts[0] for layout in layouts):
+    if local.replica is not None:
+        if not _are_sharded_alike(grads, *storage):
             return False
-        grads, *storage = [list(map(_local_shard, xs)) for xs in (grads, *storage)]
+        grads, *storage = [list(map(local_shard, xs)) for xs in (grads, *storage)]
     update([x for xs in storage for x in xs], [*grads, lr, iterations], numbers)
     return True
 
@@ -96,7 +98,7 @@ def multiply_in_place(storage: Tensors, factor: Tensor) -> bool:
     """See `Engine.multiply_in_place`."""
     if tracing() or any(w.dtype is not torch.float32 for w in storage):
         return False
-    _compat.foreach_multiply([_local_shard(w.detach()) for w in storage], factor)
+    _compat.foreach_multiply([local_shard(w.detach()) for w in storage], factor)
     return True
 
 
@@ -118,6 +120,10 @@ def adam_in_trace(
     """See `Engine.adam_in_trace`."""
     if traced.updates is None or any(x.dtype is not torch.float32 for x in state):
         return None
-    operands, floats = [*grads, lr, iterations], list(map(float, numbers))
-    traced.updates.append(TracedUpdate(state, _updated(state, operands, floats), operands, floats))
+    count = len(grads)
+    if not _are_sharded_alike(grads, state[:count], state[count:-count], state[-count:]):
+        return None
+    operands, floats = [*map(local_shard, grads), lr, iterations], list(map(float, numbers))
+    new = list(map(sharded_like, _updated(list(map(local_shard, state)), operands, floats), state))
+    traced.updates.append(TracedUpdate(state, new, operands, floats))
     return traced.updates[-1].new

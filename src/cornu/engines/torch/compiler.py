@@ -19,6 +19,7 @@ from cornu.common.settings import settings
 from cornu.common.types import Tensor
 from cornu.engines.base import GO_AHEAD, Axes, Step, Tensors
 from cornu.engines.torch import _compat, adam
+from cornu.engines.torch.parameters import local_shard, sharded_like
 
 
 class TorchProgram:
@@ -28,17 +29,19 @@ class TorchProgram:
         count = len(state)
         shapes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
         mode = _compat.FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True)
-        fakes = [_fake(mode, x, ()) for x in state]
+        fakes = [_fake(mode, local_shard(x), ()) for x in state]
         fakes += [_fake(mode, x, axes) for x, axes in zip(inputs, free_axes, strict=True)]
         learns = [x.requires_grad for x in state]
+        self._has_shards = any(local_shard(x) is not x for x in state)
 
         self._adam: tuple[list[int], Sequence[float], int] | None = None
 
         def in_place(*arguments: Tensor) -> Tensors:
             # Leaves that want gradients, for steps that call `backward` themselves.
             old = arguments[:count]
+            values = [sharded_like(x, model) for x, model in zip(old, state, strict=True)]
             values = [
-                x.detach().requires_grad_() if f else x for x, f in zip(old, learns, strict=True)
+                x.detach().requires_grad_() if f else x for x, f in zip(values, learns, strict=True)
             ]
             adam.traced.updates = traced = list[adam.TracedUpdate]()
             try:
@@ -49,7 +52,7 @@ class TorchProgram:
             with torch.no_grad():
                 if traced:
                     outputs += self._leave_for_later(traced[-1], updates, go_ahead, len(outputs))
-                updates = {at: x for at, x in updates.items() if x is not values[at]}
+                updates = {at: local_shard(x) for at, x in updates.items() if x is not values[at]}
                 if go_ahead is not None:
                     updates = {at: torch.where(go_ahead, x, old[at]) for at, x in updates.items()}
                 # Any result may be a view of a variable that is about to be overwritten.
@@ -84,6 +87,7 @@ class TorchProgram:
 
     def __call__(self, state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
         with torch.no_grad():
+            state = list(map(local_shard, state)) if self._has_shards else state
             outputs = self._run(*state, *[x.contiguous() for x in inputs])
             if self._adam is None:
                 return [], outputs

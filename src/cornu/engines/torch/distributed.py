@@ -5,26 +5,28 @@ from __future__ import annotations
 import atexit
 import contextlib
 import datetime
+import functools
 import os
 import time
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.experimental import implicit_replication
 
 from cornu.common.errors import BackendError
+from cornu.common.registry import COMPOSITES
 from cornu.common.state import local
 from cornu.common.types import Tensor
 from cornu.engines.base import Array, Tensors
 from cornu.engines.base.distributed import Cluster, DistributedContext, ShardingSpec, T
-from cornu.engines.torch import _compat
-from cornu.engines.torch.gradient_buckets import GradientBuckets
+from cornu.engines.torch import _compat, collectives, gathering, tensor_parallel
+from cornu.engines.torch.modes import tracing
+from cornu.engines.torch.reducer import Reducer
 
 
 def join(cluster: Cluster) -> None:
@@ -53,51 +55,19 @@ def _leave() -> None:
         dist.destroy_process_group()
 
 
-class _AllReduce(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        dist.all_reduce(x := x.clone(memory_format=torch.contiguous_format))
-        return x
-
-    @staticmethod
-    def backward(context: Any, grad: Tensor) -> Tensor:
-        return _AllReduce.apply(grad)
-
-
-all_reduce = _AllReduce.apply
-
-
-def _shard_like(part: Tensor, model: Any, kind: Any) -> Tensor:
-    """Shard a replicated tensor, or reduce-scatter a partial one, like the DTensor `model`."""
-    mesh = model.device_mesh
-    distributed = DTensor.from_local(part.contiguous(), mesh, [kind] * mesh.ndim, run_check=False)
-    return distributed.redistribute(mesh, model.placements)
-
-
-class _AllGather(torch.autograd.Function):  # type: ignore[misc]
-    """All-gathers a weight. Replicas have seen different rows, so their gradients are summed."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        context.model, context.kind = x.detach(), Partial() if local.replica else Replicate()
-        # `value_and_grad` has weighted its loss by the batch fraction; a user's `backward` has not.
-        needs_weighting = local.replica and not local.gradient_depth
-        context.fraction = local.replica.batch_fraction if needs_weighting else None
-        return x.full_tensor()
-
-    @staticmethod
-    def backward(context: Any, grad: Tensor) -> Tensor:
-        grad = grad if context.fraction is None else grad * context.fraction
-        return _shard_like(grad, context.model, context.kind)
-
-
 class TorchDistributedContext(DistributedContext):
-    """Every process is a replica. A sharded weight is gathered only while it is used."""
+    """A process for each device.
 
-    compiles = False
+    Those along the mesh's last axis that batches are not sharded over are one replica, and share
+    its products. A weight that is sharded over other axes is gathered only while it is used.
+    """
+
+    compiles = _has_shards = False
     timeout: datetime.timedelta | None = None
 
-    def __init__(self, engine: Any, names: Array, axis_names: Sequence[str]) -> None:
+    def __init__(
+        self, engine: Any, names: Array, axis_names: Sequence[str], batch_axes: tuple[str, ...]
+    ) -> None:
         super().__init__(engine)
         self.process, self.processes = dist.get_rank(), dist.get_world_size()
         if names.size != self.processes:
@@ -105,14 +75,30 @@ class TorchDistributedContext(DistributedContext):
                 f"On torch, a mesh needs the device of each of the {self.processes} processes, "
                 f"not {names.size}."
             )
-        self.replicas, self.own = self.processes, (self.process,)
         ranks = np.vectorize(lambda name: int(name.partition(":")[2]))(names)
+        for axis in range(ranks.ndim):  # as process groups order them
+            ranks = np.sort(ranks, axis)
         self.mesh = DeviceMesh(engine.device.type, ranks.tolist(), mesh_dim_names=tuple(axis_names))
+        others = [at for at, name in enumerate(axis_names) if name not in batch_axes]
+        self._model_axis = next((at for at in others[::-1] if ranks.shape[at] > 1), None)
+        grid, groups = ranks.reshape(-1, 1), self.mesh.get_all_groups()
+        self._group = dist.group.WORLD  # this process, and its like in the other replicas
+        if (at := self._model_axis) is not None:
+            grid = np.moveaxis(ranks, at, -1).reshape(-1, ranks.shape[at])
+            self._model_mesh = self.mesh[axis_names[at]]
+            self._group = dist.new_subgroups_by_enumeration(grid.T.tolist(), self.timeout)[0]
+            tensor_parallel.add_kernels(engine.fused, COMPOSITES)
+        self._replica_of = (np.argsort(grid.ravel()) // grid.shape[1]).tolist()
+        self.replicas, self.own = len(grid), self.replicas_of(self.process)
         if self.timeout:
-            for group in self.mesh.get_all_groups():
+            for group in groups:
                 _compat.set_group_timeout(group, self.timeout)
-        engine.types.add(DTensor)
-        self._gathered: dict[int, tuple[Any, Tensor]] = {}  # by the address of their memory
+        engine.types.update((DTensor, tensor_parallel.Sharded))
+        self._weights: gathering.GatheredWeights | None = None  # of the pass in progress
+        self._reducers: dict[object, Reducer] = {}
+
+    def replicas_of(self, process: int) -> Sequence[int]:
+        return (self._replica_of[process],)
 
     def gather(self, value: T) -> list[T]:
         found: list[Any] = [None] * self.processes
@@ -124,14 +110,13 @@ class TorchDistributedContext(DistributedContext):
         return tuple(Shard(split.index(name)) if name in split else Replicate() for name in names)
 
     def lay_out(self, x: Array | Tensor, split: ShardingSpec) -> Tensor:
-        if isinstance(x, DTensor):
-            return (
-                x.redistribute(self.mesh, self.native_layout(split))
-                if any(split)
-                else x.full_tensor()
-            )
+        if isinstance(x := self.whole(x), DTensor):
+            if x.placements == (wanted := self.native_layout(split)) and any(split):
+                return x
+            return x.redistribute(self.mesh, wanted) if any(split) else x.full_tensor()
         if not any(split):
             return self.engine.from_numpy(x) if isinstance(x, np.ndarray) else x
+        self._has_shards = True
         if not isinstance(x, np.ndarray):
             return distribute_tensor(x, self.mesh, self.native_layout(split), src_data_rank=None)
         for axis, name in enumerate(split):
@@ -140,51 +125,71 @@ class TorchDistributedContext(DistributedContext):
         part = self.engine.from_numpy(x)
         return DTensor.from_local(part, self.mesh, self.native_layout(split), run_check=False)
 
-    def for_ops(self, x: Tensor) -> Tensor:
+    @functools.cached_property
+    def _writing_group(self) -> Any:
+        """A background thread's collectives must not get between those of a step."""
+        return dist.new_group(timeout=self.timeout, backend="gloo")
+
+    def shard_writer(self, folder: str, tensors: dict[str, Tensor]) -> Callable[[], None]:
+        from cornu.engines.torch import checkpoint
+
+        return checkpoint.writer(folder, tensors, self._writing_group)
+
+    def whole(self, x: Any) -> Any:
+        return tensor_parallel.gathered(x)
+
+    def for_ops(self, x: Tensor, dtype: str | None = None) -> Tensor:
         if not isinstance(x, DTensor) or local.is_updating:
             return x
-        whole = _AllGather.apply(x)
-        if local.gradient_depth == 1:
-            self._gathered[whole.untyped_storage().data_ptr()] = weakref.ref(whole), x.detach()
-        return whole
+        if (replica := local.replica) is None:
+            move = x.placements, [Replicate()] * x.device_mesh.ndim
+            return collectives.redistribute(x.to_local(), x.device_mesh, move, move[::-1])
+        if self._weights is not None and local.gradient_depth == 1:
+            result = self._weights.get(x, self.engine.native_dtypes.get(dtype, x.dtype))
+        else:
+            (result,) = gathering.gather([x], self._model_axis)
+        # `value_and_grad` has weighted its loss by the batch fraction; a user's `backward` has not.
+        if not local.gradient_depth and result.requires_grad:
+            result.register_hook(lambda grad: grad * replica.batch_fraction)
+        if self._model_axis is None or not (kept := x.placements[self._model_axis]).is_shard():
+            return result
+        return tensor_parallel.sharded(result, kept.dim, self._model_mesh)
 
-    def _pack(self, x: Tensor) -> Any:
-        """Keep only the shard of a gathered weight for the backward pass."""
-        is_plain = type(x) is torch.Tensor and x.layout is torch.strided
-        whole, shard = self._gathered.get(is_plain and x.untyped_storage().data_ptr(), (None, None))
-        if whole is None or whole() is None:
-            return x.detach()
-        return shard, x.shape, x.stride(), x.storage_offset()
-
-    @staticmethod
-    def _unpack(kept: Any) -> Tensor:
-        return kept[0].full_tensor().as_strided(*kept[1:]) if type(kept) is tuple else kept
-
-    @contextlib.contextmanager
-    def stepping(self) -> Iterator[None]:
-        with implicit_replication():
-            try:
-                yield
-            finally:
-                self._gathered.clear()
+    def stepping(self) -> contextlib.AbstractContextManager[Any]:
+        return implicit_replication()  # type: ignore[no-any-return]
 
     def all_reduce(self, xs: Tensors) -> Tensors:
-        buckets = GradientBuckets(xs)
-        return buckets.results(xs)
+        """DTensors are left as they are: they are gradients, which have been reduce-scattered."""
+        xs = list(map(self.whole, xs))
+        if self.replicas == 1:
+            return xs
+        plain = [x for x in xs if not isinstance(x, DTensor)]
+        sums = iter(collectives.all_reduce(plain, self._group))
+        return [x if isinstance(x, DTensor) else next(sums) for x in xs]
 
     def all_reduce_with_grad(self, x: Tensor) -> Tensor:
-        return all_reduce(x)
+        return collectives.all_reduce_with_grad(self.whole(x), self._group)
 
     def value_and_grad(
         self, fn: Callable[[Tensors], Tensors], primals: Tensors
     ) -> tuple[Tensors, Tensors]:
-        buckets = GradientBuckets(primals)
-        hooks = torch.autograd.graph.saved_tensors_hooks(self._pack, self._unpack)
-        is_split = any(isinstance(x, DTensor) for x in primals)
+        if self.replicas == 1:
+            return super().value_and_grad(fn, primals)
+        if not self._has_shards and primals and not tracing():
+            key = tuple((x.shape, x.dtype) for x in primals)
+            # One whose pass has failed is of no more use.
+            reducer = self._reducers.pop(key, None) or Reducer(primals, self._group)
+            result = reducer.value_and_grad(fn, primals)
+            self._reducers[key] = reducer
+            return result
 
-        def watched(xs: Tensors) -> Tensors:
-            with hooks if is_split else contextlib.nullcontext():
-                return fn(buckets.watching(xs))
+        def forward(xs: Tensors) -> Tensors:
+            self._weights = weights = gathering.GatheredWeights(xs, self._model_axis)
+            stack.callback(weights.close)
+            with torch.autograd.graph.saved_tensors_hooks(weights.pack, weights.unpack):
+                return fn(xs)
 
-        outputs, grads = self.engine.value_and_grad(watched, primals, False)
-        return outputs, buckets.results(grads)
+        # Beside sharded weights only small ones are left, for which one all-reduce does.
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self, "_weights", None)
+            return super().value_and_grad(forward, primals)

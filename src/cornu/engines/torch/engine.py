@@ -197,6 +197,12 @@ class TorchEngine(Engine):
             return self.to_numpy(x.detach().view(torch.int16)).view(dtypes.to_numpy("bfloat16"))
         return (x if x.layout is torch.strided else x.to_dense()).numpy(force=True)
 
+    def stored_entries(self, x: Tensor) -> tuple[Array, Array] | None:
+        if x.layout is torch.strided or x.dense_dim():
+            return None
+        x = x.detach().to_sparse_coo().coalesce()
+        return self.to_numpy(x.indices().t()), self.to_numpy(x.values())
+
     def number(self, value: Any, dtype: str) -> Tensor:
         if dtype == "uint64":  # `scalar_tensor` stops at 2^63
             return self.full((), value, dtype)
@@ -356,14 +362,19 @@ class TorchEngine(Engine):
             return None
         from cornu.engines.torch.distributed import TorchDistributedContext
 
-        return TorchDistributedContext(self, devices, axis_names)
+        return TorchDistributedContext(self, devices, axis_names, batch_axes)
+
+    def shard_reader(self, folder: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
+        from cornu.engines.torch import checkpoint
+
+        return checkpoint.reader(folder, self.to_numpy)
 
     def sum_over_replicas(self, x: Tensor) -> Tensor:
         if not _has_joined() or self.tracing():
             return x
-        from cornu.engines.torch import distributed
+        from cornu.engines.torch import collectives
 
-        return distributed.all_reduce(x)
+        return collectives.all_reduce_with_grad(x)
 
     def store(self, value: Tensor, trainable: bool, released: Any = None) -> Tensor:
         storage = parameters.make_storage(value.detach().to(self.device), released)

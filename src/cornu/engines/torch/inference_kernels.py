@@ -96,7 +96,7 @@ for _name in _SAME.split():
 KERNELS.add("bitwise_invert", torch.bitwise_not)
 KERNELS.add("conj", torch.conj_physical)
 KERNELS.add("count_nonzero", lambda x, axis: torch.count_nonzero(x).int(), _reduces_all)
-KERNELS.add("divide_no_nan", lambda a, b: torch.div(a, b).masked_fill_(b == 0, 0))
+KERNELS.add("divide_no_nan", lambda a, b: torch.where(b == 0, 0, torch.div(a, b)))
 KERNELS.add("dot", torch.dot, lambda a, b: a.ndim == b.ndim == 1 and can_multiply(a))
 KERNELS.add("fold", functional.fold, lambda x, *rest: is_float(x) and x.ndim >= 3)
 KERNELS.add("hard_shrink", functional.hardshrink)

@@ -20,6 +20,18 @@ from cornu.engines.torch.random import forget_seed
 _WAY_BACK = "_cornu_way_back"
 
 
+def local_shard(x: Tensor) -> Tensor:
+    """Give this process's part of a DTensor, and any other tensor as it is."""
+    return _compat.once_arrived(x.to_local()) if hasattr(x, "to_local") else x
+
+
+def sharded_like(part: Tensor, model: Tensor) -> Tensor:
+    """Undo `local_shard(model)`, for another tensor."""
+    if not hasattr(model, "to_local"):
+        return part
+    return type(model).from_local(part, model.device_mesh, model.placements, run_check=False)
+
+
 def make_storage(value: Tensor, released: Any) -> Tensor:
     """Give a `Parameter` with this value: the one that `release` was given, if it is alive."""
     reference, grad, hook = released or (lambda: None, None, None)

@@ -40,6 +40,8 @@ def remat(fn: Callable[[Tensors], Tensors], xs: Tensors) -> Tensors:
     if not torch.is_grad_enabled() or _compat.functorch_level():  # `torch.func` has no such thing
         return fn(xs)
     options = {"use_reentrant": False, "preserve_rng_state": not tracing()}
+    if any(hasattr(x, "part") for x in xs):  # a `Sharded` argument would come back gathered
+        return list(checkpoint(lambda: fn(xs), **options))
     return list(checkpoint(lambda *xs: fn(list(xs)), *xs, **options))
 
 

@@ -419,7 +419,8 @@ class Layer(LayerState):
     def as_module(self) -> Any:
         """Give a `torch.nn.Module` that calls this layer and shares its weights.
 
-        Use it to put a cornu layer into a torch model, or to train it with a torch library.
+        Use it to put a cornu layer into a torch model, or to train it with a torch library. Before
+        torch 2.13, `torch.compile` runs it uncompiled; `jit_compile=True` works on all versions.
 
         Example:
             >>> layer = cornu.layers.Dense(2)
