@@ -106,7 +106,7 @@ def _leave_undrawn_cases_for_later(items):
             tables[item.function, engine].append(item)
     for cases in tables.values():
         for item in cases if len(cases) >= _TABLE else ():
-            if not is_drawn(item.nodeid, 3):
+            if not is_drawn(item.nodeid, 4):
                 item.add_marker(pytest.mark.slow)
 
 

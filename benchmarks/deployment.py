@@ -43,6 +43,40 @@ def in_onnxruntime(name, model, module, x, folder, rounds):
     return race(*map(runner, paths), rounds)
 
 
+def in_int8(folder, rounds):
+    """cornu's int8 files of an MLP, beside what onnxruntime's quantiser makes of its float file."""
+    import numpy as np
+    import onnxruntime
+    from onnxruntime import quantization
+
+    import cornu
+
+    def exported(name, config=None, **options):
+        cornu.utils.set_random_seed(0)
+        stack = [cornu.layers.Dense(1024, "relu") for _ in range(4)]
+        model = cornu.Sequential([cornu.Input((1024,), name="x"), *stack])
+        if name != "floats":
+            model.quantize("int8", config=config, verbose=False)
+        model.export(path := os.path.join(folder, f"{name}.onnx"), format="onnx", **options)
+        return path
+
+    def runner(path, x):
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        return lambda: session.run(None, {"x": x})
+
+    quantization.quantize_dynamic(exported("floats"), rival := os.path.join(folder, "rival.onnx"))
+    files = {
+        "int8": exported("weights"),
+        "int8, quantize_inputs=True": exported("dynamic", quantize_inputs=True),
+        "Int8QuantizationConfig()": exported("both", cornu.quantizers.Int8QuantizationConfig()),
+    }
+    print("\nint8 in onnxruntime: time as a share of its own quantiser's, for 1, 32 and 512 rows")
+    for name, path in files.items():
+        batches = [np.random.default_rng(0).standard_normal((n, 1024), "f") for n in (1, 32, 512)]
+        ratios = [race(runner(path, x), runner(rival, x), rounds)[0] for x in batches]
+        print(f"{name:28}", *(f"{ratio:5.2f}" for ratio in ratios), flush=True)
+
+
 def in_openvino(model, module, data, batch, rounds):
     import numpy as np
     import openvino
@@ -84,3 +118,4 @@ def run(rounds):
             }
             for runtime, (ratio, seconds) in results.items():
                 print(f"{name:13}{runtime:13}{ratio:5.2f} {seconds * 1e3:7.2f} ms", flush=True)
+        in_int8(folder, rounds)

@@ -7,7 +7,7 @@ import pytest
 
 import cornu
 from cornu import cli, ops
-from examples import gan, grad_cam, image_folder, imported, llama, tabular, text, vae
+from examples import csv_to_onnx, gan, grad_cam, image_folder, imported, llama, tabular, text, vae
 from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
@@ -124,6 +124,13 @@ def test_the_demo_switches_between_epochs_and_reaches_its_accuracy(capsys, tmp_p
     for expected in ("1/12 on numpy", "2/12 on jax", "4/12 on tensorflow", "the same predictions"):
         assert expected in printed
     assert (tmp_path / "digits.keras").exists()
+
+
+def test_a_csv_file_becomes_a_model_that_onnxruntime_serves(tmp_path):
+    cornu.set_backend("numpy")
+    csv_to_onnx.write_tickets(tmp_path / "tickets.csv")
+    csv_to_onnx.train_and_export(tmp_path / "tickets.csv", tmp_path / "tickets.onnx", verbose=0)
+    assert (csv_to_onnx.serve(tmp_path / "tickets.onnx") > 0.5).tolist()[:2] == [True, False]
 
 
 def test_the_demo_needs_no_other_engine():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import cornu
 from cornu import tree
 from cornu.core.tracking import Tracking
+from tests.helpers import needs_new_dynamo
 
 Pair = collections.namedtuple("Pair", "b a")
 Twin = collections.namedtuple("Pair", "b a")
@@ -188,6 +189,7 @@ def test_cycles_are_named(name):
         ON_ONE[name](tree, nest)
 
 
+@needs_new_dynamo
 def test_torch_compiles_through_trees():
     import torch
 

@@ -100,6 +100,21 @@ def test_a_detailed_jpeg_that_shrinks_gives_keras_pixels_unless_decoded_fast(ker
         np.testing.assert_array_equal(fast[0], image)
 
 
+@pytest.mark.parametrize("size", [(90, 70), (11, 13)])
+@pytest.mark.parametrize("color_mode", ["rgb", "grayscale", "rgba"])
+@pytest.mark.parametrize("crops", [False, True])
+def test_opencv_only_makes_it_faster(size, color_mode, crops, tmp_path, monkeypatch):
+    for at, options in enumerate([{}, {"progressive": True}, {"subsampling": 0}]):
+        put(tmp_path / f"a/{at}.jpg", pixels(size=(37, 50)), **options)
+    put(tmp_path / "a/3.png", pixels(size=(37, 50)))
+    options = {"image_size": size, "color_mode": color_mode, "crop_to_aspect_ratio": crops}
+    ((fast, _),) = images(tmp_path, shuffle=False, **options)
+    for module in ("image_io", "resampling"):
+        monkeypatch.setattr(f"cornu.data.{module}.if_installed", lambda name: None)
+    ((plain, _),) = images(tmp_path, shuffle=False, **options)
+    np.testing.assert_allclose(fast, plain, atol=2e-3)
+
+
 def test_padding_and_channels(folder):
     plain = pixels(4, (13, 13))
     options = {"image_size": (13, 17), "pad_to_aspect_ratio": True, "shuffle": False}

@@ -68,7 +68,7 @@ def transformer(folder, **options):
     x = table(inputs := cornu.Input((6,), dtype="int32"))
     x = x + layers.MultiHeadAttention(4, 4)(x, x, use_causal_mask=True)
     h = layers.LayerNormalization()(x)
-    x = x + layers.GroupQueryAttention(4, 4, 2)(h, h, use_causal_mask=True)
+    x = x + layers.GroupQueryAttention(2, 8, 4)(h, h, use_causal_mask=True)
     gate, up = (layers.Dense(32, f, name=f"{f}_wide")(x) for f in ("silu", "linear"))
     model = cornu.Model(inputs, table(x + layers.Dense(16, name="narrow")(gate * up), reverse=True))
     loss = cornu.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -86,7 +86,7 @@ def compiled(folder):
 
 def images(folder):
     x = floats(11, 6, 6, 4)
-    stack = layers.Conv2D(8, 3, activation="relu", name="conv"), layers.Conv2D(4, 1, groups=2)
+    stack = layers.Conv2D(8, 3, activation="relu", name="conv"), layers.Conv2D(8, 1, groups=4)
     model = cornu.Sequential([cornu.Input((6, 6, 4)), *stack, layers.Flatten(), layers.Dense(2)])
     model.compile(cornu.optimizers.SGD(0.05), "mse")
     return outcome(model, model.fit(x, Y[:11], 8, 1, 0), x)

@@ -12,6 +12,7 @@ import pytest
 
 import cornu
 from cornu import layers
+from cornu.common.settings import settings
 from tests.distribution import scenarios
 from tests.distribution.jobs import finished, started
 from tests.distribution.scenarios import X, Y, network, outcome
@@ -76,8 +77,9 @@ def job():
         (folder := Path(scratch, name_of(setup))).mkdir()
         cornu.utils.set_random_seed(0)
         scenarios.write_start(folder)
+        inductor = str(int(setup == ("torch", "sharded", 2, 1)))  # it takes minutes
         try:
-            return folder, finished(setup, folder, *parts_of(setup))
+            return folder, finished(setup, folder, *parts_of(setup), CORNU_INDUCTOR=inductor)
         except AssertionError as error:
             return folder, [dict.fromkeys(parts_of(setup), str(error))]
 
@@ -87,6 +89,7 @@ def job():
             if isinstance(each[part], str):
                 pytest.fail(each[part], pytrace=False)
         cornu.set_backend(setup[0])
+        settings.inductor = False
         cornu.utils.set_random_seed(0)
         return [each[part] for each in found]
 

@@ -20,6 +20,7 @@ import cornu
 from benchmarks.distributed import held_bytes
 from cornu import distribution, layers, ops
 from cornu.distribution import fully_sharded
+from cornu.io.background import wait_for_writes
 from cornu.io.sharded import ShardWriter
 from tests.distribution import scenarios
 from tests.distribution.scenarios import X, Y, mixed_precision, network, outcome  # noqa: F401
@@ -33,7 +34,7 @@ def split_map(*shape):
     layouts[".*table/embeddings"] = ("model", None)
     layouts[".*(narrow|attention_output|linear2)/kernel"] = ("model",)
     layouts[".*(query|key|value|linear1)/kernel"] = (None, "model")
-    layouts[".*conv.*/kernel"] = (None, None, None, "model")
+    layouts[".*conv/kernel"] = (None, None, None, "model")
     return layouts
 
 
@@ -250,6 +251,8 @@ def native_ddp(folder):
 def resumed(folder):
     class Fail(cornu.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
+            wait_for_writes()  # so that the test knows which backup is the last
+            self._dist_context.gather(None)
             if (
                 (how := os.environ.get("FAIL"))
                 and PROCESS

@@ -390,6 +390,44 @@ def a_group_takes_a_timeout(torch, compat):
     assert list(inspect.signature(setter).parameters) == ["timeout", "group"]
 
 
+@checks("torch", "all_reduce once_arrived")
+def functional_collectives_can_be_waited_for(torch, compat):
+    """They too need a real group."""
+    from torch.distributed import _functional_collectives as collectives
+
+    assert list(inspect.signature(collectives.all_reduce).parameters)[1:3] == ["reduceOp", "group"]
+    assert callable(collectives.AsyncCollectiveTensor.wait)
+    assert compat.once_arrived(x := torch.ones(1)) is x
+
+
+@checks("torch", "checkpoint_reader")
+def a_checkpoints_reader_has_a_file_system(torch, compat):
+    for folder in ("shards", "memory://shards"):
+        reader = compat.checkpoint_reader(folder)
+        assert str(reader.fs.concat_path(reader.path, "x")).endswith("x")
+
+
+@checks("torch", "wrapper_subclass")
+def a_tensor_can_have_a_shape_and_no_values(torch, compat):
+    class Hollow(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *args, **kwargs: NotImplemented)
+
+    assert compat.wrapper_subclass(Hollow, [2, 3], dtype=torch.int8).shape == (2, 3)
+
+
+@checks("torch", "is_profiling")
+def the_profiler_says_that_it_is_on(torch, compat):
+    with torch.profiler.profile():
+        assert compat.is_profiling()
+    assert not compat.is_profiling()
+
+
+@checks("torch", "hidden_from_old_dynamo")
+def a_function_can_be_kept_from_dynamo(torch, compat):
+    for hide in (compat.hidden_from_old_dynamo, torch._disable_dynamo):
+        assert hide(lambda x: -x)(1) == -1
+
+
 @checks("torch", "shut_down_workers")
 def a_loader_can_end_its_workers(torch, compat):
     assert callable(torch.utils.data.dataloader._MultiProcessingDataLoaderIter._shutdown_workers)

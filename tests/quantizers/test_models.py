@@ -149,7 +149,9 @@ def test_it_exports(mode, tmp_path):
     model, x = cornu.Sequential([cornu.Input((9,)), layers.Dense(7)]), floats(4, 9)
     model.quantize(mode, verbose=False)
     model.export(tmp_path / "model.onnx", format="onnx", verbose=False)
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    options = onnxruntime.SessionOptions()  # by default it would round the inputs too
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
     assert_close(session.run(None, {session.get_inputs()[0].name: x}), [model(x)])
 
 

@@ -91,3 +91,12 @@ def test_type_checkers_flag_mistakes_and_nothing_else(install, tmp_path):
         command = sys.executable, "-m", checker, *options, python, script
         said = run(*command, cwd=tmp_path, check=False, PYRIGHT_PYTHON_IGNORE_WARNINGS="1")
         assert set(map(int, re.findall(r"script\.py:(\d+)\S* (?:- )?error", said))) == wrong, said
+
+
+def test_an_environment_with_only_onnxruntime_serves_raw_columns(tmp_path):
+    example = shutil.copy(ROOT / "examples/csv_to_onnx.py", tmp_path)
+    run(sys.executable, example, tmp_path, cwd=tmp_path, CORNU_BACKEND="numpy")
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run(python := tmp_path / "env/bin/python", "-m", "pip", "install", "onnxruntime", cwd=tmp_path)
+    code = "from csv_to_onnx import serve; print((serve('tickets.onnx')[:2] > 0.5).tolist())"
+    assert run(python, "-c", code, cwd=tmp_path).strip() == "[True, False]"

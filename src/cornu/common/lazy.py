@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -26,6 +27,15 @@ def lazy_members(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
         return member
 
     return load
+
+
+@functools.cache
+def if_installed(module: str) -> Any:
+    """Import a library that only makes something faster, or give None."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        return None
 
 
 def optional(module: str, extra: str, user: str) -> Any:

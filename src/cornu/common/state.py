@@ -38,6 +38,7 @@ class Local(threading.local):
     defer_initialization = False
     shapes_only = False  # shapes are being inferred, so no values are to be had
     exporting = False  # the trace is for a file, which gets an op's plain formula
+    host_export: Any = None  # puts what would run on the host into that file
     batch_trace: Any = None  # the batch of the step being traced, if part of that runs on the host
     in_pipeline = False  # `engine` was chosen for an input pipeline, and owns no variables
     element: Any = None  # the random generator for the element that a dataset is mapping
@@ -58,6 +59,15 @@ class Local(threading.local):
         # Layer calls set these, and `torch.compile` fails on attributes that appear as it traces.
         self.frame = self.autocast = self.pending_logits = None
         self.trusts_indices = False
+
+
+def frame_path() -> str:
+    """Join the names of the layers that are being called, outermost first."""
+    names: list[str] = []
+    frame = local.frame
+    while frame is not None:
+        names, frame = [frame[0].name, *names], frame[2]
+    return "/".join(names)
 
 
 @contextmanager

@@ -78,6 +78,7 @@ def outside_traces() -> Iterator[None]:
             undo_log=None,
             shapes_only=False,
             batch_trace=None,
+            host_export=None,
             replica=None,
             cache=None,
         ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 from cornu import ops
 from cornu.common import dtypes, errors
 from cornu.common.errors import ShapeError
+from cornu.common.lazy import if_installed
 from cornu.common.types import DTypeLike, TensorLike
 from cornu.core.conversion import to_numpy
 from cornu.engines.base import Array
@@ -75,6 +77,25 @@ def decode_image(
             ) from error
 
 
+def _plain_jpeg(cv2: Any, path: str) -> Array | None:
+    """Decode a whole, upright JPEG in colour with OpenCV. All else, and errors, are Pillow's."""
+    from PIL import Image
+
+    if not path.lower().endswith((".jpg", ".jpeg")):
+        return None
+    with open_bytes(path) as file:
+        data = file.read()
+    try:
+        header = Image.open(io.BytesIO(data), formats=["JPEG"])
+        is_plain = header.mode == "RGB" and header.getexif().get(_ORIENTATION, 1) == 1
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None
+    if not (is_plain and data.endswith(b"\xff\xd9")):  # OpenCV fills in what is cut off
+        return None
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    return cv2.imdecode(np.frombuffer(data, "uint8"), flags)  # type: ignore[no-any-return]
+
+
 def decode_pixels(path: str, color_mode: str, min_size: int | None) -> Array:
     """Give an image's bytes as (height, width, channels), perhaps with a spare channel at the end.
 
@@ -83,12 +104,16 @@ def decode_pixels(path: str, color_mode: str, min_size: int | None) -> Array:
     """
     from PIL import Image
 
+    cv2 = if_installed("cv2")
+    is_usual = min_size is None and color_mode == "rgb" and hasattr(cv2, "IMREAD_COLOR_RGB")
+    if is_usual and (pixels := _plain_jpeg(cv2, path)) is not None:
+        return pixels
     shared: list[tuple[Any, Array]] = []
 
     def prepare(image: Image.Image) -> None:
         if min_size is not None:
             image.draft(None, (min_size, min_size))
-        if image.format == "JPEG" and image.mode == "RGB" == COLOR_MODES[color_mode]:
+        if not cv2 and image.format == "JPEG" and image.mode == "RGB" == COLOR_MODES[color_mode]:
             # Pillow keeps four bytes for a pixel. Decoding into an array saves two copies.
             array = np.empty((image.height, image.width, 4), "uint8")
             image.im = memory = Image.frombuffer("RGBX", image.size, array, "raw", "RGBX", 0, 1).im

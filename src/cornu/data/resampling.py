@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cornu.common.lazy import if_installed
 from cornu.engines.base import Array
 from cornu.ops.image.resizing import aspect_ratio_window
 
@@ -99,6 +100,12 @@ def resize_into(out: Array, image: Array, method: str, crops: bool, pads: bool) 
     (*size, channels), (*old, stride) = out.shape, image.shape
     if old == size and method not in ("gaussian", "mitchellcubic"):
         out[:] = image[..., :channels]
+        return
+    if method == "bilinear" and not pads and stride == channels and (cv2 := if_installed("cv2")):
+        (top, height), (left, width) = aspect_ratio_window(old, size, crops, pads)
+        cv2.resize(
+            image[top : top + height, left : left + width].astype("float32"), size[::-1], out
+        )
         return
     vertical, horizontal = (
         (length, *window, new, method)

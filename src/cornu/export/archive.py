@@ -17,7 +17,7 @@ from cornu.common.types import Config, Nest
 from cornu.core.variable import Variable
 from cornu.engines import registry
 from cornu.export.signatures import Signature
-from cornu.export.tracing import inference, layer_error_context
+from cornu.export.tracing import Check, inference, layer_error_context
 from cornu.io.atomic import FilePath, replacing_folder, require_only, sync_files
 from cornu.io.remote import path_or_url
 from cornu.io.urls import uploading
@@ -80,6 +80,7 @@ class ExportArchive:
         self._layers: list[Layer] = []
         self._found: dict[int, Any] = {}  # variables that only an endpoint knows of
         self._root._resources = []
+        self._check: Check | None = None
 
     @property
     def variables(self) -> list[Variable]:
@@ -272,6 +273,8 @@ class ExportArchive:
             signatures.setdefault("serving_default", next(iter(signatures.values())))
             self._tf.saved_model.save(self._root, str(folder), signatures, options)
             sync_files(folder)
+            if self._check is not None:
+                self._check(folder)
         if verbose:
             say(f"Wrote {filepath}, with the endpoints {', '.join(self._endpoints)}.")
 
@@ -295,11 +298,13 @@ def to_saved_model(
     model: Any,
     filepath: FilePath,
     signature: Signature,
+    check: Check,
     format: str = "saved_model",
     **options: Any,
 ) -> None:
     """Write a SavedModel with the endpoint "serve"."""
     archive = ExportArchive(format)
+    archive._check = check
     archive.track(model)
     archive.add_endpoint("serve", inference(model), signature, **options)
     archive.write_out(filepath, verbose=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from cornu import tree
-from cornu.common.state import scoped
+from cornu.common.state import local, scoped
 from cornu.common.types import Nest, Tensor
 from cornu.core.conversion import to_tensor
 from cornu.core.switching import use_backend
@@ -18,8 +19,10 @@ from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
 from cornu.engines import registry
 from cornu.engines.base import Tensors
-from cornu.engines.tensorflow import _compat
+from cornu.engines.tensorflow import _compat, modes
+from cornu.export.preprocessing import in_graph
 from cornu.export.signatures import Signature, example_shape
+from cornu.export.text_tensorflow import LiteRTText, SavedModelText
 from cornu.ir.recorder import UnsupportedOpError, place_of
 from cornu.transforms.tracing import CapturingScope
 
@@ -45,7 +48,10 @@ class Endpoint:
         return function
 
     def _outputs(self, arguments: Sequence[Nest]) -> Nest:
-        with scoped(exporting=True):
+        text = LiteRTText() if modes.target.is_litert else SavedModelText()
+        is_native = local.engine.name == "tensorflow"
+        host_export = functools.partial(in_graph, text) if is_native else None
+        with scoped(exporting=True, host_export=host_export):
             return tree.map_structure(to_tensor, self._fn(*arguments), none_is_leaf=False)
 
     def on_tensorflow(self, jit_compile: bool = False) -> Any:

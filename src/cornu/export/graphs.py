@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import os
 from pathlib import Path
@@ -15,8 +16,17 @@ from cornu.core.conversion import to_tensor
 from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Tensors
 from cornu.engines.openvino import _compat, runtime
+from cornu.export.preprocessing import in_graph
 from cornu.export.signatures import Signature, named_outputs
-from cornu.export.tracing import inference, layer_error_context, warn_of_lost_state
+from cornu.export.substitutes import substituted
+from cornu.export.text_onnx import OnnxText
+from cornu.export.tracing import (
+    Check,
+    check_file,
+    inference,
+    layer_error_context,
+    warn_of_lost_state,
+)
 from cornu.io.atomic import FilePath, replacing, replacing_together
 from cornu.ir.dims import Dim
 from cornu.ir.recorder import Recorder, UnsupportedOpError
@@ -31,6 +41,7 @@ def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
     target = walk.target
     batch, recorder, names = Dim(), Recorder(local.engine.concrete), list[str]()
     recorder.narrows_integers = target == "OpenVINO"
+    recorder.keeps_integer_products = walk.builder.has_quantized_operators
     inputs = [
         Tracer(
             [(Dim() if at else batch) if n is None else n for at, n in enumerate(x.shape)], x.dtype
@@ -38,14 +49,18 @@ def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
         for x in signature.specs
     ]
 
+    host_export = functools.partial(in_graph, OnnxText()) if target == "ONNX" else None
+
     def run(xs: Tensors) -> Tensors:
         with VariableScope() as scope:
             outputs = named_outputs(model, inference(model)(*signature.arguments(xs)), signature)
             warn_of_lost_state(model, scope.written.values())
             names.extend(outputs)
-            return list(map(to_tensor, outputs.values()))
+            # NumPy has no bfloat16, and OpenVINO would hand its bits over as float16.
+            ys = map(to_tensor, outputs.values())
+            return [to_tensor(y, "float32") if y.dtype == "bfloat16" else y for y in ys]
 
-    with layer_error_context(target), scoped(engine=recorder):
+    with layer_error_context(target), scoped(engine=recorder, host_export=host_export):
         block = recorder.block(run, inputs)
     for x in (*block.inputs, *block.outputs):
         if x.dtype in dtypes.COMPLEXES:
@@ -63,7 +78,12 @@ def _lowered(model: Any, signature: Signature, walk: Any) -> Any:
 
 
 def to_onnx(
-    model: Any, filepath: FilePath, signature: Signature, opset_version: int | None = None
+    model: Any,
+    filepath: FilePath,
+    signature: Signature,
+    check: Check,
+    opset_version: int | None = None,
+    quantize_inputs: bool = False,
 ) -> None:
     """Write an ONNX file. Beyond 2 GB the weights go beside it, under a new name each time."""
     latest = optional("onnx", "onnx", "Exporting to ONNX").defs.onnx_opset_version()
@@ -72,15 +92,22 @@ def to_onnx(
         raise ValueError(f"`opset_version` must be from {FIRST_OPSET} to {latest}, not {opset}.")
     from cornu.onnx.lowering import Lowering  # which imports onnx
 
-    lowered, path = _lowered(model, signature, Lowering("ONNX", opset)), Path(filepath).resolve()
+    def lower() -> Any:
+        walk = Lowering("ONNX", opset)
+        walk.builder.quantizes_inputs = quantize_inputs
+        return _lowered(model, signature, walk)
+
+    lowered, path = lower(), Path(filepath).resolve()
+    if lowered.has_loop and any(x.compute_dtype == "float16" for x in model._all_layers()):
+        with substituted(model, ("float16",), has_torch=True):  # onnxruntime crashes on some
+            lowered = lower()
     outdated = list(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.data"))
     data = path.with_name(f"{path.name}.{os.urandom(4).hex()}.data")
     try:
-        with (
-            replacing(path) as file,
-            replacing(data) if lowered.is_large else contextlib.nullcontext() as beside,
-        ):
-            file.write(lowered.serialized(beside, data.name))
+        with replacing(path) as file:
+            with replacing(data) if lowered.is_large else contextlib.nullcontext() as beside:
+                file.write(lowered.serialized(beside, data.name))
+            check_file(check, file)
     except BaseException:
         data.unlink(missing_ok=True)
         raise
@@ -94,7 +121,7 @@ def _mentions(path: Path, name: str) -> bool:
         return name.encode() in file.read(1 << 26)  # a model with its weights outside is small
 
 
-def to_openvino(model: Any, filepath: FilePath, signature: Signature) -> None:
+def to_openvino(model: Any, filepath: FilePath, signature: Signature, check: Check) -> None:
     """Write OpenVINO's `.xml`, and its `.bin` beside that."""
     path = Path(filepath)
     if path.suffix != ".xml":
@@ -110,3 +137,4 @@ def to_openvino(model: Any, filepath: FilePath, signature: Signature) -> None:
         runtime.read(lowered) as converted,
     ):
         _compat.library().save_model(converted, folder / path.name, False)
+        check(folder / path.name)

@@ -9,11 +9,19 @@ from cornu.common.lazy import optional
 from cornu.common.types import Config, Nest
 from cornu.export.archive import borrowing
 from cornu.export.signatures import Signature, named_outputs
-from cornu.export.tracing import inference, layer_error_context, warn_of_lost_state
+from cornu.export.tracing import (
+    Check,
+    check_file,
+    inference,
+    layer_error_context,
+    warn_of_lost_state,
+)
 from cornu.io.atomic import FilePath, replacing
 
 
-def to_litert(model: Any, filepath: FilePath, signature: Signature, **options: Any) -> None:
+def to_litert(
+    model: Any, filepath: FilePath, signature: Signature, check: Check, **options: Any
+) -> None:
     """Write a `.tflite` file. `options` become attributes of the `TFLiteConverter`."""
     tf = optional("tensorflow", "tensorflow", "Exporting to LiteRT")
     from cornu.engines.tensorflow.modes import for_litert  # these import TensorFlow
@@ -42,3 +50,4 @@ def to_litert(model: Any, filepath: FilePath, signature: Signature, **options: A
             if kinds := re.findall(r"'tf\.(\w+)' op", str(error)):
                 raise endpoint.unsupported_op_error("LiteRT", kinds) from error
             raise
+        check_file(check, file)

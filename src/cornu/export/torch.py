@@ -13,7 +13,13 @@ from cornu.core.conversion import to_tensor
 from cornu.core.switching import device, use_backend
 from cornu.core.variable_scope import VariableScope
 from cornu.export.signatures import Signature, distinct, example_shape
-from cornu.export.tracing import inference, layer_error_context, warn_of_lost_state
+from cornu.export.tracing import (
+    Check,
+    check_file,
+    inference,
+    layer_error_context,
+    warn_of_lost_state,
+)
 from cornu.io.atomic import FilePath, replacing
 from cornu.ir.recorder import UnsupportedOpError
 
@@ -42,7 +48,9 @@ def _module(torch: Any, model: Any) -> Any:
     return module
 
 
-def to_torch(model: Any, filepath: FilePath, signature: Signature, **options: Any) -> None:
+def to_torch(
+    model: Any, filepath: FilePath, signature: Signature, check: Check, **options: Any
+) -> None:
     """Write an `ExportedProgram` for the CPU. `options` go to `torch.export.export`."""
     torch = optional("torch", "torch", "Exporting to torch")
     from cornu.engines.torch import _compat  # which imports torch
@@ -72,3 +80,4 @@ def to_torch(model: Any, filepath: FilePath, signature: Signature, **options: An
             ) from error
         program.example_inputs = None
         torch.export.save(program, file)
+        check_file(check, file)

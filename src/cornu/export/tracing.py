@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
 
 from cornu.common import dtypes
 from cornu.common.errors import BackendError
@@ -13,6 +14,15 @@ from cornu.common.types import Nest
 from cornu.core.shape_inference import is_ours
 from cornu.core.variable import Variable
 from cornu.ir.recorder import UnsupportedOpError
+
+# Gets a new artifact before that replaces anything, and raises if it must not.
+Check: TypeAlias = Callable[[Path], None]
+
+
+def check_file(check: Check, file: BinaryIO) -> None:
+    """Check what has been written to the file of `replacing`."""
+    file.flush()
+    check(Path(file.name))
 
 
 def warn_of_lost_state(model: Any, written: Iterable[Variable]) -> None:

@@ -45,7 +45,7 @@ class LayerModule(RebindingModule):
             parameters[naming.numbered(stem, count)] = variable._hand_out(self._engine)
         self._set_parameters(parameters)
 
-    @hidden_from_old_dynamo  # type: ignore[untyped-decorator]
+    @hidden_from_old_dynamo
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the layer."""
         if local.engine is not self._engine:

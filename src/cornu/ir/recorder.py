@@ -12,7 +12,7 @@ import numpy as np
 
 from cornu import tree
 from cornu.common.registry import OPS
-from cornu.common.state import local
+from cornu.common.state import frame_path, local
 from cornu.common.types import Tensor
 from cornu.engines import unsigned
 from cornu.engines.base import PRIMITIVES, Array, Engine, ScanBody, Tensors
@@ -41,6 +41,7 @@ class Node(NamedTuple):
     outputs: list[Tracer]
     place: str  # the layer and the public op, for errors
     body: list[Node] | None = None
+    path: str = ""  # the names of the layers that were being called
 
 
 class Block(NamedTuple):
@@ -66,6 +67,7 @@ class Recorder(GraphEngine):
 
     abstract = False  # what it records is going to have values
     differentiates = False
+    keeps_integer_products = False  # its format can multiply matrices of int8
 
     def __init__(self, concrete: Engine) -> None:
         super().__init__(concrete)
@@ -90,7 +92,7 @@ class Recorder(GraphEngine):
         return result
 
     def _add(self, op: str, args: Any, outputs: list[Tracer], body: Any = None) -> Tensors:
-        self._nodes.append(Node(op, args, _bound(outputs), place_of(op), body))
+        self._nodes.append(Node(op, args, _bound(outputs), place_of(op), body, frame_path()))
         return outputs
 
     def block(self, fn: Callable[[Tensors], Tensors], inputs: list[Tracer]) -> Block:

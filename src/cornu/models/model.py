@@ -6,7 +6,7 @@ import json
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from cornu import ops, serialization, tree
 from cornu.common import errors, naming
@@ -32,10 +32,14 @@ from cornu.models.quantization import Filters
 from cornu.models.signature import Signature, input_like, is_input
 from cornu.models.state_tree import as_tree, by_path, groups_of, set_from_tree
 from cornu.quantizers import QuantizationConfig, QuantizationReport
+from cornu.random.seeds import random_state, restore_random_state
 from cornu.serialization.builtins import is_built_in
 from cornu.serialization.custom import CustomObjectScope
 from cornu.training.trainer import Trainer
 from cornu.transforms.capture import Capture
+
+if TYPE_CHECKING:
+    from cornu.models.profiling.report import Profile
 
 
 class Model(Trainer):
@@ -540,12 +544,69 @@ class Model(Trainer):
             self, filepath, skip_mismatch, by_name=by_name, objects_to_skip=objects_to_skip
         )
 
+    def profile(
+        self,
+        x: Nest,
+        y: Nest = None,
+        batch_size: int | None = None,
+        steps: int = 10,
+        *,
+        trace: FilePath | None = None,
+        verbose: bool = True,
+    ) -> Profile:
+        """Measure where a step's time, FLOPs and memory go, and print that as a table.
+
+        It runs `fit` for a few steps; or `predict`, if the model is not compiled, there are no
+        targets, or the backend does not train. Then it times each layer on its own, compiled if the
+        steps are. A compiler also fuses across layers, so their times need not add up to a step's.
+        FLOPs are those of products and convolutions, two for each multiply-add.
+
+        All that happens to a copy, so the model, its optimizer and all random state stay as they
+        are. It needs memory for that copy, and uses up batches of a generator.
+
+        Args:
+            x: Inputs or a dataset, as for `fit`.
+            y: Targets, as for `fit`.
+            batch_size: As for `fit`.
+            steps: How many steps to measure, after three to warm up.
+            trace: A `.json` file to write, which Perfetto shows as a timeline.
+            verbose: Whether to print the table. In a notebook it is HTML.
+
+        Returns:
+            The numbers. Its `layers` each have a `path`, `forward_seconds`, `backward_seconds`,
+            `flops`, `weight_bytes` and `activation_bytes`, and `slowest` is one of them. For the
+            step it has `step_seconds`, the `shares` of "data", "compute" and "update",
+            `compilations` and `share_of_peak`. `as_dict()` gives them all.
+
+        Example:
+            >>> model = cornu.Sequential([cornu.Input((4,)), cornu.layers.Dense(2)])
+            >>> model.compile("sgd", "mse")
+            >>> found = model.profile(np.ones((8, 4)), np.ones((8, 2)), verbose=False)
+            >>> found.layers[-1].flops  # 8 rows of 4 by 2 multiply-adds
+            128
+        """
+        before = random_state()  # even importing and printing draw from Python's generator
+        try:
+            from cornu.models.profiling.steps import profile
+
+            found = profile(self, x, y, batch_size, steps)
+            if trace is not None:
+                found.save_trace(trace)
+            if verbose:
+                found.show(None, None, None)
+                found._is_shown = True
+        finally:
+            restore_random_state(before)
+        return found
+
     def export(
         self,
         filepath: FilePath,
         format: str = "tf_saved_model",
         verbose: bool | None = None,
         input_signature: Nest = None,
+        *,
+        verify: Nest = None,
         **kwargs: Any,
     ) -> None:
         """Write the model's inference for a runtime that knows nothing of cornu.
@@ -561,11 +622,18 @@ class Model(Trainer):
             input_signature: For each argument of `call`, an `InputSpec`, `KerasTensor`,
                 `tf.TensorSpec` or example, or a structure of them. Sizes that are None stay free.
                 By default the model's own inputs, or those of its first call with any batch size.
-            **kwargs: `opset_version` for ONNX; the converter's attributes for LiteRT; the options
-                of `torch.export.export`; those of `ExportArchive.add_endpoint` for a SavedModel.
+            verify: A batch of inputs, as for `predict`. The file is run on them in its own runtime,
+                and replaces nothing unless it gives what the model does: integers and strings
+                exactly, and floats to 2e-4 of an output's largest value; to 0.02 with float16,
+                0.05 with quantised layers and 0.1 with bfloat16.
+            **kwargs: For ONNX, `opset_version`, and `quantize_inputs=True` to have int8 layers
+                round their inputs as onnxruntime's dynamic quantisation does, which is faster and
+                less exact. The converter's attributes for LiteRT; the options of
+                `torch.export.export`; those of `ExportArchive.add_endpoint` for a SavedModel.
 
         Raises:
             ValueError: If the format cannot express an op. It names the op and its layer.
+                Also if the file fails `verify`.
 
         Example:
             >>> import os, tempfile
@@ -577,7 +645,7 @@ class Model(Trainer):
         """
         from cornu.export.formats import export
 
-        export(self, filepath, format, verbose, input_signature, **kwargs)
+        export(self, filepath, format, verbose, input_signature, verify, **kwargs)
 
     def _build_for(self, args: tuple[Any, ...], kwargs: Config) -> None:
         super()._build_for(args, kwargs)

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import html
-import importlib
-import io
 import math
 import re
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from cornu.common.console import in_bytes, say
-from cornu.common.settings import settings
+from cornu.common.console import in_bytes
 from cornu.core.symbolic import Node
 from cornu.core.variable import Variable
 from cornu.models.signature import output_shape
+from cornu.models.tables import Report
 
 
-class Summary:
+class Summary(Report):
     """A model's layers and totals. For the arguments, see `Model.summary`."""
+
+    _numeric = (2,)
 
     def __init__(
         self,
@@ -49,60 +42,6 @@ class Summary:
         if model.optimizer is not None and model.optimizer.built:
             totals["Optimizer"] = model.optimizer.variables
         self._totals = [f"{k} params: {_count(vs):,} ({_size(vs)})" for k, vs in totals.items()]
-
-    def show(
-        self,
-        width: int | None,
-        positions: Sequence[float] | None,
-        print_fn: Callable[[str], Any] | None,
-    ) -> None:
-        """Hand it to `print_fn`, or else to the log, the notebook or the console."""
-        print_fn = print_fn or (None if settings.interactive else say)
-        ipython: Any = sys.modules.get("IPython")
-        if print_fn is None and not (ipython and hasattr(ipython.get_ipython(), "kernel")):
-            self._print(None, width, positions)
-            return
-        self._print(text := io.StringIO(), width, positions)
-        if print_fn is not None:
-            print_fn(text.getvalue())
-        else:
-            forms = {"text/html": self.as_html(), "text/plain": text.getvalue()}
-            importlib.import_module("IPython.display").display(forms, raw=True)
-
-    def _print(self, file: Any, width: int | None, positions: Sequence[float] | None) -> None:
-        ends = [end / max(positions) for end in positions] if positions else []
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, width=width)
-        for at, header in enumerate(self._headers):
-            share = (
-                round(100 * (ends[at] - (ends[at - 1] if at else 0))) if at < len(ends) else None
-            )
-            table.add_column(header, justify=_side(at), ratio=share, overflow="fold")
-        table.expand = bool(ends)
-        for row in self._rows:
-            table.add_row(*map(Text, row))  # as `Text`, a name with brackets is not markup
-        console = Console(file=file, width=width, highlight=False, force_jupyter=False)
-        console.print(Text(self._title, "bold"), table)
-        for total in self._totals:
-            console.print(Text(total))
-
-    def as_html(self) -> str:
-        """Give it as a table for a notebook."""
-
-        def row(cells: list[str], tag: str) -> str:
-            styles = (f"text-align: {_side(at)}; white-space: pre" for at in range(len(cells)))
-            pairs = zip(styles, map(html.escape, cells), strict=True)
-            return "<tr>" + "".join(f'<{tag} style="{s}">{x}</{tag}>' for s, x in pairs) + "</tr>"
-
-        body = "".join(row(cells, "td") for cells in self._rows)
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self._title)}</b>'
-            f"<table><thead>{row(self._headers, 'th')}</thead><tbody>{body}</tbody></table>"
-            f"{'<br>'.join(self._totals)}</div>"
-        )
-
-
-def _side(column: int) -> Literal["left", "right"]:
-    return "right" if column == 2 else "left"
 
 
 def _parts(model: Any) -> list[Any]:

@@ -31,6 +31,8 @@ class MissingOperatorError(Exception):
 
 def element_type(dtype: str) -> int:
     """Give ONNX's number for a dtype."""
+    if dtype == "string":
+        return int(onnx.TensorProto.STRING)
     return int(onnx.helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(dtype)))
 
 
@@ -79,6 +81,7 @@ class Call(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     attributes: Config
+    path: str = ""  # of the layer
 
 
 class Body(NamedTuple):
@@ -98,11 +101,15 @@ class Builder:
         find: Gives the value of a recorded tensor.
     """
 
+    has_quantized_operators = True  # runtimes do better with those than with casts of the codes
+    quantizes_inputs = False  # those of products with int8 weights, as the user has asked
+
     def __init__(
         self, opset: int, unsupported: frozenset[str], find: Callable[[Tracer], Value]
     ) -> None:
         self.opset, self._unsupported, self._find = opset, unsupported, find
         self.calls: list[Call] = []
+        self.path = ""  # of the layer whose nodes are being made
         self.arrays: dict[str, Array] = {}
         self._constants: dict[Any, Value] = {}
         self._made: ChainMap[Any, list[Value]] = ChainMap()
@@ -156,7 +163,7 @@ class Builder:
         self, kind: str, inputs: Sequence[Any], kinds: Sequence[str], **attributes: Any
     ) -> list[Value]:
         """Make a node with outputs of these dtypes, unless there is the same one already."""
-        if not self.has(kind):
+        if "domain" not in attributes and not self.has(kind):
             if kind not in self._unsupported and onnx.defs.has(kind):
                 self.require(
                     next(n for n in itertools.count(self.opset) if onnx.defs.has(kind, n)), kind
@@ -167,7 +174,7 @@ class Builder:
         key = next(self._serial) if is_unique else (kind, *names, len(kinds), repr(attributes))
         if key not in self._made:
             self._made[key] = outputs = [self.fresh(dtype, None, kind) for dtype in kinds]
-            self.calls.append(Call(kind, names, [y.name for y in outputs], attributes))
+            self.calls.append(Call(kind, names, [y.name for y in outputs], attributes, self.path))
         return self._made[key]
 
     def body(self, inputs: list[Value], make: Callable[[], list[Value]]) -> Body:

@@ -16,7 +16,7 @@ from cornu.engines.base import Array
 from cornu.ir.dims import Dim
 from cornu.ir.recorder import Block, Node, UnsupportedOpError
 from cornu.ir.tracer import Tracer
-from cornu.onnx import complex_numbers, elementwise, manipulation, nn, quantized, rnn
+from cornu.onnx import complex_numbers, elementwise, manipulation, nn, quantized, rnn, text
 from cornu.onnx.builder import Body, Builder, MissingOperatorError, Value
 from cornu.onnx.complex_numbers import Pair
 
@@ -72,10 +72,14 @@ class Lowering:
 
     def _node(self, node: Node) -> None:
         result: Any = None
+        self.builder.path = node.path
         try:
-            if self._fold(node):
+            if self._is_widening_codes(node):
+                result = quantized.widened_codes(self.builder, *self._filled(node.args))
+            elif self._fold(node):
                 return
-            result = self._apply(node, *self._filled(node.args))
+            else:
+                result = self._apply(node, *self._filled(node.args))
         except MissingOperatorError as reason:
             if node.body is None:
                 result = UnsupportedOpError(f"{self.target} cannot compute {node.place}: {reason}.")
@@ -90,6 +94,12 @@ class Lowering:
             self._values[y] = (
                 self.builder.cast(value, y.dtype) if isinstance(value, Value) else value
             )
+
+    def _is_widening_codes(self, node: Node) -> bool:
+        if node.op != "cast" or node.args[0].dtype not in ("int8", "uint8"):
+            return False
+        array = self.find(node.args[0]).array
+        return node.args[1] in dtypes.FLOATS and array is not None and array.size > _FOLDED_SIZE
 
     def _filled(self, x: Any, get: Callable[[Any], Any] | None = None) -> Any:
         if isinstance(x, slice):
@@ -115,7 +125,7 @@ class Lowering:
             )
             return arrays[-1]
 
-        if node.op in _UNFOLDED:
+        if node.op in _UNFOLDED or node.op in text.RULES:
             return False
         args = self._filled(node.args, known)
         if any(array is None for array in arrays):
@@ -137,6 +147,8 @@ class Lowering:
         b, op, y = self.builder, node.op, node.outputs[0] if node.outputs else None
         if op in ("cond", "scan", "while_loop"):
             return getattr(self, f"_{op}")(node.outputs, *args)
+        if op in text.RULES:
+            return text.RULES[op](b, *args)
         flat = [z for x in args for z in (x if type(x) is list else [x])]
         if any(isinstance(x, Pair) for x in flat) or any(
             z.dtype in dtypes.COMPLEXES for z in node.outputs
@@ -150,6 +162,8 @@ class Lowering:
             return manipulation.MOVES[op](b, y, *args)
         if op == "fused.quantized_matmul":  # whose codes must not be widened
             return quantized.quantized_matmul(b, node.outputs[0], *args)
+        if op == "fused.integer_linear":
+            return quantized.integer_linear(b, node.outputs[0], *args)
         if op not in elementwise.RULES and op not in _RULES:
             raise MissingOperatorError("it has no such operation")
         wide = [

@@ -36,6 +36,34 @@ def _as_floats(b: Builder, integers: Array, is_packed: bool) -> Value:
     return b.op("Cast", stored, dtype="float32", to=element_type("float32"))
 
 
+def _int8_matmul(b: Builder, x: Value, codes: Array, factors: Array) -> Value:
+    stored, scale = b.constant(codes, stem="codes"), b.constant(factors, "float32")
+    if not b.quantizes_inputs:
+        # Scaled afterwards, or onnxruntime joins it with the bias, and dequantises in each run.
+        ones = b.constant(np.ones_like(factors), "float32")
+        return b.MatMul(x, b.op("DequantizeLinear", stored, ones, dtype="float32", axis=1)) * scale
+    rounded, own, zero = b.node("DynamicQuantizeLinear", [x], ["uint8", "float32", "uint8"])
+    product = b.op("MatMulInteger", rounded, stored, zero, dtype="int32")
+    return b.cast(product, "float32") * (own * scale)
+
+
+def integer_linear(b: Builder, y: Tracer, x: Value, codes: Value) -> Value | None:
+    """Multiply bytes. They are made unsigned, since x86 without VNNI saturates on mixed signs."""
+    if codes.array is None or not b.has_quantized_operators:
+        return None
+    zero = b.constant(128, "uint8")
+    rounded = b.op("QuantizeLinear", b.cast(x, "float32"), 1, zero, dtype="uint8")
+    stored = b.constant(codes.array.view("uint8") ^ 128, stem="codes")
+    return b.op("MatMulInteger", rounded, stored, zero, zero, dtype="int32").sized(y.sizes)
+
+
+def widened_codes(b: Builder, x: Value, dtype: str) -> Value:
+    """Cast a constant of codes when the file runs, so that it stays small in the file."""
+    if not b.has_quantized_operators:  # hides them from OpenVINO's kernels for compressed weights
+        x = b.op("Cast", x, dtype="int32", to=element_type("int32"))
+    return b.op("Cast", x, dtype=dtype, to=element_type(dtype))
+
+
 def quantized_matmul(b: Builder, y: Tracer, x: Value, *fields: Any) -> Value | None:
     """Write what runtimes know as compressed weights, with a row of codes for each output."""
     if any(isinstance(f, Value) and f.array is None for f in fields) or x.dtype == "float64":
@@ -46,6 +74,8 @@ def quantized_matmul(b: Builder, y: Tracer, x: Value, *fields: Any) -> Value | N
     outputs, inputs = codes.shape
     if zero is None:
         factors = np.ones(outputs, "float32") if scale is None else 1 / scale
+        if b.has_quantized_operators and not is_packed:
+            return _int8_matmul(b, b.cast(x, "float32"), codes.T, factors).sized(y.sizes)
         weights = _as_floats(b, codes, is_packed) * b.constant(factors[:, None], "float32")
     else:
         scale, zero = (

@@ -27,15 +27,19 @@ def _graph(body: Body, name: str, needed: set[str], labels: Mapping[Any, str]) -
     for call in body.calls[::-1]:
         if needed.intersection(call.outputs):
             needed.update(call.inputs)
+            label = f"{call.path}/{call.outputs[0]}".lstrip("/")
             options = {
                 key: _graph(x, key, needed, {}) if isinstance(x, Body) else x
                 for key, x in call.attributes.items()
             }
-            nodes.append(
-                helper.make_node(call.kind, call.inputs, call.outputs, call.outputs[0], **options)
-            )
+            nodes.append(helper.make_node(call.kind, call.inputs, call.outputs, label, **options))
     inputs, outputs = ([_info(x, labels) for x in side] for side in (body.inputs, body.outputs))
     return helper.make_graph(nodes[::-1], name, inputs, outputs)
+
+
+def _all_nodes(graph: Any) -> list[Any]:
+    inner = [x.g for node in graph.node for x in node.attribute if x.HasField("g")]
+    return [*graph.node, *(node for each in inner for node in _all_nodes(each))]
 
 
 class Model:
@@ -63,6 +67,9 @@ class Model:
         ends = [Value(builder, key, y.dtype, y.sizes) for key, y in outputs.items()]
         graph = _graph(Body(inputs, calls, ends), name, needed := set[str](), labels)
         opsets = [helper.make_opsetid("", builder.opset)]
+        self.has_loop = any(node.op_type == "Loop" for node in _all_nodes(graph))
+        if any(node.domain for node in _all_nodes(graph)):
+            opsets.append(helper.make_opsetid("ai.onnx.ml", 2))
         version = helper.find_min_ir_version_for(opsets)
         self._proto = helper.make_model(
             graph, opset_imports=opsets, ir_version=version, producer_name="cornu"

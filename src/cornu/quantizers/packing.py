@@ -9,6 +9,7 @@ import numpy as np
 
 from cornu import ops
 from cornu.common import dtypes, errors
+from cornu.common.state import local
 from cornu.common.types import DTypeLike, Tensor, TensorLike
 
 Packed = tuple[Tensor, tuple[int, ...], int]
@@ -55,6 +56,11 @@ def unpack_bits(packed: TensorLike, bits: int, length: int, axis: int, dtype: DT
     """Undo `pack_bits`."""
     packed = _bytes(packed, dtype)
     axis %= len(packed.shape)
+    if local.exporting:  # LiteRT has no left shift
+        # In floats, or its converter would store the bytes as int32.
+        wide, half = ops.cast(packed, "float32"), 2 ** (bits - 1) * (ops.dtype(packed) == "int8")
+        digits = [(ops.floor(wide / 2**n) + half) % 2**bits - half for n in range(0, 8, bits)]
+        return ops.cast(_merge_digits(ops.stack(digits, axis + 1), axis, length), ops.dtype(packed))
     # Shifting back down extends the sign of signed bytes.
     tops = [ops.left_shift(packed, n) if n else packed for n in range(8 - bits, -1, -bits)]
     return _merge_digits(

@@ -153,6 +153,8 @@ class Int8(Scheme):
         """With few rows, only reading the kernel takes time. Gradients are floats in any case."""
         engine, leading = local.engine, x.shape[: -len(self.contraction.summed)]
         is_few = all(type(n) is int for n in leading) and math.prod(leading) <= FEW_ROWS
+        if getattr(engine, "keeps_integer_products", False):
+            return True
         if local.exporting or "integer_linear" not in engine.fused:
             return False
         return not (engine.wants_gradient(x) or (is_few and not engine.is_accelerated()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from cornu.data.arrays import Arrays
 from cornu.data.deferred import DeferredBatch
 from cornu.data.feed import Feed
 from cornu.engines.base import Array
+from cornu.training.advice import Advisor
 from cornu.training.labels import LabelRange, weighted_by_class
 from cornu.training.step_runner import StepRunner, StepRunners
 from cornu.transforms.index_checks import PendingChecks
@@ -46,6 +48,7 @@ class EpochLoop:
         self._is_open, self._pending = False, PendingChecks()
         self.logs: Any = None  # the last step's results
         self.distributed = self.runner.distributed
+        self._advisor = Advisor(runners.advised) if mode == "train" else None
 
     @property
     def runner(self) -> StepRunner:
@@ -95,7 +98,7 @@ class EpochLoop:
     def step(self, batches: list[Nest]) -> list[Nest]:
         """Run the step on each of some batches."""
         with self._runners.lock:
-            runner = self._runners.get(self.mode)
+            self._last_runner = runner = self._runners.get(self.mode)
             totals: list[int] = []
             if type(batches[0]) is DeferredBatch:
                 if getattr(runner.distributed, "context", None) is self.distributed.context:  # type: ignore[union-attr]
@@ -163,9 +166,11 @@ class EpochLoop:
             self.logs = None
         with contextlib.nullcontext() if keep else self.opened(), feed.epoch() as own:
             batches = own if self.distributed is None else self.distributed.in_step(own)
+            asked = time.perf_counter()
             while not (feed.done and getattr(model, stop)) and (
                 group := list(itertools.islice(batches, at_once))
             ):
+                began = time.perf_counter()
                 if begin:
                     begin(feed.done - len(group))
                 results = self.step(group)
@@ -176,4 +181,7 @@ class EpochLoop:
                     end(
                         feed.done - len(group) + at_once - 1, logs
                     )  # as in Keras, even past the end
+                if self._advisor is not None:
+                    self._advisor.note(self._last_runner, group[0], asked, began)
+                asked = time.perf_counter()
         return None if self.logs is None else plain_logs(self.logs)

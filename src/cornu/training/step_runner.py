@@ -397,6 +397,7 @@ class StepRunners:
         self.model, self.lock = model, threading.RLock()
         self.metrics_owner: Any = None  # the `EpochLoop` whose numbers the model's metrics hold
         self._by_mode: dict[str, StepRunner] = {}
+        self.advised: set[str] = set()  # what `fit` has warned of
 
     def get(self, mode: str) -> StepRunner:
         """Give the runner for a mode; a new one if the model's options or devices have changed."""

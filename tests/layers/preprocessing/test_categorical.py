@@ -320,7 +320,7 @@ def test_numeric_ones_export(keras, at, tmp_path):
     assert_close(run_onnx(path, [narrow]), oracle(keras, at)[1], 1e-4)
 
 
-@pytest.mark.parametrize("format", ["onnx", "tf_saved_model", "torch"])
+@pytest.mark.parametrize("format", ["openvino", "torch"])
 @pytest.mark.parametrize("at", [0, 24])
 def test_an_export_names_the_layer_that_needs_python(at, format, tmp_path):
     layer, data = made(cornu, at)

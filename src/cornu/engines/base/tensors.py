@@ -162,6 +162,13 @@ class TensorConversion(abc.ABC):
         """Record the block with the engine's profiler, in files that TensorBoard reads."""
         raise BackendError(f"The {self.name} backend has no profiler. Leave out `profile_batch`.")
 
+    def naming_ops(self, name: str) -> contextlib.AbstractContextManager[Any] | None:
+        """Give a block whose ops carry a layer's name; None if no graph or profile is made."""
+        return None
+
+    def wait(self, xs: Tensors) -> None:  # noqa: B027
+        """Return once the device has computed these tensors."""
+
     # Sparse and ragged tensors.
 
     sparse: SparseFormat | None = None  # None if the library has no sparse tensors

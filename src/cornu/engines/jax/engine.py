@@ -145,6 +145,12 @@ class JaxEngine(Engine):
     def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
         return jax.profiler.trace(folder)  # type: ignore[no-any-return]
 
+    def naming_ops(self, name: str) -> contextlib.AbstractContextManager[Any] | None:
+        return jax.named_scope(name) if self.tracing() else None
+
+    def wait(self, xs: Tensors) -> None:
+        jax.block_until_ready(xs)
+
     def to_numpy(self, x: Tensor) -> Array:
         is_split = isinstance(x, jax.Array) and self.has_value(x) and not x.is_fully_replicated
         return distributed.gather_to_host(x) if is_split else np.asarray(x)
@@ -250,7 +256,12 @@ class JaxEngine(Engine):
     def conv(
         self, x: Tensor, kernel: Tensor, strides: Axes, padding: str, dilation: Axes
     ) -> Tensor:
-        space = "DHW"[-len(strides) :]
+        space, (*window, width, outputs) = "DHW"[-len(strides) :], kernel.shape
+        if max(window) == 1 and (groups := x.shape[-1] // width) > 1:
+            # XLA gives wrong results when it shards the channels of such a convolution.
+            x = x[(slice(None), *[slice(None, None, step) for step in strides])]
+            parts = x.reshape(*x.shape[:-1], groups, width), kernel.reshape(width, groups, -1)
+            return jnp.einsum("...gi,igo->...go", *parts).reshape(*x.shape[:-1], outputs)
         return lax.conv_general_dilated(
             x,
             kernel,

@@ -42,6 +42,8 @@ def is_finite(array: Array) -> bool:
 class OpenVinoBuilder(Builder):
     """Adds what keeps NaN only where there can be one, since that costs time."""
 
+    has_quantized_operators = False
+
     has_int4 = True
 
     def __init__(self, *args: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -137,6 +138,14 @@ class TensorFlowEngine(Engine):
 
     def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
         return tf.profiler.experimental.Profile(folder)  # type: ignore[no-any-return]
+
+    def naming_ops(self, name: str) -> contextlib.AbstractContextManager[Any] | None:
+        if tf.executing_eagerly():
+            return None
+        return tf.name_scope(re.sub(r"^[^A-Za-z0-9]+|[^\w.-]", "x", name, flags=re.ASCII))  # type: ignore[no-any-return]
+
+    def wait(self, xs: Tensors) -> None:
+        tf.test.experimental.sync_devices()
 
     def to_numpy(self, x: Tensor) -> Array:
         x = self.padded(x) if self.is_ragged(x) else tf.convert_to_tensor(self.accept(x))

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from cornu.common import dtypes
 from cornu.common.types import Tensor
+from cornu.engines.tensorflow.modes import target
 
 
 def keys(x: Tensor) -> Tensor:
@@ -33,6 +34,9 @@ def nonzero(x: Tensor) -> Tensor:
 
 def searchsorted(ordered: Tensor, values: Tensor, right: bool) -> Tensor:
     """Give the place in `ordered` for each value."""
+    if target.is_litert:  # which has no search
+        passes = tf.less_equal if right else tf.less
+        return tf.reduce_sum(tf.cast(passes(keys(ordered), keys(values)[..., None]), tf.int32), -1)
     found = tf.searchsorted(keys(ordered), keys(values), "right" if right else "left")
     return tf.ensure_shape(found, values.shape)
 

@@ -62,6 +62,11 @@ def hidden_from_old_dynamo(fn: Any) -> Any:
     return fn if torch.__version__ >= "2.13" else torch._disable_dynamo(fn)
 
 
+def is_profiling() -> bool:
+    """Tell whether torch's profiler is recording."""
+    return bool(torch.autograd.profiler._is_profiler_enabled)
+
+
 def is_transforming() -> bool:
     """Tell whether `torch.func` or forward-mode differentiation is at work."""
     return bool(functorch_level()) or torch.autograd.forward_ad._current_level >= 0

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from cornu.common import dtypes
 from cornu.common.garbage import collecting_rarely
+from cornu.common.state import frame_path
 from cornu.common.types import Sizes, Tensor
 from cornu.engines.base import Array, Axes, Engine, Fetch, Program, ScanBody, Spec, Step, Tensors
 from cornu.engines.base.compiler import UntraceableLoopError
@@ -189,6 +190,15 @@ class TorchEngine(Engine):
     def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
         write = torch.profiler.tensorboard_trace_handler(folder)
         return torch.profiler.profile(on_trace_ready=write)  # type: ignore[no-any-return]
+
+    def naming_ops(self, name: str) -> contextlib.AbstractContextManager[Any] | None:
+        if not _compat.is_profiling() or tracing():
+            return None
+        return torch.profiler.record_function(frame_path())  # type: ignore[no-any-return]
+
+    def wait(self, xs: Tensors) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
 
     def to_numpy(self, x: Tensor) -> Any:
         if hasattr(x, "full_tensor"):  # it is sharded over processes

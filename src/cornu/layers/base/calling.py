@@ -117,9 +117,12 @@ def run_call(layer: Any, args: Args, kwargs: Config) -> Nest:
             return local.cache._call(layer, args, kwargs)
         is_own = layer._has_quantized_call and layer.quantization_mode
         call = layer.quantized_call if is_own else layer.call
-        if layer._remat is None:
+        if layer._remat is not None:
+            call = layer._remat.wrap(layer, call, args, kwargs)
+        if (named := local.engine.naming_ops(layer.name)) is None:
             return call(*args, **kwargs)
-        return layer._remat.wrap(layer, call, args, kwargs)(*args, **kwargs)
+        with named:
+            return call(*args, **kwargs)
     except Exception as error:
         add_call_note(error, layer, args, kwargs)
         local.pending_logits = pending

@@ -139,6 +139,8 @@ def on_host(fn: Callable[..., Array], inputs: Sequence[Any], sizes: Sizes, dtype
     """
     if local.shapes_only:
         return placeholder(sizes, dtype)
+    if local.host_export is not None and not all(isinstance(x, np.ndarray) for x in inputs):
+        return local.host_export(fn, *inputs)
     if origin := origin_for(fn, inputs):
         return local.batch_trace.result(origin)
     if can_call_host() and not all(isinstance(x, np.ndarray) for x in inputs):

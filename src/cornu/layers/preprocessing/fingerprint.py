@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import struct
 
-_K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+K0, K1, K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 _ALL = 2**64 - 1
 
 
@@ -34,17 +34,15 @@ def _words(data: bytes) -> tuple[int, ...]:
 def _short(data: bytes, size: int, factor: int) -> int:
     if size >= 8:
         head, tail = _words(data[:8] + data[-8:])
-        head += _K2
+        head += K2
         mixed = _rotated(tail, 37) * factor + head, (_rotated(head, 25) + tail) * factor
         return _of_two(*mixed, factor)
     if size >= 4:
         head, tail = struct.unpack("<II", data[:4] + data[-4:])
         return _of_two(size + head * 8, tail, factor)
     if not size:
-        return _K2
-    return (
-        _folded((data[0] + data[size // 2] * 256) * _K2 ^ (size + data[-1] * 4) * _K0) * _K2 & _ALL
-    )
+        return K2
+    return _folded((data[0] + data[size // 2] * 256) * K2 ^ (size + data[-1] * 4) * K0) * K2 & _ALL
 
 
 def _medium(data: bytes, size: int, factor: int) -> int:
@@ -53,8 +51,8 @@ def _medium(data: bytes, size: int, factor: int) -> int:
         return left, _of_two(left, a + _rotated(b + key, 18) + c, factor)
 
     first, second, before_last, last = _words(data[:16] + data[-16:])
-    first *= _K1 if size <= 32 else _K2
-    partial, result = mixed(first, second, last * factor, before_last * _K2, _K2)
+    first *= K1 if size <= 32 else K2
+    partial, result = mixed(first, second, last * factor, before_last * K2, K2)
     if size <= 32:
         return result
     a, b, c, d = _words(data[16:32] + data[-32:-16])
@@ -68,12 +66,12 @@ def _lanes(words: tuple[int, ...], a: int, b: int) -> tuple[int, int]:
 
 
 def _long(data: bytes, size: int) -> int:
-    x, y = 81 * _K2 + _words(data[:8])[0], 81 * _K1 + 113
-    z, v, w = _folded(y * _K2 + 113) * _K2, (0, 0), (0, 0)
+    x, y = 81 * K2 + _words(data[:8])[0], 81 * K1 + 113
+    z, v, w = _folded(y * K2 + 113) * K2, (0, 0), (0, 0)
     for start in range(0, size, 64):
-        factor, weight = _K1, 1
+        factor, weight = K1, 1
         if start + 64 >= size:  # the last block may overlap the one before
-            start, factor, weight = size - 64, _K1 + (z & 255) * 2, 9
+            start, factor, weight = size - 64, K1 + (z & 255) * 2, 9
             grown = w[0] + (size - 1) % 64
             v, w = (v[0] + grown, v[1]), (v[0] + 2 * grown, w[1])
         words = _words(data[start : start + 64])
@@ -83,7 +81,7 @@ def _long(data: bytes, size: int) -> int:
         v = _lanes(words[:4], v[1] * factor & _ALL, x + w[0])
         w = _lanes(words[4:], z + w[1] & _ALL, y + words[2])
         x, z = z, x
-    left = _of_two(v[0], w[0], factor) + _folded(y) * _K0 + z
+    left = _of_two(v[0], w[0], factor) + _folded(y) * K0 + z
     return _of_two(left, _of_two(v[1], w[1], factor) + x, factor)
 
 
@@ -93,4 +91,4 @@ def fingerprint64(data: bytes) -> int:
     size = len(data)
     if size > 64:
         return _long(data, size)
-    return (_short if size <= 16 else _medium)(data, size, _K2 + 2 * size)
+    return (_short if size <= 16 else _medium)(data, size, K2 + 2 * size)

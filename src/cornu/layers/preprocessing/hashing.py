@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -23,7 +23,7 @@ from cornu.layers.preprocessing.encoding import HostEncoding, encoded_sizes
 from cornu.layers.preprocessing.fingerprint import fingerprint64
 
 Salt = int | Sequence[int] | None
-_CROSSING_KEY, _MULTIPLIER = 0xDECAFCAFFE, np.uint64(0xC6A4A7935BD1E995)
+CROSSING_KEY, _MULTIPLIER = 0xDECAFCAFFE, 0xC6A4A7935BD1E995
 
 
 def checked_salt(salt: Salt) -> list[int] | None:
@@ -51,14 +51,16 @@ def fingerprints(values: Iterable[bytes], salt: Sequence[int] | None = None) -> 
     )
 
 
-def _shift_mix(x: Array) -> Array:
-    return x ^ (x >> np.uint64(47))  # type: ignore[no-any-return]
+def combine_fingerprints(
+    first: Any, second: Any, word: Callable[[int], Any] = np.uint64, lib: Any = np
+) -> Any:
+    """Combine two arrays of uint64, or with `ops` two tensors, as `tf.sparse.cross_hashed` does."""
+    factor, bits, xor = word(_MULTIPLIER), word(47), lib.bitwise_xor
 
+    def mix(x: Any) -> Any:
+        return xor(x, lib.right_shift(x, bits))
 
-def _combine_fingerprints(first: Array, second: Array) -> Array:
-    """Combine two fingerprints, as `tf.sparse.cross_hashed` does."""
-    mixed = (first ^ _MULTIPLIER ^ (_shift_mix(second * _MULTIPLIER) * _MULTIPLIER)) * _MULTIPLIER
-    return _shift_mix(_shift_mix(mixed) * _MULTIPLIER)
+    return mix(mix(xor(xor(first, factor), mix(second * factor) * factor) * factor) * factor)
 
 
 class _Buckets(HostEncoding):
@@ -174,7 +176,7 @@ class HashedCrossing(_Buckets):
     def _cross(self, *features: Array) -> Array:
         if len(shapes := {x.shape for x in features}) > 1:
             raise ShapeError(f"Layer '{self.name}' crosses inputs of one shape, not {shapes}.")
-        hashes = np.full(features[0].size, _CROSSING_KEY, np.uint64)
+        hashes = np.full(features[0].size, CROSSING_KEY, np.uint64)
         for x in features:
             if not is_text(x) and x.dtype.kind not in "iu":
                 raise ValueError(
@@ -183,7 +185,7 @@ class HashedCrossing(_Buckets):
                 )
             values = x.ravel()
             own = fingerprints(map(as_bytes, values.tolist())) if is_text(x) else values
-            hashes = _combine_fingerprints(hashes, own.astype(np.uint64))
+            hashes = combine_fingerprints(hashes, own.astype(np.uint64))
         return self._encode(self._to_buckets(hashes, self.num_bins, features[0].shape))  # type: ignore[no-any-return]
 
     def call(self, inputs: Sequence[Any]) -> Tensor:

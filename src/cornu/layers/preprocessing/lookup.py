@@ -207,9 +207,10 @@ class IntegerLookup(Lookup):
         on_host = (
             local.shapes_only or host_calls.can_call_host() or host_calls.origin_for(int, [inputs])
         )
-        if not is_traced or on_host or self._needs_python():
+        if not is_traced or on_host or local.host_export or self._needs_python():
             return super().call(inputs)
-        return self._look_up_with_ops(ops.cast(inputs, "int32"))
+        is_wide = ops.dtype(inputs) in ("int64", "uint32")  # narrowed, an id could become another
+        return self._look_up_with_ops(ops.cast(inputs, "int64" if is_wide else "int32"))
 
     def _needs_python(self) -> bool:
         """Without an unknown bucket, the host has to refuse unknown values."""
@@ -230,4 +231,4 @@ class IntegerLookup(Lookup):
             found = ops.where(ops.equal(ops.take(table, at), x), at, found)
         if self.mask_token is not None:
             found = ops.where(ops.equal(x, self.mask_token), -(self.output_mode != "int"), found)
-        return self._encode(found)
+        return self._encode(ops.cast(found, "int32"))
