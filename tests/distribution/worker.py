@@ -261,7 +261,10 @@ def resumed(folder):
                 os.kill(os.getpid(), getattr(signal, how))
 
     (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
-    callbacks = [cornu.callbacks.BackupAndRestore(folder / "backup", 2), Fail()]
+    callbacks = [
+        cornu.callbacks.BackupAndRestore(os.environ.get("URL", folder / "backup"), 2),
+        Fail(),
+    ]
     model.fit(X, Y, 8, 3, 2, callbacks)
     return model.get_weights()
 

@@ -17,6 +17,8 @@ from safetensors.numpy import save
 
 import cornu
 from cornu import callbacks, layers, saving, utils
+from cornu.io import urls
+from tests.distribution import jobs
 from tests.helpers import assert_close
 from tests.saving.files import X, Y, small
 
@@ -234,3 +236,15 @@ def test_a_killed_server_is_an_error_and_no_missing_backup(s3, monkeypatch):
             small().fit(
                 X, Y, verbose=0, callbacks=[never, callbacks.BackupAndRestore("s3://other/b")]
             )
+
+
+@pytest.mark.slow
+def test_processes_write_their_shards_to_object_storage(s3, tmp_path):
+    setup, url = ("torch", "sharded", 2, 1), "s3://bucket/sharded"
+    more = {"URL": url, "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), str(S3)])}
+    with jobs.started(setup, tmp_path, "resumed", FAIL="SIGTERM", **more) as processes:
+        assert [process.wait(200) for process in processes] == [143, 143]
+    assert sum(name.endswith(".distcp") for name in urls.files_in(url)) == 2
+    resumed = jobs.finished(setup, tmp_path, "resumed", **more)
+    assert "Epoch 1/3" not in (tmp_path / "out0").read_text() and not urls.files_in(url)
+    assert_close(resumed, jobs.finished(setup, tmp_path, "resumed"), 0)
