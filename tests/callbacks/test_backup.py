@@ -196,7 +196,7 @@ def test_twenty_kills_at_random_moments(engine, data, tmp_path):
     chance = np.random.default_rng(0)
     for _ in range(20):
         with start(tmp_path) as child:
-            for _ in range(chance.integers(1, 9)):
+            for _ in range(chance.integers(3, 11)):  # a backup is on disk a step or two later
                 assert child.stdout.readline()
             time.sleep(chance.uniform(0, 0.012))  # a step and a save take about that
             child.kill()

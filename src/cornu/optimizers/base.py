@@ -383,7 +383,8 @@ class Optimizer(OptimizerState, Configurable):
         return False
 
     def _apply_given(self, grads: Sequence[Any], variables: Sequence[Variable]) -> None:
-        engine, replica = local.engine, local.replica
+        # Inside another optimizer's update, the gradients have been all-reduced already.
+        engine, replica = local.engine, None if local.is_updating else local.replica
         with engine.no_gradients(), _NO_SCOPE if replica is None else replica.updating(variables):
             gradients, chosen = self._check_gradients(grads, variables)
             if replica is not None:
