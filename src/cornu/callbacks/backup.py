@@ -119,6 +119,10 @@ class BackupAndRestore(PeriodicCallback):
         )
         self._unfinished: Config | None = None
 
+    @property
+    def _writes_behind(self) -> bool:
+        return bool(self.save_on_background and self.save_freq and self._is_chief)
+
     def _read(self) -> Config | None:
         from cornu.io.backups import read_backup  # h5py is slow to import
 

@@ -137,13 +137,17 @@ class ModelCheckpoint(_Checkpoint):
         if self._dist_context is not None:
             self._dist_context.gather(None)  # the first process has finished writing by now
 
+    @property
+    def _writes_behind(self) -> bool:
+        save = self.model.save_weights if self.save_weights_only else self.model.save
+        wanted = self.save_on_background
+        return self._is_chief and (not self._is_watched(save) if wanted is None else wanted)
+
     def _save(self, batch: int | None, logs: dict[str, Any]) -> str:
         path = self._path(logs)
         save = self.model.save_weights if self.save_weights_only else self.model.save
         if self._is_chief:
-            wanted = self.save_on_background
-            is_later = not self._is_watched(save) if wanted is None else wanted
-            if (staging := self._in_background() if is_later else None) is not None:
+            if (staging := self._in_background() if self._writes_behind else None) is not None:
                 staging.wait()
             self._best_on_disk = self.best
             make_folder_for(path)

@@ -122,6 +122,11 @@ class PeriodicCallback(Callback):
 
     _staging: Any = None  # for writes in the background
 
+    @property
+    def _writes_behind(self) -> bool:
+        """Whether this process is going to write copies of the variables."""
+        return False
+
     def _in_background(self) -> Any:
         """Give the `Staging` for a write, or None if copies of the variables are out of reach."""
         run = getattr(self.model, "_run", None)
@@ -140,6 +145,9 @@ class PeriodicCallback(Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch, self._in_epoch = epoch, 0
+        run = getattr(self.model, "_run", None) if self._staging is None else None
+        if run is not None and self._writes_behind and (staging := self._in_background()):
+            staging.reserve(run.variables())
 
     def _is_due(self, batch: int) -> bool:
         """Count the steps up to this batch, and tell whether an interval has ended."""

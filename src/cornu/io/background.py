@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from cornu.common import dtypes
 from cornu.engines.base import Array
 from cornu.io.regions import by_block, bytes_of
 from cornu.io.stored import on_host
@@ -68,8 +69,21 @@ class Staging:
     def __init__(self, thread: WriterThread) -> None:
         self._thread = thread
         self._buffers: dict[int, Array] = {}
+        self._spare: dict[object, list[Array]] = {}
         self._count = 0
         self._job: concurrent.futures.Future[None] | None = None
+
+    def reserve(self, variables: Iterable[Any]) -> None:
+        """Touch the memory for the first copies meanwhile, which takes longer than copying does."""
+        forms = [
+            (v.shape, np.dtype(dtypes.to_numpy(v.dtype))) for v in variables if v.nbytes >= 1 << 20
+        ]
+
+        def touch() -> None:
+            for form in forms:
+                self._spare.setdefault(form, []).append(np.ones(*form))
+
+        self._job = self._thread.submit(touch) if forms else None
 
     def copy(self, value: Any) -> Array:
         """Give a copy that stays as it is until the next write has ended."""
@@ -79,7 +93,8 @@ class Staging:
             return array.copy()
         copy = self._buffers.get(self._count)
         if copy is None or (copy.shape, copy.dtype) != (array.shape, array.dtype):
-            copy = self._buffers[self._count] = np.empty_like(array)
+            spare = self._spare.get((array.shape, array.dtype))
+            copy = self._buffers[self._count] = spare.pop() if spare else np.empty_like(array)
         source, target = np.asarray(bytes_of(array)), np.asarray(bytes_of(copy))
         by_block(lambda start, stop: np.copyto(target[start:stop], source[start:stop]), len(source))
         return copy
@@ -87,7 +102,7 @@ class Staging:
     def start(self, write: Callable[[], None], held: contextlib.ExitStack | None = None) -> None:
         """Write in the background. What is on the `held` stack is kept open until then."""
         self.wait()
-        self._job, self._count = self._thread.submit(write), 0
+        self._job, self._count, self._spare = self._thread.submit(write), 0, {}
         if held is not None:
             kept = held.pop_all()
             self._job.add_done_callback(lambda _: kept.close())
