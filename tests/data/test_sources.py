@@ -24,9 +24,10 @@ QUIET = {"verbose": 0}
 
 @pytest.fixture(autouse=True)
 def _nothing_is_left_running():
+    before = set(threading.enumerate())
     yield
     assert not multiprocessing.active_children()
-    assert not [thread for thread in threading.enumerate() if thread.name == "cornu-prefetch"]
+    assert not [x for x in set(threading.enumerate()) - before if x.name == "cornu-prefetch"]
 
 
 def results(make, epochs):

@@ -57,7 +57,8 @@ def read_ahead(items: Iterator[T], stack: contextlib.ExitStack, depth: int = 2) 
     def stop() -> None:
         stopped.set()
         room.release()
-        thread.join(_PATIENCE)
+        if thread.is_alive():
+            thread.join(_PATIENCE)
 
     def take() -> Iterator[T]:
         while True:
@@ -70,8 +71,8 @@ def read_ahead(items: Iterator[T], stack: contextlib.ExitStack, depth: int = 2) 
             yield item
 
     thread = threading.Thread(target=_with_our_backend(work), name="cornu-prefetch", daemon=True)
+    stack.callback(stop)  # first, since Ctrl-C may come while the thread starts
     thread.start()
-    stack.callback(stop)
     return take()
 
 
