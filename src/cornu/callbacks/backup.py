@@ -250,8 +250,6 @@ class BackupAndRestore(PeriodicCallback):
             raise SystemExit(128 + signal.SIGTERM)
 
     def on_train_end(self, logs: Logs = None) -> None:
-        self._finish_writing()
-        self._opened.close()
         if self._dist_context is not None:
             self._dist_context.gather(None)  # the first process has committed by now
         if self.delete_checkpoint and self._is_chief:

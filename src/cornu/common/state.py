@@ -61,13 +61,18 @@ class Local(threading.local):
         self.trusts_indices = False
 
 
-def frame_path() -> str:
-    """Join the names of the layers that are being called, outermost first."""
-    names: list[str] = []
+def frame_owners() -> list[Any]:
+    """List the layers that are being called, outermost first."""
+    owners: list[Any] = []
     frame = local.frame
     while frame is not None:
-        names, frame = [frame[0].name, *names], frame[2]
-    return "/".join(names)
+        owners, frame = [frame[0], *owners], frame[2]
+    return owners
+
+
+def frame_path() -> str:
+    """Join their names."""
+    return "/".join(owner.name for owner in frame_owners())
 
 
 @contextmanager

@@ -126,8 +126,9 @@ class Arrays(Indexed):
         return DeferredBatch(len(numbers), load)
 
     def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
-        reading = super().read(cursor, count, stack)
-        if (choose := self.own_rows) is not None:
+        if (choose := self.own_rows) is None:
+            reading = super().read(cursor, count, stack)
+        else:
             plan = self._plan(cursor, count)
             reading = ((self._deferred(key).with_own(choose), after) for key, after in plan)
         # Handing a batch over from a thread takes longer than cutting it from memory.

@@ -122,7 +122,7 @@ class DatasetStream(Stream):
     def read(self, cursor: Cursor, count: int | None, stack: contextlib.ExitStack) -> Reading:
         self._seek(cursor)
         if not self._defers:
-            return super().read(cursor, count, stack)
+            return read_ahead(self._batches(count), stack)
         load, threads = operator.methodcaller("with_own", self.own_rows), self._data._threads
         return in_threads(load, self._batches(count), threads, threads + 1, stack)
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cornu import ops
-from cornu.common.state import local
+from cornu.common.state import frame_owners, local
 from cornu.common.types import Tensor
 from cornu.engines.base import Array
 from cornu.ir.recorder import UnsupportedOpError
@@ -41,10 +41,7 @@ class TextOps:
 
     def refuse(self, lack: str) -> NoReturn:
         """Raise for the layer that is being called."""
-        layers, frame = list[Any](), local.frame
-        while frame is not None:
-            layers, frame = [frame[0], *layers], frame[2]
-        raise refusal(self.target, layers, lack)
+        raise refusal(self.target, frame_owners(), lack)
 
     def find(self, x: Tensor, keys: Array) -> Tensor:
         """Give as int32 the position of each string or int64 among different keys, or -1."""
