@@ -301,3 +301,32 @@ def test_sigterm_to_one_process_stops_all_with_a_backup(setup, tmp_path):
     (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
     model.fit(X, Y, 8, 3, 0)
     assert_close([each["resumed"] for each in found], [model.get_weights()] * 2)
+
+
+@pytest.mark.parametrize("setup", [SETUPS[4], SETUPS[12], SETUPS[14]], ids=name_of)
+def test_checkpoints_of_sharded_models_are_written_while_training_goes_on(setup, tmp_path):
+    found = finished(setup, tmp_path, "checkpoints_behind", "folders_of_their_own")
+    weights, files = found[0]["checkpoints_behind"], list(tmp_path.glob("saved/*"))
+    assert not isinstance(weights, str), weights
+    cornu.set_backend("numpy")
+    assert len(files) == 6
+    for file in files:
+        (model := network()).load_weights(file)
+        assert_close(model.get_weights(), weights[int(file.name[0]) - 1], 0)
+    assert int(cornu.saving.load_model(tmp_path / "saved/1.keras").optimizer.iterations) == 6
+    listings, errors = zip(*(each["folders_of_their_own"] for each in found), strict=True)
+    assert listings == (["model.keras"], [])
+    assert all("Not all processes see the folder" in error for error in errors)
+
+
+def test_without_orbax_each_process_writes_its_shards_too(tmp_path):
+    with started(SETUPS[13], tmp_path, "without_orbax", FAIL="SIGTERM") as processes:
+        assert [process.wait(200) for process in processes] == [143, 143]
+    assert len(list(tmp_path.glob("backup/shards-*/*.safetensors"))) == 2
+    found = [each["resumed"] for each in finished(SETUPS[14], tmp_path, "resumed")]
+    assert "Epoch 1/3" not in (tmp_path / "out0").read_text()
+    cornu.set_backend("numpy")
+    cornu.utils.set_random_seed(0)
+    (model := network()).compile(cornu.optimizers.Adam(epsilon=1e-3), "mse")
+    model.fit(X, Y, 8, 3, 0)
+    assert_close(found, [model.get_weights()] * 2, 1e-5)

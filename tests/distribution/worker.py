@@ -9,6 +9,8 @@ import pickle
 import re
 import signal
 import sys
+import tempfile
+import threading
 import traceback
 import warnings
 from pathlib import Path
@@ -269,6 +271,45 @@ def resumed(folder):
     return model.get_weights()
 
 
+def checkpoints_behind(folder):
+    """Save in three formats, by writes that cannot start before the next epoch has been trained."""
+    trained, weights = threading.Event(), []
+
+    class Note(cornu.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            weights.append(self.model.get_weights())
+            if epoch:
+                trained.set()
+            else:
+                self.model._run.writer.submit(lambda: trained.wait(60) or 1 / 0)
+
+    (model := network()).compile("adam", "mse")
+    place = os.environ.get("URL", folder / "saved")
+    callbacks = [
+        cornu.callbacks.ModelCheckpoint(f"{place}/{{epoch}}.{x}", save_weights_only=x != "keras")
+        for x in ("keras", "weights.h5", "safetensors")
+    ]
+    model.fit(X, Y, 8, 2, 0, [Note(), *callbacks])
+    return weights
+
+
+def folders_of_their_own(folder):
+    """As on machines that share none: a checkpoint is written, and a backup is refused."""
+    os.chdir(tempfile.mkdtemp(dir=folder))
+    (model := network()).compile("adam", "mse")
+    model.fit(X, Y, 8, 1, 0, [cornu.callbacks.ModelCheckpoint("model.keras")])
+    found = os.listdir()
+    try:
+        model.fit(X, Y, 8, 1, 0, [cornu.callbacks.BackupAndRestore("backup")])
+    except ValueError as error:
+        return found, str(error)
+
+
+def without_orbax(folder):
+    sys.modules["orbax.checkpoint"] = None
+    return resumed(folder)
+
+
 def killed_in_a_backup(folder):
     describe, count = ShardWriter.describe, itertools.count()
 
@@ -315,7 +356,7 @@ if __name__ == "__main__":
                 cornu.utils.set_random_seed(0)
                 results[name] = (scenarios.ALL.get(name) or globals()[name])(FOLDER)
         except Exception:
-            if name == "resumed":
+            if name in ("resumed", "without_orbax"):
                 raise
             results[name] = traceback.format_exc()
     Path(FOLDER, f"results{PROCESS}").write_bytes(pickle.dumps(results))

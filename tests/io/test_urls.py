@@ -239,12 +239,16 @@ def test_a_killed_server_is_an_error_and_no_missing_backup(s3, monkeypatch):
 
 
 @pytest.mark.slow
-def test_processes_write_their_shards_to_object_storage(s3, tmp_path):
-    setup, url = ("torch", "sharded", 2, 1), "s3://bucket/sharded"
+@pytest.mark.parametrize("backend", ["torch", "jax"])
+def test_processes_write_their_shards_to_object_storage(s3, tmp_path, backend):
+    setup, url = (backend, "sharded", 2, 1), f"s3://bucket/sharded-{backend}"
     more = {"URL": url, "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), str(S3)])}
     with jobs.started(setup, tmp_path, "resumed", FAIL="SIGTERM", **more) as processes:
         assert [process.wait(200) for process in processes] == [143, 143]
-    assert sum(name.endswith(".distcp") for name in urls.files_in(url)) == 2
+    assert sum(name.endswith((".distcp", ".safetensors")) for name in urls.files_in(url)) == 2
     resumed = jobs.finished(setup, tmp_path, "resumed", **more)
     assert "Epoch 1/3" not in (tmp_path / "out0").read_text() and not urls.files_in(url)
     assert_close(resumed, jobs.finished(setup, tmp_path, "resumed"), 0)
+    weights = jobs.finished(setup, tmp_path, "checkpoints_behind", **more)[0]["checkpoints_behind"]
+    assert len(urls.files_in(url)) == 6
+    assert_close(cornu.saving.load_model(f"{url}/1.keras").get_weights(), weights[0], 0)

@@ -6,6 +6,7 @@ import contextlib
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from cornu.io import urls
 from cornu.io.atomic import FilePath, make_folder_for
 from cornu.io.background import Staging
 from cornu.io.remote import is_url, path_or_url
-from cornu.io.sharded import ShardWriter, remove_shards
+from cornu.io.sharded import ShardWriter, is_shared, remove_shards
 
 
 class BackupAndRestore(PeriodicCallback):
@@ -57,10 +58,10 @@ class BackupAndRestore(PeriodicCallback):
 
     The backup is one HDF5 file, `backup.h5`, that is replaced whole or not at all. If weights are
     sharded over processes, each first writes its own shards to a folder beside it, through
-    `torch.distributed.checkpoint` or Orbax. Such a backup resumes on any number of devices, and on
-    another backend if that library is installed. On JAX without Orbax, or with a URL, the shards
-    pass through the first process instead, while training waits. Keras reads no backup. To keep
-    models for later use, use `ModelCheckpoint`.
+    `torch.distributed.checkpoint`, or on JAX through Orbax, or with a URL or without Orbax as
+    safetensors. Such a backup resumes on any number of devices, and on another backend if the
+    library that wrote it is installed. Keras reads no backup. To keep models for later use, use
+    `ModelCheckpoint`.
 
     Args:
         backup_dir: A folder for this run alone, which may be a URL. The processes of a distributed
@@ -151,14 +152,18 @@ class BackupAndRestore(PeriodicCallback):
         if self._is_chief:
             make_folder_for(self._latest)
             self._remove_temporary_files()
+        context = self._dist_context
+        is_many = context is not None and context.processes > 1
+        if is_many and self.save_freq and not is_shared(self.backup_dir, context):
+            raise ValueError(
+                f"Not all processes see the folder {self.backup_dir}, so they could not resume "
+                "from it. Use a shared file system or a URL."
+            )
         self._batches, self._unfinished = 0, None
         self._preemption = Preemption(self._dist_context) if self.save_freq else None
         self._opened, self._is_damaged = contextlib.ExitStack(), False
         state = self._read()
-        if (
-            self._dist_context is not None
-            and len(set(self._dist_context.gather(state and state["epoch"]))) > 1
-        ):
+        if is_many and len(set(context.gather(state and state["epoch"]))) > 1:
             raise ValueError(
                 f"The processes find different backups in {self.backup_dir}. Use a folder that "
                 "they all share."
@@ -184,41 +189,43 @@ class BackupAndRestore(PeriodicCallback):
         self._opened.close()
 
     def _on_interval(self, batch: int | None, logs: dict[str, Any]) -> None:
-        from cornu.io.backups import backup_writer
-
         state, shards = self._run.state(), None
         if self._spans_processes():
             self._finish_writing()
             shards = ShardWriter.of(state["variables"], self._dist_context, self.backup_dir)
-        if shards is not None and self.save_on_background:
-            self._staging = Staging(self._run.writer)
-        if not self._is_chief and shards is None:
-            for variable in state["variables"] if self._spans_processes() else ():
-                variable.numpy()  # hands its shards over
+            self._staging = Staging(self._run.writer) if self.save_on_background else None
+        elif not self._is_chief:
             return
         staging = self._in_background() if self.save_on_background else None
-        keep = staging.copy if staging else lambda x: x
-        write = backup_writer(self._latest, state, keep, shards) if self._is_chief else None
+        write = (
+            shards.write if shards and not self._is_chief else self._writer(state, staging, shards)
+        )
+        if staging is None:
+            self._run.writer.finish()  # the backup counts on the checkpoints before it
+            write()
+        else:
+            staging.start(write)
+
+    def _writer(
+        self, state: Config, staging: Staging | None, shards: ShardWriter | None
+    ) -> Callable[[], None]:
+        """Give the function with which the first process replaces the backup."""
+        from cornu.io.backups import backup_writer
+
+        write = backup_writer(self._latest, state, staging.copy if staging else lambda x: x, shards)
 
         def replace() -> None:
             if shards is not None:
                 shards.write()
-            if write is None:
-                return
             if self.double_checkpoint and urls.kind_of(self._latest):
                 urls.keep_as(self._latest, self._previous)
             write()  # which commits the shards
             before, self._shards = self._shards, shards.name if shards else None
             if before or shards:
-                remove_shards(
-                    self.backup_dir, (self._shards, before if self.double_checkpoint else None)
-                )
+                kept = self._shards, before if self.double_checkpoint else None
+                remove_shards(self.backup_dir, kept)
 
-        if staging is None:
-            self._run.writer.finish()  # the backup counts on the checkpoints before it
-            replace()
-        else:
-            staging.start(replace)
+        return replace
 
     def _leave_if_preempted(self, is_saved: bool) -> None:
         if self._preemption is not None and self._preemption.is_due():

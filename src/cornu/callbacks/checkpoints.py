@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,11 @@ from cornu.callbacks.monitoring import MonitorCallback, PeriodicCallback
 from cornu.common import errors
 from cornu.common.state import scoped
 from cornu.common.types import Config
+from cornu.io import urls
 from cornu.io.atomic import FilePath, make_folder_for
-from cornu.io.remote import local_path, path_or_url
+from cornu.io.background import Staging
+from cornu.io.remote import is_on_hub, local_path, path_or_url
+from cornu.io.sharded import ShardStaging, is_shared
 from cornu.serialization.builtins import is_built_in
 from cornu.weights import orbax
 
@@ -71,7 +75,8 @@ class ModelCheckpoint(_Checkpoint):
         save_on_background: Whether training waits only for a copy of the variables, which is kept
             in memory. `fit` raises what a write raises, and returns when the last is done. By
             default it does, unless code of yours may want the file at once: a subclass, an
-            overridden `save`, or a callback that comes later in the list.
+            overridden `save`, or a callback that comes later in the list. For a model that is
+            sharded over processes, they all have to see the folder.
 
     Example:
         >>> import os, tempfile
@@ -139,23 +144,43 @@ class ModelCheckpoint(_Checkpoint):
 
     @property
     def _writes_behind(self) -> bool:
-        save = self.model.save_weights if self.save_weights_only else self.model.save
+        return self._is_chief and self._wants_background
+
+    @property
+    def _wants_background(self) -> bool:
         wanted = self.save_on_background
-        return self._is_chief and (not self._is_watched(save) if wanted is None else wanted)
+        return not self._is_watched(self._saver) if wanted is None else wanted
+
+    @property
+    def _saver(self) -> Any:
+        return self.model.save_weights if self.save_weights_only else self.model.save
+
+    def _staging_for(self, path: str) -> Staging | None:
+        """Wait for the last write, and give the `Staging` for this one if it can have any."""
+        if not self._spans_processes():
+            staging = self._in_background() if self._writes_behind else None
+            if staging is not None:
+                staging.wait()
+            return staging
+        self._finish_writing()
+        context, run = self._dist_context, getattr(self.model, "_run", None)
+        is_wanted = run is not None and self._wants_background and not is_on_hub(path)
+        agreed = context.gather(os.path.dirname(path) or "." if is_wanted else None)
+        if run is not None and all(agreed) and is_shared(agreed[0], context):
+            name = f".shards-{zlib.crc32(context.gather(self.filepath)[0].encode()):08x}"
+            self._staging = ShardStaging(run.writer, context, urls.join(agreed[0], name))
+        return self._staging
 
     def _save(self, batch: int | None, logs: dict[str, Any]) -> str:
         path = self._path(logs)
-        save = self.model.save_weights if self.save_weights_only else self.model.save
-        if self._is_chief:
-            if (staging := self._in_background() if self._writes_behind else None) is not None:
-                staging.wait()
+        with scoped(staging=self._staging_for(path)):
             self._best_on_disk = self.best
-            make_folder_for(path)
-            with scoped(staging=staging):
-                save(path)
-        elif self._spans_processes():  # it has to hand its shards over, in the file's order
-            with tempfile.TemporaryDirectory() as scratch:
-                save(Path(scratch, Path(path).name))
+            if self._is_chief:
+                make_folder_for(path)
+                self._saver(path)
+            elif self._spans_processes():  # it has to hand its shards over, in the file's order
+                with tempfile.TemporaryDirectory() as scratch:
+                    self._saver(Path(scratch, Path(path).name))
         if self._dist_context is not None:
             self._dist_context.gather(None)  # so that no process looks for the file too early
         return path

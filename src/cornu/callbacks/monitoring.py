@@ -120,14 +120,14 @@ class PeriodicCallback(Callback):
             save_freq if save_freq == "epoch" else errors.whole_number(argument, save_freq)
         )
 
-    _staging: Any = None  # for writes in the background
+    _staging: background.Staging | None = None  # for writes in the background
 
     @property
     def _writes_behind(self) -> bool:
         """Whether this process is going to write copies of the variables."""
         return False
 
-    def _in_background(self) -> Any:
+    def _in_background(self) -> background.Staging | None:
         """Give the `Staging` for a write, or None if copies of the variables are out of reach."""
         run = getattr(self.model, "_run", None)
         if self._staging is None and run is not None and not self._spans_processes():

@@ -57,7 +57,8 @@ def write(file: IO[bytes], values: Mapping[str, Any], notes: Mapping[str, str]) 
 
 
 def _spec(key: str, value: Any) -> tuple[list[int], Any]:
-    sized = value if hasattr(value, "shape") and isinstance(value.dtype, str) else on_host(value)
+    is_lazy = isinstance(value, StoredArray) or isinstance(getattr(value, "dtype", None), str)
+    sized = value if is_lazy else on_host(value)
     dtype = dtypes.to_numpy(sized.dtype) if isinstance(sized.dtype, str) else sized.dtype
     if dtype.name not in _CODES:
         raise ValueError(f"safetensors has no dtype for {key}, of {dtype}. Use `.weights.h5`.")

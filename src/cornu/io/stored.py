@@ -134,6 +134,8 @@ def on_host(value: Any) -> Array:
     """Return what is to be stored as a contiguous array, if possible without a copy."""
     if isinstance(value, (str, bytes)):
         return np.array(value, object)
+    if isinstance(value, StoredArray):
+        value = value.read()
     is_tensor = not isinstance(value, (np.ndarray, np.generic, list, tuple, int, float))
     array = (
         value._host() if isinstance(value, Variable) else to_numpy(value) if is_tensor else value

@@ -80,9 +80,14 @@ class DistributedContext:
     def shard_writer(self, folder: str, tensors: dict[str, Tensor]) -> Callable[[], None] | None:
         """Copy this process's shards, and give a function for any thread that writes them.
 
-        It returns once all processes have written theirs. None means that the engine cannot.
+        It returns once all processes have written theirs. None means that the engine cannot,
+        and has `own_shards` instead.
         """
-        return None
+        raise NotImplementedError
+
+    def own_shards(self, x: Tensor) -> list[tuple[list[int], Array]]:
+        """Copy the shards that this process is the first to hold, each with its first index."""
+        raise NotImplementedError
 
     # For an engine that sees the whole batch.
 
@@ -169,7 +174,7 @@ class Distributed:
         """Give a function that reads some of what a `shard_writer` of this engine has written.
 
         For each key it takes a sharded tensor, and gives one that is sharded alike; or it takes
-        None, and gives the whole array.
+        None, and gives the whole array. It needs no other process.
         """
         raise NotImplementedError
 

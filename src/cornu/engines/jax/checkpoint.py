@@ -33,6 +33,7 @@ def writer(folder: str, tensors: dict[str, Tensor]) -> Callable[[], None] | None
 def reader(folder: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """See `Engine.shard_reader`."""
     orbax = _orbax()
+    path = optional("etils.epath", "orbax", "Orbax").Path(os.path.abspath(folder))
 
     def options(like: Any) -> Any:
         if like is None:
@@ -42,6 +43,7 @@ def reader(folder: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
     def read(wanted: dict[str, Any]) -> dict[str, Any]:
         each = {key: options(like) for key, like in wanted.items()}
         args = orbax.args.PyTreeRestore(dict.fromkeys(wanted, 0), each, partial_restore=True)
-        return dict(orbax.PyTreeCheckpointer().restore(os.path.abspath(folder), args=args))
+        # Unlike a checkpointer, its handler does not wait for the other processes.
+        return dict(orbax.PyTreeCheckpointHandler().restore(path, args=args))
 
     return read

@@ -117,6 +117,13 @@ class JaxDistributedContext(DistributedContext):
     def shard_writer(self, folder: str, tensors: dict[str, Tensor]) -> Callable[[], None] | None:
         return checkpoint.writer(folder, tensors)
 
+    def own_shards(self, x: Tensor) -> list[tuple[list[int], Array]]:
+        return [
+            ([span.start or 0 for span in shard.index], np.asarray(shard.data.copy()))
+            for shard in x.addressable_shards
+            if shard.replica_id == 0
+        ]
+
     def shard_batch(self, rows: Array, total: int) -> Tensor:
         with _keeping_dtype(rows):
             return self._placed(rows, total)

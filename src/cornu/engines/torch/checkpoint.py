@@ -72,8 +72,8 @@ def reader(folder: str, to_numpy: Callable[[Tensor], Any]) -> Callable[[Any], di
                 if like is None
                 else torch.empty_like(like, requires_grad=False)
             )
-        with _plain_errors(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        warnings.filterwarnings("ignore", "torch.distributed is disabled")  # this may be a thread
+        with _plain_errors():
             checkpoint.load(found, storage_reader=storage, no_dist=True)
         return {key: to_numpy(x) if wanted[key] is None else x for key, x in found.items()}
 
