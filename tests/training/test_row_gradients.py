@@ -143,6 +143,35 @@ def test_sparse_batches_give_what_dense_ones_do(training_engine, case, by_rows, 
     assert_close(found, run(dense), 2e-5)
 
 
+@pytest.mark.parametrize("case", ["dense", "counts", "ops", "native", "returned"])
+def test_a_subclass_gets_entries_if_only_dense_layers_read_them(training_engine, case, by_rows):
+    x = scipy.sparse.random(10, 2000, 0.002, "csr", random_state=0)
+    x = (x * 4).astype("int64") if case == "counts" else x
+
+    class WideAndDeep(cornu.Model):
+        def __init__(self):
+            super().__init__()
+            self.wide, self.deep = layers.Dense(1), layers.Dense(1)
+
+        def call(self, inputs):
+            wide = inputs["wide"]
+            if case == "native":
+                wide = wide * 1 if type(wide) is not SparseRows else wide.no_such_method()
+            y = self.wide(2 * wide if case == "ops" else wide) + self.deep(inputs["deep"])
+            return [y, wide] if case == "returned" else y
+
+    def run(wide):
+        cornu.utils.set_random_seed(0)
+        (model := WideAndDeep()).compile("sgd", ["mse", None] if case == "returned" else "mse")
+        model.fit(data := {"wide": wide, "deep": Y}, Y, 4, verbose=0, shuffle=False)
+        return model.get_weights(), model.predict(data, 4, 0)
+
+    found = run(x)
+    assert by_rows == ({"kernel"} if case in ("dense", "counts") else set())
+    cornu.set_backend("numpy")
+    assert_close(found, run(x.toarray()), 2e-5)
+
+
 @pytest.mark.parametrize("library", ["torch", "torch csr", "tensorflow", "jax"])
 def test_engines_own_sparse_batches_stay_sparse(library):
     x = scipy.sparse.random(8, 2000, 0.002, random_state=0, dtype="float32").toarray()

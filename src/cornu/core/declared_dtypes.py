@@ -37,7 +37,7 @@ class Declared(NamedTuple):
     name: str = "The model"
     is_strict: bool = False
     is_raw: bool = False
-    keeps_sparse: bool = False  # only `Dense` layers read it, which take a sparse batch
+    keeps_sparse: bool = False  # a step may take it as a sparse batch
 
     def dtype_for(self, array: Array) -> str:
         """Give the dtype in which the values of a numeric array arrive whole, or refuse them."""

@@ -163,7 +163,7 @@ def _tensor_or_array(part: Any, raw: bool) -> Any:
 def converted(declared: Declared, part: Any) -> Any:
     """Give an array in its declared dtype. A sparse matrix stays one if the step can use that."""
     if declared.keeps_sparse and is_sparse_matrix(part) and part.ndim == 2:
-        return part.tocsr().astype("float32")
+        return (matrix := part.tocsr()).astype(declared.dtype_for(matrix.data))
     return declared.convert(part)
 
 

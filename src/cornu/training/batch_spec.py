@@ -34,13 +34,14 @@ def _declare_batches(model: Any, has_raw_targets: bool) -> tuple[Declarations, .
         inputs = inputs.loosened()
     if (
         has_own_step
-        or model._is_users
         or model._data_spec().raw
         or model._overrides("compute_loss", "compute_metrics")
     ):
         inputs = inputs._replace(
             inputs=tuple(x._replace(keeps_sparse=False) for x in inputs.inputs)
         )
+    elif model._is_users and not inputs.default.keeps_float64:  # the step tries whether it may
+        inputs = inputs._replace(default=inputs.default._replace(keeps_sparse=True))
     losses = [] if model._compile_loss is None else model._compile_loss.parts
     given = () if model._compile_metrics is None else tree.flatten(model._compile_metrics._given)
     metrics = [metric for metric in given if isinstance(metric, Metric)]

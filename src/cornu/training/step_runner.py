@@ -41,7 +41,7 @@ from cornu.training.distributed_step import DistributedStep, PerReplicaBatch, co
 from cornu.training.fused_heads import FusedHeads, find_heads
 from cornu.training.host_preprocessing import HostPreprocessor, PreprocessedBatch
 from cornu.training.labels import DeviceLabelGuard, LabelRange
-from cornu.training.sparse_batches import SparseBatch, with_entries
+from cornu.training.sparse_batches import SparseBatch, only_dense_reads, with_entries
 from cornu.training.stateless_step import takes_state, with_own_state
 from cornu.transforms.compilation import Compiled
 
@@ -64,6 +64,7 @@ class StepRunner:
         self._heads: list[Any] | None = None  # the layers that are fused with their loss
         self._untraceable: set[object] = set()
         self.guard: DeviceLabelGuard | None = None
+        self.on_example: Callable[[Nest], None] | None = None  # is shown what `prepare` gets
         self._host = HostPreprocessor(functools.partial(step_data_spec, model))
         self._setting, context = (settings.revision, local.engine), context_of(model)
         self.distributed = None if context is None else DistributedStep(context, model)
@@ -168,8 +169,7 @@ class StepRunner:
         if self._asked != settings.revision:
             self._asked = settings.revision
             self._ask_layers()
-        may_stay = self.distributed is None and engine.updates_rows
-        batches = [with_entries(batch, may_stay) for batch in batches]
+        batches = [with_entries(batch, self._takes_entries) for batch in batches]
         if self.distributed is not None:
             pairs = itertools.zip_longest(batches, totals)
             return [self._run_distributed(self.distributed, checks, *pair) for pair in pairs]
@@ -229,6 +229,26 @@ class StepRunner:
 
         return distributed.run(call, batch, self.name == "predict_step", total)
 
+    def _takes_entries(self, batch: SparseBatch) -> bool:
+        """Tell whether the step can do without the dense form of a batch."""
+        if self.distributed is not None or not local.engine.updates_rows:
+            return False
+        if not self.model._is_users:  # its graph has told the source which inputs to keep sparse
+            return True
+        key = settings.revision, local.engine, tree.flatten_with_spec(batch)[1]
+        if self._tried[0] != key:
+            training = self.name == "train_step"
+            self._tried = (
+                key,
+                only_dense_reads(
+                    lambda data: self.model(unpack_x_y_sample_weight(data)[0], training=training),
+                    tree.map_structure(self._as_tensor, batch),
+                ),
+            )
+        return self._tried[1]
+
+    _tried: tuple[Any, bool] = (None, False)
+
     def _stays_on_host(self, x: Any) -> bool:
         return stays_on_host(x) and (is_text(x) or self._has_host_part())
 
@@ -269,7 +289,7 @@ class StepRunner:
         sharded = [v for v in self.model.variables if context and v._dist_context is context]
         values = {id(v): context.one_copy(v._stored()) for v in sharded if context}
         with VariableScope(values), context.stepping() if context else contextlib.nullcontext():
-            given = [with_entries(batch, context is None) for batch in batches]
+            given = [with_entries(batch, self._takes_entries) for batch in batches]
             self._run(fetched(tree.map_structure(self._as_tensor, given)))
 
     def outputs_for(self, batch: Nest) -> tuple[dict[int, Shape], list[LabelRange]]:
@@ -339,6 +359,8 @@ class StepRunner:
         """
         if self._is_prepared:
             return
+        if self.on_example is not None:
+            self.on_example(batch)
         model = self.model
         usual = self._is_default or self._threads_state
         if self.name != "predict_step" and (usual or not self._is_built()):

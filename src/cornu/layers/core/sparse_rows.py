@@ -26,6 +26,7 @@ class SparseRows(Operators):
     """
 
     dtype, ndim = "float32", 2
+    was_made_dense = False
 
     def __init__(self, rows: Tensor, columns: Tensor, values: Tensor, like: Tensor, width: int):
         self.rows, self.columns, self.values = rows, columns, values
@@ -45,6 +46,7 @@ class SparseRows(Operators):
         return to_tensor(segment_reduce(terms, self.rows, self.count, "sum", False), dtype)
 
     def _as_tensor(self) -> Tensor:
+        self.was_made_dense = True
         return ops.scatter(
             ops.stack([self.rows, self.columns], 1), self.values, (self.count, self.shape[1])
         )

@@ -52,17 +52,6 @@ class _Stopwatch(Callback):
     on_predict_batch_begin, on_predict_batch_end = on_train_batch_begin, on_train_batch_end
 
 
-def _keeping_first_batch(runner: Any, kept: list[Nest]) -> None:
-    prepare = runner.prepare
-
-    def noting(batch: Nest) -> None:
-        kept.append(batch)
-        del runner.prepare
-        prepare(batch)
-
-    runner.prepare = noting
-
-
 def _update_seconds(model: Any) -> float:
     optimizer = model.optimizer
     if optimizer is None or not optimizer.built:  # a step of the user's has its own
@@ -99,11 +88,11 @@ def profile(original: Any, x: Nest, y: Nest, batch_size: int | None, steps: int)
     trains = bool(original.compiled and has_targets and local.engine.differentiates)
     model, batches = copy.deepcopy(original), list[Nest]()
     model.steps_per_execution, watch = 1, _Stopwatch("train" if trains else "predict", count)
-    _keeping_first_batch(runner := model._runners.get(watch._mode), batches)
+    (runner := model._runners.get(watch._mode)).on_example = batches.append
     _run(model, copy.copy(x) if isinstance(x, Dataset) else x, y, batch_size, watch)
     if runner._is_default:
         parts = unpack_x_y_sample_weight(
-            tree.map_structure(runner._as_tensor, with_entries(batches[0], False))
+            tree.map_structure(runner._as_tensor, with_entries(batches[0], lambda _: False))
         )
         run = functools.partial(model, parts[0], training=trains)
     else:
