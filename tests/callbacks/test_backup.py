@@ -209,3 +209,16 @@ def test_twenty_kills_at_random_moments(engine, data, tmp_path):
     assert 0 < steps[0] < steps[1] - 40
     assert_close(*[dict(np.load(f / "result.npz")) for f in (tmp_path, tmp_path / "whole")], 0)
     assert [path.name for path in (tmp_path / "backup").iterdir()] == ["backup.h5"]
+
+
+def test_the_bar_of_an_epoch_that_resumes_at_its_end_counts_its_steps(tmp_path, capsys):
+    def fit(*more):
+        (model := cornu.Sequential([cornu.layers.Dense(1)])).compile("sgd", "mse")
+        backup = callbacks.BackupAndRestore(tmp_path / "backup", 3)
+        model.fit(np.ones((6, 1)), np.ones(6), 2, verbose=2, callbacks=[backup, *more])
+
+    with pytest.raises(CrashError):
+        fit(*crash_after(1, "on_epoch_end"))
+    capsys.readouterr()
+    fit()
+    assert capsys.readouterr().out.startswith("3/3")

@@ -8,6 +8,7 @@ import torch
 
 import cornu
 from cornu import layers, ops
+from tests.helpers import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs uncompiled")
 RNG = np.random.default_rng(0)
@@ -267,3 +268,21 @@ def test_lazily_built_optimizers_anywhere_keep_their_state_and_are_saved(trainin
     for a, b in zip(loaded.get_weights(), model.get_weights(), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-6)
     assert ops.convert_to_numpy(loaded.second.iterations) == 8
+
+
+def test_the_pure_forms_of_the_loss_give_what_fit_minimises():
+    cornu.set_backend("jax")
+    model, reference = network(), network()
+    loss = reference.train_on_batch(X, Y)[0]
+    groups = model.trainable_variables, model.non_trainable_variables, model.metrics_variables
+    values = [[v.value for v in group] for group in groups]
+    differentiated = jax.value_and_grad(model.compute_loss_and_updates, has_aux=True)
+    (scaled, (unscaled, y_pred, moving, _)), grads = differentiated(*values, X, Y, None, True)
+    alone, kept = model.stateless_compute_loss(*values, X, Y, y_pred)
+    assert_close([scaled, unscaled, alone], [loss] * 3)
+    assert_close(
+        [v - 0.1 * g for v, g in zip(values[0], grads, strict=True)],
+        [v.numpy() for v in reference.trainable_variables],
+    )
+    assert_close(moving, [v.numpy() for v in reference.non_trainable_variables])
+    assert_close([list(kept), model.get_weights()], [values, network().get_weights()], 0)

@@ -181,12 +181,11 @@ class ProgbarLogger(Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._begin()
+        if (run := getattr(self.model, "_run", None)) is not None:
+            # A resumed epoch has done some steps already, and has taken no time for them.
+            self._done = self._bar._skipped = run.training.feed.done
         if self._bar.verbose and self.params["epochs"] > 1:
             say(f"Epoch {epoch + 1}/{self.params['epochs']}")
-
-    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        if not self._done:  # a resumed epoch has not taken any time for the steps before
-            self._bar._skipped = batch
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         self._done = self._steps_done(batch)

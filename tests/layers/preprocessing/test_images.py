@@ -293,6 +293,19 @@ def test_a_transformation_can_be_used_twice():
     )
 
 
+def test_one_images_label_boxes_and_mask_follow_its_transformation():
+    layer = layers.RandomFlip("horizontal", bounding_box_format="xyxy")
+    image, mask = np.zeros((2, 4, 3), "float32"), np.arange(8.0).reshape(2, 4, 1)
+    drawn = (layer.get_random_transformation(image, seed=seed) for seed in range(20))
+    flip = next(x for x in drawn if layer.transform_single_image(mask, x)[0, 0, 0] == 3)
+    boxes = {"boxes": np.array([[0.0, 0, 1, 2]]), "labels": np.array([5])}
+    assert_close(layer.transform_single_segmentation_mask(mask, flip), mask[:, ::-1])
+    assert_close(
+        layer.transform_single_bounding_box(boxes, flip)["boxes"], np.array([[3.0, 0, 4, 2]])
+    )
+    assert_close(layer.transform_single_label(np.array([0.0, 1]), flip), np.array([0.0, 1]))
+
+
 def test_fit_augments_and_evaluate_does_not(training_engine):
     stack = layers.Pipeline([layers.RandomInvert((1.0, 1.0)), layers.Rescaling(1 / 255)])
     model = cornu.Sequential([cornu.Input((2, 2, 3)), stack])
