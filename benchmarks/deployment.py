@@ -64,16 +64,21 @@ def in_int8(folder, rounds):
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         return lambda: session.run(None, {"x": x})
 
-    quantization.quantize_dynamic(exported("floats"), rival := os.path.join(folder, "rival.onnx"))
+    floats, rivals = exported("floats"), [os.path.join(folder, f"{at}.onnx") for at in range(2)]
+    for rival, per_channel in zip(rivals, (True, False), strict=True):
+        quantization.quantize_dynamic(floats, rival, per_channel=per_channel)
     files = {
         "int8": exported("weights"),
         "int8, quantize_inputs=True": exported("dynamic", quantize_inputs=True),
         "Int8QuantizationConfig()": exported("both", cornu.quantizers.Int8QuantizationConfig()),
     }
     print("\nint8 in onnxruntime: time as a share of its own quantiser's, for 1, 32 and 512 rows")
+    print(f"{'':28} per_channel=True  per_channel=False")
     for name, path in files.items():
         batches = [np.random.default_rng(0).standard_normal((n, 1024), "f") for n in (1, 32, 512)]
-        ratios = [race(runner(path, x), runner(rival, x), rounds)[0] for x in batches]
+        ratios = [
+            race(runner(path, x), runner(rival, x), rounds)[0] for rival in rivals for x in batches
+        ]
         print(f"{name:28}", *(f"{ratio:5.2f}" for ratio in ratios), flush=True)
 
 
