@@ -38,8 +38,11 @@ def _on_numpy():
 def test_every_row_runs_in_every_formats_runtime(row, format, policy, tmp_path):
     model = row.model(cornu, row.ready(cornu, row.layer(cornu, dtype=policy)))
     if row.id.startswith(LACKING.get(format, ())):
-        with pytest.raises(ValueError, match=r"cannot compute .* layer '"):
+        with pytest.raises(ValueError, match=r"cannot compute .*layer '"):
             model.export(tmp_path / NAMES[format], format)
+        if format == "torch":
+            fixed = [layers.InputSpec(shape=(None, *row.arrays[0].shape[1:]), dtype="float32")]
+            model.export(tmp_path / NAMES[format], format, input_signature=fixed, verify=row.arrays)
     else:
         model.export(tmp_path / NAMES[format], format, verify=row.arrays)
 

@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from cornu import ops
+from cornu.common import dtypes
 from cornu.common.lazy import optional
-from cornu.common.types import Config, Nest
+from cornu.common.types import Config, Nest, Tensor
+from cornu.core.variable import Variable
+from cornu.core.variable_scope import VariableScope
 from cornu.export.archive import borrowing
 from cornu.export.signatures import Signature, named_outputs
 from cornu.export.tracing import (
@@ -19,6 +23,14 @@ from cornu.export.tracing import (
 from cornu.io.atomic import FilePath, replacing
 
 
+class _WideningScope(VariableScope):
+    """Reads half precision, which LiteRT lacks, as float32, also in layers without `autocast`."""
+
+    def read(self, variable: Variable) -> Tensor:
+        value = super().read(variable)
+        return ops.cast(value, "float32") if variable.dtype in dtypes.HALVES else value
+
+
 def to_litert(
     model: Any, filepath: FilePath, signature: Signature, check: Check, **options: Any
 ) -> None:
@@ -28,7 +40,10 @@ def to_litert(
     from cornu.export.endpoints import Endpoint
 
     def named(*arguments: Nest) -> Config:
-        return named_outputs(model, inference(model)(*arguments), signature)
+        with _WideningScope() as scope:
+            outputs = named_outputs(model, inference(model)(*arguments), signature)
+        scope.commit()
+        return outputs
 
     endpoint, root = Endpoint(named, signature, is_static=True), tf.Module()
     with replacing(filepath) as file, borrowing(model.variables), for_litert():

@@ -53,7 +53,8 @@ def layer_error_context(target: str) -> Iterator[None]:
         ]
         raise UnsupportedOpError(
             f"{target} cannot compute {op}{layer}: {reason[:300].rstrip('.')}. It may hold another "
-            "engine's code, or need a tensor's values. Write it with `cornu.ops`, and `ops.cond`."
+            "engine's code, or need a tensor's values or sizes. Write it with `cornu.ops` and "
+            "`ops.cond`, or fix the sizes in `input_signature`."
         ) from error
 
 
