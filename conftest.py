@@ -99,14 +99,16 @@ def _leave_undrawn_cases_for_later(items):
     for item in items:
         if item.get_closest_marker("slow"):
             continue
+        engine = _engine_of(item)
+        is_costly = engine in ("jax", "tensorflow")
         if sample := item.get_closest_marker("one_in"):
-            if not is_drawn(item.nodeid, sample.args[0]):
+            if not is_drawn(item.nodeid, sample.args[0] * (3 if is_costly else 2) // 2):
                 item.add_marker(pytest.mark.slow)
-        elif (engine := _engine_of(item)) in ("jax", "tensorflow"):
+        elif is_costly:
             tables[item.function, engine].append(item)
     for cases in tables.values():
         for item in cases if len(cases) >= _TABLE else ():
-            if not is_drawn(item.nodeid, 4):
+            if not is_drawn(item.nodeid, 6):
                 item.add_marker(pytest.mark.slow)
 
 

@@ -41,6 +41,7 @@ def test_it_trains_as_in_keras(training_engine, keras, weights):
     assert_close(ours.predict(X, verbose=0), ours.student(X))
 
 
+@pytest.mark.one_in(3)
 def test_it_is_saved_and_goes_on(keras, tmp_path):
     model = distiller(cornu)
     model.fit(X, Y, verbose=0)

@@ -43,7 +43,7 @@ def assert_same(actual, expected, tolerance=0):
 
 
 # TensorFlow's case resumes at a short batch, which then is the first to be traced.
-QUICK = {"jax": "arrays", "numpy": "arrays", "tensorflow": "several passes"}
+QUICK = {"jax": "arrays", "numpy": "arrays", "torch": "arrays", "tensorflow": "several passes"}
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ QUICK = {"jax": "arrays", "numpy": "arrays", "tensorflow": "several passes"}
             data,
             freq,
             name=f"{engine}-{data}-{freq}",
-            one_in=1 if engine == "torch" or (data, freq) == (QUICK[engine], 4) else 10**6,
+            one_in=1 if (data, freq) == (QUICK[engine], 4) else 2 if engine == "torch" else 10**6,
         )
         for engine in TRAINING_ENGINES
         for data, freq in [

@@ -147,6 +147,7 @@ def test_a_torch_step_never_waits_for_the_device(make, how, reads, monkeypatch):
 
 
 @pytest.mark.inductor
+@pytest.mark.one_in(3)
 def test_a_seed_that_a_compiled_step_has_advanced_is_read_again():
     cornu.set_backend("torch")
     seeds = cornu.random.SeedGenerator(3)

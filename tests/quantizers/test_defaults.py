@@ -39,6 +39,7 @@ def test_int4_spares_tied_embeddings_and_the_smallest_kernels():
 
 
 @pytest.mark.parametrize("mode", ["int8", "int4"])
+@pytest.mark.one_in(3)
 def test_keras_reads_them_and_its_weights_keep_their_results(keras, mode, tmp_path):
     (ours := language_model(mode=mode)).save(tmp_path / "ours.keras")
     theirs = keras.saving.load_model(tmp_path / "ours.keras")
