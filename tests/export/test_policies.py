@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import cornu
@@ -84,6 +85,22 @@ def test_quantised_weights_stay_codes(mode, format, tmp_path):
     if (mode, format) == ("int8", "onnx"):
         model.export(path, format, verify=x, quantize_inputs=True)
         assert kinds_in(path).count("DynamicQuantizeLinear") == 2
+
+
+@pytest.mark.parametrize(("low", "high"), [(1, 2), (-2, -1), (-1, 2), (-0.01, 2), (0, 0)])
+def test_sums_of_quantised_inputs_cannot_overflow_on_any_cpu(low, high, tmp_path):
+    dense = layers.Dense(4, kernel_initializer="ones")  # so that every code is the largest
+    model = cornu.Sequential([cornu.Input((64,), name="x"), dense])
+    model.quantize("int8", verbose=False)
+    model.export(path := tmp_path / "m.onnx", "onnx", quantize_inputs=True)
+    file = onnx.load(path)
+    (product,) = (node for node in file.graph.node if node.op_type == "MatMulInteger")
+    file.graph.output.add(name=product.input[0])
+    x = floats(8, 64, low=low, high=high)
+    y, rounded = onnxruntime.InferenceSession(file.SerializeToString()).run(None, {"x": x})
+    expected = np.tile(x.sum(1, keepdims=True), 4)
+    np.testing.assert_allclose(y, expected, atol=0.01 * np.abs(expected).max())
+    assert 2 * 127 * int(rounded.max()) < 2**15  # x86 without VNNI adds pairs in 16 bits
 
 
 @pytest.mark.parametrize(

@@ -627,7 +627,7 @@ class Model(Trainer):
                 exactly, and floats to 2e-4 of an output's largest value; to 0.02 with float16,
                 0.05 with quantised layers and 0.1 with bfloat16.
             **kwargs: For ONNX, `opset_version`, and `quantize_inputs=True` to have int8 layers
-                round their inputs as onnxruntime's dynamic quantisation does, which is faster and
+                round their inputs to 7 bits, with one scale for the batch, which is faster and
                 less exact. The converter's attributes for LiteRT; the options of
                 `torch.export.export`; those of `ExportArchive.add_endpoint` for a SavedModel.
 

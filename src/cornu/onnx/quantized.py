@@ -42,7 +42,11 @@ def _int8_matmul(b: Builder, x: Value, codes: Array, factors: Array) -> Value:
         # Scaled afterwards, or onnxruntime joins it with the bias, and dequantises in each run.
         ones = b.constant(np.ones_like(factors), "float32")
         return b.MatMul(x, b.op("DequantizeLinear", stored, ones, dtype="float32", axis=1)) * scale
-    rounded, own, zero = b.node("DynamicQuantizeLinear", [x], ["uint8", "float32", "uint8"])
+    # The inputs get 7 bits, since x86 without VNNI adds pairs of such products in 16 and saturates.
+    # Unsigned codes, as in `integer_linear`, would forgo the fast kernels of the other CPUs.
+    _, own, zero = b.node("DynamicQuantizeLinear", [x], ["uint8", "float32", "uint8"])
+    own, zero = own * 2, b.op("BitShift", zero, b.constant(1, "uint8"), direction="RIGHT")
+    rounded = b.op("QuantizeLinear", x, own, zero, dtype="uint8")
     product = b.op("MatMulInteger", rounded, stored, zero, dtype="int32")
     return b.cast(product, "float32") * (own * scale)
 
