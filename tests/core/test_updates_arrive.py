@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 import cornu
 from cornu import layers, ops
+from cornu.core import locking
 
 TRAINERS = ("jax", "torch", "tensorflow", "numpy")
 ENGINES = (*TRAINERS, "openvino")
@@ -363,3 +364,46 @@ def test_a_jax_array_that_was_read_outlives_training():
     )
     model.fit(X, FAR, epochs=3, verbose=0, callbacks=[keep])
     assert list(map(number, held)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_reader_that_waited_leaves_what_native_code_got_meanwhile(compiling_engine, compiled):
+    cornu.set_backend(compiling_engine)
+    v, seen = cornu.Variable(np.zeros(2, "float32")), []
+    read = cornu.jit(lambda: v * 2) if compiled else lambda: v * 2
+    read()
+    with on("jax" if compiling_engine == "torch" else "torch"):
+        v.assign([1.0, 1.0])
+    cornu.set_backend(compiling_engine)  # so that the next use moves it
+    reader = threading.Thread(target=lambda: seen.append(ops.convert_to_numpy(read()).tolist()))
+    with locking.VariableLock(writes={v}), on("numpy"):
+        reader.start()
+        while reader.is_alive() and not locking._blocked:
+            time.sleep(0.001)
+        v.assign([2.0, 2.0])
+        handle = v.value
+    reader.join()
+    handle += 1
+    assert seen == [[4, 4]] and v.numpy().tolist() == [3, 3]
+
+
+def test_native_code_does_not_get_storage_that_a_reader_is_moving(monkeypatch):
+    cornu.set_backend("tensorflow")
+    v, is_copied = cornu.Variable(np.zeros(2, "float32")), threading.Event()
+    cornu.set_backend("numpy")
+    is_written, place = threading.Event(), v._place_on
+
+    def place_late(engine):
+        is_copied.set()
+        while not (is_written.is_set() or locking._blocked or engine.name != "numpy"):
+            time.sleep(0.001)
+        return place(engine)
+
+    monkeypatch.setattr(v, "_place_on", place_late)
+    (reader := threading.Thread(target=ops.copy, args=(v,))).start()
+    is_copied.wait()
+    with on("tensorflow"):
+        v.value.assign_add([1.0, 1.0])
+    is_written.set()
+    reader.join()
+    assert v.numpy().tolist() == [1, 1]

@@ -137,8 +137,7 @@ class VariableStorage(Operators):
                 return self._hand_out(engine)
             if not local.in_pipeline:
                 return self._storage_on(engine)
-        if self._must_move_to(engine):
-            self._storage_on(engine)
+        self._move_if_due(engine)
         if not self._reads_directly(engine) and (frame := _outermost_layer()) is not None:
             if not (is_current and snapshot.frame is frame):
                 local.snapshot = snapshot = Snapshot(frame, engine, _replicas(frame[0], engine))
@@ -153,7 +152,7 @@ class VariableStorage(Operators):
 
     def _argument_for(self, engine: Engine) -> Tensor:
         """Give the value for a program to read. The caller holds a `VariableLock`."""
-        return self._storage_on(engine) if self._must_move_to(engine) else self._replica(engine)
+        return self._storage[1] if self._move_if_due(engine) else self._replica(engine)
 
     def _reads_directly(self, engine: Engine) -> bool:
         """Tell whether this thread reads the storage itself, and not a replica."""
@@ -264,8 +263,23 @@ class VariableStorage(Operators):
                 self._move(engine)
             return self._storage[1]
 
+    def _move_if_due(self, engine: Engine) -> bool:
+        """Move to `engine` if a read is to do that, and tell whether it is there now."""
+        if self._must_move_to(engine):
+            with VariableLock(writes={self}):
+                if self._must_move_to(engine):  # another thread may have taken it meanwhile
+                    self._move(engine)
+        return self._storage[0] is engine
+
     def _hand_out(self, engine: Engine) -> Tensor:
         """Give the storage on `engine` to native code, which may keep it and write to it."""
+        is_held = self._holder == local.thread and engine in self._handed_out
+        if (is_held and self._storage[0] is engine) or engine.tracing():  # Dynamo takes no lock
+            return self._hold(engine)
+        with VariableLock(writes={self}):  # a reader may be moving it, and would miss a write
+            return self._hold(engine)
+
+    def _hold(self, engine: Engine) -> Tensor:
         storage = self._storage_on(engine)
         if engine not in self._handed_out:
             self._handed_out |= {engine}

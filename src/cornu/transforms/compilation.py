@@ -24,7 +24,7 @@ from cornu.core.variable import Variable
 from cornu.core.variable_scope import VariableScope
 from cornu.engines.base import Engine, Tensors
 from cornu.ir.recorder import UnsupportedOpError
-from cornu.transforms.tracing import Trace, varying_axes
+from cornu.transforms.tracing import Trace, VariablesMovedError, varying_axes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -92,6 +92,13 @@ class Compiled(Generic[P, R]):
         return jit, (self._fn,)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        while True:
+            try:
+                return self._call(*args, **kwargs)
+            except VariablesMovedError:
+                pass
+
+    def _call(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         engine = local.engine
         if local.variable_scope is not None or not engine.compiles or engine.tracing():
             return self._fn(*args, **kwargs)  # it becomes part of the enclosing transform
@@ -145,7 +152,7 @@ class Compiled(Generic[P, R]):
             warnings.warn(
                 f"{self._name} has been compiled for {_MANY_SIGNATURES} sets of Python arguments. "
                 "Pass numbers that change as arrays or tensors.",
-                stacklevel=3,
+                stacklevel=4,
             )
         return cache
 
@@ -188,7 +195,7 @@ class Compiled(Generic[P, R]):
             warnings.warn(
                 f"{self._name} is compiled again each time {outdated[-1].reads.changed()} changes. "
                 "Keep a number that changes often in a `cornu.Variable` with trainable=False.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
     @property
@@ -202,7 +209,7 @@ class Compiled(Generic[P, R]):
             warnings.warn(
                 f"{self._name} runs uncompiled, because {_users_line(error)} could not be traced "
                 f"({first_line(error)}).{advice}",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 

@@ -27,6 +27,10 @@ from cornu.transforms.replay import NotRecordableError, compile_recording
 _MOST_ATTEMPTS = 5
 
 
+class VariablesMovedError(Exception):
+    """Another thread has taken a trace's variables since `is_current`. Nothing has run."""
+
+
 class _ArgumentScope(VariableScope):
     """For engines whose programs take variables as arguments and return their new values."""
 
@@ -84,9 +88,9 @@ class CapturingScope(_ArgumentScope):
 
     def _read(self, variable: Variable) -> Tensor:
         engine = local.engine
-        is_here = variable._storage[0] is engine or variable._must_move_to(engine)
-        if self._takes_all or is_here or engine.is_taping():
-            return variable._in_own_dtype(self._capture(variable))
+        with VariableLock((variable,)):
+            if self._takes_all or variable._move_if_due(engine) or engine.is_taping():
+                return variable._in_own_dtype(self._capture(variable))
         self.replicated[variable] = None
         return super()._read(variable)
 
@@ -227,19 +231,20 @@ class Trace:
             self._revision = settings.revision
         return self.engine.threads_state or self._updated.is_taken() or self._captures_rightly()
 
+    def _belongs_here(self, variable: Variable) -> bool:
+        is_ours = self._trains or variable in self._updated.variables
+        return is_ours or variable._storage[0] is self.engine or variable._must_move_to(self.engine)
+
     def _captures_rightly(self) -> bool:
         engine = self.engine
-
-        def belongs_here(variable: Variable) -> bool:
-            is_taken = self._trains or variable in self._updated.variables
-            return is_taken or variable._storage[0] is engine or variable._must_move_to(engine)
 
         def storage_of(variable: Variable) -> Tensor:
             owner, storage, _ = variable._storage
             return storage if owner is engine else variable._released.get(engine)
 
-        return not any(map(belongs_here, self.variables)) and all(
-            belongs_here(v) and storage_of(v) is storage for v, storage in self._captured.items()
+        return not any(map(self._belongs_here, self.variables)) and all(
+            self._belongs_here(v) and storage_of(v) is storage
+            for v, storage in self._captured.items()
         )
 
     def __call__(self, inputs: Tensors) -> Nest:
@@ -247,6 +252,8 @@ class Trace:
         # In between, the old values may be gone.
         with self._signals(), VariableLock(self._used, self._updated.variables, self._calls_python):
             if not self._updated.is_taken():
+                if not all(map(self._belongs_here, self._captured)):
+                    raise VariablesMovedError
                 for variable in self._captured:
                     variable._storage_on(engine)
                 self._updated.take(self._trains and engine.donates)
