@@ -188,6 +188,10 @@ def compile_with_inductor(graph: Any, fakes: Tensors, mode: Any) -> Any:
     from torch._inductor.exc import InvalidCxxCompiler
 
     tag = torch.compiler.config.cache_key_tag  # so that no cache has code from without the patches
+    # Inductor inlines a value anew at each use, in time that doubles with every round of a hash.
+    # Its limit for GPUs keeps that short, and the CPU's higher one does not.
+    has_hash = graph.graph.find_nodes(op="call_function", target=torch.ops.aten.bitwise_xor.Tensor)
+    options = {"realize_opcount_threshold": 30} if has_hash else None
     try:
         with (
             torch.no_grad(),
@@ -197,7 +201,7 @@ def compile_with_inductor(graph: Any, fakes: Tensors, mode: Any) -> Any:
             _patched(CppScheduling, "try_loop_split", lambda _: lambda self, nodes: nodes),
             torch.compiler.config.patch(cache_key_tag=f"{tag}/whole loops"),
         ):
-            return compile_fx(graph, fakes)
+            return compile_fx(graph, fakes, config_patches=options)
     except Exception as error:
         if not isinstance(getattr(error, "inner_exception", error), InvalidCxxCompiler):
             raise

@@ -43,13 +43,15 @@ def _chain(
     """Choose `length` different augmentations for each image. Geometric ones share a matrix."""
     ranks = ops.argsort(ops.argsort(sampler.uniform(0.0, 1.0, _GEOMETRIC_OPS + kinds), -1), -1)
     used = [ops.less(ranks[:, at], length) for at in range(_GEOMETRIC_OPS + kinds)]
+    # All at once, since each portable draw adds hundreds of ops to a compiled program.
+    drawn = sampler.signed(*factor, _GEOMETRIC_OPS + kinds, 2)
 
-    def strength(at: int) -> Tensor:
-        return ops.where(used[at], sampler.signed(*factor), 0)
+    def strength(at: int, axis: int = 0) -> Tensor:
+        return ops.where(used[at], drawn[:, at, axis], 0)
 
     moves = [
-        affine.shear(strength(0) * 0.3, strength(0) * 0.3),
-        affine.translation(strength(1) * 0.3, strength(1) * 0.3, sampler.size),
+        affine.shear(strength(0) * 0.3, strength(0, 1) * 0.3),
+        affine.translation(strength(1) * 0.3, strength(1, 1) * 0.3, sampler.size),
         affine.rotation(strength(2) / 12, sampler.size),
     ]
     steps = [(used[at], strength(at)) for at in range(_GEOMETRIC_OPS, _GEOMETRIC_OPS + kinds)]
@@ -176,9 +178,8 @@ class AugMix(ColorAugmentation):
 
     def _draw(self, sampler: Sampler) -> Transformation:
         sampler.count, kinds = 1, len(_ADJUSTMENTS) if self.all_ops else _AUGMIX_ADJUSTMENTS
-        lengths = [
-            ops.floor(sampler.uniform(0, self.chain_depth + 1)) for _ in range(self.num_chains)
-        ]
+        drawn = ops.floor(sampler.uniform(0, self.chain_depth + 1, self.num_chains))
+        lengths = ops.unstack(drawn, axis=1)
         weights = random.gamma((self.num_chains,), self.alpha, "float32", sampler.seed()) + 1e-30
         return {
             "chains": [_chain(sampler, length, kinds, self.factor) for length in lengths],

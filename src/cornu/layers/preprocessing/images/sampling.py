@@ -57,9 +57,10 @@ class Sampler:
         """Draw a number for each image, or an array with `more` axes."""
         return random.uniform((self.count, *more), low, high, "float32", self.seed())
 
-    def signed(self, low: float, high: float) -> Tensor:
+    def signed(self, low: float, high: float, *more: int) -> Tensor:
         """Like `uniform`, with a random sign."""
-        return self.uniform(low, high) * ops.where(self.uniform() < 0.5, -1.0, 1.0)
+        size = self.uniform(low, high, *more)
+        return size * ops.where(self.uniform(0.0, 1.0, *more) < 0.5, -1.0, 1.0)
 
     def bernoulli(self, low: float, high: float) -> Tensor:
         """Choose images, each with a probability that is drawn from a range."""
