@@ -387,7 +387,13 @@ def test_a_reader_that_waited_leaves_what_native_code_got_meanwhile(compiling_en
     assert seen == [[4, 4]] and v.numpy().tolist() == [3, 3]
 
 
-def test_native_code_does_not_get_storage_that_a_reader_is_moving(monkeypatch):
+@pytest.mark.parametrize("traced", [False, True])
+def test_native_code_does_not_get_storage_that_a_reader_is_moving(monkeypatch, traced):
+    import tensorflow as tf
+
+    def write():
+        v.value.assign_add([1.0, 1.0])
+
     cornu.set_backend("tensorflow")
     v, is_copied = cornu.Variable(np.zeros(2, "float32")), threading.Event()
     cornu.set_backend("numpy")
@@ -403,7 +409,7 @@ def test_native_code_does_not_get_storage_that_a_reader_is_moving(monkeypatch):
     (reader := threading.Thread(target=ops.copy, args=(v,))).start()
     is_copied.wait()
     with on("tensorflow"):
-        v.value.assign_add([1.0, 1.0])
+        (tf.function(write, autograph=False) if traced else write)()
     is_written.set()
     reader.join()
     assert v.numpy().tolist() == [1, 1]

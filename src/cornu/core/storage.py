@@ -274,7 +274,7 @@ class VariableStorage(Operators):
     def _hand_out(self, engine: Engine) -> Tensor:
         """Give the storage on `engine` to native code, which may keep it and write to it."""
         is_held = self._holder == local.thread and engine in self._handed_out
-        if (is_held and self._storage[0] is engine) or engine.tracing():  # Dynamo takes no lock
+        if (is_held and self._storage[0] is engine) or engine.traces_bytecode():
             return self._hold(engine)
         with VariableLock(writes={self}):  # a reader may be moving it, and would miss a write
             return self._hold(engine)

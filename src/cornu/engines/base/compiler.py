@@ -96,6 +96,10 @@ class Compiler(Autodiff):
         """Tell whether this thread is inside one of the engine's traces."""
         return False
 
+    def traces_bytecode(self) -> bool:
+        """Tell whether the trace interprets Python in place of running it, and can take no lock."""
+        return False
+
     def outside_trace(self) -> contextlib.AbstractContextManager[Any]:
         """Give a context manager that suspends tracing, so that ops compute real values."""
         return contextlib.nullcontext()

@@ -420,6 +420,9 @@ class TorchEngine(Engine):
 
     tracing = staticmethod(tracing)
 
+    def traces_bytecode(self) -> bool:
+        return torch.compiler.is_dynamo_compiling()
+
     def scan(
         self, body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool, unroll: int
     ) -> tuple[Tensors, Tensors]:
@@ -432,7 +435,7 @@ class TorchEngine(Engine):
     def while_loop(
         self, test: Callable[[Tensors], Tensor], body: Callable[[Tensors], Tensors], carry: Tensors
     ) -> Tensors:
-        if not tracing() or torch.compiler.is_dynamo_compiling():
+        if not tracing() or self.traces_bytecode():
             return super().while_loop(test, body, carry)
 
         def holds(values: Tensors) -> bool:
