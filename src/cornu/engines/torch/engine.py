@@ -44,7 +44,7 @@ _COUNTING = np.arange(2, dtype=np.int32)
 _DTYPE_FALLBACKS = {
     ("uint16 uint32 uint64", "int64"): "add argmax argmin cumprod cumsum einsum flip floor_divide "
     "left_shift less less_equal matmul max maximum min minimum mod negative power prod right_shift "
-    "searchsorted segment sign subtract sum take take_along_axis",
+    "searchsorted segment sign subtract sum take take_along_axis where",
     ("bool", "int32"): "einsum matmul searchsorted",
 }
 
