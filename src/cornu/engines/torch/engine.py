@@ -421,7 +421,7 @@ class TorchEngine(Engine):
     tracing = staticmethod(tracing)
 
     def traces_bytecode(self) -> bool:
-        return torch.compiler.is_dynamo_compiling()
+        return bool(torch.compiler.is_dynamo_compiling())
 
     def scan(
         self, body: ScanBody, carry: Tensors, xs: Tensors, length: Any, reverse: bool, unroll: int
