@@ -264,7 +264,8 @@ def guards_can_be_dropped(torch, compat):
     free = ({0: torch.export.Dim.AUTO},)
     program = torch.export.export(Even(), (torch.ones(4),), dynamic_shapes=free)
     compat.drop_input_guards(program)
-    assert program.module()(torch.ones(3)).tolist() == [2] * 3
+    size = 4 if torch.__version__ < "2.9" else 3  # 2.8 has no such guards: it fixes the size
+    assert program.module()(torch.ones(size)).tolist() == [2] * size
 
 
 @checks("torch", "is_transforming")
@@ -369,15 +370,18 @@ def the_choice_of_a_convolution_is_patched(torch, compat):
 def the_compilers_entry_points_exist(torch, compat):
     """Running them takes long: see `test_torch_compile.py`, and the tests of export."""
     from torch._higher_order_ops.scan import scan_op
+    from torch._inductor import config
     from torch._inductor.codegen.cpp import CppKernel, CppScheduling
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.exc import InvalidCxxCompiler
 
-    inspect.signature(compile_fx).bind("graph", "inputs")
+    inspect.signature(compile_fx).bind("graph", "inputs", config_patches={})
+    assert hasattr(config, "realize_opcount_threshold")
     inspect.signature(scan_op).bind("body", "carry", "xs", "outer")
     inspect.signature(torch._guards.TracingContext).bind("mode")
     assert callable(CppScheduling.try_loop_split) and torch.compiler.config.cache_key_tag == ""
-    assert callable(CppKernel.need_use_acc_helper) and callable(torch._guards.tracing)
+    assert torch.__version__ < "2.9" or callable(CppKernel.need_use_acc_helper)
+    assert callable(torch._guards.tracing)
     assert all(
         issubclass(x, Exception) for x in (InvalidCxxCompiler, *compat.dynamic_shape_errors())
     )

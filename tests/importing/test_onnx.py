@@ -16,7 +16,7 @@ from cornu import ops
 from cornu.cli import main
 from cornu.importing import rules
 from cornu.importing.onnx_file import all_nodes
-from tests.helpers import assert_close, floats
+from tests.helpers import assert_close, floats, skip_where_jax_is_narrow
 from tests.sampling import is_drawn
 
 ORDINARY = {*range(1, 8), *range(9, 14)}
@@ -95,7 +95,8 @@ def verdict(case):
     ],
     indirect=["engine"],
 )
-def test_onnxs_node_tests(engine, one_in):
+def test_onnxs_node_tests(engine, one_in, request):
+    skip_where_jax_is_narrow(request)
     cornu.config.set_x64_mode("explicit_x64")
     found = [verdict(case) for case in node_cases() if is_drawn(case.name, one_in)]
     print({kind: found.count(kind) for kind in set(found)})
