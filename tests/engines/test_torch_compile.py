@@ -181,6 +181,21 @@ def test_without_a_cpp_compiler_steps_run_with_one_warning(tmp_path):
     assert run_python(code, CORNU_BACKEND="torch", CORNU_TORCH_DEVICE="cpu", **missing) == "True 1"
 
 
+@pytest.mark.inductor
+def test_adding_zero_or_multiplying_by_one_keeps_a_variables_old_value():
+    a, b = cornu.Variable([[1.0, 2.0]]), cornu.Variable([[3.0, 4.0]])
+
+    @cornu.jit
+    def swap():
+        old = ops.transpose(a) * ops.ones((2, 1)), b + ops.zeros_like(b)
+        a.assign(old[1])
+        b.assign(ops.transpose(old[0]))
+        return old
+
+    assert [x.tolist() for x in swap()] == [[[1], [2]], [[3, 4]]]
+    assert [a.numpy().tolist(), b.numpy().tolist()] == [[[3, 4]], [[1, 2]]]
+
+
 @pytest.mark.slow
 def test_a_sum_is_not_compiled_again_for_many_values():
     total = cornu.jit(ops.sum)

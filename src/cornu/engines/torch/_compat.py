@@ -186,6 +186,7 @@ def compile_with_inductor(graph: Any, fakes: Tensors, mode: Any) -> Any:
     from torch._inductor.codegen.cpp import CppKernel, CppScheduling
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.exc import InvalidCxxCompiler
+    from torch._inductor.fx_passes import joint_graph
 
     tag = torch.compiler.config.cache_key_tag  # so that no cache has code from without the patches
     # Inductor inlines a value anew at each use, in time that doubles with every round of a hash.
@@ -199,7 +200,9 @@ def compile_with_inductor(graph: Any, fakes: Tensors, mode: Any) -> Any:
             _unguarded(mode.shape_env, CppKernel, "need_use_acc_helper"),  # how to sum many values
             # For an index like `i // 16` it splits the loop, and drops what 16 does not divide.
             _patched(CppScheduling, "try_loop_split", lambda _: lambda self, nodes: nodes),
-            torch.compiler.config.patch(cache_key_tag=f"{tag}/whole loops"),
+            # It takes `x + 0` or `x * 1` for `x`, even if that is a variable which is then updated.
+            _patched(joint_graph, "remove_no_ops", lambda remove: lambda g, *_: remove(g, (), ())),
+            torch.compiler.config.patch(cache_key_tag=f"{tag}/whole loops/no aliases"),
         ):
             return compile_fx(graph, fakes, config_patches=options)
     except Exception as error:
