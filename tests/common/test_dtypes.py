@@ -12,12 +12,13 @@ KINDS = (*dtypes.ALL, int, float, complex)
 
 @pytest.mark.parametrize("first", KINDS)
 def test_promotion_is_jax_own(first):
-    import jax
     import jax.numpy as jnp
+
+    from cornu.engines.jax._compat import enable_x64
 
     for second in KINDS:
         # 64 bits come out only where they went in, as in JAX's two modes.
-        with jax.enable_x64(first in dtypes.NARROW or second in dtypes.NARROW):
+        with enable_x64(first in dtypes.NARROW or second in dtypes.NARROW):
             expected = jnp.result_type(*[k(1) if callable(k) else k for k in (first, second)]).name
         if "uint64" in (first, second) or "int64" in (first, second):
             is_weak = not {first, second} & dtypes.INEXACT and expected in dtypes.INEXACT

@@ -83,6 +83,13 @@ def only_explicit_dtypes_are_wide(jax, compat):
         jax.config.update("jax_explicit_x64_dtypes", before)
 
 
+@checks("jax", "enable_x64")
+def a_block_can_have_64_bits(jax, compat):
+    with compat.enable_x64(True):
+        assert jax.numpy.ones(1).dtype == "float64"
+    assert jax.numpy.ones(1).dtype == "float32"
+
+
 # OpenVINO.
 
 
@@ -374,9 +381,11 @@ def the_compilers_entry_points_exist(torch, compat):
     from torch._inductor.codegen.cpp import CppKernel, CppScheduling
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.exc import InvalidCxxCompiler
+    from torch._inductor.fx_passes.joint_graph import remove_no_ops
 
     inspect.signature(compile_fx).bind("graph", "inputs", config_patches={})
     assert hasattr(config, "realize_opcount_threshold")
+    inspect.signature(remove_no_ops).bind("graph", "zeros", "ones")
     inspect.signature(scan_op).bind("body", "carry", "xs", "outer")
     inspect.signature(torch._guards.TracingContext).bind("mode")
     assert callable(CppScheduling.try_loop_split) and torch.compiler.config.cache_key_tag == ""

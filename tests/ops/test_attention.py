@@ -166,8 +166,14 @@ def test_half_precision(training_engine, half):
     assert_close((y, grads), expected(arrays, options), 0.1)
 
 
+def skip_without_fused_groups(case):
+    if "groups" in CASES[case] and torch.__version__ < "2.9":
+        pytest.skip("torch 2.8 has no fused attention with grouped heads on a CPU")
+
+
 @pytest.mark.parametrize("case", ["plain", "causal", "grouped", "left padding", "both padded"])
 def test_torch_gets_the_structure_and_no_dense_mask(case, monkeypatch):
+    skip_without_fused_groups(case)
     cornu.set_backend("torch")
     sdpa, seen = torch.nn.functional.scaled_dot_product_attention, []
 
@@ -189,6 +195,8 @@ def test_torch_gets_the_structure_and_no_dense_mask(case, monkeypatch):
 @pytest.mark.parametrize("case", ["no keys at all", "left padding", "padded queries"])
 @pytest.mark.parametrize("block", [3, 128])
 def test_a_query_without_keys_gives_zeros_on_any_back_end(back_end, case, block, monkeypatch):
+    if back_end != "MATH":
+        skip_without_fused_groups(case)
     cornu.set_backend("torch")
     monkeypatch.setattr(module, "_BLOCK", block)
     functional, kinds = torch.nn.functional, torch.nn.attention.SDPBackend

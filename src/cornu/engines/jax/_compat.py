@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.experimental
 import jax.extend.core
 
 from cornu.common.types import Tensor
@@ -21,6 +22,8 @@ eval_context = jax.core.eval_context  # suspends all traces
 # Given `()`, it gives the innermost trace. Older versions have it in `jax.core`.
 find_top_trace = getattr(jax.extend.core, "find_top_trace", None) or jax.core.find_top_trace
 has_explicit_64_bits = "jax_explicit_x64_dtypes" in jax.config.values  # from 0.8 on
+# A context manager, which 0.7 has in `jax.experimental`.
+enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 
 def trace_of(x: Tensor = None) -> object:

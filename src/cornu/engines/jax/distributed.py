@@ -55,7 +55,7 @@ def devices(kind: str | None) -> dict[str, Any]:
 def _keeping_dtype(array: Array) -> contextlib.AbstractContextManager[Any]:
     """JAX narrows the 64-bit arrays that it places, even where explicit dtypes may have 64 bits."""
     is_wide = dtypes.from_numpy(array.dtype) in dtypes.NARROW
-    return jax.enable_x64(True) if is_wide else contextlib.nullcontext()
+    return _compat.enable_x64(True) if is_wide else contextlib.nullcontext()
 
 
 def gather_to_host(x: Tensor) -> Array:

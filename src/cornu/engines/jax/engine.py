@@ -207,7 +207,7 @@ class JaxEngine(Engine):
 
     def gammainc(self, a: Tensor, x: Tensor) -> Tensor:
         # Its own constants have to be as wide.
-        with jax.enable_x64(a.dtype.itemsize == 8 or jax.config.jax_enable_x64):
+        with _compat.enable_x64(a.dtype.itemsize == 8 or jax.config.jax_enable_x64):
             return lax.igamma(a, x)
 
     def cumprod(self, x: Tensor, axis: int) -> Tensor:

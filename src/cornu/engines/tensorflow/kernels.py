@@ -121,7 +121,7 @@ KERNELS.add("split_last", lambda x, widths: tf.split(x, widths, -1))
 KERNELS.add("sparse_crossentropy", tf.nn.sparse_softmax_cross_entropy_with_logits)
 
 KERNELS.add("relu", nonfinite.relu, _is_float)
-KERNELS.add("relu6", lambda x: tf.nn.relu6(nonfinite.unfused(x)), _is_float)
+KERNELS.add("relu6", nonfinite.relu6, _is_float)
 KERNELS.add("roll_axis", tf.roll, _is_float)
 
 KERNELS.add("clip", lambda x, low, high: tf.minimum(tf.maximum(x, low), high), _is_inference)

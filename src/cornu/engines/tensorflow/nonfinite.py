@@ -73,6 +73,12 @@ def relu(x: Tensor) -> Tensor:
     return raw_ops.relu(unfused(x))
 
 
+def relu6(x: Tensor) -> Tensor:
+    """Compute `min(max(x, 0), 6)`."""
+    y = tf.nn.relu6(unfused(x))
+    return tf.where(tf.math.is_nan(x), x, y) if workarounds.loses_nan(y) else y
+
+
 def softmax(x: Tensor, axis: int) -> Tensor:
     """Give NaN for a whole row that has one. oneDNN leaves zeros beside it."""
     y = tf.nn.softmax(x, axis)
