@@ -5,6 +5,7 @@ import gc
 import inspect
 import multiprocessing
 import os
+import signal
 import sys
 from importlib.metadata import version
 from multiprocessing.reduction import ForkingPickler
@@ -125,6 +126,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if (_engine_of(item) or "none") in engines.split(",")]
     if config.getoption("quick"):
         items[:] = filter(_is_quick, items)
+
+
+def pytest_sessionstart():
+    """Let tests press Ctrl-C, which a shell's background jobs ignore."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

@@ -68,9 +68,9 @@ def weighted_sum(outputs):
     return total
 
 
-def skip_where_jax_is_narrow(request):
+def skip_where_jax_is_narrow(case):
     """Before 0.8, jax has 64 bits for all arrays or for none."""
-    if "jax" in request.node.name and importlib.metadata.version("jax").startswith("0.7."):
+    if "jax" in case and importlib.metadata.version("jax").startswith("0.7."):
         pytest.skip("jax has explicit 64 bits from 0.8 on")
 
 

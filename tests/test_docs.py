@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import cornu
-from cornu.engines.jax._compat import has_explicit_64_bits
 from docs.site.names import homes, members, methods, namespaces
+from tests.helpers import skip_where_jax_is_narrow
 from tests.processes import run_python
 from tests.world.running import WORLD
 
@@ -29,8 +29,8 @@ def code_of(page, mark="python"):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
 def test_examples_run(page, tmp_path, monkeypatch):
-    if "explicit_x64" in code_of(page) and not has_explicit_64_bits:
-        pytest.skip("jax has explicit 64 bits from 0.8 on")
+    if "explicit_x64" in code_of(page):
+        skip_where_jax_is_narrow("jax")
     monkeypatch.chdir(tmp_path)
     cornu.set_backend("jax")
     names = {"__name__": "example"}

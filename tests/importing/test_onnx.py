@@ -95,8 +95,8 @@ def verdict(case):
     ],
     indirect=["engine"],
 )
-def test_onnxs_node_tests(engine, one_in, request):
-    skip_where_jax_is_narrow(request)
+def test_onnxs_node_tests(engine, one_in):
+    skip_where_jax_is_narrow(engine)
     cornu.config.set_x64_mode("explicit_x64")
     found = [verdict(case) for case in node_cases() if is_drawn(case.name, one_in)]
     print({kind: found.count(kind) for kind in set(found)})

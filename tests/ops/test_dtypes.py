@@ -78,7 +78,7 @@ def test_engines_agree(row, dtype, engine):
 @pytest.fixture
 def explicit_x64(request):
     cornu.config.set_x64_mode("explicit_x64")
-    skip_where_jax_is_narrow(request)
+    skip_where_jax_is_narrow(request.node.name)
     yield
     cornu.config.set_x64_mode("off")
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*runs uncompiled.*OpenVINO")
 @pytest.fixture
 def wide_engine(engine, request):
     cornu.config.set_x64_mode("explicit_x64")
-    skip_where_jax_is_narrow(request)
+    skip_where_jax_is_narrow(request.node.name)
     yield engine
     cornu.config.set_x64_mode("off")
 

@@ -113,11 +113,10 @@ def test_a_second_ctrl_c_gets_out_of_a_step_that_hangs():
                 signal.raise_signal(signal.SIGINT)
                 reached.append(True)
 
-    reached, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    reached = []
     (model := Hanging()).compile()
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, verbose=0)
-    signal.signal(signal.SIGINT, before)
     assert reached == [True]
 
 

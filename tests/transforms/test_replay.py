@@ -181,10 +181,6 @@ def test_ctrl_c_ends_a_loop(engine, monkeypatch):
         return x
 
     monkeypatch.setattr(local.engine, "sin", sin)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            recorded(lambda x: ops.while_loop(lambda x: x > 0, ops.sin, x, 9))(ops.ones(()))
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        recorded(lambda x: ops.while_loop(lambda x: x > 0, ops.sin, x, 9))(ops.ones(()))
     assert len(calls) == 1
